@@ -1,0 +1,94 @@
+"""The machine that code is generated for, and LLVM's passes and code generator for it."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+import llvmlite.binding as llvm
+
+# LLVM's global context is not thread-safe.
+LOCK = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: frozenset[str]
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
+
+    @property
+    def vector_registers(self) -> int:
+        return 16 if self.is_x86 and self.vector_bytes < 64 else 32
+
+    @property
+    def has_fma(self) -> bool:
+        return not self.is_x86 or "fma" in self.features
+
+    @property
+    def has_half_conversions(self) -> bool:
+        return not self.is_x86 or "f16c" in self.features
+
+    def __str__(self) -> str:
+        return f"{self.triple} {self.cpu} {','.join(sorted(self.features))}"
+
+
+@functools.cache
+def host() -> Target:
+    features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+@functools.cache
+def machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    features = [f"+{name}" for name in sorted(target.features)]
+    if target == host():
+        # A virtual machine may hide features that the CPU's name implies.
+        features = [f"-{name}" for name, on in llvm.get_host_cpu_features().items() if not on] + features
+    if target.is_x86:
+        features.append("-prefer-256-bit")
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=",".join(features), opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def _prepared(text: str, target: Target, optimise: bool) -> Any:
+    module = llvm.parse_assembly(text)
+    module.triple = target.triple
+    module.data_layout = str(machine(target).target_data)
+    module.verify()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = optimise
+    tuning.slp_vectorization = False
+    builder = llvm.create_pass_builder(machine(target), tuning)
+    if optimise:
+        passes = builder.getModulePassManager()
+    else:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+    passes.run(module, builder)
+    return module
+
+
+def object_code(text: str, target: Target, optimise: bool = False) -> bytes:
+    """Compile a module. Explicit vector code gains nothing from the optimiser; scalar loop nests do."""
+    with LOCK:
+        return bytes(machine(target).emit_object(_prepared(text, target, optimise)))
+
+
+def assembly(text: str, target: Target, optimise: bool = False) -> str:
+    with LOCK:
+        return str(machine(target).emit_assembly(_prepared(text, target, optimise)))

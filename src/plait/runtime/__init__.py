@@ -1,0 +1,1 @@
+"""What compiled programs need while they run: loading, threads, scratch memory and library calls."""

@@ -1,0 +1,117 @@
+"""The disk cache of object code.
+
+An entry is a SHA-256 digest of its key and contents, then the contents. It is written under a temporary
+name and renamed, and any fault in reading one is a miss.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import stat
+import threading
+import time
+from pathlib import Path
+
+DEFAULT_LIMIT_MB = 512
+_SUFFIX = ".plait"
+_PARTIAL = ".plait-partial"
+_DIGEST_BYTES = 32
+_ABANDONED_AFTER_SECONDS = 3600
+_bytes_until_trim: dict[Path, int] = {}
+
+
+def directory() -> Path:
+    chosen = os.environ.get("PLAIT_CACHE_DIR")
+    if chosen:
+        return Path(chosen).expanduser()
+    import platformdirs  # slow to import, and often not needed
+
+    return Path(platformdirs.user_cache_dir("plait"))
+
+
+def limit_bytes() -> int:
+    try:
+        return int(float(os.environ.get("PLAIT_CACHE_MB", DEFAULT_LIMIT_MB)) * 2**20)
+    except (ValueError, OverflowError):
+        return DEFAULT_LIMIT_MB * 2**20
+
+
+def key(*ingredients: str) -> str:
+    return hashlib.sha256("\0".join(ingredients).encode()).hexdigest()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def is_trusted() -> bool:
+    """Entries are machine code, so a directory that other users can write is never used."""
+    try:
+        return _is_private(directory().stat())
+    except OSError:
+        return False
+
+
+def _digest(name: str, contents: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + contents).digest()
+
+
+def read(name: str) -> bytes | None:
+    path = directory() / (name + _SUFFIX)
+    if not is_trusted():
+        return None
+    try:
+        with open(path, "rb") as file:
+            if not _is_private(os.fstat(file.fileno())):
+                return None
+            digest, contents = file.read(_DIGEST_BYTES), file.read()
+    except OSError:
+        return None
+    if digest != _digest(name, contents):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # trimming removes the least recently used
+    return contents
+
+
+def write(name: str, contents: bytes) -> None:
+    folder = directory()
+    partial = folder / f"{name}.{os.getpid()}.{threading.get_ident()}{_PARTIAL}"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not is_trusted():
+            return
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(_digest(name, contents) + contents)
+        partial.replace(folder / (name + _SUFFIX))
+        # Listing a full cache is slow, so list it only after writing a share of the limit.
+        _bytes_until_trim[folder] = _bytes_until_trim.get(folder, 0) - len(contents)
+        if _bytes_until_trim[folder] < 0:
+            _bytes_until_trim[folder] = limit_bytes() // 10
+            trim(limit_bytes() * 9 // 10)
+    except OSError:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def entries(suffix: str = _SUFFIX) -> list[tuple[Path, os.stat_result]]:
+    """The entries, the most recently used first."""
+    found = []
+    for path in directory().glob("*" + suffix):
+        with contextlib.suppress(OSError):  # another process may remove it meanwhile
+            found.append((path, path.stat()))
+    return sorted(found, key=lambda entry: -entry[1].st_mtime)
+
+
+def trim(keep_bytes: int) -> None:
+    """Remove the least recently used entries beyond `keep_bytes`, and what killed writers left."""
+    long_ago = time.time() - _ABANDONED_AFTER_SECONDS
+    doomed = [path for path, status in entries(_PARTIAL) if status.st_mtime < long_ago or not keep_bytes]
+    for path, status in entries():
+        keep_bytes -= max(status.st_size, 1)
+        if keep_bytes < 0:
+            doomed.append(path)
+    for path in doomed:
+        path.unlink(missing_ok=True)

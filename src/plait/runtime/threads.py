@@ -1,0 +1,166 @@
+"""The thread pool, in native code.
+
+`plait_parallel(task, context, parts)` runs `task(context, part, parts)` for every part. Each thread
+prefers its own part, so that it meets the same data in its cache on every call; the caller takes over any
+part that no worker has claimed, so a sleeping or descheduled worker never holds it up. A caller that finds
+the pool busy runs all the parts itself, which makes the pool re-entrant and leaves results unchanged.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import operator
+import os
+
+from plait.llvm import target
+from plait.llvm.builder import I8, I32, I64, PTR, VOID, Function, Module, Val
+from plait.runtime import loader
+
+MAX_THREADS = 256
+_SPINS_BEFORE_SLEEP = 10_000  # a few hundred microseconds
+
+# The pool's state is one block of memory. Fields that different threads write have a cache line each.
+_LINE = 64
+_THREADS, _BUSY, _STARTED, _SLEEPERS, _DONE, _JOB, _MUTEX, _CONDITION, _OFFERS = (
+    line * _LINE for line in (0, 1, 2, 3, 4, 5, 6, 8, 10)
+)
+_block = ctypes.create_string_buffer(_OFFERS + (MAX_THREADS + 1) * _LINE)
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_block))  # workers outlive the interpreter's shutdown
+STATE_ADDRESS = -(-ctypes.addressof(_block) // _LINE) * _LINE
+_thread_count = ctypes.c_int64.from_address(STATE_ADDRESS + _THREADS)
+
+
+def get_num_threads() -> int:
+    return _thread_count.value
+
+
+def set_num_threads(count: int) -> None:
+    """Set how many threads compiled code may use, the calling one included."""
+    if not 1 <= operator.index(count) <= MAX_THREADS:
+        raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
+    _thread_count.value = count
+
+
+def _default_threads() -> int:
+    chosen = os.environ.get("PLAIT_NUM_THREADS", "").strip()
+    if chosen:
+        if not chosen.isdecimal() or int(chosen) < 1:
+            raise ValueError(f"PLAIT_NUM_THREADS must be a positive integer, not {chosen!r}")
+        return min(int(chosen), MAX_THREADS)
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(allowed or 1, MAX_THREADS)
+
+
+def _forget_workers() -> None:
+    ctypes.memset(STATE_ADDRESS + _BUSY, 0, _OFFERS + MAX_THREADS * _LINE - _BUSY)
+
+
+def _field(fn: Function, offset: int | Val) -> Val:
+    fn.module.globals["plait_pool"] = "external global i8"
+    return fn.symbol("plait_pool").offset(I8, offset)
+
+
+def thread_count(fn: Function) -> Val:
+    """Emit a read of the number of threads in use."""
+    return _field(fn, _THREADS).load(I64)
+
+
+def _read(field: Val) -> Val:
+    return field.fn.emit(I64, f"load atomic i64, {field} seq_cst, align 8")
+
+
+def _update(field: Val, operation: str, value: int) -> Val:
+    return field.fn.emit(I64, f"atomicrmw {operation} {field}, i64 {value} seq_cst")
+
+
+def _pause(fn: Function) -> None:
+    if target.host().is_x86:
+        fn.call("llvm.x86.sse2.pause", VOID)
+    else:
+        fn.call("llvm.aarch64.hint", VOID, fn.const(I32, 1))
+
+
+def _offer(fn: Function, part: Val) -> Val:
+    return _field(fn, part * _LINE + _OFFERS)
+
+
+def _run_if_unclaimed(fn: Function, part: Val) -> None:
+    with fn.when(_update(_offer(fn, part), "xchg", 0).ne(0)):
+        task, context = _field(fn, _JOB).load(PTR), _field(fn, _JOB + 8).load(PTR)
+        fn.call(task, VOID, context, part, _field(fn, _JOB + 16).load(I64))
+        _update(_field(fn, _DONE), "add", 1)
+
+
+def _define_worker(module: Module) -> None:
+    fn = module.function("worker", PTR, [I64])
+    (part,) = fn.params
+    mutex = _field(fn, _MUTEX)
+    with fn.forever():
+        offered = fn.label()
+        with fn.loop(0, _SPINS_BEFORE_SLEEP):
+            fn.jump_unless(_read(_offer(fn, part)).eq(0), offered)
+            _pause(fn)
+        fn.call("pthread_mutex_lock", I32, mutex)
+        _update(_field(fn, _SLEEPERS), "add", 1)
+        with fn.when(_read(_offer(fn, part)).eq(0)):
+            fn.call("pthread_cond_wait", I32, _field(fn, _CONDITION), mutex)
+        _update(_field(fn, _SLEEPERS), "sub", 1)
+        fn.call("pthread_mutex_unlock", I32, mutex)
+        fn.start(offered)
+        _run_if_unclaimed(fn, part)
+
+
+def _start_workers(fn: Function, parts: Val) -> None:
+    started = _field(fn, _STARTED).load(I64)
+    with fn.when(started + 1 < parts, rare=True):
+        null = fn.const(PTR, 0)
+        with fn.when(started.eq(0)):
+            fn.call("pthread_mutex_init", I32, _field(fn, _MUTEX), null)
+            fn.call("pthread_cond_init", I32, _field(fn, _CONDITION), null)
+        with fn.loop(started + 1, parts) as part:
+            # If this fails, the caller runs that worker's parts.
+            fn.call("pthread_create", I32, fn.stack(I64), null, fn.symbol("worker"), part)
+        _field(fn, _STARTED).store(parts - 1)
+
+
+def _define_parallel(module: Module) -> None:
+    fn = module.function("plait_parallel", VOID, [PTR, PTR, I64], exported=True)
+    task, context, parts = fn.params
+    with fn.when(_update(_field(fn, _BUSY), "xchg", 1).ne(0)):
+        with fn.loop(0, parts) as part:
+            fn.call(task, VOID, context, part, parts)
+        fn.ret()
+    _start_workers(fn, parts)
+    for position, word in enumerate(fn.params):
+        _field(fn, _JOB + 8 * position).store(word)
+    _field(fn, _DONE).store(fn.index(1))
+    with fn.loop(1, parts) as part:
+        _update(_offer(fn, part), "xchg", 1)
+    with fn.when(_read(_field(fn, _SLEEPERS)).ne(0), rare=True):
+        fn.call("pthread_mutex_lock", I32, _field(fn, _MUTEX))
+        fn.call("pthread_mutex_unlock", I32, _field(fn, _MUTEX))
+        fn.call("pthread_cond_broadcast", I32, _field(fn, _CONDITION))
+    fn.call(task, VOID, context, fn.index(0), parts)
+    with fn.loop(1, parts) as part:
+        _run_if_unclaimed(fn, part)
+    with fn.forever() as finished:
+        with fn.loop(0, _SPINS_BEFORE_SLEEP // 10):
+            fn.jump_unless(_read(_field(fn, _DONE)) < parts, finished)
+            _pause(fn)
+        fn.call("sched_yield", I32)  # the worker may be waiting for this core
+    _update(_field(fn, _BUSY), "xchg", 0)
+
+
+@functools.cache
+def library() -> loader.Library:
+    module = Module()
+    _define_worker(module)
+    _define_parallel(module)
+    loaded = loader.load(str(module), ["plait_parallel"], {"plait_pool": STATE_ADDRESS})
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(loaded))  # never unmap code that workers are running
+    return loaded
+
+
+_thread_count.value = _default_threads()
+os.register_at_fork(after_in_child=_forget_workers)
