@@ -1,0 +1,78 @@
+"""The element types, tile sizes and scratch layout of one generated module."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from plait.llvm.builder import F32, F64, I16, Type
+from plait.llvm.target import Target
+
+CACHE_LINE = 64
+
+# The regions of one thread's scratch, as ranges of bytes. Those that small products use come first.
+_KB = 1024
+EDGE = range(0, 6 * _KB)
+PACKED_LEFT = range(EDGE.stop, 128 * _KB)
+PACKED_RIGHT = range(PACKED_LEFT.stop, 640 * _KB)
+FILLED = range(PACKED_RIGHT.stop, 736 * _KB)
+SUMS = range(FILLED.stop, 1008 * _KB)
+SCRATCH_BYTES_PER_THREAD = SUMS.stop
+
+TILE_ROWS = 6
+NARROW_TILE_ROWS = 8
+BAND_ROWS = 24  # a whole number of tiles of either height
+BLOCK_DEPTH = 384
+
+_STORAGE = {"float32": F32, "float64": F64, "bfloat16": I16, "float16": I16}
+
+
+def storage(dtype: str) -> Type:
+    """The LLVM type that an element is loaded as."""
+    return _STORAGE[dtype]
+
+
+def itemsize(dtype: str) -> int:
+    return storage(dtype).bits // 8
+
+
+@dataclass(frozen=True)
+class Config:
+    compute: str
+    left: str
+    right: str
+    target: Target
+
+    def __post_init__(self) -> None:
+        allowed = {"float32": {"float32", "bfloat16", "float16"}, "float64": {"float64"}}
+        if not {self.left, self.right} <= allowed.get(self.compute, set()):
+            raise ValueError(f"cannot multiply {self.left} by {self.right} in {self.compute}")
+
+    @property
+    def element(self) -> Type:
+        return storage(self.compute)
+
+    @property
+    def lanes(self) -> int:
+        return self.target.vector_bytes // itemsize(self.compute)
+
+    @property
+    def vector(self) -> Type:
+        return self.element.times(self.lanes)
+
+    @property
+    def tile_vectors(self) -> int:
+        """The width of a tile whose sums take three quarters of the registers."""
+        return self.target.vector_registers // 8
+
+    @property
+    def tile_columns(self) -> int:
+        return self.tile_vectors * self.lanes
+
+    @property
+    def right_block_bytes(self) -> int:
+        """How much of the right operand stays in the L2 cache, which is larger where AVX-512 is."""
+        return len(PACKED_RIGHT) if self.target.vector_bytes == 64 else len(PACKED_RIGHT) // 2
+
+    def capacity(self, region: range) -> int:
+        """How many elements of the compute type fit in a region of scratch."""
+        return len(region) // itemsize(self.compute)

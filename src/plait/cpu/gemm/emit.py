@@ -1,0 +1,88 @@
+"""Short instruction sequences that the kernels and their drivers share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from plait.cpu.gemm.config import Config, storage
+from plait.llvm.builder import F16, F32, I8, I32, VOID, Function, Val
+
+
+def smaller(value: Val, other: Val | int) -> Val:
+    return value.intrinsic("smin", other)
+
+
+def larger(value: Val, other: Val | int) -> Val:
+    return value.intrinsic("smax", other)
+
+
+def quotient(value: Val, divisor: Val | int) -> Val:
+    """Division of sizes, which need no correction for their sign."""
+    return value.binary("udiv", divisor)
+
+
+def divide_up(value: Val, divisor: Val | int) -> Val:
+    return quotient(value + (divisor - 1), divisor)
+
+
+def round_up(value: Val, multiple: int) -> Val:
+    return divide_up(value, multiple) * multiple
+
+
+def round_down(value: Val, multiple: int) -> Val:
+    return quotient(value, multiple) * multiple
+
+
+def even_step(total: Val, limit: Val | int) -> Val:
+    """The smallest step that covers `total` in as few steps as `limit` would, so that no piece is tiny."""
+    total = larger(total, 1)
+    return divide_up(total, divide_up(total, limit))
+
+
+@contextmanager
+def blocks(fn: Function, total: Val, step: Val | int) -> Iterator[tuple[Val, Val]]:
+    """Loop over the start and size of each block. There is always a first one, even if it is empty."""
+    position = fn.variable(fn.index(0))
+    with fn.forever() as done:
+        start = position.get()
+        yield start, smaller(total - start, step)
+        following = start + step
+        position.set(following)
+        fn.jump_unless(following < total, done)
+
+
+def lane_numbers(fn: Function, lanes: int) -> Val:
+    return fn.vector(I32, range(lanes))
+
+
+def first_lanes(count: Val, lanes: int) -> Val:
+    return lane_numbers(count.fn, lanes) < count.convert("trunc", I32)
+
+
+def prefetch(address: Val, distance_bytes: Val | int) -> None:
+    """Hint at a read. The address need not be valid."""
+    fn = address.fn
+    read, every_level, data = (fn.const(I32, flag) for flag in (0, 3, 1))
+    fn.call("llvm.prefetch.p0", VOID, address.offset(I8, distance_bytes), read, every_level, data)
+
+
+def widen(config: Config, dtype: str, stored: Val) -> Val:
+    """Convert elements as they were loaded to the compute type."""
+    if dtype == config.compute:
+        return stored
+    if dtype == "float16" and config.target.has_half_conversions:
+        return stored.convert("bitcast", F16).convert("fpext", F32)
+    bits = stored.convert("zext", I32)
+    return (bits << 16 if dtype == "bfloat16" else _float16_as_float32_bits(bits)).convert("bitcast", F32)
+
+
+def _float16_as_float32_bits(bits: Val) -> Val:
+    magnitude = bits & 0x7FFF
+    subnormal = (magnitude.convert("sitofp", F32) * 2.0**-24).convert("bitcast", I32)
+    rebias = (magnitude < 0x7C00).select(bits.like((127 - 15) << 23), (255 - 31) << 23)
+    return (magnitude < 0x400).select(subnormal, (magnitude << 13) + rebias) | ((bits & 0x8000) << 16)
+
+
+def load_vector(config: Config, dtype: str, address: Val, mask: Val | None = None) -> Val:
+    return widen(config, dtype, address.load(storage(dtype).times(config.lanes), mask))
