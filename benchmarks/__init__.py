@@ -1,0 +1,1 @@
+"""Plait against NumPy and other compilers. Run `python -m benchmarks --help`."""
