@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import mpmath as mp
+import mpmath as mp  # type: ignore[import-untyped]
 
 OUTPUT = Path(__file__).resolve().parent.parent / "src/plait/cpu/maths/coefficients.py"
 PRECISIONS = {"float": 24, "double": 53}

@@ -47,7 +47,7 @@ _VECTORISED: dict[str, Callable[..., Val]] = {
 
 # A call spills the caller's vector registers, which matters beside a short function. A long one is
 # compiled once, however often a kernel uses it.
-_INLINED = frozenset({"exp", "exp2", "tanh", "log", "sin", "cos", "hypot"})
+_INLINED = frozenset({"exp", "exp2", "tanh", "log", "log2", "log10", "sin", "cos", "hypot"})
 
 
 def call(name: str, target: Target, *args: Val) -> Val:

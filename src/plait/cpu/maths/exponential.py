@@ -129,11 +129,12 @@ def tanh(target: Target, x: Val) -> Val:
     a = at_most(fabs(x), 10 if is_single(x) else 20)
     is_small = a < 0.6
     n = Rounded(a, 2 * LOG2_E, offset=exponent_bias(x))
-    r = is_small.select(a, fma(n.value, -math.log(2) / 2, a))
+    r = fma(is_small.select(0, n.value), -math.log(2) / 2, a)
     z = r * r
     series = polynomial(z, coefficients.COTH)
     c = fma(z, series, 1)
-    below = c - r
-    denominator = fma(n.as_exponent_field(), c + r, below)
-    ratio = is_small.select(z * series, below) / is_small.select(c, denominator)
-    return times_sign(is_small.select(fma(-a, ratio, a), fma(ratio, -2, 1)), x)
+    # The selects act on values that are ready early, as this function is bound by latency.
+    below = c - is_small.select(0, r)
+    denominator = fma(is_small.select(0, n.as_exponent_field()), c + r, below)
+    ratio = is_small.select(z * series, below) / denominator
+    return times_sign(fma(-ratio, is_small.select(a, 2), is_small.select(a, 1)), x)

@@ -9,9 +9,11 @@ from plait.llvm.target import Target
 
 
 def _angle(right_angles: Val, head: Val, square: Val, series: Val) -> Val:
-    """`right_angles * pi/2 + head * (1 + square * series)`. Where the first two cancel, their sum is exact."""
+    """`right_angles * pi/2 + head * (1 + square * series)`."""
     high, low, _ = constants(coefficients.HALF_PI, head)
-    return fma(right_angles, high, head) + fma(head * square, series, right_angles * low)
+    total = fma(right_angles, high, head)
+    lost_in_total = fma(right_angles, high, -total) + head
+    return total + fma(head * square, series, fma(right_angles, low, lost_in_total))
 
 
 def _arctan_series(right_angles: Val, q: Val) -> Val:

@@ -31,12 +31,25 @@ def _split_normal(x: Val) -> tuple[Val, Val]:
     return field - (unit + bias), mantissa - 1
 
 
-def split(x: Val) -> tuple[Val, Val]:
-    """e and f for a positive, finite x; some finite values for any other."""
-    width = fraction_bits(x)
-    is_subnormal = x < 2.0 ** (1 - exponent_bias(x))
-    e, f = _split_normal(is_subnormal.select(x * 2.0**width, x))
-    return is_subnormal.select(e - width, e), f
+def _is_unusual(x: Val) -> Val:
+    """Whether x is anything but a positive normal number."""
+    unit = 1 << fraction_bits(x)
+    return (to_bits(x) - unit).compare("uge", 2 * exponent_bias(x) * unit)
+
+
+def split(x: Val) -> tuple[Val, Val, Val]:
+    """e and f, which are always finite; and e again, but with the logarithm in place of a special value."""
+    e, f = _split_normal(x)
+    results = [x.fn.variable(value) for value in (e, f, e)]
+    with x.fn.when(_is_unusual(x).any(), rare=True):
+        width = fraction_bits(x)
+        is_subnormal = x < 2.0 ** (1 - exponent_bias(x))
+        e, f = _split_normal(is_subnormal.select(x * 2.0**width, x))
+        e = is_subnormal.select(e - width, e)
+        for result, value in zip(results, (e, f, _with_special_values(x, e))):
+            result.set(value)
+    e, f, e_or_special = (result.get() for result in results)
+    return e, f, e_or_special
 
 
 def _tail_factors(f: Val) -> tuple[Val, Val]:
@@ -55,12 +68,12 @@ def _with_special_values(x: Val, result: Val) -> Val:
 
 
 def log(target: Target, x: Val) -> Val:
-    e, f = split(x)
+    e, f, e_or_special = split(x)
     ln2, ln2_low = constants(coefficients.LN2, x)
     u, v = _tail_factors(f)
     # The float32 nearest to log(2) happens to be within a thirtieth of an ULP.
     rest = fma(u, v, f) if is_single(x) else f + fma(u, v, e * ln2_low)
-    return _with_special_values(x, fma(e, ln2, rest))
+    return fma(e_or_special, ln2, rest)
 
 
 def log1p(target: Target, x: Val) -> Val:
@@ -80,11 +93,11 @@ def _scaled_log1p(f: Val, factor: Table, addend: Operand) -> Val:
 
 
 def log2(target: Target, x: Val) -> Val:
-    e, f = split(x)
-    return _with_special_values(x, e + _scaled_log1p(f, coefficients.LOG2_E, 0))
+    _, f, e_or_special = split(x)
+    return e_or_special + _scaled_log1p(f, coefficients.LOG2_E, 0)
 
 
 def log10(target: Target, x: Val) -> Val:
-    e, f = split(x)
+    e, f, e_or_special = split(x)
     high, low = constants(coefficients.LOG10_2, x)
-    return _with_special_values(x, fma(e, high, _scaled_log1p(f, coefficients.LOG10_E, e * low)))
+    return fma(e_or_special, high, _scaled_log1p(f, coefficients.LOG10_E, e * low))

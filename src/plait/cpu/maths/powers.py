@@ -33,7 +33,7 @@ _HUGE_EXPONENT = 2.0**64
 
 
 def _single_power(a: Val, y: Val) -> Val:
-    e, f, y = (value.convert("fpext", F64) for value in (*split(a), y))
+    e, f, y = (value.convert("fpext", F64) for value in (*split(a)[:2], y))
     s = f / (f + 2)
     exponent = clamp(y * fma(s, polynomial(s * s, coefficients.LOG2_SHORT), e), -200, 200)
     n = Rounded(exponent, offset=exponent_bias(exponent))
@@ -43,7 +43,7 @@ def _single_power(a: Val, y: Val) -> Val:
 
 def _half_log(a: Val) -> tuple[Val, Val]:
     """log(a) / 2 to about 64 bits, as e log(2) / 2 + atanh(s) with s = f / (2 + f)."""
-    e, f = split(a)
+    e, f, _ = split(a)
     reciprocal = 1 / (f + 2)
     s = f * reciprocal
     s_low = fma(-s, f, fma(s, -2, f)) * reciprocal
