@@ -20,7 +20,9 @@ C_NAMES = {
 
 # glibc's double versions of these can be more than 2 ULP out; sin, cos and tan only for large arguments
 # that are very near a multiple of pi/2.
-_NEED_LONG_DOUBLE = frozenset({"cbrt", "erfc", "lgamma", "tgamma", "tanh", "arccosh", "sin", "cos", "tan"})
+_NEED_LONG_DOUBLE = frozenset(
+    {"cbrt", "erfc", "lgamma", "tgamma", "log10", "tanh", "arccosh", "sin", "cos", "tan"}
+)
 _X86_LONG_DOUBLE = Type("x86_fp80")
 
 
