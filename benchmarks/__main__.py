@@ -1,0 +1,56 @@
+"""Time Plait against its peers and print Markdown tables. In a ratio `peer / plait`, above 1 Plait wins."""
+
+import argparse
+
+from . import gradients, kernels, programs, report
+from .peers import PEERS
+from .runner import run_suite
+
+SUITES = {"kernels": kernels, "programs": programs, "gradients": gradients}
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="suite", help=f"{', '.join(SUITES)} (default: all)")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="rows whose name contains one of these")
+    parser.add_argument(
+        "--peers",
+        nargs="+",
+        choices=PEERS,
+        default=PEERS,
+        metavar="NAME",
+        help=f"{', '.join(PEERS)} (default: all; numpy always runs, as the reference)",
+    )
+    parser.add_argument("--time-limit", type=float, default=35, metavar="SECONDS", help="for each program")
+    options = parser.parse_args()
+
+    for name in options.suites:
+        if name not in SUITES:
+            parser.error(f"unknown suite {name!r}; choose from {', '.join(SUITES)}")
+    options.suites = options.suites or list(SUITES)
+    for part in options.only or ():
+        if not any(part in name for suite in options.suites for name in SUITES[suite].CASES):
+            parser.error(f"no row of {', '.join(options.suites)} has {part!r} in its name")
+    return options
+
+
+def main():
+    options = parse_options()
+    peers = [peer for peer in PEERS if peer == "numpy" or peer in options.peers]
+    print(
+        f"# Benchmarks\n\n{report.machine(peers)}\n\nIn a ratio `peer / plait`, above 1 Plait wins.",
+        flush=True,
+    )
+    for title in options.suites:
+        suite = SUITES[title]
+        names = [name for name in suite.CASES if any(part in name for part in options.only or [""])]
+        if not names:
+            continue
+        results = run_suite(suite, names, peers, options.time_limit)
+        for section in (f"## {title.capitalize()}", *suite.tables(names, results), report.failures(results)):
+            if section:
+                print(f"\n{section}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""What the harness needs to know about one row of a table, and what it learns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Case:
+    # The plain NumPy source. A hand-written port is the function of the same name in the peer's module.
+    function: Callable
+    arguments: Callable[[], tuple]
+    rtol: float
+    # The function consumes its arguments (it may iterate them to convergence), so each call gets a copy.
+    needs_fresh_arguments: bool = False
+    # The result is the next call's first argument, which lets a functional peer donate the buffer.
+    carries_state: bool = False
+    # Too long to repeat, and too large for a peer that saves every step: Plait runs it once.
+    memory_only: bool = False
+
+
+class Run(NamedTuple):
+    """One subprocess, and one column of measurements."""
+
+    peer: str
+    # "value" times the function, "gradient" its gradient, and "warm" only a first call from the disk cache.
+    mode: str = "value"
+
+    def __str__(self):
+        return self.peer if self.mode == "value" else f"{self.peer} {self.mode}"
+
+
+@dataclass
+class Measurement:
+    seconds: float | None = None
+    first_call_seconds: float | None = None
+    first_call_peak_bytes: int | None = None
+    later_call_peak_bytes: int | None = None
+    failure: str | None = None
+
+
+# The row for a process's very first function, which also pays for starting the compiler.
+START_UP = "(first function in the process)"

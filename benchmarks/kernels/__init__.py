@@ -1,0 +1,63 @@
+"""Small float32 kernels, against each peer's own way of writing them."""
+
+import numpy as np
+
+from .. import peers
+from ..case import START_UP, Case, Run
+from ..report import column, ratio, smallest, table
+from . import with_numpy
+
+
+def _case(function, *recipe, **options):
+    """Each tuple of the recipe is the shape of a random array; anything else is passed as it is."""
+
+    def arguments():
+        rng = np.random.default_rng(0)
+        return tuple(rng.standard_normal(x, dtype=np.float32) if isinstance(x, tuple) else x for x in recipe)
+
+    return Case(function, arguments, rtol=1e-4, **options)
+
+
+def _rank_2_update(hidden, visible):
+    vectors = [(hidden,), (visible,)] * 2
+    return _case(with_numpy.rank_2_update, (hidden, visible), 0.01, *vectors, carries_state=True)
+
+
+CASES = {
+    "rank_2_update_500x784": _rank_2_update(500, 784),
+    "rank_2_update_4096x4096": _rank_2_update(4096, 4096),
+    "softmax_2048x1024": _case(with_numpy.softmax, (2048, 1024)),
+    "gelu_2048x1024": _case(with_numpy.gelu, (2048, 1024)),
+    "layer_norm_2048x1024": _case(with_numpy.layer_norm, (2048, 1024), (1024,), (1024,)),
+    **{f"matmul_{n}": _case(with_numpy.matmul, (n, n), (n, n)) for n in (64, 256, 1024)},
+    "stencil_512x512_50_steps": _case(with_numpy.stencil, (512, 512), 50),
+    "scale_and_shift_8": _case(with_numpy.scale_and_shift, (8,)),
+}
+
+RUNS = [Run(peer) for peer in ("numpy", "numexpr", "numba", "jax", "torch", "plait")]
+
+
+def implementation(run, case):
+    if run.peer == "plait":
+        return peers.load("plait").jit(case.function, strict=True)
+    function = peers.hand_written(__name__, run.peer, case.function)
+    return peers.blocking(function) if run.peer == "jax" else function
+
+
+def tables(names, results):
+    def columns(field, runs=RUNS):
+        return [column(results, run, field) for run in runs]
+
+    *others, plait = times = columns("seconds")
+    ratios = [ratio(others[0], plait), ratio(smallest("fastest peer", others), plait)]
+    yield table("Run time", names, times + ratios, {"all": names})
+
+    *_, jax, _, plait = first_calls = columns("first_call_seconds", RUNS[2:])
+    yield table("First call, with an empty disk cache", [START_UP, *names], [*first_calls, ratio(jax, plait)])
+
+    yield table("Peak extra memory in a later call, result included", names, columns("later_call_peak_bytes"))
+    yield table(
+        "Peak extra memory in the first call, which adds the compiler and any scratch that is kept",
+        names,
+        columns("first_call_peak_bytes"),
+    )
