@@ -205,6 +205,13 @@ def test_long_sums(variant):
             check(rng, variant, m, n, 30_011, layouts)
 
 
+@pytest.mark.parametrize("layout", ["fill", "columns"])
+def test_blocks_that_fill_the_scratch(variant, layout):
+    rng = np.random.default_rng(8)
+    for m, n, k in [(49, 319, 512), (16, 512, 1537), (8, 9, 3073)]:
+        check(rng, variant, m, n, k, ("fill", layout), mode="finish", thread_count=1)
+
+
 def test_batches(variant):
     rng = np.random.default_rng(4)
     for batches in [((5,), (5,)), ((2, 1), (3,)), ((), (2, 3, 2)), ((3, 7), ())]:
@@ -221,10 +228,12 @@ def test_empty_dimensions(variant, mode):
         check(rng, variant, 4, 4, 4, (layout, layout), ((2, 0), (1,)), mode=mode)
 
 
-def test_more_threads_than_tiles():
+def test_many_threads():
     rng = np.random.default_rng(6)
     for m, n, k in [(7, 70, 9000), (130, 200, 300)]:
         check(rng, ("host", SINGLE), m, n, k, thread_count=12)
+    for batch in (3, 8, 100):
+        check(rng, ("host", SINGLE), 40, 130, 200, batches=((batch,), ()), thread_count=12)
 
 
 def test_rounding_is_small_and_repeatable(variant):
@@ -241,7 +250,7 @@ def test_rounding_is_small_and_repeatable(variant):
 
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_infinities_stay_in_their_row_and_column(variant, order):
-    for m, n, k in [(3, 70, 37), (70, 3, 37), (29, 21, 37)]:
+    for m, n, k in [(3, 300, 101), (70, 2, 101), (29, 21, 37)]:
         left = np.ones((m, k), DTYPES[variant[1][1]])
         right = np.ones((k, n), DTYPES[variant[1][2]], order)
         left[-1, -7] = right[-6, -1] = np.inf
@@ -251,12 +260,13 @@ def test_infinities_stay_in_their_row_and_column(variant, order):
 
 
 def test_every_16_bit_value_is_widened_exactly(variant):
-    _, left_type, right_type = variant[1]
-    if right_type not in ("float16", "bfloat16"):
-        return
-    values = np.arange(2**16, dtype=np.uint16).view(DTYPES[right_type])[None]
-    product = multiply(variant, np.ones((1, 1), DTYPES[left_type]), values)
-    assert np.array_equal(product, values.astype(np.float32), equal_nan=True)
+    dtypes = [np.dtype(DTYPES[name]) for name in variant[1][1:]]
+    for side, shape in enumerate([(-1, 1), (1, -1)]):
+        if dtypes[side].itemsize == 2:
+            operands = [np.ones((1, 1), dtype) for dtype in dtypes]
+            operands[side] = np.arange(2**16, dtype=np.uint16).view(dtypes[side]).reshape(shape)
+            product = multiply(variant, *operands)
+            assert np.array_equal(product, operands[side].astype(np.float32), equal_nan=True)
 
 
 @pytest.mark.parametrize("name", TARGETS)

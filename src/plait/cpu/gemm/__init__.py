@@ -14,10 +14,14 @@ With `accumulate`, which excludes `finish`, the product is added to the result.
 
 `fill` and `finish` are null, or callbacks that stand in for an array in memory:
 
-    void f(ptr context, ptr block, i64 ld, i64 batch, i64 row_start, i64 row_stop, i64 col_start, i64 col_stop)
+    void f(ptr context, ptr block, i64 ld, i64 batch,
+           i64 row_start, i64 row_stop, i64 col_start, i64 col_stop)
 
 Element (r, c) is `block[(r - row_start) * ld + (c - col_start)]`, and blocks are never empty. `fill` writes
 a block of an operand, and may be asked for it again. `finish` receives each finished sum exactly once.
+
+`schedule` shares the job among threads, and `strategy` sends each piece to `dots` or to `blocked`, whose
+kernels are in `tiles` and `streaming`.
 """
 
 from __future__ import annotations

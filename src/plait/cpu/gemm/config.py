@@ -7,21 +7,16 @@ from dataclasses import dataclass
 from plait.llvm.builder import F32, F64, I16, Type
 from plait.llvm.target import Target
 
-CACHE_LINE = 64
-
-# The regions of one thread's scratch, as ranges of bytes. Those that small products use come first.
+# The regions of one thread's scratch, as ranges of bytes. FILLED takes what a `fill` callback writes when
+# that still has to be packed, so it holds a band of the left operand or a panel of the right one.
 _KB = 1024
-EDGE = range(0, 6 * _KB)
-PACKED_LEFT = range(EDGE.stop, 128 * _KB)
-PACKED_RIGHT = range(PACKED_LEFT.stop, 640 * _KB)
+PACKED_LEFT = range(0, 96 * _KB)
+PACKED_RIGHT = range(PACKED_LEFT.stop, 608 * _KB)
 FILLED = range(PACKED_RIGHT.stop, 736 * _KB)
-SUMS = range(FILLED.stop, 1008 * _KB)
+SUMS = range(FILLED.stop, 992 * _KB)
 SCRATCH_BYTES_PER_THREAD = SUMS.stop
 
 TILE_ROWS = 6
-NARROW_TILE_ROWS = 8
-BAND_ROWS = 24  # a whole number of tiles of either height
-BLOCK_DEPTH = 384
 
 _STORAGE = {"float32": F32, "float64": F64, "bfloat16": I16, "float16": I16}
 
@@ -67,6 +62,11 @@ class Config:
     @property
     def tile_columns(self) -> int:
         return self.tile_vectors * self.lanes
+
+    @property
+    def has_masked_loads(self) -> bool:
+        """Whether a masked load of the compute type is one instruction, not a branch for each lane."""
+        return self.target.is_x86 and self.target.vector_bytes >= 32
 
     @property
     def right_block_bytes(self) -> int:

@@ -8,6 +8,11 @@ from contextlib import contextmanager
 from plait.cpu.gemm.config import Config, storage
 from plait.llvm.builder import F16, F32, I8, I32, VOID, Function, Val
 
+_CACHE_LINE = 64
+
+# For functions that take a negligible share of the time: they compile several times faster.
+UNOPTIMISED = "noinline optnone"
+
 
 def smaller(value: Val, other: Val | int) -> Val:
     return value.intrinsic("smin", other)
@@ -40,16 +45,31 @@ def even_step(total: Val, limit: Val | int) -> Val:
     return divide_up(total, divide_up(total, limit))
 
 
+def opaque(value: Val) -> Val:
+    """Hide a loop's next counter from LLVM's strength reduction.
+
+    That pass would take a fifth of the compile time, only to give every row its own pointer to increment.
+    """
+    return value.fn.emit(value.type, f"freeze {value}")
+
+
+@contextmanager
+def repeat(fn: Function, start: Val | int, stop: Val, step: Val | int = 1) -> Iterator[Val]:
+    """A loop that tests its counter at the end, and so runs at least once."""
+    counter = fn.variable(fn.index(start))
+    with fn.forever() as done:
+        index = counter.get()
+        yield index
+        following = opaque(index + step)
+        counter.set(following)
+        fn.jump_unless(following < stop, done)
+
+
 @contextmanager
 def blocks(fn: Function, total: Val, step: Val | int) -> Iterator[tuple[Val, Val]]:
     """Loop over the start and size of each block. There is always a first one, even if it is empty."""
-    position = fn.variable(fn.index(0))
-    with fn.forever() as done:
-        start = position.get()
+    with repeat(fn, 0, total, step) as start:
         yield start, smaller(total - start, step)
-        following = start + step
-        position.set(following)
-        fn.jump_unless(following < total, done)
 
 
 def lane_numbers(fn: Function, lanes: int) -> Val:
@@ -60,11 +80,12 @@ def first_lanes(count: Val, lanes: int) -> Val:
     return lane_numbers(count.fn, lanes) < count.convert("trunc", I32)
 
 
-def prefetch(address: Val, distance_bytes: Val | int) -> None:
-    """Hint at a read. The address need not be valid."""
+def prefetch(address: Val, size: int = 1) -> None:
+    """Hint at a read of `size` bytes. The address need not be valid."""
     fn = address.fn
     read, every_level, data = (fn.const(I32, flag) for flag in (0, 3, 1))
-    fn.call("llvm.prefetch.p0", VOID, address.offset(I8, distance_bytes), read, every_level, data)
+    for line in range(0, size, _CACHE_LINE):
+        fn.call("llvm.prefetch.p0", VOID, address.offset(I8, line), read, every_level, data)
 
 
 def widen(config: Config, dtype: str, stored: Val) -> Val:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from plait.cpu.gemm.config import FILLED, Config, itemsize, storage
-from plait.cpu.gemm.emit import blocks, first_lanes, load_vector, round_down, smaller, widen
+from plait.cpu.gemm.emit import blocks, first_lanes, load_vector, prefetch, repeat, round_down, smaller, widen
 from plait.cpu.gemm.records import Operand, Product
 from plait.llvm.builder import I1, I64, PTR, VOID, Module, Val
+
+_PREFETCH_ROWS = 8
 
 
 def _interleave(first: Val, second: Val, group: int, unit: int) -> tuple[Val, Val]:
@@ -44,20 +46,19 @@ def _transpose_squares(vectors: list[Val]) -> list[Val]:
 def _define_copy(module: Module, config: Config, dtype: str) -> str:
     """A strided block to rows of the compute type, padded to whole vectors with harmless values."""
     name = f"copy_{dtype}"
-    if name in module.functions:
-        return name
     fn = module.function(name, VOID, [PTR, I64, PTR, I64, I64, I64, I64])
     packed, ld, source, row_stride, column_stride, rows, columns = fn.params
     stored, element, lanes = storage(dtype), config.element, config.lanes
 
     with fn.when(column_stride.eq(1) | columns.eq(1)):
         whole = round_down(columns, lanes)
-        mask = first_lanes(columns - whole, lanes)
-        with fn.loop(0, rows) as row:
+        mask, lookahead = first_lanes(columns - whole, lanes), row_stride * _PREFETCH_ROWS
+        with repeat(fn, 0, rows) as row:
             origin, destination = source.offset(stored, row * row_stride), packed.offset(element, row * ld)
-            with fn.loop(0, whole, lanes) as column:
+            with fn.when(whole > 0), repeat(fn, 0, whole, lanes) as column:
                 vector = load_vector(config, dtype, origin.offset(stored, column))
                 destination.offset(element, column).store(vector)
+                prefetch(origin.offset(stored, column).offset(stored, lookahead))
             with fn.when(whole < columns):
                 vector = load_vector(config, dtype, origin.offset(stored, whole), mask)
                 destination.offset(element, whole).store(vector)
@@ -69,7 +70,7 @@ def _define_copy(module: Module, config: Config, dtype: str) -> str:
         with blocks(fn, columns, lanes) as (column, width):
             first, last = source.offset(stored, column * column_stride), width - 1
             origins = [first.offset(stored, smaller(last, lane) * column_stride) for lane in range(lanes)]
-            with blocks(fn, rows, side) as (start, _):
+            with repeat(fn, 0, rows, side) as start:
                 row = smaller(start, rows - side)
                 pieces = [origin.offset(stored, row).load(stored.times(side)) for origin in origins]
                 if side < lanes:
@@ -80,10 +81,10 @@ def _define_copy(module: Module, config: Config, dtype: str) -> str:
                     destination = destination.offset(element, ld)
         fn.ret()
 
-    with blocks(fn, rows, 1) as (row, _):
+    with repeat(fn, 0, rows) as row:
         origin, destination = source.offset(stored, row * row_stride), packed.offset(element, row * ld)
         destination.offset(element, round_down(columns - 1, lanes)).store(fn.const(config.vector, 0))
-        with blocks(fn, columns, 1) as (column, _):
+        with repeat(fn, 0, columns) as column:
             value = origin.offset(stored, column * column_stride).load(stored)
             destination.offset(element, column).store(widen(config, dtype, value))
     return name
@@ -118,25 +119,22 @@ def define_pack(module: Module, config: Config, dtype: str) -> str:
     in_memory = operand.data.offset(storage(dtype), row * row_stride + column * column_stride)
     shape = [(row_stride, column_stride), (column_stride, row_stride), (rows, columns), (columns, rows)]
     oriented = [transposed.select(swapped, plain) for plain, swapped in shape]
-    fn.call(
-        _define_copy(module, config, dtype), VOID, packed, ld, filled.select(staging, in_memory), *oriented
-    )
+    source = filled.select(staging, in_memory)
+    fn.call(_define_copy(module, config, dtype), VOID, packed, ld, source, *oriented)
     return name
 
 
-def define_unpack(module: Module, config: Config) -> str:
-    """Define `unpack(result, result_stride, sums, ld, rows, columns, accumulate)`, for padded rows of sums."""
-    name = "unpack"
-    if name in module.functions:
-        return name
-    fn = module.function(name, VOID, [PTR, I64, PTR, I64, I64, I64, I64])
-    result, result_stride, sums, ld, rows, columns, accumulate = fn.params
-    with blocks(fn, columns, config.lanes) as (column, width):
-        mask = first_lanes(width, config.lanes)
-        with blocks(fn, rows, 1) as (row, _):
-            destination = result.offset(config.element, row * result_stride + column)
-            total = fn.variable(sums.offset(config.element, row * ld + column).load(config.vector))
-            with fn.when(accumulate.ne(0)):
-                total.set(total.get() + destination.load(config.vector, mask))
-            destination.store(total.get(), mask)
-    return name
+def define_scatter(module: Module, config: Config) -> str:
+    """Define `scatter(result, row_stride, column_stride, sums, ld, rows, columns, accumulate)`."""
+    if "scatter" in module.functions:
+        return "scatter"
+    fn = module.function("scatter", VOID, [PTR, I64, I64, PTR, I64, I64, I64, I64])
+    result, row_stride, column_stride, sums, ld, rows, columns, accumulate = fn.params
+    element = config.element
+    with repeat(fn, 0, rows) as row, repeat(fn, 0, columns) as column:
+        address = result.offset(element, row * row_stride + column * column_stride)
+        total = fn.variable(sums.offset(element, row * ld + column).load(element))
+        with fn.when(accumulate.ne(0)):
+            total.set(total.get() + address.load(element))
+        address.store(total.get())
+    return fn.name

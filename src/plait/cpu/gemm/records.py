@@ -19,6 +19,9 @@ class Record:
     def on_stack(cls, fn: Function) -> Self:
         return cls(fn.stack(I64, cls.WORDS))
 
+    def assign(self, other: Self) -> None:
+        self.address.store(other.address.load(I64.times(self.WORDS)))
+
 
 class _Word:
     def __init__(self, position: int, type: Type = I64) -> None:
@@ -90,13 +93,13 @@ class Product(Record):
 
 
 class Panels(Record):
-    """The argument of a kernel: result (rows x columns) = left (rows x depth) @ right (depth x columns).
+    """The argument of a kernel: result = left (rows x depth) @ right (depth x columns).
 
     The right operand's columns are contiguous within a panel as wide as a tile.
     """
 
-    WORDS = 12
+    WORDS = 11
     left, left_row_stride, left_depth_stride = _Word(0, PTR), _Word(1), _Word(2)
     right, right_depth_stride, right_panel_stride = _Word(3, PTR), _Word(4), _Word(5)
     result, result_stride, accumulate = _Word(6, PTR), _Word(7), _Word(8)
-    columns, depth, lookahead = _Word(9), _Word(10), _Word(11)
+    columns, depth = _Word(9), _Word(10)

@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
-from plait.cpu.gemm import blocked
+from plait.cpu.gemm import strategy
 from plait.cpu.gemm.config import SCRATCH_BYTES_PER_THREAD, SUMS, TILE_ROWS, Config, storage
-from plait.cpu.gemm.emit import blocks, divide_up, even_step, quotient, round_down, round_up, smaller
-from plait.cpu.gemm.records import Job, Operand, Product, Split
+from plait.cpu.gemm.emit import (
+    UNOPTIMISED,
+    blocks,
+    divide_up,
+    even_step,
+    quotient,
+    repeat,
+    round_down,
+    round_up,
+    smaller,
+)
+from plait.cpu.gemm.records import Job, Product, Split
 from plait.llvm.builder import F64, I8, I64, PTR, VOID, Function, Module, Val
 
 # A thread is worth waking for this many vector multiply-adds, which take a few microseconds.
@@ -18,7 +28,7 @@ _SUMS_ROWS = 192
 
 def _define_finishing(module: Module, config: Config, multiply: str) -> str:
     """Compute a product in blocks of scratch, and hand each to the `finish` callback."""
-    fn = module.function("finishing", VOID, [PTR, PTR, I64, I64, I64, I64])
+    fn = module.function("finishing", VOID, [PTR, PTR, I64, I64, I64, I64], attributes=UNOPTIMISED)
     product, (finish, first_row, rows, first_column, columns) = Product(fn.params[0]), fn.params[1:]
     capacity = fn.index(config.capacity(SUMS))
     widest = round_down(quotient(capacity, smaller(rows, _SUMS_ROWS)), config.tile_columns)
@@ -41,7 +51,7 @@ def _batch_offsets(fn: Function, job: Job, batch: Val) -> list[Val]:
     """Where a member of the batch starts in left, right and result."""
     offsets = [fn.variable(fn.index(0)) for _ in range(3)]
     remaining, rank = fn.variable(batch), job.batch_rank
-    with fn.loop(0, rank) as from_last:
+    with fn.when(rank > 0), repeat(fn, 0, rank) as from_last:
         axis = job.batch_axis(rank - 1 - from_last)
         outer = quotient(remaining.get(), axis.extent)
         index = remaining.get() - outer * axis.extent
@@ -51,14 +61,9 @@ def _batch_offsets(fn: Function, job: Job, batch: Val) -> list[Val]:
     return [offset.get() for offset in offsets]
 
 
-def _copy_operand(destination: Operand, source: Operand) -> None:
-    destination.row_stride, destination.column_stride = source.row_stride, source.column_stride
-    destination.fill = source.fill
-
-
 def _define_slice(module: Module, config: Config) -> str:
     """Compute the same rows and columns of the result for a range of the batch."""
-    multiply = blocked.define_blocked(module, config)
+    multiply = strategy.define_multiply(module, config)
     finishing = _define_finishing(module, config, multiply)
     fn = module.function("slice", VOID, [PTR, PTR, I64, I64, I64, I64, I64, I64])
     job, (scratch, first_batch, batch_stop, row, rows, column, columns) = Job(fn.params[0]), fn.params[1:]
@@ -66,9 +71,9 @@ def _define_slice(module: Module, config: Config) -> str:
     product.k, product.scratch, product.context = job.k, scratch, job.context
     product.first_row, product.rows, product.first_column, product.columns = row, rows, column, columns
     product.result_stride, product.accumulate = job.result_stride, job.accumulate
-    _copy_operand(product.left, job.left)
-    _copy_operand(product.right, job.right)
-    with fn.loop(first_batch, batch_stop) as batch:
+    product.left.assign(job.left)
+    product.right.assign(job.right)
+    with repeat(fn, first_batch, batch_stop) as batch:
         left, right, result = _batch_offsets(fn, job, batch)
         product.batch = batch
         product.left.data = job.left.data.offset(storage(config.left), left)
@@ -83,7 +88,7 @@ def _define_slice(module: Module, config: Config) -> str:
 
 
 def _define_task(module: Module, compute_slice: str) -> str:
-    fn = module.function("task", VOID, [PTR, I64, I64])
+    fn = module.function("task", VOID, [PTR, I64, I64], attributes=UNOPTIMISED)
     split, part = Split(fn.params[0]), fn.params[1]
     job = Job(split.job)
     outer = quotient(part, split.column_slices)
@@ -91,10 +96,9 @@ def _define_task(module: Module, compute_slice: str) -> str:
     column = (part - outer * split.column_slices) * split.slice_columns
     row = (outer - group * split.row_slices) * split.slice_rows
     rows, columns = smaller(job.m - row, split.slice_rows), smaller(job.n - column, split.slice_columns)
-    with fn.when((rows > 0) & (columns > 0)):
-        batches = [quotient(split.batches * bound, split.groups) for bound in (group, group + 1)]
-        scratch = job.scratch.offset(I8, part * SCRATCH_BYTES_PER_THREAD)
-        fn.call(compute_slice, VOID, job.address, scratch, *batches, row, rows, column, columns)
+    batches = [quotient(split.batches * bound, split.groups) for bound in (group, group + 1)]
+    scratch = job.scratch.offset(I8, part * SCRATCH_BYTES_PER_THREAD)
+    fn.call(compute_slice, VOID, job.address, scratch, *batches, row, rows, column, columns)
     return fn.name
 
 
@@ -111,26 +115,39 @@ def _worthwhile_threads(config: Config, job: Job, batches: Val) -> Val:
     return (wanted < most).select(wanted, most).convert("fptosi", I64)
 
 
-def _choose_split(fn: Function, config: Config, job: Job, split: Split, parts: Val) -> None:
-    """Try every grid of at most `parts` threads for the one whose busiest thread has least to do."""
+def _batch_groups(fn: Function, batches: Val, parts: Val) -> Val:
+    """The most groups that share out both the batch and the threads about evenly."""
+    groups = fn.variable(parts)
+    with fn.when(batches < parts * 8), fn.forever() as found:
+        fn.jump_unless(((batches % groups.get()) | (parts % groups.get())).ne(0), found)
+        groups.set(groups.get() - 1)
+    return groups.get()
+
+
+def _define_parallel(module: Module, config: Config, task: str) -> str:
+    """Run a job on at most `parts` threads, in the grid whose busiest thread has least to do."""
+    fn = module.function("parallel", VOID, [PTR, I64, I64], attributes=UNOPTIMISED)
+    job, (batches, parts) = Job(fn.params[0]), fn.params[1:]
+    split = Split.on_stack(fn)
+    split.job, split.batches, split.groups = job.address, batches, _batch_groups(fn, batches, parts)
+    m, n, slices = job.m, job.n, quotient(parts, split.groups)
     least = fn.variable(fn.index(2**63 - 1))
-    with fn.loop(1, smaller(parts, split.batches) + 1) as groups:
-        slices, members = quotient(parts, groups), divide_up(split.batches, groups)
-        with fn.loop(1, slices + 1) as column_slices:
-            row_slices = quotient(slices, column_slices)
-            rows = smaller(round_up(divide_up(job.m, row_slices), TILE_ROWS), job.m)
-            columns = smaller(round_up(divide_up(job.n, column_slices), config.tile_columns), job.n)
-            cost = members * _cost(rows, columns)
-            with fn.when(cost < least.get()):
-                least.set(cost)
-                split.groups, split.slice_rows, split.slice_columns = groups, rows, columns
-    split.row_slices = divide_up(job.m, split.slice_rows)
-    split.column_slices = divide_up(job.n, split.slice_columns)
+    with fn.loop(1, smaller(slices, divide_up(n, config.tile_columns)) + 1) as column_slices:
+        rows = smaller(round_up(divide_up(m, quotient(slices, column_slices)), TILE_ROWS), m)
+        columns = smaller(round_up(divide_up(n, column_slices), config.tile_columns), n)
+        cost = _cost(rows, columns)
+        with fn.when(cost < least.get()):
+            least.set(cost)
+            split.slice_rows, split.slice_columns = rows, columns
+    split.row_slices, split.column_slices = divide_up(m, split.slice_rows), divide_up(n, split.slice_columns)
+    used = split.groups * split.row_slices * split.column_slices
+    fn.call("plait_parallel", VOID, fn.symbol(task), split.address, used)
+    return fn.name
 
 
 def define_gemm(module: Module, config: Config) -> None:
     compute_slice = _define_slice(module, config)
-    task = _define_task(module, compute_slice)
+    parallel = _define_parallel(module, config, _define_task(module, compute_slice))
     fn = module.function("plait_gemm", VOID, [PTR], exported=True)
     job = Job(fn.params[0])
     count = fn.variable(fn.index(1))
@@ -144,8 +161,4 @@ def define_gemm(module: Module, config: Config) -> None:
     with fn.when(parts < 2):
         fn.call(compute_slice, VOID, job.address, job.scratch, zero, batches, zero, job.m, zero, job.n)
         fn.ret()
-    split = Split.on_stack(fn)
-    split.job, split.batches = job.address, batches
-    _choose_split(fn, config, job, split, parts)
-    used = split.groups * split.row_slices * split.column_slices
-    fn.call("plait_parallel", VOID, fn.symbol(task), split.address, used)
+    fn.call(parallel, VOID, job.address, batches, parts)
