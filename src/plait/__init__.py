@@ -1,0 +1,7 @@
+"""A compiler and automatic differentiation for NumPy programs as people already write them."""
+
+from plait.capture.errors import CompileError
+from plait.dispatch import FallbackWarning, jit
+from plait.runtime.threads import set_num_threads
+
+__all__ = ["CompileError", "FallbackWarning", "jit", "set_num_threads"]

@@ -7,6 +7,7 @@ that meets a vector is broadcast.
 
 from __future__ import annotations
 
+import ctypes
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -56,7 +57,7 @@ Operand: TypeAlias = "Val | int | float"
 def _literal(element: Type, value: float) -> str:
     if element.is_float:
         if element == F32:
-            value = struct.unpack("f", struct.pack("f", value))[0]
+            value = ctypes.c_float(value).value
         return "0x" + struct.pack(">d", value).hex()
     if element == PTR:
         return "null"
@@ -259,14 +260,16 @@ class Function:
     ):
         self.module, self.name, self.result = module, name, result
         self.params = [Val(self, type, f"%p{position}") for position, type in enumerate(params)]
-        self._header = f"define {prefix} {result} @{name}({', '.join(map(str, self.params))}) {suffix} {{"
+        self._prefix, self._suffix = prefix, suffix
         self._allocas: list[str] = []
         self._lines: list[str] = []
         self._count = 0
 
     def __str__(self) -> str:
         ending = "ret void" if self.result == VOID else "unreachable"
-        return "\n".join([self._header, *self._allocas, *self._lines, f"  {ending}", "}"])
+        params = ", ".join(map(str, self.params))
+        header = f"define {self._prefix} {self.result} @{self.name}({params}) {self._suffix} {{"
+        return "\n".join([header, *self._allocas, *self._lines, f"  {ending}", "}"])
 
     def line(self, text: str) -> None:
         self._lines.append("  " + text)

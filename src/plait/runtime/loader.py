@@ -6,6 +6,7 @@ import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -32,18 +33,39 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler(target.machine(target.host()))
 
 
-def load(
-    text: str, exports: Sequence[str], imports: Mapping[str, int] | None = None, optimise: bool = False
-) -> Library:
-    """Compile and link a module. It may call the C library, the Python C API and `imports`."""
-    key = cache.key(text, str(target.host()), str(llvm.llvm_version_info), str(optimise))
+def _object_code(text: str, optimise: bool) -> tuple[bytes, bool]:
+    key = cache.key(text, str(target.host()), str(llvm.llvm_version_info), str(optimise), _passes_version())
     code = cache.read(key)
-    from_disk = code is not None
-    if code is None:
-        code = target.object_code(text, target.host(), optimise)
-        cache.write(key, code)
+    if code is not None:
+        return code, True
+    code = target.object_code(text, target.host(), optimise)
+    cache.write(key, code)
+    return code, False
+
+
+@functools.cache
+def _passes_version() -> str:
+    """The text of a module already reflects all of Plait's source but the part that configures LLVM."""
+    return cache.key(Path(target.__file__).read_bytes().hex())
+
+
+def load(
+    text: str,
+    exports: Sequence[str],
+    imports: Mapping[str, int] | None = None,
+    optimise: bool = False,
+    companion: str = "",
+) -> Library:
+    """Compile and link a module. It may call the C library, the Python C API and `imports`.
+
+    `companion` is a second module to link with it, which is never optimised.
+    """
+    compiled = [_object_code(text, optimise), *([_object_code(companion, False)] if companion else [])]
+    from_disk = all(was_cached for _, was_cached in compiled)
     with target.LOCK:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for code, _ in compiled:
+            builder.add_object_img(code)
         for name, address in (imports or {}).items():
             builder.import_symbol(name, address)
         for name in exports:

@@ -1,0 +1,98 @@
+"""How capture stops, and how the exceptions of a compiled program name the user's line."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import types
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from plait.ir.graph import NOWHERE, Location, Value
+
+DEFAULT_FIX = "move it out of the compiled function"
+_PLAIN_EXCEPTIONS = (ValueError, IndexError, TypeError, OverflowError, ZeroDivisionError, MemoryError)
+
+
+class CompileError(Exception):
+    """A function cannot be compiled. It names the line, the cause and the fix."""
+
+    __module__ = "plait"
+
+    def __init__(self, cause: str, fix: str = DEFAULT_FIX, location: Location = NOWHERE) -> None:
+        super().__init__(cause, fix, location)
+        self.cause, self.fix, self.location = cause, fix, location
+
+    def __str__(self) -> str:
+        *callers, place = self.location.chain()
+        lines = [f"{place}: {self.cause}" if place != NOWHERE else self.cause]
+        lines += [f"    {place.text}"] if place.text else []
+        lines += [f"  called from {caller} in {caller.function}" for caller in reversed(callers)]
+        return "\n".join([*lines, f"  Fix: {self.fix}."])
+
+
+class NeedsUnrolling(CompileError):
+    """Something that must be known while compiling is a run-time value. Unrolling a loop may fix that."""
+
+
+class LeftCompiledRange(CompileError):
+    """At run time, a value did something that its compiled type cannot: an int outgrew 64 bits, say."""
+
+
+class Raised(BaseException):
+    """The program being captured raises here. It is not an `Exception`, so that no handler on the way takes it."""
+
+    def __init__(
+        self, failure: Failure, kind: type[BaseException] | None, details: Sequence[Value] = ()
+    ) -> None:
+        self.failure, self.kind, self.details = failure, kind, details
+
+
+class PathEnded(BaseException):
+    """Every way to this point of the program has raised already."""
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    """Makes the exception of a failed check, pointing at the user's code."""
+
+    make: Callable[..., BaseException]
+    location: Location
+    is_users: bool = False
+    """The message of an exception that the user raised is left as it is."""
+
+    def __call__(self, *details: Any) -> BaseException:
+        return located(self.make(*details), self.location, self.is_users)
+
+
+def copier(exception: BaseException) -> Callable[[], BaseException]:
+    exception.__traceback__ = None  # its frames would keep the whole capture alive
+    return lambda: copy.copy(exception)
+
+
+def located(exception: BaseException, location: Location, is_users: bool = False) -> BaseException:
+    if isinstance(exception, CompileError):
+        exception.location = location
+    elif not is_users and type(exception) in _PLAIN_EXCEPTIONS and len(exception.args) == 1:
+        exception.args = (f"{str(exception.args[0]).rstrip()} (at {location})",)
+    traceback = exception.__traceback__
+    for place in reversed(location.chain()):
+        if place != NOWHERE:
+            frame = _frame_at(place)
+            traceback = types.TracebackType(traceback, frame, frame.f_lasti, place.line)
+    return exception.with_traceback(traceback)
+
+
+def _frame_at(place: Location) -> types.FrameType:
+    """A finished frame that a traceback shows as the user's line."""
+    tree = ast.parse("1 / 0")
+    for node in ast.walk(tree):
+        node.lineno = node.end_lineno = place.line  # type: ignore[attr-defined]
+        node.col_offset = node.end_col_offset = -1  # type: ignore[attr-defined]
+    try:
+        exec(compile(tree, place.file, "exec").replace(co_name=place.function), {})
+    except ZeroDivisionError as error:
+        assert error.__traceback__ is not None and error.__traceback__.tb_next is not None
+        return error.__traceback__.tb_next.tb_frame
+    raise AssertionError

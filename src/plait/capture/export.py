@@ -1,0 +1,279 @@
+"""Python source that builds real objects from the IR values of traced ones."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from plait.capture import forms, lists
+from plait.capture.heap import UNBOUND, Cell, Slot
+from plait.capture.numpy import operands as ops
+from plait.capture.objects import Either, Foreign, Function, Instance, own_attributes
+from plait.capture.storage import Storage
+from plait.capture.trace import builder, current, refuse
+from plait.capture.tracers import Array, Opaque, Scalar, Symbolic
+from plait.ir import maps, sizes
+from plait.ir.graph import Type, Value, constant_of
+from plait.ir.sizes import Size
+
+
+def strided_view(base: Any, start: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]) -> Any:
+    first = base[(*(slice(k, k + 1) for k in start), ...)]
+    return np.lib.stride_tricks.as_strided(first, shape, [step * base.itemsize for step in steps])
+
+
+def read_only(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def build_instance(cls: type, attributes: dict[str, Any]) -> Any:
+    instance: Any = cls.__new__(cls)  # type: ignore[call-overload]
+    for name, value in attributes.items():
+        object.__setattr__(instance, name, value)
+    return instance
+
+
+class Exporter:
+    """The value `values[k]` is the variable `r{k}`: an ndarray, of rank 0 for a scalar, or an object.
+
+    For a program's results, the caller's own objects are at hand and views of them stay views. For the
+    arguments of a call at run time, they travel as objects, and arrays as their values.
+    """
+
+    def __init__(self, is_result: bool, roots: Sequence[Any] = ()) -> None:
+        self.is_result, self.outside = is_result, current().outside
+        self._is_writing_back = False
+        self.values: list[Value] = []
+        self.lines: list[str] = []
+        self._names: dict[Any, str] = {}
+        self._uses: collections.Counter[Storage] = collections.Counter()
+        for array in {id(array): array for root in roots for array in _arrays_in(root, set())}.values():
+            self._uses[array.storage] += 1
+
+    def constant(self, value: Any) -> str:
+        return (
+            repr(value)
+            if value is None or type(value) in (bool, int, str)
+            else self.outside.guards.constant(value)
+        )
+
+    def _variable(self, value: Value, key: Any = None) -> str:
+        if (key or value) not in self._names:
+            self._names[key or value] = f"r{len(self.values)}"
+            self.values.append(value)
+        return self._names[key or value]
+
+    def external(self, source: str) -> str:
+        return source if self.is_result else self._variable(self.outside.object(source))
+
+    def _number(self, value: Value) -> str:
+        known = constant_of(value)
+        return f"{self._variable(value)}.item()" if known is None else self.constant(known.item())
+
+    def _sizes(self, items: Sequence[Size]) -> str:
+        return "(" + "".join(self._number(builder().size(size)) + ", " for size in items) + ")"
+
+    def expression(self, value: Any) -> str:
+        if not isinstance(value, Array | Instance | list | dict | set) or self.lines is _NO_LINES:
+            return self._build(value)
+        if id(value) not in self._names:
+            text = self._build(value)
+            self._names[id(value)], self._names["alive", id(value)] = f"t{len(self.lines)}", value  # type: ignore[assignment]
+            self.lines.append(f"{self._names[id(value)]} = {text}")
+        return self._names[id(value)]
+
+    def _build(self, value: Any) -> str:
+        match value:
+            case Scalar():
+                return self._scalar(value)
+            case Array():
+                return self._array(value)
+            case Opaque():
+                return self._variable(value.value)
+            case Either():
+                texts = [
+                    self.constant(UNBOUND) if x is UNBOUND else self.expression(x) for x in value.options
+                ]
+                return f"({', '.join(texts)})[{self._number(value.number)}]"
+            case Foreign() | Function() if value.source is not None:
+                return self.external(value.source)
+            case Instance() if value._source is not None:
+                return self.external(value._source)
+            case Instance():
+                return f"{self.constant(build_instance)}({self.constant(value._class)}, {self.contents(own_attributes(value))})"
+            case lists.Range() | slice():
+                parts = ", ".join(map(self.expression, (value.start, value.stop, value.step)))
+                return f"{'slice' if isinstance(value, slice) else 'range'}({parts})"
+            case tuple():
+                items = "".join(self.expression(item) + ", " for item in value)
+                return f"({items})" if type(value) is tuple else f"{self.constant(type(value))}({items})"
+            case list() | dict() | set():
+                slot = current().heap.slot_of(value)
+                is_callers = slot is not None and slot.born == 0 and (self.is_result or self._is_writing_back)
+                return (
+                    self.external(self.outside.targets[slot][0])
+                    if slot and is_callers
+                    else self.contents(value)
+                )
+            case Symbolic():
+                refuse(
+                    "a function or an iterator cannot leave compiled code",
+                    "return arrays, numbers and containers of them",
+                )
+        return self.constant(value)
+
+    def contents(self, container: Any) -> str:
+        """A new container with the same items."""
+        if (rows := lists.growing(container)) is not None:
+            return self._rows(rows)
+        if isinstance(container, list):
+            return f"[{', '.join(map(self.expression, container))}]"
+        if isinstance(container, set):
+            return f"set({self.constant(frozenset(container))})"
+        pairs = (
+            "{"
+            + ", ".join(f"{self.expression(key)}: {self.expression(x)}" for key, x in container.items())
+            + "}"
+        )
+        return pairs if type(container) is dict else f"{self.constant(type(container))}({pairs})"
+
+    def _rows(self, rows: forms.Growing) -> str:
+        buffers, row = iter(rows.form.columns()), f"row{len(self._names)}"
+
+        def element(type: Type, lower: Size | None = None) -> Value:
+            value = Value(type)
+            self._names[value] = (
+                f"{self._variable(lists.column(rows, next(buffers), type.shape))}[{row}, ...]"
+            )
+            return value
+
+        item, lines = rows.form.item.unpack(element), self.lines
+        self.lines = _NO_LINES
+        text = self._build(item)
+        self.lines = lines
+        return f"[{text} for {row} in range({self._number(builder().size(rows.length))})]"
+
+    def _scalar(self, scalar: Scalar) -> str:
+        if scalar.origins is not None:
+            number, types = scalar.origins
+            plain = self._number(scalar.value)
+            casts = (
+                f"{self.constant(kind)}({plain}{'' if np.dtype(kind).kind == 'c' else '.real'})"
+                for kind in types
+            )
+            return (
+                "("
+                + "".join(f"{cast} if {self._number(number)} == {k} else " for k, cast in enumerate(casts))
+                + "None)"
+            )
+        return self._number(scalar.value) if scalar.weak else f"{self._variable(scalar.value)}[()]"
+
+    def _array(self, array: Array) -> str:
+        if array.source is not None and (self.is_result or self._is_writing_back):
+            return self.external(array.source)
+        if not self.is_result or self.lines is _NO_LINES:
+            return self._copy(array) + ".copy('K')" * self._is_writing_back
+        text = (
+            self._view(array) if array.storage.source or self._uses[array.storage] > 1 else self._copy(array)
+        )
+        for flag, storage, view in forms.ancestors(array)[1:]:
+            if storage.source or self._uses[storage]:
+                original = self._view(Array(storage, view, part=array.part))
+                text = f"({original} if {self._number(flag)} else {text})"
+        return (
+            text if array.writeable or not array.storage.writeable else f"{self.constant(read_only)}({text})"
+        )
+
+    def _copy(self, array: Array) -> str:
+        order = ops.memory_order([array], array.ndim) or list(range(array.ndim))
+        whole = self.is_result and array.map.is_identity(array.storage.shape) and not array.part
+        if self.lines is _NO_LINES:
+            return self._variable(array.value)
+        name = self._variable(
+            builder().transpose(array.value, order),
+            (array.storage if whole else id(array)) if self.is_result else None,
+        )
+        return (
+            name
+            if order == sorted(order)
+            else f"{name}.transpose({[order.index(k) for k in range(array.ndim)]})"
+        )
+
+    def _view(self, array: Array) -> str:
+        storage = array.storage
+        base = storage.source or self._variable(storage.read(maps.identity(storage.shape)), storage)
+        if not array.map.is_identity(storage.shape):
+            steps = [step for step in array.steps() if step is not None]
+            assert len(steps) == array.ndim and not sizes.all_symbols(steps) & maps.PLACEHOLDERS
+            layout = ", ".join(map(self._sizes, (array.map.at([0] * array.ndim), array.extents, steps)))
+            base = f"{self.constant(strided_view)}({base}, {layout})"
+        return f"{base}.{array.part}" if array.part else base
+
+    @staticmethod
+    def _has_changed(slot: Slot) -> bool:
+        changed = current().heap.changed_externals
+        if slot not in changed:
+            return False
+        if isinstance(slot, Cell):
+            return not forms.is_same(slot.value, changed[slot])
+        now, before = forms.decompose(slot.value), forms.decompose(changed[slot])
+        return (
+            now is None
+            or before is None
+            or now[0] != before[0]
+            or not all(map(forms.is_same, now[1], before[1]))
+        )
+
+    def write_back(self) -> None:
+        """Add the lines that give the caller's objects their new contents."""
+        self._is_writing_back = True
+        for slot in filter(self._has_changed, list(current().heap.changed_externals)):
+            holder, name, is_attribute = self.outside.targets[slot]
+            new = (
+                self.constant(UNBOUND)
+                if slot.value is UNBOUND
+                else self.expression(slot.value)
+                if isinstance(slot, Cell)
+                else self.contents(slot.container)
+            )
+            self.lines.append(
+                f"{self.constant(_store)}({self.external(holder)}, {name!r}, {is_attribute}, {new})"
+            )
+
+    def function(self, result: str) -> Callable[..., Any]:
+        """A function of the values that runs the lines and gives `result`."""
+        params = ", ".join(f"r{k}" for k in range(len(self.values)))
+        namespace = dict(self.outside.guards.namespace)
+        exec("\n    ".join([f"def build({params}):", *self.lines, f"return {result}"]), namespace)
+        return namespace["build"]  # type: ignore[no-any-return]
+
+
+_NO_LINES: list[str] = []
+"""In place of an exporter's lines while it is inside a comprehension."""
+
+
+def _store(holder: Any, name: str | None, is_attribute: bool, value: Any) -> None:
+    if name is None:
+        holder.clear()
+        (holder.extend if isinstance(holder, list) else holder.update)(value)
+    elif value is not UNBOUND:
+        (object.__setattr__ if is_attribute else dict.__setitem__)(holder, name, value)
+    elif not is_attribute:
+        holder.pop(name, None)
+    elif name in getattr(holder, "__dict__", ()):
+        object.__delattr__(holder, name)
+
+
+def _arrays_in(value: Any, seen: set[int]) -> list[Array]:
+    if isinstance(value, Array):
+        return [value]
+    if id(value) in seen or (isinstance(value, Instance) and value._source is not None):
+        return []
+    split = forms.decompose(value)
+    items = split[1] if split else value.options if isinstance(value, Either) else ()
+    return [array for item in items for array in _arrays_in(item, seen | {id(value)})]

@@ -1,0 +1,609 @@
+"""How Python values pass out of a branch or around a loop as a fixed list of IR values.
+
+A form describes the values that a variable can have at a point where paths meet. Forms only ever widen, so
+the forms of a loop's variables reach a fixed point.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from plait.capture import heap
+from plait.capture.errors import NeedsUnrolling
+from plait.capture.heap import DEAD, Snapshot
+from plait.capture.numpy import operands as ops
+from plait.capture.objects import Either, Foreign, Function, Instance, Partial, new_instance, own_attributes
+from plait.capture.storage import Storage, refuse_listed
+from plait.capture.trace import builder, current, refuse
+from plait.capture.tracers import PYTHON_DTYPES, Array, Int, Opaque, Scalar, Symbolic, python_number
+from plait.ir import dtypes, maps, sizes
+from plait.ir.dtypes import INT64, DType
+from plait.ir.graph import INDEX, OBJECT, Block, Type, Value
+from plait.ir.maps import PLACEHOLDERS, IndexMap
+from plait.ir.sizes import Size, Symbol
+
+_MOST_OPTIONS = 6
+New = Callable[..., Value]
+"""Makes the next parameter or output, from its type and optionally its lower bound."""
+
+
+class Region:
+    """A branch or a loop that is about to be captured. What it creates is gone once it ends."""
+
+    def __init__(self) -> None:
+        self.started, self._first_symbol = heap.now(), Symbol().order
+        self.blocks = builder().open_blocks()
+
+    def sees(self, symbols: frozenset[Symbol] | Sequence[Symbol]) -> bool:
+        params = builder().program.params
+        return all(s.order < self._first_symbol or s in PLACEHOLDERS or s in params for s in symbols)
+
+    def outlasts(self, value: Any) -> bool:
+        """Whether the value means the same after the region."""
+        match value:
+            case Int():
+                return self.sees(sizes.symbols(value.expression))
+            case Scalar() | Opaque():
+                return self.sees([value.value, *(getattr(value, "origins", None) or ())[:1]])
+            case Array():
+                return value.storage.block in self.blocks and self.sees(value.map.symbols())
+            case Either():
+                return self.sees([value.number])
+            case Instance():
+                return value._born < self.started
+            case Function():
+                return value.source is not None or value.born < self.started
+            case Partial():
+                return self.outlasts((value.func, *value.args, *value.keywords.values()))
+            case slice():
+                return self.outlasts((value.start, value.stop, value.step))
+            case tuple():
+                return all(map(self.outlasts, value))
+            case list() | dict() | set():
+                slot = current().heap.slot_of(value)
+                return slot is not None and slot.born < self.started
+            case Snapshot():
+                return False
+            case Growing():
+                return self.sees(sizes.symbols(value.length))
+        return not isinstance(value, Symbolic) or isinstance(value, Foreign)
+
+
+def is_same(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    match a:
+        case Int():
+            return bool(a.expression == b.expression)
+        case Scalar():
+            return a.value is b.value and a.weak == b.weak and a.origins == b.origins
+        case Array():
+            return a.storage is b.storage and (a.map, a.part, a.writeable) == (b.map, b.part, b.writeable)
+        case tuple():
+            return len(a) == len(b) and all(map(is_same, a, b))
+        case int() | float() | complex() | str() | range() | np.generic() | np.dtype():
+            return repr(a) == repr(b)
+    return False
+
+
+class Form:
+    def merge(self, other: Form) -> Form | None:
+        """A form of the same kind that covers both, if there is one."""
+        raise NotImplementedError
+
+    def pack(self, value: Any, region: Region) -> list[Value]:
+        """The IR values for a value of this form. For DEAD, anything of the right types."""
+        raise NotImplementedError
+
+    def unpack(self, new: New) -> Any:
+        raise NotImplementedError
+
+    def parts(self, value: Any, region: Region) -> Iterator[tuple[Any, Form, Any]]:
+        """The key, form and value of each of its parts."""
+        return iter(())
+
+
+@dataclass(eq=False)
+class Same(Form):
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and is_same(self.value, other.value)
+
+    def merge(self, other: Form) -> Form | None:
+        return self if self == other else None
+
+    def pack(self, value: Any, region: Region) -> list[Value]:
+        return []
+
+    def unpack(self, new: New) -> Any:
+        return self.value
+
+
+@dataclass
+class Number(Form):
+    types: tuple[type, ...]
+    dtype: DType
+    weak: bool
+    nonnegative: bool
+    span: tuple[int, int] = field(default=(0, 0), compare=False)
+    """The range of the Python ints among its values."""
+
+    def merge(self, other: Form) -> Form | None:
+        if not isinstance(other, Number):
+            return None
+        types = tuple(dict.fromkeys(self.types + other.types))
+        span = min(self.span[0], other.span[0]), max(self.span[1], other.span[1])
+        weak = self.weak and other.weak
+        if weak or self.dtype == other.dtype:
+            dtype = np.promote_types(self.dtype, other.dtype)
+        else:
+            dtype = np.result_type(
+                *(form.dtype.type(0).item() if form.weak else form.dtype for form in (self, other))
+            )
+        if (
+            not (self.weak or other.weak)
+            and self.dtype != other.dtype
+            and dtypes.BOOL not in (self.dtype, other.dtype)
+        ):
+            return None  # promoting would change how later arithmetic rounds or wraps
+        if dtype.kind in "iu" and not np.iinfo(dtype).min <= span[0] <= span[1] <= np.iinfo(dtype).max:
+            if dtype == dtypes.UINT64:
+                return None
+            dtype, weak = INT64, True
+        return Number(types, dtype, weak, self.nonnegative and other.nonnegative and dtype == INT64, span)
+
+    def pack(self, value: Any, region: Region) -> list[Value]:
+        b = builder()
+        packed = [b.constant(0, self.dtype) if value is DEAD else b.cast(ops.value_of(value), self.dtype)]
+        if len(self.types) == 1:
+            return packed
+        number, types = (b.size(0), self.types[:1]) if value is DEAD else _origins(value)
+        renumbered = b.size(self.types.index(types[0]))
+        for position, kind in enumerate(types[1:], start=1):
+            renumbered = b.apply(
+                "where",
+                b.apply("equal", number, b.size(position)),
+                b.size(self.types.index(kind)),
+                renumbered,
+            )
+        return [*packed, renumbered]
+
+    def unpack(self, new: New) -> Any:
+        value = new(Type(self.dtype), 0 if self.nonnegative else None)
+        number = python_number(value) if self.weak else Scalar(value)
+        if len(self.types) > 1:
+            number.origins = (new(INDEX), self.types)
+        return number
+
+
+def _origins(number: Any) -> tuple[Value, tuple[type, ...]]:
+    return getattr(number, "origins", None) or (
+        builder().size(0),
+        (getattr(number, "python_type", type(number)),),
+    )
+
+
+def _number_form(number: Any) -> Number:
+    dtype, span, nonnegative = ops.dtype_of(number), (0, 0), False
+    if dtype == INT64:
+        size = ops.to_size(number)
+        span, nonnegative = sizes.interval(size) if ops.is_weak(number) else span, sizes.at_most(0, size)
+        span = max(span[0], sizes.INT64_MIN), min(span[1], sizes.INT64_MAX)
+    return Number(_origins(number)[1], dtype, ops.is_weak(number), nonnegative, span)
+
+
+@dataclass
+class ArrayForm(Form):
+    """An array passed by value or, if it is always one view of one of the `pool`, by its number there."""
+
+    dtype: DType
+    shape: tuple[Size | None, ...]
+    pool: tuple[Storage, ...] = ()
+    map: IndexMap | None = None
+    is_listed: bool = False
+
+    def merge(self, other: Form) -> Form | None:
+        if not isinstance(other, ArrayForm) or (self.dtype, len(self.shape)) != (
+            other.dtype,
+            len(other.shape),
+        ):
+            return None
+        pool = tuple(dict.fromkeys(self.pool + other.pool))
+        if self.map is not None and self.map == other.map and _interchangeable(pool):
+            return replace(self, pool=pool)
+        shape = tuple(m if m == n else None for m, n in zip(self.shape, other.shape))
+        return ArrayForm(self.dtype, shape, is_listed=self.is_listed or other.is_listed)
+
+    def pack(self, value: Any, region: Region) -> list[Value]:
+        b = builder()
+        if self.pool:
+            number = b.size(0)
+            for flag, storage, _ in ancestors(value, region) if value is not DEAD else ():
+                if storage in self.pool:
+                    number = b.apply("where", flag, b.size(self.pool.index(storage)), number)
+            return [number]
+        if value is DEAD:
+            contents = b.full(tuple(0 if extent is None else extent for extent in self.shape), 0, self.dtype)
+        else:
+            contents = value.value
+        return [
+            *(b.size(have) for have, extent in zip(contents.shape, self.shape) if extent is None),
+            contents,
+        ]
+
+    def unpack(self, new: New) -> Any:
+        if self.pool:
+            number = new(INDEX)
+            storage = Storage(builder().choose(number, *(choice.buffer() for choice in self.pool)))
+            storage.choices, storage.chosen = list(self.pool), number
+            return Array(storage, self.map)
+        shape = tuple(new(INDEX, 0).size if extent is None else extent for extent in self.shape)
+        storage = Storage(new(Type(self.dtype, shape)))
+        storage.is_listed = self.is_listed
+        return Array(storage)
+
+
+def _interchangeable(pool: Sequence[Storage]) -> bool:
+    regions = [
+        region for storage in pool if storage.contents.is_buffer for region in storage.contents.regions
+    ]
+    layouts = {(storage.shape, storage.strides) for storage in pool}
+    return (
+        len(layouts) == 1 and len(regions) == len(set(regions)) and all(storage.writeable for storage in pool)
+    )
+
+
+def _array_form(array: Array, region: Region) -> ArrayForm:
+    shape = tuple(extent if region.sees(sizes.symbols(extent)) else None for extent in array.extents)
+    form = ArrayForm(array.dtype, shape, is_listed=array.storage.is_listed)
+    pool = array.storage.choices or [array.storage]
+    if all(storage.block in region.blocks for storage in pool) and region.sees(array.map.symbols()):
+        return replace(form, pool=tuple(pool), map=array.map) if array.writeable and not array.part else form
+    return form
+
+
+def ancestors(array: Array, region: Region | None = None) -> list[tuple[Value, Storage, IndexMap]]:
+    """Each storage that the array may be a view of, with when and how, up to those from outside the region."""
+    b, found = builder(), [(builder().constant(True), array.storage, array.map)]
+    for flag, storage, view in found:
+        if region is None or storage.block not in region.blocks or storage.choices:
+            found += [
+                (b.apply("bitwise_and", flag, f), parent, m.then(view)) for f, parent, m in storage.parents()
+            ]
+    return found
+
+
+def decompose(value: Any) -> tuple[Any, list[Any]] | None:
+    """A container's kind, which `compose` understands, and its items."""
+    match value:
+        case Snapshot():
+            inner = decompose(value.items)
+            assert inner is not None
+            return (Snapshot, value.slot, inner[0]), inner[1]
+        case tuple() | list():
+            return (type(value), len(value)), list(value)
+        case dict():
+            return (type(value), tuple(value)), list(value.values())
+        case set():
+            return (set, frozenset(value)), []
+        case slice():
+            return (slice,), [value.start, value.stop, value.step]
+        case Instance():
+            attributes = own_attributes(value)
+            return (Instance, value._class, tuple(attributes)), list(attributes.values())
+    return None
+
+
+def compose(kind: Any, items: list[Any]) -> Any:
+    container = kind[0]
+    if container is Snapshot:
+        return Snapshot(compose(kind[2], items), kind[1])
+    if container is Instance:
+        return new_instance(kind[1], dict(zip(kind[2], items)))
+    if container in (slice, set):
+        return slice(*items) if container is slice else set(kind[1])
+    if issubclass(container, dict):
+        return container(zip(kind[1], items))
+    return container(items) if container in (tuple, list) else container(*items)
+
+
+def slots_of(value: Any) -> list[heap.Slot]:
+    if isinstance(value, Instance):
+        return list(value._cells.values())
+    slot = current().heap.slot_of(value) if isinstance(value, heap.CONTAINERS) else None
+    return [slot] if slot else []
+
+
+@dataclass
+class Composite(Form):
+    kind: Any
+    forms: tuple[Form, ...]
+    copies: tuple[heap.Slot, ...] = ()
+    """The slots of the older objects that it may be a copy of."""
+    region: Region | None = field(default=None, compare=False)
+
+    def merge(self, other: Form) -> Form | None:
+        assert self.region is not None
+        if not isinstance(other, Composite) or self.kind != other.kind:
+            return _merge_lists(self, other, self.region)
+        forms = tuple(unify(a, b, self.region) for a, b in zip(self.forms, other.forms))
+        return Composite(self.kind, forms, tuple(dict.fromkeys(self.copies + other.copies)), self.region)
+
+    def parts(self, value: Any, region: Region) -> Iterator[tuple[Any, Form, Any]]:
+        split = decompose(value)
+        return zip(range(len(self.forms)), self.forms, split[1] if split else [DEAD] * len(self.forms))
+
+    def pack(self, value: Any, region: Region) -> list[Value]:
+        return [x for _, form, item in self.parts(value, region) for x in form.pack(item, region)]
+
+    def unpack(self, new: New) -> Any:
+        trace, value = current(), compose(self.kind, [form.unpack(new) for form in self.forms])
+        trace.heap.adopt(value, trace.builder.block)
+        if self.copies:
+            trace.heap.pinned.update(self.copies, slots_of(value))
+        return value
+
+
+@dataclass
+class OpaqueForm(Form):
+    sample: Any = field(compare=False)
+
+    def merge(self, other: Form) -> Form | None:
+        return self if isinstance(other, OpaqueForm) and type(self.sample) is type(other.sample) else None
+
+    def pack(self, value: Any, region: Region) -> list[Value]:
+        return [current().outside.object("None") if value is DEAD else value.value]
+
+    def unpack(self, new: New) -> Any:
+        return Opaque(new(OBJECT), self.sample)
+
+
+@dataclass
+class Union(Form):
+    options: tuple[Form, ...]
+
+    def _choices(self, value: Any, region: Region) -> tuple[Value, list[Any]]:
+        """The number of the option that the value is, and a value for each option."""
+        b, values = builder(), [DEAD] * len(self.options)
+        number = b.size(0)
+        for position, option in enumerate(value.options if isinstance(value, Either) else [value]):
+            if option is not DEAD:
+                form = describe(option, region)
+                place = next(k for k, own in enumerate(self.options) if _merge(own, form, region) == own)
+                if values[place] is not DEAD and not is_same(values[place], option):
+                    _refuse_mixture()
+                is_this = (
+                    b.apply("equal", value.number, b.size(position))
+                    if isinstance(value, Either)
+                    else b.constant(True)
+                )
+                values[place], number = option, b.apply("where", is_this, b.size(place), number)
+        return number, values
+
+    def parts(self, value: Any, region: Region) -> Iterator[tuple[Any, Form, Any]]:
+        return zip(range(len(self.options)), self.options, self._choices(value, region)[1])
+
+    def pack(self, value: Any, region: Region) -> list[Value]:
+        number, values = self._choices(value, region)
+        return [number, *(x for form, option in zip(self.options, values) for x in form.pack(option, region))]
+
+    def unpack(self, new: New) -> Any:
+        return Either(new(INDEX), [form.unpack(new) for form in self.options])
+
+
+@dataclass(eq=False)
+class Growing(Symbolic):
+    """The items of a list whose length is a run-time value. Such a list holds this and nothing else."""
+
+    form: Rows
+    length: Size
+
+    def item(self, position: Size) -> Any:
+        b, columns = builder(), iter(self.form.columns())
+
+        def read(type: Type, lower: Size | None = None) -> Value:
+            return b.read(next(columns), map=maps.packed(position * sizes.product(type.shape), type.shape))
+
+        item = self.form.item.unpack(read)
+        for array in arrays_in(item):
+            array.storage.is_listed = True
+        return item
+
+    def put(self, position: Size, item: Any) -> None:
+        b = builder()
+        for column, value in zip(self.form.columns(), self.form.item.pack(item, Region())):
+            b.reserve(column, (position + 1) * sizes.product(value.shape))
+            b.write(column, value, map=maps.packed(position * sizes.product(value.shape), value.shape))
+        for array in arrays_in(item):
+            for storage in (array.storage, *array.storage.choices):
+                # An earlier write in a loop comes after this, in the next iteration.
+                if any(block in storage.written_in for block in b.loops_since(storage.block)):
+                    refuse_listed()
+                storage.is_listed = True
+
+
+def growing(value: Any) -> Growing | None:
+    return value[0] if type(value) is list and len(value) == 1 and isinstance(value[0], Growing) else None
+
+
+def arrays_in(value: Any) -> list[Array]:
+    if isinstance(value, Array):
+        return [value]
+    split = decompose(value)
+    items = split[1] if split else value.options if isinstance(value, Either) else ()
+    return [array for item in items for array in arrays_in(item)]
+
+
+@dataclass
+class Rows(Form):
+    """The items of one list, kept in growable buffers: one for each IR value of an item."""
+
+    slot: heap.Contents
+    item: Form
+
+    @property
+    def column_types(self) -> list[Type]:
+        types: list[Type] = []
+        with builder().inside(Block()):
+            self.item.unpack(lambda type, lower=None: types.append(type) or Value(type))  # type: ignore[func-returns-value]
+        return types
+
+    def columns(self) -> list[Value]:
+        b, stores, types = builder(), current().list_stores, self.column_types
+        key = (self.slot, *types)
+        if key not in stores:
+            with b.back_in(b.program):
+                stores[key] = [b.growable(type.dtype) for type in types]
+        return stores[key]
+
+    def merge(self, other: Form) -> Form | None:
+        if not isinstance(other, Rows) or other.slot is not self.slot:
+            return None
+        return rows_for(self.slot, [self.item, other.item], Region())
+
+    def filled(self, items: list[Any]) -> Growing:
+        """These items, or the items of this growing list, in this form."""
+        if items and isinstance(old := items[0], Growing):
+            rows = Growing(self, old.length)
+            if old.form != self:
+                builder().loop(old.length, [], lambda k, _: rows.put(k.size, old.item(k.size)) or [])
+            return rows
+        rows = Growing(self, len(items))
+        for position, item in enumerate(items):
+            rows.put(position, item)
+        return rows
+
+    def pack(self, value: Any, region: Region) -> list[Value]:
+        return [builder().size(0 if value is DEAD else self.filled([value]).length)]
+
+    def unpack(self, new: New) -> Any:
+        return Growing(self, new(INDEX, 0).size)
+
+
+def by_value(form: Form, region: Region) -> Form:
+    """The form with nothing left that refers to one particular object."""
+    form = opened(form.value, region) if isinstance(form, Same) else form
+    if isinstance(form, ArrayForm):
+        if None in form.shape:
+            _refuse_mixture()
+        return ArrayForm(form.dtype, form.shape)
+    if isinstance(form, Composite):
+        return replace(form, forms=tuple(by_value(part, region) for part in form.forms))
+    if isinstance(form, Union):
+        return Union(tuple(by_value(option, region) for option in form.options))
+    if isinstance(form, Rows | OpaqueForm):
+        _refuse_mixture()
+    return replace(form, nonnegative=False) if isinstance(form, Number) else form
+
+
+def rows_for(slot: heap.Contents, items: Sequence[Form], region: Region) -> Rows:
+    forms = [form.item if isinstance(form, Rows) else by_value(form, region) for form in items]
+    return Rows(slot, by_value(functools.reduce(lambda a, b: unify(a, b, region), forms), region))
+
+
+@dataclass
+class GrowingList(Form):
+    """The contents of a list that has different lengths on different paths."""
+
+    rows: Rows
+
+    def merge(self, other: Form) -> Form | None:
+        return _merge_lists(self, other, Region())
+
+    def pack(self, value: Any, region: Region) -> list[Value]:
+        return [builder().size(0 if value is DEAD else self.rows.filled(value.items).length)]
+
+    def unpack(self, new: New) -> Any:
+        return Snapshot([self.rows.unpack(new)], self.rows.slot)
+
+
+def _merge_lists(first: Form, second: Form, region: Region) -> Form | None:
+    items: list[Form] = []
+    for form in (first, second):
+        if isinstance(form, GrowingList):
+            slot = form.rows.slot
+            items.append(form.rows)
+        elif isinstance(form, Composite) and form.kind[0] is Snapshot and form.kind[2][0] is list:
+            slot = form.kind[1]
+            items += form.forms
+        else:
+            return None
+    return GrowingList(rows_for(slot, items, region))
+
+
+def _refuse_mixture() -> None:
+    cause = "a value has too many different types, ranks or structures, depending on run-time control flow"
+    refuse(cause, "give it one type, rank and structure on every path", NeedsUnrolling)
+
+
+def opened(value: Any, region: Region) -> Form:
+    """A form for the value that others of its kind can merge with."""
+    if isinstance(value, Array):
+        return _array_form(value, region)
+    if isinstance(value, Scalar | np.generic) or (
+        type(value) in PYTHON_DTYPES and (type(value) is not int or abs(value) < 2**63)
+    ):
+        return _number_form(value)
+    if isinstance(value, Either):
+        return Union(tuple(describe(option, region) for option in value.options))
+    if isinstance(value, Opaque):
+        return OpaqueForm(value.sample)
+    if isinstance(value, Growing):
+        if not region.sees(sizes.all_symbols(n for type in value.form.column_types for n in type.shape)):
+            _refuse_mixture()
+        return value.form
+    if isinstance(value, Snapshot) and (rows := growing(value.items)):
+        opened(rows, region)
+        return GrowingList(rows.form)
+    if split := decompose(value):
+        copies = tuple(slots_of(value)) if region.outlasts(value) else ()
+        return Composite(split[0], tuple(describe(item, region) for item in split[1]), copies, region)
+    if not region.outlasts(value):
+        cause = "a function or an iterator made inside a run-time branch or loop is used after it"
+        refuse(cause, "define it before the branch or loop", NeedsUnrolling)
+    return Same(value)
+
+
+def describe(value: Any, region: Region) -> Form:
+    return Same(value) if region.outlasts(value) else opened(value, region)
+
+
+def _merge(first: Form, second: Form, region: Region) -> Form | None:
+    if first == second:
+        return first
+    first, second = (
+        opened(form.value, region) if isinstance(form, Same) else form for form in (first, second)
+    )
+    if isinstance(first, Union) or isinstance(second, Union):
+        return None
+    return first.merge(second)
+
+
+def _options(form: Form, region: Region) -> tuple[Form, ...]:
+    if isinstance(form, Same) and isinstance(form.value, Either):
+        return tuple(describe(option, region) for option in form.value.options)
+    return form.options if isinstance(form, Union) else (form,)
+
+
+def unify(first: Form, second: Form, region: Region) -> Form:
+    if first == second or (isinstance(second, Same) and second.value is DEAD):
+        return first
+    if isinstance(first, Same) and first.value is DEAD:
+        return second
+    options = list(_options(first, region))
+    for form in _options(second, region):
+        merged = ((k, _merge(option, form, region)) for k, option in enumerate(options))
+        place, wider = next(((k, wider) for k, wider in merged if wider is not None), (len(options), form))
+        options[place : place + 1] = [wider]
+    is_contents = any(isinstance(option, Composite) and option.kind[0] is Snapshot for option in options)
+    if len(options) > (1 if is_contents else _MOST_OPTIONS):
+        _refuse_mixture()
+    return options[0] if len(options) == 1 else Union(tuple(options))

@@ -1,0 +1,124 @@
+"""The mutable Python state of a capture, with a journal so that a branch or a loop body can be undone."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from plait.ir.graph import Block
+
+_clock = itertools.count(1)
+CONTAINERS = (list, dict, set)
+
+
+def now() -> int:
+    """Orders the births of cells and containers and the starts of regions. What is external was born at 0."""
+    return next(_clock)
+
+
+class Marker:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+UNBOUND = Marker("unbound")
+DEAD = Marker("dead")
+"""The value of a variable that will not be read again on this path."""
+
+
+class Cell:
+    """A variable or an attribute."""
+
+    __slots__ = ("born", "name", "value")
+
+    def __init__(self, name: str, value: Any = UNBOUND, external: bool = False) -> None:
+        self.name, self.value, self.born = name, value, 0 if external else now()
+
+
+@dataclass(eq=False)
+class Contents:
+    """The slot of a list, dict or set. Its value is a copy of what that holds."""
+
+    container: Any
+    born: int
+    block: Block
+
+    @property
+    def name(self) -> str:
+        return f"a {type(self.container).__name__}"
+
+    @property
+    def value(self) -> Any:
+        return Snapshot(self.container.copy(), self)
+
+    @value.setter
+    def value(self, snapshot: Snapshot) -> None:
+        self.container.clear()
+        (self.container.extend if isinstance(self.container, list) else self.container.update)(snapshot.items)
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    items: Any
+    slot: Contents
+
+
+Slot = Cell | Contents
+
+
+class Heap:
+    def __init__(self) -> None:
+        self.changed_externals: dict[Slot, Any] = {}
+        """The external slots that have been written, with their first values."""
+        self.pinned: set[Slot] = set()
+        """Slots of objects that a branch or a loop has copied, so that a change would reach only one copy."""
+        self.on_pinned: Callable[[Slot], None] = lambda slot: None
+        self._contents: dict[int, Contents] = {}
+        self._journals: list[tuple[int, dict[Slot, Any]]] = []
+
+    def adopt(self, value: Any, block: Block, external: bool = False) -> None:
+        """Note the birth of any containers in a value that are new."""
+        if isinstance(value, CONTAINERS):
+            if id(value) in self._contents:
+                return
+            self._contents[id(value)] = Contents(value, 0 if external else now(), block)
+        elif not isinstance(value, tuple):
+            return
+        for item in value.values() if isinstance(value, dict) else value:
+            self.adopt(item, block)
+
+    def slot_of(self, container: Any) -> Contents | None:
+        return self._contents.get(id(container))
+
+    def will_change(self, slot: Slot) -> None:
+        if slot in self.pinned:
+            self.on_pinned(slot)
+        if slot.born == 0 and slot not in self.changed_externals:
+            self.changed_externals[slot] = slot.value
+        if self._journals:
+            started, journal = self._journals[-1]
+            if slot.born < started and slot not in journal:
+                journal[slot] = slot.value
+
+    def set(self, slot: Slot, value: Any) -> None:
+        self.will_change(slot)
+        slot.value = value
+
+    @contextmanager
+    def undone(self) -> Iterator[dict[Slot, Any]]:
+        """Undo all changes to older slots afterwards, leaving their last values in the dict that this gives."""
+        journal: dict[Slot, Any] = {}
+        changes: dict[Slot, Any] = {}
+        self._journals.append((now(), journal))
+        try:
+            yield changes
+        finally:
+            self._journals.pop()
+            for slot, before in journal.items():
+                changes[slot], slot.value = slot.value, before

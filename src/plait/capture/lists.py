@@ -1,0 +1,99 @@
+"""Lists and ranges whose lengths are known only at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from plait.capture import forms
+from plait.capture.errors import NeedsUnrolling
+from plait.capture.forms import ArrayForm, Composite, Form, Growing, Number, Region, growing
+from plait.capture.heap import Contents
+from plait.capture.numpy import operands as ops
+from plait.capture.trace import builder, current, refuse, spend_unrolling
+from plait.capture.tracers import Symbolic, new_array
+from plait.ir import maps, sizes
+from plait.ir.graph import Value, size_of
+from plait.ir.sizes import Size
+
+__all__ = ["Range", "append", "growing", "make_growing", "range_length", "table"]
+
+
+def range_length(start: Size, stop: Size, step: Size) -> Size:
+    """It is negative for some empty ranges."""
+    if sizes.at_most(1, step):
+        return sizes.ceil_divide(stop - start, step)
+    if sizes.at_most(step, -1):
+        return sizes.ceil_divide(start - stop, -step)
+    b = builder()
+    return -size_of(b.apply("floor_divide", b.size(start - stop), b.size(step)))
+
+
+class Range(Symbolic):
+    """A `range` with a run-time bound."""
+
+    python_type = range
+
+    def __init__(self, start: Any, stop: Any, step: Any) -> None:
+        self.start, self.stop, self.step = start, stop, step
+
+    def __iter__(self) -> Iterator[int]:
+        known = range(
+            *(ops.static_int(x, "the length of this loop") for x in (self.start, self.stop, self.step))
+        )
+        spend_unrolling(len(known))
+        return iter(known)
+
+
+def slot_for(container: Any) -> Contents:
+    trace = current()
+    trace.heap.adopt(container, trace.builder.block)
+    slot = trace.heap.slot_of(container)
+    assert slot is not None
+    return slot
+
+
+def make_growing(items: list[Any], *coming: Any) -> Growing:
+    """Move a list's items into buffers, in a form that also covers `coming`."""
+    slot, region = slot_for(items), Region()
+    rows = forms.rows_for(slot, [forms.opened(item, region) for item in (*items, *coming)], region).filled(
+        items
+    )
+    current().heap.will_change(slot)
+    items[:] = [rows]
+    return rows
+
+
+def append(items: list[Any], item: Any) -> None:
+    if growing(items) is None:
+        current().heap.will_change(slot_for(items))
+        items.append(item)
+        return
+    rows = make_growing(items, item)
+    rows.put(rows.length, item)
+    items[:] = [Growing(rows.form, rows.length + 1)]
+
+
+def column(rows: Growing, buffer: Value, shape: sizes.Shape) -> Value:
+    return builder().read(buffer, map=maps.packed(0, (rows.length, *shape)))
+
+
+def table(rows: Growing) -> Any:
+    """The items as an array whose first axis is the list's; for items that are sequences, a tuple of those."""
+    buffers = iter(zip(rows.form.columns(), rows.form.column_types))
+
+    def of(form: Form) -> Any:
+        if isinstance(form, Composite) and issubclass(form.kind[0], tuple | list):
+            return tuple(map(of, form.forms))
+        if not isinstance(form, Number | ArrayForm):
+            refuse(
+                "the items of this list differ in type or shape",
+                "give them one type and shape",
+                NeedsUnrolling,
+            )
+        buffer, type = next(buffers)
+        if isinstance(form, Number) and len(form.types) > 1:
+            next(buffers)
+        return new_array(column(rows, buffer, type.shape))
+
+    return of(rows.form.item)

@@ -1,0 +1,315 @@
+"""New arrays: filled, counted, from nested sequences, and joined from others."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from plait.capture import lists
+from plait.capture.numpy import operands as ops
+from plait.capture.numpy.ufuncs import apply, deliver
+from plait.capture.objects import Foreign
+from plait.capture.storage import Storage
+from plait.capture.table import NotNative, implements
+from plait.capture.trace import as_program, builder, fail, refuse, require
+from plait.capture.tracers import Array, Symbolic, Tracer, new_array, numpy_scalar
+from plait.ir import dtypes, maps, sizes
+from plait.ir.dtypes import FLOAT64, INT64, DType
+from plait.ir.graph import Type, Value, size_of
+from plait.ir.sizes import Shape
+
+_MOST_BYTES = 2 * os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+_MOST_SELECTED = 4  # up to this many scalars are chosen between, rather than stored
+_RAGGED = (
+    "setting an array element with a sequence. The requested array has an inhomogeneous shape: {} and {}"
+)
+
+
+def require_room(shape: Shape, dtype: DType) -> None:
+    """Fusion may never allocate the array, so an impossible size has to be refused here."""
+    if sizes.interval(sizes.product(shape))[1] * dtype.itemsize <= _MOST_BYTES:
+        return
+    b = builder()
+    count = functools.reduce(
+        lambda so_far, n: apply("multiply", so_far, b.cast(b.size(n), FLOAT64)),
+        shape,
+        b.constant(float(dtype.itemsize)),
+    )
+
+    def failure(wanted: float) -> Exception:
+        return (
+            ValueError("array is too big")
+            if wanted >= 2**63
+            else MemoryError(f"Unable to allocate {wanted:.3g} bytes")
+        )
+
+    require(apply("less_equal", count, _MOST_BYTES), failure, count)
+
+
+@implements(np.full)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Array:
+    extents, value = ops.to_shape(shape), ops.operand(fill_value)
+    kind = ops.dtype_of(value) if dtype is None else ops.supported(dtype)
+    require_room(extents, kind)
+    # A Python float is cast like an array, but a Python int has to fit.
+    content = ops.value_of(
+        ops.as_array(value) if ops.promotion_key(value) in (float, complex) and ops.is_weak(value) else value,
+        kind,
+    )
+    return new_array(
+        builder().broadcast(ops.assignable(content, extents), extents), ops.layout(order, None, len(extents))
+    )
+
+
+@implements(np.zeros)
+def zeros(shape: Any, dtype: Any = None, order: Any = "C") -> Array:
+    return full(shape, 0, ops.supported(dtype), order)
+
+
+@implements(np.ones)
+def ones(shape: Any, dtype: Any = None, order: Any = "C") -> Array:
+    return full(shape, 1, ops.supported(dtype), order)
+
+
+def uninitialised(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Array:
+    order = list(order or range(len(shape)))
+    storage = Storage(builder().buffer(type=Type(dtype, tuple(shape[k] for k in order))))
+    return Array(storage, maps.transpose(storage.shape, [order.index(k) for k in range(len(shape))]))
+
+
+@implements(np.empty, np.ndarray)
+def empty(shape: Any, dtype: Any = None, *, order: Any = "C") -> Array:
+    extents, kind = ops.to_shape(shape), ops.supported(dtype)
+    require_room(extents, kind)
+    return uninitialised(extents, kind, ops.layout(order, None, len(extents)))
+
+
+def _like(
+    fill: Any, a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
+) -> Array:
+    model = ops.as_array(a)
+    extents, kind = (
+        model.extents if shape is None else ops.to_shape(shape),
+        ops.supported(model.dtype if dtype is None else dtype),
+    )
+    axes = ops.layout(order, model if len(extents) == model.ndim else None, len(extents))
+    if fill is None:
+        return uninitialised(extents, kind, axes)
+    return new_array(full(ops.shape_tuple(extents), fill, kind).value, axes)
+
+
+implements(np.empty_like)(functools.partial(_like, None))
+implements(np.zeros_like)(functools.partial(_like, 0))
+implements(np.ones_like)(functools.partial(_like, 1))
+implements(np.full_like)(lambda a, fill_value, *args, **options: _like(fill_value, a, *args, **options))
+
+
+@implements(np.arange)
+def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
+    b = builder()
+    start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
+    bounds = [start, stop, 1 if step is None else step]
+    if not all(ops.is_scalar(x) and ops.dtype_of(x).kind in "iuf" for x in bounds):
+        raise NotNative
+    natural = functools.reduce(np.promote_types, map(ops.dtype_of, bounds), INT64)
+    kind = natural if dtype is None else ops.supported(dtype)
+    if kind.kind not in "iuf" or (natural != INT64 and kind.kind != "f") or kind in dtypes.HALVES:
+        raise NotNative
+    require(apply("not_equal", ops.value_of(bounds[2]), 0), lambda: ZeroDivisionError("division by zero"))
+    if natural == INT64:
+        first, last, stride = map(ops.to_size, bounds)
+        count = sizes.maximum(lists.range_length(first, last, stride), 0)
+    else:
+        steps = apply("ceil", ops.value_of((bounds[1] - bounds[0]) / bounds[2], FLOAT64))
+        require(
+            apply("less", apply("absolute", steps), 2.0**62),
+            lambda: ValueError("arange: cannot compute length"),
+        )
+        count = sizes.maximum(size_of(b.cast(steps, INT64)), 0)
+    require_room((count,), kind)
+    if kind.kind != "f":
+        return new_array(
+            b.cast(b.index(maps.IndexMap((count,), (first + stride * maps.AXES[0].size,))), kind)
+        )
+    origin, second = ops.value_of(bounds[0], kind), ops.value_of(bounds[0] + bounds[2], kind)
+    ramp = apply(
+        "add", origin, apply("multiply", b.cast(b.iota((count,)), kind), apply("subtract", second, origin))
+    )
+    return new_array(apply("where", apply("equal", b.iota((count,)), 1), second, ramp))
+
+
+def _leaves(item: Any) -> list[Any]:
+    if isinstance(item, list | tuple) and lists.growing(item) is None:
+        return [leaf for child in item for leaf in _leaves(child)]
+    return [item]
+
+
+def _nested(item: Any, dtype: DType) -> Value:
+    if isinstance(item, list | tuple) and lists.growing(item) is None:
+        if not any(isinstance(leaf, Symbolic | list) for leaf in _leaves(item)):
+            with as_program():
+                return builder().constant(np.array(item, dtype))
+        return stacked([_nested(child, dtype) for child in item], _RAGGED)
+    return ops.value_of(_leaf(item), dtype)
+
+
+def _side_by_side(columns: Any) -> Any:
+    return stack([_side_by_side(column) for column in columns], 1) if isinstance(columns, tuple) else columns
+
+
+def _leaf(item: Any) -> Any:
+    if isinstance(item, range | lists.Range):
+        return arange(item.start, item.stop, item.step)
+    if (rows := lists.growing(item)) is not None:
+        return _side_by_side(lists.table(rows))
+    if isinstance(item, Foreign):
+        refuse(item.cause, item.fix)
+    if not (isinstance(item, Tracer) or ops.is_scalar(item) or type(item) is np.ndarray):
+        refuse(
+            f"a {getattr(item, 'python_type', type(item)).__name__} cannot be converted to a numeric array"
+        )
+    return item
+
+
+def stacked(values: Sequence[Value], message: str) -> Value:
+    """Values of one dtype along a new first axis."""
+    b, shape = builder(), values[0].shape
+    for value in values[1:]:
+        ops.require_shapes(b.constant(len(value.shape) == len(shape)), message, shape, value.shape)
+        shape = tuple(ops.same_extent(m, n, message, shape, value.shape) for m, n in zip(shape, value.shape))
+    if not shape and len(values) <= _MOST_SELECTED:
+        position, chosen = b.iota((len(values),)), values[-1]
+        for k in reversed(range(len(values) - 1)):
+            chosen = b.apply("where", apply("equal", position, k), values[k], chosen)
+        return b.broadcast(chosen, (len(values),))
+    whole = b.buffer(type=Type(values[0].dtype, (len(values), *shape)))
+    for position, value in enumerate(values):
+        b.write(whole, ops.with_extents(value, shape), map=maps.row(whole.shape, position))
+    return b.read(whole)
+
+
+@implements(np.array)
+def array(
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: Any = 0
+) -> Array:
+    if isinstance(object, Array):
+        kind, axes = (
+            object.dtype if dtype is None else ops.supported(dtype),
+            ops.layout(order, object, object.ndim),
+        )
+        in_order = order in ("K", "A", None) or ops.is_contiguous(
+            object.transpose(axes or range(object.ndim))
+        )
+        if copy is False and not (in_order and kind == object.dtype):
+            fail(ValueError("Unable to avoid copy while creating an array as requested."))
+        made = (
+            object
+            if not copy and in_order and kind == object.dtype
+            else new_array(ops.value_of(object, kind), axes)
+        )
+    else:
+        if dtype is None:
+            found = {ops.dtype_of(ops.operand(_leaf(leaf))) for leaf in _leaves(object)}
+            dtype = np.result_type(*sorted(found, key=str)) if found else FLOAT64
+        value = _nested(object, ops.supported(dtype))
+        made = new_array(value, ops.layout(order, None, len(value.shape)))
+    missing = ops.static_int(ndmin) - made.ndim
+    return made[(None,) * missing] if missing > 0 else made  # type: ignore[no-any-return]
+
+
+@implements(np.asarray, np.asanyarray)
+def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Array:
+    return array(a, dtype, copy=copy, order=order)
+
+
+implements(np.ascontiguousarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1))
+implements(np.asfortranarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
+
+
+def _scalar_type(dtype: DType, value: Any = 0) -> Any:
+    made = asarray(value, dtype)
+    return made if made.ndim else numpy_scalar(made.value)
+
+
+for _dtype in map(np.dtype, [*"?bhilqBHILQefdFD", dtypes.BFLOAT16]):
+    implements(_dtype.type)(functools.partial(_scalar_type, _dtype))
+
+
+def arrays_in(sequence: Any) -> list[Array]:
+    """The arrays that a joining function is given."""
+    if not isinstance(sequence, list | tuple | Array) or lists.growing(sequence) is not None:
+        raise NotNative
+    items = [ops.as_array(item) for item in sequence]
+    if not items:
+        fail(ValueError("need at least one array to concatenate"))
+    return items
+
+
+def _joined_dtype(items: Sequence[Array], dtype: Any, casting: Any) -> DType:
+    kind = ops.common_dtype(*items) if dtype is None else ops.supported(dtype)
+    if not all(np.can_cast(item.dtype, kind, casting) for item in items):
+        raise NotNative
+    return kind
+
+
+@implements(np.concatenate)
+def concatenate(
+    arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    b = builder()
+    if lists.growing(arrays) is not None and axis is not None and out is None:
+        rows = _rows(arrays, dtype)
+        along = ops.to_axis(axis, rows.ndim - 1)
+        shape = list(rows.shape[1:])
+        shape[along] = shape[along] * rows.shape[0]
+        return new_array(np.moveaxis(rows, 0, along).reshape(shape).value)  # type: ignore[call-overload]
+    items = [item.ravel() for item in arrays_in(arrays)] if axis is None else arrays_in(arrays)
+    kind, extents = _joined_dtype(items, dtype, casting), items[0].extents
+    if any(item.ndim != len(extents) for item in items) or not extents:
+        fail(ValueError("all the input arrays must have the same number of dimensions, and at least one"))
+    along = ops.to_axis(axis or 0, len(extents))
+    message = "all the input array dimensions except for the concatenation axis must match exactly: {} and {}"
+    for item in items:
+        pairs = enumerate(zip(extents, item.extents))
+        extents = tuple(
+            0 if k == along else ops.same_extent(m, n, message, items[0].extents, item.extents)
+            for k, (m, n) in pairs
+        )
+    length = sizes.total(item.extents[along] for item in items)
+    whole = uninitialised(
+        (*extents[:along], length, *extents[along + 1 :]), kind, ops.memory_order(items, len(extents))
+    )
+    start: sizes.Size = 0
+    for item in items:
+        piece = (*extents[:along], item.extents[along], *extents[along + 1 :])
+        corner = [start if k == along else 0 for k in range(len(piece))]
+        whole.assign(ops.with_extents(b.cast(item.value, kind), piece), maps.window(corner, piece))
+        start = start + item.extents[along]
+    return whole if out is None else deliver(whole.value, out)
+
+
+def _rows(growing: Any, dtype: Any) -> Array:
+    rows = array(growing, dtype)
+    require(
+        builder().compare("less", 0, rows.extents[0]), lambda: ValueError("need at least one array to join")
+    )
+    return rows
+
+
+@implements(np.stack)
+def stack(
+    arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    if out is None and (lists.growing(arrays) is not None or isinstance(arrays, Array)):
+        return new_array(np.moveaxis(_rows(arrays, dtype), 0, axis).value)  # type: ignore[call-overload]
+    items = arrays_in(arrays)
+    if any(item.ndim != items[0].ndim for item in items):
+        fail(ValueError("all input arrays must have the same shape"))
+    along = ops.to_axis(axis, items[0].ndim + 1)
+    return concatenate(
+        [np.expand_dims(item, along) for item in items], along, out, dtype=dtype, casting=casting
+    )  # type: ignore[call-overload]

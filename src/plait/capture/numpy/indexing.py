@@ -1,0 +1,326 @@
+"""Subscripts: integers and slices, which give views, and index arrays and masks, which gather and scatter."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from plait.capture.numpy import operands as ops
+from plait.capture.numpy.ufuncs import apply, truth
+from plait.capture.predication import Selection
+from plait.capture.table import implements
+from plait.capture.trace import builder, current, fail, require
+from plait.capture.tracers import Array, Scalar, Tracer, new_array, numpy_scalar, result
+from plait.ir import maps, sizes
+from plait.ir.dtypes import BOOL, INT64
+from plait.ir.graph import Type, Value, constant_of, size_of
+from plait.ir.maps import IndexMap
+from plait.ir.sizes import Shape, Size
+
+_BAD_INDEX = (
+    "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays"
+    " are valid indices"
+)
+
+
+def _from_end_if_negative(index: Size, extent: Size) -> Size:
+    if sizes.at_most(0, index):
+        return index
+    if sizes.at_most(index, -1):
+        return index + extent
+    b = builder()
+    return size_of(b.apply("where", b.compare("less", index, 0), b.size(index + extent), b.size(index)))
+
+
+def _out_of_bounds(axis: int) -> Any:
+    return lambda index, extent: IndexError(
+        f"index {index} is out of bounds for axis {axis} with size {extent}"
+    )
+
+
+def checked_position(index: Size, extent: Size, axis: int = 0, failure: Any = None) -> Size:
+    b, position = builder(), _from_end_if_negative(index, extent)
+    require(
+        ops.between(position, 0, extent - 1), failure or _out_of_bounds(axis), b.size(index), b.size(extent)
+    )
+    return position
+
+
+def checked_positions(indices: Value, extent: Size, axis: int = 0) -> Value:
+    """An int64 array of indices, checked and with the negative ones counted from the end."""
+    b, length, axes = builder(), builder().size(extent), range(len(indices.shape))
+    if not indices.shape:
+        return b.size(checked_position(size_of(indices), extent, axis))
+    if (op := indices.made_by("index")) is not None:
+        anywhere = op.map.at([sizes.Symbol(0, n - 1).size for n in indices.shape])[0]
+        if sizes.at_most(0, anywhere) and sizes.at_most(anywhere + 1, extent):
+            return indices
+    # Complementing the negative indices makes one maximum bound both ends.
+    is_negative = apply("less", indices, 0)
+    farthest = b.reduce(apply("where", is_negative, apply("invert", indices), indices), "maximum", axes)
+    fits = apply("less", farthest, length)
+
+    def culprit() -> list[Value]:
+        highest = b.reduce(indices, "maximum", axes)
+        return [apply("where", apply("equal", highest, farthest), highest, apply("invert", farthest))]
+
+    require(fits, _out_of_bounds(axis), *b.branch(fits, lambda: [farthest], culprit), length)
+    return apply("where", is_negative, apply("add", indices, length), indices)
+
+
+def slice_bounds(item: slice, extent: Size) -> tuple[Size, Size, Size]:
+    """The first position, the step and the length."""
+    b, step = builder(), 1 if item.step is None else _bound(item.step)
+    require(b.compare("not_equal", step, 0), lambda: ValueError("slice step cannot be zero"))
+
+    def walk(forward: bool) -> tuple[Size, Size]:
+        low, high = (0, extent) if forward else (-1, extent - 1)
+        start, stop = (
+            default
+            if bound is None
+            else sizes.maximum(sizes.minimum(_from_end_if_negative(_bound(bound), extent), high), low)
+            for bound, default in zip((item.start, item.stop), (low, high) if forward else (high, low))
+        )
+        span, stride = (stop - start, step) if forward else (start - stop, -step)
+        return start, sizes.ceil_divide(sizes.maximum(span, 0), sizes.maximum(stride, 1))
+
+    if sizes.at_most(0, step) or sizes.at_most(step, 0):
+        start, length = walk(sizes.at_most(0, step))
+    else:
+        is_forward = b.compare("less", 0, step)
+        start, length = (
+            size_of(b.apply("where", is_forward, b.size(x), b.size(y)))
+            for x, y in zip(walk(True), walk(False))
+        )
+    return start, step, sizes.maximum(length, 0)
+
+
+def _bound(x: Any) -> Size:
+    size = ops.to_size(x)
+    return max(-(2**62), min(size, 2**62)) if isinstance(size, int) else size
+
+
+def true_positions(mask: Value) -> Value:
+    """The flat positions at which a mask holds."""
+    b, flat = builder(), builder().reshape(mask, (sizes.product(mask.shape),))
+    count = b.reduce(b.cast(mask, INT64), "add", range(len(mask.shape)))
+    if constant_of(count) is None:
+        count.lower, count.upper = 0, flat.shape[0]
+    # Every position is stored and only the true ones are kept, which avoids a branch but needs a spare slot.
+    found = b.buffer(type=Type(INT64, (size_of(count) + 1,)))
+
+    def step(position: Value, carries: list[Value]) -> list[Value]:
+        b.write(found, position, map=maps.row(found.shape, carries[0].size))
+        return [
+            b.apply("add", carries[0], b.cast(b.view(flat, map=maps.row(flat.shape, position.size)), INT64))
+        ]
+
+    b.loop(flat.shape[0], [b.size(0)], step)
+    return b.read(found, map=maps.identity((size_of(count),)))
+
+
+@implements(np.nonzero, method="nonzero")
+def nonzero(a: Any) -> tuple[Array, ...]:
+    b, mask = builder(), truth(ops.value_of(a))
+    if not mask.shape:
+        fail(ValueError("Calling nonzero on 0d arrays is not allowed"))
+    rest, found = true_positions(mask), []
+    for extent in reversed(mask.shape[1:]):
+        found.append(b.apply("remainder", rest, b.size(extent)))
+        rest = b.apply("floor_divide", rest, b.size(extent))
+    return tuple(new_array(positions) for positions in (rest, *reversed(found)))
+
+
+@dataclass
+class Subscript:
+    map: IndexMap
+    lookups: list[Value]
+    is_element: bool
+    is_view: bool
+    mask: Value | None = None
+    """The mask, if the subscript is one over the leading axes of the view `masked`."""
+    masked: IndexMap | None = None
+
+
+def _classified(item: Any) -> Any:
+    """A slice, None, an ellipsis, a size, or the value of an index array or of a mask."""
+    if item is None or item is Ellipsis or isinstance(item, slice):
+        return item
+    if type(item) is int:
+        return max(-(2**62), min(item, 2**62))
+    if isinstance(item, list | tuple) and not item:
+        return builder().full((0,), 0, INT64)
+    if not (isinstance(item, Tracer | list | tuple | range | np.ndarray) or ops.is_scalar(item)):
+        fail(IndexError(_BAD_INDEX))
+    item = ops.operand(item)
+    kind = ops.dtype_of(item).kind
+    if kind not in "biu":
+        fail(
+            IndexError(
+                "arrays used as indices must be of integer (or boolean) type"
+                if ops.extents_of(item)
+                else _BAD_INDEX
+            )
+        )
+    return (
+        ops.value_of(item, BOOL if kind == "b" else INT64)
+        if kind == "b" or isinstance(item, Array)
+        else ops.to_size(item)
+    )
+
+
+def _consumed(item: Any) -> int:
+    if isinstance(item, Value) and item.dtype == BOOL:
+        return len(item.shape)
+    return int(item is not None and item is not Ellipsis)
+
+
+def subscript(extents: Shape, key: Any) -> Subscript:
+    b, items = builder(), [_classified(item) for item in (key if isinstance(key, tuple) else (key,))]
+    ellipses, missing = sum(item is Ellipsis for item in items), len(extents) - sum(map(_consumed, items))
+    if ellipses > 1:
+        fail(IndexError("an index can only have a single ellipsis ('...')"))
+    if missing < 0:
+        count = len(extents) - missing
+        fail(
+            IndexError(
+                f"too many indices for array: array is {len(extents)}-dimensional, but {count} were indexed"
+            )
+        )
+    is_view = not any(isinstance(item, Value) for item in items)
+    # First the view that the integers and slices select, keeping the axes of index arrays whole.
+    shape: list[Size] = []
+    indices: list[Size] = []
+    advanced: list[
+        tuple[int, int, Value | None]
+    ] = []  # (position in the key, axis of that view, index array)
+
+    def keep(start: Size, step: Size, length: Size) -> None:
+        indices.append(start + step * maps.AXES[len(shape)].size)
+        shape.append(length)
+
+    for position, item in enumerate(items if ellipses else [*items, Ellipsis]):
+        axis = len(indices)
+        if item is None:
+            shape.append(1)
+        elif item is Ellipsis or isinstance(item, Value):
+            if item is not Ellipsis:
+                advanced.append((position, len(shape), item))
+            for extent in extents[axis : axis + (missing if item is Ellipsis else _consumed(item))]:
+                keep(0, 1, extent)
+        elif isinstance(item, slice):
+            keep(*slice_bounds(item, extents[axis]))
+        else:
+            advanced.append((position, len(shape), None))
+            indices.append(checked_position(item, extents[axis], axis))
+    basic = IndexMap(tuple(shape), tuple(indices))
+    if is_view:
+        return Subscript(basic, [], is_element=not shape and not ellipses, is_view=True)
+    arrays: dict[int, Value] = {}
+    shapes: list[Shape] = []
+    masks = []
+    for _, axis, index in advanced:
+        if index is not None and index.dtype == BOOL:
+            covered = basic.shape[axis : axis + len(index.shape)]
+            message = "boolean index of shape {} did not match indexed axes of shape {}"
+            for have, wanted in zip(index.shape, covered):
+                ops.same_extent(have, wanted, message, index.shape, covered, kind=IndexError)
+            masks.append(ops.with_extents(index, covered))
+            flat = true_positions(masks[-1])
+            shapes.append(flat.shape)
+            arrays.update({axis + k: flat for k in range(len(covered))})
+        elif index is not None:
+            shapes.append(index.shape)
+    together = ops.broadcast_shapes(*shapes, kind=IndexError)
+    is_run = advanced[-1][0] - advanced[0][0] == len(advanced) - 1
+    taken = {axis + k for _, axis, index in advanced if index is not None for k in range(_consumed(index))}
+    others = [axis for axis in range(len(shape)) if axis not in taken]
+    before = [axis for axis in others if axis < advanced[0][1]] if is_run else []
+    after = others[len(before) :]
+    full = (*(shape[axis] for axis in before), *together, *(shape[axis] for axis in after))
+    spots = [*range(len(before)), *range(len(before) + len(together), len(full))]
+    place: dict[int, Size] = {axis: maps.AXES[spot].size for axis, spot in zip(others, spots)}
+    lookups: list[Value] = []
+    for _, axis, index in advanced:
+        if index is None or not _consumed(index):
+            continue
+        lookup = maps.LOOKUPS[len(lookups)].size
+        if index.dtype == BOOL:
+            positions = arrays[axis]
+            place.update(
+                enumerate(maps.unflatten(lookup, basic.shape[axis : axis + len(index.shape)]), start=axis)
+            )
+        else:
+            positions, place[axis] = checked_positions(index, shape[axis], axis), lookup
+        positions = b.broadcast(ops.broadcast(positions, together), together)
+        lookups.append(
+            b.view(positions, map=maps.spread(full, range(len(before), len(before) + len(together))))
+        )
+    is_one_mask = len(shapes) == len(masks) == 1
+    gather = IndexMap(full, tuple(place[axis] for axis in range(len(shape))), injective=is_one_mask)
+    found = Subscript(basic.then(gather), lookups, is_element=not full and not ellipses, is_view=False)
+    if is_one_mask and masks[0].shape:
+        found.mask, found.masked = (
+            masks[0],
+            basic.then(maps.transpose(basic.shape, [*sorted(taken), *others])),
+        )
+        if before:
+            found.mask = found.masked = None
+    return found
+
+
+@implements(method="__getitem__")
+def get_item(container: Tracer, key: Any) -> Any:
+    if isinstance(container, Scalar) and container.weak:
+        fail(TypeError(f"'{container.python_type.__name__}' object is not subscriptable"))
+    array = ops.as_array(container)
+    found = subscript(array.extents, key)
+    if found.is_view and not found.is_element:
+        return array.viewed(found.map)
+    value = array.gather(found.map, *found.lookups)
+    if found.mask is not None:
+        builder().selections[value] = Selection(found.mask, array.gather(found.masked))
+    return numpy_scalar(value) if found.is_element else new_array(value) if not value.shape else result(value)
+
+
+def stored_value(value: Any, array: Array, is_element: bool = False) -> Value:
+    """What an assignment makes of its right-hand side."""
+    if isinstance(value, list | tuple):
+        return ops.value_of(current().call(np.array, (value, array.dtype), {}))
+    if is_element and ops.extents_of(ops.operand(value)):
+        fail(ValueError("setting an array element with a sequence."))
+    if is_element and not isinstance(value, Array) and array.dtype.kind == "i":
+        # An element is assigned through a Python number, which must fit.
+        number = ops.value_of(value)
+        if not np.can_cast(number.dtype, array.dtype) and number.dtype.kind != "c" and not ops.is_weak(value):
+            ops.require_in_range(
+                builder().cast(number, INT64) if number.dtype.kind == "i" else number, array.dtype
+            )
+    return ops.value_of(value, array.dtype)
+
+
+@implements(method="__setitem__")
+def set_item(array: Tracer, key: Any, new: Any) -> None:
+    if not isinstance(array, Array):
+        fail(TypeError(f"'{array.python_type.__name__}' object does not support item assignment"))
+    if not array.writeable:
+        fail(ValueError("assignment destination is read-only"))
+    b, found = builder(), subscript(array.extents, key)
+    if isinstance(new, Array) and found.is_view and new.storage is array.storage and new.part == array.part:
+        if new.map == array.map.then(found.map):
+            return  # the second half of `a[i:j] += b`
+    value = stored_value(new, array, found.is_element)
+    if found.mask is not None and found.masked is not None:
+        selection = b.selections.get(value)
+        whole = selection.whole if selection and selection.mask is found.mask else None
+        if whole is None and len(value.shape) < len(found.map.shape):
+            whole = ops.broadcast(ops.assignable(value, found.map.shape[1:]), found.masked.shape)
+        if whole is not None and whole.shape in ((), found.masked.shape):
+            old = array.gather(found.masked)
+            array.assign(
+                b.apply("where", b.spread_mask(Selection(found.mask, old)), whole, old), found.masked
+            )
+            return
+    array.assign(ops.assignable(value, found.map.shape), found.map, found.lookups)

@@ -1,0 +1,340 @@
+"""Turning arguments into values and sizes, and broadcasting them, with NumPy's rules and errors."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from plait.capture.errors import NeedsUnrolling
+from plait.capture.table import NotNative
+from plait.capture.trace import as_program, builder, current, fail, refuse, require
+from plait.capture.tracers import PYTHON_DTYPES, Array, Int, Scalar, Tracer, integer, new_array
+from plait.ir import dtypes, maps, sizes
+from plait.ir.dtypes import BOOL, INT64, DType
+from plait.ir.graph import Value, size_of
+from plait.ir.maps import IndexMap
+from plait.ir.sizes import Shape, Size
+
+_WEAK_SAMPLES = {int: 0, float: 0.0, complex: 0j}
+
+
+def supported(dtype: Any) -> DType:
+    """What a `dtype=` argument means."""
+    with as_program():
+        dtype = np.dtype(dtype)
+    if dtype not in dtypes.SUPPORTED:
+        refuse(f"the dtype {dtype} is not supported", "use a boolean, integer, float or complex dtype")
+    return INT64 if dtype == INT64 else dtypes.UINT64 if dtype == dtypes.UINT64 else dtype  # type: ignore[no-any-return]
+
+
+def is_weak(x: Any) -> bool:
+    """Whether it is a Python number, traced or not."""
+    return type(x) in PYTHON_DTYPES or (isinstance(x, Scalar) and x.weak)
+
+
+def is_scalar(x: Any) -> bool:
+    return isinstance(x, Scalar | int | float | complex | np.number | np.bool_ | dtypes.BFLOAT16.type)
+
+
+def operand(x: Any) -> Any:
+    """A scalar as it is, and anything else as a traced array."""
+    if isinstance(x, Tracer) or is_scalar(x):
+        return x
+    if type(x) is np.ndarray:
+        supported(x.dtype)
+        return new_array(builder().constant(x.copy()))
+    return current().call(np.array, (x,), {})
+
+
+def as_array(x: Any) -> Array:
+    """`np.asarray(x)`."""
+    x = operand(x)
+    return x if isinstance(x, Array) else new_array(value_of(x))
+
+
+def dtype_of(x: Any) -> DType:
+    if isinstance(x, Tracer | np.generic):
+        return supported(x.dtype)
+    return (
+        PYTHON_DTYPES[type(x)]
+        if type(x) in PYTHON_DTYPES and -(2**63) <= x.real < 2**63
+        else supported(np.asarray(x).dtype)
+    )
+
+
+def extents_of(x: Any) -> Shape:
+    return x.extents if isinstance(x, Tracer) else ()
+
+
+def promotion_key(x: Any) -> Any:
+    """What type promotion knows of an operand: its dtype, or the type of a Python number other than a bool."""
+    if not is_weak(x):
+        return dtype_of(x)
+    kind = x.python_type if isinstance(x, Scalar) else type(x)
+    return BOOL if kind is bool else kind
+
+
+def common_dtype(*operands: Any) -> DType:
+    keys = [promotion_key(x) for x in operands]
+    with as_program():
+        return supported(
+            np.result_type(*(_WEAK_SAMPLES[key] if isinstance(key, type) else key for key in keys))
+        )
+
+
+def value_of(x: Any, dtype: DType | None = None) -> Value:
+    """The elements of anything array-like, cast as `astype` would; a Python int must fit the dtype."""
+    b, x = builder(), operand(x)
+    dtype = dtype_of(x) if dtype is None else dtype
+    if not isinstance(x, Tracer):
+        if isinstance(x, np.generic):
+            return b.constant(x, dtype)
+        with as_program(), np.errstate(all="ignore"):
+            return b.constant(np.array(x, dtype))
+    if isinstance(x, Scalar) and x.weak:
+        if x.dtype.kind == "c" and dtype.kind not in "cb":
+            fail(TypeError("a Python complex number cannot be converted to a real dtype"))
+        if dtype.kind in "iu" and x.dtype != BOOL:
+            require_in_range(x.value, dtype)
+    return b.cast(x.value, dtype)
+
+
+def require_in_range(number: Value, dtype: DType) -> None:
+    """Python numbers do not wrap when they are converted to an integer dtype."""
+    b, limits = builder(), np.iinfo(dtype)
+    if number.dtype == INT64:
+        low, high = size_of(number), min(limits.max, sizes.INT64_MAX)
+        fits = b.constant(True) if dtype == INT64 else between(low, limits.min, high)
+    else:
+        whole = b.apply("trunc", b.cast(number, dtypes.FLOAT64))
+        above = b.apply("less_equal", b.constant(float(limits.min)), whole)
+        fits = b.apply("bitwise_and", above, b.apply("less", whole, b.constant(float(limits.max + 1))))
+
+    def failure(value: Any) -> Exception:
+        if value != value:
+            return ValueError("cannot convert float NaN to integer")
+        return OverflowError(f"Python integer {value} out of bounds for {dtype}")
+
+    require(fits, failure, number)
+
+
+def between(size: Size, low: Size, high: Size) -> Value:
+    b = builder()
+    return b.apply("bitwise_and", b.compare("less_equal", low, size), b.compare("less_equal", size, high))
+
+
+def to_size(x: Any) -> Size:
+    """An integer argument, which may be known only at run time."""
+    if isinstance(x, Int):
+        return x.expression
+    if not isinstance(x, Tracer):
+        with as_program():
+            return operator.index(x)
+    if x.extents or not (x.dtype.kind in "iu" or (x.dtype == BOOL and is_weak(x))):
+        fail(TypeError(f"'{x.python_type.__name__}' object cannot be interpreted as an integer"))
+    return size_of(builder().cast(x.value, INT64))
+
+
+def static_int(x: Any, what: str = "this integer") -> int:
+    """An integer argument that must be known while compiling."""
+    return static_size(to_size(x), what)
+
+
+def static_size(size: Size, what: str) -> int:
+    if not isinstance(size, int):
+        fix = "make it a constant, or name the argument that it comes from in `static=`"
+        refuse(f"{what} must be known while compiling, but it is a run-time value", fix, NeedsUnrolling)
+    return size
+
+
+def to_sizes(x: Any) -> Shape:
+    """An integer or a sequence of them."""
+    is_sequence = isinstance(x, tuple | list | range) or (isinstance(x, Array) and x.ndim > 0)
+    return tuple(map(to_size, x)) if is_sequence else (to_size(x),)
+
+
+def to_shape(x: Any) -> Shape:
+    shape = to_sizes(x)
+    for extent in shape:
+        require(
+            builder().compare("less_equal", 0, extent),
+            lambda: ValueError("negative dimensions are not allowed"),
+        )
+    return tuple(sizes.maximum(extent, 0) for extent in shape)
+
+
+def to_axis(axis: Any, rank: int) -> int:
+    axis = static_int(axis, "an axis")
+    if not -rank <= axis < rank:
+        fail(np.exceptions.AxisError(axis, rank))
+    return int(axis % rank)
+
+
+def to_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    """None stands for all of them."""
+    if axis is None:
+        return tuple(range(rank))
+    axes = tuple(to_axis(k, rank) for k in (axis if isinstance(axis, tuple | list | range) else (axis,)))
+    if len(set(axes)) < len(axes):
+        fail(ValueError("duplicate value in 'axis'"))
+    return axes
+
+
+def flag(x: Any) -> bool:
+    """An option such as `keepdims`."""
+    return x is not np._NoValue and bool(x)  # type: ignore[attr-defined]
+
+
+def only_defaults(**options: Any) -> None:
+    """Leave a call to the library if it sets any of these."""
+    if any(value is not None and value is not np._NoValue for value in options.values()):  # type: ignore[attr-defined]
+        raise NotNative
+
+
+def require_shapes(
+    condition: Value, message: str, *shapes: Shape, kind: type[Exception] = ValueError
+) -> None:
+    """`message` has a `{}` for each shape."""
+    symbols = sorted(sizes.all_symbols(extent for shape in shapes for extent in shape), key=sizes.age)[:8]
+
+    def failure(*values: Any) -> Exception:
+        known: dict[sizes.Symbol, Size] = dict(zip(symbols, map(int, values)))
+        return kind(
+            message.format(*(str(sizes.substitute_all(shape, known)).replace(" ", "") for shape in shapes))
+        )
+
+    require(condition, failure, *(builder().size(symbol.size) for symbol in symbols))
+
+
+def same_extent(
+    first: Size, second: Size, message: str, *shapes: Shape, kind: type[Exception] = ValueError
+) -> Size:
+    """The extent that two axes must share. `with_extents` gives an array that extent."""
+    require_shapes(builder().compare("equal", first, second), message, *shapes, kind=kind)
+    return second if isinstance(second, int) else first
+
+
+def with_extents(value: Value, shape: Shape) -> Value:
+    """The value under another name for its shape, which has been checked to be equal."""
+    return builder().view(value, map=maps.identity(shape))
+
+
+def broadcast_shapes(*shapes: Shape, kind: type[Exception] = ValueError) -> Shape:
+    b, rank = builder(), max(map(len, shapes), default=0)
+    message = "operands could not be broadcast together with shapes" + " {}" * len(shapes)
+    result: list[Size] = [1] * rank
+    for shape in shapes:
+        for axis, extent in enumerate(shape, start=rank - len(shape)):
+            so_far = result[axis]
+            if extent in (1, so_far):
+                continue
+            if so_far != 1:
+                stretches = [b.compare("equal", x, 1) for x in (so_far, extent)]
+                fits = b.apply(
+                    "bitwise_or", b.compare("equal", so_far, extent), b.apply("bitwise_or", *stretches)
+                )
+                require_shapes(fits, message, *shapes, kind=kind)
+                if not isinstance(extent, int) and sizes.differ(so_far, 1):
+                    extent = so_far
+                elif not sizes.differ(extent, 1):
+                    chosen = b.apply("where", stretches[0], b.size(extent), b.size(so_far))
+                    extent = sizes.maximum(size_of(chosen), 0)
+            result[axis] = extent
+    return tuple(result)
+
+
+def broadcast_map(source: Shape, shape: Shape) -> IndexMap:
+    """The view of `source` as `shape`, to which it is known to broadcast."""
+    indices: list[Size] = []
+    injective = all(extent == 1 for extent in shape[: len(shape) - len(source)])
+    for axis, extent in enumerate(source, start=len(shape) - len(source)):
+        fills = extent == shape[axis] or sizes.differ(extent, 1)
+        # An extent that may be 1 at run time has a stride of 0 or 1.
+        indices.append(
+            maps.AXES[axis].size * (1 if fills else sizes.minimum(sizes.maximum(extent - 1, 0), 1))
+        )
+        injective &= fills
+    return IndexMap(shape, tuple(indices), injective)
+
+
+def require_broadcast(source: Shape, shape: Shape, message: str) -> None:
+    b = builder()
+    fits = b.constant(len(source) <= len(shape))
+    for extent, wanted in zip(reversed(source), reversed(shape)):
+        if extent not in (1, wanted):
+            either = b.apply("bitwise_or", b.compare("equal", extent, wanted), b.compare("equal", extent, 1))
+            fits = b.apply("bitwise_and", fits, either)
+    require_shapes(fits, message, source, shape)
+
+
+def broadcast(value: Value, shape: Shape) -> Value:
+    """A scalar stays one, since every primitive accepts that."""
+    return (
+        builder().view(value, map=broadcast_map(value.shape, shape))
+        if value.shape and value.shape != shape
+        else value
+    )
+
+
+def assignable(value: Value, shape: Shape) -> Value:
+    """The value broadcast as for an assignment, which may also drop leading axes of length 1."""
+    b, extra = builder(), max(len(value.shape) - len(shape), 0)
+    message = "could not broadcast input array from shape {} into shape {}"
+    if extra:
+        require_shapes(b.compare("equal", sizes.product(value.shape[:extra]), 1), message, value.shape, shape)
+        kept = value.shape[extra:]
+        value = b.view(value, map=IndexMap(kept, (0,) * extra + maps.positions(kept)))
+    require_broadcast(value.shape, shape, message)
+    return broadcast(value, shape)
+
+
+def memory_order(operands: Sequence[Any], rank: int) -> list[int] | None:
+    """The order of axes that NumPy's `order="K"` gives a result: that of the operands, and C where they disagree."""
+    arrays = [x for x in operands if isinstance(x, Array) and x.ndim > 1]
+    if all(x.map.is_identity(x.storage.shape) for x in arrays):
+        return None
+    strides = [[0] * (rank - x.ndim) + [_magnitude(step) for step in x.steps()] for x in arrays]
+    inward: list[int] = []  # smallest stride first
+    for axis in reversed(range(rank)):
+        place = len(inward)
+        for position in reversed(range(len(inward))):
+            votes = [s[inward[position]] > s[axis] for s in strides if s[axis] and s[inward[position]]]
+            if votes and not all(votes):
+                break
+            place = position if votes else place
+        inward.insert(place, axis)
+    return inward[::-1]
+
+
+def _magnitude(step: Size | None) -> int:
+    if step is None:
+        return 0
+    return abs(sizes.evaluate(step, lambda symbol: symbol.hint or sizes.TYPICAL_SIZE))
+
+
+def layout(order: Any, like: Any, rank: int) -> list[int] | None:
+    """The order of axes that an `order=` argument asks for."""
+    letter = "K" if order is None else order.upper() if isinstance(order, str) else "?"
+    if letter not in ("C", "F", "A", "K"):
+        raise NotNative
+    if letter == "K":
+        return memory_order([like], rank)
+    reverse = list(range(rank))[::-1]
+    if letter == "A" and isinstance(like, Array) and not is_contiguous(like):
+        letter = "F" if is_contiguous(like.viewed(maps.transpose(like.extents, reverse))) else "C"
+    return reverse if letter == "F" else None
+
+
+def is_contiguous(array: Array) -> bool:
+    wanted = maps.c_strides(array.extents)
+    dense = all(
+        extent == 1 or step == stride for extent, step, stride in zip(array.extents, array.steps(), wanted)
+    )
+    return (dense and not array.part) or 0 in array.extents
+
+
+def shape_tuple(shape: Shape) -> tuple[Any, ...]:
+    return tuple(map(integer, shape))

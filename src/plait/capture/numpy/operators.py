@@ -1,0 +1,75 @@
+"""Python's operators on tracers."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plait.capture.numpy import python_numbers
+from plait.capture.numpy.operands import is_scalar, is_weak
+from plait.capture.table import METHODS
+from plait.capture.trace import current
+from plait.capture.tracers import Array, Tracer
+
+_BINARY = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "divmod": np.divmod,
+    "pow": np.power,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "matmul": np.matmul,
+}
+_OTHERS = {
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "neg": np.negative,
+    "pos": np.positive,
+    "abs": np.absolute,
+    "invert": np.invert,
+}
+
+
+def _operator(name: str, ufunc: Any, reflected: bool = False) -> Callable[..., Any]:
+    function = divmod if name == "divmod" else getattr(operator, f"__{name}__")
+
+    def method(*operands: Any) -> Any:
+        other = operands[-1]
+        operands = operands[::-1] if reflected else operands
+        if all(map(is_weak, operands)):
+            return python_numbers.operate(function, ufunc, *operands)
+        is_sequence = isinstance(other, list | tuple | range) and not any(map(is_weak, operands))
+        if not (isinstance(other, Tracer | np.ndarray) or is_scalar(other) or is_sequence):
+            return NotImplemented
+        if name == "pow" and isinstance(operands[0], Array) and type(operands[1]) is int and operands[1] == 2:
+            return current().call(
+                np.square, operands[:1], {}
+            )  # as NumPy does, which shows in the dtype of bools
+        return current().call(ufunc, operands, {})
+
+    return method
+
+
+def _in_place(ufunc: Any) -> Callable[..., Any]:
+    return lambda array, other: current().call(ufunc, (array, other), {"out": array})
+
+
+for _name, _ufunc in (_BINARY | _OTHERS).items():
+    METHODS[f"__{_name}__"] = _operator(_name, _ufunc)
+for _name, _ufunc in _BINARY.items():
+    METHODS[f"__r{_name}__"] = _operator(_name, _ufunc, reflected=True)
+    METHODS[f"__i{_name}__"] = _in_place(_ufunc)

@@ -1,0 +1,272 @@
+"""Reductions and running reductions, and the methods of ufuncs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from plait.capture.numpy import indexing
+from plait.capture.numpy import operands as ops
+from plait.capture.numpy.ufuncs import LOWERINGS, apply, call_ufunc, deliver, resolve, truth
+from plait.capture.table import FUNCTIONS, NotNative, implements
+from plait.capture.trace import as_program, builder, fail, require
+from plait.capture.tracers import Array, new_array
+from plait.ir import dtypes, maps, sizes
+from plait.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
+from plait.ir.elementwise import ELEMENTWISE, REDUCIBLE, identity
+from plait.ir.graph import Value
+
+MISSING: Any = np._NoValue  # type: ignore[attr-defined]
+_LOGICAL = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
+
+
+@functools.cache
+def _reduced_dtype(ufunc: np.ufunc, dtype: DType, wanted: DType | None) -> DType:
+    return np.asarray(ufunc.reduce(np.ones(1, dtype), dtype=wanted)).dtype
+
+
+def _accumulator(ufunc: np.ufunc, array: Array, dtype: Any, out: Any) -> DType:
+    if dtype is None and isinstance(out, Array) and out.dtype != array.dtype:
+        raise NotNative  # then the dtype of `out` affects that of the loop
+    wanted = None if dtype is None else ops.supported(dtype)
+    with as_program():
+        return ops.supported(_reduced_dtype(ufunc, array.dtype, wanted))
+
+
+def reduced_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    if isinstance(axis, list):
+        fail(TypeError("'list' object cannot be interpreted as an integer"))
+    return () if rank == 0 and type(axis) is int and axis in (0, -1) else ops.to_axes(axis, rank)
+
+
+def spread_back(value: Value, shape: sizes.Shape, axes: Sequence[int]) -> Value:
+    """A reduction over `axes` broadcast to `shape` again."""
+    return builder().view(value, map=maps.spread(shape, [k for k in range(len(shape)) if k not in axes]))
+
+
+def finish(value: Value, array: Array, axes: Sequence[int], keepdims: Any, out: Any = None) -> Any:
+    """The reduction of `array` over `axes` as the result that NumPy gives."""
+    order = ops.memory_order([array], array.ndim)
+    if ops.flag(keepdims):
+        value = spread_back(value, tuple(1 if k in axes else n for k, n in enumerate(array.extents)), axes)
+    elif order:
+        kept = [k for k in range(array.ndim) if k not in axes]
+        order = [kept.index(k) for k in order if k in kept]
+    return deliver(value, out, order, casting="unsafe")
+
+
+def _mask(where: Any, shape: sizes.Shape) -> Value | None:
+    if where is True or where is MISSING:
+        return None
+    mask = ops.value_of(where)
+    if mask.dtype != BOOL:
+        raise NotNative
+    ops.require_broadcast(
+        mask.shape, shape, "the mask's shape {} does not broadcast to the operand's shape {}"
+    )
+    return builder().broadcast(ops.broadcast(mask, shape), shape)
+
+
+def require_elements(shape: sizes.Shape, axes: Sequence[int], message: str) -> None:
+    for axis in axes:
+        require(builder().compare("less", 0, shape[axis]), lambda: ValueError(message))
+
+
+def reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = MISSING,
+    where: Any = True,
+) -> Any:
+    b, array, name = builder(), ops.as_array(array), _LOGICAL.get(ufunc.__name__, ufunc.__name__)
+    kind, axes = _accumulator(ufunc, array, dtype, out), reduced_axes(axis, array.ndim)
+    mask, has_initial = _mask(where, array.extents), initial is not MISSING and initial is not None
+    if (
+        name not in REDUCIBLE
+        or initial is None
+        or (mask is not None and ufunc.identity is None and not has_initial)
+    ):
+        raise NotNative
+    if ufunc.identity is None and not has_initial:
+        require_elements(
+            array.extents, axes, f"zero-size array to reduction operation {name} which has no identity"
+        )
+    value, neutral = b.cast(array.value, kind), b.constant(identity(name, kind), kind)
+    value = b.reduce(value if mask is None else b.apply("where", mask, value, neutral), name, axes)
+    if has_initial or (not axes and name == "add"):
+        value = b.apply(name, ops.value_of(initial, kind) if has_initial else neutral, value)
+    return finish(value, array, axes, keepdims, out)
+
+
+def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
+    array, name = ops.as_array(array), _LOGICAL.get(ufunc.__name__, ufunc.__name__)
+    if name not in ELEMENTWISE or name == "power" or not array.ndim or axis is None:
+        raise NotNative
+    value = builder().cast(array.value, _accumulator(ufunc, array, dtype, out))
+    if ELEMENTWISE[name].result(value.dtype) != value.dtype:
+        raise NotNative
+    running = builder().scan(value, name, ops.to_axis(axis, array.ndim))
+    return deliver(running, out, ops.memory_order([array], array.ndim), casting="unsafe")
+
+
+def outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
+    left, right = ops.as_array(a), ops.as_array(b)
+    return call_ufunc(ufunc, left[(...,) + (None,) * right.ndim], right, **options)
+
+
+def at(ufunc: np.ufunc, array: Any, key: Any, other: Any = None, /) -> None:
+    if (
+        not isinstance(array, Array)
+        or other is None
+        or ufunc.__name__ not in ELEMENTWISE
+        or ufunc is np.power
+    ):
+        raise NotNative
+    other = ops.as_array(other)
+    with as_program():
+        loop = resolve(ufunc, (array.dtype, other.dtype, None), None, "same_kind")
+    # Wrapping integer arithmetic gives the same result in the narrower dtype.
+    wraps = ufunc in (np.add, np.subtract, np.multiply) and {array.dtype.kind, loop[0].kind} <= {"i", "u"}
+    if set(loop) != {array.dtype} and not wraps:
+        raise NotNative
+    found, value = indexing.subscript(array.extents, key), ops.value_of(other, array.dtype)
+    ops.require_broadcast(value.shape, found.map.shape, "array of shape {} is not broadcastable to shape {}")
+    array.assign(ops.broadcast(value, found.map.shape), found.map, found.lookups, combine=ufunc.__name__)
+
+
+for _ufunc in [ufunc for ufunc in LOWERINGS if ufunc.nin == 2 and ufunc.nout == 1]:
+    for _method in (reduce, accumulate, outer, at):
+        FUNCTIONS[getattr(_ufunc, _method.__name__)] = functools.partial(_method, _ufunc)
+
+
+def _register(ufunc: np.ufunc, *originals: Any, running: Any = None) -> None:
+    def with_dtype(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+        return reduce(ufunc, a, axis, *args, **options)
+
+    def without_dtype(
+        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *args: Any, **options: Any
+    ) -> Any:
+        return reduce(
+            ufunc, a, axis, BOOL if ufunc.__name__ in _LOGICAL else None, out, keepdims, *args, **options
+        )
+
+    def cumulative(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+        array = ops.as_array(a)
+        flat = axis is None or not array.ndim
+        return accumulate(ufunc, array.ravel() if flat else array, 0 if axis is None else axis, dtype, out)
+
+    implements(*originals, method=originals[0].__name__)(with_dtype if running else without_dtype)
+    if running:
+        implements(running, method=running.__name__)(cumulative)
+
+
+_register(np.add, np.sum, running=np.cumsum)
+_register(np.multiply, np.prod, running=np.cumprod)
+_register(np.maximum, np.max, np.amax)
+_register(np.minimum, np.min, np.amin)
+_register(np.logical_or, np.any)
+_register(np.logical_and, np.all)
+
+
+def _count(array: Array, axes: Sequence[int], mask: Value | None) -> Value:
+    b = builder()
+    return (
+        b.size(sizes.product(array.extents[k] for k in axes))
+        if mask is None
+        else b.reduce(b.cast(mask, INT64), "add", axes)
+    )
+
+
+def _average(value: Value, axes: Sequence[int], mask: Value | None, count: Value) -> Value:
+    b = builder()
+    total = b.reduce(value if mask is None else apply("where", mask, value, 0), "add", axes)
+    wide = total.dtype if total.dtype == FLOAT32 else np.promote_types(total.dtype, FLOAT64)
+    return b.cast(b.apply("divide", b.cast(total, wide), b.cast(count, wide)), total.dtype)
+
+
+def _moment_dtype(array: Array, dtype: Any) -> DType:
+    return (
+        ops.supported(dtype)
+        if dtype is not None
+        else array.dtype
+        if dtypes.is_inexact(array.dtype)
+        else FLOAT64
+    )
+
+
+@implements(np.mean, method="mean")
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+) -> Any:
+    b, array = builder(), ops.as_array(a)
+    kind, axes, mask = _moment_dtype(array, dtype), ops.to_axes(axis, array.ndim), _mask(where, array.extents)
+    value = b.cast(array.value, FLOAT32 if kind in dtypes.HALVES else kind)
+    return finish(
+        b.cast(_average(value, axes, mask, _count(array, axes, mask)), kind), array, axes, keepdims, out
+    )
+
+
+def _spread(
+    root: bool,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Any:
+    b, array = builder(), ops.as_array(a)
+    kind, axes, mask = _moment_dtype(array, dtype), ops.to_axes(axis, array.ndim), _mask(where, array.extents)
+    if not dtypes.is_inexact(kind) or (dtype is not None and "c" in (array.dtype.kind, kind.kind)):
+        raise NotNative
+    value, count = b.cast(array.value, kind), _count(array, axes, mask)
+    gap = b.apply("subtract", value, spread_back(_average(value, axes, mask, count), value.shape, axes))
+    parts = [b.apply(part, gap) for part in ("real", "imag")] if kind.kind == "c" else [gap]
+    squares = functools.reduce(functools.partial(b.apply, "add"), (b.apply("multiply", x, x) for x in parts))
+    freedom = apply("maximum", b.apply("subtract", b.cast(count, FLOAT64), ops.value_of(ddof, FLOAT64)), 0)
+    variance = _average(squares, axes, mask, freedom)
+    return finish(b.apply("sqrt", variance) if root else variance, array, axes, keepdims, out)
+
+
+implements(np.var, method="var")(functools.partial(_spread, False))
+implements(np.std, method="std")(functools.partial(_spread, True))
+
+
+def _position_of(extreme: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+    """The first position that holds the extreme, or a NaN: two passes that both vectorise."""
+    b, array = builder(), ops.as_array(a)
+    if isinstance(axis, tuple) or array.dtype.kind == "c":
+        raise NotNative
+    axes, value = reduced_axes(axis, array.ndim), array.value
+    require_elements(value.shape, axes, f"attempt to get arg{extreme[:3]} of an empty sequence")
+    found = b.apply("equal", value, spread_back(b.reduce(value, extreme, axes), value.shape, axes))
+    if dtypes.is_inexact(value.dtype):
+        found = b.apply("bitwise_or", found, b.apply("isnan", value))
+    flat = maps.flatten([maps.AXES[k].size for k in axes], tuple(value.shape[k] for k in axes))
+    last = sizes.product(value.shape[k] for k in axes) - 1
+    first = b.reduce(
+        b.apply("where", found, b.index(maps.IndexMap(value.shape, (flat,))), b.size(last)), "minimum", axes
+    )
+    if not first.shape and first.made_by("reduce"):
+        first.lower, first.upper = 0, last
+    return finish(first, new_array(value), axes, keepdims, out)
+
+
+implements(np.argmax, method="argmax")(functools.partial(_position_of, "maximum"))
+implements(np.argmin, method="argmin")(functools.partial(_position_of, "minimum"))
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    b, array = builder(), ops.as_array(a)
+    axes = ops.to_axes(axis, array.ndim)
+    return finish(b.reduce(b.cast(truth(array.value), INT64), "add", axes), array, axes, keepdims)

@@ -1,0 +1,186 @@
+"""What capture has in place of the user's functions and objects, and of values whose kind varies."""
+
+from __future__ import annotations
+
+import ast
+import types
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from plait.capture.errors import NeedsUnrolling
+from plait.capture.heap import UNBOUND, Cell, now
+from plait.capture.trace import current, refuse
+from plait.capture.tracers import BINARY, Symbolic
+from plait.ir.graph import Value
+
+
+class Invocable(Symbolic):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return current().call(self, args, kwargs)
+
+
+@dataclass(eq=False)
+class Function(Invocable):
+    """A Python function: one of the user's, or one that captured code has defined."""
+
+    name: str
+    file: str
+    globals: dict[str, Any]
+    enclosing: Callable[[str], Cell | None]
+    """Finds a variable of an enclosing function."""
+    default: Callable[[str], Any]
+    """Gives the default of a parameter, or UNBOUND."""
+    node: ast.FunctionDef | ast.Lambda | None = None
+    original: types.FunctionType | None = None
+    source: str | None = None
+    born: int = field(default_factory=now)
+    python_type = types.FunctionType
+
+    @property
+    def __name__(self) -> str:
+        return self.name.rpartition(".")[2]
+
+
+@dataclass(eq=False)
+class Partial(Invocable):
+    """A bound method or a `functools.partial`."""
+
+    func: Any
+    args: tuple[Any, ...]
+    keywords: dict[str, Any] = field(default_factory=dict)
+
+
+class Transformed(Partial):
+    """A transformation of a function. Unlike a partial, it binds to an instance as a method does."""
+
+
+@dataclass
+class Descriptor:
+    """A property, a static method or a class method."""
+
+    kind: type
+    getter: Any
+    setter: Any = None
+
+
+class Wrapper:
+    """A callable that capture sees through, such as a compiled function: `transform(function, ...)`."""
+
+    function: Any
+    transform: Callable[..., Any] | None = None
+
+
+class Instance(Invocable):
+    """An object of a Python class. Its attributes are cells; those of the caller's object are read on demand."""
+
+    __slots__ = ("_born", "_cells", "_class", "_original", "_path", "_source")
+    _class: type
+    _cells: dict[str, Cell]
+    _born: int
+    _original: Any
+    _source: str | None
+    _path: str
+
+    def __init__(self, cls: type, original: Any = None, source: str | None = None, path: str = "") -> None:
+        for name, value in zip(self.__slots__, (0 if source else now(), {}, cls, original, path, source)):
+            object.__setattr__(self, name, value)
+
+    @property
+    def python_type(self) -> type:
+        return self._class
+
+    def __getattr__(self, name: str) -> Any:
+        return current().call(getattr, (self, name), {})
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        current().call(setattr, (self, name, value), {})
+
+
+def _forward(name: str) -> Callable[..., Any]:
+    def method(self: Instance, *args: Any) -> Any:
+        if not hasattr(self._class, name) and name.strip("_").removeprefix("r") in (
+            *BINARY,
+            "shift",
+            "lt",
+            "le",
+            "gt",
+            "ge",
+        ):
+            return NotImplemented
+        return getattr_of(self, name)(*args)
+
+    return method
+
+
+def getattr_of(value: Any, name: str) -> Any:
+    return current().call(getattr, (value, name), {})
+
+
+for _name in [
+    *BINARY,
+    *("r" + name for name in BINARY),
+    "neg",
+    "pos",
+    "abs",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "getitem",
+    "setitem",
+]:
+    setattr(Instance, f"__{_name}__", _forward(f"__{_name}__"))
+Instance.__iter__ = lambda self: iter(current().call(list, (self,), {}))  # type: ignore[attr-defined]
+
+
+def cell_of(instance: Instance, name: str) -> Cell:
+    cells = instance._cells
+    if name not in cells:
+        if instance._source is None:
+            cells[name] = Cell(f"the attribute `{name}`")
+            cells[name].born = instance._born
+        else:
+            cells[name] = current().outside.attribute(instance, name)
+    return cells[name]
+
+
+def own_attributes(instance: Instance) -> dict[str, Any]:
+    if instance._source is not None:
+        for name in current().outside.attribute_names(instance):
+            cell_of(instance, name)
+    return {name: cell.value for name, cell in sorted(instance._cells.items()) if cell.value is not UNBOUND}
+
+
+def new_instance(cls: type, attributes: dict[str, Any]) -> Instance:
+    instance = Instance(cls)
+    for name, value in attributes.items():
+        cell_of(instance, name).value = value
+    return instance
+
+
+@dataclass(eq=False)
+class Either(Symbolic):
+    """One of several values that no single run-time value can stand for, such as None and an array."""
+
+    number: Value
+    options: Sequence[Any]
+
+    def __bool__(self) -> bool:
+        refuse(
+            "the kind of this value depends on run-time control flow",
+            "give it one type and rank",
+            NeedsUnrolling,
+        )
+
+
+@dataclass(eq=False)
+class Foreign(Symbolic):
+    """Something of the caller's that can be passed along, but not used."""
+
+    source: str
+    cause: str
+    fix: str
+
+    def __getattr__(self, name: str) -> Any:
+        refuse(self.cause, self.fix)

@@ -1,0 +1,60 @@
+"""Works on whole arrays under a mask where the program works on the selected elements.
+
+`x[mask]` is captured as a compaction, and remembered as a selection from `x`. Elementwise work on selections
+by one mask is a selection too. A sum of a selection, or a write through its own mask, then uses the whole
+arrays, and the compaction is left as dead code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from plait.ir import maps
+from plait.ir.builder import Builder, uniform
+from plait.ir.dtypes import DType
+from plait.ir.elementwise import identity
+from plait.ir.graph import Value
+
+
+class Selection(NamedTuple):
+    mask: Value
+    whole: Value
+    """Its leading axes are the mask's."""
+
+
+class PredicatingBuilder(Builder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.selections: dict[Value, Selection] = {}
+
+    def spread_mask(self, selection: Selection) -> Value:
+        return self.view(
+            selection.mask, map=maps.spread(selection.whole.shape, range(len(selection.mask.shape)))
+        )
+
+    def apply(self, name: str, *operands: Value) -> Value:
+        result = super().apply(name, *operands)
+        if self.selections and result.shape and result not in self.selections:
+            inputs = [uniform(operand) or operand for operand in operands]
+            found = [self.selections.get(x) for x in inputs if x.shape]
+            if found and found[0] and all(x and x.mask is found[0].mask for x in found):
+                wholes = [self.selections[x].whole if x.shape else x for x in inputs]
+                self.selections[result] = Selection(found[0].mask, super().apply(name, *wholes))
+        return result
+
+    def cast(self, x: Value, dtype: DType) -> Value:
+        result = super().cast(x, dtype)
+        if x in self.selections and result not in self.selections:
+            self.selections[result] = Selection(
+                self.selections[x].mask, super().cast(self.selections[x].whole, dtype)
+            )
+        return result
+
+    def reduce(self, x: Value, op: str, axes: Sequence[int]) -> Value:
+        selection = self.selections.get(x)
+        if selection is None or 0 not in axes:
+            return super().reduce(x, op, axes)
+        rank, neutral = len(selection.mask.shape), self.constant(identity(op, x.dtype), x.dtype)
+        padded = self.apply("where", self.spread_mask(selection), selection.whole, neutral)
+        return super().reduce(padded, op, [*range(rank), *(axis + rank - 1 for axis in axes if axis)])

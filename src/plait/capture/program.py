@@ -1,0 +1,138 @@
+"""Captures one call of a function."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import pkgutil
+import sys
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from plait.capture import control, library_calls, numpy, python
+from plait.capture.errors import CompileError
+from plait.capture.export import Exporter
+from plait.capture.guards import History, Restart
+from plait.capture.outside import Outside
+from plait.capture.python import calls, methods, sourceless
+from plait.capture.trace import Trace
+from plait.ir.graph import NOWHERE, Block, Location
+
+for _package in (numpy, python):  # each module registers its own functions
+    for _module in pkgutil.iter_modules(_package.__path__):
+        if _module.name != "special":
+            importlib.import_module(f"{_package.__name__}.{_module.name}")
+
+LOCK = threading.RLock()
+"""Held while compiling. It is nearly all Python, so threads would gain nothing by overlapping."""
+_PYTHON_FRAMES = 6000  # capture takes a few dozen for each call of the user's
+
+
+@dataclass
+class Captured:
+    """`lines` build `result` from the graph's results, and update the caller's objects. Without a graph, see `error`."""
+
+    outside: Outside
+    graph: Block | None = None
+    lines: tuple[str, ...] = ()
+    result: str = "None"
+    error: CompileError | None = None
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    with LOCK:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + _PYTHON_FRAMES)
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+def location_of(function: Any) -> Location:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return NOWHERE if code is None else Location(code.co_filename, code.co_firstlineno, code.co_qualname)
+
+
+def _positional_names(function: Any, count: int) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        parameters = ()  # type: ignore[assignment]
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return names[:count] + [f"argument {position}" for position in range(len(names), count)]
+
+
+def _capture(
+    outside: Outside,
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    static: Collection[str | int],
+    fastmath: bool,
+) -> Captured:
+    trace = Trace(fastmath)
+    trace.outside, trace.call, trace.call_method, trace.namespace = (
+        outside,
+        calls.call,
+        methods.call_method,
+        sourceless.Routed,
+    )
+    trace.call_library, trace.before_failing = library_calls.call_library, library_calls.write_back_now
+    captured = Captured(outside, trace.builder.program)
+    keywords = f"[*kwargs] == {list(kwargs)}" if kwargs else "not kwargs"
+    outside.guards.require(f"len(args) == {len(args)} and {keywords}", "it was called with other arguments")
+    try:
+        with trace.active(), control.path():
+            target = outside.take(function, "function", "the function")
+            named = enumerate(zip(_positional_names(function, len(args)), args))
+            given = tuple(
+                outside.take(x, f"args[{k}]", name, name in static or k in static) for k, (name, x) in named
+            )
+            result = calls.call(
+                target,
+                given,
+                {k: outside.take(x, f"kwargs[{k!r}]", k, k in static) for k, x in kwargs.items()},
+            )
+            exporter = Exporter(True, [result, *(slot.value for slot in trace.heap.changed_externals)])
+            captured.result = exporter.expression(result)
+            exporter.write_back()
+            captured.lines, trace.builder.program.results = tuple(exporter.lines), exporter.values
+        with trace.active():
+            outside.finish()
+    except Restart:
+        raise
+    except Exception as error:
+        if not isinstance(error, CompileError):
+            cause = f"Plait could not follow this ({type(error).__name__}: {error})"
+            wrapped = CompileError(
+                cause, "write it another way, or move it out of the compiled function", trace.builder.location
+            )
+            wrapped.__cause__, error = error, wrapped
+        if error.location == NOWHERE:
+            error.location = location_of(function)
+        return Captured(outside, error=error)
+    return captured
+
+
+def capture(
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    history: History | None = None,
+    static: Collection[str | int] = (),
+    fastmath: bool = False,
+) -> Captured:
+    """Integers that have changed before become symbols, unless the function needs to know them."""
+    try:
+        captured = _capture(Outside(history), function, args, kwargs, static, fastmath)
+    except Restart:
+        captured = _capture(Outside(history, assume_large=False), function, args, kwargs, static, fastmath)
+    if captured.error is not None and captured.outside.is_symbolic:
+        specialised = _capture(Outside(None), function, args, kwargs, static, fastmath)
+        return captured if specialised.error else specialised
+    return captured

@@ -1,0 +1,294 @@
+"""Python's builtins, and the parts of its library that take functions or iterables, on traced values."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import itertools
+import math
+import operator
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plait.capture import control, forms, lists
+from plait.capture.errors import Raised
+from plait.capture.heap import UNBOUND, Cell
+from plait.capture.numpy import operands as ops
+from plait.capture.objects import Function, Instance, Partial, cell_of
+from plait.capture.python import iteration, protocols
+from plait.capture.python.iteration import Indexed, Producer, for_each, indexed
+from plait.capture.python.protocols import binary, truth
+from plait.capture.table import NotNative, implements
+from plait.capture.trace import as_program, builder, current, fail, require
+from plait.capture.tracers import BINARY, Array, Int, Scalar, Tracer, integer
+from plait.ir import sizes
+
+implements(len)(protocols.length)
+implements(bool, operator.truth)(lambda value=False: truth(value))
+implements(operator.not_)(lambda value: control.negate(truth(value)))
+implements(abs, operator.abs)(functools.partial(protocols.unary, "abs"))
+implements(operator.neg)(functools.partial(protocols.unary, "neg"))
+implements(operator.getitem)(protocols.get_item)
+implements(operator.setitem)(protocols.set_item)
+implements(setattr)(protocols.set_attribute)
+implements(object.__setattr__)(protocols.store_attribute)
+implements(object.__init__)(lambda instance: None)
+implements(super)(protocols.Super)
+implements(type)(lambda value: protocols.type_of(value))
+implements(callable)(lambda x: hasattr(x._class, "__call__") if isinstance(x, Instance) else callable(x))  # noqa: B004
+implements(functools.partial)(lambda function, /, *args, **kwargs: Partial(function, args, kwargs))
+implements(list)(lambda iterable=(): iteration.collect(iterable))
+implements(tuple)(lambda iterable=(): tuple(iteration.items_of(iterable)))
+implements(pow)(lambda base, exp: binary("pow", base, exp))
+implements(divmod)(
+    lambda a, b: (
+        divmod(a, b) if protocols.has_symbolic((a, b)) else (binary("floordiv", a, b), binary("mod", a, b))
+    )
+)
+implements(warnings.simplefilter, warnings.filterwarnings)(
+    lambda action, *_, **__: None if action == "ignore" else _not_native()
+)
+for _name in (*(name for name in BINARY if name != "divmod"), "lt", "le", "gt", "ge", "eq", "ne"):
+    implements(getattr(operator, f"__{_name}__"))(functools.partial(binary, _name))
+
+
+def _not_native() -> None:
+    raise NotNative
+
+
+@implements(print)
+def _print(*values: Any, **options: Any) -> None:
+    current().call_library(
+        print, values, options, name="print", has_effect=True, stand_in=lambda *_, **__: None
+    )
+
+
+@implements(warnings.warn)
+def _warn(*args: Any, **options: Any) -> None:
+    current().call_library(warnings.warn, args, options, has_effect=True, stand_in=lambda *_, **__: None)
+
+
+@implements(isinstance)
+def _isinstance(value: Any, classes: Any) -> bool:
+    kinds = value.origins[1] if isinstance(value, Scalar) and value.origins else ()
+    with as_program():
+        answers = {issubclass(kind, classes) for kind in kinds}
+    return answers.pop() if len(answers) == 1 else issubclass(protocols.type_of(value), classes)
+
+
+@implements(getattr)
+def _getattr(value: Any, name: str, *default: Any) -> Any:
+    try:
+        return protocols.get_attribute(value, name)
+    except Raised as raised:
+        if raised.kind is not AttributeError or not default:
+            raise
+        return default[0]
+
+
+@implements(hasattr)
+def _hasattr(value: Any, name: str) -> Any:
+    if isinstance(value, Tracer | Function):
+        return hasattr(value.python_type, name)
+    if isinstance(value, Instance) and protocols.is_maybe_unbound(own := cell_of(value, name).value):
+        return control.negate(protocols.identical(own, UNBOUND))
+    return _getattr(value, name, UNBOUND) is not UNBOUND
+
+
+@implements(range)
+def _range(*bounds: Any) -> Any:
+    known = [integer(ops.to_size(bound)) for bound in bounds]
+    if not protocols.has_symbolic(known) or len(known) > 3:
+        with as_program():
+            return range(*known)
+    start, stop, step = (0, known[0], 1) if len(known) == 1 else (*known, 1)[:3]
+    require(
+        builder().compare("not_equal", ops.to_size(step), 0),
+        lambda: ValueError("range() arg 3 must not be zero"),
+    )
+    return lists.Range(start, stop, step)
+
+
+@implements(enumerate)
+def _enumerate(iterable: Any, start: Any = 0) -> Indexed:
+    items = indexed(iterable)
+    return Indexed(items.length, lambda k: (k + start, items.item(k)), items.unrolled)
+
+
+@implements(zip)
+def _zip(*iterables: Any, strict: bool = False) -> Indexed:
+    columns = [indexed(iterable) for iterable in iterables]
+    for column in columns[1:] if strict else ():
+        same = builder().compare(
+            "equal", sizes.maximum(column.length, 0), sizes.maximum(columns[0].length, 0)
+        )
+        require(same, lambda: ValueError("zip() arguments have different lengths"))
+    length = functools.reduce(sizes.minimum, (column.length for column in columns)) if columns else 0
+    return Indexed(
+        length, lambda k: tuple(column.item(k) for column in columns), any(x.unrolled for x in columns)
+    )
+
+
+@implements(reversed)
+def _reversed(sequence: Any) -> Indexed:
+    items = indexed(sequence)
+    return Indexed(
+        items.length, lambda k: items.item(integer(items.length - 1 - ops.to_size(k))), items.unrolled
+    )
+
+
+@implements(map)
+def _map(function: Any, *iterables: Any) -> Indexed:
+    rows = _zip(*iterables)
+    return Indexed(rows.length, lambda k: current().call(function, rows.item(k), {}), rows.unrolled)
+
+
+@implements(filter)
+def _filter(function: Any, iterable: Any) -> Producer:
+    def keeps(item: Any) -> Any:
+        return truth(item if function is None else current().call(function, (item,), {}))
+
+    return Producer(
+        lambda consume: for_each(
+            iterable, lambda x: control.branch(keeps(x), lambda: consume(x), lambda: True)
+        )
+    )
+
+
+@implements(itertools.product)
+def _product(*iterables: Any, repeat: int = 1) -> Producer:
+    factors = [iteration.collect(x) if isinstance(x, iteration.OneShot) else x for x in iterables] * repeat
+
+    def drive(consume: iteration.Consumer) -> None:
+        go = Cell("whether to go on", True)
+
+        def extend(chosen: tuple[Any, ...]) -> Any:
+            if len(chosen) == len(factors):
+                current().heap.set(go, consume(chosen))
+            else:
+                for_each(factors[len(chosen)], lambda item: extend((*chosen, item)))
+            return go.value
+
+        extend(())
+
+    return Producer(drive)
+
+
+@implements(np.ndindex)
+def _ndindex(*shape: Any) -> Producer:
+    return _product(*map(_range, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape))
+
+
+@implements(np.ndenumerate)
+def _ndenumerate(arr: Any) -> Producer:
+    array = ops.as_array(arr)
+    return Producer(
+        lambda consume: for_each(_ndindex(array.shape), lambda index: consume((index, array[index])))
+    )
+
+
+def _fold(iterable: Any, step: Callable[[Any, Any], Any], start: Any, empty: Exception | None = None) -> Any:
+    """`functools.reduce`, where an UNBOUND start stands for the first item."""
+    if start is UNBOUND and not isinstance(iterable, Producer):
+        items = indexed(iterable)
+        require(builder().compare("less", 0, items.length), lambda: copy.copy(empty or ValueError()))
+        start, iterable = (
+            items.item(0),
+            Indexed(items.length - 1, lambda k: items.item(k + 1), items.unrolled),
+        )
+    total = Cell("a running result", start)
+
+    def combine(so_far: Any, item: Any) -> Any:
+        return item if so_far is UNBOUND else step(so_far, item)
+
+    for_each(
+        iterable,
+        lambda item: current().heap.set(total, control.on_each_option(combine, total.value, item)) or True,
+        [total],
+    )
+    return control.on_each_option(lambda x: fail(empty or ValueError()) if x is UNBOUND else x, total.value)
+
+
+@implements(functools.reduce)
+def _reduce(function: Any, iterable: Any, initial: Any = UNBOUND) -> Any:
+    empty = TypeError("reduce() of empty iterable with no initial value")
+    return _fold(iterable, lambda a, b: current().call(function, (a, b), {}), initial, empty)
+
+
+implements(sum)(lambda iterable, /, start=0: _fold(iterable, functools.partial(binary, "add"), start))
+implements(math.prod)(
+    lambda iterable, /, *, start=1: _fold(iterable, functools.partial(binary, "mul"), start)
+)
+
+
+def _search(wanted: bool, iterable: Any) -> Any:
+    found = Cell("whether it was found", False)
+
+    def look(item: Any) -> Any:
+        current().heap.set(found, truth(item) if wanted else control.negate(truth(item)))
+        return control.negate(found.value)
+
+    for_each(iterable, look, [found])
+    return found.value if wanted else control.negate(found.value)
+
+
+implements(any)(functools.partial(_search, True))
+implements(all)(functools.partial(_search, False))
+
+
+def _extreme(name: str, *args: Any, key: Any = None, default: Any = UNBOUND) -> Any:
+    """Python keeps the first of equal items, and does not treat NaN specially."""
+
+    def better(best: Any, item: Any) -> Any:
+        if (
+            key is None
+            and all(isinstance(x, Int) or type(x) is int for x in (best, item))
+            and Int in (type(best), type(item))
+        ):
+            if not any(getattr(x, "origins", None) for x in (best, item)):
+                return integer(
+                    (sizes.maximum if name == "gt" else sizes.minimum)(ops.to_size(best), ops.to_size(item))
+                )
+        scores = [x if key is None else current().call(key, (x,), {}) for x in (item, best)]
+        return control.branch(truth(binary(name, *scores)), lambda: item, lambda: best)
+
+    items = args[0] if len(args) == 1 else args
+    if default is not UNBOUND:
+        items = iteration.collect(items)
+        return control.branch(truth(items), lambda: _extreme(name, items, key=key), lambda: default)
+    return _fold(items, better, UNBOUND, ValueError("iterable argument is empty"))
+
+
+implements(max)(functools.partial(_extreme, "gt"))
+implements(min)(functools.partial(_extreme, "lt"))
+
+
+@implements(copy.copy)
+def _copy(value: Any, deep: bool = False) -> Any:
+    if isinstance(value, Array):
+        return value.copy("K")
+    split = forms.decompose(value)
+    if lists.growing(value) or (
+        isinstance(value, Instance) and hasattr(value._class, "__deepcopy__" if deep else "__copy__")
+    ):
+        raise NotNative
+    return (
+        forms.compose(split[0], [_copy(x, True) if deep else x for x in split[1]])
+        if split
+        else protocols.usable(value)
+    )
+
+
+implements(copy.deepcopy)(lambda value: _copy(value, deep=True))
+
+
+@implements(dataclasses.replace)
+def _replace(instance: Instance, /, **changes: Any) -> Any:
+    names = [field.name for field in dataclasses.fields(instance._class) if field.init]
+    return current().call(
+        instance._class, (), {name: protocols.get_attribute(instance, name) for name in names} | changes
+    )

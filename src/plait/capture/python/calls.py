@@ -1,0 +1,182 @@
+"""Calls: each kind of callee is followed, implemented, evaluated now, or called at run time."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import functools
+import inspect
+import types
+from typing import Any
+
+from plait.capture import control, libraries, table
+from plait.capture.heap import UNBOUND
+from plait.capture.objects import Either, Function, Instance, Partial, Wrapper, new_instance
+from plait.capture.python import library_functions, methods, protocols, sourceless
+from plait.capture.python.iteration import Producer
+from plait.capture.python.source import definition_of
+from plait.capture.python.statements import Frame
+from plait.capture.python.variables import variables_of
+from plait.capture.trace import as_program, builder, current, fail, refuse
+
+RECURSION_LIMIT = 64
+
+
+def bind(
+    function: Function, arguments: ast.arguments, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    positional = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args)]
+    named = [argument.arg for argument in (*arguments.args, *arguments.kwonlyargs)]
+    bound: dict[str, Any] = dict(zip(positional, args))
+    if arguments.vararg:
+        bound[arguments.vararg.arg] = args[len(positional) :]
+    elif len(args) > len(positional):
+        fail(
+            TypeError(
+                f"{function.name}() takes {len(positional)} positional arguments but {len(args)} were given"
+            )
+        )
+    extra = {name: value for name, value in kwargs.items() if name not in named}
+    if arguments.kwarg:
+        bound[arguments.kwarg.arg] = extra
+    elif extra:
+        fail(TypeError(f"{function.name}() got an unexpected keyword argument '{next(iter(extra))}'"))
+    for name in dict.fromkeys(positional + named):
+        if name in kwargs and name in named:
+            if name in bound:
+                fail(TypeError(f"{function.name}() got multiple values for argument '{name}'"))
+            bound[name] = kwargs[name]
+        elif name not in bound:
+            bound[name] = function.default(name)
+            if bound[name] is UNBOUND:
+                fail(TypeError(f"{function.name}() missing required argument: '{name}'"))
+    return bound
+
+
+def _follow(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    b = builder()
+    location = b.location
+    if len(location.chain()) > RECURSION_LIMIT:
+        cause = f"calls are nested more than {RECURSION_LIMIT} deep; recursion is unrolled while compiling"
+        refuse(cause, "rewrite the recursion as a loop")
+    if function.node is None and function.original is not None:
+        function.node = definition_of(function.original)
+    if function.node is None:
+        return sourceless.run(function, args, kwargs)
+    variables, bound = variables_of(function.node), bind(function, function.node.args, args, kwargs)
+
+    def run(consume: Any = None) -> Any:
+        before = b.location
+        frame = Frame(function, variables, consume)
+        for name, value in bound.items():
+            current().heap.adopt(value, b.block)
+            frame.cells[name].value = value
+        result = frame.run()
+        b.location = before
+        return result
+
+    return Producer(run) if variables.is_generator else run()
+
+
+def _init_dataclass(instance: Instance, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    cls: Any = instance._class
+    with as_program():
+        given = inspect.signature(cls).bind(*args, **kwargs).arguments
+    fields = {field.name: field for field in dataclasses.fields(cls)}
+    outside = current().outside
+    for name, field in fields.items():
+        path = f"{outside.guards.constant(field)}.default"
+        if name in given:
+            protocols.store_attribute(instance, name, given[name])
+        elif field.default is not dataclasses.MISSING:
+            protocols.store_attribute(instance, name, outside.take(field.default, path, name))
+        elif field.default_factory is not dataclasses.MISSING:
+            protocols.store_attribute(
+                instance, name, call(outside.take(field.default_factory, path + "_factory", name), (), {})
+            )
+    if finish := protocols.special(instance, "__post_init__"):
+        finish(*(value for name, value in given.items() if name not in fields))
+
+
+def _construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if issubclass(cls, tuple) and hasattr(cls, "_make"):
+        with as_program():
+            return cls(*args, **kwargs)
+    if cls is types.SimpleNamespace and not args:
+        return new_instance(cls, kwargs)
+    if (
+        not libraries.is_plain_class(cls)
+        or cls.__new__ is not object.__new__
+        or type(cls).__call__ is not type.__call__
+    ):
+        refuse(f"creating a {cls.__name__} is not supported")
+    instance = Instance(cls)
+    init = protocols.special(instance, "__init__")
+    if init and dataclasses.is_dataclass(cls) and definition_of(init.func.original) is None:
+        _init_dataclass(instance, args, kwargs)
+    elif init:
+        init(*args, **kwargs)
+    elif args or kwargs:
+        fail(TypeError(f"{cls.__name__}() takes no arguments"))
+    return instance
+
+
+def _spread_eithers(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def with_options(chosen: Any, *values: Any) -> Any:
+        return call(chosen, values[: len(args)], dict(zip(kwargs, values[len(args) :])))
+
+    return control.on_each_option(with_options, function, *args, *kwargs.values())
+
+
+def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    function, args, kwargs = (
+        sourceless.unwrapped((function, args, kwargs))
+        if sourceless.is_running()
+        else (function, args, kwargs)
+    )
+    if isinstance(function, Partial | functools.partial):
+        return call(function.func, (*function.args, *args), {**function.keywords, **kwargs})
+    if isinstance(function, Wrapper):
+        return (
+            call(function.function, args, kwargs)
+            if function.transform is None
+            else function.transform(function.function, *args, **kwargs)
+        )
+    intercept = current().intercept
+    if intercept is not None and (result := intercept(function, args, kwargs)) is not NotImplemented:
+        return result
+    return call_directly(function, args, kwargs)
+
+
+def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Without giving a transformation the chance to intercept this call."""
+    if isinstance(function, Function):
+        return _follow(function, args, kwargs)
+    if isinstance(protocols.usable(function), Instance):
+        method = protocols.special(function, "__call__")
+        return (
+            method(*args, **kwargs)
+            if method
+            else fail(TypeError(f"'{function._class.__name__}' object is not callable"))
+        )
+    if isinstance(function, type) and issubclass(function, BaseException):
+        return Partial(function, args, kwargs)
+    if isinstance(function, type) and (
+        function is types.SimpleNamespace or not libraries.is_library(libraries.package_of(function))
+    ):
+        return _construct(function, args, kwargs)
+    if methods.is_bound(function):
+        return methods.call_method(function.__self__, function.__name__, *args, **kwargs)
+    if isinstance(function, Either) or (
+        function is not methods.call_method and any(isinstance(x, Either) for x in (*args, *kwargs.values()))
+    ):
+        return _spread_eithers(function, args, kwargs)
+    if not callable(function):
+        fail(TypeError(f"'{protocols.type_of(function).__name__}' object is not callable"))
+    implementation = table.lookup(function) or library_functions.late_registration(function)
+    if implementation is not None:
+        try:
+            return table.invoke(implementation, args, kwargs)
+        except table.NotNative:
+            pass
+    return library_functions.call(function, args, kwargs)

@@ -1,0 +1,360 @@
+"""Evaluates expressions."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from plait.capture import control, lists
+from plait.capture.heap import DEAD, UNBOUND, Cell
+from plait.capture.objects import Either, Function
+from plait.capture.python import iteration, protocols
+from plait.capture.python.iteration import Consumer, Producer, for_each, items_of
+from plait.capture.python.protocols import truth
+from plait.capture.python.source import Definition
+from plait.capture.python.variables import assigned, parameters
+from plait.capture.trace import as_program, current, fail, refuse, require
+from plait.ir.graph import Location
+
+OPERATORS: dict[type, str] = {
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
+    **{ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift"},
+    **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor"},
+    **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"},
+    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
+}
+
+
+def _formatted(template: str, *values: Any) -> str:
+    return template.format(*values)
+
+
+class Expressions:
+    """A scope of a function that is being captured: the function's own, or that of a comprehension in it."""
+
+    def __init__(self, function: Function, names: Sequence[str], parent: Expressions | None = None) -> None:
+        self.function, self.parent, self.trace = function, parent, current()
+        self.cells = {name: Cell(name) for name in names}
+        self.caller: Location | None = parent.caller if parent else self.trace.builder.location
+        self.declared_global: frozenset[str] = frozenset()
+
+    def at(self, node: ast.expr | ast.stmt) -> None:
+        caller = self.caller if self.caller and self.caller.line else None
+        self.trace.builder.location = Location(self.function.file, node.lineno, self.function.name, caller)
+
+    def cell(self, name: str) -> Cell | None:
+        """The variable of this name, unless it is global."""
+        if name in self.cells or name in self.declared_global:
+            return self.cells.get(name)
+        return self.parent.cell(name) if self.parent else self.function.enclosing(name)
+
+    def variable(self, name: str) -> Cell:
+        return self.cell(name) or self.trace.outside.variable(self.function.globals, name)
+
+    def mangled(self, name: str) -> str:
+        """A private name inside a class."""
+        if not name.startswith("__") or name.endswith("__"):
+            return name
+        scopes = self.function.name.split(".")
+        classes = [scope for scope, inner in zip(scopes, scopes[1:]) if "<locals>" not in (scope, inner)]
+        return f"_{classes[-1].lstrip('_')}{name}" if classes else name
+
+    def evaluate(self, node: ast.expr) -> Any:
+        method = getattr(self, "on_" + type(node).__name__, None)
+        if method is None:
+            self.at(node)
+            refuse(f"`{ast.unparse(node)}` is not supported")
+        value = method(node)
+        if isinstance(value, list | dict | set | tuple):
+            self.trace.heap.adopt(value, self.trace.builder.block)
+        return value
+
+    def test(self, node: ast.expr) -> Any:
+        """The truth of an expression, without forming the value of an `and` or an `or`."""
+        if isinstance(node, ast.BoolOp):
+            return self._short_circuit(node, node.values, self.test)
+        value = self.evaluate(node)
+        self.at(node)
+        return truth(value)
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Name):
+            self.trace.heap.set(self.variable(target.id), value)
+        elif isinstance(target, ast.Subscript):
+            container, key = self.evaluate(target.value), self.evaluate(target.slice)
+            self.at(target)
+            protocols.set_item(container, key, value)
+        elif isinstance(target, ast.Attribute):
+            owner = self.evaluate(target.value)
+            self.at(target)
+            protocols.set_attribute(owner, self.mangled(target.attr), value)
+        else:
+            assert isinstance(target, ast.Tuple | ast.List)
+            self.at(target)
+            for part, item in zip(
+                target.elts, control.on_each_option(lambda x: self._unpacked(target.elts, x), value)
+            ):
+                self.assign(part.value if isinstance(part, ast.Starred) else part, item)
+
+    def _unpacked(self, targets: list[ast.expr], value: Any) -> tuple[Any, ...]:
+        star = next((k for k, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
+        wrong_count = ValueError(f"the number of values to unpack is not the {len(targets)} expected")
+        if star is None:
+            found = iteration.indexed(value)
+            require(
+                self.trace.builder.compare("equal", found.length, len(targets)),
+                lambda: ValueError(*wrong_count.args),
+            )
+            return tuple(found.item(position) for position in range(len(targets)))
+        items = list(items_of(value))
+        end = len(items) - (len(targets) - star - 1)
+        if end < star:
+            fail(wrong_count)
+        return (*items[:star], items[star:end], *items[end:])
+
+    def on_Constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def on_Name(self, node: ast.Name) -> Any:
+        own = self.cell(node.id)
+        value = (own or self.variable(node.id)).value
+        assert value is not DEAD, node.id
+        if value is not UNBOUND and not protocols.is_maybe_unbound(value):
+            return value
+        if own is None and value is UNBOUND and hasattr(builtins, node.id):
+            return getattr(builtins, node.id)
+        self.at(node)
+        kind, b = UnboundLocalError if node.id in self.cells else NameError, self.trace.builder
+        message = f"name '{node.id}' is not associated with a value"
+        if value is UNBOUND:
+            fail(kind(message))
+        position = next(k for k, option in enumerate(value.options) if option is UNBOUND)
+        require(b.apply("not_equal", value.number, b.size(position)), lambda: kind(message))
+        bound = [option for option in value.options if option is not UNBOUND]
+        shifted = b.apply(
+            "subtract",
+            value.number,
+            b.cast(b.apply("less", b.size(position), value.number), value.number.dtype),
+        )
+        return bound[0] if len(bound) == 1 else Either(shifted, bound)
+
+    def on_NamedExpr(self, node: ast.NamedExpr) -> Any:
+        value = self.evaluate(node.value)
+        self.assign(node.target, value)
+        return value
+
+    def on_Attribute(self, node: ast.Attribute) -> Any:
+        owner = self.evaluate(node.value)
+        self.at(node)
+        return protocols.get_attribute(owner, self.mangled(node.attr))
+
+    def on_Subscript(self, node: ast.Subscript) -> Any:
+        container, key = self.evaluate(node.value), self.evaluate(node.slice)
+        self.at(node)
+        return protocols.get_item(container, key)
+
+    def on_Slice(self, node: ast.Slice) -> slice:
+        return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
+
+    def on_BinOp(self, node: ast.BinOp) -> Any:
+        left, right = self.evaluate(node.left), self.evaluate(node.right)
+        self.at(node)
+        return protocols.binary(OPERATORS[type(node.op)], left, right)
+
+    def on_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        if isinstance(node.op, ast.Not):
+            return control.negate(self.test(node.operand))
+        value = self.evaluate(node.operand)
+        self.at(node)
+        return protocols.unary(OPERATORS[type(node.op)], value)
+
+    def _short_circuit(
+        self, node: ast.BoolOp, operands: list[ast.expr], get: Callable[[ast.expr], Any]
+    ) -> Any:
+        first = get(operands[0])
+        if len(operands) == 1:
+            return first
+        self.at(node)
+        paths = (lambda: self._short_circuit(node, operands[1:], get), lambda: first)
+        return control.branch(truth(first), *(paths if isinstance(node.op, ast.And) else paths[::-1]))
+
+    def on_BoolOp(self, node: ast.BoolOp) -> Any:
+        return self._short_circuit(node, node.values, self.evaluate)
+
+    def on_IfExp(self, node: ast.IfExp) -> Any:
+        return control.branch(
+            self.test(node.test), lambda: self.evaluate(node.body), lambda: self.evaluate(node.orelse)
+        )
+
+    def on_Compare(self, node: ast.Compare) -> Any:
+        def compare(left: Any, position: int) -> Any:
+            op, right = node.ops[position], self.evaluate(node.comparators[position])
+            self.at(node)
+            if type(op) in OPERATORS:
+                answer = protocols.binary(OPERATORS[type(op)], left, right)
+            else:
+                answer = (
+                    protocols.identical(left, right)
+                    if isinstance(op, ast.Is | ast.IsNot)
+                    else protocols.contains(right, left)
+                )
+                answer = control.negate(answer) if isinstance(op, ast.IsNot | ast.NotIn) else answer
+            if position == len(node.ops) - 1:
+                return answer
+            return control.branch(truth(answer), lambda: compare(right, position + 1), lambda: answer)
+
+        return compare(self.evaluate(node.left), 0)
+
+    def _elements(self, nodes: list[ast.expr]) -> list[Any]:
+        items: list[Any] = []
+        for node in nodes:
+            items += (
+                items_of(self.evaluate(node.value))
+                if isinstance(node, ast.Starred)
+                else [self.evaluate(node)]
+            )
+        return items
+
+    def on_Tuple(self, node: ast.Tuple) -> Any:
+        return tuple(self._elements(node.elts))
+
+    def on_List(self, node: ast.List) -> Any:
+        return self._elements(node.elts)
+
+    def on_Set(self, node: ast.Set) -> Any:
+        return set(self._elements(node.elts))
+
+    def on_Dict(self, node: ast.Dict) -> Any:
+        items: dict[Any, Any] = {}
+        for key, value in zip(node.keys, node.values):
+            items.update(
+                protocols.usable(self.evaluate(value))
+                if key is None
+                else [(self.evaluate(key), self.evaluate(value))]
+            )
+        return items
+
+    def on_Call(self, node: ast.Call) -> Any:
+        function, args = self.evaluate(node.func), self._elements(node.args)
+        kwargs: dict[str, Any] = {}
+        for keyword in node.keywords:
+            value = self.evaluate(keyword.value)
+            for name, item in (
+                protocols.usable(value).items() if keyword.arg is None else [(keyword.arg, value)]
+            ):
+                if name in kwargs:
+                    fail(TypeError(f"got multiple values for keyword argument '{name}'"))
+                kwargs[name] = item
+        self.at(node)
+        if function is super and not args and self.function.node is not None:
+            args = [
+                self.variable(name).value for name in ("__class__", parameters(self.function.node.args)[0])
+            ]
+        result = self.trace.call(function, tuple(args), kwargs)
+        self.at(node)
+        return result
+
+    def on_JoinedStr(self, node: ast.JoinedStr) -> Any:
+        values: list[Any] = []
+
+        def template(parts: list[ast.expr]) -> str:
+            text = ""
+            for part in parts:
+                if isinstance(part, ast.FormattedValue):
+                    values.append(self.evaluate(part.value))
+                    text += "{" + (f"!{chr(part.conversion)}" if part.conversion > 0 else "")
+                    text += (
+                        ":" + template(part.format_spec.values)
+                        if isinstance(part.format_spec, ast.JoinedStr)
+                        else ""
+                    ) + "}"
+                else:
+                    text += self.evaluate(part).replace("{", "{{").replace("}", "}}")
+            return text
+
+        text = template(node.values)
+        self.at(node)
+        if protocols.has_symbolic(values):
+            return self.trace.call_library(
+                _formatted, [text, *values], {}, name="format", stand_in=lambda *_: ""
+            )
+        with as_program():
+            return _formatted(text, *values)
+
+    def define(self, node: Definition) -> Function:
+        arguments = node.args
+        positional = [*arguments.posonlyargs, *arguments.args]
+        given = [
+            *zip(positional[len(positional) - len(arguments.defaults) :], arguments.defaults),
+            *zip(arguments.kwonlyargs, arguments.kw_defaults),
+        ]
+        defaults = {
+            argument.arg: self.evaluate(default) for argument, default in given if default is not None
+        }
+        name = f"{self.function.name}.<locals>.{getattr(node, 'name', '<lambda>')}"
+        return Function(
+            name,
+            self.function.file,
+            self.function.globals,
+            self.cell,
+            lambda x: defaults.get(x, UNBOUND),
+            node,
+        )
+
+    on_Lambda = define
+
+    def _comprehension(self, node: Any, element: Callable[[Expressions], Any], builds: bool) -> Producer:
+        generators: list[ast.comprehension] = node.generators
+        outermost = self.evaluate(generators[0].iter)
+        has_closures = any(isinstance(inner, ast.Lambda) for inner in ast.walk(node))
+
+        def drive(consume: Consumer) -> None:
+            scope = Expressions(
+                self.function, sorted(assigned([clause.target for clause in generators])), self
+            )
+            go = Cell("whether to go on", True)
+
+            def run(depth: int, conditions: Sequence[ast.expr]) -> None:
+                if conditions:
+                    control.branch(
+                        scope.test(conditions[0]), lambda: run(depth, conditions[1:]), lambda: None
+                    )
+                elif depth == len(generators):
+                    self.trace.heap.set(go, consume(element(scope)))
+                else:
+                    iterable = scope.evaluate(generators[depth].iter) if depth else outermost
+                    for_each(
+                        iteration.short_unrolled(iterable) if builds else iterable,
+                        lambda item: step(depth, item),
+                    )
+
+            def step(depth: int, item: Any) -> Any:
+                scope.assign(generators[depth].target, item)
+                run(depth + 1, generators[depth].ifs)
+                for name in () if has_closures else assigned([generators[depth].target]):
+                    self.trace.heap.set(scope.cells[name], UNBOUND)  # so that the loop need not carry it
+                return go.value
+
+            run(0, ())
+
+        return Producer(drive)
+
+    def on_GeneratorExp(self, node: ast.GeneratorExp) -> Producer:
+        return self._comprehension(node, lambda scope: scope.evaluate(node.elt), builds=False)
+
+    def on_ListComp(self, node: ast.ListComp | ast.SetComp) -> Any:
+        items = iteration.new_list()
+        producer = self._comprehension(node, lambda scope: scope.evaluate(node.elt), builds=True)
+        for_each(producer, lambda item: lists.append(items, item) or True)
+        return items
+
+    def on_SetComp(self, node: ast.SetComp) -> Any:
+        return set(items_of(self.on_ListComp(node)))
+
+    def on_DictComp(self, node: ast.DictComp) -> Any:
+        pairs = self._comprehension(
+            node, lambda scope: (scope.evaluate(node.key), scope.evaluate(node.value)), True
+        )
+        return dict(items_of(pairs))

@@ -1,0 +1,179 @@
+"""Looping over things. Ranges and arrays stay loops; Python containers are unrolled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from plait.capture import control, lists
+from plait.capture.errors import NeedsUnrolling
+from plait.capture.heap import Cell
+from plait.capture.numpy import operands as ops
+from plait.capture.objects import Either, Foreign, Instance, getattr_of
+from plait.capture.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse, spend_unrolling
+from plait.capture.tracers import Array, Opaque, Symbolic, Tracer, integer
+from plait.ir import sizes
+from plait.ir.sizes import Size
+
+Consumer = Callable[[Any], Any]
+"""Takes an item, and says whether to go on."""
+
+
+class OneShot(Symbolic):
+    """An iterator. Capture does not track how far it has got, so it can be used only once."""
+
+    def __post_init__(self) -> None:
+        self._used = Cell("an iterator", False)
+
+    def use(self) -> None:
+        if self._used.value is not False:
+            refuse("an iterator is used a second time", "make a list of it first", NeedsUnrolling)
+        current().heap.set(self._used, True)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(items_of(self))
+
+
+@dataclass(eq=False)
+class Indexed(OneShot):
+    """Items that can be had by position. A negative length means that there are none."""
+
+    length: Size
+    item: Callable[[Any], Any]
+    unrolled: bool = False
+    """Whether the position must be known while compiling."""
+
+
+@dataclass(eq=False)
+class Producer(OneShot):
+    """A generator. It pushes its items, so that its loops become the consumer's."""
+
+    drive: Callable[[Consumer], None]
+
+
+def indexed(iterable: Any) -> Indexed:
+    if isinstance(iterable, Indexed):
+        iterable.use()
+        return iterable
+    if isinstance(iterable, range | lists.Range):
+        start, stop, step = (ops.to_size(x) for x in (iterable.start, iterable.stop, iterable.step))
+        if any(isinstance(bound, int) and abs(bound) > sizes.INT64_MAX for bound in (start, stop, step)):
+            refuse("a range needs more than 64 bits", "use a smaller bound")
+        return Indexed(
+            lists.range_length(start, stop, step), lambda k: integer(start + step * ops.to_size(k))
+        )
+    if isinstance(iterable, Tracer):
+        if not isinstance(iterable, Array) or not iterable.ndim:
+            fail(TypeError(f"'{iterable.python_type.__name__}' object is not iterable, having no axes"))
+        return Indexed(iterable.extents[0], iterable.__getitem__)
+    if (rows := lists.growing(iterable)) is not None:
+        return Indexed(rows.length, lambda k: _unchanged(iterable, rows.length).item(ops.to_size(k)))
+    if isinstance(iterable, Producer):
+        return indexed(collect(iterable))
+    if isinstance(iterable, Instance):
+        if hasattr(iterable._class, "__iter__") or not hasattr(iterable._class, "__getitem__"):
+            return indexed(getattr_of(iterable, "__iter__")())
+        refuse("iterating over an object by its `__getitem__` is not supported", "give it an `__iter__`")
+    if isinstance(iterable, Foreign):
+        refuse(iterable.cause, iterable.fix)
+    if isinstance(iterable, Opaque | Either):
+        refuse("the items of this object are known only at run time", kind=NeedsUnrolling)
+    with as_program():
+        items = iterable if isinstance(iterable, list) else list(iterable)
+    length = len(items)
+    return Indexed(length, lambda k: _unchanged(items, length)[k], unrolled=True)
+
+
+def _unchanged(items: list[Any], length: Size) -> Any:
+    rows = lists.growing(items)
+    if (len(items) if rows is None else rows.length) != length:
+        refuse("a list changes length while it is being iterated over", "loop over a copy, or use `while`")
+    return items if rows is None else rows
+
+
+def or_unrolled(as_loop: Callable[[], None], unrolled: Callable[[], None] | None) -> None:
+    """Try to keep a loop a loop. If something in it must be known while compiling, unroll it."""
+    if unrolled is None:
+        as_loop()
+        return
+    b, heap = builder(), current().heap
+    location = b.location
+    try:
+        with heap.undone() as changes, b.provisional():
+            as_loop()
+    except NeedsUnrolling:
+        b.location = location
+        unrolled()
+    else:
+        for slot, value in changes.items():
+            heap.set(slot, value)
+
+
+def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) -> None:
+    if isinstance(iterable, Either):
+        control.on_each_option(lambda option: for_each(option, consume, changing), iterable)
+        return
+    if isinstance(iterable, Producer):
+        iterable.use()
+        iterable.drive(consume)
+        return
+    items = indexed(iterable)
+    length = items.length
+
+    def unrolled() -> None:
+        assert isinstance(length, int)
+        spend_unrolling(max(length, 0))
+        go = True
+        for position in range(length):
+            go = control.branch(go, lambda: consume(items.item(position)), lambda: False)  # noqa: B023
+            if go is False:
+                return
+
+    if items.unrolled and not isinstance(length, int):
+        ops.static_size(length, "the length of a loop that also runs over a Python container")
+    if items.unrolled or length == 1:
+        unrolled()
+    else:
+        can_unroll = isinstance(length, int) and length <= UNROLL_LIMIT
+        or_unrolled(
+            lambda: control.loop(length, True, lambda k: consume(items.item(k)), changing),
+            unrolled if can_unroll else None,
+        )
+
+
+def new_list() -> list[Any]:
+    items: list[Any] = []
+    lists.slot_for(items)
+    return items
+
+
+def collect(iterable: Any) -> list[Any]:
+    """`list(iterable)`, whose length may be a run-time value."""
+    if isinstance(iterable, range) and len(iterable) <= UNROLL_LIMIT:
+        return list(iterable)
+    items = new_list()
+    for_each(short_unrolled(iterable), lambda item: lists.append(items, item) or True)
+    return items
+
+
+_SHORT = 32
+
+
+def short_unrolled(iterable: Any) -> Any:
+    """What a list is built from: if it is short, it is unrolled, so that the list can hold anything."""
+    if isinstance(iterable, Producer | Either):
+        return iterable
+    items = indexed(iterable)
+    is_short = isinstance(items.length, int) and items.length <= _SHORT
+    return Indexed(items.length, items.item, items.unrolled or is_short)
+
+
+def items_of(iterable: Any) -> Sequence[Any]:
+    """The items of something whose length must be known while compiling."""
+    if type(iterable) in (tuple, list) and lists.growing(iterable) is None:
+        return iterable  # type: ignore[no-any-return]
+    items = indexed(iterable)
+    count = max(ops.static_size(items.length, "the number of these items"), 0)
+    spend_unrolling(count)
+    return [items.item(position) for position in range(count)]

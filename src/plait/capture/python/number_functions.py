@@ -1,0 +1,141 @@
+"""`int`, `float`, `complex`, `round` and the module `math`, on traced numbers."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from plait.capture.numpy import operands as ops
+from plait.capture.numpy.python_numbers import require_as_python
+from plait.capture.numpy.ufuncs import apply
+from plait.capture.python import protocols
+from plait.capture.table import FUNCTIONS, NotNative, implements
+from plait.capture.trace import as_program, builder, current, fail
+from plait.capture.tracers import Tracer, integer, python_number
+from plait.ir import dtypes
+from plait.ir.dtypes import COMPLEX128, FLOAT64, INT64, UINT64
+from plait.ir.graph import Value
+
+
+def _traced(*originals: Any) -> Callable[[Callable[..., Any]], None]:
+    """Register an implementation for numbers of which one at least is traced."""
+
+    def register(implementation: Callable[..., Any]) -> None:
+        def dispatch(original: Any, *args: Any, **kwargs: Any) -> Any:
+            if not protocols.has_symbolic((args, kwargs)):
+                with as_program():
+                    return original(*args, **kwargs)
+            if kwargs or not all(isinstance(x, Tracer) or ops.is_scalar(x) for x in args):
+                return current().call_library(original, args, kwargs)
+            if any(ops.extents_of(x) for x in args):
+                fail(TypeError("only 0-dimensional arrays can be converted to Python scalars"))
+            try:
+                return implementation(*args)
+            except NotNative:
+                return current().call_library(original, args, kwargs)
+
+        FUNCTIONS.update({original: functools.partial(dispatch, original) for original in originals})
+
+    return register
+
+
+def _real(x: Any) -> Value:
+    return ops.value_of(x, FLOAT64)
+
+
+def _to_int(function: Callable[..., Any], rounding: str, x: Any) -> Any:
+    b, value = builder(), ops.value_of(x)
+    if dtypes.is_inexact(value.dtype):
+        value = b.apply(rounding, _real(x))
+        require_as_python(apply("less", apply("absolute", value), 2.0**63), function, value)
+    elif value.dtype == UINT64:
+        require_as_python(apply("less", value, 2**63), function, value)
+    return python_number(b.cast(value, INT64))
+
+
+for _function, _rounding in (
+    (int, "trunc"),
+    (math.trunc, "trunc"),
+    (math.floor, "floor"),
+    (math.ceil, "ceil"),
+):
+    _traced(_function)(functools.partial(_to_int, _function, _rounding))
+_traced(float)(lambda x: python_number(_real(x)))
+implements(operator.index)(lambda x: integer(ops.to_size(x)))
+
+
+@_traced(round)
+def _round(x: Any, digits: Any = None) -> Any:
+    if digits is not None:
+        raise NotNative
+    return _to_int(round, "rint", x)
+
+
+@_traced(complex)
+def _complex(real: Any, imag: Any = None) -> Any:
+    if imag is None:
+        return python_number(ops.value_of(real, COMPLEX128))
+    if "c" in (ops.dtype_of(real).kind, ops.dtype_of(imag).kind):
+        raise NotNative
+    return python_number(builder().apply("complex", _real(real), _real(imag)))
+
+
+def _checked(function: Callable[..., Any], name: str, *args: Any) -> Any:
+    """Where NumPy gives NaN or an infinity for ordinary arguments, `math` raises."""
+    b, values = builder(), [_real(x) for x in args]
+    result = b.apply(name, *values)
+    fine = b.apply("isfinite", result)
+    for value in values:
+        passes_through = b.apply("bitwise_and", b.apply("isinf", value), b.apply("isinf", result))
+        fine = b.apply("bitwise_or", fine, b.apply("bitwise_or", b.apply("isnan", value), passes_through))
+    require_as_python(fine, function, *values)
+    return python_number(result)
+
+
+def _total(name: str, *args: Any) -> Any:
+    return python_number(builder().apply(name, *map(_real, args)))
+
+
+_RENAMED = {"asin": "arcsin", "acos": "arccos", "acosh": "arccosh", "atanh": "arctanh", "pow": "power"}
+for _name in (
+    "sqrt",
+    "exp",
+    "exp2",
+    "expm1",
+    "log2",
+    "log10",
+    "log1p",
+    "sin",
+    "cos",
+    "tan",
+    "sinh",
+    "cosh",
+    "fmod",
+    "lgamma",
+    *_RENAMED,
+):
+    _traced(getattr(math, _name))(
+        functools.partial(_checked, getattr(math, _name), _RENAMED.get(_name, _name))
+    )
+_RENAMED = {"atan": "arctan", "atan2": "arctan2", "asinh": "arcsinh", "fabs": "absolute"}
+for _name in ("tanh", "erf", "erfc", "cbrt", "copysign", "isnan", "isinf", "isfinite", *_RENAMED):
+    _traced(getattr(math, _name))(functools.partial(_total, _RENAMED.get(_name, _name)))
+_traced(math.radians)(lambda x: python_number(apply("multiply", _real(x), math.pi / 180)))
+_traced(math.degrees)(lambda x: python_number(apply("multiply", _real(x), 180 / math.pi)))
+_traced(math.hypot)(lambda *xs: functools.reduce(functools.partial(_total, "hypot"), xs, 0.0))
+_traced(math.gcd)(
+    lambda *xs: python_number(
+        functools.reduce(
+            functools.partial(apply, "gcd"), (builder().size(ops.to_size(x)) for x in xs), builder().size(0)
+        )
+    )
+)
+
+
+@_traced(math.log)
+def _log(x: Any, base: Any = None) -> Any:
+    natural = _checked(math.log, "log", x)
+    return natural if base is None else natural / _checked(math.log, "log", base)

@@ -1,0 +1,176 @@
+"""Runs a function that has no source directly on tracers.
+
+Its globals and closure are swapped for traced ones, so nothing that it reads is frozen. Its loops are unrolled,
+and it cannot branch on run-time values.
+"""
+
+from __future__ import annotations
+
+import builtins
+import contextvars
+import dis
+import inspect
+import types
+from typing import Any
+
+import numpy as np
+
+from plait.capture import forms, libraries, lists
+from plait.capture.errors import CompileError
+from plait.capture.heap import CONTAINERS, UNBOUND
+from plait.capture.objects import Function, Invocable
+from plait.capture.python import protocols
+from plait.capture.trace import builder, current, fail, refuse, spend_unrolling
+from plait.capture.tracers import Symbolic
+from plait.ir.graph import Location
+
+_running = contextvars.ContextVar("plait_sourceless", default=False)
+
+
+def is_running() -> bool:
+    return _running.get()
+
+
+class Routed:
+    """A module or a callable, whose attributes and calls go through capture."""
+
+    def __init__(self, target: Any) -> None:
+        self.__dict__["_target"] = target
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        target = self._target
+        if isinstance(target, type) and issubclass(target, BaseException):
+            return target(*args, **kwargs)
+        result = current().call(target, args, kwargs)
+        if isinstance(result, range):
+            spend_unrolling(len(result))
+        return routed(result)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") and name != "__name__":
+            raise AttributeError(name)
+        return routed(protocols.get_attribute(self._target, name))
+
+    def __getitem__(self, key: Any) -> Any:
+        return protocols.get_item(self._target, key)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        protocols.set_attribute(self._target, name, value)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._target == unwrapped(other))
+
+    def __hash__(self) -> int:
+        return hash(self._target)
+
+    @property
+    def dtype(self) -> Any:
+        return np.dtype(self._target)
+
+
+def routed(value: Any) -> Any:
+    """What code that capture cannot watch may be given."""
+    if lists.growing(value):
+        refuse("a list of run-time length is used by a function that has no source")
+    if isinstance(value, (*CONTAINERS, tuple)):
+        if not isinstance(value, tuple):
+            protocols.changing(value)
+        for item in value.values() if isinstance(value, dict) else value:
+            if (
+                not isinstance(item, Symbolic)
+                and isinstance(routed(item), Routed)
+                and not isinstance(item, type)
+            ):
+                refuse("a container of functions is used by a function that has no source")
+        return value
+    is_exception = isinstance(value, type) and issubclass(value, BaseException)
+    needs_routing = isinstance(value, types.ModuleType) or callable(value) or libraries.owns(value)
+    return (
+        Routed(value)
+        if needs_routing and not is_exception and not isinstance(value, Invocable | Routed)
+        else value
+    )
+
+
+def unwrapped(value: Any) -> Any:
+    if isinstance(value, Routed):
+        return value._target
+    if type(value) is tuple or (type(value) is dict and current().heap.slot_of(value) is None):
+        kind, items = forms.decompose(value) or (None, [])
+        return forms.compose(kind, list(map(unwrapped, items)))
+    return value
+
+
+class _Globals(dict[str, Any]):
+    def __init__(self, real: dict[str, Any]) -> None:
+        def routed_import(*args: Any, **kwargs: Any) -> Any:
+            return Routed(__import__(*args, **kwargs))
+
+        super().__init__(__builtins__={"__import__": routed_import}, __name__=real.get("__name__"))
+        self.real = real
+
+    def __missing__(self, name: str) -> Any:
+        value = current().outside.variable(self.real, name).value
+        if value is UNBOUND and not hasattr(builtins, name):
+            raise KeyError(name)
+        return routed(getattr(builtins, name) if value is UNBOUND else value)
+
+
+def _refuse_what_cannot_be_watched(code: types.CodeType, outer: tuple[str, ...]) -> None:
+    steps = list(dis.get_instructions(code))
+    names = [step.opname for step in steps]
+    if names.count("PUSH_EXC_INFO") > names.count("WITH_EXCEPT_START"):
+        refuse("a function that has no source uses `try`", "define it in a file or a notebook")
+    for step in steps:
+        if step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL") or (
+            step.opname == "STORE_DEREF" and step.argval in outer
+        ):
+            refuse(
+                f"a function that has no source assigns to `{step.argval}`",
+                "define it in a file or a notebook",
+            )
+        if isinstance(step.argval, types.CodeType):
+            _refuse_what_cannot_be_watched(step.argval, outer)
+
+
+def run(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    original, b = function.original, builder()
+    assert original is not None
+    code, caller = original.__code__, b.location
+    b.location = Location(
+        code.co_filename, code.co_firstlineno, function.name, caller if caller.line else None
+    )
+    _refuse_what_cannot_be_watched(code, code.co_freevars)
+    cells = (function.enclosing(name) for name in code.co_freevars)
+    closure = tuple(types.CellType(routed(cell.value)) for cell in cells if cell is not None)
+    copy = types.FunctionType(code, _Globals(function.globals), code.co_name, None, closure)
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    optional = [
+        name
+        for name, p in inspect.signature(original, follow_wrapped=False).parameters.items()
+        if p.default is not p.empty
+    ]
+    defaults = {name: routed(function.default(name)) for name in optional}
+    copy.__defaults__ = tuple(defaults[name] for name in names[: code.co_argcount] if name in defaults)
+    copy.__kwdefaults__ = defaults
+    token = _running.set(True)
+    try:
+        result = unwrapped(
+            copy(*map(routed, args), **{name: routed(value) for name, value in kwargs.items()})
+        )
+    except (CompileError, RecursionError) as error:
+        if isinstance(error, CompileError) and "while compiling, but" in error.cause:
+            error.fix = "define the function in a file or a notebook, so that its source can be read, or use `plait.cond`"
+        raise
+    except Exception as error:
+        last = error.__traceback__
+        while last is not None and last.tb_next is not None:
+            last = last.tb_next
+        step = next((s for s in dis.get_instructions(code) if last and s.offset == last.tb_lasti), None)
+        if last is None or last.tb_frame.f_code is not code or step is None or step.opname != "RAISE_VARARGS":
+            raise
+        fail(error)
+    finally:
+        _running.reset(token)
+    b.location = caller
+    return result

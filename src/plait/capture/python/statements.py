@@ -1,0 +1,350 @@
+"""Executes statements.
+
+`break`, `continue` and `return` set flags. While a flag is a run-time value, the statements that it would
+skip go into a branch.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import importlib
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from plait.capture import control, libraries
+from plait.capture.errors import CompileError, Failure, PathEnded, Raised
+from plait.capture.export import Exporter
+from plait.capture.heap import DEAD, UNBOUND, Cell
+from plait.capture.objects import Function, Partial
+from plait.capture.python import protocols
+from plait.capture.python.expressions import OPERATORS, Expressions
+from plait.capture.python.iteration import Consumer, for_each, or_unrolled
+from plait.capture.python.variables import Names, Variables, assigned
+from plait.capture.trace import as_program, refuse, spend_unrolling
+from plait.capture.tracers import Tracer
+from plait.ir.graph import Block
+from plait.ir.primitives import Callee
+
+
+def _always_leaves(body: Sequence[ast.stmt]) -> bool:
+    last = body[-1] if body else None
+    if isinstance(last, ast.If):
+        return _always_leaves(last.body) and _always_leaves(last.orelse)
+    return isinstance(last, ast.Return | ast.Break | ast.Continue | ast.Raise)
+
+
+class Frame(Expressions):
+    def __init__(self, function: Function, variables: Variables, consume: Consumer | None = None) -> None:
+        super().__init__(function, variables.locals)
+        self.variables, self.consume, self.declared_global = variables, consume, variables.globals
+        self.continuing, self.breaking, self.returning = (
+            Cell(name, False) for name in ("continue", "break", "return")
+        )
+        self.result = Cell("the result", DEAD)
+        self.loops: list[ast.stmt] = []
+        self.handling: list[Raised] = []
+
+    def run(self) -> Any:
+        self.block(self.variables.body)
+        self.unless(self.returning.value, lambda: self.leave(None))
+        return self.result.value
+
+    def set(self, cell: Cell, value: Any) -> None:
+        if cell.value is not value:
+            self.trace.heap.set(cell, value)
+
+    def keep_only(self, live: Names) -> None:
+        for name, cell in self.cells.items():
+            if name not in live and name not in self.variables.always:
+                self.set(cell, DEAD)
+
+    def unless(self, stopped: Any, run: Callable[[], Any]) -> None:
+        def proceed() -> None:
+            for flag in (self.continuing, self.breaking, self.returning):
+                self.set(flag, False)
+            run()
+
+        control.branch(stopped, lambda: None, proceed)
+
+    def stopped(self) -> Any:
+        return control.any_of(self.continuing.value, self.breaking.value, self.returning.value)
+
+    def block(self, body: Sequence[ast.stmt]) -> None:
+        for position, statement in enumerate(body):
+            rest = body[position + 1 :]
+            self.at(statement)
+            if isinstance(statement, ast.If):
+                if self.conditional(statement, rest):
+                    return
+            else:
+                getattr(self, "do_" + type(statement).__name__, self.unsupported)(statement)
+            stopped = self.stopped()
+            if stopped is not False:
+                if rest:
+                    self.unless(stopped, lambda: self.closed(rest))  # noqa: B023
+                return
+
+    def closed(self, body: Sequence[ast.stmt], live: Names | None = None) -> None:
+        """Run a block that is followed by a meeting of paths."""
+        self.block(body)
+        if self.stopped() is False:
+            self.keep_only(self.variables.after[body[-1]] if live is None else live)
+
+    def conditional(self, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
+        """Whether it has run the rest of the block as well: that belongs in a branch if the other one leaves."""
+        condition, bodies = self.test(node.test), [node.body, node.orelse]
+        if not isinstance(condition, Tracer):
+            self.block(bodies[not condition])
+            return False
+        takes_rest = bool(rest) and any(map(_always_leaves, bodies))
+        live = self.variables.after[rest[-1] if takes_rest else node]
+        then, otherwise = ([*body, *rest] if takes_rest else body for body in bodies)
+        control.branch(condition, lambda: self.closed(then, live), lambda: self.closed(otherwise, live))
+        return takes_rest
+
+    def unsupported(self, node: ast.stmt) -> None:
+        refuse(f"the statement `{ast.unparse(node).split()[0]}` is not supported")
+
+    def do_Expr(self, node: ast.Expr) -> None:
+        if not isinstance(node.value, ast.Yield | ast.YieldFrom):
+            self.evaluate(node.value)
+            return
+        value = node.value.value and self.evaluate(node.value.value)
+
+        def hand_over(item: Any) -> Any:
+            assert self.consume is not None
+            go = self.consume(item)
+            self.set(self.returning, control.negate(go))
+            return go
+
+        hand_over(value) if isinstance(node.value, ast.Yield) else for_each(value, hand_over)
+
+    def do_Pass(self, node: ast.stmt) -> None:
+        pass
+
+    do_Global = do_Nonlocal = do_Pass
+
+    def do_Assign(self, node: ast.Assign) -> None:
+        value = self.evaluate(node.value)
+        for target in node.targets:
+            self.assign(target, value)
+
+    def do_AnnAssign(self, node: ast.AnnAssign) -> None:
+        if node.value is not None:
+            self.assign(node.target, self.evaluate(node.value))
+
+    def do_AugAssign(self, node: ast.AugAssign) -> None:
+        def updated(old: Any) -> Any:
+            operand = self.evaluate(node.value)
+            self.at(node)
+            return protocols.binary("i" + OPERATORS[type(node.op)], old, operand)
+
+        target = node.target
+        if isinstance(target, ast.Name):
+            self.assign(target, updated(self.on_Name(target)))
+        elif isinstance(target, ast.Subscript):
+            container, key = self.evaluate(target.value), self.evaluate(target.slice)
+            self.at(node)
+            protocols.set_item(container, key, updated(protocols.get_item(container, key)))
+        else:
+            owner, name = self.evaluate(target.value), self.mangled(target.attr)
+            protocols.set_attribute(owner, name, updated(protocols.get_attribute(owner, name)))
+
+    def do_Delete(self, node: ast.Delete) -> None:
+        for target in node.targets:
+            if isinstance(target, ast.Name):
+                self.on_Name(target)
+                self.assign(target, UNBOUND)
+            elif isinstance(target, ast.Subscript):
+                self.trace.call_method(
+                    self.evaluate(target.value), "__delitem__", self.evaluate(target.slice)
+                )
+            else:
+                self.unsupported(node)
+
+    def do_FunctionDef(self, node: ast.FunctionDef) -> None:
+        decorators, function = (
+            [self.evaluate(decorator) for decorator in node.decorator_list],
+            self.define(node),
+        )
+        for decorator in reversed(decorators):
+            function = self.trace.call(decorator, (function,), {})
+        self.set(self.variable(node.name), function)
+
+    def _module(self, name: str) -> Any:
+        if name not in sys.modules and not libraries.is_library(name.partition(".")[0]):
+            refuse(f"importing {name} would run its code while compiling", "import it at the top of the file")
+        with as_program():
+            return importlib.import_module(name)
+
+    def do_Import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            module, top = self._module(alias.name), alias.name.partition(".")[0]
+            self.set(self.variable(alias.asname or top), module if alias.asname else self._module(top))
+
+    def do_ImportFrom(self, node: ast.ImportFrom) -> None:
+        if node.level or node.module is None:
+            self.unsupported(node)
+        for alias in node.names:
+            self.set(
+                self.variable(alias.asname or alias.name),
+                protocols.get_attribute(self._module(node.module or ""), alias.name),
+            )
+
+    def leave(self, result: Any) -> None:
+        self.set(self.result, result)
+        self.set(self.returning, True)
+        self.keep_only(frozenset())
+
+    def do_Return(self, node: ast.Return) -> None:
+        self.leave(node.value and self.evaluate(node.value))
+
+    def do_Break(self, node: ast.Break) -> None:
+        self.set(self.breaking, True)
+        self.keep_only(self.variables.after[self.loops[-1]])
+
+    def do_Continue(self, node: ast.Continue) -> None:
+        self.set(self.continuing, True)
+        self.keep_only(self.variables.at_head[self.loops[-1]])
+
+    def _iterate(self, node: ast.For | ast.While) -> Any:
+        """Run the body once, and say whether the loop may go on."""
+        self.set(self.breaking, False)
+        self.set(self.returning, False)
+        self.loops.append(node)
+        try:
+            self.block(node.body)
+        finally:
+            self.loops.pop()
+        self.set(self.continuing, False)
+        self.keep_only(self.variables.at_head[node] | self.variables.after[node])
+        self.at(node)
+        return control.negate(self.stopped())
+
+    def _loop(self, node: ast.For | ast.While, run: Callable[[list[Cell]], None]) -> None:
+        self.keep_only(self.variables.at_head[node])
+        run([self.cells[name] for name in sorted(assigned(node.body)) if name in self.cells])
+        broke = self.breaking.value
+        self.set(self.breaking, False)
+        if node.orelse:
+            self.unless(control.any_of(broke, self.returning.value), lambda: self.closed(node.orelse))
+
+    def do_For(self, node: ast.For) -> None:
+        iterable = self.evaluate(node.iter)
+
+        def consume(item: Any) -> Any:
+            self.assign(node.target, item)
+            return self._iterate(node)
+
+        self.at(node)
+        self._loop(node, lambda changing: for_each(iterable, consume, changing))
+
+    def do_While(self, node: ast.While) -> None:
+        def step(iteration: Any = None) -> Any:
+            return control.branch(self._iterate(node), lambda: self.test(node.test), lambda: False)
+
+        def run(changing: list[Cell]) -> None:
+            def as_loop(go: Any) -> None:
+                control.loop(None, go, step, changing)
+
+            def unrolled() -> None:
+                go = first
+                while go is True:
+                    spend_unrolling(1)
+                    go = step()
+                as_loop(go)
+
+            first = self.test(node.test)
+            or_unrolled(lambda: as_loop(first), unrolled if first is True else None)
+
+        self._loop(node, run)
+
+    def throw(self, exception: Any) -> None:
+        """`exception` is a class, or a call of one that has been put off until run time."""
+        call = exception if isinstance(exception, Partial) else Partial(exception, ())
+        kind, args, kwargs = call.func, call.args, call.keywords
+        if not isinstance(kind, type) or not issubclass(kind, BaseException):
+            refuse("only a new exception can be raised", "write `raise SomeError(...)`")
+        exporter = Exporter(is_result=False)
+        build = exporter.function(
+            f"{exporter.constant(kind)}(*{exporter.expression(args)}, **{exporter.expression(kwargs)})"
+        )
+        location = self.trace.builder.location
+        if not exporter.values:
+            raise Raised(Failure(build, location, is_users=True), kind)
+
+        def raise_it(*operands: Any) -> Any:
+            raise Failure(build, location, is_users=True)(*operands)
+
+        self.trace.before_failing()
+        self.trace.builder.append(
+            "call", exporter.values, {"callee": Callee("raise", raise_it, has_effect=True)}, []
+        )
+        raise PathEnded
+
+    def do_Raise(self, node: ast.Raise) -> None:
+        if node.exc is None and self.handling:
+            raise self.handling[-1]
+        if node.exc is None:
+            self.unsupported(node)
+        exception = self.evaluate(node.exc)  # type: ignore[arg-type]
+        self.at(node)
+        self.throw(exception)
+
+    def do_Assert(self, node: ast.Assert) -> None:
+        def failed() -> None:
+            message = (self.evaluate(node.msg),) if node.msg else ()
+            self.at(node)
+            self.throw(Partial(AssertionError, message))
+
+        if __debug__:
+            control.branch(self.test(node.test), lambda: None, failed)
+
+    def do_With(self, node: ast.With) -> None:
+        for item in node.items:
+            manager = self.evaluate(item.context_expr)
+            if (
+                not isinstance(manager, np.errstate | warnings.catch_warnings | contextlib.nullcontext)
+                or item.optional_vars
+            ):
+                refuse(f"`with {ast.unparse(item.context_expr)}` is not supported")
+        self.block(node.body)
+
+    def do_Try(self, node: ast.Try) -> None:
+        """An exception that is certain is handled. One that depends on the data could not be."""
+        block, location = self.trace.builder.block, self.trace.builder.location
+        start, raised = len(block.ops), None
+        try:
+            self.block(node.body)
+        except Raised as certain:
+            raised = certain
+        except PathEnded:
+            pass
+        emitted = Block(ops=block.ops[start:]).walk()
+        if any(op.name in ("check", "call") for op in emitted) or (raised and raised.kind is None):
+            cause = "this `try` guards code that may raise at run time"
+            raise CompileError(cause, "test for the condition with `if` instead", location)
+        if node.finalbody and (raised or node.handlers or self.stopped() is not False):
+            raise CompileError("`finally` is supported only after a plain `try`", location=location)
+        if raised is None:
+            self.unless(self.stopped(), lambda: self.block([*node.orelse, *node.finalbody]))
+            return
+        assert raised.kind is not None
+        handler = next(
+            (x for x in node.handlers if x.type is None or issubclass(raised.kind, self.evaluate(x.type))),
+            None,
+        )
+        if handler is None:
+            raise raised
+        if handler.name:
+            raise CompileError("`except ... as` is not supported", location=location)
+        self.handling.append(raised)
+        try:
+            self.block(handler.body)
+        finally:
+            self.handling.pop()

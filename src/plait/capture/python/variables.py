@@ -1,0 +1,122 @@
+"""Which variables a function has, and where each may still be read. Only those pass through branches and loops."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+
+from plait.capture.python.source import Definition
+
+Names = frozenset[str]
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.GeneratorExp)
+
+
+def _own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Those that bind names in this scope: not the insides of functions, nor the targets of comprehensions."""
+    for node in nodes:
+        yield node
+        if isinstance(node, ast.comprehension):
+            yield from _own_nodes([node.iter, *node.ifs])
+        elif not isinstance(node, _SCOPES) or isinstance(node, ast.GeneratorExp):
+            yield from _own_nodes(ast.iter_child_nodes(node))
+
+
+def assigned(nodes: Iterable[ast.AST]) -> Names:
+    names = set()
+    for node in _own_nodes(nodes):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef | ast.ExceptHandler) and node.name:
+            names.add(node.name)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+    return frozenset(names)
+
+
+def _read(node: ast.AST) -> Names:
+    names = {x.id for x in ast.walk(node) if isinstance(x, ast.Name) and not isinstance(x.ctx, ast.Store)}
+    if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+        names.add(node.target.id)
+    return frozenset(names)
+
+
+def parameters(arguments: ast.arguments) -> list[str]:
+    every = [
+        *arguments.posonlyargs,
+        *arguments.args,
+        arguments.vararg,
+        *arguments.kwonlyargs,
+        arguments.kwarg,
+    ]
+    return [argument.arg for argument in every if argument]
+
+
+class Variables:
+    def __init__(self, node: Definition) -> None:
+        self.body: list[ast.stmt] = (
+            node.body
+            if isinstance(node, ast.FunctionDef)
+            else [ast.copy_location(ast.Return(node.body), node.body)]
+        )
+        own = list(_own_nodes(self.body))
+        self.globals = frozenset(name for x in own if isinstance(x, ast.Global) for name in x.names)
+        shared = self.globals.union(name for x in own if isinstance(x, ast.Nonlocal) for name in x.names)
+        self.locals = sorted(assigned(self.body).union(parameters(node.args)) - shared)
+        self.is_generator = any(isinstance(x, ast.Yield | ast.YieldFrom) for x in own)
+        self.before: dict[ast.stmt, Names] = {}
+        self.after: dict[ast.stmt, Names] = {}
+        self.at_head: dict[ast.stmt, Names] = {}
+        """For a loop, what is live each time that it decides whether to go on."""
+        # An inner function may run at any time, and so may a handler.
+        always = [x for x in own if isinstance(x, (*_SCOPES, ast.Try))]
+        self.always = frozenset(y.id for x in always for y in ast.walk(x) if isinstance(y, ast.Name))
+        self._reads = functools.cache(_read)
+        self._block(self.body, frozenset(), frozenset(), frozenset())
+
+    def _block(self, body: Sequence[ast.stmt], live: Names, on_break: Names, on_continue: Names) -> Names:
+        for statement in reversed(body):
+            self.after[statement] = live
+            live = self.before[statement] = self._statement(statement, live, on_break, on_continue)
+        return live
+
+    def _statement(self, node: ast.stmt, live: Names, on_break: Names, on_continue: Names) -> Names:
+        match node:
+            case ast.Break():
+                return on_break
+            case ast.Continue():
+                return on_continue
+            case ast.Return() | ast.Raise():
+                return self._reads(node)
+            case ast.If():
+                branches = (
+                    self._block(body, live, on_break, on_continue) for body in (node.body, node.orelse)
+                )
+                return self._reads(node.test).union(*branches)
+            case ast.For() | ast.While():
+                head = self._block(node.orelse, live, on_break, on_continue)
+                head |= self._reads(node.test if isinstance(node, ast.While) else node.target)
+                bound = assigned([node.target]) if isinstance(node, ast.For) else frozenset()
+                while not (entry := self._block(node.body, head, live, head) - bound) <= head:
+                    head |= entry
+                self.at_head[node] = head
+                return head | self._reads(node.iter) if isinstance(node, ast.For) else head
+            case ast.With():
+                return self._block(node.body, live, on_break, on_continue).union(
+                    *map(self._reads, node.items)
+                )
+            case ast.Try():
+                for body in (
+                    node.finalbody,
+                    node.orelse,
+                    *(handler.body for handler in node.handlers),
+                    node.body,
+                ):
+                    self._block(body, live | self.always, on_break, on_continue)
+                return live | self.always | on_break | on_continue
+            case ast.Assign():
+                return (live - assigned(node.targets)) | self._reads(node)
+        return live | self._reads(node)
+
+
+variables_of = functools.lru_cache(maxsize=1024)(Variables)

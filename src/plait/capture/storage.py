@@ -1,0 +1,133 @@
+"""The memory behind traced arrays: a pure value until something needs it to be a buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from plait.capture.trace import builder, current, fail, refuse, require
+from plait.ir import maps
+from plait.ir.dtypes import DType
+from plait.ir.graph import Block, Value
+from plait.ir.maps import IndexMap
+from plait.ir.sizes import Shape
+
+READ_ONLY = "assignment destination is read-only"
+
+
+@dataclass(frozen=True)
+class Link:
+    """While `flag` holds, `child` is really the view `map` of `parent`.
+
+    Arrays leave loops and branches by value. A link keeps such a copy and its original in step.
+    """
+
+    flag: Value
+    child: Storage
+    parent: Storage
+    map: IndexMap
+
+
+class Storage:
+    def __init__(self, contents: Value, block: Block | None = None, writeable: bool = True) -> None:
+        self.contents, self.block, self.writeable = contents, block or builder().block, writeable
+        self.source: str | None = None
+        """For an array of the caller's, the Python expression for it."""
+        self.argument: tuple[str, str, bool] | None = None
+        """Also its variable in the guards, its name for the user, and whether it overlaps itself."""
+        self.links: list[Link] = []
+        self.choices: list[Storage] = []
+        self.chosen: Value | None = None
+        """If this stands for one of `choices`, its number."""
+        self.written_in: set[Block] = set()
+        self.is_listed = False
+        """A list of run-time length holds a copy of it, which a write would leave behind."""
+
+    @property
+    def dtype(self) -> DType:
+        return self.contents.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.contents.shape
+
+    @property
+    def strides(self) -> Shape:
+        return self.contents.buffer_type.strides if self.contents.is_buffer else maps.c_strides(self.shape)
+
+    def link_to(self, parent: Storage, flag: Value, map: IndexMap) -> None:
+        link = Link(flag, self, parent, map)
+        self.links.append(link)
+        parent.links.append(link)
+
+    def parents(self) -> Iterator[tuple[Value, Storage, IndexMap]]:
+        """What this may really be a view of, and when."""
+        yield from ((link.flag, link.parent, link.map) for link in self.links if link.child is self)
+        for number, choice in enumerate(self.choices):
+            assert self.chosen is not None
+            yield (
+                builder().apply("equal", self.chosen, builder().size(number)),
+                choice,
+                maps.identity(self.shape),
+            )
+
+    def buffer(self) -> Value:
+        if not self.contents.is_buffer:
+            with builder().back_in(self.block):
+                self.contents = builder().buffer(self.contents)
+        return self.contents
+
+    def read(self, map: IndexMap, *lookups: Value) -> Value:
+        b = builder()
+        # The rest of a loop's body may write it. If nothing does, `simplify` removes the buffer.
+        if self.contents.is_buffer or b.loops_since(self.block):
+            return b.read(self.buffer(), *lookups, map=map)
+        return b.view(self.contents, *lookups, map=map)
+
+    def write(
+        self, map: IndexMap, value: Value, lookups: Sequence[Value] = (), combine: str | None = None
+    ) -> None:
+        self._write(map, value, lookups, combine, {self})
+
+    def _write(
+        self, map: IndexMap, value: Value, lookups: Sequence[Value], combine: str | None, done: set[Storage]
+    ) -> None:
+        b = builder()
+        if not self.writeable:
+            fail(ValueError(READ_ONLY))
+        for storage in (self, *self.choices):
+            storage._note_write()
+        is_own_value = not self.contents.is_buffer and self.block is b.block and not lookups and not combine
+        if is_own_value and (back := map.inverse(self.shape)):
+            self.contents = b.view(b.broadcast(value, map.shape), map=back)
+        else:
+            b.write(self.buffer(), value, *lookups, map=map, combine=combine)
+        links = [link for storage in (self, *self.choices) for link in storage.links]
+        if links and combine:  # there may be two routes to one copy, so pass on the outcome instead
+            value, combine = self.read(map, *lookups), None
+        for link in links:
+            other = link.parent if link.child is self else link.child
+            if other in done or other.block not in b.open_blocks():
+                continue
+            if not other.writeable:
+                require(b.apply("invert", link.flag), lambda: ValueError(READ_ONLY))
+                continue
+            if other is link.parent or (link.parent is self and link.map.is_identity(self.shape)):
+                change = (link.map.then(map), value, lookups, combine)
+            else:
+                change = (maps.identity(other.shape), link.parent.read(link.map), (), None)
+            b.branch(link.flag, lambda: other._write(*change, done | {other}) or [], lambda: [])  # noqa: B023
+
+    def _note_write(self) -> None:
+        if self.is_listed:
+            refuse_listed()
+        self.written_in.update(builder().open_blocks())
+        if self.source is not None:
+            current().outside.note_write(self)
+
+
+def refuse_listed() -> None:
+    refuse(
+        "an array is changed in place while a list whose length is known only at run time holds it",
+        "append a copy, as in `items.append(x.copy())`",
+    )

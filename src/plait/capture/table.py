@@ -1,0 +1,51 @@
+"""The one table of the functions that capture implements itself, by the object that the user calls."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Implementation = TypeVar("Implementation", bound=Callable[..., Any])
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+METHODS: dict[str, Callable[..., Any]] = {}
+"""Methods of arrays and NumPy scalars; special methods too."""
+
+
+class NotNative(Exception):
+    """Raised by an implementation, before it has had any effect, to have the call made as a library call."""
+
+
+def implements(*originals: Any, method: str = "") -> Callable[[Implementation], Implementation]:
+    """Register a function under its originals, and under each of the space-separated names in `method`."""
+
+    def register(implementation: Implementation) -> Implementation:
+        FUNCTIONS.update(dict.fromkeys(originals, implementation))
+        METHODS.update(dict.fromkeys(method.split(), implementation))
+        return implementation
+
+    return register
+
+
+def lookup(function: Any) -> Callable[..., Any] | None:
+    try:
+        return FUNCTIONS.get(function)
+    except TypeError:  # unhashable
+        return None
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def invoke(implementation: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Arguments that an implementation does not take are for the original to act on or to reject."""
+    try:
+        return implementation(*args, **kwargs)
+    except TypeError:
+        try:
+            _signature(implementation).bind(*args, **kwargs)
+        except TypeError:
+            raise NotNative from None
+        raise

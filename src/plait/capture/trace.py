@@ -1,0 +1,135 @@
+"""The state of the capture in progress, and the ways in which captured code can fail."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from plait.capture.errors import (
+    DEFAULT_FIX,
+    CompileError,
+    Failure,
+    LeftCompiledRange,
+    NeedsUnrolling,
+    Raised,
+    copier,
+)
+from plait.capture.heap import Heap, Slot
+from plait.capture.predication import PredicatingBuilder
+from plait.ir.graph import Value, constant_of
+
+if TYPE_CHECKING:
+    from plait.capture.outside import Outside
+
+UNROLL_LIMIT = 4096
+_current: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("plait_trace", default=None)
+
+
+class Trace:
+    outside: Outside
+    call: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+    """Calls anything, as the captured program would."""
+    call_method: Callable[..., Any]
+    """Calls a method of a tracer, by its name."""
+    namespace: Callable[[Any], Any]
+    """A module as code that runs directly on tracers must see it."""
+    call_library: Callable[..., Any]
+    """Calls a function at run time."""
+    before_failing: Callable[[], None]
+    """Emits what must be done before an exception leaves the program."""
+
+    def __init__(self, fastmath: bool = False) -> None:
+        self.builder, self.heap, self.fastmath = PredicatingBuilder(), Heap(), fastmath
+        self.heap.on_pinned = _refuse_change
+        self.unrolled = 0
+        self.list_stores: dict[Any, list[Value]] = {}
+        self.intercept: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any] | None = None
+        """Set by a transformation that must see each call. It gives NotImplemented to let the call proceed."""
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+def _refuse_change(slot: Slot) -> None:
+    cause = (
+        f"{slot.name} is changed in place, but which object it belongs to depends on run-time control flow"
+    )
+    refuse(cause, "build a new object instead of changing this one", NeedsUnrolling)
+
+
+def is_capturing() -> bool:
+    return _current.get() is not None
+
+
+def current() -> Trace:
+    trace = _current.get()
+    if trace is None:
+        raise RuntimeError("a traced value was used after the function that it belongs to was compiled")
+    return trace
+
+
+def builder() -> PredicatingBuilder:
+    return current().builder
+
+
+def refuse(cause: str, fix: str = DEFAULT_FIX, kind: type[CompileError] = CompileError) -> NoReturn:
+    """Give up compiling."""
+    raise kind(cause, fix, builder().location)
+
+
+def spend_unrolling(iterations: int) -> None:
+    trace = current()
+    trace.unrolled += iterations
+    if trace.unrolled > UNROLL_LIMIT:
+        cause = f"this needs more than {UNROLL_LIMIT} loop iterations to be unrolled"
+        refuse(
+            cause,
+            "loop over a range or an array, and keep ranks and containers the same from one iteration to the next",
+        )
+
+
+def fail(exception: BaseException) -> NoReturn:
+    """The program raises this exception if it gets here."""
+    raise Raised(Failure(copier(exception), builder().location), type(exception))
+
+
+@contextmanager
+def as_program() -> Iterator[None]:
+    """An exception of this code, which handles no tracer, is one that the program would raise too."""
+    try:
+        yield
+    except (CompileError, RecursionError):
+        raise
+    except Exception as exception:
+        fail(exception)
+
+
+def emit_check(condition: Value, failure: Failure, *details: Value) -> None:
+    trace = current()
+    if trace.heap.changed_externals:
+        trace.builder.branch(condition, lambda: [], lambda: trace.before_failing() or [])
+    trace.builder.check(condition, *details, failure=failure)
+
+
+def require(condition: Value, make: Callable[..., BaseException], *details: Value) -> None:
+    """Unless the condition holds at run time, the program raises `make(*details)`."""
+    known, failure = constant_of(condition), Failure(make, builder().location)
+    if known is None:
+        emit_check(condition, failure, *details)
+    elif not known:
+        values = [constant_of(detail) for detail in details]
+        raise Raised(failure, type(make(*values)) if all(x is not None for x in values) else None, details)
+
+
+def assume(condition: Value, cause: str, fix: str) -> None:
+    """The compiled code is right only if the condition holds at run time."""
+    if constant_of(condition) is not None and not constant_of(condition):
+        refuse(cause, fix)
+    require(condition, lambda: LeftCompiledRange(cause, fix))

@@ -1,0 +1,93 @@
+"""Loads and stores of one element or of a vector of them, by the cheapest means that their stride allows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from plait.cpu import numbers
+from plait.cpu.numbers import Number
+from plait.ir.dtypes import DType
+from plait.llvm.builder import I64, Type, Val
+from plait.llvm.target import Target
+
+_WIDEST_SHUFFLED_STRIDE = 4
+
+
+@dataclass
+class Access:
+    """`memory[position + stride * lane]`. Without a stride, `position` has every lane's own."""
+
+    memory: Val
+    dtype: DType
+    position: Val
+    target: Target
+    stride: int | Val | None = None
+    lanes: int = 1
+    mask: Val | None = None
+    metadata: str = ""
+
+    def load(self) -> Number:
+        raw = self._transfer(None)
+        return numbers.joined([numbers.from_memory(part, self.dtype, self.target) for part in raw])
+
+    def store(self, value: Number) -> None:
+        parts = numbers.parts(value)
+        self._transfer([numbers.to_memory(part, self.dtype, self.target).splat(self.lanes) for part in parts])
+
+    def _transfer(self, stored: list[Val] | None) -> list[Val]:
+        fn, stride = self.memory.fn, self.stride
+        if stride is None or self.lanes == 1:
+            return self._apart(self.position, stored)
+        if isinstance(stride, int):
+            if abs(stride) * numbers.part_count(self.dtype) <= _WIDEST_SHUFFLED_STRIDE:
+                return self._together(stride, stored)
+            return self._apart(
+                self.position + fn.vector(I64, [stride * k for k in range(self.lanes)]), stored
+            )
+        type = numbers.memory_type(self.dtype).times(self.lanes)
+        loaded = [fn.variable(fn.const(type, 0)) for _ in range(numbers.part_count(self.dtype))]
+        for is_dense in fn.branches(stride.eq(1)):
+            if is_dense:
+                parts = self._together(1, stored)
+            else:
+                parts = self._apart(self.position + stride * fn.vector(I64, range(self.lanes)), stored)
+            for variable, part in zip(loaded, parts):
+                variable.set(part)
+        return [variable.get() for variable in loaded]
+
+    def _pointer(self, position: Val) -> tuple[Val, Type, int]:
+        element, count = numbers.memory_type(self.dtype), numbers.part_count(self.dtype)
+        return self.memory.offset(element, position if count == 1 else position * count), element, count
+
+    def _apart(self, position: Val, stored: list[Val] | None) -> list[Val]:
+        first, element, count = self._pointer(position)
+        pointers = [first]
+        if count == 2:
+            pointers.append(first.fn.emit(first.type, f"getelementptr {element}, {first}, i64 1"))
+        mask = self.mask if position.type.lanes > 1 else None
+        if stored is None:
+            return [
+                pointer.load(element.times(position.type.lanes), mask, self.metadata) for pointer in pointers
+            ]
+        for pointer, part in zip(pointers, stored):
+            pointer.store(part, mask, self.metadata)
+        return []
+
+    def _together(self, stride: int, stored: list[Val] | None) -> list[Val]:
+        """One wide access that spans all the lanes, masked where it has gaps, and shuffles."""
+        lanes, fn = self.lanes, self.memory.fn
+        lowest = min(0, stride * (lanes - 1))
+        pointer, element, count = self._pointer(self.position + lowest if lowest else self.position)
+        places = [[(stride * lane - lowest) * count + part for lane in range(lanes)] for part in range(count)]
+        width = 1 << max(map(max, places)).bit_length()
+        owner = {place: (part, lane) for part in range(count) for lane, place in enumerate(places[part])}
+        mask, is_plain = self.mask, stride == count == 1
+        if not is_plain and (mask is not None or len(owner) < width):
+            every = mask if mask is not None else fn.const(Type("i1", lanes), 1)
+            mask = every.shuffle([owner[k][1] if k in owner else lanes for k in range(width)], every.like(0))
+        if stored is None:
+            wide = pointer.load(element.times(width), mask)
+            return [wide] if is_plain else [wide.shuffle(picks) for picks in places]
+        picks = [owner[k][0] * lanes + owner[k][1] if k in owner else 0 for k in range(width)]
+        pointer.store(stored[0] if is_plain else stored[0].shuffle(picks, stored[-1]), mask)
+        return []

@@ -1,0 +1,210 @@
+"""The state of one native call: its scalars and memory, the GIL, and the way back into Python."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from plait.cpu import arithmetic, numbers
+from plait.cpu.evaluate import Scope
+from plait.cpu.nest import Cell
+from plait.cpu.numbers import Number
+from plait.ir import sizes
+from plait.ir.sizes import Shape, Size, Symbol
+from plait.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Val
+from plait.llvm.target import Target
+from plait.loops.expressions import Expr, Memory
+from plait.runtime import arena
+
+_WORK_BETWEEN_CLOCK_READS = 2**22
+_NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 10**8  # each one has to wait for the GIL
+
+
+class Frame:
+    """Emits into `entry(handler, args, count)`, a CPython function whose first argument is the call's objects."""
+
+    def __init__(self, fn: Function, target: Target, slots: dict[Memory, int], releases_gil: bool) -> None:
+        self.fn, self.target, self.slots, self.releases_gil = fn, target, slots, releases_gil
+        self.cells: dict[Symbol | Memory, Cell] = {}
+        self.sites: list[Any] = []
+        """The checks and calls that native code may ask Python to act on, by number."""
+        self._slot_count = len(set(slots.values()))
+        self._table = fn.stack(I64, arena.SLOT_WORDS * (self._slot_count + 1))
+        self._thread_state = fn.variable(fn.const(PTR, 0))
+        self._budget = fn.variable(fn.index(_WORK_BETWEEN_CLOCK_READS))
+        self._last_check = fn.stack(I64)
+        self._last_check.store(fn.index(0))
+        self._failed_site, self._details = fn.variable(fn.index(0)), fn.stack(I64, 16)
+        self._on_check, self._on_no_memory, self._on_exception = fn.label(), fn.label(), fn.label()
+        self._tags: dict[Any, str] = {}
+        self._allocated = False
+
+    def get(self, item: Symbol | Memory) -> Any:
+        return self.cells[item].get()
+
+    def set(self, item: Symbol | Memory, value: Number) -> None:
+        if item in self.cells:
+            self.cells[item].set(value)
+        else:
+            self.cells[item] = Cell(value)
+
+    def scope(self) -> Scope:
+        return Scope(self.fn, self.target, self.get, metadata=self._alias_tag)
+
+    def value(self, expr: Expr) -> Any:
+        return self.scope().value(expr)
+
+    def size(self, size: Size) -> Val:
+        return self.scope().size(size)
+
+    def separate_arguments(self, arguments: Sequence[Memory]) -> None:
+        """Tell LLVM which arguments overlap no other memory that is written."""
+        metadata = self.fn.module.metadata
+        root = metadata('!{!"plait"}')
+        for number, memory in enumerate([None, *arguments]):
+            if memory is None or not any(
+                memory.regions & other.regions for other in arguments if other is not memory
+            ):
+                type = metadata(f'!{{!"memory{number}", {root}, i64 0}}')
+                self._tags[memory] = ", !tbaa " + metadata(f"!{{{type}, {type}, i64 0}}")
+
+    def _alias_tag(self, memory: Memory) -> str:
+        return self._tags.get(None if memory.kind in ("scratch", "result") else memory, "")
+
+    def store_words(self, values: Sequence[Val], start: int = 0, room: int = 0) -> Val:
+        block = self.fn.stack(I64, max(start + len(values), room, 2))
+        for position, value in enumerate(values):
+            block.offset(I64, start + position).store(value)
+        return block
+
+    def begin(self) -> None:
+        if self._slot_count:
+            self.fn.call("plait_borrow", VOID, self._table, self.fn.index(self._slot_count))
+        self._release_gil()
+
+    def _release_gil(self) -> None:
+        if self.releases_gil:
+            self._thread_state.set(self.fn.call("PyEval_SaveThread", PTR))
+
+    def _take_gil(self) -> None:
+        if self.releases_gil:
+            self.fn.call("PyEval_RestoreThread", VOID, self._thread_state.get())
+
+    def _return(self, result: Val) -> None:
+        if self._slot_count:
+            self.fn.call("plait_leave", VOID, self._table, self.fn.index(self._slot_count))
+        self.fn.ret(result)
+
+    def _ask_python(self, site: Val, words: Val) -> Val:
+        self.fn.module.table("format", I8, b"LLO\0")
+        self.fn.module.declare("PyObject_CallFunction", PTR, [PTR, PTR, "..."])  # type: ignore[list-item]
+        handler, args, _ = self.fn.params
+        operands = [handler, self.fn.symbol("format"), site, words.convert("ptrtoint", I64), args.load(PTR)]
+        return self.fn.emit(
+            PTR, f"call ptr (ptr, ptr, ...) @PyObject_CallFunction({', '.join(map(str, operands))})"
+        )
+
+    def end(self) -> None:
+        fn = self.fn
+        self._take_gil()
+        self._return(fn.call("PyLong_FromLongLong", PTR, fn.index(0)))
+        if self.sites:
+            fn.start(self._on_check)
+            self._take_gil()
+            self._ask_python(self._failed_site.get(), self._details)
+            fn.leave(f"br label %{self._on_exception}")
+        if self._allocated:
+            fn.start(self._on_no_memory)
+            self._take_gil()
+            fn.call("PyErr_NoMemory", PTR)
+        fn.start(self._on_exception)
+        self._return(fn.const(PTR, 0))
+
+    def _site(self, site: Any) -> Val:
+        self.sites.append(site)
+        return self.fn.index(len(self.sites) - 1)
+
+    @contextmanager
+    def failing_unless(self, condition: Val, site: Any) -> Iterator[Val]:
+        """Gives the words in which to leave the details of the failure."""
+        with self.fn.when(~condition, rare=True):
+            yield self._details
+            self._failed_site.set(self._site(site))
+            self.fn.leave(f"br label %{self._on_check}")
+
+    def call_python(self, site: Any, words: Val) -> None:
+        self._take_gil()
+        result = self._ask_python(self._site(site), words)
+        self.fn.jump_unless(result.convert("ptrtoint", I64).ne(0), self._on_exception)
+        self.fn.call("Py_DecRef", VOID, result)
+        self._release_gil()
+
+    def spend(self, work: Val | int) -> None:
+        self._budget.set(self._budget.get() - work)
+
+    def allow_interrupt(self) -> None:
+        """Now and then, let Python run its signal handlers."""
+        fn = self.fn
+        with fn.when(self._budget.get() < 0, rare=True):
+            self._budget.set(_WORK_BETWEEN_CLOCK_READS)
+            state = self._thread_state.get()
+            fn.jump_unless(fn.call(self._signal_checker(), I1, state, self._last_check), self._on_exception)
+
+    def _signal_checker(self) -> str:
+        """A function that gives false, holding the GIL, if a handler raised."""
+        module, name = self.fn.module, "check_signals"
+        if name not in module.functions:
+            fn = module.function(name, I1, [PTR, PTR], attributes="noinline cold")
+            state, last_check = fn.params
+            clock = fn.stack(I64, 2)
+            fn.call("clock_gettime", I32, fn.const(I32, time.CLOCK_MONOTONIC), clock)
+            now = clock.load(I64) * 10**9 + clock.offset(I64, 1).load(I64)
+            with fn.when(last_check.load(I64).eq(0)):
+                last_check.store(now)
+            with fn.when(now - last_check.load(I64) > _NANOSECONDS_BETWEEN_SIGNAL_CHECKS):
+                last_check.store(now)
+                fn.call("PyEval_RestoreThread", VOID, state)
+                with fn.when(fn.call("PyErr_CheckSignals", I32).ne(0)):
+                    fn.ret(fn.const(I1, 0))
+                fn.call("PyEval_SaveThread", PTR)
+            fn.ret(fn.const(I1, 1))
+        return name
+
+    def byte_count(self, memory: Memory, shape: Shape) -> Val:
+        """At least one element's worth, and too many for any allocator if the product overflows."""
+        count = sizes.maximum(sizes.product(shape), 1) * memory.dtype.itemsize
+        if sizes.interval(count)[1] <= sizes.INT64_MAX:
+            return self.size(count)
+        total = self.fn.index(memory.dtype.itemsize)
+        for extent in map(self.size, shape):
+            total = arithmetic.overflows("umul", total, extent).select(-1, total * extent)
+        return total.intrinsic("umax", memory.dtype.itemsize)
+
+    def allocate(self, memory: Memory, shape: Shape, keep_contents: bool = False) -> None:
+        fn, slot, wanted = self.fn, self.slots[memory], self.byte_count(memory, shape)
+        self._allocated = True
+        with fn.when(arena.capacity_field(self._table, slot).load(I64).compare("ult", wanted), rare=True):
+            grown = fn.call(
+                "plait_grow", I1, arena.pointer_field(self._table, slot), wanted, fn.const(I1, keep_contents)
+            )
+            fn.jump_unless(grown, self._on_no_memory)
+        self._point_at_slot(memory, aligned=not keep_contents)
+
+    def _point_at_slot(self, memory: Memory, aligned: bool = True) -> None:
+        """Memory that may be moved by `realloc` cannot be aligned, as its offset would have to change."""
+        block = arena.pointer_field(self._table, self.slots[memory]).load(PTR)
+        self.set(
+            memory,
+            block.offset(I8, -block.convert("ptrtoint", I64) & (arena.ALIGNMENT - 1)) if aligned else block,
+        )
+
+    def swap(self, target: Memory, source: Memory) -> None:
+        for field in (arena.pointer_field, arena.capacity_field):
+            first, second = (field(self._table, self.slots[memory]) for memory in (target, source))
+            type = PTR if field is arena.pointer_field else I64
+            held = first.load(type)
+            first.store(second.load(type))
+            second.store(held)
+        self.set(target, numbers.parts(self.get(source))[0])

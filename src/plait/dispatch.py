@@ -1,0 +1,226 @@
+"""`jit`: finds the compiled variant that applies to a call, or makes one."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+import types
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, overload
+
+from plait import variants
+from plait.capture.errors import CompileError, LeftCompiledRange
+from plait.capture.guards import History
+from plait.capture.objects import Wrapper
+from plait.capture.program import capture, compiling, location_of
+from plait.capture.trace import current, is_capturing
+from plait.pipeline import Options
+from plait.variants import MISS, Variant
+
+_MOST_VARIANTS = 64
+
+
+class FallbackWarning(UserWarning):
+    """A function could not be compiled, and runs as plain NumPy."""
+
+    __module__ = "plait"
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    compiles: int
+    disk_hits: int
+    fallbacks: int
+
+
+class _Callee(Wrapper):
+    def __init__(self, function: Any, transform: Callable[..., Any] | None) -> None:
+        self.function, self.transform = function, transform
+
+
+class Compiled(Wrapper):
+    """A function, or a transformation of one, that is compiled when it is called."""
+
+    def __init__(
+        self, function: Any, options: Options, strict: bool, transform: Callable[..., Any] | None = None
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.transform, self.options, self.strict = function, transform, options, strict
+        self.recompiles: list[str] = []
+        """Why each compile happened."""
+        self._callee = function if transform is None else _Callee(function, transform)
+        self._variants: tuple[Variant, ...] = ()
+        self._history = History()
+        self._warned: set[Any] = set()
+        self._calls = self._misses = self._disk_hits = self._fallbacks = self._cached_fallbacks = 0
+        # A transformation has no plain NumPy to fall back to.
+        self._can_run_plainly = not _is_transformed(self)
+        self._disabled = os.environ.get("PLAIT_DISABLE", "0") not in ("", "0") and self._can_run_plainly
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self._calls += 1
+        for variant in self._variants:
+            try:
+                result = variant.run(self._callee, args, kwargs)
+            except LeftCompiledRange as error:
+                return self._left_range(error, variant, args, kwargs)
+            if result is not MISS:
+                return result
+        return self._miss(args, kwargs)
+
+    def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._calls -= 1
+        if is_capturing():
+            return current().call(self, args, kwargs)
+        if self._disabled:
+            return self.function(*args, **kwargs)
+        known = self._variants
+        with compiling():
+            variant = self._compile(args, kwargs) if self._variants is known else None
+        if variant is None:  # another thread has compiled something meanwhile
+            return self(*args, **kwargs)
+        try:
+            result = variant.run(self._callee, args, kwargs)
+        except LeftCompiledRange as error:
+            return self._left_range(error, variant, args, kwargs)
+        if result is MISS:
+            error = CompileError(
+                "what the function reads changed while it was being compiled",
+                "keep it steady",
+                location_of(self.function),
+            )
+            return self._fall_back(error, args, kwargs)
+        return result
+
+    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant:
+        reason = self._why(args, kwargs)
+        captured = capture(
+            self._callee, args, kwargs, self._history, self.options.static, self.options.fastmath
+        )
+        self._history.record(captured.outside.integers)
+        try:
+            variant = None if captured.error else variants.native_variant(captured, self.options)
+        except CompileError as error:
+            variant, captured.error = None, error
+        if variant is None:
+            variant = variants.fallback_variant(captured, self._fall_back)
+            self._cached_fallbacks -= 1  # the call that made it is not counted in `_calls`
+        else:
+            self.recompiles.append(reason)
+            self._disk_hits += variant.from_disk
+        # Code that allows for overlap is valid, but slower, without it.
+        kept = (variant, *self._variants)[:_MOST_VARIANTS]
+        self._variants = tuple(sorted(kept, key=lambda x: x.assumes_overlap))
+        return variant
+
+    def _why(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        failures = [variant.guards.first_failure(self._callee, args, kwargs) for variant in self._variants]
+        if None in failures:
+            return "the arguments overlap in a new way"
+        return max(filter(None, failures), default=(0, "first call"))[1]
+
+    def _left_range(
+        self, error: CompileError, variant: Variant, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if variant.has_effects:  # it cannot be run again
+            raise error
+        return self._fall_back(error, args, kwargs)
+
+    def _fall_back(self, error: CompileError, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._cached_fallbacks += 1
+        if self.strict or not self._can_run_plainly:
+            raise CompileError(error.cause, error.fix, error.location) from error.__cause__
+        self._fallbacks += 1
+        if (error.location, error.cause) not in self._warned:
+            self._warned.add((error.location, error.cause))
+            name = getattr(self, "__qualname__", "the function")
+            warnings.warn(
+                f"{name} runs as plain NumPy. {error}", FallbackWarning, stacklevel=_depth_of_caller()
+            )
+        return self.function(*args, **kwargs)
+
+    def cache_info(self) -> CacheInfo:
+        """`compiles` counts new variants, and `disk_hits` those of them whose machine code came from the disk."""
+        return CacheInfo(
+            max(self._calls - self._cached_fallbacks, 0),
+            len(self.recompiles),
+            self._disk_hits,
+            self._fallbacks,
+        )
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        found: Any = sys.modules.get(self.__module__)
+        for name in getattr(self, "__qualname__", "").split("."):
+            found = getattr(found, name, None)
+        return (
+            self.__qualname__
+            if found is self
+            else (Compiled, (self.function, self.options, self.strict, self.transform))
+        )
+
+    def __repr__(self) -> str:
+        return f"<compiled {getattr(self, '__qualname__', self.function)}>"
+
+
+def _is_transformed(function: Any) -> bool:
+    return isinstance(function, Wrapper) and (
+        function.transform is not None or _is_transformed(function.function)
+    )
+
+
+def _depth_of_caller() -> int:
+    """The `stacklevel`, for the function that calls this one, of the first frame outside Plait."""
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename in (__file__, "<plait dispatch>"):
+        frame, depth = frame.f_back, depth + 1
+    return depth
+
+
+def _static_parameters(function: Any, static: Iterable[str | int] | str | int) -> frozenset[str | int]:
+    """Each by its name and, if it has one, its position."""
+    chosen = [static] if isinstance(static, str | int) else list(static)
+    if not chosen:
+        return frozenset()
+    parameters = inspect.signature(function).parameters
+    names, kinds = list(parameters), {parameter.kind for parameter in parameters.values()}
+    for item in chosen:
+        is_known = item in names if isinstance(item, str) else 0 <= item < len(names)
+        if (
+            not is_known
+            and (inspect.Parameter.VAR_KEYWORD if isinstance(item, str) else inspect.Parameter.VAR_POSITIONAL)
+            not in kinds
+        ):
+            raise ValueError(f"`static` names {item!r}, but the parameters are {', '.join(names)}")
+    return frozenset(
+        [*chosen, *(names[item] for item in chosen if isinstance(item, int) and item < len(names))]
+    )
+
+
+@overload
+def jit(
+    fn: Callable[..., Any], *, strict: bool = ..., static: Any = ..., fastmath: bool = ...
+) -> Compiled: ...
+@overload
+def jit(
+    *, strict: bool = ..., static: Any = ..., fastmath: bool = ...
+) -> Callable[[Callable[..., Any]], Compiled]: ...
+
+
+def jit(fn: Any = None, *, strict: bool = False, static: Any = (), fastmath: bool = False) -> Any:
+    """Compile a NumPy function when it is first called.
+
+    strict: raise `CompileError` instead of running what cannot be compiled as plain NumPy.
+    static: names or positions of arguments whose numbers are compiled in as constants.
+    fastmath: allow fused multiply-adds and other changes to rounding.
+    """
+    if fn is None:
+        return functools.partial(jit, strict=strict, static=static, fastmath=fastmath)
+    if not callable(fn):
+        raise TypeError(f"jit needs a function, not a {type(fn).__name__}")
+    return Compiled(fn, Options(_static_parameters(fn, static), fastmath), strict)

@@ -1,0 +1,312 @@
+"""Decides, for each array, whether to recompute it where it is needed, keep a row of it, or store it.
+
+Whatever must end up in memory is a root: a loop nest with a demand for one element of an array. Going from
+the last operation to the first, each array meets all the demands on it. It passes them on to its operands,
+or it becomes a root itself.
+
+Before                                 After (one root; `e` is kept a row at a time)
+    %m = reduce %x, maximum, [1]           for i:  m = max(x[i, j] for j)
+    %e = exp(%x - %m)                              e[j] = exp(x[i, j] - m) for j
+    %s = reduce %e, add, [1]                       s = sum(e[j] for j)
+    yield %e / %s                                  result[i, j] = e[j] / s for j
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from plait.fusion.timeline import Moment, Timeline, touches
+from plait.ir import maps, primitives, sizes
+from plait.ir.elementwise import ELEMENTWISE
+from plait.ir.graph import Block, Op, Value
+from plait.ir.sizes import Shape, Symbol
+from plait.loops.expressions import Index
+
+# Costs are in simple operations for each element.
+_FREE_COST = 3  # hidden behind the loads and stores of the consumer
+_STORE_COST_IN_CACHE, _STORE_COST_IN_MEMORY = 4, 30
+_KERNEL_COST = 200
+_CACHE_BYTES = 2**20
+_ROW_BYTES = 2**17
+_MATMUL_BLOCK = 256  # a fused operand is recomputed about once for each such block of the other one
+_MOST_COPIES = 8
+_MOST_DEPTH = 48
+_LAZY = frozenset({*ELEMENTWISE, "index", "cast", "view", "read", "reduce", "matmul"})
+
+
+def loops_over(shape: Shape) -> tuple[tuple[Index, ...], Shape]:
+    """Loops for the axes that need one, and the position that they are at."""
+    loops = [None if extent == 1 else Index(extent) for extent in shape]
+    return tuple(filter(None, loops)), tuple(loop.size if loop else 0 for loop in loops)
+
+
+class Root:
+    def __init__(self, shape: Shape, moment: Moment, write: Op | None = None, owner: Root | None = None):
+        self.shape, self.moment, self.write = shape, moment, write
+        self.loops, self.index = loops_over(shape)
+        self.owner = owner
+        """For an operand of a matmul, the root that the matmul is part of."""
+        self.matmul: Value | None = None
+        self.keeps_rows = False
+        self.overlap = False
+        """Whether it reads what it writes, so that its values must pass through a temporary."""
+
+    def run_in_order(self, axes: list[int]) -> None:
+        for loop in self.loops:
+            loop.parallel = all(self.index[axis] != loop.size for axis in axes)
+
+
+class _Demand(NamedTuple):
+    root: Root
+    at: Shape
+    loops: tuple[Index, ...]
+
+    def executions(self) -> int:
+        used = sizes.all_symbols(self.at)
+        depth = max((k + 1 for k, loop in enumerate(self.loops) if loop in used), default=0)
+        return sizes.estimate(*(loop.extent for loop in self.loops[:depth]))
+
+
+class _Summary(NamedTuple):
+    """What it takes to compute one element of an array from stored ones."""
+
+    cost: float = 1
+    depth: int = 0
+    regions: frozenset[Symbol] = frozenset()
+    deadline: float = math.inf
+    endangered: int = 0
+    """The size of the read that has that deadline."""
+
+
+@dataclass
+class Plan:
+    roots: dict[object, Root] = field(default_factory=dict)
+    """By the stored value or the write, or by (operation or block, position) for an array handed on."""
+    stored: dict[Value, str] = field(default_factory=dict)
+    """Each stored array, and why."""
+    rows: dict[Value, int] = field(default_factory=dict)
+    """Each array that is kept a row at a time, and how many leading axes select the row."""
+
+
+def is_array(value: Value) -> bool:
+    return bool(value.shape) and not value.is_buffer
+
+
+class _Planner:
+    def __init__(self, program: Block) -> None:
+        self.program, self.timeline, self.plan = program, Timeline(program), Plan()
+        self.summaries: dict[Value, _Summary] = defaultdict(_Summary)
+        self.demands: dict[Value, dict[tuple[Root, Shape], _Demand]] = defaultdict(dict)
+        self.forced = {value: "it is a result" for value in program.results if is_array(value)}
+        for op in program.walk():
+            if op.name in _LAZY and op.output.shape:
+                self.summarise(op)
+
+    def summarise(self, op: Op) -> None:
+        inputs = [self.summaries[x] for x in dict.fromkeys(op.inputs) if is_array(x) and x not in self.forced]
+        cost = sum(x.cost for x in inputs) + (ELEMENTWISE[op.name].cost if op.name in ELEMENTWISE else 1)
+        if op.name == "read":
+            size = sizes.estimate(*op.output.shape) // self.repeats(op)
+            inputs.append(_Summary(1, 0, op.inputs[0].regions, self.timeline.deadline(op), size))
+        elif op.name == "view":
+            cost = 1 if op.map.unused_axes() and len(op.inputs) == 1 else max(cost - 1, 1)
+        elif op.name == "reduce":
+            cost *= sizes.estimate(*(op.inputs[0].shape[axis] for axis in op.attrs["axes"]))
+        elif op.name == "matmul":
+            cost = 1  # it is never recomputed, so to its consumers it is a load
+        urgent = min(inputs, key=lambda x: x.deadline, default=_Summary())
+        depth = 1 + max((x.depth for x in inputs), default=0)
+        regions = frozenset().union(*(x.regions for x in inputs))
+        self.summaries[op.output] = _Summary(
+            min(cost, 1e9), depth, regions, urgent.deadline, urgent.endangered
+        )
+        if depth > _MOST_DEPTH:
+            self.forced[op.output] = "the expression is too long for one kernel"
+
+    @staticmethod
+    def repeats(read: Op) -> int:
+        return (
+            1
+            if len(read.inputs) > 1
+            else sizes.estimate(*(read.map.shape[k] for k in read.map.unused_axes()))
+        )
+
+    def demand(self, value: Value, demand: _Demand) -> None:
+        if is_array(value):
+            self.demands[value].setdefault((demand.root, demand.at), demand)
+
+    def root(self, key: object, shape: Shape, moment: Moment, write: Op | None = None) -> _Demand:
+        root = self.plan.roots[key] = Root(shape, moment, write)
+        return _Demand(root, root.index, root.loops)
+
+    def hand_on(self, user: Op | Block, values: list[Value]) -> None:
+        for position, value in enumerate(values):
+            if is_array(value):
+                self.demand(value, self.root((user, position), value.shape, self.timeline.of[user]))
+
+    def block(self, block: Block) -> None:
+        self.hand_on(block, block.results)
+        for op in reversed(block.ops):
+            moment = self.timeline.of[op]
+            for inner in reversed(op.blocks):
+                self.block(inner)
+            if op.name == "write":
+                demand = self.root(op, op.map.shape, moment, op)
+                demand.root.run_in_order([k for k in range(len(op.map.shape)) if not op.map.separates(k)])
+                for value in op.inputs[1:]:
+                    self.demand(value, demand)
+            elif op.name == "scan":
+                self.plan.stored[op.output] = "each running result needs the one before"
+                demand = self.root(op.output, op.output.shape, moment)
+                demand.root.run_in_order([op.attrs["axis"]])
+                self.demand(op.inputs[0], demand)
+            elif op.name not in _LAZY:
+                self.hand_on(op, op.inputs)
+            elif op.output.shape:
+                self.decide(op, list(self.demands.pop(op.output, {}).values()))
+            elif op.name in ("view", "reduce"):
+                self.pass_on(op, self.root(op.output, (), moment))
+
+    def decide(self, op: Op, demands: list[_Demand]) -> None:
+        value = op.output
+        reason = self.forced.get(value) or self.hazard(op, demands)
+        if not reason and op.name == "matmul":
+            reason = self.unfit_epilogue(value, demands)
+        elif not reason:
+            if self.waste(value, demands, 0) and (axes := self.shared_row(value, demands)):
+                root = demands[0].root
+                self.plan.rows[value], root.keeps_rows = axes, True
+                outer = tuple(loop for loop in root.loops if loop.size in demands[0].at[:axes])
+                loops, index = loops_over(value.shape[axes:])
+                demands = [_Demand(root, demands[0].at[:axes] + index, outer + loops)]
+            else:
+                in_cache = sizes.estimate(*value.shape) * value.dtype.itemsize <= _CACHE_BYTES
+                reason = self.waste(
+                    value, demands, _STORE_COST_IN_CACHE if in_cache else _STORE_COST_IN_MEMORY
+                )
+        if reason:
+            self.plan.stored[value] = reason
+            demands = [self.root(value, value.shape, self.timeline.of[op])]
+        for demand in demands:
+            self.pass_on(op, demand)
+
+    def hazard(self, op: Op, demands: list[_Demand]) -> str | None:
+        """Why computing this array later, where it is needed, would be wrong or would repeat in a loop."""
+        summary, moment = self.summaries[op.output], self.timeline.of[op]
+        if any(len(demand.root.moment.loops) > len(moment.loops) for demand in demands) and (
+            summary.cost > 1 or op.name == "matmul"
+        ):
+            return "it is computed once and used in a loop"
+        is_late = any(
+            self.timeline.last_time(demand.root.moment, op) > summary.deadline for demand in demands
+        )
+        is_compact = sizes.estimate(*op.output.shape) <= summary.endangered
+        if is_late and (op.name == "read" or (moment.time < summary.deadline and is_compact)):
+            return "what it reads is overwritten before it is used"
+        overlapping = [demand for demand in demands if self.overlaps(op, demand)]
+        for demand in overlapping:
+            root = demand.root.owner or demand.root
+            is_small = sizes.estimate(*op.output.shape) * 2 < sizes.estimate(*root.shape)
+            # Setting the values aside would not protect the index arrays of a scatter.
+            if op.name == "reduce" or is_small or (root.write and primitives.lookups(root.write)):
+                return "it is read from the array that is being written"
+        for demand in overlapping:
+            (demand.root.owner or demand.root).overlap = True
+        return None
+
+    def overlaps(self, op: Op, demand: _Demand) -> bool:
+        """Whether the root might overwrite an element before this operation has read it."""
+        root = demand.root.owner or demand.root
+        write = root.write
+        if write is None or not self.summaries[op.output].regions & write.inputs[0].regions:
+            return False
+        if op.name != "read":
+            return op.name == "reduce"
+        if not op.inputs[0].regions & write.inputs[0].regions or not touches(op, write):
+            return False
+        if demand.root.owner or op.inputs[0] is not write.inputs[0] or len(op.inputs) + len(write.inputs) > 3:
+            return True
+        return not write.map.injective or op.map.at(demand.at) != write.map.at(root.index)
+
+    def waste(self, value: Value, demands: list[_Demand], store_cost: int) -> str | None:
+        """Why recomputing this array for each demand would cost more than storing it."""
+        cost = self.summaries[value].cost
+        if len(demands) > _MOST_COPIES and cost > 1:
+            return f"it is used in {len(demands)} places"
+        executions, count = sum(demand.executions() for demand in demands), sizes.estimate(*value.shape)
+        if (
+            executions <= count * 1.1
+            or executions * (cost - _FREE_COST) <= count * (cost + store_cost) + _KERNEL_COST
+        ):
+            return None
+        return f"each element would be computed {executions / count:.0f} times"
+
+    def shared_row(self, value: Value, demands: list[_Demand]) -> int:
+        """How many leading axes all the demands take from the outer loops of one root; 0 if none."""
+        root = demands[0].root
+        if root.owner or root.matmul or any(demand.root is not root for demand in demands):
+            return 0
+        axes = matched = 0
+        for extent in value.shape[:-1]:
+            wanted = 0 if extent == 1 else root.loops[matched].size if matched < len(root.loops) else None
+            if any(demand.at[axes] != wanted for demand in demands):
+                break
+            axes, matched = axes + 1, matched + (extent != 1)
+        row = value.shape[axes:]
+        fits = sizes.estimate(*row) * value.dtype.itemsize <= _ROW_BYTES
+        return axes if matched and fits and sizes.product(row) != 1 else 0
+
+    def unfit_epilogue(self, value: Value, demands: list[_Demand]) -> str | None:
+        """Why the consumer cannot run on each block of this matmul as the block is finished."""
+        if len(demands) != 1:
+            return "this matmul has several consumers"
+        root, index, _ = demands[0]
+        if root.owner or root.matmul or root.keeps_rows:
+            return "its consumer is already fused with other work"
+        in_order = maps.flatten(index, value.shape) == maps.flatten(root.index, root.shape)
+        same_size = root.shape[-1:] == value.shape[-1:] and sizes.product(root.shape) == sizes.product(
+            value.shape
+        )
+        if not in_order or not same_size or not all(loop.parallel for loop in root.loops):
+            return "its consumer does not visit this matmul in order"
+        return None
+
+    def pass_on(self, op: Op, demand: _Demand) -> None:
+        root, index, loops = demand
+        if op.name == "reduce":
+            source, axes = op.inputs[0], op.attrs["axes"]
+            inner, position = loops_over(tuple(source.shape[axis] for axis in axes))
+            used = sizes.all_symbols(index)
+            depth = max((k + 1 for k, loop in enumerate(loops) if loop in used), default=0)
+            self.demand(source, _Demand(root, interleave(index, position, axes), loops[:depth] + inner))
+        elif op.name == "matmul":
+            root.matmul = op.output
+            for side, (operand, other) in enumerate(zip(op.inputs, op.output.shape[:-3:-1])):
+                part = self.plan.roots[op, side] = Root(operand.shape, root.moment, owner=root)
+                passes = Index(max(1, sizes.estimate(other) // _MATMUL_BLOCK))
+                self.demand(operand, _Demand(part, part.index, (passes, *part.loops)))
+        elif op.name in ("view", "read"):
+            lookups = primitives.lookups(op)
+            for lookup in lookups:
+                self.demand(lookup, demand)
+            # A lookup could be anything, so it stands for a new symbol that changes with its position.
+            source = op.map.at(index, [Symbol().size + sizes.total(index) for _ in lookups])
+            self.demand(op.inputs[0], _Demand(root, source, loops))
+        else:
+            for operand in op.inputs:
+                self.demand(operand, demand)
+
+
+def interleave(kept: Shape, reduced: Shape, axes: tuple[int, ...]) -> Shape:
+    """The position in the operand of a reduction."""
+    outer, inner = iter(kept), iter(reduced)
+    return tuple(next(inner if axis in axes else outer) for axis in range(len(kept) + len(reduced)))
+
+
+def plan_fusion(program: Block) -> Plan:
+    planner = _Planner(program)
+    planner.block(program)
+    return planner.plan

@@ -1,0 +1,120 @@
+"""The primitives of the graph IR: their operands, their types and their effects.
+
+Pure
+    constant(value=)                 a NumPy array
+    index(map=)                      int64 positions, the map's one index; with rank 0, a size as a value
+    <elementwise>(x, ...)            see `elementwise`
+    cast(x, dtype=)
+    view(x, lookups..., map=)        the elements that the map selects; lookups have the map's shape
+    reduce(x, op=, axes=)
+    scan(x, op=, axis=)              running results
+    matmul(a, b)                     [..., m, k] by [..., k, n] with the same leading axes
+Memory
+    buffer([initial], type=)         new memory; its contents are undefined without an initial value
+    choose(number, buffers...)       one of several buffers of one layout that do not overlap
+    reserve(buffer, count=)          lengthens a growable buffer to at least `count`, keeping its contents
+    read(buffer, lookups..., map=)   a snapshot
+    write(buffer, x, lookups..., map=, combine=)
+                                     stores `x`, or `combine(old, x)`, position by position in C order
+Control
+    loop(go, carries..., count=)     runs its block while `go` holds, at most `count` times if that is not
+                                     None. The block maps (iteration, carries...) to (go, carries...), and
+                                     the outputs are (iterations, carries...)
+    if(condition)                    the results of its first block or of its second
+    check(condition, details..., failure=)
+                                     raises unless the condition holds
+    call(operands..., callee=)       runs Python code
+
+The shape of an output of `loop`, `if` or `call`, or of a block's parameter, may mention earlier ones.
+Every index is in range: capture proves that, or emits a `check`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from plait.ir import dtypes, maps
+from plait.ir.elementwise import ELEMENTWISE, result_dtype
+from plait.ir.graph import Buffer, Op, Type, Value
+from plait.ir.sizes import Symbol
+
+
+@dataclass(frozen=True, eq=False)
+class Callee:
+    """What a `call` runs: a function from its operands to its results, without the sizes before them."""
+
+    name: str
+    run: Callable[..., Sequence[Any]]
+    size_count: int = 0
+    """How many leading outputs are extents of the others."""
+    has_effect: bool = False
+    written: tuple[int, ...] = ()
+    """The positions of the buffers that it may change."""
+
+
+Failure = Callable[..., BaseException]
+"""Makes the exception of a failed `check` from its details."""
+
+
+def result_type(name: str, inputs: Sequence[Value], attrs: dict[str, Any]) -> Type | None:
+    """The type of the output of a primitive without blocks, other than `call`; None if it has no output."""
+    if name in ELEMENTWISE:
+        shape = next((operand.shape for operand in inputs if operand.shape), ())
+        return Type(result_dtype(name, [operand.dtype for operand in inputs]), shape)
+    match name:
+        case "constant":
+            return Type(attrs["value"].dtype, attrs["value"].shape)
+        case "index":
+            return Type(dtypes.INT64, attrs["map"].shape)
+        case "cast":
+            return Type(attrs["dtype"], inputs[0].shape)
+        case "view" | "read":
+            return Type(inputs[0].dtype, attrs["map"].shape)
+        case "reduce":
+            kept = tuple(extent for k, extent in enumerate(inputs[0].shape) if k not in attrs["axes"])
+            return Type(inputs[0].dtype, kept)
+        case "scan":
+            return inputs[0].type
+        case "matmul":
+            return Type(inputs[0].dtype, inputs[0].shape[:-1] + inputs[1].shape[-1:])
+        case "buffer":
+            held = attrs["type"]
+            growable = attrs.get("growable", False)
+            return Buffer(held.dtype, held.shape, maps.c_strides(held.shape), frozenset([Symbol()]), growable)
+        case "choose":
+            first = inputs[1].buffer_type
+            regions = frozenset().union(*(buffer.regions for buffer in inputs[1:]))
+            return Buffer(first.dtype, first.shape, first.strides, regions)
+        case "reserve" | "write" | "check":
+            return None
+    raise KeyError(f"unknown primitive {name}")
+
+
+def written_buffers(op: Op) -> list[Value]:
+    """The buffers that this operation itself changes, leaving out its blocks."""
+    if op.name == "call":
+        return [op.inputs[position] for position in op.attrs["callee"].written]
+    return [op.inputs[0]] if op.name in ("write", "reserve") else []
+
+
+def written_regions(ops: Sequence[Op]) -> frozenset[Symbol]:
+    """The regions that these operations or their blocks change."""
+    found: set[Symbol] = set()
+    for op in ops:
+        for buffer in written_buffers(op):
+            found |= buffer.regions
+        for block in op.blocks:
+            found |= written_regions(block.ops)
+    return frozenset(found)
+
+
+def is_observable(op: Op) -> bool:
+    """Whether it matters even if nothing reads its outputs or the buffers that it writes."""
+    return op.name == "check" or (op.name == "call" and op.attrs["callee"].has_effect)
+
+
+def lookups(op: Op) -> list[Value]:
+    """The index arrays of a `view`, `read` or `write`."""
+    return op.inputs[2:] if op.name == "write" else op.inputs[1:]

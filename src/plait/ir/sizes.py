@@ -1,0 +1,385 @@
+"""Integer expressions for shapes and indices, and what can be proved about them.
+
+A `Size` is a Python int, or a polynomial over symbols, floor divisions, minima and maxima. The normal form
+is unique enough that `==` decides most equalities. A remainder is written `a - b * (a // b)`, so that
+splitting an index and flattening it again cancels.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeAlias
+
+INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
+TYPICAL_SIZE = 256  # stands in for a run-time value in cost estimates
+_PROOF_DEPTH = 12
+_serials = itertools.count()
+
+Size: TypeAlias = "int | Poly"
+Shape: TypeAlias = "tuple[Size, ...]"
+Atom: TypeAlias = "Symbol | Apply"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+
+
+class Symbol:
+    """An integer known only at run time. Its bounds are inclusive, and mention only older symbols."""
+
+    __slots__ = ("applications", "hint", "lower", "order", "upper")
+
+    def __init__(self, lower: Size | None = None, upper: Size | None = None, hint: int | None = None):
+        self.order = (next(_serials), 0)
+        self.lower, self.upper, self.hint = lower, upper, hint
+        self.applications: dict[tuple[str, Size, Size], Apply] | None = None
+
+    @property
+    def size(self) -> Poly:
+        return Poly({(self,): 1})
+
+
+class Apply:
+    """`left // right`, `min` or `max`. Equal applications are one object."""
+
+    __slots__ = ("kind", "left", "order", "right", "symbols")
+
+    def __init__(self, kind: str, left: Size, right: Size, newest: Symbol) -> None:
+        self.kind, self.left, self.right = kind, left, right
+        self.symbols = symbols(left) | symbols(right)
+        self.order = (newest.order[0], next(_serials))
+
+
+def age(atom: Atom) -> tuple[int, int]:
+    """A sort key that is the same in every process, unlike an object's address."""
+    return atom.order
+
+
+def _normal(terms: dict[Monomial, int]) -> Size:
+    terms = {monomial: factor for monomial, factor in terms.items() if factor}
+    if not terms:
+        return 0
+    return terms[()] if len(terms) == 1 and () in terms else Poly(terms)
+
+
+def terms_of(size: Size) -> dict[Monomial, int]:
+    return size.terms if isinstance(size, Poly) else {(): size}
+
+
+class Poly:
+    __slots__ = ("_hash", "_symbols", "terms")
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms
+        self._hash: int | None = None
+        self._symbols: frozenset[Symbol] | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Poly) and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash(frozenset(self.terms.items()))
+        return self._hash
+
+    def __bool__(self) -> bool:
+        raise TypeError("a symbolic size has no truth value")
+
+    def __add__(self, other: Size) -> Size:
+        terms = dict(self.terms)
+        for monomial, factor in terms_of(other).items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+        return _normal(terms)
+
+    def __mul__(self, other: Size) -> Size:
+        if not isinstance(other, Poly):
+            return self if other == 1 else _normal({m: factor * other for m, factor in self.terms.items()})
+        terms: dict[Monomial, int] = {}
+        for (first, a), (second, b) in itertools.product(self.terms.items(), other.terms.items()):
+            monomial = tuple(sorted(first + second, key=age))
+            terms[monomial] = terms.get(monomial, 0) + a * b
+        return _normal(terms)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + other * -1
+
+    def __rsub__(self, other: Size) -> Size:
+        return self * -1 + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return floor_divide(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - other * floor_divide(self, other)
+
+    def __rmod__(self, other: Size) -> Size:
+        return other - self * floor_divide(other, self)
+
+    def __repr__(self) -> str:
+        return show(self, lambda symbol: f"s{symbol.order[0]}")
+
+
+def ordered_terms(size: Size) -> list[tuple[Monomial, int]]:
+    return sorted(terms_of(size).items(), key=lambda term: (not term[0], [age(atom) for atom in term[0]]))
+
+
+def show(size: Size, name: Callable[[Symbol], str]) -> str:
+    def atom_text(atom: Atom) -> str:
+        if isinstance(atom, Symbol):
+            return name(atom)
+        return f"{atom.kind}({show(atom.left, name)}, {show(atom.right, name)})"
+
+    text = ""
+    for monomial, factor in ordered_terms(size):
+        factors = [str(abs(factor))] * (abs(factor) != 1 or not monomial) + [atom_text(a) for a in monomial]
+        text += (" - " if factor < 0 else " + ") + "*".join(factors)
+    return text[3:] if text[1] == "+" else "-" + text[3:]
+
+
+def symbols(size: Size) -> frozenset[Symbol]:
+    if not isinstance(size, Poly):
+        return frozenset()
+    if size._symbols is None:
+        found: set[Symbol] = set()
+        for monomial in size.terms:
+            for atom in monomial:
+                found.update(atom.symbols if isinstance(atom, Apply) else (atom,))
+        size._symbols = frozenset(found)
+    return size._symbols
+
+
+def all_symbols(sizes: Iterable[Size]) -> frozenset[Symbol]:
+    return frozenset().union(*(symbols(size) for size in sizes if isinstance(size, Poly)))
+
+
+def as_symbol(size: Size) -> Symbol | None:
+    """The symbol that this size is, if it is nothing more."""
+    if isinstance(size, Poly) and len(size.terms) == 1:
+        ((monomial, factor),) = size.terms.items()
+        if factor == 1 and len(monomial) == 1 and isinstance(monomial[0], Symbol):
+            return monomial[0]
+    return None
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    result: Size = 0
+    for size in sizes:
+        result = result + size
+    return result
+
+
+def _apply(kind: str, left: Size, right: Size) -> Size:
+    newest = max(symbols(left) | symbols(right), key=age)
+    if newest.applications is None:
+        newest.applications = {}
+    known = newest.applications
+    atom = known.get((kind, left, right)) or (known.get((kind, right, left)) if kind != "div" else None)
+    if atom is None:
+        atom = known[kind, left, right] = Apply(kind, left, right, newest)
+    return Poly({(atom,): 1})
+
+
+def minimum(left: Size, right: Size) -> Size:
+    return left if at_most(left, right) else right if at_most(right, left) else _apply("min", left, right)
+
+
+def maximum(left: Size, right: Size) -> Size:
+    return right if at_most(left, right) else left if at_most(right, left) else _apply("max", left, right)
+
+
+def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+    rest = list(monomial)
+    for atom in factors:
+        if atom not in rest:
+            return None
+        rest.remove(atom)
+    return tuple(rest)
+
+
+def _long_divide(dividend: Size, divisor: Size) -> tuple[Size, Size]:
+    lead, scale = max(terms_of(divisor).items(), key=lambda t: (len(t[0]), [age(atom) for atom in t[0]]))
+    quotient: Size = 0
+    while True:
+        steps = {
+            rest: factor // scale
+            for monomial, factor in terms_of(dividend).items()
+            if (rest := _without(monomial, lead)) is not None and (factor % scale == 0 or not monomial)
+        }
+        step = _normal(steps)
+        if step == 0:
+            return quotient, dividend
+        quotient, dividend = quotient + step, dividend - step * divisor
+
+
+def floor_divide(dividend: Size, divisor: Size) -> Size:
+    """Python's `//`, except that dividing by zero gives an arbitrary value: only empty arrays do it."""
+    if divisor == 0:
+        return 0
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return dividend // divisor
+    if at_most(0, dividend) and at_most(dividend + 1, divisor):
+        return 0
+    quotient, rest = _long_divide(dividend, divisor)
+    if rest == 0 or (at_most(0, rest) and at_most(rest + 1, divisor)):
+        return quotient
+    if isinstance(divisor, Poly) and len(divisor.terms) > 1:
+        return _apply("div", dividend, divisor)
+    if isinstance(rest, int) and isinstance(divisor, int):
+        return quotient + rest // divisor
+    return quotient + _apply("div", rest, divisor)
+
+
+def ceil_divide(dividend: Size, divisor: Size) -> Size:
+    return floor_divide(dividend + divisor - 1, divisor)
+
+
+_APPLY: dict[str, Callable[[Size, Size], Size]] = {"div": floor_divide, "min": minimum, "max": maximum}
+
+
+def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
+    if not isinstance(size, Poly) or not any(symbol in values for symbol in symbols(size)):
+        return size
+    result: Size = 0
+    for monomial, factor in size.terms.items():
+        term: Size = factor
+        for atom in monomial:
+            if isinstance(atom, Apply):
+                term = term * _APPLY[atom.kind](substitute(atom.left, values), substitute(atom.right, values))
+            else:
+                value = values.get(atom)
+                term = term * (atom.size if value is None else value)
+        result = result + term
+    return result
+
+
+def substitute_all(sizes: Iterable[Size], values: Mapping[Symbol, Size]) -> Shape:
+    return tuple(substitute(size, values) for size in sizes)
+
+
+def _split(size: Size, atom: Atom) -> tuple[Size, Size]:
+    """`(factor, rest)` such that `size == factor * atom + rest`."""
+    with_atom, rest = {}, {}
+    for monomial, factor in terms_of(size).items():
+        reduced = _without(monomial, (atom,))
+        if reduced is None:
+            rest[monomial] = factor
+        else:
+            with_atom[reduced] = factor
+    return _normal(with_atom), _normal(rest)
+
+
+def coefficient(size: Size, symbol: Symbol) -> Size | None:
+    """How much `size` grows for each step of `symbol`, or None if it is not linear in it."""
+    if symbol not in symbols(size):
+        return 0
+    factor, rest = _split(size, symbol)
+    return None if symbol in symbols(factor) or symbol in symbols(rest) else factor
+
+
+def at_most(left: Size, right: Size) -> bool:
+    """Whether `left <= right` can be proved."""
+    return _nonnegative(right - left, _PROOF_DEPTH)
+
+
+def differ(left: Size, right: Size) -> bool:
+    """Whether `left != right` can be proved."""
+    return at_most(left + 1, right) or at_most(right + 1, left)
+
+
+def _nonnegative(size: Size, depth: int) -> bool:
+    return _prove_nonnegative(size, depth) if isinstance(size, Poly) else size >= 0
+
+
+@functools.lru_cache(maxsize=4096)
+def _prove_nonnegative(size: Poly, depth: int) -> bool:
+    """Replace the newest atom by whichever of its bounds makes `size` smallest, and go on."""
+    if depth == 0:
+        return False
+
+    def holds(claim: Size) -> bool:
+        return _nonnegative(claim, depth - 1)
+
+    atom = max((atom for monomial in size.terms for atom in monomial), key=age)
+    factor, rest = _split(size, atom)
+    rising = holds(factor)
+    monotonic = rising or holds(-factor)
+    if isinstance(atom, Symbol):
+        bound = atom.lower if rising else atom.upper
+        return monotonic and bound is not None and holds(factor * bound + rest)
+    if atom.kind != "div":
+        either_is_a_bound = monotonic and rising == (atom.kind == "max")
+        choices = (holds(factor * choice + rest) for choice in (atom.left, atom.right))
+        return any(choices) if either_is_a_bound else all(choices)
+    if not monotonic or not holds(atom.right - 1):
+        return False
+    if holds(atom.left) and holds(rest if rising else factor * atom.left + rest):
+        return True
+    scaled_bound = atom.left - atom.right + 1 if rising else atom.left
+    return holds(factor * scaled_bound + (rest + 1) * atom.right - 1)
+
+
+def interval(size: Size) -> tuple[int, int]:
+    """Constant bounds, cheap and loose."""
+    low = high = 0
+    for monomial, factor in terms_of(size).items():
+        ends = (factor, factor)
+        for atom in monomial:
+            corners = [a * b for a in ends for b in _atom_interval(atom)]
+            ends = (min(corners), max(corners))
+        low, high = low + ends[0], high + ends[1]
+    return low, high
+
+
+@functools.lru_cache(maxsize=1024)
+def _atom_interval(atom: Atom) -> tuple[int, int]:
+    if isinstance(atom, Symbol):
+        low = INT64_MIN if atom.lower is None else interval(atom.lower)[0]
+        high = INT64_MAX if atom.upper is None else interval(atom.upper)[1]
+        return max(low, INT64_MIN), min(high, INT64_MAX)
+    (left_low, left_high), (right_low, right_high) = interval(atom.left), interval(atom.right)
+    if atom.kind != "div":
+        pick = min if atom.kind == "min" else max
+        return pick(left_low, right_low), pick(left_high, right_high)
+    if right_low > 0:
+        corners = [a // b for a in (left_low, left_high) for b in (right_low, right_high)]
+        return min(corners), max(corners)
+    largest = max(-left_low, left_high)
+    return -largest, largest
+
+
+def evaluate(size: Size, value_of: Callable[[Symbol], int]) -> int:
+    values = {symbol: value_of(symbol) for symbol in symbols(size)}
+    result = substitute(size, values)
+    assert isinstance(result, int)
+    return result
+
+
+def _typical(symbol: Symbol) -> int:
+    if symbol.hint is not None:
+        return symbol.hint
+    if symbol.lower is not None and symbol.upper is not None:
+        low, high = (evaluate(bound, _typical) for bound in (symbol.lower, symbol.upper))
+        return (low + high) // 2 if high - low < 2**30 else max(low, TYPICAL_SIZE)
+    return TYPICAL_SIZE
+
+
+def estimate(*sizes: Size) -> int:
+    """A likely value of the product of some extents, for cost models."""
+    guesses = (evaluate(size, _typical) if isinstance(size, Poly) else max(size, 1) for size in sizes)
+    return math.prod(guess if guess > 0 else TYPICAL_SIZE for guess in guesses)

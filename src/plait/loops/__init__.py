@@ -1,0 +1,1 @@
+"""The loop IR: kernels over flat memory, and the sequential program that launches them. It knows no CPU."""

@@ -1,0 +1,117 @@
+"""Scratch memory that is kept between calls, since fresh pages cost more than most kernels.
+
+A call has a table of slots, each a pointer and a capacity. While it holds the GIL it borrows the blocks that
+earlier calls left, and at its end it leaves its own. A concurrent call finds nothing to borrow, and allocates.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import mmap
+
+from plait.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Module, Val
+from plait.runtime import loader
+
+LIMIT_BYTES = 2**29
+SLOT_WORDS = 2
+ALIGNMENT = 64
+EXPORTS = ("plait_borrow", "plait_leave", "plait_grow")
+_KEPT_SLOTS = 4096
+_HUGE_PAGE_BYTES = 2**22  # NumPy's threshold for asking for huge pages
+
+# The total of the capacities, and then the slots.
+_kept = (ctypes.c_int64 * (1 + SLOT_WORDS * _KEPT_SLOTS))()
+
+
+def kept_bytes() -> int:
+    return int(_kept[0])
+
+
+def pointer_field(table: Val, slot: int | Val) -> Val:
+    return table.offset(I64, slot * SLOT_WORDS)
+
+
+def capacity_field(table: Val, slot: int | Val) -> Val:
+    return table.offset(I64, slot * SLOT_WORDS + 1)
+
+
+def _kept_state(fn: Function) -> tuple[Val, Val]:
+    fn.module.globals["plait_kept"] = "external global i8"
+    return fn.symbol("plait_kept"), fn.symbol("plait_kept").offset(I64, 1)
+
+
+def _set_slot(table: Val, slot: Val, pointer: Val, capacity: Val) -> None:
+    pointer_field(table, slot).store(pointer)
+    capacity_field(table, slot).store(capacity)
+
+
+def _define_borrow(module: Module) -> None:
+    fn = module.function("plait_borrow", VOID, [PTR, I64], exported=True)
+    table, count = fn.params
+    total, kept = _kept_state(fn)
+    null, zero = fn.const(PTR, 0), fn.index(0)
+    with fn.loop(0, count) as slot:
+        _set_slot(table, slot, null, zero)
+        with fn.when(slot < _KEPT_SLOTS):
+            capacity = capacity_field(kept, slot).load(I64)
+            _set_slot(table, slot, pointer_field(kept, slot).load(PTR), capacity)
+            _set_slot(kept, slot, null, zero)
+            total.store(total.load(I64) - capacity)
+
+
+def _define_leave(module: Module) -> None:
+    fn = module.function("plait_leave", VOID, [PTR, I64], exported=True)
+    table, count = fn.params
+    total, kept = _kept_state(fn)
+    held = fn.variable(total.load(I64))
+    with fn.loop(0, count) as slot:
+        held.set(held.get() + capacity_field(table, slot).load(I64))
+    with fn.when(held.get() > LIMIT_BYTES, rare=True):  # what other programs left goes first
+        with fn.loop(0, _KEPT_SLOTS) as slot:
+            fn.call("free", VOID, pointer_field(kept, slot).load(PTR))
+            _set_slot(kept, slot, fn.const(PTR, 0), fn.index(0))
+        total.store(fn.index(0))
+    with fn.loop(0, count) as slot:
+        pointer, capacity = pointer_field(table, slot).load(PTR), capacity_field(table, slot).load(I64)
+        is_vacant = pointer_field(kept, slot.intrinsic("smin", _KEPT_SLOTS - 1)).load(I64).eq(0)
+        for keeps in fn.branches(
+            is_vacant & (slot < _KEPT_SLOTS) & (total.load(I64) + capacity <= LIMIT_BYTES)
+        ):
+            if keeps:
+                _set_slot(kept, slot, pointer, capacity)
+                total.store(total.load(I64) + capacity)
+            else:
+                fn.call("free", VOID, pointer)
+
+
+def _define_grow(module: Module) -> None:
+    """`plait_grow(slot, bytes, keep_contents)` says whether the slot now has that capacity."""
+    fn = module.function("plait_grow", I1, [PTR, I64, I1], exported=True)
+    slot, wanted, keep_contents = fn.params
+    zero = fn.index(0)
+    with fn.when(wanted.compare("ugt", 2**56)):
+        fn.ret(fn.const(I1, 0))
+    capacity = wanted.intrinsic("smax", capacity_field(slot, 0).load(I64) * 5 / 4)
+    with fn.when(~keep_contents):
+        fn.call("free", VOID, slot.load(PTR))
+        _set_slot(slot, zero, fn.const(PTR, 0), zero)
+    block = fn.call("realloc", PTR, slot.load(PTR), capacity + ALIGNMENT)
+    address = block.convert("ptrtoint", I64)
+    with fn.when(address.eq(0)):
+        fn.ret(fn.const(I1, 0))
+    _set_slot(slot, zero, block, capacity)
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with fn.when((capacity >= _HUGE_PAGE_BYTES) & ~keep_contents):
+            page = block.offset(I8, -address & (mmap.PAGESIZE - 1))
+            fn.call("madvise", I32, page, capacity - mmap.PAGESIZE, fn.const(I32, mmap.MADV_HUGEPAGE))
+    fn.ret(fn.const(I1, 1))
+
+
+@functools.cache
+def library() -> loader.Library:
+    module = Module()
+    _define_borrow(module)
+    _define_leave(module)
+    _define_grow(module)
+    return loader.load(str(module), EXPORTS, {"plait_kept": ctypes.addressof(_kept)})

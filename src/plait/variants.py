@@ -1,0 +1,131 @@
+"""One compiled form of a function: its guards, its native code and the building of its result, as one function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from plait import pipeline
+from plait.capture.errors import CompileError
+from plait.capture.guards import Guards
+from plait.capture.program import Captured
+from plait.cpu.link import link
+from plait.ir.graph import NOWHERE, OBJECT
+from plait.ir.interpret import interpret
+from plait.llvm import target
+from plait.loops.statements import Program
+
+MISS = object()
+Runner = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+
+
+@dataclass
+class Variant:
+    run: Runner
+    """Gives MISS, having done nothing, unless the variant applies."""
+    guards: Guards
+    from_disk: bool = False
+    has_effects: bool = False
+    assumes_overlap: bool = False
+
+
+def _define(guards: Guards, body: Sequence[str], **names: Any) -> Runner:
+    namespace = {**guards.namespace, "MISS": MISS, **names}
+    exec(compile(guards.source(body), "<plait dispatch>", "exec"), namespace)
+    return namespace["run"]  # type: ignore[no-any-return]
+
+
+def fallback_variant(captured: Captured, fall_back: Callable[..., Any]) -> Variant:
+    guards = captured.outside.guards
+    return Variant(
+        _define(guards, ["return fall_back(error, args, kwargs)"], fall_back=fall_back, error=captured.error),
+        guards,
+    )
+
+
+def _objects(captured: Captured) -> str:
+    return (
+        "objects = {"
+        + ", ".join(f"{key}: {source}" for key, source in enumerate(captured.outside.objects))
+        + "}"
+    )
+
+
+def _launch(captured: Captured, program: Program, has_calls: bool) -> list[str]:
+    outside, constant = captured.outside, captured.outside.guards.constant
+    lines, fetches = [_objects(captured)] * has_calls, []
+    for position, (memory, shape) in enumerate(program.results):
+        dtype = np.dtype(np.int64) if memory.dtype == OBJECT.dtype else memory.dtype
+        lines.append(
+            f"r{position} = empty(({''.join(outside.text(extent) + ', ' for extent in shape)}), {constant(dtype)})"
+        )
+        fetches += [f"r{position} = objects[r{position}.item()]"] * (memory.dtype == OBJECT.dtype)
+    operands = [
+        *outside.inputs,
+        *(constant(array) for array, _ in program.constants),
+        *(f"r{k}" for k in range(len(program.results))),
+    ]
+    return [
+        *lines,
+        f"if native({', '.join(['objects' if has_calls else 'None', *operands])}): return MISS",
+        *fetches,
+    ]
+
+
+def native_variant(captured: Captured, options: pipeline.Options) -> Variant:
+    graph, outside = captured.graph, captured.outside
+    assert graph is not None
+    calls = [op.attrs["callee"] for op in graph.walk() if op.name == "call"]
+    has_effects = outside.writes_arrays or any(callee.has_effect for callee in calls)
+    try:
+        program, emitted = pipeline.lower(graph, options, target.host())
+        native, from_disk = link(emitted)
+    except CompileError:
+        raise
+    except Exception as error:
+        location = next((op.location for op in graph.ops if op.location.line), NOWHERE)
+        cause = f"Plait failed to compile this function ({type(error).__name__}: {error})"
+        raise CompileError(
+            cause, "this is a fault in Plait; until it is mended, leave the function uncompiled", location
+        ) from error
+    has_calls = bool(calls or outside.objects) or any(
+        memory.dtype == OBJECT.dtype for memory, _ in program.results
+    )
+    body = [*_launch(captured, program, has_calls), *captured.lines, f"return {captured.result}"]
+    overlaps = any(len(param.regions) > 1 for param in graph.params if param.is_buffer)
+    return Variant(
+        _define(outside.guards, body, native=native, empty=np.empty),
+        outside.guards,
+        from_disk,
+        has_effects,
+        overlaps,
+    )
+
+
+def interpreted_variant(captured: Captured) -> Variant:
+    """The same program on the graph interpreter, which separates a fault in capture from one further on."""
+    graph, outside = captured.graph, captured.outside
+    assert graph is not None
+
+    def run(objects: dict[int, Any], *inputs: Any) -> list[Any]:
+        arguments = [
+            objects[x] if param.type == OBJECT else np.asarray(x, param.dtype) if not param.is_buffer else x
+            for param, x in zip(graph.params, inputs)
+        ]
+        results = interpret(graph, arguments)
+        return [
+            x if value.type == OBJECT else np.array(x, order="C") for value, x in zip(graph.results, results)
+        ]
+
+    inputs = [outside.in_memory_order.get(name, name) for name in outside.inputs]
+    results = "".join(f"r{k}, " for k in range(len(graph.results)))
+    body = [
+        _objects(captured),
+        f"[{results}] = interpret(objects, {', '.join(inputs)})",
+        *captured.lines,
+        f"return {captured.result}",
+    ]
+    return Variant(_define(outside.guards, body, interpret=run), outside.guards)
