@@ -51,20 +51,20 @@ class Compiled(Wrapper):
         self.function, self.transform, self.options, self.strict = function, transform, options, strict
         self.recompiles: list[str] = []
         """Why each compile happened."""
-        self._callee = function if transform is None else _Callee(function, transform)
+        self.callee = function if transform is None else _Callee(function, transform)
         self._variants: tuple[Variant, ...] = ()
         self._history = History()
         self._warned: set[Any] = set()
         self._calls = self._misses = self._disk_hits = self._fallbacks = self._cached_fallbacks = 0
         # A transformation has no plain NumPy to fall back to.
-        self._can_run_plainly = not _is_transformed(self)
-        self._disabled = os.environ.get("PLAIT_DISABLE", "0") not in ("", "0") and self._can_run_plainly
+        self.can_run_plainly = not _is_transformed(self)
+        self._disabled = os.environ.get("PLAIT_DISABLE", "0") not in ("", "0") and self.can_run_plainly
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self._calls += 1
         for variant in self._variants:
             try:
-                result = variant.run(self._callee, args, kwargs)
+                result = variant.run(self.callee, args, kwargs)
             except LeftCompiledRange as error:
                 return self._left_range(error, variant, args, kwargs)
             if result is not MISS:
@@ -83,7 +83,7 @@ class Compiled(Wrapper):
         if variant is None:  # another thread has compiled something meanwhile
             return self(*args, **kwargs)
         try:
-            result = variant.run(self._callee, args, kwargs)
+            result = variant.run(self.callee, args, kwargs)
         except LeftCompiledRange as error:
             return self._left_range(error, variant, args, kwargs)
         if result is MISS:
@@ -98,7 +98,7 @@ class Compiled(Wrapper):
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant:
         reason = self._why(args, kwargs)
         captured = capture(
-            self._callee, args, kwargs, self._history, self.options.static, self.options.fastmath
+            self.callee, args, kwargs, self._history, self.options.static, self.options.fastmath
         )
         self._history.record(captured.outside.integers)
         try:
@@ -117,7 +117,7 @@ class Compiled(Wrapper):
         return variant
 
     def _why(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-        failures = [variant.guards.first_failure(self._callee, args, kwargs) for variant in self._variants]
+        failures = [variant.guards.first_failure(self.callee, args, kwargs) for variant in self._variants]
         if None in failures:
             return "the arguments overlap in a new way"
         return max(filter(None, failures), default=(0, "first call"))[1]
@@ -131,7 +131,7 @@ class Compiled(Wrapper):
 
     def _fall_back(self, error: CompileError, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._cached_fallbacks += 1
-        if self.strict or not self._can_run_plainly:
+        if self.strict or not self.can_run_plainly:
             raise CompileError(error.cause, error.fix, error.location) from error.__cause__
         self._fallbacks += 1
         if (error.location, error.cause) not in self._warned:

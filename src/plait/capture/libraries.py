@@ -48,10 +48,8 @@ def owns(value: Any) -> bool:
         return False
     kind = type(value)
     return (
-        (kind.__name__ in _NUMPY_SINGLETONS
-        and package_of(kind) in ("numpy", "builtins", "_cython"))
-        or kind.__name__ == "cython_function_or_method"
-    )
+        kind.__name__ in _NUMPY_SINGLETONS and package_of(kind) in ("numpy", "builtins", "_cython")
+    ) or kind.__name__ == "cython_function_or_method"
 
 
 _NUMPY_SINGLETONS = (

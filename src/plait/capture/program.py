@@ -7,7 +7,7 @@ import inspect
 import pkgutil
 import sys
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -40,6 +40,7 @@ class Captured:
     lines: tuple[str, ...] = ()
     result: str = "None"
     error: CompileError | None = None
+    notes: Sequence[tuple[str, Location]] = ()
 
 
 @contextmanager
@@ -83,7 +84,7 @@ def _capture(
         sourceless.Routed,
     )
     trace.call_library, trace.before_failing = library_calls.call_library, library_calls.write_back_now
-    captured = Captured(outside, trace.builder.program)
+    captured = Captured(outside, trace.builder.program, notes=trace.notes)
     keywords = f"[*kwargs] == {list(kwargs)}" if kwargs else "not kwargs"
     outside.guards.require(f"len(args) == {len(args)} and {keywords}", "it was called with other arguments")
     try:

@@ -18,7 +18,7 @@ from plait.capture.errors import (
 )
 from plait.capture.heap import Heap, Slot
 from plait.capture.predication import PredicatingBuilder
-from plait.ir.graph import Value, constant_of
+from plait.ir.graph import Location, Value, constant_of
 
 if TYPE_CHECKING:
     from plait.capture.outside import Outside
@@ -44,6 +44,8 @@ class Trace:
         self.builder, self.heap, self.fastmath = PredicatingBuilder(), Heap(), fastmath
         self.heap.on_pinned = _refuse_change
         self.unrolled = 0
+        self.notes: list[tuple[str, Location]] = []
+        """What `explain` should say about some lines."""
         self.list_stores: dict[Any, list[Value]] = {}
         self.intercept: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any] | None = None
         """Set by a transformation that must see each call. It gives NotImplemented to let the call proceed."""

@@ -41,13 +41,6 @@ class Emitted:
     is_threaded: bool
 
 
-def _is_scalar_code(body: Sequence[s.Statement]) -> bool:
-    return not any(
-        isinstance(x, s.Loop | s.Matmul | s.Call) or (isinstance(x, Kernel) and x.has_loops())
-        for x in s.flattened(list(body))
-    )
-
-
 def _is_brief(statement: s.Statement) -> bool:
     """Whether it surely takes less time than handing over the GIL does."""
     if isinstance(statement, Kernel):
@@ -259,7 +252,7 @@ class _Host:
 
     def loop(self, loop: s.Loop) -> None:
         fn, frame = self.fn, self.frame
-        is_scalar = _is_scalar_code(loop.body)
+        is_scalar = s.is_scalar_code(loop.body)
         self.has_scalar_loop |= is_scalar
         count = fn.index(sizes.INT64_MAX) if loop.count is None else frame.size(loop.count)
         finished = fn.label()

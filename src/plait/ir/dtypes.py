@@ -34,5 +34,9 @@ def complex_of(dtype: DType) -> DType:
     return COMPLEX128 if dtype in (FLOAT64, COMPLEX128) else COMPLEX64
 
 
+def epsilon(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype).eps)
+
+
 def short_name(dtype: DType) -> str:
     return {BOOL: "bool", BFLOAT16: "bf16"}.get(dtype) or f"{dtype.kind}{dtype.itemsize * 8}"

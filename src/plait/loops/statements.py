@@ -183,3 +183,21 @@ def memories(statement: Statement) -> list[Memory]:
             given = [operand.memory for operand in statement.inputs if isinstance(operand, Strided)]
             return given + [memory for _, memory in statement.outputs if memory]
     return []
+
+
+def is_scalar_code(body: list[Statement]) -> bool:
+    return not any(
+        isinstance(x, Loop | Matmul | Call) or (isinstance(x, Kernel) and x.has_loops())
+        for x in flattened(body)
+    )
+
+
+def allocations(statement: Statement) -> list[Allocate]:
+    if isinstance(statement, Call):
+        reason = "a library call returns it"
+        return [
+            Allocate(memory, value.shape, statement.location, reason)
+            for value, memory in statement.outputs
+            if memory
+        ]
+    return [statement] if isinstance(statement, Allocate) else []

@@ -150,8 +150,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     module = getattr(function, "__module__", None) or ""
     if (
         package not in libraries.NUMERIC
-        or (name.startswith(_NOT_NUMERIC)
-        and name not in ("setdiff1d", "setxor1d"))
+        or (name.startswith(_NOT_NUMERIC) and name not in ("setdiff1d", "setxor1d"))
         or module.startswith(("numpy.ma.", "scipy.io"))
     ):
         fix = "move the call out of the compiled function, or give it a rule with `plait.derivative`"
