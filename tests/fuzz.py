@@ -1,0 +1,88 @@
+"""Runs generated programs until many in a row agree with NumPy, and prints any that does not, cut down."""
+
+import argparse
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from generated import disagreement, generate, shrink
+
+_SECONDS_FOR_A_PROGRAM = 120
+_PROGRAMS_FOR_A_WORKER = 250
+
+
+def _serve(connection):
+    while True:
+        connection.send(disagreement(connection.recv()))
+
+
+class Worker:
+    """Judges programs in another process, so that a crash or a hang is a verdict like any other."""
+
+    def __init__(self):
+        self.process = None
+
+    def judge(self, program):
+        if self.process is None:
+            context = multiprocessing.get_context("spawn")
+            self.connection, far_end = context.Pipe()
+            self.process = context.Process(target=_serve, args=(far_end,), daemon=True)
+            self.process.start()
+            far_end.close()
+        self.connection.send(program)
+        try:
+            if self.connection.poll(_SECONDS_FOR_A_PROGRAM):
+                return self.connection.recv()
+            verdict = "the worker: hung"
+        except (EOFError, ConnectionError):
+            verdict = "the worker: crashed"
+        self.stop()
+        return verdict
+
+    def stop(self):
+        if self.process is not None:
+            self.process.kill()
+            self.process.join()
+            self.process = None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=20_000)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--smooth", action="store_true", help="use the programs meant for checking gradients")
+    parser.add_argument("--keep-going", action="store_true", help="do not stop at the first failure")
+    options = parser.parse_args()
+    seeds = range(options.first_seed, options.first_seed + options.count)
+    pending, failed, began = iter(seeds), [], time.monotonic()
+
+    def work(_):
+        worker = Worker()
+        for done, seed in enumerate(pending, start=1):
+            if failed and not options.keep_going:
+                break
+            with writing:
+                program = generate(seed, options.smooth)
+            if worker.judge(program):
+                failed.append(seed)
+                shortest = shrink(program, worker.judge)
+                print(f"{shortest}{worker.judge(shortest)}\n", flush=True)
+            if done % _PROGRAMS_FOR_A_WORKER == 0:
+                worker.stop()
+                print(f"reached seed {seed} after {time.monotonic() - began:.0f} s", flush=True)
+        worker.stop()
+
+    writing = multiprocessing.Lock()  # the writer changes the warning filters, which threads share
+    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(options.jobs) as pool:
+        os.environ.update(PLAIT_CACHE_DIR=cache, PLAIT_VERIFY="1")
+        list(pool.map(work, range(options.jobs)))
+    print(f"These seeds fail: {sorted(failed)}" if failed else f"{len(seeds)} programs in a row agree.")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,31 @@
+"""A seeded sample of what `make fuzz` runs at length."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from generated import disagreement, generate, shrink
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_program_agrees_with_numpy(seed):
+    program = generate(seed)
+    assert disagreement(program) is None, program
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_smooth_program_agrees_with_numpy(seed):
+    program = generate(seed, smooth=True)
+    assert np.isfinite(program.function()(*program.arguments()))
+    assert disagreement(program) is None, program
+
+
+def test_a_seed_always_gives_the_same_program():
+    assert generate(7) == generate(7)
+
+
+def test_shrinking_keeps_only_what_matters():
+    program = generate(3)
+    program = dataclasses.replace(program, lines=(*program.lines, "culprit = 1"))
+    shortest = shrink(program, lambda x: "fault" if "culprit = 1" in x.lines else None)
+    assert shortest.lines == ("culprit = 1",)
