@@ -183,7 +183,7 @@ def _on_any(name: str, a: Val, b: Val) -> Val:
             return a.eq(b)
         case "not_equal":
             return a.ne(b)
-        case "conjugate" | "real" | "stop_gradient":
+        case "conjugate" | "real" | "copy" | "stop_gradient":
             return a
         case "imag":
             return a.like(0)

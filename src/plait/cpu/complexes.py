@@ -114,7 +114,7 @@ def on_complex(name: str, args: list[Complex], target: Target, in_array: bool) -
     if name in _C_NAMES:
         return _lane_by_lane(lambda z: _c_call(_C_NAMES[name], z), a)
     match name:
-        case "add" | "subtract" | "negative" | "rint" | "stop_gradient":
+        case "add" | "subtract" | "negative" | "rint" | "copy" | "stop_gradient":
             return each(lambda *values: on_floats(name, list(values), target), *args)
         case "multiply":  # NumPy's array loop fuses; its scalars do not
             return _multiply(a, b, in_array and target.has_fma)

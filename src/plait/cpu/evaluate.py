@@ -32,6 +32,8 @@ def operate(name: str, args: list[Number], dtype: DType, target: Target, in_arra
         return complexes.on_complex(name, [arg for arg in args if isinstance(arg, Complex)], target, in_array)
     if not dtypes.is_inexact(dtype):
         return arithmetic.on_integers(name, reals, dtype.kind == "i")
+    if name == "nextafter" and dtype in dtypes.HALVES:
+        return numbers.next_half(reals[0], reals[1], dtype, target)
     return numbers.rounded(arithmetic.on_floats(name, reals, target), ELEMENTWISE[name].result(dtype), target)
 
 

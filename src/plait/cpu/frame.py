@@ -192,6 +192,9 @@ class Frame:
             fn.jump_unless(grown, self._on_no_memory)
         self._point_at_slot(memory, aligned=not keep_contents)
 
+    def capacity(self, memory: Memory) -> Val:
+        return arena.capacity_field(self._table, self.slots[memory]).load(I64) / memory.dtype.itemsize
+
     def _point_at_slot(self, memory: Memory, aligned: bool = True) -> None:
         """Memory that may be moved by `realloc` cannot be aligned, as its offset would have to change."""
         block = arena.pointer_field(self._table, self.slots[memory]).load(PTR)

@@ -136,6 +136,8 @@ class _Host:
                     frame.allocate(memory, shape)
                 case s.Reserve(memory, count):
                     frame.allocate(memory, (count,), keep_contents=True)
+                case s.Capacity(target, memory):
+                    frame.set(target, frame.capacity(memory))
                 case s.Swap(target_memory, source):
                     frame.swap(target_memory, source)
                 case s.Choose(alias, number, choices):

@@ -102,7 +102,10 @@ class Kernels:
         Nest(kernel.loops, lanes, kernel.roots(), body, positions, ranges).emit(scope)
 
     def _lanes(self, kernel: Kernel) -> int:
-        return vectorise.lanes_for(kernel.loops[-1], kernel.roots(), self.target) if kernel.loops else 1
+        # A loop that provably runs at most once may have dropped out of the address.
+        if not kernel.loops or any(ex.stride(x.position, kernel.loops[-1]) == 0 for x in kernel.stores):
+            return 1
+        return vectorise.lanes_for(kernel.loops[-1], kernel.roots(), self.target)
 
     def task(self, kernel: Kernel, inputs: Sequence[Symbol | Memory], shared: Index | None) -> str:
         """Define `void f(context, part, parts)`, which does one part of the shared loop."""

@@ -118,6 +118,15 @@ def rounded(x: Val, dtype: DType, target: Target) -> Val:
     return from_memory(to_memory(x, dtype, target), dtype, target) if dtype in HALVES else x
 
 
+def next_half(x: Val, towards: Val, dtype: DType, target: Target) -> Val:
+    """`nextafter` among 16-bit floats, to which a step between float32s would round back."""
+    bits = to_memory(x, dtype, target)
+    from_zero = (towards < 0).select(bits.like(-0x7FFF), 1)
+    stepped = x.eq(0).select(from_zero, ((x < towards) ^ (x < 0)).select(bits + 1, bits - 1))
+    moved = x.eq(towards).select(towards, from_memory(stepped, dtype, target))
+    return x.compare("uno", towards).select(x + towards, moved)
+
+
 def _narrowed_to_odd(x: Val) -> Val:
     """A float32 that rounds to 16 bits as this float64 does."""
     near = x.convert("fptrunc", F32)
@@ -161,7 +170,8 @@ def cast(x: Number, source: DType, dtype: DType, target: Target) -> Number:
             return _truncated(value, dtype, target)
         return value.convert("trunc" if type.bits < value.type.bits else "sext" if signed else "zext", type)
     if not value.type.is_float:
-        return rounded(value.convert("sitofp" if signed else "uitofp", type), dtype, target)
-    if dtype == dtypes.FLOAT16 and value.type.bits == 64:
+        rounds_twice = dtype == BFLOAT16 and value.type.bits > 16
+        value = value.convert("sitofp" if signed else "uitofp", F64 if rounds_twice else type)
+    if dtype in HALVES and value.type.bits == 64:
         value = _narrowed_to_odd(value)
     return rounded(value.convert("fptrunc" if type.bits < value.type.bits else "fpext", type), dtype, target)

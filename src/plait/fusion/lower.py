@@ -169,6 +169,9 @@ class _Lowering:
     def lower_reserve(self, op: Op) -> None:
         self.body.append(s.Reserve(self.arrays[op.inputs[0]].memory, op.attrs["count"]))
 
+    def lower_capacity(self, op: Op) -> None:
+        self.body.append(s.Capacity(op.output, self.arrays[op.inputs[0]].memory))
+
     def lower_write(self, op: Op) -> None:
         root, array, combine = self.plan.roots[op], self.arrays[op.inputs[0]], op.attrs["combine"]
 

@@ -18,11 +18,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from plait.fusion.timeline import Moment, Timeline, touches
 from plait.ir import maps, primitives, sizes
 from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import Block, Op, Value
 from plait.ir.sizes import Shape, Symbol
+from plait.ir.timeline import Moment, Timeline, touches
 from plait.loops.expressions import Index
 
 # Costs are in simple operations for each element.

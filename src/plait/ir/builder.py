@@ -267,6 +267,9 @@ class Builder:
     def reserve(self, buffer: Value, count: Size) -> None:
         self.append("reserve", [buffer], {"count": count}, [])
 
+    def capacity(self, buffer: Value) -> Value:
+        return self.append("capacity", [buffer], {}, [Value(INDEX, lower=0)]).output
+
     def read(self, buffer: Value, *lookups: Value, map: IndexMap | None = None) -> Value:
         map = map or maps.identity(buffer.shape)
         version = sum(self._versions.get(region, 0) for region in buffer.regions)

@@ -78,6 +78,8 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "multiply_overflows": Elementwise(_overflows(int.__mul__), _flag, 1),
     # A product that is zero wherever its first factor is, even if the second is infinite or NaN.
     "scale": Elementwise(lambda a, b: np.where(a == 0, a, a * b), _same, 2),
+    # A value that is not to be shared with the one that it equals, so that its consumers are computed again.
+    "copy": Elementwise(lambda x: x, _same, 0),
     "stop_gradient": Elementwise(lambda x: x, _same, 0),
 }
 

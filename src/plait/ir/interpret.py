@@ -134,6 +134,8 @@ class _Interpreter:
                 ]
             case "choose":
                 return [inputs[1 + int(inputs[0])]]
+            case "capacity":
+                return [len(inputs[0])]
             case "reserve":
                 missing = self.shape((attrs["count"],))[0] - len(inputs[0])
                 if missing > 0:

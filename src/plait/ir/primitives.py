@@ -13,6 +13,7 @@ Memory
     buffer([initial], type=)         new memory; its contents are undefined without an initial value
     choose(number, buffers...)       one of several buffers of one layout that do not overlap
     reserve(buffer, count=)          lengthens a growable buffer to at least `count`, keeping its contents
+    capacity(buffer)                 how long a growable buffer is: at least what was reserved
     read(buffer, lookups..., map=)   a snapshot
     write(buffer, x, lookups..., map=, combine=)
                                      stores `x`, or `combine(old, x)`, position by position in C order
@@ -52,6 +53,8 @@ class Callee:
     has_effect: bool = False
     written: tuple[int, ...] = ()
     """The positions of the buffers that it may change."""
+    may_raise: bool = False
+    """Whether it is made even if nothing uses its results, for the sake of its exceptions."""
 
 
 Failure = Callable[..., BaseException]
@@ -87,6 +90,8 @@ def result_type(name: str, inputs: Sequence[Value], attrs: dict[str, Any]) -> Ty
             first = inputs[1].buffer_type
             regions = frozenset().union(*(buffer.regions for buffer in inputs[1:]))
             return Buffer(first.dtype, first.shape, first.strides, regions)
+        case "capacity":
+            return Type(dtypes.INT64)
         case "reserve" | "write" | "check":
             return None
     raise KeyError(f"unknown primitive {name}")
@@ -112,7 +117,9 @@ def written_regions(ops: Sequence[Op]) -> frozenset[Symbol]:
 
 def is_observable(op: Op) -> bool:
     """Whether it matters even if nothing reads its outputs or the buffers that it writes."""
-    return op.name == "check" or (op.name == "call" and op.attrs["callee"].has_effect)
+    if op.name == "call":
+        return bool(op.attrs["callee"].has_effect or op.attrs["callee"].may_raise)
+    return op.name == "check"
 
 
 def lookups(op: Op) -> list[Value]:

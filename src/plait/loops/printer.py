@@ -82,6 +82,8 @@ class _Printer:
                 return f"allocate {memory(held)}: {dtypes.short_name(held.dtype)}[{names.sizes(shape)}]"
             case s.Reserve(held, count):
                 return f"reserve {memory(held)}[{names.size(count)}]"
+            case s.Capacity(target, held):
+                return f"{names(target)} = capacity of {memory(held)}"
             case s.Swap(target, source):
                 return f"move {memory(source)} to {memory(target)}"
             case s.Choose(alias, number, choices):

@@ -78,6 +78,14 @@ class Reserve:
 
 
 @dataclass(eq=False)
+class Capacity:
+    """Sets `target` to the number of elements that reserved memory has room for."""
+
+    target: Symbol
+    memory: Memory
+
+
+@dataclass(eq=False)
 class Swap:
     """Gives `target` the contents of `source`, which is left undefined, without copying them."""
 
@@ -130,7 +138,7 @@ class Call:
 
 
 Statement: TypeAlias = (
-    Kernel | Matmul | Assign | Allocate | Reserve | Swap | Choose | Loop | If | Check | Call
+    Kernel | Matmul | Assign | Allocate | Reserve | Capacity | Swap | Choose | Loop | If | Check | Call
 )
 
 
@@ -173,7 +181,7 @@ def memories(statement: Statement) -> list[Memory]:
         case Matmul():
             touched = (memories(x.kernel) if isinstance(x, Tile) else [x.memory] for x in statement.operands)
             return [statement.workspace, *(memory for group in touched for memory in group)]
-        case Allocate() | Reserve():
+        case Allocate() | Reserve() | Capacity():
             return [statement.memory]
         case Swap():
             return [statement.target, statement.source]
