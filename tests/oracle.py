@@ -13,7 +13,7 @@ from plait.variants import interpreted_variant
 
 
 def assert_same(actual, expected, rtol=0.0, path="result"):
-    """With no tolerance, even the signs of zeros must match. `rtol` is relative to an array's largest element."""
+    """With no tolerance, even the signs of zeros must match. `rtol` is relative to the largest element."""
     assert type(actual) is type(expected), f"{path} is a {type(actual)}, not a {type(expected)}"
     if isinstance(expected, np.ndarray | np.generic | float | complex):
         _assert_same_numbers(np.asarray(actual), np.asarray(expected), rtol, path)

@@ -47,7 +47,8 @@ def _with_simpler_expression(line):
         is_call = isinstance(node, ast.Call) and ast.unparse(node.func) in ("np.where", "np.maximum")
         if isinstance(node, ast.BinOp) or is_call:
             for part in node.args if is_call else (node.left, node.right):
-                yield f"{' ' * _depth(line)}{text[: node.col_offset]}({ast.unparse(part)}){text[node.end_col_offset :]}"
+                before, after = text[: node.col_offset], text[node.end_col_offset :]
+                yield f"{' ' * _depth(line)}{before}({ast.unparse(part)}){after}"
 
 
 def _smaller(program):

@@ -23,7 +23,7 @@ _NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 10**8  # each one has to wait for the GIL
 
 
 class Frame:
-    """Emits into `entry(handler, args, count)`, a CPython function whose first argument is the call's objects."""
+    """Emits into `entry(handler, args, count)`, a CPython function; `args[0]` is the call's objects."""
 
     def __init__(self, fn: Function, target: Target, slots: dict[Memory, int], releases_gil: bool) -> None:
         self.fn, self.target, self.slots, self.releases_gil = fn, target, slots, releases_gil

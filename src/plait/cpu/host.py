@@ -231,7 +231,8 @@ class _Host:
 
     def call(self, call: s.Call) -> None:
         """The words are laid out as `runtime.calls` reads them."""
-        frame, given = self.frame, []
+        frame = self.frame
+        given: list[Val] = []
         scalars: dict[int, Expr] = {}
         for operand in call.inputs:
             if isinstance(operand, Expr):

@@ -31,9 +31,7 @@ def word_types(item: Symbol | Memory) -> list[Type]:
 def inputs_of(kernel: Kernel) -> list[Symbol | Memory]:
     """What the kernel needs from the program, in an order that depends only on the kernel's form."""
     exprs = ex.walk(kernel.roots())
-    found: list[Symbol | Memory] = [
-        x.detail if x.op == "scalar" else x.memory for x in exprs if x.op == "scalar" or x.memory
-    ]  # type: ignore[misc]
+    found: list[Symbol | Memory] = [x.memory or x.detail for x in exprs if x.op == "scalar" or x.memory]
     found += [store.memory for store in kernel.stores]
     symbols = sizes.all_symbols([*kernel.positions(), *(loop.extent for loop in kernel.loops)])
     found += sorted(

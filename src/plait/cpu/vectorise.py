@@ -54,6 +54,8 @@ def lanes_for(loop: Index, roots: Sequence[Expr], target: Target, reducing: bool
     lanes = target.vector_bytes * 8 // max(widest, 8)
     if not loop.parallel or any(expr.op == "stage" for expr in inner):
         return 1
+    if any(loop in sizes.symbols(other.extent) for expr in inner for other in expr.loops):
+        return 1  # the lanes would need different trip counts
     if inner and not _suits_outer(loop, inner, varying, lanes):
         return 1
     # Wider than a register means several independent chains, which hides the latency of an accumulator.

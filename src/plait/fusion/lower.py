@@ -218,7 +218,7 @@ class _Lowering:
     def pass_values(
         self, user: Op | Block, given: list[Value], receivers: list[Value], location: Location
     ) -> None:
-        """Receivers may be among the values that the given ones are computed from, so all are computed first."""
+        """The given values may be computed from the receivers, so all are computed first."""
         reason = "it is carried by a loop or a branch"
         pairs = list(enumerate(zip(given, receivers)))
         # Plain copies go last: by then their sources are more often dead.

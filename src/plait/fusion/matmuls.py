@@ -24,7 +24,7 @@ def _strided(memory: Memory, position: Size, shape: Shape, index: Shape) -> Stri
 
 
 def _tile(shape: Shape, dtype: DType, lines: list[Location]) -> tuple[Tile, Shape, Size]:
-    """A tile with no stores yet, the position that its loops are at, and that element's place in the block."""
+    """A tile with no stores yet, the position that its loops are at, and its place in the block."""
     batch, row, column = Index(sizes.product(shape[:-2])), Index(shape[-2]), Index(shape[-1])
     tile = Tile(Kernel((row, column), [], lines), batch, Memory(dtype, "alias"), Symbol(), Symbol())
     index = (*maps.unflatten(batch.size, shape[:-2]), row.size, column.size)
@@ -62,7 +62,7 @@ def _result(elements: Elements, root: Root, shape: Shape, store: Store) -> tuple
         )
     )
     if value is product or accumulates:
-        index = tuple(Index(extent).size for extent in shape)
+        index: Shape = tuple(Index(extent).size for extent in shape)
         direct = _strided(store.memory, moved_to(index).position(store.position), shape, index)
         if direct and direct.strides[-1] == 1:
             return direct, accumulates

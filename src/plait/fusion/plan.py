@@ -293,8 +293,8 @@ class _Planner:
             for lookup in lookups:
                 self.demand(lookup, demand)
             # A lookup could be anything, so it stands for a new symbol that changes with its position.
-            source = op.map.at(index, [Symbol().size + sizes.total(index) for _ in lookups])
-            self.demand(op.inputs[0], _Demand(root, source, loops))
+            place = op.map.at(index, [Symbol().size + sizes.total(index) for _ in lookups])
+            self.demand(op.inputs[0], _Demand(root, place, loops))
         else:
             for operand in op.inputs:
                 self.demand(operand, demand)

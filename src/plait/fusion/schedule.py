@@ -4,11 +4,12 @@ Before                                          After
     for i < 9, j < 3: y[3i + j] = x[3i + j]         for k < 27: y[k] = x[k]
     for k < 27: y[k] = x[k // 3]                    for i < 9, j < 3: y[3i + j] = x[i]
     s = sum(x[k] for k < n)                         t[p] = sum(x[k] for k in part p) for p;  s = sum(t)
-    for j: y[j] = sum(x[i, j] for i < n)            for each band of rows, for j: y[j] += sum(x[i, j] for i in band)
+    for j: y[j] = sum(x[i, j] for i < n)            for band, j: y[j] += sum(x[i, j] for i in band)
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 from plait.ir import dtypes, maps, sizes
@@ -45,7 +46,7 @@ def _split(kernel: Kernel, positions: list[Size]) -> Kernel | None:
 
 
 def _merge(kernel: Kernel, nests: list[tuple[Index, ...]], positions: list[Size]) -> Kernel | None:
-    for outer, inner in (pair for nest in nests for pair in zip(nest, nest[1:])):
+    for outer, inner in (pair for nest in nests for pair in itertools.pairwise(nest)):
         steps = ((sizes.coefficient(p, outer), sizes.coefficient(p, inner)) for p in positions)
         if outer.parallel == inner.parallel and all(
             b is not None and a == b * inner.extent for a, b in steps

@@ -80,7 +80,7 @@ class Builder:
         try:
             yield
         except Exception:
-            # The rest is dead code, apart from constants and buffers that were asked for on behalf of older values.
+            # The rest is dead code, apart from constants and buffers made on behalf of older values.
             effects = {
                 op
                 for op in scope.block.ops[start:]
@@ -301,7 +301,7 @@ class Builder:
         body: Callable[[Value, list[Value]], Sequence[Value]],
         go: Value | None = None,
     ) -> list[Value]:
-        """The carries after a loop in which they keep their types. With `go`, `body` gives the next `go` first."""
+        """The carries after a loop that keeps their types. With `go`, `body` gives the next `go` first."""
         always = self.constant(True)
         params = [iteration_number(count), *(Value(carry.type) for carry in carries)]
         with self.inside(Block(params), repeats=True) as block:

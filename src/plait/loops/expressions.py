@@ -145,7 +145,7 @@ class Store:
 
 @dataclass(eq=False)
 class Kernel:
-    """A loop nest that stores elements; or, with no loops, one that may set the scalar `target` to `value`."""
+    """A loop nest that stores elements; or, with no loops, one that may set `target` to `value`."""
 
     loops: tuple[Index, ...]
     stores: list[Store]

@@ -58,7 +58,8 @@ class _Printer:
             known, pad = known | {loop}, pad + "  "
             yield from self.ready(kernel.roots(), known, done, pad)
         for store in kernel.stores:
-            yield f"{pad}{self.memory(store.memory)}[{self.names.size(store.position)}] = {self.expr(store.value)}"
+            place = f"{self.memory(store.memory)}[{self.names.size(store.position)}]"
+            yield f"{pad}{place} = {self.expr(store.value)}"
         if kernel.target and kernel.value:
             yield f"{pad}{self.names(kernel.target)} = {self.expr(kernel.value)}"
 
@@ -71,7 +72,8 @@ class _Printer:
                 yield f"{pad}  {label}, a block at a time:"
                 yield from self.kernel(operand.kernel, pad + "    ", frozenset([operand.batch]))
             else:
-                yield f"{pad}  {label} {self.memory(operand.memory)}, strides {self.names.sizes(operand.strides)}"
+                memory, strides = self.memory(operand.memory), self.names.sizes(operand.strides)
+                yield f"{pad}  {label} {memory}, strides {strides}"
 
     def line(self, statement: s.Statement) -> str:
         names, memory = self.names, self.memory

@@ -146,7 +146,7 @@ Statement: TypeAlias = (
 class Program:
     """It is called with its parameters, then its constants, then arrays to hold its results.
 
-    A result whose shape the caller cannot know is an object: a scalar that numbers it among the call's objects.
+    A result whose shape the caller cannot know is an object: its number among the call's objects.
     """
 
     params: list[tuple[Value, Strided | None]]

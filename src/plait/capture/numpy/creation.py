@@ -11,6 +11,7 @@ import numpy as np
 
 from plait.capture import lists
 from plait.capture.numpy import operands as ops
+from plait.capture.numpy import shapes
 from plait.capture.numpy.ufuncs import apply, deliver
 from plait.capture.objects import Foreign
 from plait.capture.storage import Storage
@@ -187,8 +188,8 @@ def stacked(values: Sequence[Value], message: str) -> Value:
             chosen = b.apply("where", apply("equal", position, k), values[k], chosen)
         return b.broadcast(chosen, (len(values),))
     whole = b.buffer(type=Type(values[0].dtype, (len(values), *shape)))
-    for position, value in enumerate(values):
-        b.write(whole, ops.with_extents(value, shape), map=maps.row(whole.shape, position))
+    for row, value in enumerate(values):
+        b.write(whole, ops.with_extents(value, shape), map=maps.row(whole.shape, row))
     return b.read(whole)
 
 
@@ -218,7 +219,7 @@ def array(
         value = _nested(object, ops.supported(dtype))
         made = new_array(value, ops.layout(order, None, len(value.shape)))
     missing = ops.static_int(ndmin) - made.ndim
-    return made[(None,) * missing] if missing > 0 else made  # type: ignore[no-any-return]
+    return made[(None,) * missing] if missing > 0 else made
 
 
 @implements(np.asarray, np.asanyarray)
@@ -266,7 +267,7 @@ def concatenate(
         along = ops.to_axis(axis, rows.ndim - 1)
         shape = list(rows.shape[1:])
         shape[along] = shape[along] * rows.shape[0]
-        return new_array(np.moveaxis(rows, 0, along).reshape(shape).value)  # type: ignore[call-overload]
+        return new_array(shapes.moveaxis(rows, 0, along).reshape(shape).value)
     items = [item.ravel() for item in arrays_in(arrays)] if axis is None else arrays_in(arrays)
     kind, extents = _joined_dtype(items, dtype, casting), items[0].extents
     if any(item.ndim != len(extents) for item in items) or not extents:
@@ -305,11 +306,11 @@ def stack(
     arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
     if out is None and (lists.growing(arrays) is not None or isinstance(arrays, Array)):
-        return new_array(np.moveaxis(_rows(arrays, dtype), 0, axis).value)  # type: ignore[call-overload]
+        return new_array(shapes.moveaxis(_rows(arrays, dtype), 0, axis).value)
     items = arrays_in(arrays)
     if any(item.ndim != items[0].ndim for item in items):
         fail(ValueError("all input arrays must have the same shape"))
     along = ops.to_axis(axis, items[0].ndim + 1)
     return concatenate(
-        [np.expand_dims(item, along) for item in items], along, out, dtype=dtype, casting=casting
-    )  # type: ignore[call-overload]
+        [shapes.expand_dims(item, along) for item in items], along, out, dtype=dtype, casting=casting
+    )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -177,7 +179,8 @@ def _consumed(item: Any) -> int:
     return int(item is not None and item is not Ellipsis)
 
 
-def subscript(extents: Shape, key: Any) -> Subscript:
+def subscript(extents: Shape, key: Any, check_shape: Callable[[Shape], Any] | None = None) -> Subscript:
+    """`check_shape` runs before index arrays are looked into, as NumPy's check of a stored value does."""
     b, items = builder(), [_classified(item) for item in (key if isinstance(key, tuple) else (key,))]
     ellipses, missing = sum(item is Ellipsis for item in items), len(extents) - sum(map(_consumed, items))
     if ellipses > 1:
@@ -243,6 +246,8 @@ def subscript(extents: Shape, key: Any) -> Subscript:
     spots = [*range(len(before)), *range(len(before) + len(together), len(full))]
     place: dict[int, Size] = {axis: maps.AXES[spot].size for axis, spot in zip(others, spots)}
     lookups: list[Value] = []
+    if check_shape and len(shapes) > len(masks):
+        check_shape(full)
     for _, axis, index in advanced:
         if index is None or not _consumed(index):
             continue
@@ -253,6 +258,8 @@ def subscript(extents: Shape, key: Any) -> Subscript:
                 enumerate(maps.unflatten(lookup, basic.shape[axis : axis + len(index.shape)]), start=axis)
             )
         else:
+            if not sizes.at_most(1, sizes.product(together)):  # indices that select nothing may be anything
+                index = ops.broadcast(index, together)
             positions, place[axis] = checked_positions(index, shape[axis], axis), lookup
         positions = b.broadcast(ops.broadcast(positions, together), together)
         lookups.append(
@@ -269,6 +276,11 @@ def subscript(extents: Shape, key: Any) -> Subscript:
         if before:
             found.mask = found.masked = None
     return found
+
+
+@implements((type(np.s_), "__getitem__"))
+def index_expression(maker: Any, key: Any) -> Any:
+    return (key,) if maker.maketuple and not isinstance(key, tuple) else key
 
 
 @implements(method="__getitem__")
@@ -307,12 +319,16 @@ def set_item(array: Tracer, key: Any, new: Any) -> None:
         fail(TypeError(f"'{array.python_type.__name__}' object does not support item assignment"))
     if not array.writeable:
         fail(ValueError("assignment destination is read-only"))
-    b, found = builder(), subscript(array.extents, key)
-    if isinstance(new, Array) and found.is_view and new.storage is array.storage and new.part == array.part:
-        if new.map == array.map.then(found.map):
-            return  # the second half of `a[i:j] += b`
+    check_shape = functools.partial(ops.assignable, new.value) if isinstance(new, Array) else None
+    b, found = builder(), subscript(array.extents, key, check_shape)
+    is_own_view = isinstance(new, Array) and new.storage is array.storage and new.part == array.part
+    if is_own_view and found.is_view and new.map == array.map.then(found.map):
+        return  # the second half of `a[i:j] += b`
     value = stored_value(new, array, found.is_element)
     if found.mask is not None and found.masked is not None:
+        is_only_mask = not isinstance(key, tuple) or len(key) == 1
+        if is_only_mask and len(found.mask.shape) == array.ndim and len(value.shape) > 1:
+            fail(TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input"))
         selection = b.selections.get(value)
         whole = selection.whole if selection and selection.mask is found.mask else None
         if whole is None and len(value.shape) < len(found.map.shape):

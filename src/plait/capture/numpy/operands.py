@@ -27,7 +27,7 @@ def supported(dtype: Any) -> DType:
         dtype = np.dtype(dtype)
     if dtype not in dtypes.SUPPORTED:
         refuse(f"the dtype {dtype} is not supported", "use a boolean, integer, float or complex dtype")
-    return INT64 if dtype == INT64 else dtypes.UINT64 if dtype == dtypes.UINT64 else dtype  # type: ignore[no-any-return]
+    return INT64 if dtype == INT64 else dtypes.UINT64 if dtype == dtypes.UINT64 else dtype
 
 
 def is_weak(x: Any) -> bool:
@@ -70,7 +70,7 @@ def extents_of(x: Any) -> Shape:
 
 
 def promotion_key(x: Any) -> Any:
-    """What type promotion knows of an operand: its dtype, or the type of a Python number other than a bool."""
+    """What promotion knows of an operand: its dtype, or the type of a Python number other than a bool."""
     if not is_weak(x):
         return dtype_of(x)
     kind = x.python_type if isinstance(x, Scalar) else type(x)
@@ -185,12 +185,12 @@ def to_axes(axis: Any, rank: int) -> tuple[int, ...]:
 
 def flag(x: Any) -> bool:
     """An option such as `keepdims`."""
-    return x is not np._NoValue and bool(x)  # type: ignore[attr-defined]
+    return x is not np._NoValue and bool(x)
 
 
 def only_defaults(**options: Any) -> None:
     """Leave a call to the library if it sets any of these."""
-    if any(value is not None and value is not np._NoValue for value in options.values()):  # type: ignore[attr-defined]
+    if any(value is not None and value is not np._NoValue for value in options.values()):
         raise NotNative
 
 
@@ -292,7 +292,7 @@ def assignable(value: Value, shape: Shape) -> Value:
 
 
 def memory_order(operands: Sequence[Any], rank: int) -> list[int] | None:
-    """The order of axes that NumPy's `order="K"` gives a result: that of the operands, and C where they disagree."""
+    """The order of axes that NumPy's `order="K"` gives: the operands', and C where they disagree."""
     arrays = [x for x in operands if isinstance(x, Array) and x.ndim > 1]
     if all(x.map.is_identity(x.storage.shape) for x in arrays):
         return None

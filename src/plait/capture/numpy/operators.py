@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from plait.capture.numpy import python_numbers
-from plait.capture.numpy.operands import is_scalar, is_weak
+from plait.capture.numpy.operands import is_scalar, is_weak, promotion_key, value_of
 from plait.capture.table import METHODS
 from plait.capture.trace import current
-from plait.capture.tracers import Array, Tracer
+from plait.capture.tracers import Array, Tracer, python_number
 
 _BINARY = {
     "add": np.add,
@@ -44,12 +44,26 @@ _OTHERS = {
 }
 
 
+# `np.float64` is a subclass of `float`, so a Python complex number on its left does these itself.
+_COMPLEX_ARITHMETIC = ("add", "sub", "mul", "truediv", "pow")
+
+
+def _is_python_complex(x: Any) -> bool:
+    return is_weak(x) and promotion_key(x) is complex
+
+
+def _is_float64(x: Any) -> bool:
+    return (x.python_type if isinstance(x, Tracer) else type(x)) is np.float64
+
+
 def _operator(name: str, ufunc: Any, reflected: bool = False) -> Callable[..., Any]:
     function = divmod if name == "divmod" else getattr(operator, f"__{name}__")
 
     def method(*operands: Any) -> Any:
         other = operands[-1]
         operands = operands[::-1] if reflected else operands
+        if _is_python_complex(operands[0]) and name in _COMPLEX_ARITHMETIC and _is_float64(operands[1]):
+            operands = (operands[0], python_number(value_of(operands[1])))
         if all(map(is_weak, operands)):
             return python_numbers.operate(function, ufunc, *operands)
         is_sequence = isinstance(other, list | tuple | range) and not any(map(is_weak, operands))

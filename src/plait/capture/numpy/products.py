@@ -21,7 +21,7 @@ _MISMATCH = "shapes {} and {} are not aligned for a matrix product"
 def contract(
     left: Value, right: Value, summed: Sequence[tuple[int, int]], batched: Sequence[tuple[int, int]] = ()
 ) -> Value:
-    """Sum over pairs of axes. The result has the batched axes, then the rest of `left`, then the rest of `right`."""
+    """Sum over pairs of axes. The batched axes come first, then the rest of `left` and of `right`."""
     b = builder()
     batch, inner = (
         tuple(

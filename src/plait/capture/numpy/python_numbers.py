@@ -68,6 +68,9 @@ def _divide(name: str, left: Size, right: Size) -> Any:
     is_positive = sizes.at_most(1, right)
     if is_positive and _is_simple(left) and max(map(abs, sizes.interval(left))) < 2**40:
         return integer(left // right if name == "floor_divide" else left % right)
+    if name == "floor_divide" and not is_positive:
+        ordinary = b.compare("not_equal", left, sizes.INT64_MIN), b.compare("not_equal", right, -1)
+        assume(b.apply("bitwise_or", *ordinary), *OUTGROWN)
     value = b.apply(name, b.size(left), b.size(right))
     if is_positive and value.op and value.op.name == name:
         if name == "remainder":
@@ -133,7 +136,21 @@ def _float_power(base: Value, exponent: Value) -> Value:
         base,
         exponent,
     )
-    return power  # type: ignore[no-any-return]
+    return power
+
+
+def _may_round(x: Any) -> bool:
+    """Whether it is an int that a float may not hold."""
+    return dtype_of(x) == INT64 and max(map(abs, sizes.interval(to_size(x)))) > 2**53
+
+
+def _rounding_error(x: Any) -> Value:
+    """`x - float(x)`, exactly."""
+    b = builder()
+    if dtype_of(x) != INT64:
+        return b.constant(0.0)
+    high, low = (b.cast(apply("bitwise_and", value_of(x), bits), FLOAT64) for bits in (~2047, 2047))
+    return apply("add", apply("subtract", high, value_of(x, FLOAT64)), low)
 
 
 def operate(function: Callable[..., Any], ufunc: Any, *operands: Any) -> Any:
@@ -167,6 +184,9 @@ def operate(function: Callable[..., Any], ufunc: Any, *operands: Any) -> Any:
                 return integer(sizes.maximum(left, to_size(_ring("subtract", 0, left))))
         return _on_ints(name, left, rest[0])
     values = [value_of(x, dtype) for x in operands]
+    if name in COMPARISONS and dtype == FLOAT64 and any(map(_may_round, operands)):
+        tied = apply("equal", *values)
+        values = [apply("where", tied, _rounding_error(x), value) for x, value in zip(operands, values)]
     if name in ("divide", "floor_divide", "remainder"):
         require_as_python(apply("not_equal", values[1], 0), function, b.constant(1, dtype), values[1])
     if name == "power" and dtype in (FLOAT64, COMPLEX128):

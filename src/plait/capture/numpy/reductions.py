@@ -17,9 +17,9 @@ from plait.capture.tracers import Array, new_array
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from plait.ir.elementwise import ELEMENTWISE, REDUCIBLE, identity
-from plait.ir.graph import Value
+from plait.ir.graph import Value, size_of
 
-MISSING: Any = np._NoValue  # type: ignore[attr-defined]
+MISSING: Any = np._NoValue
 _LOGICAL = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
 
 
@@ -121,24 +121,44 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
     return call_ufunc(ufunc, left[(...,) + (None,) * right.ndim], right, **options)
 
 
+def _one_at_a_time(
+    array: Array, found: indexing.Subscript, value: Value, ufunc: np.ufunc, dtype: DType
+) -> None:
+    """`ufunc.at` where each step converts the element to `dtype` and back."""
+    b, shape = builder(), found.map.shape
+
+    def step(number: Value, _: list[Value]) -> list[Value]:
+        position = maps.IndexMap((), maps.unflatten(number.size, shape))
+        lookups = [size_of(b.view(lookup, map=position)) for lookup in found.lookups]
+        element = maps.IndexMap((), found.map.at(position.indices, lookups))
+        other = b.view(value, map=position) if value.shape else value
+        combined: Any = LOWERINGS[ufunc](b.cast(array.gather(element), dtype), other)
+        array.assign(b.cast(combined, array.dtype), element)
+        return []
+
+    b.loop(sizes.product(shape), [], step)
+
+
 def at(ufunc: np.ufunc, array: Any, key: Any, other: Any = None, /) -> None:
-    if (
-        not isinstance(array, Array)
-        or other is None
-        or ufunc.__name__ not in ELEMENTWISE
-        or ufunc is np.power
-    ):
+    if not isinstance(array, Array) or other is None:
         raise NotNative
     other = ops.as_array(other)
     with as_program():
         loop = resolve(ufunc, (array.dtype, other.dtype, None), None, "same_kind")
+    if not dtypes.SUPPORTED.issuperset(loop) or loop[0] != loop[1]:
+        raise NotNative
     # Wrapping integer arithmetic gives the same result in the narrower dtype.
     wraps = ufunc in (np.add, np.subtract, np.multiply) and {array.dtype.kind, loop[0].kind} <= {"i", "u"}
-    if set(loop) != {array.dtype} and not wraps:
-        raise NotNative
-    found, value = indexing.subscript(array.extents, key), ops.value_of(other, array.dtype)
+    is_primitive = ufunc.__name__ in ELEMENTWISE and ufunc is not np.power and not array.part
+    in_own_dtype = is_primitive and (wraps or set(loop) == {array.dtype})
+    value = ops.value_of(other, array.dtype if in_own_dtype else ops.supported(loop[1]))
+    found = indexing.subscript(array.extents, key)
     ops.require_broadcast(value.shape, found.map.shape, "array of shape {} is not broadcastable to shape {}")
-    array.assign(ops.broadcast(value, found.map.shape), found.map, found.lookups, combine=ufunc.__name__)
+    value = ops.broadcast(value, found.map.shape)
+    if in_own_dtype:
+        array.assign(value, found.map, found.lookups, combine=ufunc.__name__)
+    else:
+        _one_at_a_time(array, found, value, ufunc, ops.supported(loop[0]))
 
 
 for _ufunc in [ufunc for ufunc in LOWERINGS if ufunc.nin == 2 and ufunc.nout == 1]:

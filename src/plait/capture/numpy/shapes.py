@@ -12,6 +12,7 @@ from plait.capture.table import NotNative, implements
 from plait.capture.trace import assume, builder, fail, require
 from plait.capture.tracers import Array, Scalar, integer, new_array, numpy_scalar, python_number
 from plait.ir import dtypes, maps, sizes
+from plait.ir.graph import constant_of
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Shape, Size
 
@@ -92,6 +93,18 @@ def _is_strided(array: Array) -> bool:
     return not any(step is None or sizes.symbols(step) & maps.PLACEHOLDERS for step in array.steps())
 
 
+def _copy_unless_contiguous(array: Array, arrangement: IndexMap) -> Array:
+    """A rearranged copy that acts as a view if, with the run-time sizes, the array has no gaps after all."""
+    b, steps = builder(), array.steps()
+    made, dense = new_array(b.view(array.value, map=arrangement)), b.constant(not array.part)
+    for extent, step, stride in zip(array.extents, steps, maps.c_strides(array.extents)):
+        in_step = b.constant(False) if step is None else b.compare("equal", step, stride)
+        dense = b.apply("bitwise_and", dense, b.apply("bitwise_or", b.compare("equal", extent, 1), in_step))
+    if constant_of(dense) is None:
+        made.storage.link_to(array.storage, dense, array.map.then(arrangement))
+    return made
+
+
 @implements(np.reshape)
 def reshape(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
     array = ops.as_array(a)
@@ -105,7 +118,9 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
         return like_input(a, view)
     if copy is False:
         fail(ValueError("Unable to avoid creating a copy while reshaping."))
-    return new_array(builder().view(array.value, map=arrangement))
+    if copy:
+        return new_array(builder().view(array.value, map=arrangement))
+    return _copy_unless_contiguous(array, arrangement)
 
 
 implements(method="reshape")(lambda a, *shape, **options: reshape(a, _packed(shape), **options))
@@ -124,9 +139,7 @@ def ravel(a: Any, order: Any = "C") -> Array:
     array = ops.as_array(a)
     array = transpose(array, ops.layout(order or "C", array, array.ndim) or range(array.ndim))
     flat = maps.reshape(array.extents, (sizes.product(array.extents),))
-    return (
-        array.viewed(flat) if ops.is_contiguous(array) else new_array(builder().view(array.value, map=flat))
-    )
+    return array.viewed(flat) if ops.is_contiguous(array) else _copy_unless_contiguous(array, flat)
 
 
 @implements(method="flatten")
@@ -139,7 +152,7 @@ def expand_dims(a: Any, axis: Any) -> Array:
     array = ops.as_array(a)
     rank = array.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
     added = ops.to_axes(axis, rank)
-    return array[(*(None if k in added else slice(None) for k in range(rank)), ...)]  # type: ignore[no-any-return]
+    return array[(*(None if k in added else slice(None) for k in range(rank)), ...)]
 
 
 @implements(np.squeeze, method="squeeze")

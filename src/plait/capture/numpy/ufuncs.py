@@ -54,7 +54,11 @@ def _power(base: Value, exponent: Value) -> Value:
     b, dtype = builder(), base.dtype
     if dtype.kind == "i":
         require_all(
-            apply("less_equal", 0, exponent),
+            apply(
+                "bitwise_or",
+                apply("less_equal", 0, exponent),
+                b.compare("equal", sizes.product(base.shape), 0),
+            ),
             lambda: ValueError("Integers to negative integer powers are not allowed."),
         )
     known = constant_of(uniform(exponent) or exponent)
@@ -63,7 +67,7 @@ def _power(base: Value, exponent: Value) -> Value:
     power = complex(known).real
     if power == 0:
         return b.full(base.shape, 1, dtype)
-    if power == -1:
+    if power == -1 and dtypes.is_inexact(dtype):
         return apply("divide", 1, base)
     if power == 0.5 and base.shape:  # NumPy takes this shortcut only for arrays
         return apply("sqrt", base)
@@ -80,7 +84,7 @@ def _scaled_by(factor: float) -> Lowering:
     def scale(x: Value) -> Value:
         wide = FLOAT32 if x.dtype in dtypes.HALVES else x.dtype
         ratio = wide.type(math.pi) / wide.type(180) if factor < 1 else wide.type(180) / wide.type(math.pi)
-        return builder().cast(apply("multiply", builder().cast(x, wide), ratio), x.dtype)
+        return builder().cast(apply("multiply", builder().cast(x, wide), float(ratio)), x.dtype)
 
     return scale
 
@@ -101,6 +105,9 @@ def _modf(x: Value) -> tuple[Value, Value]:
 
 
 def _reciprocal(x: Value) -> Value:
+    if x.dtype.kind == "c":  # unlike `1 / x`, it has no infinite part at zero
+        undefined = builder().constant(complex(math.nan, math.nan), x.dtype)
+        return apply("where", apply("equal", x, 0), undefined, apply("divide", 1, x))
     if dtypes.is_inexact(x.dtype):
         return apply("divide", 1, x)
     return builder().cast(apply("divide", 1, builder().cast(x, FLOAT64)), x.dtype)
@@ -141,12 +148,12 @@ LOWERINGS: dict[Any, Lowering] = {
 
 
 @functools.cache
-def resolve(ufunc: np.ufunc, keys: tuple[Any, ...], dtype: DType | None, casting: str) -> tuple[DType, ...]:
+def resolve(ufunc: np.ufunc, keys: tuple[Any, ...], dtype: DType | None, casting: Any) -> tuple[DType, ...]:
     """The dtypes of NumPy's loop, for the promotion keys of the inputs and then the dtypes of `out`."""
     options: dict[str, Any] = (
         {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
     )
-    return ufunc.resolve_dtypes(keys, casting=casting, **options)  # type: ignore[call-overload, no-any-return]
+    return ufunc.resolve_dtypes(keys, casting=casting, **options)
 
 
 def _compare_integers(ufunc: np.ufunc, inputs: Sequence[Any], shape: Any) -> Value:
@@ -174,10 +181,10 @@ def store_out(out: Any, value: Value, mask: Value | None = None) -> Array:
     """Put a result, which has the shape of `out` or is a scalar, into `out`."""
     value = builder().cast(value, out.dtype)
     out.assign(value if mask is None else builder().apply("where", mask, value, out.value))
-    return out  # type: ignore[no-any-return]
+    return out
 
 
-def deliver(value: Value, out: Any, order: Sequence[int] | None = None, casting: str = "same_kind") -> Any:
+def deliver(value: Value, out: Any, order: Sequence[int] | None = None, casting: Any = "same_kind") -> Any:
     """The result of a function whose `out`, if given, must have exactly the result's shape."""
     if isinstance(out, tuple) and len(out) == 1:
         (out,) = out
@@ -187,7 +194,7 @@ def deliver(value: Value, out: Any, order: Sequence[int] | None = None, casting:
         not isinstance(out, Array)
         or out.ndim != len(value.shape)
         or not np.can_cast(value.dtype, out.dtype, casting)
-    ):  # type: ignore[arg-type]
+    ):
         raise NotNative
     for have, wanted in zip(out.extents, value.shape):
         ops.same_extent(
@@ -330,6 +337,8 @@ def clip(
         )
         return call_ufunc(ufunc, x, *rest, out=out)
     dtype, shape = ops.common_dtype(x, low, high), ops.broadcast_shapes(*map(ops.extents_of, (x, low, high)))
+    if dtype == dtypes.BFLOAT16:  # NumPy's `clip` has no loop for it
+        dtype = FLOAT32
     value, floor, ceiling = (ops.broadcast(value_of(item, dtype), shape) for item in (x, low, high))
     # On a tie between zeros, NumPy keeps the element if both limits are scalars, and otherwise the limit.
     flip = 1 if floor.shape or ceiling.shape else -1
