@@ -67,6 +67,9 @@ def test_bad_keys(key):
         "store(i, 0, np.nan)",
         "store(i, 0, 1j)",
         "store(i.astype(np.int8), 0, k * 100)",
+        "store(i.astype(np.int8), np.s_[:], i[0] * 100)",
+        "store(i.astype(np.int8), [0], i[0] * 100), store(i.astype(np.uint8), 0, i[1])",
+        "np.array([i[0] * 100], np.int8)",
         "store(np.broadcast_to(x, x.shape), 0, 1)",
         "store(x, [0, 0, 1, 0], np.arange(4)[:, None, None])",
         "np.add.at(x, (i, i), 1), np.maximum.at(i, [0, 0, 1], i[::-1] * 2), np.multiply.at(x, m, k)",
@@ -157,6 +160,15 @@ def test_ravel_is_a_view_whenever_the_sizes_make_it_one():
     for k in (2, 3, 4, 5, 6):
         compiled = check(double_through_ravel, np.ones((3, 4)), k, compiled=compiled)
     assert compiled.cache_info().compiles == 2
+
+
+def clear_through_reshape(x):
+    for start in range(4):
+        x[::-1, start::2].reshape(-1)[start] = 0
+
+
+def test_reshape_is_a_view_whenever_the_sizes_make_it_one():
+    check(clear_through_reshape, np.ones((6, 4)))
 
 
 def antisymmetrise(m):

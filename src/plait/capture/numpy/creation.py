@@ -149,13 +149,13 @@ def _leaves(item: Any) -> list[Any]:
     return [item]
 
 
-def _nested(item: Any, dtype: DType) -> Value:
+def _nested(item: Any, dtype: DType, is_inner: bool = False) -> Value:
     if isinstance(item, list | tuple) and lists.growing(item) is None:
         if not any(isinstance(leaf, Symbolic | list) for leaf in _leaves(item)):
             with as_program():
                 return builder().constant(np.array(item, dtype))
-        return stacked([_nested(child, dtype) for child in item], _RAGGED)
-    return ops.value_of(_leaf(item), dtype)
+        return stacked([_nested(child, dtype, is_inner=True) for child in item], _RAGGED)
+    return (ops.element_value if is_inner else ops.value_of)(_leaf(item), dtype)
 
 
 def _side_by_side(columns: Any) -> Any:

@@ -297,20 +297,13 @@ def get_item(container: Tracer, key: Any) -> Any:
     return numpy_scalar(value) if found.is_element else new_array(value) if not value.shape else result(value)
 
 
-def stored_value(value: Any, array: Array, is_element: bool = False) -> Value:
+def stored_value(value: Any, array: Array, is_element: bool = False, is_view: bool = False) -> Value:
     """What an assignment makes of its right-hand side."""
     if isinstance(value, list | tuple):
         return ops.value_of(current().call(np.array, (value, array.dtype), {}))
     if is_element and ops.extents_of(ops.operand(value)):
         fail(ValueError("setting an array element with a sequence."))
-    if is_element and not isinstance(value, Array) and array.dtype.kind == "i":
-        # An element is assigned through a Python number, which must fit.
-        number = ops.value_of(value)
-        if not np.can_cast(number.dtype, array.dtype) and number.dtype.kind != "c" and not ops.is_weak(value):
-            ops.require_in_range(
-                builder().cast(number, INT64) if number.dtype.kind == "i" else number, array.dtype
-            )
-    return ops.value_of(value, array.dtype)
+    return ops.element_value(value, array.dtype) if is_view else ops.value_of(value, array.dtype)
 
 
 @implements(method="__setitem__")
@@ -324,7 +317,7 @@ def set_item(array: Tracer, key: Any, new: Any) -> None:
     is_own_view = isinstance(new, Array) and new.storage is array.storage and new.part == array.part
     if is_own_view and found.is_view and new.map == array.map.then(found.map):
         return  # the second half of `a[i:j] += b`
-    value = stored_value(new, array, found.is_element)
+    value = stored_value(new, array, found.is_element, found.is_view)
     if found.mask is not None and found.masked is not None:
         is_only_mask = not isinstance(key, tuple) or len(key) == 1
         if is_only_mask and len(found.mask.shape) == array.ndim and len(value.shape) > 1:

@@ -102,6 +102,15 @@ def value_of(x: Any, dtype: DType | None = None) -> Value:
     return b.cast(x.value, dtype)
 
 
+def element_value(x: Any, dtype: DType) -> Value:
+    """Like `value_of`, but a NumPy scalar reaches a signed dtype through a Python number, which must fit."""
+    if is_scalar(x) and not is_weak(x) and dtype.kind == "i":
+        number = value_of(x)
+        if not np.can_cast(number.dtype, dtype) and number.dtype.kind != "c":
+            require_in_range(builder().cast(number, INT64) if number.dtype.kind == "i" else number, dtype)
+    return value_of(x, dtype)
+
+
 def require_in_range(number: Value, dtype: DType) -> None:
     """Python numbers do not wrap when they are converted to an integer dtype."""
     b, limits = builder(), np.iinfo(dtype)

@@ -12,7 +12,7 @@ from plait.capture.table import NotNative, implements
 from plait.capture.trace import assume, builder, fail, require
 from plait.capture.tracers import Array, Scalar, integer, new_array, numpy_scalar, python_number
 from plait.ir import dtypes, maps, sizes
-from plait.ir.graph import constant_of
+from plait.ir.graph import Value, constant_of
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Shape, Size
 
@@ -93,15 +93,26 @@ def _is_strided(array: Array) -> bool:
     return not any(step is None or sizes.symbols(step) & maps.PLACEHOLDERS for step in array.steps())
 
 
-def _copy_unless_contiguous(array: Array, arrangement: IndexMap) -> Array:
-    """A rearranged copy that acts as a view if, with the run-time sizes, the array has no gaps after all."""
-    b, steps = builder(), array.steps()
-    made, dense = new_array(b.view(array.value, map=arrangement)), b.constant(not array.part)
-    for extent, step, stride in zip(array.extents, steps, maps.c_strides(array.extents)):
-        in_step = b.constant(False) if step is None else b.compare("equal", step, stride)
-        dense = b.apply("bitwise_and", dense, b.apply("bitwise_or", b.compare("equal", extent, 1), in_step))
-    if constant_of(dense) is None:
-        made.storage.link_to(array.storage, dense, array.map.then(arrangement))
+def _is_evenly_spaced(array: Array, without_gaps: bool) -> Value:
+    """Whether one stride leads through all the elements in C order. Axes of length 1 have no say."""
+    b = builder()
+    even, is_set, wanted = b.constant(not array.part), b.constant(without_gaps), b.size(1)
+    for extent, step in zip(reversed(array.extents), reversed(array.steps())):
+        if step is None:
+            return b.constant(False)
+        counts = b.compare("not_equal", extent, 1)
+        differs = b.apply("bitwise_and", is_set, b.apply("not_equal", b.size(step), wanted))
+        even = b.apply("bitwise_and", even, b.apply("invert", b.apply("bitwise_and", counts, differs)))
+        is_set = b.apply("bitwise_or", is_set, counts)
+        wanted = b.apply("where", counts, b.size(step * extent), wanted)
+    return even
+
+
+def _copy_or_view(array: Array, arrangement: IndexMap, is_view: Value) -> Array:
+    """A rearranged copy, which acts as a view if the run-time sizes make it one in NumPy."""
+    made, known = new_array(builder().view(array.value, map=arrangement)), constant_of(is_view)
+    if known is None or known:
+        made.storage.link_to(array.storage, is_view, array.map.then(arrangement))
     return made
 
 
@@ -118,9 +129,8 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
         return like_input(a, view)
     if copy is False:
         fail(ValueError("Unable to avoid creating a copy while reshaping."))
-    if copy:
-        return new_array(builder().view(array.value, map=arrangement))
-    return _copy_unless_contiguous(array, arrangement)
+    is_view = builder().constant(False) if copy else _is_evenly_spaced(array, without_gaps=False)
+    return _copy_or_view(array, arrangement, is_view)
 
 
 implements(method="reshape")(lambda a, *shape, **options: reshape(a, _packed(shape), **options))
@@ -139,7 +149,9 @@ def ravel(a: Any, order: Any = "C") -> Array:
     array = ops.as_array(a)
     array = transpose(array, ops.layout(order or "C", array, array.ndim) or range(array.ndim))
     flat = maps.reshape(array.extents, (sizes.product(array.extents),))
-    return array.viewed(flat) if ops.is_contiguous(array) else _copy_unless_contiguous(array, flat)
+    if ops.is_contiguous(array):
+        return array.viewed(flat)
+    return _copy_or_view(array, flat, _is_evenly_spaced(array, without_gaps=True))
 
 
 @implements(method="flatten")
