@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import inspect
 import math
+import random
 import time
 import types
 from collections.abc import Callable, Iterator
@@ -12,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture import libraries
 from plait.dispatch import Compiled
 from plait.explanation import as_compiled
 from plait.ir import dtypes
@@ -23,7 +26,7 @@ _MOST_RUNS = 200
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """Errors are over the results and the arguments; the relative one is against each array's largest element."""
+    """Errors cover the results and the arguments; the relative one is against an array's largest element."""
 
     agree: bool
     max_abs_error: float
@@ -43,48 +46,39 @@ class Comparison:
 
     def __str__(self) -> str:
         errors = f"largest error {self.max_abs_error:.3g}, relative {self.max_rel_error:.3g}"
-        verdict = f"Plait and NumPy {'agree' if self.agree else 'disagree'}: {errors if self.max_abs_error or not self.agree else 'exactly'}"
+        detail = "exactly" if self.agree and not self.max_abs_error else errors
+        verdict = f"Plait and NumPy {'agree' if self.agree else 'disagree'}: {detail}"
         times = f"NumPy {self.numpy_seconds * 1e3:.3g} ms, Plait {self.plait_seconds * 1e3:.3g} ms"
         speed = f"{times}: speed-up {self.speedup:.2f}x (first call {self.first_call_seconds * 1e3:.0f} ms)"
-        return "\n".join(
-            [
-                verdict,
-                *(f"  {text}" for text in self.differences),
-                speed if self.compiled else "It ran as plain NumPy.",
-            ]
-        )
+        differences = (f"  {text}" for text in self.differences)
+        return "\n".join([verdict, *differences, speed if self.compiled else "It ran as plain NumPy."])
 
 
-def _leaves(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+def _parts(value: Any) -> dict[str, Any] | None:
+    """What a container or an object holds, by the text that selects it."""
     if isinstance(value, dict | list | tuple):
-        items = [
-            (f"{path}[{key!r}]", item)
-            for key, item in (value.items() if isinstance(value, dict) else enumerate(value))
-        ]
-    elif (
-        not callable(value)
-        and not isinstance(value, np.ndarray)
-        and (hasattr(value, "__dict__") or dataclasses.is_dataclass(value))
-    ):
-        names = (
-            [field.name for field in dataclasses.fields(value)]
-            if dataclasses.is_dataclass(value)
-            else sorted(vars(value))
-        )
-        items = [(f"{path}.{name}", getattr(value, name)) for name in names]
-    else:
+        pairs = value.items() if isinstance(value, dict) else enumerate(value)
+        return {f"[{key!r}]": item for key, item in pairs}
+    if isinstance(value, type) or libraries.is_library(libraries.package_of(type(value))):
+        is_namespace = isinstance(value, types.SimpleNamespace)
+        return {f".{name}": item for name, item in vars(value).items()} if is_namespace else None
+    if dataclasses.is_dataclass(value):
+        return {f".{field.name}": getattr(value, field.name) for field in dataclasses.fields(value)}
+    return {f".{name}": item for name, item in getattr(value, "__dict__", {}).items()}
+
+
+def _leaves(value: Any, path: str, seen: frozenset[int] = frozenset()) -> Iterator[tuple[str, Any]]:
+    parts = None if isinstance(value, np.ndarray) else _parts(value)
+    if parts is None:
         yield path, value
-        return
-    if id(value) not in seen:
-        for inner, item in items:
-            yield from _leaves(item, inner, seen | {id(value)})
+    elif id(value) not in seen:
+        for selector, item in parts.items():
+            yield from _leaves(item, path + selector, seen | {id(value)})
 
 
 def _copy_keeping_layout(values: Any) -> Any:
     """A deep copy in which arrays keep their strides, and those that shared memory still do."""
-    arrays = [
-        x for _, x in _leaves(values, "", set()) if type(x) is np.ndarray and x.size and not x.dtype.hasobject
-    ]
+    arrays = [x for _, x in _leaves(values, "") if type(x) is np.ndarray and x.size and not x.dtype.hasobject]
     groups: list[tuple[int, int, list[Any]]] = []
     for array in sorted(arrays, key=np.lib.array_utils.byte_bounds):
         low, high = np.lib.array_utils.byte_bounds(array)
@@ -129,12 +123,50 @@ def _best_time(function: Callable[..., Any], arguments: Any) -> float:
     return min(times)
 
 
+def _outcome(function: Callable[..., Any], arguments: Any) -> tuple[dict[str, Any], float]:
+    """Everything that a call leaves behind, by its path, and the seconds that it took."""
+    args, kwargs = _copy_keeping_layout(arguments)
+    start = time.perf_counter()
+    result = function(*args, **kwargs)
+    seconds = time.perf_counter() - start
+    return dict([*_leaves(result, "result"), *_leaves(args, "args"), *_leaves(kwargs, "kwargs")]), seconds
+
+
+def _kind(value: Any) -> str:
+    layout = f" of {value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else ""
+    return type(value).__name__ + layout
+
+
+def _is_numeric(value: Any) -> bool:
+    is_number = isinstance(value, np.ndarray | np.generic | int | float | complex)
+    return is_number and np.asarray(value).dtype in dtypes.SUPPORTED
+
+
+def _differences(numpy: dict[str, Any], plait: dict[str, Any]) -> tuple[list[str], float, float]:
+    """With the largest absolute and relative errors."""
+    found = [f"only one of them has {path}" for path in sorted(numpy.keys() ^ plait.keys())]
+    worst = worst_relative = 0.0
+    for path, expected in numpy.items():
+        actual = plait.get(path, expected)
+        if _kind(actual) != _kind(expected):
+            found.append(f"{path} has the type {_kind(actual)}, but NumPy's has {_kind(expected)}")
+        elif _is_numeric(expected):
+            error, relative, tolerance = _errors(expected, actual)
+            worst, worst_relative = max(worst, error), max(worst_relative, relative)
+            if relative > tolerance:
+                found.append(f"{path} differs by {error:.3g}")
+        elif isinstance(expected, str | bytes | int) and expected != actual:
+            found.append(f"{path} is {actual!r}, but NumPy's is {expected!r}")
+    return found, worst, worst_relative
+
+
 def compare(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Comparison:
     """Whether a function gives the same answer compiled, by how much it differs, and how much faster it is.
 
-    It runs several times each way, always on fresh copies of the arguments.
+    It runs several times each way, always on fresh copies of the arguments. Both ways see the same draws from
+    `np.random` and `random`; any other state, such as a global generator, is not reset between the runs.
     """
-    if isinstance(fn, types.MethodType):
+    if inspect.ismethod(fn):
         fn, args = fn.__func__, (fn.__self__, *args)
     compiled, args = as_compiled(fn, args)
     if not compiled.can_run_plainly:
@@ -142,48 +174,20 @@ def compare(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Comparison:
     plain: Any = compiled
     while isinstance(plain, Compiled):
         plain = plain.function
-    outcomes, fallbacks, random_state = [], compiled.cache_info().fallbacks, np.random.get_state()
-    for function in (plain, compiled):
-        np.random.set_state(random_state)
-        given, named = _copy_keeping_layout((args, kwargs))
-        start = time.perf_counter()
-        result = function(*given, **named)
-        first_call = time.perf_counter() - start
-        outcomes.append(
-            dict(
-                [
-                    *_leaves(result, "result", set()),
-                    *_leaves(given, "args", set()),
-                    *_leaves(named, "kwargs", set()),
-                ]
-            )
-        )
-    differences = [f"only one of them has {path}" for path in outcomes[0].keys() ^ outcomes[1].keys()]
-    worst = [0.0, 0.0]
-    for path, expected in outcomes[0].items():
-        actual = outcomes[1].get(path, expected)
-        kinds = [
-            (type(x).__name__, str(getattr(x, "dtype", "")), getattr(x, "shape", ()))
-            for x in (expected, actual)
-        ]
-        if kinds[0] != kinds[1] or (isinstance(expected, str) and expected != actual):
-            differences.append(f"{path} is {kinds[1]}, but NumPy's is {kinds[0]}")
-        elif (
-            isinstance(expected, np.ndarray | np.generic | int | float | complex)
-            and np.asarray(expected).dtype in dtypes.SUPPORTED
-        ):
-            error, relative, tolerance = _errors(expected, actual)
-            worst = [max(worst[0], error), max(worst[1], relative)]
-            differences += [f"{path} differs by {error:.3g}"] * (relative > tolerance)
-    numpy_seconds, plait_seconds = (_best_time(function, (args, kwargs)) for function in (plain, compiled))
-    was_compiled = compiled.cache_info().fallbacks == fallbacks
+    arguments, fallbacks = (args, kwargs), compiled.cache_info().fallbacks
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+    expected, _ = _outcome(plain, arguments)
+    np.random.set_state(numpy_state)
+    random.setstate(python_state)
+    actual, first_call = _outcome(compiled, arguments)
+    differences, error, relative_error = _differences(expected, actual)
     return Comparison(
-        not differences,
-        worst[0],
-        worst[1],
-        tuple(differences),
-        numpy_seconds,
-        plait_seconds,
-        first_call,
-        was_compiled,
+        agree=not differences,
+        max_abs_error=error,
+        max_rel_error=relative_error,
+        differences=tuple(differences),
+        numpy_seconds=_best_time(plain, arguments),
+        plait_seconds=_best_time(compiled, arguments),
+        first_call_seconds=first_call,
+        compiled=compiled.cache_info().fallbacks == fallbacks,
     )

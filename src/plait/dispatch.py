@@ -55,29 +55,31 @@ class Compiled(Wrapper):
         self._variants: tuple[Variant, ...] = ()
         self._history = History()
         self._warned: set[Any] = set()
-        self._calls = self._misses = self._disk_hits = self._fallbacks = self._cached_fallbacks = 0
+        self._hits = self._disk_hits = self._fallbacks = 0
         # A transformation has no plain NumPy to fall back to.
         self.can_run_plainly = not _is_transformed(self)
         self._disabled = os.environ.get("PLAIT_DISABLE", "0") not in ("", "0") and self.can_run_plainly
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        self._calls += 1
-        for variant in self._variants:
+        known = self._variants
+        for variant in known:
             try:
                 result = variant.run(self.callee, args, kwargs)
             except LeftCompiledRange as error:
                 return self._left_range(error, variant, args, kwargs)
+            except BaseException:  # the program's own
+                self._hits += variant.is_native
+                raise
             if result is not MISS:
+                self._hits += variant.is_native
                 return result
-        return self._miss(args, kwargs)
+        return self._miss(known, args, kwargs)
 
-    def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._calls -= 1
+    def _miss(self, known: tuple[Variant, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_capturing():
             return current().call(self, args, kwargs)
         if self._disabled:
             return self.function(*args, **kwargs)
-        known = self._variants
         with compiling():
             variant = self._compile(args, kwargs) if self._variants is known else None
         if variant is None:  # another thread has compiled something meanwhile
@@ -86,14 +88,12 @@ class Compiled(Wrapper):
             result = variant.run(self.callee, args, kwargs)
         except LeftCompiledRange as error:
             return self._left_range(error, variant, args, kwargs)
-        if result is MISS:
-            error = CompileError(
-                "what the function reads changed while it was being compiled",
-                "keep it steady",
-                location_of(self.function),
-            )
-            return self._fall_back(error, args, kwargs)
-        return result
+        if result is not MISS:
+            return result
+        cause = "what the function reads changed while it was being compiled"
+        return self._fall_back(
+            CompileError(cause, "keep it steady", location_of(self.function)), args, kwargs
+        )
 
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant:
         reason = self._why(args, kwargs)
@@ -107,7 +107,6 @@ class Compiled(Wrapper):
             variant, captured.error = None, error
         if variant is None:
             variant = variants.fallback_variant(captured, self._fall_back)
-            self._cached_fallbacks -= 1  # the call that made it is not counted in `_calls`
         else:
             self.recompiles.append(reason)
             self._disk_hits += variant.from_disk
@@ -125,12 +124,13 @@ class Compiled(Wrapper):
     def _left_range(
         self, error: CompileError, variant: Variant, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        if variant.has_effects:  # it cannot be run again
-            raise error
+        if variant.has_effects:  # it cannot be run again, and neither can a compiled function that called it
+            raise CompileError(error.cause, error.fix, error.location).with_traceback(
+                error.__traceback__
+            ) from None
         return self._fall_back(error, args, kwargs)
 
     def _fall_back(self, error: CompileError, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._cached_fallbacks += 1
         if self.strict or not self.can_run_plainly:
             raise CompileError(error.cause, error.fix, error.location) from error.__cause__
         self._fallbacks += 1
@@ -143,13 +143,11 @@ class Compiled(Wrapper):
         return self.function(*args, **kwargs)
 
     def cache_info(self) -> CacheInfo:
-        """`compiles` counts new variants, and `disk_hits` those of them whose machine code came from the disk."""
-        return CacheInfo(
-            max(self._calls - self._cached_fallbacks, 0),
-            len(self.recompiles),
-            self._disk_hits,
-            self._fallbacks,
-        )
+        """`hits` counts calls of code that was compiled already, and `compiles` new variants.
+
+        `disk_hits` are the compiles whose machine code came from the disk; `fallbacks` ran as plain NumPy.
+        """
+        return CacheInfo(self._hits, len(self.recompiles), self._disk_hits, self._fallbacks)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -158,11 +156,9 @@ class Compiled(Wrapper):
         found: Any = sys.modules.get(self.__module__)
         for name in getattr(self, "__qualname__", "").split("."):
             found = getattr(found, name, None)
-        return (
-            self.__qualname__
-            if found is self
-            else (Compiled, (self.function, self.options, self.strict, self.transform))
-        )
+        if found is self:
+            return self.__qualname__
+        return Compiled, (self.function, self.options, self.strict, self.transform)
 
     def __repr__(self) -> str:
         return f"<compiled {getattr(self, '__qualname__', self.function)}>"
@@ -190,16 +186,14 @@ def _static_parameters(function: Any, static: Iterable[str | int] | str | int) -
     parameters = inspect.signature(function).parameters
     names, kinds = list(parameters), {parameter.kind for parameter in parameters.values()}
     for item in chosen:
-        is_known = item in names if isinstance(item, str) else 0 <= item < len(names)
-        if (
-            not is_known
-            and (inspect.Parameter.VAR_KEYWORD if isinstance(item, str) else inspect.Parameter.VAR_POSITIONAL)
-            not in kinds
-        ):
+        if isinstance(item, str):
+            is_known = item in names or inspect.Parameter.VAR_KEYWORD in kinds
+        else:
+            is_known = 0 <= item < len(names) or inspect.Parameter.VAR_POSITIONAL in kinds
+        if not is_known:
             raise ValueError(f"`static` names {item!r}, but the parameters are {', '.join(names)}")
-    return frozenset(
-        [*chosen, *(names[item] for item in chosen if isinstance(item, int) and item < len(names))]
-    )
+    named = (names[item] for item in chosen if isinstance(item, int) and item < len(names))
+    return frozenset([*chosen, *named])
 
 
 @overload

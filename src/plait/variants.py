@@ -1,7 +1,8 @@
-"""One compiled form of a function: its guards, its native code and the building of its result, as one function."""
+"""One compiled form of a function: its guards, its native code and the building of its result."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,9 @@ import numpy as np
 from plait import pipeline
 from plait.capture.errors import CompileError
 from plait.capture.guards import Guards
-from plait.capture.program import Captured
+from plait.capture.program import LOCK, Captured
 from plait.cpu.link import link
+from plait.ir import sizes
 from plait.ir.graph import NOWHERE, OBJECT
 from plait.ir.interpret import interpret
 from plait.llvm import target
@@ -20,6 +22,10 @@ from plait.loops.statements import Program
 
 MISS = object()
 Runner = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+
+# A child would inherit, for ever, the lock of a thread that is compiling. These handlers are registered after
+# LLVM's, and so run before them: the locks are taken in the order in which compiling takes them.
+os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
 
 @dataclass
@@ -30,28 +36,27 @@ class Variant:
     from_disk: bool = False
     has_effects: bool = False
     assumes_overlap: bool = False
+    is_native: bool = True
 
 
 def _define(guards: Guards, body: Sequence[str], **names: Any) -> Runner:
-    namespace = {**guards.namespace, "MISS": MISS, **names}
+    namespace = {**guards.namespace, "MISS": MISS, "div": sizes.floor_divide, **names}
     exec(compile(guards.source(body), "<plait dispatch>", "exec"), namespace)
-    return namespace["run"]  # type: ignore[no-any-return]
+    run: Runner = namespace.pop("run")  # or it would be in a cycle, and outlive its variant
+    return run
 
 
 def fallback_variant(captured: Captured, fall_back: Callable[..., Any]) -> Variant:
     guards = captured.outside.guards
-    return Variant(
-        _define(guards, ["return fall_back(error, args, kwargs)"], fall_back=fall_back, error=captured.error),
-        guards,
+    run = _define(
+        guards, ["return fall_back(error, args, kwargs)"], fall_back=fall_back, error=captured.error
     )
+    return Variant(run, guards, is_native=False)
 
 
 def _objects(captured: Captured) -> str:
-    return (
-        "objects = {"
-        + ", ".join(f"{key}: {source}" for key, source in enumerate(captured.outside.objects))
-        + "}"
-    )
+    pairs = (f"{key}: {source}" for key, source in enumerate(captured.outside.objects))
+    return "objects = {" + ", ".join(pairs) + "}"
 
 
 def _launch(captured: Captured, program: Program, has_calls: bool) -> list[str]:
@@ -59,9 +64,8 @@ def _launch(captured: Captured, program: Program, has_calls: bool) -> list[str]:
     lines, fetches = [_objects(captured)] * has_calls, []
     for position, (memory, shape) in enumerate(program.results):
         dtype = np.dtype(np.int64) if memory.dtype == OBJECT.dtype else memory.dtype
-        lines.append(
-            f"r{position} = empty(({''.join(outside.text(extent) + ', ' for extent in shape)}), {constant(dtype)})"
-        )
+        extents = "".join(outside.text(extent) + ", " for extent in shape)
+        lines.append(f"r{position} = empty(({extents}), {constant(dtype)})")
         fetches += [f"r{position} = objects[r{position}.item()]"] * (memory.dtype == OBJECT.dtype)
     operands = [
         *outside.inputs,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import io
+import logging
 import random
 import sys
 import types
@@ -33,9 +34,8 @@ def is_library(package: str) -> bool:
         return True
     # The user's own module may have the name of one of Python's.
     file = getattr(sys.modules.get(package), "__file__", None) or functools.__file__
-    return package in sys.stdlib_module_names and file.startswith(
-        functools.__file__.removesuffix("functools.py")
-    )
+    standard_library = functools.__file__.removesuffix("functools.py")
+    return package in sys.stdlib_module_names and file.startswith(standard_library)
 
 
 def owns(value: Any) -> bool:
@@ -47,9 +47,9 @@ def owns(value: Any) -> bool:
     if isinstance(value, types.MethodType):
         return False
     kind = type(value)
-    return (
-        kind.__name__ in _NUMPY_SINGLETONS and package_of(kind) in ("numpy", "builtins", "_cython")
-    ) or kind.__name__ == "cython_function_or_method"
+    if kind.__name__ in _NUMPY_SINGLETONS:
+        return package_of(kind) in ("numpy", "builtins", "_cython")
+    return kind.__name__ == "cython_function_or_method"
 
 
 _NUMPY_SINGLETONS = (
@@ -79,8 +79,23 @@ def is_plain_class(cls: type) -> bool:
     )
 
 
+class _SilentLogger(logging.Logger):
+    def handle(self, record: logging.LogRecord) -> None:
+        pass
+
+    def __deepcopy__(self, memo: Any) -> _SilentLogger:
+        return self
+
+
+def has_state(sample: Any) -> bool:
+    """Whether a call that is given such an object may change it, or something else through it."""
+    return not isinstance(sample, str | bytes)
+
+
 def stand_in(value: Any) -> Any:
     """For an object that compiled code can call methods of at run time, one to try those calls on."""
     if type(value).__module__.startswith("numpy.random") or type(value) is random.Random:
         return copy.deepcopy(value)
+    if isinstance(value, logging.Logger):
+        return _SilentLogger("")
     return io.StringIO() if isinstance(value, io.TextIOBase) else None

@@ -1,49 +1,36 @@
 """Calls that compiled code makes back into Python: LAPACK, FFTs, sorting, random numbers, printing.
 
-What a call returns is learnt by trying it on sample arguments. Only dtypes, ranks and structure are taken from
-that trial; extents are run-time values, unless the function's shapes are known to follow its arguments'.
+The structure, dtypes and ranks of a result come from a trial on samples, and its extents from a rule or from
+the call itself. All of that is checked on every call, since native code relies on it.
 """
 
 from __future__ import annotations
 
 import copy
-import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
-from plait.capture import forms, libraries
-from plait.capture.errors import LeftCompiledRange, located
+from plait.capture import forms, libraries, library_shapes, trials
+from plait.capture.errors import CompileError, LeftCompiledRange, PathEnded, located
 from plait.capture.export import Exporter
-from plait.capture.objects import Foreign, Function, Instance, Partial
-from plait.capture.trace import builder, current, refuse
-from plait.capture.tracers import PYTHON_DTYPES, Array, Opaque, Scalar, new_array, python_number
-from plait.ir import dtypes, sizes
-from plait.ir.graph import INDEX, OBJECT, Type, Value, constant_of, size_of
+from plait.capture.library_results import Results, flatten
+from plait.capture.objects import Either, Foreign, Function, Instance, Partial
+from plait.capture.trace import builder, current, refuse, require
+from plait.capture.tracers import Array, Opaque
+from plait.ir.graph import Value
 from plait.ir.primitives import Callee
-from plait.ir.sizes import Size
 
-_LARGEST_SAMPLE = 24
-_SHAPES_FOLLOW_ARGUMENTS = ("numpy.linalg", "numpy.fft", "scipy.fft", "scipy.special", "scipy.linalg")
-_SHAPES_DEPEND_ON_DATA = (
-    "lstsq",
-    "null_space",
-    "orth",
-    "eigh_tridiagonal",
-    "eigvalsh_tridiagonal",
-    "eig_banded",
-)
-_SAME_SHAPE = ("sort", "argsort", "partition", "argpartition", "digitize", "permutation", "permuted")
+_MOST_RESULTS = 256
 
 
 def emit_call(
     name: str, exporter: Exporter, result: str, outputs: Sequence[Value] = (), **options: Any
 ) -> None:
     """Call the exporter's code. `result` is the expression for the outputs other than sizes."""
-    builder().append(
-        "call", exporter.values, {"callee": Callee(name, exporter.function(result), **options)}, outputs
-    )
+    callee = Callee(name, exporter.function(result), **options)
+    builder().append("call", exporter.values, {"callee": callee}, outputs)
 
 
 def write_back_now() -> None:
@@ -53,127 +40,127 @@ def write_back_now() -> None:
         emit_call("write back", exporter, "()", has_effect=True)
 
 
-def _samples(value: Any, objects: dict[int, Any]) -> None:
+def _objects_in(value: Any) -> Iterator[Opaque]:
     if isinstance(value, Opaque):
-        objects[id(value.value)] = copy.deepcopy(value.sample)
+        yield value
     elif isinstance(value, Foreign):
         refuse(value.cause, value.fix)
     elif isinstance(value, Function | Instance | Partial):
         refuse("a function or an object of the user's is passed to a library call")
+    elif isinstance(value, Either):
+        yield from _objects_in(tuple(value.options))
     elif split := forms.decompose(value):
         for item in split[1]:
-            _samples(item, objects)
+            yield from _objects_in(item)
 
 
-def _sample_array(shape: tuple[int, ...], dtype: dtypes.DType, style: int) -> Any:
-    """Positive, increasing and, if square, symmetric and positive definite: what most functions accept."""
-    count = int(np.prod(shape))
-    if not dtypes.is_inexact(dtype):
-        return (
-            np.arange(count).reshape(shape) * (style == 0) + (style == 1 or (not shape and style == 0))
-        ).astype(dtype)
-    ramp = (np.arange(1, count + 1) / (count + 1)).reshape(shape)
-    if style == 2 and shape:
-        return (np.ones(shape) / shape[-1]).astype(dtype)
-    if len(shape) > 1:
-        ramp = (ramp + np.swapaxes(ramp, -1, -2) if shape[-1] == shape[-2] else ramp) + 2 * shape[
-            -1
-        ] * np.eye(*shape[-2:])
-    return np.asarray(ramp).astype(dtype)
+def _documented(function: Any, args: Sequence[Any], name: str) -> Any:
+    """What has the call's signature: for a method that is looked up at run time, that method."""
+    owner, method = args[0] if args else None, getattr(function, "__name__", "")
+    if isinstance(owner, Opaque) and name == f"{type(owner.sample).__name__}.{method}":
+        return getattr(type(owner.sample), method, function)
+    return getattr(np, method, function) if name == f"ndarray.{method}" else function
 
 
-class _Trial:
-    """One run of a call on samples, with each distinct extent replaced by a distinct small one."""
+def _distinct(arrays: Sequence[Array]) -> list[Array]:
+    return list({id(array): array for array in arrays}.values())
+
+
+def _is_among(array: Array, arrays: Sequence[Array]) -> bool:
+    return any(array is other for other in arrays)
+
+
+class _Call:
+    """A call in the making. The function works on copies of the arrays that it writes or may keep."""
 
     def __init__(
-        self, run: Callable[..., Any], operands: Sequence[Value], objects: dict[int, Any], shift: int | None
-    ):
-        extents = list(dict.fromkeys(extent for value in operands for extent in value.shape))
-        self.extents = {extent: sizes.estimate(extent) if extent != 0 else 0 for extent in extents}
-        if shift is not None:
-            movable = sorted(
-                (n for n in extents if not isinstance(n, int) or n > _LARGEST_SAMPLE), key=sizes.estimate
-            )
-            self.extents.update(
-                {extent: _LARGEST_SAMPLE + 2 + (6 + shift) * k + shift for k, extent in enumerate(movable)}
-            )
-        error = None
-        for style in range(3):
-            samples = [objects[id(x)] if id(x) in objects else self._sample(x, style) for x in operands]
+        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], written: list[Array]
+    ) -> None:
+        self.name, self.args, self.kwargs, self.written = name, args, kwargs, written
+        self.arrays = _distinct([*forms.arrays_in((args, kwargs)), *written])
+        self.objects = list(_objects_in((args, kwargs)))
+
+    def _export(self, copied: Sequence[Array]) -> tuple[Exporter, list[str]]:
+        """With the expressions for the positional arguments, the named ones and the arrays."""
+        exporter = Exporter(is_result=False)
+        for variable in map(exporter.expression, _distinct(copied)):
+            exporter.lines.append(f"{variable} = {variable}.copy('K')")
+        return exporter, [exporter.expression(x) for x in (self.args, dict(self.kwargs), tuple(self.arrays))]
+
+    def _trial(self, function: Any, written: Sequence[Array]) -> trials.Trial:
+        exporter, texts = self._export(written)
+        samples = {x.value: copy.deepcopy(x.sample) for x in self.objects}
+        gather = exporter.function(", ".join(texts))
+        return trials.Trial(function, gather, exporter.values, samples, (self.args, self.kwargs))
+
+    def try_out(self, function: Any) -> tuple[trials.Outcome, bool]:
+        """Also whether the result can be taken apart: the length of a list may depend on the sizes."""
+        others = [[array] for array in self.arrays if not _is_among(array, self.written)]
+        for more in ([], *others):
+            trial = self._trial(function, [*self.written, *more])
             try:
-                with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-                    self.result = run(*samples)
-                return
-            except Exception as exception:
-                error = error or exception
-        assert error is not None
-        raise error
+                outcome = trial.run()
+            except trials.WantsToWrite:
+                continue
+            self.written += more
+            structure, leaves = flatten(outcome.result)
+            if structure is None:
+                return outcome, True
+            try:
+                is_steady = flatten(trial.run(start=2).result)[0] == structure
+            except trials.Rejected:
+                is_steady = True
+            return outcome, is_steady and len(leaves) <= _MOST_RESULTS
+        refuse(f"`{self.name}` writes to several of its arguments")
 
-    def _sample(self, value: Value, style: int) -> Any:
-        if value.type == OBJECT:
-            return None
-        if constant_of(value) is not None:
-            return np.asarray(constant_of(value))
-        if value.type == INDEX and (size := size_of(value)) is not None and size in self.extents:
-            return np.asarray(self.extents[size])
-        if value.type == INDEX and value.hint is not None and style == 0:
-            return np.asarray(min(value.hint, _LARGEST_SAMPLE))
-        return _sample_array(tuple(self.extents[extent] for extent in value.shape), value.dtype, style)
+    def _runner(self, function: Any, results: Results, copied: Sequence[Array]) -> tuple[Any, list[Value]]:
+        exporter, (args, kwargs, arrays) = self._export(copied)
+        exporter.lines.append(f"result = {exporter.constant(function)}(*{args}, **{kwargs})")
+        exporter.lines.append(f"arrays = {arrays}")
+        inner = np.errstate(all="ignore")(exporter.function(results.extraction(exporter)))
+        return _locating(inner), exporter.values
 
+    def emit(self, function: Any, results: Results, has_effect: bool, may_raise: bool) -> None:
+        # An operand is memory that native code reuses, so no object may be left pointing into it.
+        may_keep = results.has_objects or (has_effect and not self.name.startswith(("print", "numpy.random")))
+        copied = self.arrays if may_keep else [*self.written, *results.viewed]
+        run, operands = self._runner(function, results, copied)
+        if current().heap.changed_externals:
+            write_back_now()  # it may raise
+        callee = Callee(self.name, run, len(results.extents), has_effect, may_raise=may_raise)
+        builder().append("call", operands, {"callee": callee}, results.extents + results.outputs)
 
-def _flatten(result: Any) -> tuple[Any, list[Any]]:
-    if not isinstance(result, tuple | list):
-        return None, [result]
-    parts = [_flatten(item) for item in result]
-    return (type(result), [kind for kind, _ in parts]), [leaf for _, leaves in parts for leaf in leaves]
-
-
-def _unflatten(kind: Any, leaves: Any) -> Any:
-    if kind is None:
-        return next(leaves)
-    return getattr(kind[0], "_make", kind[0])([_unflatten(part, leaves) for part in kind[1]])
-
-
-def _leaf_type(leaf: Any) -> tuple[Any, ...]:
-    is_numeric = type(leaf) is np.ndarray and leaf.dtype in dtypes.SUPPORTED
-    return (np.ndarray, leaf.dtype, leaf.ndim) if is_numeric else (type(leaf),)
-
-
-def _has_predictable_shapes(function: Any, kwargs: dict[str, Any]) -> bool:
-    name, module = getattr(function, "__name__", ""), getattr(function, "__module__", None) or ""
-    if name in _SHAPES_DEPEND_ON_DATA or "subset_by_value" in kwargs:
-        return False
-    return (
-        isinstance(function, np.ufunc)
-        or name in _SAME_SHAPE
-        or module.startswith(_SHAPES_FOLLOW_ARGUMENTS)
-        or "size" in kwargs
-    )
+    def emit_rejected(self, function: Any, rejection: trials.Rejected, has_effect: bool) -> NoReturn:
+        """The function will say at run time what it objects to."""
+        error = rejection.error
+        cause = f"`{self.name}` could not be tried on sample arguments ({type(error).__name__}: {error})"
+        if rejection.depends_on_data:
+            refuse(cause)
+        self.written = self.arrays
+        self.emit(function, Results(self.name, []), has_effect, may_raise=True)
+        require(builder().constant(False), lambda: LeftCompiledRange(cause))
+        raise PathEnded
 
 
-def _predicted(trials: Sequence[_Trial], position: int, axis: int) -> Size | None:
-    """The extent that an axis of a result has in terms of the arguments, if every trial agrees on one."""
-    seen = [_flatten(trial.result)[1][position].shape[axis] for trial in trials]
-    if (
-        len(set(seen)) == 1
-        and len(trials) > 1
-        and (seen[0] <= _LARGEST_SAMPLE or trials[0].extents == trials[1].extents)
-    ):
-        return seen[0]  # type: ignore[no-any-return]
-    matches = [extent for extent in trials[0].extents if [trial.extents[extent] for trial in trials] == seen]
-    return matches[0] if len(matches) == 1 and len(trials) > 1 else None
+def _locating(function: Callable[..., Any]) -> Callable[..., Any]:
+    location = builder().location
 
-
-def _try(
-    run: Callable[..., Any], operands: Sequence[Value], objects: dict[int, Any], twice: bool, name: str
-) -> list[_Trial]:
-    try:
-        return [_Trial(run, operands, objects, shift) for shift in ((0, 2) if twice else (0,))]
-    except Exception:
+    def run(*operands: Any) -> Any:
         try:
-            return [_Trial(run, operands, objects, None)]
-        except Exception as error:
-            refuse(f"`{name}` could not be tried on sample arguments ({type(error).__name__}: {error})")
+            return function(*operands)
+        except Exception as exception:
+            if not isinstance(exception, CompileError) and exception.__traceback__ is not None:
+                exception.__traceback__ = _library_frames(exception.__traceback__)
+            raise located(exception, location)  # noqa: B904  (it is the same exception)
+
+    return run
+
+
+def _library_frames(traceback: Any) -> Any:
+    """Without the frames of the code that gathers the arguments."""
+    while traceback is not None and traceback.tb_frame.f_code.co_name in ("run", "inner", "build"):
+        traceback = traceback.tb_next
+    return traceback
 
 
 def call_library(
@@ -185,100 +172,37 @@ def call_library(
     has_effect: bool = False,
     written: Sequence[Array] = (),
     stand_in: Any = None,
+    may_raise: bool = False,
+    shapes: Sequence[library_shapes.Prediction] | None = None,
 ) -> Any:
-    """`function(*args, **kwargs)` at run time. `stand_in` is tried in its place, if trying it would have an effect."""
-    b, trace, location = builder(), current(), builder().location
-    name = (
-        name
-        or f"{getattr(function, '__module__', None) or 'numpy'}.{getattr(function, '__name__', function)}"
-    )
-    written = [*written, *forms.arrays_in(kwargs.get("out"))]
+    """`function(*args, **kwargs)` at run time.
+
+    stand_in: tried in its place, if trying it would have an effect.
+    may_raise: make the call even if nothing uses its result.
+    shapes: those of the arrays and scalars in the result, if the caller knows them.
+    """
+    module = getattr(function, "__module__", None) or "numpy"
+    name = name or f"{module}.{getattr(function, '__name__', function)}"
+    documented = _documented(function, args, name)
+    if name.endswith(".shuffle") and any(isinstance(x, list) for x in (*args, *kwargs.values())):
+        refuse("shuffling a Python list in place is not supported", "shuffle an array instead")
     if isinstance(function, np.ufunc):
-        written += forms.arrays_in(tuple(args[function.nin :]))
+        out = (kwargs.get("out"), *args[function.nin :])
+    else:
+        out = kwargs.get("out", library_shapes.named_arguments(documented, args, kwargs).get("out"))
     kwargs = {key: False if key.startswith("overwrite_") else value for key, value in kwargs.items()}
-    objects: dict[int, Any] = {}
-    _samples((tuple(args), kwargs), objects)
-    exporter = Exporter(is_result=False)
-    for array in written:  # it works on a copy, which is then written to the array
-        exporter.lines.append(f"{exporter.expression(array)} = {exporter.expression(array)}.copy('K')")
-    texts = [exporter.expression(item) for item in (tuple(args), dict(kwargs), tuple(written))]
-    gather = exporter.function(f"{', '.join(texts)}")
-
-    def caller(target: Any) -> Callable[..., Any]:
-        def run(*operands: Any) -> Any:
-            positional, named, changed = gather(*operands)
-            return target(*positional, **named), changed
-
-        return run
-
-    twice = _has_predictable_shapes(function, kwargs)
-    is_shaped_by_values = any(
-        x.type == INDEX and not any(size_of(x) in y.shape for y in exporter.values) for x in exporter.values
-    )
-    trials = _try(
-        caller(stand_in or function), exporter.values, objects, twice and not is_shaped_by_values, name
-    )
-    structure, leaves = _flatten(trials[0].result)
-    types, extents, outputs, traced = list(map(_leaf_type, leaves)), [], [], []
-    for position, leaf in enumerate(leaves):
-        is_changed = position >= len(leaves) - len(written)
-        same = next((k for k, array in enumerate(trials[0].result[1]) if array is leaf), None)
-        if leaf is None or (same is not None and not is_changed):
-            traced.append(None if same is None else written[same])
-            continue
-        if len(types[position]) > 1:
-            known = (
-                written[position - len(leaves)].extents
-                if is_changed
-                else [_predicted(trials, position, k) for k in range(leaf.ndim)]
-            )
-            shape = [
-                Value(INDEX, 0, 2**60, max(n, _LARGEST_SAMPLE)) if size is None else size
-                for size, n in zip(known, leaf.shape)
-            ]
-            extents += [extent for extent in shape if isinstance(extent, Value)]
-            outputs.append(
-                Value(Type(leaf.dtype, tuple(n.size if isinstance(n, Value) else n for n in shape)))
-            )
-        elif type(leaf) in PYTHON_DTYPES or (isinstance(leaf, np.generic) and leaf.dtype in dtypes.SUPPORTED):
-            outputs.append(Value(Type(PYTHON_DTYPES.get(type(leaf)) or leaf.dtype)))
-        elif isinstance(leaf, np.ndarray):
-            refuse(
-                f"`{name}` returns a {type(leaf).__name__} of {leaf.dtype}, which compiled code cannot hold"
-            )
-        else:
-            outputs.append(Value(OBJECT))
-        traced.append(outputs[-1])
-    kept, real = [k for k, item in enumerate(traced) if isinstance(item, Value)], caller(function)
-
-    def run(*operands: Any) -> list[Any]:
-        try:
-            with np.errstate(all="ignore"):
-                found_structure, found = _flatten(real(*operands))
-        except Exception as exception:
-            raise located(exception, location) from None
-        if found_structure != structure or list(map(_leaf_type, found)) != types:
-            cause = f"the type of what `{name}` returns depends on the data"
-            raise located(LeftCompiledRange(cause, "give it complex arguments, or call it outside"), location)
-        return [found[k] for k in kept]
-
-    if trace.heap.changed_externals:
-        write_back_now()  # it may raise
-    callee = Callee(name, run, len(extents), has_effect or bool(objects))
-    b.append("call", exporter.values, {"callee": callee}, extents + outputs)
-    results = (_traced(item, leaf) if isinstance(item, Value) else item for item, leaf in zip(traced, leaves))
-    result, changed = _unflatten(structure, results)
-    for array, new in zip(written, changed):
-        array.assign(new.value)
-    return result
-
-
-def _traced(value: Value, sample: Any) -> Any:
-    if value.type == OBJECT:
-        return Opaque(value, libraries.stand_in(sample) or sample)
-    if isinstance(sample, np.ndarray):
-        return new_array(
-            value,
-            sorted(range(sample.ndim), key=lambda k: -abs(sample.strides[k])) if sample.flags.fnc else None,
-        )
-    return python_number(value) if type(sample) in PYTHON_DTYPES else Scalar(value)
+    call = _Call(name, tuple(args), kwargs, _distinct([*written, *forms.arrays_in(out)]))
+    has_effect |= any(libraries.has_state(x.sample) for x in call.objects)
+    try:
+        outcome, is_separable = call.try_out(stand_in or function)
+    except trials.Rejected as rejection:
+        call.emit_rejected(function, rejection, has_effect)
+    for array in call.written:
+        if not array.writeable:
+            require(builder().constant(False), lambda: ValueError("output array is read-only"))
+    results = Results(name, call.arrays)
+    if shapes is None:
+        shapes = library_shapes.predict(documented, args, kwargs)
+    results.describe(outcome, is_separable, shapes, call.written)
+    call.emit(function, results, has_effect, may_raise or documented is not function)
+    return results.traced()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,20 @@ import llvmlite.binding as llvm
 
 # LLVM's global context is not thread-safe.
 LOCK = threading.RLock()
+
+
+def _hold_llvm() -> None:
+    LOCK.acquire()
+    llvm.ffi.lib._lock.__enter__()  # any thread may take llvmlite's own lock, to free code
+
+
+def _release_llvm() -> None:
+    llvm.ffi.lib._lock.__exit__(None, None, None)
+    LOCK.release()
+
+
+# A child must not inherit LLVM in the middle of another thread's work.
+os.register_at_fork(before=_hold_llvm, after_in_parent=_release_llvm, after_in_child=_release_llvm)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Scratch memory that is kept between calls, since fresh pages cost more than most kernels.
 
 A call has a table of slots, each a pointer and a capacity. While it holds the GIL it borrows the blocks that
-earlier calls left, and at its end it leaves its own. A concurrent call finds nothing to borrow, and allocates.
+earlier calls left, and at its end it leaves its own. A concurrent call finds none, and allocates.
 """
 
 from __future__ import annotations

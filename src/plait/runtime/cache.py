@@ -25,7 +25,7 @@ _bytes_until_trim: dict[Path, int] = {}
 def directory() -> Path:
     chosen = os.environ.get("PLAIT_CACHE_DIR")
     if chosen:
-        return Path(chosen).expanduser()
+        return Path(os.path.expanduser(chosen))
     import platformdirs  # slow to import, and often not needed
 
     return Path(platformdirs.user_cache_dir("plait"))
@@ -52,6 +52,18 @@ def is_trusted() -> bool:
         return _is_private(directory().stat())
     except OSError:
         return False
+
+
+def problem() -> str:
+    """Why the cache is not in full use, if it is not."""
+    folder = directory()
+    if not os.path.lexists(folder):
+        return ""
+    if not os.path.isdir(folder):
+        return "it is not a directory, so nothing is cached"
+    if not is_trusted():
+        return "other users can write to it, so it is not used; `chmod go-w` it if it is yours"
+    return "" if os.access(folder, os.W_OK) else "it is read-only, so nothing is added to it"
 
 
 def _digest(name: str, contents: bytes) -> bytes:
@@ -99,9 +111,10 @@ def write(name: str, contents: bytes) -> None:
 def entries(suffix: str = _SUFFIX) -> list[tuple[Path, os.stat_result]]:
     """The entries, the most recently used first."""
     found = []
-    for path in directory().glob("*" + suffix):
-        with contextlib.suppress(OSError):  # another process may remove it meanwhile
-            found.append((path, path.stat()))
+    with contextlib.suppress(OSError):
+        for path in directory().glob("*" + suffix):
+            with contextlib.suppress(OSError):  # another process may remove it meanwhile
+                found.append((path, path.stat()))
     return sorted(found, key=lambda entry: -entry[1].st_mtime)
 
 
@@ -114,4 +127,5 @@ def trim(keep_bytes: int) -> None:
         if keep_bytes < 0:
             doomed.append(path)
     for path in doomed:
-        path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            path.unlink()

@@ -3,38 +3,127 @@
 Native code passes a block of words. A scalar takes two of them; an array takes its address, its extents and
 its strides. Each output overwrites two words: with its value, or with the address of a dense array to copy.
 An object travels as its key in the dict of objects that belongs to the call.
+
+Programs make these calls in loops, so each site gets a function that is written for its operands.
 """
 
 from __future__ import annotations
 
 import ctypes
+import struct
+import traceback
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from plait.ir import sizes
 from plait.ir.dtypes import DType
-from plait.ir.graph import OBJECT, Value
+from plait.ir.graph import OBJECT
 from plait.loops.expressions import Expr
-from plait.loops.statements import Call, Check, Strided
+from plait.loops.statements import Call, Check
 
 SCALAR_WORDS = 2
-_Memory = ctypes.c_char * 2**56  # a window on to memory that is never touched beyond its real end
-_Words = ctypes.c_int64 * 2**20
+_WORD = 8
+_DATA_POINTER = object.__basicsize__  # where an ndarray keeps it
+
+# A window on to all memory, of which only what native code points at is touched. It cannot start at null.
+_ORIGIN = _WORD
+_WRITEABLE: Any = memoryview((ctypes.c_char * 2**62).from_address(_ORIGIN)).cast("B")
+_READ_ONLY = _WRITEABLE.toreadonly()
+_WORDS = _WRITEABLE.cast("q")
 
 
-def _scalar_view(address: int, dtype: DType) -> Any:
-    return np.ndarray((), dtype, _Memory.from_address(address))
+def _scalar_at(address: int, dtype: DType) -> Any:
+    return np.ndarray((), dtype, _WRITEABLE, address - _ORIGIN)
 
 
-def _array(words: Any, start: int, operand: Strided, is_written: bool) -> Any:
-    rank, dtype = len(operand.shape), operand.memory.dtype
-    shape = words[start + 1 : start + 1 + rank]
-    strides = [stride * dtype.itemsize for stride in words[start + 1 + rank : start + 1 + 2 * rank]]
-    before = -sum((extent - 1) * stride for extent, stride in zip(shape, strides) if stride < 0 < extent)
-    array = np.ndarray(shape, dtype, _Memory.from_address(words[start] - before), before, strides)
-    array.flags.writeable = is_written
-    return array
+def _dense(result: Any, dtype: DType) -> Any:
+    """In C order and in memory of its own: an operand could be overwritten by the copy of another output."""
+    dense = np.ascontiguousarray(result, dtype)
+    base = dense.base
+    return dense if base is None or (type(base) is np.ndarray and base.base is None) else dense.copy()
+
+
+class _Site:
+    """The source of `call(start, objects)`, where `start` is the position of the block among all words."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.names: dict[str, Any] = {
+            "ndarray": np.ndarray,
+            "writeable": _WRITEABLE,
+            "read_only": _READ_ONLY,
+            "words": _WORDS,
+            "dense": _dense,
+            "run": call.callee.run,
+        }
+
+    def _name(self, value: Any) -> str:
+        name = f"k{len(self.names)}"
+        self.names[name] = value
+        return name
+
+    def _scalar(self, word: int, dtype: DType) -> str:
+        return f"ndarray((), {self._name(dtype)}, writeable, (start + {word}) * {_WORD})"
+
+    def _array(self, word: int, dtype: DType, rank: int, is_written: bool) -> str:
+        shape = "".join(f"w[{word + 1 + axis}], " for axis in range(rank))
+        strides = "".join(f"w[{word + 1 + rank + axis}] * {dtype.itemsize}, " for axis in range(rank))
+        window, offset = "writeable" if is_written else "read_only", f"max(w[{word}] - {_ORIGIN}, 0)"
+        return f"ndarray(({shape}), {self._name(dtype)}, {window}, {offset}, ({strides}))"
+
+    def _invocation(self) -> list[str]:
+        word, operands = 0, []
+        for position, operand in enumerate(self.call.inputs):
+            if isinstance(operand, Expr):
+                is_object = operand.dtype == OBJECT.dtype
+                operands.append(
+                    f"objects[w[{word}]]" if is_object else self._scalar(word, operand.dtype) + ".copy()"
+                )
+                word += SCALAR_WORDS
+            else:
+                rank, is_written = len(operand.shape), position in self.call.callee.written
+                operands.append(self._array(word, operand.memory.dtype, rank, is_written))
+                word += 1 + 2 * rank
+        unpack = self._name(struct.Struct(f"{word}q").unpack_from)
+        return [f"w = {unpack}(read_only, start * {_WORD})", f"results = run({', '.join(operands)})"]
+
+    def _delivery(self) -> list[str]:
+        count, values = self.call.callee.size_count, [value for value, _ in self.call.outputs]
+        lines, arrays = [], []
+        extents: dict[Any, str] = {}
+        for position, value in enumerate(values[count:], start=count):
+            word, result = position * SCALAR_WORDS, f"results[{position - count}]"
+            if value.type == OBJECT:
+                lines.append(f"objects[{id(value)}], words[start + {word}] = {result}, {id(value)}")
+            elif value.shape:
+                arrays.append(array := f"array{position}")
+                lines.append(f"{array} = dense({result}, {self._name(value.dtype)})")
+                lines.append(
+                    f"words[start + {word}] = words[(id({array}) + {_DATA_POINTER - _ORIGIN}) // {_WORD}]"
+                )
+                extents.update({sizes.as_symbol(n): f"{array}.shape[{k}]" for k, n in enumerate(value.shape)})
+            else:
+                lines.append(f"{self._scalar(word, value.dtype)}[()] = {result}")
+        lines += [f"words[start + {k * SCALAR_WORDS}] = {extents[x]}" for k, x in enumerate(values[:count])]
+        # They must stay alive until native code has copied them.
+        return [*lines, f"objects[-1] = [{', '.join(arrays)}]"]
+
+    def function(self) -> Callable[[int, dict[int, Any]], None]:
+        source = "\n    ".join(["def call(start, objects):", *self._invocation(), *self._delivery()])
+        exec(compile(source, "<plait library call>", "exec"), self.names)
+        call: Callable[[int, dict[int, Any]], None] = self.names.pop("call")
+        return call
+
+
+def _forget_operands(exception: BaseException | None) -> None:
+    """A debugger must not find, in a traceback, views of memory that has been freed since."""
+    seen = set()
+    while exception is not None and id(exception) not in seen:
+        seen.add(id(exception))
+        traceback.clear_frames(exception.__traceback__)
+        exception = exception.__cause__ or exception.__context__
 
 
 class Handler:
@@ -42,43 +131,18 @@ class Handler:
 
     def __init__(self, sites: list[Check | Call], owned: object) -> None:
         self.sites, self.owned = sites, owned
+        self._calls: dict[int, Callable[[int, dict[int, Any]], None]] = {}
 
     def __call__(self, number: int, address: int, objects: dict[int, Any]) -> None:
-        site = self.sites[number]
-        if isinstance(site, Check):
-            details = (
-                _scalar_view(address + 8 * SCALAR_WORDS * k, x.dtype)[()] for k, x in enumerate(site.details)
-            )
-            raise site.failure(*details)
-        words, start, operands = _Words.from_address(address), 0, []
-        for position, operand in enumerate(site.inputs):
-            if isinstance(operand, Expr):
-                is_object = operand.dtype == OBJECT.dtype
-                operands.append(
-                    objects[words[start]]
-                    if is_object
-                    else _scalar_view(address + 8 * start, operand.dtype).copy()
-                )
-                start += SCALAR_WORDS
-            else:
-                operands.append(_array(words, start, operand, position in site.callee.written))
-                start += 1 + 2 * len(operand.shape)
-        self._deliver(site, site.callee.run(*operands), address, objects)
-
-    def _deliver(self, call: Call, results: Any, address: int, objects: dict[int, Any]) -> None:
-        words, count = _Words.from_address(address), call.callee.size_count
-        extents: dict[Any, int] = {}
-        dense = objects[-1] = []  # alive until native code has copied them
-        for position, ((value, _), result) in enumerate(zip(call.outputs[count:], results), start=count):
-            if value.type == OBJECT:
-                objects[id(value)], words[position * SCALAR_WORDS] = result, id(value)
-            elif value.shape:
-                # A view of an operand could be overwritten by the copy of another output.
-                dense.append(np.require(result, value.dtype, "CO"))
-                words[position * SCALAR_WORDS] = dense[-1].ctypes.data
-                extents.update(zip(map(sizes.as_symbol, value.shape), result.shape))
-            else:
-                _scalar_view(address + 8 * SCALAR_WORDS * position, value.dtype)[()] = result
-        extent: Value
-        for position, (extent, _) in enumerate(call.outputs[:count]):
-            words[position * SCALAR_WORDS] = extents[extent]
+        call = self._calls.get(number)
+        if call is None:
+            site = self.sites[number]
+            if isinstance(site, Check):
+                places = (address + k * SCALAR_WORDS * _WORD for k in range(len(site.details)))
+                raise site.failure(*(_scalar_at(at, x.dtype)[()] for at, x in zip(places, site.details)))
+            call = self._calls[number] = _Site(site).function()
+        try:
+            call((address - _ORIGIN) // _WORD, objects)
+        except BaseException as exception:
+            _forget_operands(exception)
+            raise

@@ -12,19 +12,24 @@ import ctypes
 import functools
 import operator
 import os
+import sys
 
 from plait.llvm import target
-from plait.llvm.builder import I8, I32, I64, PTR, VOID, Function, Module, Val
+from plait.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Module, Val
 from plait.runtime import loader
 
 MAX_THREADS = 256
 _SPINS_BEFORE_SLEEP = 10_000  # a few hundred microseconds
+_SPINS_PER_ROUND = 250
+_CAN_MIGRATE = sys.platform == "linux"
+_CPU_SET_WORDS = 16  # the size of a `cpu_set_t`
 
 # The pool's state is one block of memory. Fields that different threads write have a cache line each.
 _LINE = 64
 _THREADS, _BUSY, _STARTED, _SLEEPERS, _DONE, _JOB, _MUTEX, _CONDITION, _OFFERS = (
     line * _LINE for line in (0, 1, 2, 3, 4, 5, 6, 8, 10)
 )
+_CALLERS_CPU = _JOB + 24
 _block = ctypes.create_string_buffer(_OFFERS + (MAX_THREADS + 1) * _LINE)
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_block))  # workers outlive the interpreter's shutdown
 STATE_ADDRESS = -(-ctypes.addressof(_block) // _LINE) * _LINE
@@ -92,21 +97,52 @@ def _run_if_unclaimed(fn: Function, part: Val) -> None:
         _update(_field(fn, _DONE), "add", 1)
 
 
+def _define_step_aside(module: Module) -> None:
+    """`step_aside()` says whether this worker is now on another core than the caller.
+
+    Linux often wakes a thread on the core of its waker and leaves it there, where they can only take turns.
+    """
+    fn = module.function("step_aside", I1, [])
+    if not _CAN_MIGRATE:
+        fn.ret(fn.const(I1, 1))
+        return
+    cpu = fn.call("sched_getcpu", I32).convert("sext", I64)
+    with fn.when(cpu.ne(_read(_field(fn, _CALLERS_CPU))) | cpu.compare("uge", _CPU_SET_WORDS * 64)):
+        fn.ret(fn.const(I1, 1))
+    allowed = fn.stack(I64, _CPU_SET_WORDS)
+    arguments = fn.const(I32, 0), fn.index(_CPU_SET_WORDS * 8), allowed
+    with fn.when(fn.call("sched_getaffinity", I32, *arguments).ne(0)):
+        fn.ret(fn.const(I1, 1))
+    word = allowed.offset(I64, cpu / 64)
+    original = word.load(I64)
+    word.store(original & ~(fn.index(1) << (cpu & 63)))
+    with fn.when(fn.call("sched_setaffinity", I32, *arguments).ne(0)):  # it has no other core
+        fn.ret(fn.const(I1, 0))
+    word.store(original)
+    fn.call("sched_setaffinity", I32, *arguments)
+    fn.ret(fn.const(I1, 1))
+
+
 def _define_worker(module: Module) -> None:
     fn = module.function("worker", PTR, [I64])
     (part,) = fn.params
     mutex = _field(fn, _MUTEX)
     with fn.forever():
-        offered = fn.label()
-        with fn.loop(0, _SPINS_BEFORE_SLEEP):
-            fn.jump_unless(_read(_offer(fn, part)).eq(0), offered)
-            _pause(fn)
+        offered, sleep = fn.label(), fn.label()
+        with fn.loop(0, _SPINS_BEFORE_SLEEP // _SPINS_PER_ROUND):
+            fn.jump_unless(fn.call("step_aside", I1), sleep)
+            with fn.loop(0, _SPINS_PER_ROUND):
+                fn.jump_unless(_read(_offer(fn, part)).eq(0), offered)
+                _pause(fn)
+            fn.call("sched_yield", I32)  # to a thread with work to do, such as one of OpenBLAS's
+        fn.start(sleep)
         fn.call("pthread_mutex_lock", I32, mutex)
         _update(_field(fn, _SLEEPERS), "add", 1)
         with fn.when(_read(_offer(fn, part)).eq(0)):
             fn.call("pthread_cond_wait", I32, _field(fn, _CONDITION), mutex)
         _update(_field(fn, _SLEEPERS), "sub", 1)
         fn.call("pthread_mutex_unlock", I32, mutex)
+        fn.call("step_aside", I1)
         fn.start(offered)
         _run_if_unclaimed(fn, part)
 
@@ -131,6 +167,8 @@ def _define_parallel(module: Module) -> None:
         with fn.loop(0, parts) as part:
             fn.call(task, VOID, context, part, parts)
         fn.ret()
+    if _CAN_MIGRATE:
+        _field(fn, _CALLERS_CPU).store(fn.call("sched_getcpu", I32).convert("sext", I64))
     _start_workers(fn, parts)
     for position, word in enumerate(fn.params):
         _field(fn, _JOB + 8 * position).store(word)
@@ -155,6 +193,7 @@ def _define_parallel(module: Module) -> None:
 @functools.cache
 def library() -> loader.Library:
     module = Module()
+    _define_step_aside(module)
     _define_worker(module)
     _define_parallel(module)
     loaded = loader.load(str(module), ["plait_parallel"], {"plait_pool": STATE_ADDRESS})

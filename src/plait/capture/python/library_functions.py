@@ -1,10 +1,13 @@
-"""Library functions that have no implementation in the table: evaluated now, called at run time, or refused."""
+"""Library functions that are not in the table: evaluated now, called at run time, or refused."""
 
 from __future__ import annotations
 
 import importlib
+import inspect
+import logging
 import random
 import sys
+import time
 import types
 import warnings
 from collections.abc import Callable
@@ -14,9 +17,9 @@ import numpy as np
 
 from plait.capture import forms, libraries, table
 from plait.capture.numpy import operands as ops
-from plait.capture.python import iteration, protocols
+from plait.capture.python import iteration, protocols, real_or_complex
 from plait.capture.trace import as_program, current, refuse
-from plait.capture.tracers import Array, Tracer
+from plait.capture.tracers import Array, Opaque, Tracer
 from plait.ir import dtypes
 
 _PURE_PACKAGES = ("math", "cmath", "operator", "_operator", "itertools", "typing", "contextlib", "fractions")
@@ -64,7 +67,10 @@ _NOT_NUMERIC = (
     "may_share",
     "shares_",
     "as_strided",
+    "require",
 )
+_CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time")
+_LOG_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 _LARGEST_CONSTANT = 4096
 
 
@@ -105,65 +111,110 @@ def _as_constants(value: Any) -> Any:
     )
 
 
-def _random_stand_in(function: Any) -> Any:
-    owner = getattr(function, "__self__", None)
+def _do_nothing(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
+def _keeping_random_state(function: Any) -> Callable[..., Any]:
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        state = np.random.get_state()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            np.random.set_state(state)
+
+    return stand_in
+
+
+def _takes_a_seed(function: Any) -> bool:
+    try:
+        return not {"rng", "random_state", "seed"}.isdisjoint(inspect.signature(function).parameters)
+    except (TypeError, ValueError):
+        return False
+
+
+def _stand_in(function: Any, package: str, name: str) -> Any:
+    """For a function that has an effect, or another result each time, one that can be tried in its place."""
+    owner, module = getattr(function, "__self__", None), getattr(function, "__module__", None) or ""
     if isinstance(owner, random.Random | np.random.RandomState):
-        return getattr(type(owner)(0), function.__name__)
-    if (getattr(function, "__module__", None) or "").startswith("numpy.random"):
-        return getattr(np.random.RandomState(0), function.__name__, function)
-    return None
+        return getattr(type(owner)(0), name)
+    if module.startswith("numpy.random") and name != "set_bit_generator":
+        return getattr(np.random.RandomState(0), name, function)
+    if function is random.Random or (package == "time" and name.removesuffix("_ns") in _CLOCKS):
+        return function
+    if function is logging.getLogger:
+        return lambda *_, **__: libraries.stand_in(logging.root)
+    if function is time.sleep or (package == "logging" and name in _LOG_LEVELS):
+        return _do_nothing
+    return _keeping_random_state(function) if package == "scipy" and _takes_a_seed(function) else None
+
+
+def _is_pure(function: Any, package: str) -> bool:
+    return (
+        package in _PURE_PACKAGES
+        or any(function is known for known in _PURE_BUILTINS)
+        or isinstance(function, types.MethodDescriptorType)
+    )
+
+
+def _call_pure(function: Any, package: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    needs_values = package in ("math", "cmath") or function in (ascii, bin, chr, format, hex, oct, repr, str)
+    if needs_values and protocols.has_symbolic((args, kwargs)):
+        return current().call_library(function, args, kwargs)
+    if any(map(forms.growing, args)):
+        refuse(f"`{function.__name__}` is not supported on a list of run-time length")
+    with as_program():
+        return function(*args, **kwargs)
+
+
+def _is_numeric(function: Any, package: str, name: str) -> bool:
+    module = getattr(function, "__module__", None) or ""
+    if package not in libraries.NUMERIC or module.startswith(("numpy.ma.", "numpy.matlib", "scipy.io")):
+        return False
+    return not name.startswith(_NOT_NUMERIC) or name in ("setdiff1d", "setxor1d")
+
+
+def _is_method_of_first(function: Any, name: str, args: tuple[Any, ...]) -> bool:
+    """As when a bound method of a generator or of an array has been taken apart."""
+    if not args or not isinstance(args[0], Opaque | Array):
+        return False
+    return getattr(protocols.type_of(args[0]), name, None) is function
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    trace, package, name = (
-        current(),
-        libraries.package_of(function),
-        getattr(function, "__name__", repr(function)),
-    )
+    trace, package = current(), libraries.package_of(function)
+    name = getattr(function, "__name__", repr(function))
     if package == "plait" or (package == "functools" and name == "wraps"):
         return function(*args, **kwargs) if package == "plait" else lambda wrapper: wrapper
     if function is np.errstate and any(mode not in ("ignore", "warn", None) for mode in kwargs.values()):
-        refuse(
-            "compiled code cannot act on floating-point errors", "test the result with `np.isfinite` instead"
-        )
+        fix = "test the result with `np.isfinite` instead"
+        refuse("compiled code cannot act on floating-point errors", fix)
     if any(function is known for known in (*_READ_ONLY_TYPES, np.errstate, warnings.catch_warnings)):
         with as_program():
             return function(*map(_example, args), **kwargs)
     args = tuple(iteration.collect(x) if isinstance(x, iteration.OneShot) else x for x in args)
-    is_static = not protocols.has_symbolic((args, kwargs))
-    if (
-        package in _PURE_PACKAGES
-        or any(function is known for known in _PURE_BUILTINS)
-        or isinstance(function, types.MethodDescriptorType)
-    ):
-        if not is_static and (
-            package in ("math", "cmath") or function in (ascii, bin, chr, format, hex, oct, repr, str)
-        ):
-            return trace.call_library(function, args, kwargs)
-        if any(map(forms.growing, args)):
-            refuse(f"`{name}` is not supported on a list of run-time length")
-        with as_program():
-            return function(*args, **kwargs)
+    if _is_method_of_first(function, name, args):
+        return trace.call_method(args[0], name, *args[1:], **kwargs)
+    if _is_pure(function, package):
+        return _call_pure(function, package, args, kwargs)
     written = [x for x in args[:1] if name in _WRITE_FIRST_ARGUMENT and isinstance(x, Array)]
-    if (stand_in := _random_stand_in(function)) is not None:
+    if (stand_in := _stand_in(function, package, name)) is not None:
         return trace.call_library(function, args, kwargs, has_effect=True, written=written, stand_in=stand_in)
-    module = getattr(function, "__module__", None) or ""
-    if (
-        package not in libraries.NUMERIC
-        or (name.startswith(_NOT_NUMERIC) and name not in ("setdiff1d", "setxor1d"))
-        or module.startswith(("numpy.ma.", "scipy.io"))
-    ):
-        fix = "move the call out of the compiled function, or give it a rule with `plait.derivative`"
-        refuse(
-            f"`{name}` is neither Python code that can be followed nor a numeric function of NumPy or SciPy",
-            fix,
+    if not _is_numeric(function, package, name):
+        cause = (
+            f"`{name}` is neither Python code that can be followed nor a numeric function of NumPy or SciPy"
         )
-    is_random = module.startswith("scipy.stats")
-    if is_static and not is_random:
+        refuse(cause, "move the call out of the compiled function, or give it a rule with `plait.derivative`")
+    if name == "rvs":
+        refuse("draws from `scipy.stats` are not supported", "draw from `np.random` or a `Generator`")
+    if not protocols.has_symbolic((args, kwargs)):
         with as_program(), np.errstate(all="ignore"):
             result = _as_constants(function(*args, **kwargs))
         if result is not NotImplemented:
             return result
-    if is_random and name == "rvs":
-        refuse("draws from `scipy.stats` are not supported", "draw from `np.random` or a `Generator`")
-    return trace.call_library(function, args, kwargs, written=written)
+    if function is np.real_if_close:
+        return real_or_complex.real_if_close(*args, **kwargs)
+    if real_or_complex.applies(function, args):
+        return real_or_complex.call(function, args, kwargs)
+    may_raise = not isinstance(function, np.ufunc)
+    return trace.call_library(function, args, kwargs, written=written, may_raise=may_raise)

@@ -1,0 +1,71 @@
+"""Library functions whose results are real or complex according to the data."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plait.capture import control, forms
+from plait.capture.library_results import flatten, unflatten
+from plait.capture.trace import current
+from plait.capture.tracers import Array, Tracer
+
+_IF_GIVEN_REALS = {
+    "numpy.linalg": ("eig", "eigvals"),
+    "scipy.linalg": ("eig", "sqrtm", "logm", "funm", "signm", "fractional_matrix_power"),
+    "numpy.lib": ("sqrt", "log", "log2", "log10", "logn", "power", "arccos", "arcsin", "arctanh"),
+    "numpy.polynomial": ("polyroots", "chebroots", "legroots", "lagroots", "hermroots", "hermeroots"),
+}
+
+
+def applies(function: Any, args: tuple[Any, ...]) -> bool:
+    if function in (np.roots, np.poly):
+        return True
+    package = ".".join((getattr(function, "__module__", None) or "").split(".")[:2])
+    is_complex = any(array.dtype.kind == "c" for array in forms.arrays_in(args))
+    return getattr(function, "__name__", "") in _IF_GIVEN_REALS.get(package, ()) and not is_complex
+
+
+def _widened(function: Any) -> Callable[..., Any]:
+    """It gives the result with every float made complex, and for each part whether it was complex already."""
+
+    @functools.wraps(function)
+    def widened(*args: Any, **kwargs: Any) -> Any:
+        structure, leaves = flatten(function(*args, **kwargs))
+        wide = (_as_complex(leaf) for leaf in leaves)
+        return unflatten(structure, wide), [np.iscomplexobj(leaf) for leaf in leaves]
+
+    return widened
+
+
+def _as_complex(leaf: Any) -> Any:
+    is_real = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind == "f"
+    return leaf.astype(np.result_type(leaf.dtype, np.complex64)) if is_real else leaf
+
+
+def _narrowed(leaf: Any, is_complex: Any) -> Any:
+    if not isinstance(leaf, Tracer) or leaf.dtype.kind != "c":
+        return leaf
+    return control.branch(is_complex, lambda: leaf, lambda: leaf.real.copy() if leaf.ndim else leaf.real)
+
+
+def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    wide, flags = current().call_library(_widened(function), args, kwargs, may_raise=True)
+    structure, leaves = flatten(wide)
+    return unflatten(structure, map(_narrowed, leaves, flags))
+
+
+def real_if_close(a: Any, tol: Any = 100) -> Any:
+    """The array itself, or a view of its real part."""
+    array = current().call(np.asarray, (a,), {})
+    if not isinstance(array, Array) or array.dtype.kind != "c":
+        return array
+    is_close = current().call_library(_is_close_to_real, (array, tol), {}, name="numpy.real_if_close")
+    return control.branch(is_close, lambda: array.real, lambda: array)
+
+
+def _is_close_to_real(array: Any, tol: Any) -> bool:
+    return bool(np.isrealobj(np.real_if_close(array, tol)))
