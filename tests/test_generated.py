@@ -16,7 +16,7 @@ def test_program_agrees_with_numpy(seed):
 @pytest.mark.parametrize("seed", range(20))
 def test_smooth_program_agrees_with_numpy(seed):
     program = generate(seed, smooth=True)
-    assert np.isfinite(program.function()(*program.arguments()))
+    assert isinstance(program.function()(*program.arguments()), np.float64)
     assert disagreement(program) is None, program
 
 

@@ -260,6 +260,24 @@ class _Writer:
                 source = f"np.copy({source})"
             self.emit(f"{target} {operator} {source}")
 
+    def multiply_into(self):
+        """A matrix product with work before and after it, often stored over one of its own inputs."""
+        x = self.view()
+        if self.value(x).ndim < 2:
+            raise _Unsuitable
+        left = self.summable(self.elementwise(x, self.pick(0, 0, 1)))
+        length = self.value(x).shape[-1]
+        rights = [text for text in ("w", "w.T", "(w.T @ w)", "(w @ w.T)") if len(self.value(text)) == length]
+        right = self.pick(*rights, f"{self.summable(self.partner(self.value(x).shape))}.mT")
+        text = self.elementwise(f"({left} @ {right})", self.pick(0, 0, 1, 2))
+        target = self.partner(self.value(text).shape)
+        if self.value(target).shape == self.value(text).shape and self.chance(0.7):
+            text = f"np.tanh({text})" if self.smooth else self.like(text, self.value(target).dtype)
+            self.emit(f"{target}[...] {self.pick('=', '+=', '-=')} {text}")
+        else:
+            self.emit(f"{(name := self.name('v'))} = {text}")
+            self.arrays.append(name)
+
     def shift(self):
         base = self.view()
         first, second = self.rng.sample(["1:", ":-1", ":0:-1"], 2)
@@ -330,17 +348,18 @@ class _Writer:
             bounds = self.pick("3", "1, 4", "2, -1, -1", length, length, self.pick(*self.ints))
             self.block(f"for {counter} in range({bounds}):", counter=counter)
 
+    def leave(self):
+        lines = f"if {self.test()}:", "    " + self.pick("break", "continue")
+        self.lines += ["    " * self.depth + line for line in lines]
+
     def branch(self):
-        header = f"if {self.test()}:"
-        if self.loops and self.chance(0.5):
-            self.lines += ["    " * self.depth + x for x in (header, "    " + self.pick("break", "continue"))]
-            return
-        self.block(header)
+        self.block(f"if {self.test()}:")
         if self.chance(0.4):
             self.block("else:")
 
     def statements(self, count):
         kinds = [self.define] * 4 + [self.write] * 5 + [self.shift, self.scalar]
+        kinds += [self.multiply_into] * 2 + [self.leave] * 2 * bool(self.loops)
         kinds += [self.rebind] * (3 if self.depth else 1) + [self.loop, self.loop, self.branch] * (
             self.depth < 2
         )
@@ -387,14 +406,30 @@ def _parameters(rng, smooth):
     )
 
 
-def generate(seed, smooth=False):
-    rng = random.Random(seed)
+def _write(rng, seed, smooth):
     program = Program(seed, smooth, _parameters(rng, smooth), _lengths(rng, smooth))
-    with warnings.catch_warnings(action="ignore"):
-        writer = _Writer(rng, program)
-        writer.statements(rng.randint(2, 6))
+    writer = _Writer(rng, program)
+    writer.statements(rng.randint(2, 6))
     if smooth:
         results = [f"np.sum(np.sin({name} + {k}))" for k, name in enumerate(writer.arrays)] + writer.floats
     else:
         results = [name for name in writer.arrays + writer.ints + writer.floats if rng.random() < 0.7]
     return dataclasses.replace(program, lines=tuple(writer.lines), results=tuple(results))
+
+
+def _always_returns(program):
+    function = program.function()
+    try:
+        return all(np.isfinite(function(*program.arguments(call))) for call in range(len(program.lengths)))
+    except (ArithmeticError, IndexError, ValueError):
+        return False
+
+
+def generate(seed, smooth=False):
+    """An exact program may raise; a smooth one gives a finite number on each of its calls."""
+    rng = random.Random(seed)
+    with warnings.catch_warnings(action="ignore"):
+        while True:
+            program = _write(rng, seed, smooth)
+            if not smooth or _always_returns(program):
+                return program
