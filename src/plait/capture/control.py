@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from plait.capture import forms
 from plait.capture.errors import NeedsUnrolling, PathEnded, Raised
-from plait.capture.forms import Composite, Form, Number, Region, Union
+from plait.capture.forms import Composite, Form, Number, Region, Same, Union
 from plait.capture.heap import UNBOUND, Cell
-from plait.capture.joins import Join
+from plait.capture.joins import Join, State
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Either
 from plait.capture.trace import builder, current, emit_check, refuse
@@ -56,14 +57,34 @@ def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
             outcome.append(run())
         b.location = location
         states.append({**changes, _RESULT: outcome[0]} if outcome else None)
+    return _join_branches(test, blocks, states, region)
+
+
+@contextmanager
+def forked(test: Value, otherwise: Callable[[], None]) -> Iterator[None]:
+    """A branch whose first path is whatever is captured inside the `with`."""
+    trace, b = current(), builder()
+    location, region, blocks = b.location, Region(), [Block(), Block()]
+    ended = [False, False]
+    with b.inside(blocks[1]), trace.heap.undone() as second, path():
+        otherwise()
+        ended[1] = True
+    b.location = location
+    with b.inside(blocks[0]), trace.heap.undone() as first, path():
+        yield
+        ended[0] = True
+    states = [{**changes, _RESULT: None} if ends else None for changes, ends in zip((first, second), ended)]
+    _join_branches(test, blocks, states, region)
+
+
+def _join_branches(test: Value, blocks: list[Block], states: Sequence[State | None], region: Region) -> Any:
+    """A state is what its path has changed; None if the path raises."""
+    b = builder()
     if not any(states):
         b.append("if", [test], {}, [], blocks)
         raise PathEnded
     slots = dict.fromkeys(slot for state in states for slot in state or ())
-    full = [
-        {slot: state[slot] if slot in state else slot.value for slot in slots} if state else {}
-        for state in states
-    ]
+    full = [{**{slot: slot.value for slot in slots}, **state} if state else {} for state in states]
     join, outputs = Join(region), list[Value]()
     for step in (join.widen, join.note_aliases, join.pack):
         for block, state in zip(blocks, full):
@@ -109,9 +130,8 @@ def on_each_option(function: Callable[..., Any], *operands: Any) -> Any:
             variants = [
                 (*operands[:position], option, *operands[position + 1 :]) for option in operand.options
             ]
-            return switch(
-                operand.number, [lambda v=variant: on_each_option(function, *v) for variant in variants]
-            )  # type: ignore[misc]
+            cases = [functools.partial(on_each_option, function, *variant) for variant in variants]
+            return switch(operand.number, cases)
     return function(*operands)
 
 
@@ -166,6 +186,8 @@ def _emit_loop(
             try:
                 join.widen(newly)
                 is_stable = not join.widen(final)
+                # The body has yet to be captured with these as parameters.
+                is_stable &= all(isinstance(join.forms[slot], Same) for slot in newly)
             except NeedsUnrolling:
                 if can_peel:
                     return False

@@ -41,7 +41,7 @@ class LeftCompiledRange(CompileError):
 
 
 class Raised(BaseException):
-    """The program being captured raises here. It is not an `Exception`, so that no handler on the way takes it."""
+    """The captured program raises here. It is not an `Exception`, so no handler on the way takes it."""
 
     def __init__(
         self, failure: Failure, kind: type[BaseException] | None, details: Sequence[Value] = ()
@@ -61,6 +61,8 @@ class Failure:
     location: Location
     is_users: bool = False
     """The message of an exception that the user raised is left as it is."""
+    kind: type[BaseException] | None = None
+    """The type of the exception, if that is known without making it."""
 
     def __call__(self, *details: Any) -> BaseException:
         return located(self.make(*details), self.location, self.is_users)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -51,6 +52,8 @@ class Exporter:
         self.values: list[Value] = []
         self.lines: list[str] = []
         self._names: dict[Any, str] = {}
+        self._named: list[Any] = []
+        """Keeps alive the objects whose ids are in `_names`."""
         self._uses: collections.Counter[Storage] = collections.Counter()
         for array in {id(array): array for root in roots for array in _arrays_in(root, set())}.values():
             self._uses[array.storage] += 1
@@ -83,7 +86,8 @@ class Exporter:
             return self._build(value)
         if id(value) not in self._names:
             text = self._build(value)
-            self._names[id(value)], self._names["alive", id(value)] = f"t{len(self.lines)}", value  # type: ignore[assignment]
+            self._names[id(value)] = f"t{len(self.lines)}"
+            self._named.append(value)
             self.lines.append(f"{self._names[id(value)]} = {text}")
         return self._names[id(value)]
 
@@ -96,22 +100,22 @@ class Exporter:
             case Opaque():
                 return self._variable(value.value)
             case Either():
-                texts = [
-                    self.constant(UNBOUND) if x is UNBOUND else self.expression(x) for x in value.options
-                ]
-                return f"({', '.join(texts)})[{self._number(value.number)}]"
+                return f"{self.expression(tuple(value.options))}[{self._number(value.number)}]"
             case Foreign() | Function() if value.source is not None:
                 return self.external(value.source)
             case Instance() if value._source is not None:
                 return self.external(value._source)
             case Instance():
-                return f"{self.constant(build_instance)}({self.constant(value._class)}, {self.contents(own_attributes(value))})"
+                attributes = self.contents(own_attributes(value))
+                return f"{self.constant(build_instance)}({self.constant(value._class)}, {attributes})"
             case lists.Range() | slice():
                 parts = ", ".join(map(self.expression, (value.start, value.stop, value.step)))
                 return f"{'slice' if isinstance(value, slice) else 'range'}({parts})"
             case tuple():
                 items = "".join(self.expression(item) + ", " for item in value)
-                return f"({items})" if type(value) is tuple else f"{self.constant(type(value))}({items})"
+                return (
+                    f"({items})" if type(value) is tuple else f"{self.constant(type(value))}._make(({items}))"
+                )
             case list() | dict() | set():
                 slot = current().heap.slot_of(value)
                 is_callers = slot is not None and slot.born == 0 and (self.is_result or self._is_writing_back)
@@ -147,9 +151,8 @@ class Exporter:
 
         def element(type: Type, lower: Size | None = None) -> Value:
             value = Value(type)
-            self._names[value] = (
-                f"{self._variable(lists.column(rows, next(buffers), type.shape))}[{row}, ...]"
-            )
+            column = self._variable(lists.column(rows, next(buffers), type.shape))
+            self._names[value] = f"{column}[{row}, ...]"
             return value
 
         item, lines = rows.form.item.unpack(element), self.lines
@@ -208,8 +211,10 @@ class Exporter:
         storage = array.storage
         base = storage.source or self._variable(storage.read(maps.identity(storage.shape)), storage)
         if not array.map.is_identity(storage.shape):
-            steps = [step for step in array.steps() if step is not None]
-            assert len(steps) == array.ndim and not sizes.all_symbols(steps) & maps.PLACEHOLDERS
+            # A linked reshape is strided only while its flag holds, so steps are measured rather than read off.
+            address, origin = array.address(), dict.fromkeys(maps.AXES[: array.ndim], 0)
+            start = sizes.substitute(address, {**origin})
+            steps = [sizes.substitute(address, {**origin, axis: 1}) - start for axis in origin]
             layout = ", ".join(map(self._sizes, (array.map.at([0] * array.ndim), array.extents, steps)))
             base = f"{self.constant(strided_view)}({base}, {layout})"
         return f"{base}.{array.part}" if array.part else base
@@ -217,8 +222,8 @@ class Exporter:
     @staticmethod
     def _has_changed(slot: Slot) -> bool:
         changed = current().heap.changed_externals
-        if slot not in changed:
-            return False
+        if slot in current().heap.written_back:
+            return True
         if isinstance(slot, Cell):
             return not forms.is_same(slot.value, changed[slot])
         now, before = forms.decompose(slot.value), forms.decompose(changed[slot])
@@ -233,17 +238,18 @@ class Exporter:
         """Add the lines that give the caller's objects their new contents."""
         self._is_writing_back = True
         for slot in filter(self._has_changed, list(current().heap.changed_externals)):
+            current().heap.written_back.add(slot)
             holder, name, is_attribute = self.outside.targets[slot]
-            new = (
-                self.constant(UNBOUND)
-                if slot.value is UNBOUND
-                else self.expression(slot.value)
-                if isinstance(slot, Cell)
-                else self.contents(slot.container)
-            )
-            self.lines.append(
-                f"{self.constant(_store)}({self.external(holder)}, {name!r}, {is_attribute}, {new})"
-            )
+            target = self.external(holder)
+            if isinstance(slot, Cell):
+                new = self.expression(slot.value)
+                self.lines.append(f"{self.constant(_store)}({target}, {name!r}, {is_attribute}, {new})")
+            elif isinstance(slot.container, list):
+                log = self.outside.logs.get(slot)
+                start = self.expression(0 if log is None else log.start)
+                self.lines.append(f"{target}[{start}:] = {self.contents(slot.container)}")
+            else:
+                self.lines.append(f"{self.constant(_refill)}({target}, {self.contents(slot.container)})")
 
     def function(self, result: str) -> Callable[..., Any]:
         """A function of the values that runs the lines and gives `result`."""
@@ -257,16 +263,20 @@ _NO_LINES: list[str] = []
 """In place of an exporter's lines while it is inside a comprehension."""
 
 
-def _store(holder: Any, name: str | None, is_attribute: bool, value: Any) -> None:
-    if name is None:
-        holder.clear()
-        (holder.extend if isinstance(holder, list) else holder.update)(value)
-    elif value is not UNBOUND:
-        (object.__setattr__ if is_attribute else dict.__setitem__)(holder, name, value)
+def _refill(holder: Any, items: Any) -> None:
+    holder.clear()
+    holder.update(items)
+
+
+def _store(holder: Any, name: str, is_attribute: bool, value: Any) -> None:
+    base: Any = type if isinstance(holder, type) else object  # not the class's own `__setattr__`
+    if value is not UNBOUND:
+        (base.__setattr__ if is_attribute else dict.__setitem__)(holder, name, value)
     elif not is_attribute:
         holder.pop(name, None)
-    elif name in getattr(holder, "__dict__", ()):
-        object.__delattr__(holder, name)
+    else:
+        with contextlib.suppress(AttributeError):
+            base.__delattr__(holder, name)
 
 
 def _arrays_in(value: Any, seen: set[int]) -> list[Array]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -19,15 +19,17 @@ from plait.capture.heap import DEAD, Snapshot
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Either, Foreign, Function, Instance, Partial, new_instance, own_attributes
 from plait.capture.storage import Storage, refuse_listed
-from plait.capture.trace import builder, current, refuse
+from plait.capture.trace import builder, current, refuse, repeat
 from plait.capture.tracers import PYTHON_DTYPES, Array, Int, Opaque, Scalar, Symbolic, python_number
 from plait.ir import dtypes, maps, sizes
+from plait.ir.builder import convert
 from plait.ir.dtypes import INT64, DType
 from plait.ir.graph import INDEX, OBJECT, Block, Type, Value
 from plait.ir.maps import PLACEHOLDERS, IndexMap
 from plait.ir.sizes import Size, Symbol
 
 _MOST_OPTIONS = 6
+_MOST_OBJECTS = 64
 New = Callable[..., Value]
 """Makes the next parameter or output, from its type and optionally its lower bound."""
 
@@ -135,6 +137,13 @@ class Number(Form):
     nonnegative: bool
     span: tuple[int, int] = field(default=(0, 0), compare=False)
     """The range of the Python ints among its values."""
+    floats: tuple[float | complex | None, ...] = field(default=(), compare=False)
+    """The Python floats and complex numbers among its values; None for those that are not constants."""
+
+    def _would_round(self, dtype: DType) -> bool:
+        if not self.weak or np.can_cast(self.dtype, dtype):
+            return False
+        return any(x is None or (x == x and convert(x, dtype).item() != x) for x in self.floats)
 
     def merge(self, other: Form) -> Form | None:
         if not isinstance(other, Number):
@@ -154,11 +163,14 @@ class Number(Form):
             and dtypes.BOOL not in (self.dtype, other.dtype)
         ):
             return None  # promoting would change how later arithmetic rounds or wraps
+        if self._would_round(dtype) or other._would_round(dtype):
+            return None
         if dtype.kind in "iu" and not np.iinfo(dtype).min <= span[0] <= span[1] <= np.iinfo(dtype).max:
             if dtype == dtypes.UINT64:
                 return None
             dtype, weak = INT64, True
-        return Number(types, dtype, weak, self.nonnegative and other.nonnegative and dtype == INT64, span)
+        nonnegative = self.nonnegative and other.nonnegative and dtype == INT64
+        return Number(types, dtype, weak, nonnegative, span, self.floats + other.floats)
 
     def pack(self, value: Any, region: Region) -> list[Value]:
         b = builder()
@@ -197,7 +209,9 @@ def _number_form(number: Any) -> Number:
         size = ops.to_size(number)
         span, nonnegative = sizes.interval(size) if ops.is_weak(number) else span, sizes.at_most(0, size)
         span = max(span[0], sizes.INT64_MIN), min(span[1], sizes.INT64_MAX)
-    return Number(_origins(number)[1], dtype, ops.is_weak(number), nonnegative, span)
+    is_float = ops.is_weak(number) and dtypes.is_inexact(dtype)
+    floats = (None if isinstance(number, Scalar) else number,) if is_float else ()
+    return Number(_origins(number)[1], dtype, ops.is_weak(number), nonnegative, span, floats)
 
 
 @dataclass
@@ -271,7 +285,7 @@ def _array_form(array: Array, region: Region) -> ArrayForm:
 
 
 def ancestors(array: Array, region: Region | None = None) -> list[tuple[Value, Storage, IndexMap]]:
-    """Each storage that the array may be a view of, with when and how, up to those from outside the region."""
+    """Each storage that the array may be a view of, when and how, up to those from outside the region."""
     b, found = builder(), [(builder().constant(True), array.storage, array.map)]
     for flag, storage, view in found:
         if region is None or storage.block not in region.blocks or storage.choices:
@@ -312,7 +326,7 @@ def compose(kind: Any, items: list[Any]) -> Any:
         return slice(*items) if container is slice else set(kind[1])
     if issubclass(container, dict):
         return container(zip(kind[1], items))
-    return container(items) if container in (tuple, list) else container(*items)
+    return container(items) if container in (tuple, list) else container._make(items)
 
 
 def slots_of(value: Any) -> list[heap.Slot]:
@@ -377,9 +391,13 @@ class Union(Form):
         for position, option in enumerate(value.options if isinstance(value, Either) else [value]):
             if option is not DEAD:
                 form = describe(option, region)
-                place = next(k for k, own in enumerate(self.options) if _merge(own, form, region) == own)
-                if values[place] is not DEAD and not is_same(values[place], option):
+                free = [k for k, taken in enumerate(values) if taken is DEAD]
+                places = [k for k in free if self.options[k] == form] or [
+                    k for k in free if _merge(self.options[k], form, region) == self.options[k]
+                ]
+                if not places:
                     _refuse_mixture()
+                place = places[0]
                 is_this = (
                     b.apply("equal", value.number, b.size(position))
                     if isinstance(value, Either)
@@ -442,6 +460,18 @@ def arrays_in(value: Any) -> list[Array]:
     return [array for item in items for array in arrays_in(item)]
 
 
+def _types_of(form: Form) -> list[Type]:
+    types: list[Type] = []
+
+    def new(type: Type, lower: Size | None = None) -> Value:
+        types.append(type)
+        return Value(type)
+
+    with builder().inside(Block()):
+        form.unpack(new)
+    return types
+
+
 @dataclass
 class Rows(Form):
     """The items of one list, kept in growable buffers: one for each IR value of an item."""
@@ -451,10 +481,7 @@ class Rows(Form):
 
     @property
     def column_types(self) -> list[Type]:
-        types: list[Type] = []
-        with builder().inside(Block()):
-            self.item.unpack(lambda type, lower=None: types.append(type) or Value(type))  # type: ignore[func-returns-value]
-        return types
+        return _types_of(self.item)
 
     def columns(self) -> list[Value]:
         b, stores, types = builder(), current().list_stores, self.column_types
@@ -469,12 +496,19 @@ class Rows(Form):
             return None
         return rows_for(self.slot, [self.item, other.item], Region())
 
+    def holding(self, length: Size, tables: Sequence[Value]) -> Growing:
+        """Fill each column from an array whose first axis is the list's."""
+        for column, table in zip(self.columns(), tables):
+            builder().reserve(column, sizes.product(table.shape))
+            builder().write(column, table, map=maps.packed(0, table.shape))
+        return Growing(self, length)
+
     def filled(self, items: list[Any]) -> Growing:
         """These items, or the items of this growing list, in this form."""
         if items and isinstance(old := items[0], Growing):
             rows = Growing(self, old.length)
             if old.form != self:
-                builder().loop(old.length, [], lambda k, _: rows.put(k.size, old.item(k.size)) or [])
+                repeat(old.length, lambda k: rows.put(k, old.item(k)))
             return rows
         rows = Growing(self, len(items))
         for position, item in enumerate(items):
@@ -499,14 +533,64 @@ def by_value(form: Form, region: Region) -> Form:
         return replace(form, forms=tuple(by_value(part, region) for part in form.forms))
     if isinstance(form, Union):
         return Union(tuple(by_value(option, region) for option in form.options))
-    if isinstance(form, Rows | OpaqueForm):
+    if isinstance(form, Rows | CopiedList | OpaqueForm):
         _refuse_mixture()
     return replace(form, nonnegative=False) if isinstance(form, Number) else form
 
 
 def rows_for(slot: heap.Contents, items: Sequence[Form], region: Region) -> Rows:
+    return Rows(slot, _common_item(items, region))
+
+
+def _common_item(items: Sequence[Form], region: Region) -> Form:
     forms = [form.item if isinstance(form, Rows) else by_value(form, region) for form in items]
-    return Rows(slot, by_value(functools.reduce(lambda a, b: unify(a, b, region), forms), region))
+    return by_value(functools.reduce(lambda a, b: unify(a, b, region), forms), region)
+
+
+@dataclass
+class CopiedList(Form):
+    """One of several lists that differ in length. Its items are passed as arrays, and put in a new list."""
+
+    item: Form
+    copies: tuple[heap.Slot, ...] = ()
+
+    def merge(self, other: Form) -> Form | None:
+        return _merge_copied_lists(self, other, Region())
+
+    def pack(self, value: Any, region: Region) -> list[Value]:
+        b, items = builder(), [] if value is DEAD else value
+        rows = growing(items)
+        if rows is None or rows.form.item != self.item:
+            rows = Rows(heap.Contents([], heap.now(), b.block), self.item).filled(items)
+        columns = zip(rows.form.columns(), rows.form.column_types)
+        tables = (b.read(column, map=maps.packed(0, (rows.length, *type.shape))) for column, type in columns)
+        return [b.size(rows.length), *tables]
+
+    def unpack(self, new: New) -> Any:
+        length = new(INDEX, 0).size
+        tables = [new(Type(type.dtype, (length, *type.shape))) for type in _types_of(self.item)]
+        items: list[Any] = []
+        current().heap.adopt(items, builder().block)
+        slot = current().heap.slot_of(items)
+        assert slot is not None
+        items.append(Rows(slot, self.item).holding(length, tables))
+        if self.copies:
+            current().heap.pinned.update(self.copies, [slot])
+        return items
+
+
+def _merge_copied_lists(first: Form, second: Form, region: Region) -> Form | None:
+    items: list[Form] = []
+    copies: list[heap.Slot] = []
+    for form in (first, second):
+        if isinstance(form, CopiedList):
+            items.append(form.item)
+        elif isinstance(form, Composite) and form.kind[0] is list:
+            items += form.forms
+        else:
+            return None
+        copies += form.copies
+    return CopiedList(_common_item(items, region), tuple(dict.fromkeys(copies)))
 
 
 @dataclass
@@ -526,6 +610,8 @@ class GrowingList(Form):
 
 
 def _merge_lists(first: Form, second: Form, region: Region) -> Form | None:
+    if not current().grows_lists:
+        return None
     items: list[Form] = []
     for form in (first, second):
         if isinstance(form, GrowingList):
@@ -535,11 +621,11 @@ def _merge_lists(first: Form, second: Form, region: Region) -> Form | None:
             slot = form.kind[1]
             items += form.forms
         else:
-            return None
+            return _merge_copied_lists(first, second, region)
     return GrowingList(rows_for(slot, items, region))
 
 
-def _refuse_mixture() -> None:
+def _refuse_mixture() -> NoReturn:
     cause = "a value has too many different types, ranks or structures, depending on run-time control flow"
     refuse(cause, "give it one type, rank and structure on every path", NeedsUnrolling)
 
@@ -563,8 +649,11 @@ def opened(value: Any, region: Region) -> Form:
     if isinstance(value, Snapshot) and (rows := growing(value.items)):
         opened(rows, region)
         return GrowingList(rows.form)
+    copies = tuple(slots_of(value)) if region.outlasts(value) else ()
+    if rows := growing(value):
+        opened(rows, region)
+        return CopiedList(rows.form.item, copies)
     if split := decompose(value):
-        copies = tuple(slots_of(value)) if region.outlasts(value) else ()
         return Composite(split[0], tuple(describe(item, region) for item in split[1]), copies, region)
     if not region.outlasts(value):
         cause = "a function or an iterator made inside a run-time branch or loop is used after it"
@@ -593,17 +682,34 @@ def _options(form: Form, region: Region) -> tuple[Form, ...]:
     return form.options if isinstance(form, Union) else (form,)
 
 
+def _is_mutable_object(form: Form) -> bool:
+    return isinstance(form, Same) and isinstance(form.value, (Instance, *heap.CONTAINERS))
+
+
+def _merged_options(first: Form, second: Form, region: Region) -> list[Form]:
+    """Older objects stay themselves, so that they can be changed. Options of one value never merge."""
+    options, coming = list(_options(first, region)), _options(second, region)
+    free = [k for k, option in enumerate(options) if option not in coming]
+    for form in [form for form in coming if form not in options]:
+        for place in free:
+            stay_apart = _is_mutable_object(options[place]) and _is_mutable_object(form)
+            if not stay_apart and (wider := _merge(options[place], form, region)) is not None:
+                options[place] = wider
+                free.remove(place)
+                break
+        else:
+            options.append(form)
+    return options
+
+
 def unify(first: Form, second: Form, region: Region) -> Form:
     if first == second or (isinstance(second, Same) and second.value is DEAD):
         return first
     if isinstance(first, Same) and first.value is DEAD:
         return second
-    options = list(_options(first, region))
-    for form in _options(second, region):
-        merged = ((k, _merge(option, form, region)) for k, option in enumerate(options))
-        place, wider = next(((k, wider) for k, wider in merged if wider is not None), (len(options), form))
-        options[place : place + 1] = [wider]
+    options = _merged_options(first, second, region)
+    objects = sum(map(_is_mutable_object, options))
     is_contents = any(isinstance(option, Composite) and option.kind[0] is Snapshot for option in options)
-    if len(options) > (1 if is_contents else _MOST_OPTIONS):
+    if len(options) - objects > (1 if is_contents else _MOST_OPTIONS) or objects > _MOST_OBJECTS:
         _refuse_mixture()
     return options[0] if len(options) == 1 else Union(tuple(options))

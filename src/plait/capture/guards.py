@@ -19,10 +19,18 @@ class History:
     """The integers that earlier compiles of a function saw, by where they came from."""
 
     seen: dict[str, list[int]] = field(default_factory=dict)
+    compiles: int = 0
+    has_large_variant: bool = False
 
     def record(self, integers: dict[str, int]) -> None:
+        self.compiles += 1
         for path, value in integers.items():
             self.seen.setdefault(path, []).append(value)
+
+    @property
+    def leaves_large_sizes(self) -> bool:
+        """Whether code for small sizes should decline large ones: not if that would cost a fourth compile."""
+        return self.has_large_variant or self.compiles < 2
 
     def has_varied(self, path: str, value: int) -> bool:
         return any(earlier != value for earlier in self.seen.get(path, ()))

@@ -76,6 +76,8 @@ class Heap:
     def __init__(self) -> None:
         self.changed_externals: dict[Slot, Any] = {}
         """The external slots that have been written, with their first values."""
+        self.written_back: set[Slot] = set()
+        """Those that the caller's objects may have been given already, so that even a first value is news."""
         self.pinned: set[Slot] = set()
         """Slots of objects that a branch or a loop has copied, so that a change would reach only one copy."""
         self.on_pinned: Callable[[Slot], None] = lambda slot: None
@@ -92,6 +94,11 @@ class Heap:
             return
         for item in value.values() if isinstance(value, dict) else value:
             self.adopt(item, block)
+
+    @property
+    def depth(self) -> int:
+        """How many journals are open."""
+        return len(self._journals)
 
     def slot_of(self, container: Any) -> Contents | None:
         return self._contents.get(id(container))
@@ -112,7 +119,7 @@ class Heap:
 
     @contextmanager
     def undone(self) -> Iterator[dict[Slot, Any]]:
-        """Undo all changes to older slots afterwards, leaving their last values in the dict that this gives."""
+        """Undo all changes to older slots afterwards, leaving their last values in the dict given."""
         journal: dict[Slot, Any] = {}
         changes: dict[Slot, Any] = {}
         self._journals.append((now(), journal))

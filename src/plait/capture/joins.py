@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from plait.capture import forms
 from plait.capture.errors import NeedsUnrolling
-from plait.capture.forms import ArrayForm, Composite, Form, Region, Same
+from plait.capture.forms import ArrayForm, Composite, CopiedList, Form, Region, Same
 from plait.capture.heap import DEAD
 from plait.capture.storage import Storage
 from plait.capture.trace import builder, refuse
@@ -22,7 +22,7 @@ Path = tuple[Any, ...]
 
 
 class _Alias(NamedTuple):
-    """The array at `path` may be a view of `parent`. A flag and the view's offsets are passed along with it."""
+    """The array at `path` may be a view of `parent`. A flag and the view's offsets travel with it."""
 
     path: Path
     parent: Storage | Path
@@ -65,15 +65,17 @@ class Join:
 
     def _arrays(self, state: State) -> dict[Path, Array]:
         leaves = list(self._leaves(state))
-        mutable = [
-            id(value) for _, form, value in leaves if isinstance(form, Composite) and forms.slots_of(value)
-        ]
+        copied = [value for _, form, value in leaves if isinstance(form, Composite | CopiedList)]
+        mutable = [id(value) for value in copied if forms.slots_of(value)]
+        if any(slot in self.forms for value in copied for slot in forms.slots_of(value)):
+            _refuse_sharing("a changed object and a new reference to it")
         if len(set(mutable)) < len(mutable):
             _refuse_sharing("two references to one mutable object")
         return {path: value for path, form, value in leaves if isinstance(form, ArrayForm) and not form.pool}
 
     def _relations(self, state: State) -> dict[_Alias, list[tuple[Value, Shape]]]:
-        b, found = builder(), {}
+        b = builder()
+        found: dict[_Alias, list[tuple[Value, Shape]]] = {}
         inner: dict[Storage, list[tuple[Path, Value, IndexMap]]] = {}
 
         def relate(path: Path, parent: Storage | Path, flag: Value, view: IndexMap) -> None:
@@ -118,11 +120,11 @@ class Join:
             values += [holds, *offsets]
         return values
 
-    def unpack(self, created: list[Value]) -> dict[Any, Any]:
-        """Values in terms of new IR values, which are added to `created`."""
+    def unpack(self, created: list[Value], given: Iterator[Value] | None = None) -> dict[Any, Any]:
+        """Values in terms of the `given` IR values, or of new ones, which are added to `created`."""
 
         def new(type: Type, lower: Size | None = None) -> Value:
-            created.append(Value(type, lower))
+            created.append(Value(type, lower) if given is None else next(given))
             return created[-1]
 
         state = {slot: form.unpack(new) for slot, form in self.forms.items()}

@@ -79,7 +79,7 @@ def column(rows: Growing, buffer: Value, shape: sizes.Shape) -> Value:
 
 
 def table(rows: Growing) -> Any:
-    """The items as an array whose first axis is the list's; for items that are sequences, a tuple of those."""
+    """The items as an array whose first axis is the list's; for sequences, a tuple of such arrays."""
     buffers = iter(zip(rows.form.columns(), rows.form.column_types))
 
     def of(form: Form) -> Any:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
+import operator
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 from plait.capture.errors import NeedsUnrolling
 from plait.capture.heap import UNBOUND, Cell, now
@@ -57,7 +58,7 @@ class Transformed(Partial):
 
 @dataclass
 class Descriptor:
-    """A property, a static method or a class method."""
+    """A property, a cached property, a static method or a class method."""
 
     kind: type
     getter: Any
@@ -72,7 +73,7 @@ class Wrapper:
 
 
 class Instance(Invocable):
-    """An object of a Python class. Its attributes are cells; those of the caller's object are read on demand."""
+    """An object of a Python class. Its attributes are cells, read on demand if it is the caller's."""
 
     __slots__ = ("_born", "_cells", "_class", "_original", "_path", "_source")
     _class: type
@@ -83,7 +84,8 @@ class Instance(Invocable):
     _path: str
 
     def __init__(self, cls: type, original: Any = None, source: str | None = None, path: str = "") -> None:
-        for name, value in zip(self.__slots__, (0 if source else now(), {}, cls, original, path, source)):
+        state: dict[str, Any] = {"_class": cls, "_original": original, "_source": source, "_path": path}
+        for name, value in {**state, "_born": 0 if source else now(), "_cells": {}}.items():
             object.__setattr__(self, name, value)
 
     @property
@@ -91,21 +93,31 @@ class Instance(Invocable):
         return self._class
 
     def __getattr__(self, name: str) -> Any:
-        return current().call(getattr, (self, name), {})
+        return current().expose(getattr_of(self, name))
+
+    def __bool__(self) -> bool:
+        return bool(current().call(bool, (self,), {}))
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(current().call(operator.contains, (self, item), {}))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(current().call(list, (self,), {}))
 
     def __setattr__(self, name: str, value: Any) -> None:
         current().call(setattr, (self, name, value), {})
 
 
-def _forward(name: str) -> Callable[..., Any]:
+_OPERATORS = [*BINARY, *("r" + name for name in BINARY), "lt", "le", "gt", "ge"]
+
+
+def _forward(operation: str) -> Callable[..., Any]:
+    name = f"__{operation}__"
+
     def method(self: Instance, *args: Any) -> Any:
-        if not hasattr(self._class, name) and name.strip("_").removeprefix("r") in (
-            *BINARY,
-            "shift",
-            "lt",
-            "le",
-            "gt",
-            "ge",
+        if operation in _OPERATORS and current().outside.class_member(self._class, name) in (
+            UNBOUND,
+            getattr(object, name, UNBOUND),
         ):
             return NotImplemented
         return getattr_of(self, name)(*args)
@@ -117,21 +129,8 @@ def getattr_of(value: Any, name: str) -> Any:
     return current().call(getattr, (value, name), {})
 
 
-for _name in [
-    *BINARY,
-    *("r" + name for name in BINARY),
-    "neg",
-    "pos",
-    "abs",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "getitem",
-    "setitem",
-]:
-    setattr(Instance, f"__{_name}__", _forward(f"__{_name}__"))
-Instance.__iter__ = lambda self: iter(current().call(list, (self,), {}))  # type: ignore[attr-defined]
+for _name in (*_OPERATORS, "neg", "pos", "abs", "invert", "getitem", "setitem"):
+    setattr(Instance, f"__{_name}__", _forward(_name))
 
 
 def cell_of(instance: Instance, name: str) -> Cell:
@@ -166,12 +165,11 @@ class Either(Symbolic):
     number: Value
     options: Sequence[Any]
 
-    def __bool__(self) -> bool:
-        refuse(
-            "the kind of this value depends on run-time control flow",
-            "give it one type and rank",
-            NeedsUnrolling,
-        )
+    def _refuse(self, *args: Any) -> NoReturn:
+        cause = "the kind of this value depends on run-time control flow"
+        refuse(cause, "give it one type and rank", NeedsUnrolling)
+
+    __bool__ = __hash__ = __index__ = __iter__ = __len__ = __str__ = __lt__ = __gt__ = _refuse
 
 
 @dataclass(eq=False)
@@ -182,5 +180,18 @@ class Foreign(Symbolic):
     cause: str
     fix: str
 
-    def __getattr__(self, name: str) -> Any:
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         refuse(self.cause, self.fix)
+
+    __getattr__ = __getitem__ = __setitem__ = __iter__ = __len__ = __bool__ = __contains__ = _refuse
+    __index__ = __float__ = __array__ = __str__ = __format__ = __lt__ = __gt__ = _refuse
+
+
+@dataclass(eq=False)
+class Log(Foreign):
+    """A list of the caller's that grows from call to call. It is added to without reading its items."""
+
+    path: str
+    start: Any
+    """Its length on entry."""
+    added: list[Any]

@@ -7,71 +7,59 @@ import enum
 import functools
 import inspect
 import types
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
-from plait.capture import libraries
-from plait.capture.guards import LARGE, Guards, History, Restart
+from plait.capture import forms, libraries
+from plait.capture.guards import History
 from plait.capture.heap import UNBOUND, Cell, Slot
-from plait.capture.lists import Range
-from plait.capture.objects import Descriptor, Foreign, Function, Instance, Partial, Transformed, Wrapper
-from plait.capture.storage import Storage
+from plait.capture.inputs import Inputs
+from plait.capture.lists import Range, slot_for
+from plait.capture.objects import Descriptor, Foreign, Function, Instance, Log, Partial, Transformed, Wrapper
 from plait.capture.trace import builder, current, refuse
-from plait.capture.tracers import PYTHON_DTYPES, Array, Opaque, Scalar, integer
-from plait.ir import dtypes, maps, sizes
-from plait.ir.dtypes import INT64
-from plait.ir.graph import INDEX, OBJECT, Buffer, Type, Value
-from plait.ir.sizes import Size, Symbol
+from plait.capture.tracers import PYTHON_DTYPES, Opaque, Scalar, integer
+from plait.ir import dtypes, sizes
+from plait.ir.graph import INDEX, OBJECT, Type, Value
 
-_C_ORDER, _F_ORDER, _ALIGNED, _WRITEABLE = 0x1, 0x2, 0x100, 0x400
 _BY_EQUALITY = (str, bytes, frozenset, np.dtype, np.bool_, types.BuiltinFunctionType, types.MethodWrapperType)
 _BY_IDENTITY = (type(None), bool, type(...), type, types.ModuleType, np.ufunc, enum.Enum)
+_DESCRIPTOR_PARTS: dict[type, tuple[str, ...]] = {
+    property: ("fget", "fset"),
+    functools.cached_property: ("func",),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+}
+_CONTAINERS = (list, dict, set, collections.OrderedDict)
 _MOST_ITEMS = 10_000
+_MOST_SEPARATE_NUMBERS = 32
 
 
-class Outside:
-    def __init__(self, history: History | None, assume_large: bool = True) -> None:
-        """Without a history, every integer is a constant."""
-        self.guards, self.history, self.assume_large = Guards(), history, assume_large
-        self.inputs: list[str] = []
-        """The expression for each parameter of the program. That of an object is its key in `objects`."""
-        self.in_memory_order: dict[str, str] = {}
-        """For an array among the inputs, the expression for it with its axes in the order of its buffer's."""
+class Outside(Inputs):
+    def __init__(
+        self, history: History | None, assume_large: bool = True, lists_read: Collection[str] = ()
+    ) -> None:
+        """No list in `lists_read` becomes a `Log`."""
+        super().__init__(history, assume_large)
+        self.lists_read = lists_read
+        self.logs: dict[Slot, Log] = {}
         self.objects: list[str] = []
-        self.integers: dict[str, int] = {}
         self.targets: dict[Slot, tuple[str, str | None, bool]] = {}
         """Where a slot is written back: an object, a name in it, and whether that is an attribute."""
-        self.writes_arrays = False
-        self._expressions: dict[Symbol, str] = {}
-        self._symbols: dict[tuple[int, ...], Value] = {}
         self.originals: dict[str, Any] = {}
         """The caller's objects, by their variables in the guards."""
         self._taken: dict[str, Any] = {}
         self._mutable: dict[int, tuple[Any, str, Any]] = {}
-        self._arrays: list[tuple[Any, Symbol]] = []
         self._variables: dict[tuple[int, str], Cell] = {}
-
-    @property
-    def is_symbolic(self) -> bool:
-        return bool(self._symbols)
-
-    def param(self, value: Value, expression: str) -> Value:
-        builder().program.params.append(value)
-        self.inputs.append(expression)
-        self._expressions[value] = expression
-        return value
+        self._functions: dict[types.FunctionType, Function] = {}
 
     def object(self, expression: str) -> Value:
         key = "object " + expression
         if key not in self._taken:
             self._taken[key] = self.param(Value(OBJECT), str(len(self.objects)))
             self.objects.append(expression)
-        return self._taken[key]  # type: ignore[no-any-return]
-
-    def text(self, size: Size) -> str:
-        """A Python expression for a size that depends only on the program's parameters."""
-        return sizes.show(size, self._expressions.__getitem__)
+        return self._taken[key]
 
     def take(self, value: Any, expression: str, path: str, static: bool = False) -> Any:
         """What stands for a value that this expression gives. `path` is how the user would name it."""
@@ -103,6 +91,11 @@ class Outside:
             return self._array(value, name, path)
         if kind is int or isinstance(value, np.integer):
             return self._integer(value, name, path, static)
+        if kind is types.BuiltinMethodType and isinstance(value.__self__, (np.ndarray, *_CONTAINERS)):
+            guards.require(f"{name}.__name__ == {value.__name__!r}", f"{path} changed")
+            return Partial(
+                current().call_method, (self._field(value, name, path, "__self__"), value.__name__)
+            )
         if isinstance(value, _BY_EQUALITY):
             guards.require(f"{name} == {guards.constant(value)}", f"{path} changed")
             return value
@@ -124,7 +117,9 @@ class Outside:
         if kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_make")):
             return getattr(kind, "_make", tuple)(self._items(value, name, path, static).values())
         if kind is types.FunctionType:
-            return self._function(value, name, path)
+            if value in self._functions:
+                guards.require(f"{name} is {self._functions[value].source}", f"{path} changed")
+            return self._functions.setdefault(value, self._function(value, name, path))
         if kind is types.MethodType:
             return Partial(
                 self._field(value, name, path, "__func__"), (self._field(value, name, path, "__self__"),)
@@ -163,21 +158,55 @@ class Outside:
         keys = list(value) if isinstance(value, dict) else range(len(value))
         texts = (repr(key) if type(key) in (int, str) else guards.constant(key) for key in keys)
         return {
-            key: self.take(value[key], f"{name}[{text}]", f"{path}[{key!r}]", static)
+            self._key(key, path): self.take(value[key], f"{name}[{text}]", f"{path}[{key!r}]", static)
             for key, text in zip(keys, texts)
         }
 
+    def _key(self, key: Any, path: str) -> Any:
+        """A function or an object as a key must be what stands for it elsewhere."""
+        if type(key) is types.FunctionType or type(key).__hash__ is object.__hash__:
+            return self.take(key, self.guards.constant(key), f"a key of {path}")
+        return key
+
     def _container(self, value: Any, name: str, path: str, static: bool) -> Any:
-        heap, copy = current().heap, type(value)()
+        copy = type(value)()
         self._mutable[id(value)] = (copy, name, value)
-        heap.adopt(copy, builder().program, external=True)
-        self.targets[heap.slot_of(copy)] = (name, None, False)  # type: ignore[index]
+        current().heap.adopt(copy, builder().program, external=True)
+        self.targets[slot_for(copy)] = (name, None, False)
+        if isinstance(value, list):
+            return self._list(value, copy, name, path, static)
         if isinstance(value, set):
             self.guards.require(f"{name} == {self.guards.constant(set(value))}", f"{path} changed")
-            copy.update(value)
+            copy.update(self._key(item, path) for item in value)
         else:
-            items = self._items(value, name, path, static)
-            copy.extend(items.values()) if isinstance(value, list) else copy.update(items)
+            copy.update(self._items(value, name, path, static))
+        return copy
+
+    def _list(self, value: list[Any], copy: list[Any], name: str, path: str, static: bool) -> Any:
+        """A list whose length varies must not cost a compile for each length."""
+        length = f"{path}.shape[0]"  # its name if the list becomes an array
+        self.integers[length] = len(value)
+        varies = not static and self.history is not None and self.history.has_varied(length, len(value))
+        if varies and path not in self.lists_read:
+            start = integer(self.param(Value(INDEX, 0, 2**60), self.guards.bind(f"len({name})")).size)
+            log = Log(name, f"the items of {path} are read", "pass an array", path, start, copy)
+            self.logs[slot_for(copy)], self._mutable[id(value)] = log, (log, name, value)
+            return log
+        is_long = not static and len(value) > _MOST_SEPARATE_NUMBERS
+        if (varies or is_long) and current().grows_lists and (dtype := _dtype_of_items(value)):
+            constant = self.guards.constant
+            self.guards.require(
+                f"{{*map(type, {name})}} == {constant({type(value[0])})}", f"the items of {path} changed type"
+            )
+            table = self.take(
+                np.array(value, dtype), f"{constant(np.array)}({name}, {constant(dtype)})", path
+            )
+            with builder().back_in(builder().program):
+                item = Scalar(Value(Type(dtype)), weak=type(value[0]) in PYTHON_DTYPES)
+                rows = forms.rows_for(slot_for(copy), [forms.opened(item, forms.Region())], forms.Region())
+                copy.append(rows.holding(table.extents[0], [table.value]))
+        else:
+            copy.extend(self._items(value, name, path, static).values())
         return copy
 
     def _instance(self, value: Any, name: str, path: str) -> Any:
@@ -193,139 +222,6 @@ class Outside:
             )
         self._mutable[id(value)] = (Instance(kind, value, name, path), name, value)
         return self._mutable[id(value)][0]
-
-    def _size(self, value: int, expression: str, path: str, is_extent: bool = False) -> Size:
-        """A constant, which the caller must guard, until it has been seen to change."""
-        self.integers[path] = value
-        if self.history is None or not self.history.has_varied(path, value):
-            return value
-        if self.assume_large and value not in LARGE:
-            raise Restart
-        signature = (*self.history.signature(path, value), is_extent or self.assume_large)
-        if signature in self._symbols:
-            first = self._expressions[self._symbols[signature]]
-            self.guards.require(f"{expression} == {first}", f"{path} no longer equals another size")
-            return self._symbols[signature].size
-        name = self.guards.bind(expression)
-        low, high = (
-            (LARGE[0], LARGE[-1])
-            if self.assume_large
-            else (0, 2**60)
-            if is_extent
-            else (sizes.INT64_MIN, sizes.INT64_MAX)
-        )
-        self.guards.require(
-            f"{low} <= {name} <= {high}", f"{path} is too small or too large for the compiled code"
-        )
-        # A size that varies may well grow, so the cost models should not plan for a tiny one.
-        self._symbols[signature] = self.param(Value(INDEX, low, high, max(value, 64)), name)
-        return self._symbols[signature].size
-
-    def _integer(self, value: Any, name: str, path: str, static: bool) -> Any:
-        fits = sizes.INT64_MIN <= value <= sizes.INT64_MAX
-        if isinstance(value, np.uint64) and not static:
-            return Scalar(self.param(Value(Type(dtypes.UINT64)), name))
-        size = (
-            value
-            if static or not fits
-            else self._size(int(value), name if type(value) is int else f"int({name})", path)
-        )
-        if not isinstance(size, sizes.Poly):
-            self.guards.require(f"{name} == {value}", f"{path} changed")
-            return value
-        with builder().back_in(builder().program):
-            return (
-                integer(size)
-                if type(value) is int
-                else Scalar(builder().cast(builder().size(size), value.dtype))
-            )
-
-    def _array(self, array: Any, name: str, path: str) -> Any:
-        guards, itemsize = self.guards, array.itemsize
-        guards.require(f"{name}.dtype == {guards.constant(array.dtype)}", f"the dtype of {path} changed")
-        if array.dtype not in dtypes.SUPPORTED:
-            return Foreign(
-                name,
-                f"{path} has the dtype {array.dtype}",
-                "convert it to a native boolean, integer, float or complex dtype",
-            )
-        flags = array.flags.num
-        is_regular = bool(flags & _ALIGNED) and not any(stride % itemsize for stride in array.strides)
-        is_dense = flags & (_C_ORDER | _F_ORDER)
-        # Whether it is writeable matters only if it is written: see `note_write`.
-        mask = (
-            _ALIGNED
-            | (_C_ORDER if flags & _C_ORDER else _C_ORDER | _F_ORDER)
-            | (0 if flags & _WRITEABLE else _WRITEABLE)
-        )
-        guards.require(
-            f"{name}.flags.num & {mask} == {flags & mask}", f"the layout or the flags of {path} changed"
-        )
-        if not is_regular:
-            guards.require(f"{name}.strides == {array.strides}", f"the strides of {path} changed")
-            return Foreign(name, f"{path} is not aligned in memory", "pass a copy of it")
-        extents = guards.bind(f"{name}.shape")
-        shape = tuple(
-            self._size(n, f"{extents}[{k}]", f"{path}.shape[{k}]", True) for k, n in enumerate(array.shape)
-        )
-        guards.require(
-            f"{extents} == ({''.join(self.text(n) + ', ' for n in shape)})", f"the shape of {path} changed"
-        )
-        order = list(range(array.ndim))
-        if not flags & _C_ORDER:
-            order.sort(key=lambda k: -k if is_dense else -(abs(array.strides[k]) or 2**63))
-        stored = tuple(shape[k] for k in order)
-        strides = maps.c_strides(stored) if is_dense else self._strides(array, name, path, order, stored)
-        region = Symbol()
-        overlapping = [other for earlier, other in self._arrays if np.may_share_memory(array, earlier)]
-        self._arrays.append((array, region))
-        dtype = INT64 if array.dtype == INT64 else array.dtype
-        buffer = self.param(Value(Buffer(dtype, stored, strides, frozenset([region, *overlapping]))), name)
-        storage = Storage(buffer, builder().program, bool(flags & _WRITEABLE))
-        storage.source = self.in_memory_order[name] = (
-            name if order == sorted(order) else f"{name}.transpose({order})"
-        )
-        storage.argument = (name, path, not is_dense and _overlaps_itself(array))
-        traced = Array(storage, maps.transpose(stored, [order.index(k) for k in range(array.ndim)]))
-        traced.source = name
-        return traced
-
-    def _strides(
-        self, array: Any, name: str, path: str, order: list[int], stored: sizes.Shape
-    ) -> sizes.Shape:
-        strides: dict[int, Size] = {}
-        actual = self.guards.bind(f"{name}.strides")
-        packed: tuple[int, Size] = (1, 1)  # the stride that would continue the axes so far without a gap
-        for axis, extent in zip(order[::-1], stored[::-1]):
-            step, where = array.strides[axis] // array.itemsize, f"{path}.strides[{axis}]"
-            self.integers[where] = step
-            if step == packed[0]:
-                strides[axis] = packed[1]
-            elif abs(step) > 1 and self.history is not None and self.history.has_varied(where, step):
-                expression = self.guards.bind(f"{actual}[{axis}] // {array.itemsize}")
-                strides[axis] = self.param(Value(INDEX, hint=step), expression).size
-                if step < 0 or axis != order[-1]:
-                    self.guards.require(
-                        f"{expression} != {self.text(packed[1])}", f"the layout of {path} changed"
-                    )
-            else:
-                strides[axis] = step
-            packed = (step * array.shape[axis], strides[axis] * extent)
-        wanted = "".join(self.text(strides[axis] * array.itemsize) + ", " for axis in range(array.ndim))
-        self.guards.require(f"{actual} == ({wanted})", f"the strides of {path} changed")
-        return tuple(strides[axis] for axis in order)
-
-    def note_write(self, storage: Storage) -> None:
-        assert storage.argument is not None
-        name, path, overlaps_itself = storage.argument
-        self.writes_arrays = True
-        self.guards.require(f"{name}.flags.writeable", f"{path} is read-only")
-        if overlaps_itself:
-            refuse(f"{path} is written, but several of its elements share memory", "pass a copy of it")
-        if sizes.all_symbols(storage.strides) - sizes.all_symbols(storage.shape):
-            self.guards.require(
-                f"not {self.guards.constant(_overlaps_itself)}({name})", f"{path} overlaps itself"
-            )
 
     def _function(self, function: types.FunctionType, name: str, path: str) -> Function:
         guards, code = self.guards, function.__code__
@@ -384,7 +280,7 @@ class Outside:
                     "assign it before the call",
                 )
             self._mutable[id(real)] = (self._cell(variable, value, (name, "cell_contents", True)), name, real)
-        return self._mutable[id(real)][0]  # type: ignore[no-any-return]
+        return self._mutable[id(real)][0]
 
     def variable(self, namespace: dict[str, Any], name: str) -> Cell:
         """A global variable."""
@@ -435,22 +331,47 @@ class Outside:
         ]
 
     def class_member(self, cls: type, name: str, after: type | None = None) -> Any:
-        """What the class or a base defines, as it is stored; UNBOUND if none does. `after` is as for `super`."""
+        """What the class or a base defines, as it is stored, or UNBOUND. `after` is as for `super`."""
         guards, path = self.guards, f"{cls.__name__}.{name}"
         for base in cls.__mro__[cls.__mro__.index(after) + 1 if after else 0 :]:
             holder = guards.constant(base.__dict__) if base is not object else "{}"
+            if (id(base), name) in self._variables:
+                return self._variables[id(base), name].value
             if name not in base.__dict__:
                 guards.require(f"{name!r} not in {holder}", f"{path} was defined")
                 continue
             member, read = base.__dict__[name], f"{holder}[{name!r}]"
             if base is object or isinstance(member, types.MemberDescriptorType | types.GetSetDescriptorType):
                 return member
-            if type(member) not in (property, staticmethod, classmethod):
+            if type(member) not in _DESCRIPTOR_PARTS:
                 return self.take(member, read, path)
             self._require_type(member, read, path)
-            parts = ("fget", "fset") if type(member) is property else ("__func__",)
+            parts = _DESCRIPTOR_PARTS[type(member)]
             return Descriptor(type(member), *(self._field(member, read, path, part) for part in parts))
         return UNBOUND
+
+    def class_variable(self, cls: type, name: str) -> Cell:
+        """An attribute that the class itself holds, in order to set it."""
+        if (id(cls), name) not in self._variables:
+            target = (self.guards.constant(cls), name, True)
+            value = self.class_member(cls, name)
+            self._variables[id(cls), name] = self._cell(f"{cls.__name__}.{name}", value, target)
+        return self._variables[id(cls), name]
+
+    def library_member(self, module: types.ModuleType, name: str, value: Any) -> Any:
+        """What a library's module holds. Even that can be replaced, as `sys.stdout` often is."""
+        guards, path = self.guards, f"{module.__name__}.{name}"
+        if name not in vars(module):
+            return value
+        read = f"{guards.constant(vars(module))}[{name!r}]"
+        is_users = isinstance(value, types.FunctionType | Wrapper) and not libraries.is_library(
+            libraries.package_of(value)
+        )
+        is_fixed = callable(value) or isinstance(value, int | float | complex | tuple)
+        if is_users or not (is_fixed or libraries.package_of(module) in libraries.NUMERIC):
+            return self.take(value, read, path)
+        guards.require(f"{read} is {guards.constant(value)}", f"{path} changed")
+        return value
 
     def finish(self) -> None:
         """Add the guards that depend on the whole capture."""
@@ -466,24 +387,15 @@ class Outside:
                     " and ".join(f"{name} is not {other}" for other in others),
                     "two arguments are now one object",
                 )
-        if self._symbols and not self.assume_large:
-            tests = (
-                f"{LARGE[0]} <= {self._expressions[symbol]} <= {LARGE[-1]}"
-                for symbol in self._symbols.values()
-            )
-            self.guards.require(f"not ({' and '.join(tests)})", "the sizes are now all large")
+        self._guard_small_sizes()
 
 
-_CONTAINERS = (list, dict, set, collections.OrderedDict)
-
-
-def _overlaps_itself(array: Any) -> bool:
-    """Whether two elements might share memory."""
-    reach = array.itemsize
-    for stride, extent in sorted(
-        (abs(stride), extent) for stride, extent in zip(array.strides, array.shape) if extent > 1
-    ):
-        if stride < reach:
-            return bool(array.size)
-        reach += stride * (extent - 1)
-    return False
+def _dtype_of_items(items: list[Any]) -> dtypes.DType | None:
+    """None unless they are numbers of one type."""
+    if len({*map(type, items)}) != 1:
+        return None
+    if isinstance(items[0], np.generic):
+        return items[0].dtype if items[0].dtype in dtypes.SUPPORTED else None
+    if type(items[0]) is int and max(map(abs, items)) > sizes.INT64_MAX:
+        return None
+    return PYTHON_DTYPES.get(type(items[0]))

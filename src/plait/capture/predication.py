@@ -8,13 +8,16 @@ arrays, and the compaction is left as dead code.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from plait.ir import maps
 from plait.ir.builder import Builder, uniform
 from plait.ir.dtypes import DType
 from plait.ir.elementwise import identity
-from plait.ir.graph import Value
+from plait.ir.graph import Block, Op, Value
+
+if TYPE_CHECKING:
+    from plait.capture.python.exceptions import Catcher
 
 
 class Selection(NamedTuple):
@@ -27,6 +30,21 @@ class PredicatingBuilder(Builder):
     def __init__(self) -> None:
         super().__init__()
         self.selections: dict[Value, Selection] = {}
+        self.catcher: Catcher | None = None
+        """The innermost `try` that is being captured."""
+
+    def append(
+        self,
+        name: str,
+        inputs: Sequence[Value],
+        attrs: dict[str, Any],
+        outputs: Sequence[Value],
+        blocks: Sequence[Block] = (),
+    ) -> Op:
+        if name == "call" and self.catcher is not None:
+            callee, inputs = self.catcher.guard_call(attrs["callee"], inputs)
+            attrs = {**attrs, "callee": callee}
+        return super().append(name, inputs, attrs, outputs, blocks)
 
     def spread_mask(self, selection: Selection) -> Value:
         return self.view(

@@ -18,6 +18,7 @@ from plait.capture.export import Exporter
 from plait.capture.guards import History, Restart
 from plait.capture.outside import Outside
 from plait.capture.python import calls, methods, sourceless
+from plait.capture.rules import sites
 from plait.capture.trace import Trace
 from plait.ir.graph import NOWHERE, Block, Location
 
@@ -33,7 +34,7 @@ _PYTHON_FRAMES = 6000  # capture takes a few dozen for each call of the user's
 
 @dataclass
 class Captured:
-    """`lines` build `result` from the graph's results, and update the caller's objects. Without a graph, see `error`."""
+    """A graph, or an `error`. `lines` build `result` from its results, and update the caller's objects."""
 
     outside: Outside
     graph: Block | None = None
@@ -68,22 +69,20 @@ def _positional_names(function: Any, count: int) -> list[str]:
     return names[:count] + [f"argument {position}" for position in range(len(names), count)]
 
 
-def _capture(
-    outside: Outside,
-    function: Any,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    static: Collection[str | int],
-    fastmath: bool,
-) -> Captured:
+def _new_trace(outside: Outside, fastmath: bool, grows_lists: bool) -> Trace:
     trace = Trace(fastmath)
-    trace.outside, trace.call, trace.call_method, trace.namespace = (
-        outside,
-        calls.call,
-        methods.call_method,
-        sourceless.Routed,
-    )
+    trace.outside, trace.grows_lists = outside, grows_lists
+    trace.call, trace.call_method = calls.call, methods.call_method
+    trace.call_with_rules = sites.intercept
+    trace.namespace, trace.expose = sourceless.Routed, sourceless.exposed
     trace.call_library, trace.before_failing = library_calls.call_library, library_calls.write_back_now
+    return trace
+
+
+def _capture(
+    trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], static: Collection[str | int]
+) -> Captured:
+    outside = trace.outside
     captured = Captured(outside, trace.builder.program, notes=trace.notes)
     keywords = f"[*kwargs] == {list(kwargs)}" if kwargs else "not kwargs"
     outside.guards.require(f"len(args) == {len(args)} and {keywords}", "it was called with other arguments")
@@ -128,12 +127,26 @@ def capture(
     static: Collection[str | int] = (),
     fastmath: bool = False,
 ) -> Captured:
-    """Integers that have changed before become symbols, unless the function needs to know them."""
-    try:
-        captured = _capture(Outside(history), function, args, kwargs, static, fastmath)
-    except Restart:
-        captured = _capture(Outside(history, assume_large=False), function, args, kwargs, static, fastmath)
-    if captured.error is not None and captured.outside.is_symbolic:
-        specialised = _capture(Outside(None), function, args, kwargs, static, fastmath)
+    """The most general program that can be had. What the function needs to know is made a constant."""
+    lists_read: set[str] = set()
+
+    def attempt(history: History | None, grows_lists: bool, assume_large: bool = True) -> Captured:
+        trace = _new_trace(Outside(history, assume_large, lists_read), fastmath, grows_lists)
+        try:
+            captured = _capture(trace, function, args, kwargs, static)
+        except Restart:
+            return attempt(history, grows_lists, assume_large=False)
+        if captured.error is None:
+            return captured
+        if read := [log.path for log in trace.outside.logs.values() if log.cause == captured.error.cause]:
+            lists_read.update(read)
+            return attempt(history, grows_lists, assume_large)
+        if history is not None and (trace.outside.is_symbolic or trace.outside.logs or lists_read):
+            specialised = attempt(None, grows_lists)
+        elif grows_lists and trace.list_stores:
+            specialised = attempt(history, grows_lists=False)
+        else:
+            return captured
         return captured if specialised.error else specialised
-    return captured
+
+    return attempt(history, grows_lists=True)

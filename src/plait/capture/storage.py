@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from plait.capture.trace import builder, current, fail, refuse, require
+from plait.capture.trace import builder, current, fail, only_if, refuse, require
 from plait.ir import maps
 from plait.ir.dtypes import DType
 from plait.ir.graph import Block, Value
@@ -36,6 +37,8 @@ class Storage:
         self.argument: tuple[str, str, bool] | None = None
         """Also its variable in the guards, its name for the user, and whether it overlaps itself."""
         self.links: list[Link] = []
+        self.overlapping: list[Storage] = []
+        """Other arrays of the caller's that share memory with it."""
         self.choices: list[Storage] = []
         self.chosen: Value | None = None
         """If this stands for one of `choices`, its number."""
@@ -116,7 +119,17 @@ class Storage:
                 change = (link.map.then(map), value, lookups, combine)
             else:
                 change = (maps.identity(other.shape), link.parent.read(link.map), (), None)
-            b.branch(link.flag, lambda: other._write(*change, done | {other}) or [], lambda: [])  # noqa: B023
+            only_if(link.flag, functools.partial(other._write, *change, done | {other}))
+        for twin in (twin for storage in (self, *self.choices) for twin in storage.overlapping):
+            twin._refresh_copies(done)
+
+    def _refresh_copies(self, done: set[Storage]) -> None:
+        """Its memory has been changed under another name."""
+        for link in self.links:
+            copy = link.child
+            if copy is not self and copy not in done and copy.block in builder().open_blocks():
+                change = (maps.identity(copy.shape), self.read(link.map), (), None, done | {self, copy})
+                only_if(link.flag, functools.partial(copy._write, *change))
 
     def _note_write(self) -> None:
         if self.is_listed:

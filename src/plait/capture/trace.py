@@ -19,6 +19,8 @@ from plait.capture.errors import (
 from plait.capture.heap import Heap, Slot
 from plait.capture.predication import PredicatingBuilder
 from plait.ir.graph import Location, Value, constant_of
+from plait.ir.primitives import Callee
+from plait.ir.sizes import Size
 
 if TYPE_CHECKING:
     from plait.capture.outside import Outside
@@ -31,10 +33,14 @@ class Trace:
     outside: Outside
     call: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
     """Calls anything, as the captured program would."""
+    call_with_rules: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+    """The part of `call` that looks for derivative rules."""
     call_method: Callable[..., Any]
     """Calls a method of a tracer, by its name."""
     namespace: Callable[[Any], Any]
     """A module as code that runs directly on tracers must see it."""
+    expose: Callable[[Any], Any]
+    """An attribute as code that has no source must see it."""
     call_library: Callable[..., Any]
     """Calls a function at run time."""
     before_failing: Callable[[], None]
@@ -44,11 +50,17 @@ class Trace:
         self.builder, self.heap, self.fastmath = PredicatingBuilder(), Heap(), fastmath
         self.heap.on_pinned = _refuse_change
         self.unrolled = 0
+        self.recursive_calls = 0
+        self.grows_lists = True
+        """Whether a list may have a run-time length. If not, the loops that build lists are unrolled."""
         self.notes: list[tuple[str, Location]] = []
         """What `explain` should say about some lines."""
         self.list_stores: dict[Any, list[Value]] = {}
-        self.intercept: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any] | None = None
-        """Set by a transformation that must see each call. It gives NotImplemented to let the call proceed."""
+        self.differentiating = 0
+        """How many differentiations enclose this point. Inside one, calls of functions with rules are marked."""
+        self.differentiations = 0
+        """How many have been captured so far."""
+        self.rules_in_use: tuple[Any, ...] = ()
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -93,7 +105,7 @@ def spend_unrolling(iterations: int) -> None:
         cause = f"this needs more than {UNROLL_LIMIT} loop iterations to be unrolled"
         refuse(
             cause,
-            "loop over a range or an array, and keep ranks and containers the same from one iteration to the next",
+            "loop over a range or an array, and keep ranks and containers the same in every iteration",
         )
 
 
@@ -113,10 +125,44 @@ def as_program() -> Iterator[None]:
         fail(exception)
 
 
+def only_if(condition: Value, effect: Callable[[], None]) -> None:
+    """Emit effects that happen under a condition, and that change no Python state."""
+
+    def then() -> list[Value]:
+        effect()
+        return []
+
+    builder().branch(condition, then, list)
+
+
+def repeat(count: Size, effect: Callable[[Size], None]) -> None:
+    """Emit effects that happen for each position, and that change no Python state."""
+
+    def body(position: Value, carries: list[Value]) -> list[Value]:
+        effect(position.size)
+        return []
+
+    builder().loop(count, [], body)
+
+
 def emit_check(condition: Value, failure: Failure, *details: Value) -> None:
     trace = current()
+    if trace.builder.catcher is not None:
+        trace.builder.catcher.check(condition, failure, details)
+        return
+    if failure.is_users and details:  # any number of values of any kind, which a check cannot carry
+
+        def raise_it(*operands: Any) -> NoReturn:
+            raise failure(*operands)
+
+        def failing() -> None:
+            trace.before_failing()
+            trace.builder.append("call", details, {"callee": Callee("raise", raise_it, has_effect=True)}, [])
+
+        only_if(trace.builder.apply("invert", condition), failing)
+        return
     if trace.heap.changed_externals:
-        trace.builder.branch(condition, lambda: [], lambda: trace.before_failing() or [])
+        only_if(trace.builder.apply("invert", condition), trace.before_failing)
     trace.builder.check(condition, *details, failure=failure)
 
 

@@ -1,4 +1,4 @@
-"""The stand-ins for run-time values. They behave like what they stand for, so plain Python can run on them."""
+"""Stand-ins for run-time values. They behave like what they stand for, so plain Python runs on them."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ BINARY = "add sub mul truediv floordiv mod divmod pow lshift rshift and or xor m
 
 
 class Symbolic:
-    """Anything that only capture understands, and that must not reach code which would take it at face value."""
+    """What only capture understands. It must not reach code that would take it at face value."""
 
 
 def _unknown(what: str) -> Callable[..., NoReturn]:

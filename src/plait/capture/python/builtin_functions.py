@@ -17,15 +17,18 @@ import numpy as np
 from plait.capture import control, forms, lists
 from plait.capture.errors import Raised
 from plait.capture.heap import UNBOUND, Cell
+from plait.capture.numpy import indexing
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Function, Instance, Partial, cell_of
-from plait.capture.python import iteration, protocols
+from plait.capture.python import attributes, iteration, protocols
 from plait.capture.python.iteration import Indexed, Producer, for_each, indexed
 from plait.capture.python.protocols import binary, truth
 from plait.capture.table import NotNative, implements
-from plait.capture.trace import as_program, builder, current, fail, require
+from plait.capture.trace import as_program, builder, current, fail, refuse, require
 from plait.capture.tracers import BINARY, Array, Int, Scalar, Tracer, integer
 from plait.ir import sizes
+
+_ENDLESS = 2**62
 
 implements(len)(protocols.length)
 implements(bool, operator.truth)(lambda value=False: truth(value))
@@ -34,16 +37,16 @@ implements(abs, operator.abs)(functools.partial(protocols.unary, "abs"))
 implements(operator.neg)(functools.partial(protocols.unary, "neg"))
 implements(operator.getitem)(protocols.get_item)
 implements(operator.setitem)(protocols.set_item)
-implements(setattr)(protocols.set_attribute)
-implements(object.__setattr__)(protocols.store_attribute)
+implements(operator.contains)(protocols.contains)
+implements(setattr)(attributes.set_attribute)
+implements(object.__setattr__)(attributes.store_attribute)
 implements(object.__init__)(lambda instance: None)
-implements(super)(protocols.Super)
+implements(super)(attributes.Super)
 implements(type)(lambda value: protocols.type_of(value))
 implements(callable)(lambda x: hasattr(x._class, "__call__") if isinstance(x, Instance) else callable(x))  # noqa: B004
 implements(functools.partial)(lambda function, /, *args, **kwargs: Partial(function, args, kwargs))
 implements(list)(lambda iterable=(): iteration.collect(iterable))
 implements(tuple)(lambda iterable=(): tuple(iteration.items_of(iterable)))
-implements(pow)(lambda base, exp: binary("pow", base, exp))
 implements(divmod)(
     lambda a, b: (
         divmod(a, b) if protocols.has_symbolic((a, b)) else (binary("floordiv", a, b), binary("mod", a, b))
@@ -60,6 +63,13 @@ def _not_native() -> None:
     raise NotNative
 
 
+@implements(pow)
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return binary("pow", base, exp)
+    return current().call_library(pow, [base, exp, mod], {}, name="pow", stand_in=lambda *_: 0)
+
+
 @implements(print)
 def _print(*values: Any, **options: Any) -> None:
     current().call_library(
@@ -73,17 +83,21 @@ def _warn(*args: Any, **options: Any) -> None:
 
 
 @implements(isinstance)
-def _isinstance(value: Any, classes: Any) -> bool:
-    kinds = value.origins[1] if isinstance(value, Scalar) and value.origins else ()
+def _isinstance(value: Any, classes: Any) -> Any:
+    if not isinstance(value, Scalar) or not value.origins:
+        kind = protocols.type_of(value)
+        with as_program():
+            return issubclass(kind, classes)
+    number, kinds = value.origins
     with as_program():
-        answers = {issubclass(kind, classes) for kind in kinds}
-    return answers.pop() if len(answers) == 1 else issubclass(protocols.type_of(value), classes)
+        answers = [issubclass(kind, classes) for kind in kinds]
+    return control.switch(number, [functools.partial(bool, answer) for answer in answers])
 
 
 @implements(getattr)
 def _getattr(value: Any, name: str, *default: Any) -> Any:
     try:
-        return protocols.get_attribute(value, name)
+        return attributes.get_attribute(value, name)
     except Raised as raised:
         if raised.kind is not AttributeError or not default:
             raise
@@ -94,7 +108,7 @@ def _getattr(value: Any, name: str, *default: Any) -> Any:
 def _hasattr(value: Any, name: str) -> Any:
     if isinstance(value, Tracer | Function):
         return hasattr(value.python_type, name)
-    if isinstance(value, Instance) and protocols.is_maybe_unbound(own := cell_of(value, name).value):
+    if isinstance(value, Instance) and attributes.is_maybe_unbound(own := cell_of(value, name).value):
         return control.negate(protocols.identical(own, UNBOUND))
     return _getattr(value, name, UNBOUND) is not UNBOUND
 
@@ -114,23 +128,129 @@ def _range(*bounds: Any) -> Any:
 
 
 @implements(enumerate)
-def _enumerate(iterable: Any, start: Any = 0) -> Indexed:
-    items = indexed(iterable)
+def _enumerate(iterable: Any, start: Any = 0) -> Indexed | Producer:
+    items = iteration.lazily(iterable)
+    if isinstance(items, Producer):
+        return _zip_generator([_count(start), items], 1)
     return Indexed(items.length, lambda k: (k + start, items.item(k)), items.unrolled)
 
 
+@implements(itertools.count)
+def _count(start: Any = 0, step: Any = 1) -> Indexed:
+    if not all(isinstance(x, int | Int) for x in (start, step)):
+        refuse("`itertools.count` is supported only for ints", "count in ints, and multiply by the step")
+    return Indexed(_ENDLESS, lambda k: start + step * k)
+
+
+@implements(itertools.islice)
+def _islice(iterable: Any, *bounds: Any) -> Indexed | Producer:
+    part, items = slice(*bounds), iteration.lazily(iterable)
+    if isinstance(items, Indexed):
+        start, step, count = indexing.slice_bounds(part, sizes.maximum(items.length, 0))
+        return Indexed(count, lambda k: items.item(integer(start + step * ops.to_size(k))), items.unrolled)
+    wanted = _range(part.start or 0, _ENDLESS if part.stop is None else part.stop, part.step or 1)
+
+    def drive(consume: iteration.Consumer) -> None:
+        def offer(numbered: Any) -> Any:
+            position, item = numbered
+            go = control.branch(protocols.contains(wanted, position), lambda: consume(item), lambda: True)
+            return go & (position + 1 < wanted.stop)
+
+        control.branch(wanted.stop > 0, lambda: for_each(_enumerate(items), offer), lambda: None)
+
+    return Producer(drive)
+
+
+def _zip_generator(columns: list[Any], place: int) -> Producer:
+    """The generator runs in step with the loop, since it may never end, or may yield one array repeatedly."""
+    others = _zip(*(Indexed(x.length, x.item) for x in columns if isinstance(x, Indexed)))
+    # Python does not ask the generator for an item once an iterable before it has run out.
+    before = functools.reduce(sizes.minimum, [x.length for x in columns[:place]] or [_ENDLESS])
+
+    def drive(consume: iteration.Consumer) -> None:
+        cursor = iteration.Cursor(others)
+
+        def join(item: Any) -> Any:
+            row = cursor.advance()
+            return consume((*row[:place], item, *row[place:])) & has_next()
+
+        def has_next() -> Any:
+            return before == _ENDLESS or cursor.position.value < integer(before)
+
+        def offer(item: Any) -> Any:
+            return control.branch(integer(cursor.remaining()) > 0, lambda: join(item), lambda: False)
+
+        control.branch(has_next(), lambda: for_each(columns[place], offer), lambda: None)
+
+    return Producer(drive)
+
+
 @implements(zip)
-def _zip(*iterables: Any, strict: bool = False) -> Indexed:
-    columns = [indexed(iterable) for iterable in iterables]
+def _zip(*iterables: Any, strict: bool = False) -> Any:
+    columns = [iteration.lazily(iterable) for iterable in iterables]
+    generators = [k for k, column in enumerate(columns) if isinstance(column, Producer)]
+    is_unrolled = any(isinstance(column, Indexed) and column.unrolled for column in columns)
+    if len(generators) == 1 and len(columns) > 1 and not (strict or is_unrolled):
+        return _zip_generator(columns, generators[0])
+    columns = [indexed(column) if isinstance(column, Producer) else column for column in columns]
     for column in columns[1:] if strict else ():
-        same = builder().compare(
-            "equal", sizes.maximum(column.length, 0), sizes.maximum(columns[0].length, 0)
+        lengths = (sizes.maximum(x.length, 0) for x in (column, columns[0]))
+        require(
+            builder().compare("equal", *lengths), lambda: ValueError("zip() arguments have different lengths")
         )
-        require(same, lambda: ValueError("zip() arguments have different lengths"))
     length = functools.reduce(sizes.minimum, (column.length for column in columns)) if columns else 0
     return Indexed(
         length, lambda k: tuple(column.item(k) for column in columns), any(x.unrolled for x in columns)
     )
+
+
+@implements(iter)
+def _iter(iterable: Any) -> Any:
+    if isinstance(iterable, iteration.Cursor):
+        return iterable
+    items = iteration.lazily(iterable)
+    return (
+        items
+        if isinstance(items, Producer)
+        else iteration.Cursor(Indexed(items.length, items.item, items.unrolled))
+    )
+
+
+@implements(next)
+def _next(iterator: Any, default: Any = UNBOUND) -> Any:
+    def exhausted() -> Any:
+        return fail(StopIteration()) if default is UNBOUND else default
+
+    if isinstance(iterator, iteration.Cursor):
+        return control.branch(integer(iterator.remaining()) > 0, iterator.advance, exhausted)
+    if not isinstance(iterator, iteration.OneShot):
+        refuse("`next` is supported only on generators and on what `iter` gives")
+    first = Cell("the next item")
+
+    def keep(item: Any) -> bool:
+        current().heap.set(first, item)
+        return False
+
+    for_each(iterator, keep)
+    return control.on_each_option(lambda item: exhausted() if item is UNBOUND else item, first.value)
+
+
+def _order(keys: list[Any], reverse: bool) -> Any:
+    return np.array(sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse), np.int64)
+
+
+@implements(sorted)
+def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+    items = iteration.collect(iterable)
+    keys = items if key is None else iteration.collect(_map(key, items))
+    if not protocols.has_symbolic((keys, reverse)):
+        with as_program():
+            return [items[k] for k in _order(keys, reverse)]
+    order = current().call_library(
+        _order, [keys, reverse], {}, name="sorted", stand_in=lambda *_: np.arange(2)
+    )
+    count = ops.to_size(protocols.length(items))
+    return iteration.collect(Indexed(count, lambda k: protocols.get_item(items, order[k])))
 
 
 @implements(reversed)
@@ -142,9 +262,14 @@ def _reversed(sequence: Any) -> Indexed:
 
 
 @implements(map)
-def _map(function: Any, *iterables: Any) -> Indexed:
-    rows = _zip(*iterables)
-    return Indexed(rows.length, lambda k: current().call(function, rows.item(k), {}), rows.unrolled)
+def _map(function: Any, *iterables: Any) -> Indexed | Producer:
+    def on_row(row: Any) -> Any:
+        return current().call(function, (row,) if len(iterables) == 1 else row, {})
+
+    rows = iteration.lazily(iterables[0]) if len(iterables) == 1 else _zip(*iterables)
+    if isinstance(rows, Producer):
+        return Producer(lambda consume: for_each(rows, lambda row: consume(on_row(row))))
+    return Indexed(rows.length, lambda k: on_row(rows.item(k)), rows.unrolled)
 
 
 @implements(filter)
@@ -193,7 +318,7 @@ def _ndenumerate(arr: Any) -> Producer:
 
 def _fold(iterable: Any, step: Callable[[Any, Any], Any], start: Any, empty: Exception | None = None) -> Any:
     """`functools.reduce`, where an UNBOUND start stands for the first item."""
-    if start is UNBOUND and not isinstance(iterable, Producer):
+    if start is UNBOUND and not isinstance(iterable, Producer | iteration.Cursor):
         items = indexed(iterable)
         require(builder().compare("less", 0, items.length), lambda: copy.copy(empty or ValueError()))
         start, iterable = (
@@ -205,11 +330,11 @@ def _fold(iterable: Any, step: Callable[[Any, Any], Any], start: Any, empty: Exc
     def combine(so_far: Any, item: Any) -> Any:
         return item if so_far is UNBOUND else step(so_far, item)
 
-    for_each(
-        iterable,
-        lambda item: current().heap.set(total, control.on_each_option(combine, total.value, item)) or True,
-        [total],
-    )
+    def consume(item: Any) -> bool:
+        current().heap.set(total, control.on_each_option(combine, total.value, item))
+        return True
+
+    for_each(iterable, consume, [total])
     return control.on_each_option(lambda x: fail(empty or ValueError()) if x is UNBOUND else x, total.value)
 
 
@@ -244,15 +369,11 @@ def _extreme(name: str, *args: Any, key: Any = None, default: Any = UNBOUND) -> 
     """Python keeps the first of equal items, and does not treat NaN specially."""
 
     def better(best: Any, item: Any) -> Any:
-        if (
-            key is None
-            and all(isinstance(x, Int) or type(x) is int for x in (best, item))
-            and Int in (type(best), type(item))
+        if key is None and all(
+            type(x) in (int, Int) and not getattr(x, "origins", None) for x in (best, item)
         ):
-            if not any(getattr(x, "origins", None) for x in (best, item)):
-                return integer(
-                    (sizes.maximum if name == "gt" else sizes.minimum)(ops.to_size(best), ops.to_size(item))
-                )
+            choose = sizes.maximum if name == "gt" else sizes.minimum
+            return integer(choose(ops.to_size(best), ops.to_size(item)))
         scores = [x if key is None else current().call(key, (x,), {}) for x in (item, best)]
         return control.branch(truth(binary(name, *scores)), lambda: item, lambda: best)
 
@@ -272,9 +393,9 @@ def _copy(value: Any, deep: bool = False) -> Any:
     if isinstance(value, Array):
         return value.copy("K")
     split = forms.decompose(value)
-    if lists.growing(value) or (
-        isinstance(value, Instance) and hasattr(value._class, "__deepcopy__" if deep else "__copy__")
-    ):
+    if lists.growing(value):
+        return iteration.collect(_map(copy.deepcopy, value) if deep else value)
+    if isinstance(value, Instance) and hasattr(value._class, "__deepcopy__" if deep else "__copy__"):
         raise NotNative
     return (
         forms.compose(split[0], [_copy(x, True) if deep else x for x in split[1]])
@@ -290,5 +411,5 @@ implements(copy.deepcopy)(lambda value: _copy(value, deep=True))
 def _replace(instance: Instance, /, **changes: Any) -> Any:
     names = [field.name for field in dataclasses.fields(instance._class) if field.init]
     return current().call(
-        instance._class, (), {name: protocols.get_attribute(instance, name) for name in names} | changes
+        instance._class, (), {name: attributes.get_attribute(instance, name) for name in names} | changes
     )

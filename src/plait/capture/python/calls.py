@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import enum
 import functools
 import inspect
 import types
@@ -12,14 +13,16 @@ from typing import Any
 from plait.capture import control, libraries, table
 from plait.capture.heap import UNBOUND
 from plait.capture.objects import Either, Function, Instance, Partial, Wrapper, new_instance
-from plait.capture.python import library_functions, methods, protocols, sourceless
+from plait.capture.python import attributes, library_functions, methods, protocols, sourceless
 from plait.capture.python.iteration import Producer
 from plait.capture.python.source import definition_of
 from plait.capture.python.statements import Frame
 from plait.capture.python.variables import variables_of
 from plait.capture.trace import as_program, builder, current, fail, refuse
+from plait.capture.tracers import Opaque
 
 RECURSION_LIMIT = 64
+MOST_RECURSIVE_CALLS = 2048
 
 
 def bind(
@@ -59,6 +62,11 @@ def _follow(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     if len(location.chain()) > RECURSION_LIMIT:
         cause = f"calls are nested more than {RECURSION_LIMIT} deep; recursion is unrolled while compiling"
         refuse(cause, "rewrite the recursion as a loop")
+    if any((place.file, place.function) == (function.file, function.name) for place in location.chain()):
+        current().recursive_calls += 1
+        if current().recursive_calls > MOST_RECURSIVE_CALLS:
+            cause = f"recursion is unrolled, and this makes more than {MOST_RECURSIVE_CALLS} recursive calls"
+            refuse(cause, "rewrite the recursion as a loop")
     if function.node is None and function.original is not None:
         function.node = definition_of(function.original)
     if function.node is None:
@@ -87,11 +95,11 @@ def _init_dataclass(instance: Instance, args: tuple[Any, ...], kwargs: dict[str,
     for name, field in fields.items():
         path = f"{outside.guards.constant(field)}.default"
         if name in given:
-            protocols.store_attribute(instance, name, given[name])
+            attributes.store_attribute(instance, name, given[name])
         elif field.default is not dataclasses.MISSING:
-            protocols.store_attribute(instance, name, outside.take(field.default, path, name))
+            attributes.store_attribute(instance, name, outside.take(field.default, path, name))
         elif field.default_factory is not dataclasses.MISSING:
-            protocols.store_attribute(
+            attributes.store_attribute(
                 instance, name, call(outside.take(field.default_factory, path + "_factory", name), (), {})
             )
     if finish := protocols.special(instance, "__post_init__"):
@@ -100,6 +108,11 @@ def _init_dataclass(instance: Instance, args: tuple[Any, ...], kwargs: dict[str,
 
 def _construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if issubclass(cls, tuple) and hasattr(cls, "_make"):
+        if "_fields" not in next(vars(base) for base in cls.__mro__ if "__new__" in vars(base)):
+            refuse(f"creating a {cls.__name__}, which has its own `__new__`, is not supported")
+        with as_program():
+            return cls(*args, **kwargs)
+    if issubclass(cls, enum.Enum) and not protocols.has_symbolic(args):
         with as_program():
             return cls(*args, **kwargs)
     if cls is types.SimpleNamespace and not args:
@@ -112,7 +125,7 @@ def _construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         refuse(f"creating a {cls.__name__} is not supported")
     instance = Instance(cls)
     init = protocols.special(instance, "__init__")
-    if init and dataclasses.is_dataclass(cls) and definition_of(init.func.original) is None:
+    if init and dataclasses.is_dataclass(cls) and protocols.is_generated(init.func):
         _init_dataclass(instance, args, kwargs)
     elif init:
         init(*args, **kwargs)
@@ -142,14 +155,11 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if function.transform is None
             else function.transform(function.function, *args, **kwargs)
         )
-    intercept = current().intercept
-    if intercept is not None and (result := intercept(function, args, kwargs)) is not NotImplemented:
-        return result
-    return call_directly(function, args, kwargs)
+    return current().call_with_rules(function, args, kwargs)
 
 
 def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Without giving a transformation the chance to intercept this call."""
+    """Without regard to derivative rules."""
     if isinstance(function, Function):
         return _follow(function, args, kwargs)
     if isinstance(protocols.usable(function), Instance):
@@ -165,12 +175,14 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         function is types.SimpleNamespace or not libraries.is_library(libraries.package_of(function))
     ):
         return _construct(function, args, kwargs)
+    if function is methods.call_method:
+        return function(*args, **kwargs)
     if methods.is_bound(function):
         return methods.call_method(function.__self__, function.__name__, *args, **kwargs)
-    if isinstance(function, Either) or (
-        function is not methods.call_method and any(isinstance(x, Either) for x in (*args, *kwargs.values()))
-    ):
+    if any(isinstance(x, Either) for x in (function, *args, *kwargs.values())):
         return _spread_eithers(function, args, kwargs)
+    if isinstance(function, Opaque) and callable(function.sample):
+        return methods.call_method(function, "__call__", *args, **kwargs)
     if not callable(function):
         fail(TypeError(f"'{protocols.type_of(function).__name__}' object is not callable"))
     implementation = table.lookup(function) or library_functions.late_registration(function)

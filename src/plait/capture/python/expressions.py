@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 import builtins
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from plait.capture import control, lists
+from plait.capture import control
 from plait.capture.heap import DEAD, UNBOUND, Cell
 from plait.capture.objects import Either, Function
-from plait.capture.python import iteration, protocols
+from plait.capture.python import attributes, iteration, protocols
 from plait.capture.python.iteration import Consumer, Producer, for_each, items_of
 from plait.capture.python.protocols import truth
 from plait.capture.python.source import Definition
@@ -40,7 +41,7 @@ class Expressions:
         self.caller: Location | None = parent.caller if parent else self.trace.builder.location
         self.declared_global: frozenset[str] = frozenset()
 
-    def at(self, node: ast.expr | ast.stmt) -> None:
+    def at(self, node: ast.expr | ast.stmt | ast.pattern) -> None:
         caller = self.caller if self.caller and self.caller.line else None
         self.trace.builder.location = Location(self.function.file, node.lineno, self.function.name, caller)
 
@@ -58,7 +59,7 @@ class Expressions:
         if not name.startswith("__") or name.endswith("__"):
             return name
         scopes = self.function.name.split(".")
-        classes = [scope for scope, inner in zip(scopes, scopes[1:]) if "<locals>" not in (scope, inner)]
+        classes = [scope for scope, inner in itertools.pairwise(scopes) if "<locals>" not in (scope, inner)]
         return f"_{classes[-1].lstrip('_')}{name}" if classes else name
 
     def evaluate(self, node: ast.expr) -> Any:
@@ -89,13 +90,12 @@ class Expressions:
         elif isinstance(target, ast.Attribute):
             owner = self.evaluate(target.value)
             self.at(target)
-            protocols.set_attribute(owner, self.mangled(target.attr), value)
+            attributes.set_attribute(owner, self.mangled(target.attr), value)
         else:
             assert isinstance(target, ast.Tuple | ast.List)
             self.at(target)
-            for part, item in zip(
-                target.elts, control.on_each_option(lambda x: self._unpacked(target.elts, x), value)
-            ):
+            items = control.on_each_option(lambda x: self._unpacked(target.elts, x), value)
+            for part, item in zip(target.elts, items):
                 self.assign(part.value if isinstance(part, ast.Starred) else part, item)
 
     def _unpacked(self, targets: list[ast.expr], value: Any) -> tuple[Any, ...]:
@@ -121,10 +121,10 @@ class Expressions:
         own = self.cell(node.id)
         value = (own or self.variable(node.id)).value
         assert value is not DEAD, node.id
-        if value is not UNBOUND and not protocols.is_maybe_unbound(value):
+        if value is not UNBOUND and not attributes.is_maybe_unbound(value):
             return value
         if own is None and value is UNBOUND and hasattr(builtins, node.id):
-            return getattr(builtins, node.id)
+            return self.trace.outside.library_member(builtins, node.id, getattr(builtins, node.id))
         self.at(node)
         kind, b = UnboundLocalError if node.id in self.cells else NameError, self.trace.builder
         message = f"name '{node.id}' is not associated with a value"
@@ -148,7 +148,7 @@ class Expressions:
     def on_Attribute(self, node: ast.Attribute) -> Any:
         owner = self.evaluate(node.value)
         self.at(node)
-        return protocols.get_attribute(owner, self.mangled(node.attr))
+        return attributes.get_attribute(owner, self.mangled(node.attr))
 
     def on_Subscript(self, node: ast.Subscript) -> Any:
         container, key = self.evaluate(node.value), self.evaluate(node.slice)
@@ -265,11 +265,9 @@ class Expressions:
                 if isinstance(part, ast.FormattedValue):
                     values.append(self.evaluate(part.value))
                     text += "{" + (f"!{chr(part.conversion)}" if part.conversion > 0 else "")
-                    text += (
-                        ":" + template(part.format_spec.values)
-                        if isinstance(part.format_spec, ast.JoinedStr)
-                        else ""
-                    ) + "}"
+                    if isinstance(part.format_spec, ast.JoinedStr):
+                        text += ":" + template(part.format_spec.values)
+                    text += "}"
                 else:
                     text += self.evaluate(part).replace("{", "{{").replace("}", "}}")
             return text
@@ -347,7 +345,7 @@ class Expressions:
     def on_ListComp(self, node: ast.ListComp | ast.SetComp) -> Any:
         items = iteration.new_list()
         producer = self._comprehension(node, lambda scope: scope.evaluate(node.elt), builds=True)
-        for_each(producer, lambda item: lists.append(items, item) or True)
+        iteration.extend(items, producer)
         return items
 
     def on_SetComp(self, node: ast.SetComp) -> Any:
@@ -357,4 +355,4 @@ class Expressions:
         pairs = self._comprehension(
             node, lambda scope: (scope.evaluate(node.key), scope.evaluate(node.value)), True
         )
-        return dict(items_of(pairs))
+        return dict(items_of(iteration.collect(pairs)))

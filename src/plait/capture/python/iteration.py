@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -52,6 +53,40 @@ class Producer(OneShot):
     drive: Callable[[Consumer], None]
 
 
+class Cursor(Symbolic):
+    """What `iter` gives: an iterator that knows how far it has got."""
+
+    def __init__(self, iterable: Any) -> None:
+        self.items, self.position = indexed(iterable), Cell("the position of an iterator", 0)
+
+    def remaining(self) -> Size:
+        return self.items.length - ops.to_size(self.position.value)
+
+    def advance(self) -> Any:
+        position = self.position.value
+        current().heap.set(self.position, integer(ops.to_size(position) + 1))
+        return self.items.item(ops.static_int(position) if self.items.unrolled else position)
+
+    def drive(self, consume: Consumer) -> None:
+        def step(iteration: Any) -> Any:
+            return control.branch(
+                integer(self.remaining()) > 0, lambda: consume(self.advance()), lambda: False
+            )
+
+        for_each(Indexed(self.remaining(), lambda k: k, self.items.unrolled), step)
+
+
+def lazily(iterable: Any) -> Any:
+    """A `Producer` if its items cannot be had by position, and otherwise an `Indexed`."""
+    if isinstance(iterable, Instance) and hasattr(iterable._class, "__iter__"):
+        if hasattr(iterable._class, "__next__"):
+            refuse("iterating over an object by its `__next__` is not supported", "write a generator")
+        return lazily(getattr_of(iterable, "__iter__")())
+    if isinstance(iterable, Cursor):
+        return Producer(iterable.drive)
+    return iterable if isinstance(iterable, Producer) else indexed(iterable)
+
+
 def indexed(iterable: Any) -> Indexed:
     if isinstance(iterable, Indexed):
         iterable.use()
@@ -69,16 +104,22 @@ def indexed(iterable: Any) -> Indexed:
         return Indexed(iterable.extents[0], iterable.__getitem__)
     if (rows := lists.growing(iterable)) is not None:
         return Indexed(rows.length, lambda k: _unchanged(iterable, rows.length).item(ops.to_size(k)))
-    if isinstance(iterable, Producer):
+    if isinstance(iterable, Producer | Cursor):
         return indexed(collect(iterable))
     if isinstance(iterable, Instance):
-        if hasattr(iterable._class, "__iter__") or not hasattr(iterable._class, "__getitem__"):
-            return indexed(getattr_of(iterable, "__iter__")())
+        if hasattr(iterable._class, "__iter__"):
+            return indexed(lazily(iterable))
+        if not hasattr(iterable._class, "__getitem__"):
+            fail(TypeError(f"'{iterable._class.__name__}' object is not iterable"))
         refuse("iterating over an object by its `__getitem__` is not supported", "give it an `__iter__`")
     if isinstance(iterable, Foreign):
         refuse(iterable.cause, iterable.fix)
     if isinstance(iterable, Opaque | Either):
         refuse("the items of this object are known only at run time", kind=NeedsUnrolling)
+    if isinstance(iterable, Iterator):  # one of `itertools`, which may never end
+        with as_program():
+            iterable = list(itertools.islice(iterable, UNROLL_LIMIT + 1))
+        spend_unrolling(len(iterable) * (len(iterable) > UNROLL_LIMIT))
     with as_program():
         items = iterable if isinstance(iterable, list) else list(iterable)
     length = len(items)
@@ -114,11 +155,11 @@ def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) ->
     if isinstance(iterable, Either):
         control.on_each_option(lambda option: for_each(option, consume, changing), iterable)
         return
-    if isinstance(iterable, Producer):
-        iterable.use()
-        iterable.drive(consume)
+    items = lazily(iterable)
+    if isinstance(items, Producer):
+        items.use()
+        items.drive(consume)
         return
-    items = indexed(iterable)
     length = items.length
 
     def unrolled() -> None:
@@ -153,8 +194,16 @@ def collect(iterable: Any) -> list[Any]:
     if isinstance(iterable, range) and len(iterable) <= UNROLL_LIMIT:
         return list(iterable)
     items = new_list()
-    for_each(short_unrolled(iterable), lambda item: lists.append(items, item) or True)
+    extend(items, iterable)
     return items
+
+
+def extend(items: list[Any], iterable: Any) -> None:
+    def append(item: Any) -> bool:
+        lists.append(items, item)
+        return True
+
+    for_each(short_unrolled(iterable), append)
 
 
 _SHORT = 32
@@ -162,17 +211,20 @@ _SHORT = 32
 
 def short_unrolled(iterable: Any) -> Any:
     """What a list is built from: if it is short, it is unrolled, so that the list can hold anything."""
-    if isinstance(iterable, Producer | Either):
+    if isinstance(iterable, Either):
         return iterable
-    items = indexed(iterable)
-    is_short = isinstance(items.length, int) and items.length <= _SHORT
+    items = lazily(iterable)
+    if isinstance(items, Producer):
+        return items
+    longest = _SHORT if current().grows_lists else UNROLL_LIMIT
+    is_short = isinstance(items.length, int) and items.length <= longest
     return Indexed(items.length, items.item, items.unrolled or is_short)
 
 
 def items_of(iterable: Any) -> Sequence[Any]:
     """The items of something whose length must be known while compiling."""
     if type(iterable) in (tuple, list) and lists.growing(iterable) is None:
-        return iterable  # type: ignore[no-any-return]
+        return iterable
     items = indexed(iterable)
     count = max(ops.static_size(items.length, "the number of these items"), 0)
     spend_unrolling(count)

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import lists, table
+from plait.capture import control, lists, table
 from plait.capture.errors import NeedsUnrolling
 from plait.capture.forms import Growing
-from plait.capture.heap import CONTAINERS
+from plait.capture.heap import CONTAINERS, Cell
 from plait.capture.numpy import operands as ops
+from plait.capture.objects import Either, Log
 from plait.capture.python import iteration, protocols
-from plait.capture.trace import as_program, builder, current, refuse, require
+from plait.capture.trace import as_program, builder, current, refuse, repeat, require
 from plait.capture.tracers import Array, Opaque, Symbolic, Tracer
 from plait.ir import sizes
 
@@ -54,11 +55,7 @@ def _at_run_time(
 
 def _on_tracer(tracer: Tracer, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     trace, function = current(), getattr(np, name, None)
-    if (
-        trace.intercept is not None
-        and function is not None
-        and table.METHODS.get(name) is table.lookup(function)
-    ):
+    if trace.differentiating and name in table.METHODS and table.METHODS.get(name) is table.lookup(function):
         return trace.call(function, (tracer, *args), kwargs)  # a rule for `np.sum` covers `x.sum()`
     if name in table.METHODS:
         try:
@@ -80,13 +77,14 @@ def _on_growing(items: list[Any], rows: Growing, name: str, args: tuple[Any, ...
         item, last = protocols.get_item(items, args[0] if args else -1), rows.length - 1
         if args:
             position = protocols.list_position(args[0], rows.length)
-            builder().loop(
-                last - position,
-                [],
-                lambda k, _: rows.put(position + k.size, rows.item(position + k.size + 1)) or [],
-            )
+            repeat(last - position, lambda k: rows.put(position + k, rows.item(position + k + 1)))
         items[:] = [Growing(rows.form, sizes.maximum(last, 0))]
         return item
+    if name == "insert":
+        tail = protocols.get_item(items, slice(args[0], None))
+        items[:] = [Growing(rows.form, rows.length - ops.to_size(protocols.length(tail)))]
+        lists.append(items, args[1])
+        return iteration.extend(items, tail)
     if name in ("clear", "reverse"):
         kept = iteration.collect(current().call(reversed, (items,), {})) if name == "reverse" else []
         items[:] = [Growing(rows.form, 0)]
@@ -94,9 +92,34 @@ def _on_growing(items: list[Any], rows: Growing, name: str, args: tuple[Any, ...
     refuse(f"the method `{name}` is not supported on a list of run-time length", kind=NeedsUnrolling)
 
 
+def _search(items: Any, name: str, wanted: Any) -> Any:
+    """`index`, `count` or `remove`."""
+    heap, found = current().heap, Cell("what was found", 0 if name == "count" else -1)
+
+    def look(numbered: Any) -> Any:
+        position, item = numbered
+        is_wanted = item is wanted or protocols.truth(protocols.binary("eq", item, wanted))
+        if name == "count":
+            heap.set(found, found.value + is_wanted)
+            return True
+        control.branch(is_wanted, lambda: heap.set(found, position), lambda: None)
+        return control.negate(is_wanted)
+
+    iteration.for_each(current().call(enumerate, (items,), {}), look, [found])
+    require(builder().compare("less_equal", 0, ops.to_size(found.value)), lambda: ValueError("x not in list"))
+    if name != "remove":
+        return found.value
+    call_method(items, "pop", found.value)
+    return None
+
+
 def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(owner, Tracer):
         return _on_tracer(owner, name, args, kwargs)
+    if isinstance(owner, Log) and name in ("append", "extend"):
+        return call_method(owner.added, name, *args, **kwargs)
+    if isinstance(owner, Either):
+        return control.on_each_option(lambda option: call_method(option, name, *args, **kwargs), owner)
     if isinstance(protocols.usable(owner), Opaque) or (
         isinstance(owner, str) and protocols.has_symbolic((args, kwargs))
     ):
@@ -110,14 +133,22 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return lists.append(owner, args[0])
     if isinstance(owner, list) and len(args) == 1 and name == "extend":
         source = iteration.collect(owner) if args[0] is owner else args[0]
-        return iteration.for_each(
-            iteration.short_unrolled(source), lambda item: lists.append(owner, item) or True
-        )
+        return iteration.extend(owner, source)
+    if isinstance(owner, list) and name == "sort" and not args:
+        ordered = current().call(sorted, (owner,), kwargs)
+        call_method(owner, "clear")
+        return iteration.extend(owner, ordered)
+    if isinstance(owner, list | tuple) and name in ("index", "count", "remove") and len(args) == 1:
+        return _search(owner, name, args[0])
+    if isinstance(owner, dict) and name == "get" and isinstance(args[0], Tracer):
+        return protocols.look_up(owner, args[0], lambda: args[1] if args[1:] else None)
     if (rows := lists.growing(owner)) is not None:
         return _on_growing(owner, rows, name, args)
     if isinstance(owner, CONTAINERS) and name not in _READERS:
         protocols.changing(owner)
     if isinstance(owner, list) and name in ("pop", "insert") and args:
+        if isinstance(args[0], Tracer) and owner and current().grows_lists:
+            return _on_growing(owner, lists.make_growing(owner), name, args)
         args = (ops.static_int(args[0], "a position in a Python list"), *args[1:])
     with as_program():
         return getattr(owner, name)(*args, **kwargs)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import abc
+import dataclasses
+import enum
 import functools
 import operator
 import types
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from plait.capture import control, forms, libraries, lists, table
 from plait.capture.errors import NeedsUnrolling
 from plait.capture.heap import CONTAINERS, UNBOUND
-from plait.capture.numpy import indexing, shapes
+from plait.capture.numpy import indexing
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import (
     Descriptor,
@@ -23,18 +23,21 @@ from plait.capture.objects import (
     Foreign,
     Function,
     Instance,
+    Log,
     Partial,
     Transformed,
-    cell_of,
-    own_attributes,
+    Wrapper,
+    getattr_of,
 )
 from plait.capture.python import iteration
-from plait.capture.trace import as_program, builder, current, fail, refuse, require
-from plait.capture.tracers import Array, Opaque, Scalar, Symbolic, Tracer, integer, python_number
+from plait.capture.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse, require
+from plait.capture.tracers import Array, Int, Opaque, Scalar, Symbolic, Tracer, integer, python_number
 from plait.ir import sizes
 from plait.ir.dtypes import BOOL
+from plait.ir.graph import values_in
 
 _MOST_SWITCHED = 16
+_REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq"}
 _AMBIGUOUS = (
     "The truth value of an array that does not have exactly one element is ambiguous. Use a.any() or a.all()"
 )
@@ -66,10 +69,30 @@ def has_symbolic(value: Any) -> bool:
     return split is not None and any(map(has_symbolic, split[1]))
 
 
-def special(instance: Instance, name: str) -> Any:
-    """A special method, which Python looks up on the class; None if only `object` has it."""
-    member = current().outside.class_member(instance._class, name)
-    return None if member is UNBOUND or member is getattr(object, name, UNBOUND) else _bound(member, instance)
+def is_users_value(value: Any) -> bool:
+    """A named tuple or a member of an enum: capture holds the real thing, but must follow its methods."""
+    return isinstance(value, tuple | enum.Enum) and not libraries.is_library(
+        libraries.package_of(type(value))
+    )
+
+
+def users_member(cls: type, name: str) -> Any:
+    """A member of such a class, if the user wrote it; otherwise UNBOUND."""
+    member = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+    function = getattr(member, "fget", None) or getattr(member, "__func__", member)
+    is_users = isinstance(function, Wrapper) or (
+        isinstance(function, types.FunctionType) and not libraries.is_library(libraries.package_of(function))
+    )
+    return current().outside.class_member(cls, name) if is_users else UNBOUND
+
+
+def special(instance: Any, name: str) -> Any:
+    """A special method that the user wrote, which Python looks up on the class; or None."""
+    if isinstance(instance, Instance):
+        member = current().outside.class_member(instance._class, name)
+    else:
+        member = users_member(type(instance), name) if is_users_value(instance) else UNBOUND
+    return None if member is UNBOUND or member is getattr(object, name, UNBOUND) else bound(member, instance)
 
 
 @lifted
@@ -84,7 +107,7 @@ def truth(value: Any) -> Any:
     if isinstance(value, Instance):
         method = special(value, "__bool__") or special(value, "__len__")
         return True if method is None else truth(method())
-    if isinstance(value, lists.Range) or lists.growing(value):
+    if isinstance(value, lists.Range | Log) or lists.growing(value):
         return length(value) > 0
     if isinstance(usable(value), Opaque):
         return current().call_library(bool, [value], {})
@@ -94,6 +117,8 @@ def truth(value: Any) -> Any:
 
 @lifted
 def length(value: Any) -> Any:
+    if isinstance(value, Log):
+        return value.start + length(value.added)
     if isinstance(value, Array) and value.ndim:
         return value.shape[0]
     if isinstance(value, lists.Range) or lists.growing(value):
@@ -106,23 +131,15 @@ def length(value: Any) -> Any:
         return len(value)
 
 
-@dataclass(eq=False)
-class Super(Symbolic):
-    cls: type
-    instance: Any
-
-
-def _bound(member: Any, owner: Any) -> Any:
+def bound(member: Any, owner: Any) -> Any:
     """What a class's member is when it is reached through an instance, or through the class."""
     is_instance = not isinstance(owner, type)
     if isinstance(member, Descriptor):
-        if member.kind is property:
-            return current().call(member.getter, (owner,), {}) if is_instance else member
-        return (
-            member.getter
-            if member.kind is staticmethod
-            else Partial(member.getter, (type_of(owner) if is_instance else owner,))
-        )
+        if member.kind is staticmethod:
+            return member.getter
+        if member.kind is classmethod:
+            return Partial(member.getter, (type_of(owner) if is_instance else owner,))
+        return current().call(member.getter, (owner,), {}) if is_instance else member
     is_method = isinstance(member, Function | Transformed | types.WrapperDescriptorType)
     if isinstance(usable(member), Instance) and hasattr(member._class, "__get__"):
         refuse("a descriptor other than a property is not supported", "use a property or a plain attribute")
@@ -137,156 +154,82 @@ def type_of(value: Any) -> type:
     return getattr(value, "python_type", type(value)) if isinstance(value, Symbolic) else type(value)
 
 
-def _no_attribute(value: Any, name: str) -> AttributeError:
-    return AttributeError(f"'{type_of(value).__name__}' object has no attribute '{name}'")
-
-
-def _instance_attribute(instance: Instance, name: str) -> Any:
-    if name in ("__class__", "__dict__"):
-        return instance._class if name == "__class__" else types.MappingProxyType(own_attributes(instance))
-    member = current().outside.class_member(instance._class, name)
-    if isinstance(member, Descriptor) and member.kind is property:
-        return _bound(member, instance)
-
-    def resolve(own: Any) -> Any:
-        if own is not UNBOUND:
-            return own
-        if member is not UNBOUND and not isinstance(member, types.MemberDescriptorType):
-            return _bound(member, instance)
-        fallback = special(instance, "__getattr__")
-        return fallback(name) if fallback else fail(_no_attribute(instance, name))
-
-    own = cell_of(instance, name).value
-    return control.on_each_option(resolve, own) if is_maybe_unbound(own) else resolve(own)
-
-
-def is_maybe_unbound(value: Any) -> bool:
-    return isinstance(value, Either) and any(option is UNBOUND for option in value.options)
-
-
-@lifted
-def get_attribute(value: Any, name: str) -> Any:
-    outside = current().outside
-    if isinstance(value, Instance):
-        return _instance_attribute(value, name)
-    if isinstance(value, Super):
-        owner = value.instance
-        member = outside.class_member(
-            owner if isinstance(owner, type) else type_of(owner), name, after=value.cls
-        )
-        return fail(_no_attribute(owner, name)) if member is UNBOUND else _bound(member, owner)
-    if isinstance(value, Opaque):
-        if callable(getattr(type(value.sample), name, None)):
-            return Partial(current().call_method, (value, name))
-        return current().call_library(getattr, [value, name], {})
-    if isinstance(value, types.ModuleType) and not libraries.is_library(libraries.package_of(value)):
-        found = outside.variable(vars(value), name).value
-        return (
-            refuse(f"the module {value.__name__} has no `{name}` yet", "define or import it first")
-            if found is UNBOUND
-            else found
-        )
-    cls = value if isinstance(value, type) else type(value) if isinstance(value, tuple) else None
-    if (
-        cls
-        and not libraries.is_library(libraries.package_of(cls))
-        and not name.startswith("_")
-        and name not in getattr(cls, "_fields", ())
-    ):
-        if type(cls) in (type, abc.ABCMeta) and not hasattr(tuple, name):
-            member = outside.class_member(cls, name)
-            return fail(_no_attribute(value, name)) if member is UNBOUND else _bound(member, value)
-    if isinstance(value, Function) and name != "__name__":
-        refuse(f"the attribute `{name}` of a function is not supported")
-    if isinstance(value, Tracer | Foreign):
-        if not hasattr(type_of(value), name):
-            fail(_no_attribute(value, name))
-        return getattr(value, name)
-    if isinstance(value, np.generic) and callable(getattr(value, name, None)):
-        return Partial(current().call_method, (Scalar(ops.value_of(value)), name))
-    with as_program():
-        found = getattr(value, name)
-    return ops.operand(found) if type(found) is np.ndarray else found
-
-
-def store_attribute(instance: Instance, name: str, value: Any) -> None:
-    """`object.__setattr__`."""
-    member = current().outside.class_member(instance._class, name)
-    if isinstance(member, Descriptor) and member.kind is property:
-        if member.setter is None:
-            fail(AttributeError(f"property '{name}' of '{instance._class.__name__}' object has no setter"))
-        current().call(member.setter, (instance, value), {})
-    elif not instance._class.__dictoffset__ and not isinstance(member, types.MemberDescriptorType):
-        fail(_no_attribute(instance, name))
-    else:
-        current().heap.set(cell_of(instance, name), value)
-
-
-def set_attribute(target: Any, name: str, value: Any) -> None:
-    if isinstance(target, Either):
-        control.on_each_option(lambda option: set_attribute(option, name, value), target)
-    elif isinstance(target, Instance):
-        if getattr(getattr(target._class, "__dataclass_params__", None), "frozen", False):
-            with as_program():
-                setattr(object.__new__(target._class), name, None)
-        custom = special(target, "__setattr__") if target._class is not types.SimpleNamespace else None
-        custom(name, value) if custom else store_attribute(target, name, value)
-    elif (
-        isinstance(target, Array)
-        and name in ("real", "imag")
-        and (target.dtype.kind == "c" or name == "real")
-    ):
-        getattr(target, name)[...] = value
-    elif (
-        isinstance(target, Array)
-        and name == "shape"
-        and target.source is None
-        and target.storage.block is builder().block
-    ):
-        shapes.set_shape(target, value)
-    elif isinstance(target, types.ModuleType) and not libraries.is_library(libraries.package_of(target)):
-        current().heap.set(current().outside.variable(vars(target), name), value)
-    else:
-        refuse(f"setting the attribute `{name}` of a {type_of(target).__name__} is not supported")
-
-
 def list_position(key: Any, count: sizes.Size) -> sizes.Size:
     return indexing.checked_position(
         ops.to_size(key), count, failure=lambda *_: IndexError("list index out of range")
     )
 
 
+def _have_one_type(numbers: Any) -> bool:
+    return not any(getattr(x, "origins", None) for x in numbers) and len(set(map(type_of, numbers))) == 1
+
+
+def look_up(table: dict[Any, Any], key: Tracer, missing: Callable[[], Any]) -> Any:
+    """The item of a dict, for a key that is known only at run time."""
+    keys = [known for known in table if ops.is_scalar(known)]
+    if _is_loop_index(key) or len(keys) > _MOST_SWITCHED or key.ndim:
+        return table[key]
+
+    def search(position: int) -> Any:
+        if position == len(keys):
+            return missing()
+        is_this = truth(binary("eq", key, keys[position]))
+        return control.branch(is_this, lambda: table[keys[position]], lambda: search(position + 1))
+
+    return search(0)
+
+
+def _is_loop_index(key: Tracer) -> bool:
+    """Whether unrolling would make it a constant."""
+    symbols = values_in(sizes.symbols(key.expression)) if isinstance(key, Int) else []
+    return bool(symbols) and all(
+        x.op is None and isinstance(x.upper, int) and x.upper < UNROLL_LIMIT for x in symbols
+    )
+
+
 def _pick(items: Any, key: Tracer) -> Any:
     """An item of a list or a tuple, at a position that is known only at run time."""
     position = list_position(key, len(items))
-    if len({type_of(item) for item in items}) == 1 and ops.is_scalar(items[0]):
+    if all(map(ops.is_scalar, items)) and _have_one_type(items):
         element = ops.as_array(list(items))[integer(position)]
         return python_number(ops.value_of(element)) if ops.is_weak(items[0]) else element
-    is_loop_index = all(symbol.op is None and symbol.upper is not None for symbol in sizes.symbols(position))  # type: ignore[attr-defined]
-    if is_loop_index or len(items) > _MOST_SWITCHED:
+    if _is_loop_index(key):
         ops.static_size(position, "a position in a Python list")
-    return control.switch(builder().size(position), [lambda item=item: item for item in items])  # type: ignore[misc]
+    if len(items) > _MOST_SWITCHED:
+        return lists.make_growing(list(items)).item(position)
+    return control.switch(
+        builder().size(position), [functools.partial(items.__getitem__, k) for k in range(len(items))]
+    )
 
 
 def _list_slice(items: Any, key: slice) -> Any:
     rows = lists.growing(items)
     if rows is None:
-        return items[
-            slice(
-                *(
-                    bound if bound is None else ops.static_int(bound)
-                    for bound in (key.start, key.stop, key.step)
-                )
-            )
-        ]
+        bounds = (key.start, key.stop, key.step)
+        return items[slice(*(None if x is None else ops.static_int(x) for x in bounds))]
     start, step, count = indexing.slice_bounds(key, rows.length)
     return iteration.collect(iteration.Indexed(count, lambda k: rows.item(start + step * ops.to_size(k))))
 
 
+def _range_item(numbers: Any, key: Any) -> Any:
+    count = ops.to_size(length(numbers))
+    if not isinstance(key, slice):
+        return numbers.start + numbers.step * integer(list_position(key, count))
+    start, step, count = map(integer, indexing.slice_bounds(key, count))
+    start, step = numbers.start + numbers.step * start, numbers.step * step
+    return lists.Range(start, start + step * count, step)
+
+
 @lifted
 def get_item(container: Any, key: Any) -> Any:
-    if isinstance(container, Tracer | Instance):
-        return container[key]
+    if isinstance(container, Tracer):
+        return container[usable(key)]
+    if method := special(container, "__getitem__"):
+        return method(key)
+    if isinstance(container, dict) and isinstance(key, Tracer):
+        return look_up(container, key, lambda: fail(KeyError("the key is not in the dict")))
+    if isinstance(container, range | lists.Range) and has_symbolic((container, key)):
+        return _range_item(container, key)
     if isinstance(usable(container), Opaque):
         return current().call_library(operator.getitem, [container, key], {})
     if (implementation := table.lookup((type(container), "__getitem__"))) is not None:
@@ -304,12 +247,18 @@ def get_item(container: Any, key: Any) -> Any:
 
 
 def set_item(container: Any, key: Any, value: Any) -> None:
-    if isinstance(container, Either) or (isinstance(value, Either) and isinstance(container, Array)):
+    if isinstance(container, Either) or isinstance(key, Either):
+        control.on_each_option(lambda target, place: set_item(target, place, value), container, key)
+    elif isinstance(value, Either) and isinstance(container, Array):
         control.on_each_option(set_item, container, key, value)
     elif isinstance(usable(container), Tracer | Instance):
         container[key] = value
     elif isinstance(container, list) and (isinstance(key, Tracer) or lists.growing(container)):
-        if isinstance(key, slice) or forms.arrays_in((value, container)):
+        if isinstance(key, slice):
+            refuse("assigning to a slice of a list of run-time length is not supported", kind=NeedsUnrolling)
+        if not lists.growing(container) and (
+            forms.arrays_in((value, container)) or not current().grows_lists
+        ):
             ops.static_int(key, "a position in a Python list of arrays")
         rows = lists.make_growing(container, value)
         rows.put(list_position(key, rows.length), value)
@@ -332,34 +281,50 @@ def identical(a: Any, b: Any) -> Any:
     """`a is b`."""
     if isinstance(a, Either) or isinstance(b, Either):
         return control.on_each_option(identical, a, b)
-    if a is b or not (isinstance(a, Symbolic) and isinstance(b, Symbolic)):
-        traced, other = (a, b) if isinstance(a, Symbolic) else (b, a)
-        return (
-            traced == other
-            if isinstance(other, bool) and isinstance(traced, Scalar) and type_of(traced) is bool
-            else a is b
-        )
-    sources = [x._source if isinstance(x, Instance) else getattr(x, "source", None) for x in (a, b)]
-    if None not in sources:
-        return current().outside.are_identical(*sources)
-    if (
-        isinstance(a, Array)
-        and isinstance(b, Array)
-        and (a.storage.links or b.storage.links or a.storage.choices or b.storage.choices)
-    ):
-        refuse("whether these are one array depends on run-time control flow", kind=NeedsUnrolling)
+    if a is b:
+        return True
+    for traced, other in ((a, b), (b, a)):
+        if isinstance(traced, Scalar) and isinstance(other, bool):
+            return control.branch(
+                current().call(isinstance, (traced, bool), {}),
+                functools.partial(binary, "eq", traced, other),
+                bool,
+            )
+    first, second = _source_of(a), _source_of(b)
+    if first is not None and second is not None:
+        return current().outside.are_identical(first, second)
+    if type(a) is type(b) and (_may_be_another(a) or _may_be_another(b) or isinstance(a, Scalar | Opaque)):
+        refuse("whether these are one object depends on run-time values", kind=NeedsUnrolling)
     return False
+
+
+def _source_of(value: Any) -> str | None:
+    """The variable in the guards, if it is an object of the caller's."""
+    if isinstance(value, CONTAINERS):
+        target = current().outside.targets.get(lists.slot_for(value))
+        return target[0] if target else None
+    if isinstance(value, Instance):
+        return value._source
+    return value.source if isinstance(value, Array | Function | Foreign) else None
+
+
+def _may_be_another(value: Any) -> bool:
+    if isinstance(value, Array):
+        return bool(value.storage.links or value.storage.choices)
+    return any(slot in current().heap.pinned for slot in forms.slots_of(value))
 
 
 @lifted
 def contains(container: Any, item: Any) -> Any:
     if isinstance(container, Array):
         return truth((container == item).any())
-    if isinstance(container, Instance) and (method := special(container, "__contains__")):
+    if method := special(container, "__contains__"):
         return truth(method(item))
     if isinstance(container, range | lists.Range) and ops.is_scalar(item) and ops.dtype_of(item).kind in "iu":
         steps, rest = divmod(integer(ops.to_size(item)) - container.start, container.step)
         return truth((rest == 0) & (steps >= 0) & (steps < length(container)))
+    if isinstance(container, dict | set) and isinstance(item, Function | Instance):
+        return item in container
     if not has_symbolic(item) and (isinstance(container, dict) or not has_symbolic(container)):
         with as_program():
             return item in container
@@ -395,19 +360,16 @@ def _on_sequences(name: str, left: Any, right: Any) -> Any:
         current().call_method(joined, "extend", right)
         return joined
     items, count = (left, right) if isinstance(left, list | tuple) else (right, left)
-    if (
-        name in ("mul", "imul")
-        and isinstance(count, Scalar | int)
-        and ops.is_weak(count)
-        and isinstance(items, list)
-    ):
-        if (
-            len(items) == 1
-            and ops.is_scalar(items[0])
-            and (isinstance(count, Scalar) or count > 32)
-            and name == "mul"
-        ):
-            return iteration.collect(iteration.Indexed(ops.to_size(count), lambda k: items[0]))
+    is_long = (
+        ops.is_scalar(count)
+        and ops.dtype_of(count).kind in "iu"
+        and (isinstance(count, Scalar) or count > 32)
+    )
+    repeats_a_number = (
+        name == "mul" and isinstance(items, list) and len(items) == 1 and ops.is_scalar(items[0])
+    )
+    if is_long and repeats_a_number and current().grows_lists:
+        return iteration.collect(iteration.Indexed(ops.to_size(count), lambda k: items[0]))
     if is_growing and not isinstance(count, Array):
         refuse("this operator is not supported on a list of run-time length", kind=NeedsUnrolling)
     if name in ("mul", "imul") and isinstance(count, Scalar):
@@ -415,16 +377,46 @@ def _on_sequences(name: str, left: Any, right: Any) -> Any:
     return NotImplemented
 
 
+def is_generated(method: Any) -> bool:
+    """Whether `dataclass` wrote it."""
+    return isinstance(method, Function) and method.name.startswith("__create_fn__")
+
+
+def _dataclasses_equal(left: Instance, right: Any) -> Any:
+    if not isinstance(usable(right), Instance) or right._class is not left._class:
+        return False
+    names = [field.name for field in dataclasses.fields(left._class) if field.compare]
+    return _sequences_equal(*([getattr_of(x, name) for name in names] for x in (left, right)))
+
+
+def _users_operator(name: str, left: Any, right: Any) -> Any:
+    """What the operands' own special methods make of it."""
+    method = special(left, f"__{name}__")
+    if name == "eq" and isinstance(method, Partial) and is_generated(method.func):
+        return _dataclasses_equal(left, right)
+    if method and (answer := method(right)) is not NotImplemented:
+        return answer
+    if name == "ne":
+        equal = _users_operator("eq", left, right)
+        return equal if equal is NotImplemented else control.negate(truth(equal))
+    if name.startswith("i"):
+        return NotImplemented if isinstance(left, CONTAINERS) else _users_operator(name[1:], left, right)
+    method = None if isinstance(left, Array) else special(right, f"__{_REFLECTED.get(name, 'r' + name)}__")
+    return method(left) if method else NotImplemented
+
+
 @lifted
 def binary(name: str, left: Any, right: Any) -> Any:
     """The operator of this name in the module `operator`; `iadd` and the like too."""
     function = getattr(operator, f"__{name}__")
-    if (
-        isinstance(left, Instance)
-        and (method := special(left, f"__{name}__"))
-        and (answer := method(right)) is not NotImplemented
-    ):
+    if isinstance(left, Log) and name == "iadd":
+        current().call_method(left, "extend", right)
+        return left
+    if (answer := _users_operator(name, left, right)) is not NotImplemented:
         return answer
+    if name in ("eq", "ne") and any(isinstance(x, Function | Instance) for x in (left, right)):
+        same = identical(usable(left), usable(right))
+        return same if name == "eq" else control.negate(same)
     usable(left), usable(right)
     if (
         isinstance(left, Opaque)
@@ -443,14 +435,10 @@ def binary(name: str, left: Any, right: Any) -> Any:
     elif isinstance(right, np.generic) and isinstance(left, list | tuple) and name not in ("mul", "imul"):
         right = Scalar(ops.value_of(right))
     if isinstance(left, Tracer | Instance) or isinstance(right, Tracer | Instance):
-        is_array = isinstance(left, Array) or isinstance(right, Array)
-        if is_array and not all(
-            isinstance(x, Tracer | Instance | list | tuple | range | np.ndarray) or ops.is_scalar(x)
-            for x in (left, right)
-        ):
-            refuse(
-                f"an operator between an array and a {type_of(right if isinstance(left, Array) else left).__name__} is not supported"
-            )
+        for array, other in ((left, right), (right, left)):
+            is_numeric = isinstance(other, Tracer | list | tuple | range | np.ndarray) or ops.is_scalar(other)
+            if isinstance(array, Array) and not is_numeric:
+                refuse(f"an operator between an array and a {type_of(other).__name__} is not supported")
         try:
             return function(left, right)
         except TypeError as error:
@@ -467,6 +455,8 @@ def binary(name: str, left: Any, right: Any) -> Any:
 
 @lifted
 def unary(name: str, value: Any) -> Any:
+    if method := special(value, f"__{name}__"):
+        return method()
     if isinstance(usable(value), Symbolic):
         return getattr(operator, name)(value)
     with as_program(), np.errstate(all="ignore"):

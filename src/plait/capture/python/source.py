@@ -72,7 +72,7 @@ def _covers(node: Definition, code: types.CodeType) -> bool:
     body = node.body
     start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
     spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if c is not None and (c or d)]
-    return code.co_name == "<lambda>" and all(start <= first and last <= end for first, last in spans)  # type: ignore[operator]
+    return code.co_name == "<lambda>" and all(start <= first and last <= end for first, last in spans)
 
 
 def _find(code: types.CodeType, lines: list[str]) -> Definition | None:

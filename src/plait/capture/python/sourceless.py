@@ -1,7 +1,7 @@
 """Runs a function that has no source directly on tracers.
 
-Its globals and closure are swapped for traced ones, so nothing that it reads is frozen. Its loops are unrolled,
-and it cannot branch on run-time values.
+Its globals and closure are swapped for traced ones, so nothing that it reads is frozen. Its loops are
+unrolled, and it cannot branch on run-time values.
 """
 
 from __future__ import annotations
@@ -10,7 +10,10 @@ import builtins
 import contextvars
 import dis
 import inspect
+import sys
 import types
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,7 +22,7 @@ from plait.capture import forms, libraries, lists
 from plait.capture.errors import CompileError
 from plait.capture.heap import CONTAINERS, UNBOUND
 from plait.capture.objects import Function, Invocable
-from plait.capture.python import protocols
+from plait.capture.python import attributes, protocols
 from plait.capture.trace import builder, current, fail, refuse, spend_unrolling
 from plait.capture.tracers import Symbolic
 from plait.ir.graph import Location
@@ -41,21 +44,18 @@ class Routed:
         target = self._target
         if isinstance(target, type) and issubclass(target, BaseException):
             return target(*args, **kwargs)
-        result = current().call(target, args, kwargs)
-        if isinstance(result, range):
-            spend_unrolling(len(result))
-        return routed(result)
+        return routed(current().call(target, args, kwargs))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") and name != "__name__":
             raise AttributeError(name)
-        return routed(protocols.get_attribute(self._target, name))
+        return routed(attributes.get_attribute(self._target, name))
 
     def __getitem__(self, key: Any) -> Any:
         return protocols.get_item(self._target, key)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        protocols.set_attribute(self._target, name, value)
+        attributes.set_attribute(self._target, name, value)
 
     def __eq__(self, other: object) -> bool:
         return bool(self._target == unwrapped(other))
@@ -92,6 +92,10 @@ def routed(value: Any) -> Any:
     )
 
 
+def exposed(value: Any) -> Any:
+    return routed(value) if is_running() else value
+
+
 def unwrapped(value: Any) -> Any:
     if isinstance(value, Routed):
         return value._target
@@ -113,7 +117,9 @@ class _Globals(dict[str, Any]):
         value = current().outside.variable(self.real, name).value
         if value is UNBOUND and not hasattr(builtins, name):
             raise KeyError(name)
-        return routed(getattr(builtins, name) if value is UNBOUND else value)
+        if value is UNBOUND:
+            value = current().outside.library_member(builtins, name, getattr(builtins, name))
+        return routed(value)
 
 
 def _refuse_what_cannot_be_watched(code: types.CodeType, outer: tuple[str, ...]) -> None:
@@ -133,6 +139,33 @@ def _refuse_what_cannot_be_watched(code: types.CodeType, outer: tuple[str, ...])
             _refuse_what_cannot_be_watched(step.argval, outer)
 
 
+@contextmanager
+def _watching_lines(namespace: _Globals) -> Iterator[None]:
+    """Keep the location up to date, and count the turns of loops, so that an endless one is stopped."""
+    b, caller, previous = builder(), builder().location.caller, sys.gettrace()
+
+    def on_call(frame: types.FrameType, event: str, argument: Any) -> Any:
+        last_offset = -1
+
+        def on_line(frame: types.FrameType, event: str, argument: Any) -> Any:
+            nonlocal last_offset
+            if event == "line":
+                b.location = Location(
+                    frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_qualname, caller
+                )
+                spend_unrolling(frame.f_lasti <= last_offset)
+                last_offset = frame.f_lasti
+            return on_line
+
+        return on_line if frame.f_globals is namespace else None
+
+    sys.settrace(on_call)
+    try:
+        yield
+    finally:
+        sys.settrace(previous)
+
+
 def run(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     original, b = function.original, builder()
     assert original is not None
@@ -143,7 +176,8 @@ def run(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     _refuse_what_cannot_be_watched(code, code.co_freevars)
     cells = (function.enclosing(name) for name in code.co_freevars)
     closure = tuple(types.CellType(routed(cell.value)) for cell in cells if cell is not None)
-    copy = types.FunctionType(code, _Globals(function.globals), code.co_name, None, closure)
+    namespace = _Globals(function.globals)
+    copy = types.FunctionType(code, namespace, code.co_name, None, closure)
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     optional = [
         name
@@ -155,12 +189,13 @@ def run(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     copy.__kwdefaults__ = defaults
     token = _running.set(True)
     try:
-        result = unwrapped(
-            copy(*map(routed, args), **{name: routed(value) for name, value in kwargs.items()})
-        )
+        with _watching_lines(namespace):
+            result = unwrapped(copy(*map(routed, args), **{name: routed(x) for name, x in kwargs.items()}))
     except (CompileError, RecursionError) as error:
         if isinstance(error, CompileError) and "while compiling, but" in error.cause:
-            error.fix = "define the function in a file or a notebook, so that its source can be read, or use `plait.cond`"
+            error.fix = (
+                "define the function in a file or a notebook, or use `plait.cond` or `plait.while_loop`"
+            )
         raise
     except Exception as error:
         last = error.__traceback__

@@ -8,27 +8,27 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import importlib
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from plait.capture import control, libraries
-from plait.capture.errors import CompileError, Failure, PathEnded, Raised
+from plait.capture.errors import Failure, Raised
 from plait.capture.export import Exporter
 from plait.capture.heap import DEAD, UNBOUND, Cell
 from plait.capture.objects import Function, Partial
-from plait.capture.python import protocols
+from plait.capture.python import attributes, patterns, protocols
+from plait.capture.python.exceptions import Catcher, Finalizer, Handler, exception_of
 from plait.capture.python.expressions import OPERATORS, Expressions
 from plait.capture.python.iteration import Consumer, for_each, or_unrolled
 from plait.capture.python.variables import Names, Variables, assigned
 from plait.capture.trace import as_program, refuse, spend_unrolling
-from plait.capture.tracers import Tracer
-from plait.ir.graph import Block
-from plait.ir.primitives import Callee
+from plait.capture.tracers import Opaque, Tracer
 
 
 def _always_leaves(body: Sequence[ast.stmt]) -> bool:
@@ -36,6 +36,15 @@ def _always_leaves(body: Sequence[ast.stmt]) -> bool:
     if isinstance(last, ast.If):
         return _always_leaves(last.body) and _always_leaves(last.orelse)
     return isinstance(last, ast.Return | ast.Break | ast.Continue | ast.Raise)
+
+
+def _always_raises(body: Sequence[ast.stmt]) -> bool:
+    return bool(body) and isinstance(body[-1], ast.Raise) and not _jumps(body)
+
+
+def _jumps(body: Sequence[ast.stmt]) -> bool:
+    jumps = ast.Return | ast.Break | ast.Continue
+    return any(isinstance(node, jumps) for statement in body for node in ast.walk(statement))
 
 
 class Frame(Expressions):
@@ -48,6 +57,8 @@ class Frame(Expressions):
         self.result = Cell("the result", DEAD)
         self.loops: list[ast.stmt] = []
         self.handling: list[Raised] = []
+        self.kept = variables.always
+        """The variables that may be read from anywhere."""
 
     def run(self) -> Any:
         self.block(self.variables.body)
@@ -60,7 +71,7 @@ class Frame(Expressions):
 
     def keep_only(self, live: Names) -> None:
         for name, cell in self.cells.items():
-            if name not in live and name not in self.variables.always:
+            if name not in live and name not in self.kept:
                 self.set(cell, DEAD)
 
     def unless(self, stopped: Any, run: Callable[[], Any]) -> None:
@@ -96,18 +107,50 @@ class Frame(Expressions):
             self.keep_only(self.variables.after[body[-1]] if live is None else live)
 
     def conditional(self, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
-        """Whether it has run the rest of the block as well: that belongs in a branch if the other one leaves."""
+        """Whether it has run the rest of the block too, which belongs in a branch if the other leaves."""
         condition, bodies = self.test(node.test), [node.body, node.orelse]
         if not isinstance(condition, Tracer):
             self.block(bodies[not condition])
             return False
+        raising = [_always_raises(body) for body in bodies]
+        if any(raising):
+            failing, passing = bodies if raising[0] else bodies[::-1]
+            if self._fork(
+                control.negate(condition) if raising[0] else condition, lambda: self.block(failing)
+            ):
+                self.block(passing)
+                return False
         takes_rest = bool(rest) and any(map(_always_leaves, bodies))
         live = self.variables.after[rest[-1] if takes_rest else node]
         then, otherwise = ([*body, *rest] if takes_rest else body for body in bodies)
         control.branch(condition, lambda: self.closed(then, live), lambda: self.closed(otherwise, live))
         return takes_rest
 
-    def unsupported(self, node: ast.stmt) -> None:
+    def _fork(self, condition: Any, failing: Callable[[], None]) -> bool:
+        """Directly inside a `try`, let its handlers have the path that raises."""
+        catcher = self.trace.builder.catcher
+        if catcher is None or not catcher.can_fork() or not isinstance(condition, Tracer):
+            return False
+        catcher.fork(condition.value, failing)
+        return True
+
+    def do_Match(self, node: ast.Match) -> None:
+        subject, live = self.evaluate(node.subject), self.variables.after[node]
+
+        def attempt(cases: list[ast.match_case]) -> None:
+            if not cases:
+                self.keep_only(live)
+                return
+            case = cases[0]
+            self.at(case.pattern)
+            holds = patterns.matches(self, case.pattern, subject)
+            if (guard := case.guard) is not None:
+                holds = control.branch(holds, lambda: self.test(guard), lambda: False)
+            control.branch(holds, lambda: self.closed(case.body, live), lambda: attempt(cases[1:]))
+
+        attempt(node.cases)
+
+    def unsupported(self, node: ast.stmt) -> NoReturn:
         refuse(f"the statement `{ast.unparse(node).split()[0]}` is not supported")
 
     def do_Expr(self, node: ast.Expr) -> None:
@@ -153,7 +196,8 @@ class Frame(Expressions):
             protocols.set_item(container, key, updated(protocols.get_item(container, key)))
         else:
             owner, name = self.evaluate(target.value), self.mangled(target.attr)
-            protocols.set_attribute(owner, name, updated(protocols.get_attribute(owner, name)))
+            self.at(node)
+            attributes.set_attribute(owner, name, updated(attributes.get_attribute(owner, name)))
 
     def do_Delete(self, node: ast.Delete) -> None:
         for target in node.targets:
@@ -161,9 +205,9 @@ class Frame(Expressions):
                 self.on_Name(target)
                 self.assign(target, UNBOUND)
             elif isinstance(target, ast.Subscript):
-                self.trace.call_method(
-                    self.evaluate(target.value), "__delitem__", self.evaluate(target.slice)
-                )
+                container, key = self.evaluate(target.value), self.evaluate(target.slice)
+                is_position = isinstance(container, list) and not isinstance(key, slice)
+                self.trace.call_method(container, "pop" if is_position else "__delitem__", key)
             else:
                 self.unsupported(node)
 
@@ -193,7 +237,7 @@ class Frame(Expressions):
         for alias in node.names:
             self.set(
                 self.variable(alias.asname or alias.name),
-                protocols.get_attribute(self._module(node.module or ""), alias.name),
+                attributes.get_attribute(self._module(node.module or ""), alias.name),
             )
 
     def leave(self, result: Any) -> None:
@@ -275,25 +319,18 @@ class Frame(Expressions):
             f"{exporter.constant(kind)}(*{exporter.expression(args)}, **{exporter.expression(kwargs)})"
         )
         location = self.trace.builder.location
-        if not exporter.values:
-            raise Raised(Failure(build, location, is_users=True), kind)
-
-        def raise_it(*operands: Any) -> Any:
-            raise Failure(build, location, is_users=True)(*operands)
-
-        self.trace.before_failing()
-        self.trace.builder.append(
-            "call", exporter.values, {"callee": Callee("raise", raise_it, has_effect=True)}, []
-        )
-        raise PathEnded
+        raise Raised(Failure(build, location, is_users=True, kind=kind), kind, exporter.values)
 
     def do_Raise(self, node: ast.Raise) -> None:
-        if node.exc is None and self.handling:
-            raise self.handling[-1]
         if node.exc is None:
+            if self.handling:
+                raise self.handling[-1]
             self.unsupported(node)
-        exception = self.evaluate(node.exc)  # type: ignore[arg-type]
+        exception = self.evaluate(node.exc)
         self.at(node)
+        if isinstance(exception, Opaque) and isinstance(exception.sample, Exception):
+            failure = Failure(lambda caught: caught, self.trace.builder.location, is_users=True)
+            raise Raised(failure, None, [exception.value])
         self.throw(exception)
 
     def do_Assert(self, node: ast.Assert) -> None:
@@ -302,8 +339,9 @@ class Frame(Expressions):
             self.at(node)
             self.throw(Partial(AssertionError, message))
 
-        if __debug__:
-            control.branch(self.test(node.test), lambda: None, failed)
+        holds = self.test(node.test) if __debug__ else True
+        if not self._fork(holds, failed):
+            control.branch(holds, lambda: None, failed)
 
     def do_With(self, node: ast.With) -> None:
         for item in node.items:
@@ -316,35 +354,49 @@ class Frame(Expressions):
         self.block(node.body)
 
     def do_Try(self, node: ast.Try) -> None:
-        """An exception that is certain is handled. One that depends on the data could not be."""
-        block, location = self.trace.builder.block, self.trace.builder.location
-        start, raised = len(block.ops), None
+        if _jumps(node.finalbody):
+            refuse("`return`, `break` and `continue` are not supported in a `finally`")
+        outer, self.kept = self.kept, self.kept | self.variables.before[node]
         try:
-            self.block(node.body)
-        except Raised as certain:
-            raised = certain
-        except PathEnded:
-            pass
-        emitted = Block(ops=block.ops[start:]).walk()
-        if any(op.name in ("check", "call") for op in emitted) or (raised and raised.kind is None):
-            cause = "this `try` guards code that may raise at run time"
-            raise CompileError(cause, "test for the condition with `if` instead", location)
-        if node.finalbody and (raised or node.handlers or self.stopped() is not False):
-            raise CompileError("`finally` is supported only after a plain `try`", location=location)
-        if raised is None:
-            self.unless(self.stopped(), lambda: self.block([*node.orelse, *node.finalbody]))
-            return
-        assert raised.kind is not None
-        handler = next(
-            (x for x in node.handlers if x.type is None or issubclass(raised.kind, self.evaluate(x.type))),
-            None,
-        )
-        if handler is None:
-            raise raised
-        if handler.name:
-            raise CompileError("`except ... as` is not supported", location=location)
-        self.handling.append(raised)
-        try:
-            self.block(handler.body)
+            if node.finalbody:
+                self._try_finally(node)
+            else:
+                self._try_except(node)
         finally:
-            self.handling.pop()
+            self.kept = outer
+
+    def _try_except(self, node: ast.Try) -> None:
+        loops = list(self.loops)
+
+        def handle(clause: ast.ExceptHandler, raised: Raised) -> None:
+            inner, self.loops = self.loops, list(loops)
+            self.handling.append(raised)
+            try:
+                if clause.name:
+                    self.set(self.variable(clause.name), exception_of(raised))
+                self.closed(clause.body)
+                if clause.name:
+                    self.set(self.variable(clause.name), UNBOUND)
+            finally:
+                self.handling.pop()
+                self.loops = inner
+
+        handlers = [
+            Handler(self.evaluate(x.type) if x.type else BaseException, functools.partial(handle, x))
+            for x in node.handlers
+        ]
+        Catcher(handlers).run(
+            lambda: self.block(node.body),
+            lambda: self.unless(self.stopped(), lambda: self.closed(node.orelse, self.variables.after[node])),
+        )
+
+    def _try_finally(self, node: ast.Try) -> None:
+        def finish() -> None:
+            flags = {flag: flag.value for flag in (self.continuing, self.breaking, self.returning)}
+            self.unless(False, lambda: self.block(node.finalbody))
+            for flag, value in flags.items():
+                self.set(flag, value)
+
+        Finalizer(finish).run(
+            lambda: self._try_except(node) if node.handlers else self.block(node.body), finish
+        )

@@ -1,4 +1,4 @@
-"""Which variables a function has, and where each may still be read. Only those pass through branches and loops."""
+"""A function's variables, and where each may still be read. Only those pass through branches and loops."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from plait.capture.python.source import Definition
 
 Names = frozenset[str]
+_NAMING = (ast.FunctionDef, ast.ClassDef, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.GeneratorExp)
 
 
 def _own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """Those that bind names in this scope: not the insides of functions, nor the targets of comprehensions."""
+    """Those that bind names in this scope: not the insides of functions, nor comprehensions' targets."""
     for node in nodes:
         yield node
         if isinstance(node, ast.comprehension):
@@ -27,7 +28,7 @@ def assigned(nodes: Iterable[ast.AST]) -> Names:
     for node in _own_nodes(nodes):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names.add(node.id)
-        elif isinstance(node, ast.FunctionDef | ast.ClassDef | ast.ExceptHandler) and node.name:
+        elif isinstance(node, _NAMING) and node.name:
             names.add(node.name)
         elif isinstance(node, ast.alias):
             names.add(node.asname or node.name.partition(".")[0])
@@ -68,9 +69,11 @@ class Variables:
         self.after: dict[ast.stmt, Names] = {}
         self.at_head: dict[ast.stmt, Names] = {}
         """For a loop, what is live each time that it decides whether to go on."""
-        # An inner function may run at any time, and so may a handler.
-        always = [x for x in own if isinstance(x, (*_SCOPES, ast.Try))]
-        self.always = frozenset(y.id for x in always for y in ast.walk(x) if isinstance(y, ast.Name))
+        # An inner function may run at any time, and `super()` reads the first parameter without naming it.
+        inner = [x for x in own if isinstance(x, _SCOPES)]
+        self.always = frozenset(y.id for x in inner for y in ast.walk(x) if isinstance(y, ast.Name))
+        if any(isinstance(x, ast.Name) and x.id == "super" for x in own):
+            self.always |= frozenset(parameters(node.args)[:1])
         self._reads = functools.cache(_read)
         self._block(self.body, frozenset(), frozenset(), frozenset())
 
@@ -105,15 +108,16 @@ class Variables:
                 return self._block(node.body, live, on_break, on_continue).union(
                     *map(self._reads, node.items)
                 )
+            case ast.Match():
+                cases = [self._block(case.body, live, on_break, on_continue) for case in node.cases]
+                return live.union(self._reads(node), *cases)
             case ast.Try():
-                for body in (
-                    node.finalbody,
-                    node.orelse,
-                    *(handler.body for handler in node.handlers),
-                    node.body,
-                ):
-                    self._block(body, live | self.always, on_break, on_continue)
-                return live | self.always | on_break | on_continue
+                # A handler may run from anywhere in the body, so the frame keeps all of these throughout.
+                live |= self._reads(node)
+                for body in (node.finalbody, node.orelse, *(x.body for x in node.handlers), node.body):
+                    self._block(body, live, on_break, on_continue)
+                jumps = any(isinstance(x, ast.Break | ast.Continue) for x in ast.walk(node))
+                return live | on_break | on_continue if jumps else live
             case ast.Assign():
                 return (live - assigned(node.targets)) | self._reads(node)
         return live | self._reads(node)

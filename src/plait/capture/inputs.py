@@ -1,0 +1,215 @@
+"""The caller's arrays and integers as the program's parameters: their layouts, and which sizes vary."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from plait.capture.guards import LARGE, Guards, History, Restart
+from plait.capture.objects import Foreign
+from plait.capture.storage import Storage
+from plait.capture.trace import builder, refuse
+from plait.capture.tracers import Array, Scalar, integer
+from plait.ir import dtypes, maps, sizes
+from plait.ir.dtypes import INT64
+from plait.ir.graph import INDEX, Buffer, Type, Value
+from plait.ir.sizes import Size, Symbol
+
+_C_ORDER, _F_ORDER, _ALIGNED, _WRITEABLE = 0x1, 0x2, 0x100, 0x400
+
+
+class Inputs:
+    def __init__(self, history: History | None, assume_large: bool) -> None:
+        """Without a history, every integer is a constant."""
+        self.guards, self.history, self.assume_large = Guards(), history, assume_large
+        self.inputs: list[str] = []
+        """The expression for each parameter of the program. That of an object is its key in `objects`."""
+        self.in_memory_order: dict[str, str] = {}
+        """For an array among the inputs, the expression for it with its axes in the order of its buffer's."""
+        self.integers: dict[str, int] = {}
+        self.writes_arrays = False
+        self._expressions: dict[Symbol, str] = {}
+        self._symbols: dict[tuple[int, ...], Value] = {}
+        self._arrays: list[tuple[Any, Symbol, Storage]] = []
+
+    @property
+    def is_symbolic(self) -> bool:
+        return bool(self._symbols)
+
+    def param(self, value: Value, expression: str) -> Value:
+        builder().program.params.append(value)
+        self.inputs.append(expression)
+        self._expressions[value] = expression
+        return value
+
+    def text(self, size: Size) -> str:
+        """A Python expression for a size that depends only on the program's parameters."""
+        return sizes.show(size, self._expressions.__getitem__)
+
+    def _size(self, value: int, expression: str, path: str, is_extent: bool = False) -> Size:
+        """A constant, which the caller must guard, until it has been seen to change."""
+        self.integers[path] = value
+        if self.history is None or not self.history.has_varied(path, value):
+            return value
+        if self.assume_large and value not in LARGE:
+            raise Restart
+        signature = (*self.history.signature(path, value), is_extent or self.assume_large)
+        if signature in self._symbols:
+            first = self._expressions[self._symbols[signature]]
+            self.guards.require(f"{expression} == {first}", f"{path} no longer equals another size")
+            return self._symbols[signature].size
+        name = self.guards.bind(expression)
+        low, high = (
+            (LARGE[0], LARGE[-1])
+            if self.assume_large
+            else (0, 2**60)
+            if is_extent
+            else (sizes.INT64_MIN, sizes.INT64_MAX)
+        )
+        self.guards.require(
+            f"{low} <= {name} <= {high}", f"{path} is too small or too large for the compiled code"
+        )
+        # A size that varies may well grow, so the cost models should not plan for a tiny one.
+        self._symbols[signature] = self.param(Value(INDEX, low, high, max(value, 64)), name)
+        return self._symbols[signature].size
+
+    def _integer(self, value: Any, name: str, path: str, static: bool) -> Any:
+        fits = sizes.INT64_MIN <= value <= sizes.INT64_MAX
+        if isinstance(value, np.uint64) and not static:
+            return Scalar(self.param(Value(Type(dtypes.UINT64)), name))
+        size = (
+            value
+            if static or not fits
+            else self._size(int(value), name if type(value) is int else f"int({name})", path)
+        )
+        if not isinstance(size, sizes.Poly):
+            self.guards.require(f"{name} == {value}", f"{path} changed")
+            return value
+        with builder().back_in(builder().program):
+            return (
+                integer(size)
+                if type(value) is int
+                else Scalar(builder().cast(builder().size(size), value.dtype))
+            )
+
+    def _array(self, array: Any, name: str, path: str) -> Any:
+        guards, itemsize = self.guards, array.itemsize
+        guards.require(f"{name}.dtype == {guards.constant(array.dtype)}", f"the dtype of {path} changed")
+        if array.dtype not in dtypes.SUPPORTED:
+            return Foreign(
+                name,
+                f"{path} has the dtype {array.dtype}",
+                "convert it to a native boolean, integer, float or complex dtype",
+            )
+        flags = array.flags.num
+        is_regular = bool(flags & _ALIGNED) and not any(stride % itemsize for stride in array.strides)
+        layout = self._layout(array, path)
+        # Whether it is writeable matters only if it is written: see `note_write`.
+        mask = _ALIGNED | layout | (0 if flags & _WRITEABLE else _WRITEABLE)
+        changed = f"the layout or the flags of {path} changed"
+        guards.require(f"{name}.flags.num & {mask} == {flags & mask}", changed)
+        if not layout:
+            guards.require(f"not {name}.flags.forc or {name}.size < 2", changed)
+        if not is_regular:
+            guards.require(f"{name}.strides == {array.strides}", f"the strides of {path} changed")
+            return Foreign(name, f"{path} is not aligned in memory", "pass a copy of it")
+        extents = guards.bind(f"{name}.shape")
+        shape = tuple(
+            self._size(n, f"{extents}[{k}]", f"{path}.shape[{k}]", True) for k, n in enumerate(array.shape)
+        )
+        guards.require(
+            f"{extents} == ({''.join(self.text(n) + ', ' for n in shape)})", f"the shape of {path} changed"
+        )
+        order = list(range(array.ndim))
+        if layout != _C_ORDER:
+            order.sort(key=lambda k: -k if layout else -(abs(array.strides[k]) or 2**63))
+        stored = tuple(shape[k] for k in order)
+        strides = maps.c_strides(stored) if layout else self._strides(array, name, path, order, stored)
+        region = Symbol()
+        overlapping = {
+            own: twin for earlier, own, twin in self._arrays if np.may_share_memory(array, earlier)
+        }
+        dtype = INT64 if array.dtype == INT64 else array.dtype
+        buffer = self.param(Value(Buffer(dtype, stored, strides, frozenset([region, *overlapping]))), name)
+        storage = Storage(buffer, builder().program, bool(flags & _WRITEABLE))
+        self._arrays.append((array, region, storage))
+        for twin in overlapping.values():
+            twin.overlapping.append(storage)
+            storage.overlapping.append(twin)
+        storage.source = self.in_memory_order[name] = (
+            name if order == sorted(order) else f"{name}.transpose({order})"
+        )
+        storage.argument = (name, path, not layout and _overlaps_itself(array))
+        traced = Array(storage, maps.transpose(stored, [order.index(k) for k in range(array.ndim)]))
+        traced.source = name
+        return traced
+
+    def _layout(self, array: Any, path: str) -> int:
+        """The flag of its order, or 0 if it has gaps. A tiny array fits several, and keeps the last one."""
+        fitting = [order for order in (_C_ORDER, _F_ORDER) if array.flags.num & order]
+        if not fitting or (array.shape == (1,) and array.strides != (array.itemsize,)):
+            fitting.append(0)
+        earlier = self.history.seen.get(f"{path}.flags", []) if self.history else []
+        self.integers[f"{path}.flags"] = earlier[-1] if earlier and earlier[-1] in fitting else fitting[0]
+        return self.integers[f"{path}.flags"]
+
+    def _strides(
+        self, array: Any, name: str, path: str, order: list[int], stored: sizes.Shape
+    ) -> sizes.Shape:
+        strides: dict[int, Size] = {}
+        actual = self.guards.bind(f"{name}.strides")
+        packed: tuple[int, Size] = (1, 1)  # the stride that would continue the axes so far without a gap
+        for axis, extent in zip(order[::-1], stored[::-1]):
+            step, where = array.strides[axis] // array.itemsize, f"{path}.strides[{axis}]"
+            self.integers[where] = step
+            if step == packed[0]:
+                strides[axis] = packed[1]
+            elif abs(step) > 1 and self.history is not None and self.history.has_varied(where, step):
+                expression = self.guards.bind(f"{actual}[{axis}] // {array.itemsize}")
+                strides[axis] = self.param(Value(INDEX, hint=step), expression).size
+                if step < 0 or axis != order[-1]:
+                    self.guards.require(
+                        f"{expression} != {self.text(packed[1])}", f"the layout of {path} changed"
+                    )
+            else:
+                strides[axis] = step
+            packed = (step * array.shape[axis], strides[axis] * extent)
+        wanted = "".join(self.text(strides[axis] * array.itemsize) + ", " for axis in range(array.ndim))
+        self.guards.require(f"{actual} == ({wanted}) or not {name}.size", f"the strides of {path} changed")
+        return tuple(strides[axis] for axis in order)
+
+    def note_write(self, storage: Storage) -> None:
+        assert storage.argument is not None
+        name, path, overlaps_itself = storage.argument
+        self.writes_arrays = True
+        self.guards.require(f"{name}.flags.writeable", f"{path} is read-only")
+        if overlaps_itself:
+            refuse(f"{path} is written, but several of its elements share memory", "pass a copy of it")
+        if sizes.all_symbols(storage.strides) - sizes.all_symbols(storage.shape):
+            self.guards.require(
+                f"not {self.guards.constant(_overlaps_itself)}({name})", f"{path} overlaps itself"
+            )
+
+    def _guard_small_sizes(self) -> None:
+        if self.history is None or not self._symbols:
+            return
+        self.history.has_large_variant |= self.assume_large
+        if not self.assume_large and self.history.leaves_large_sizes:
+            tests = (
+                f"{LARGE[0]} <= {self._expressions[symbol]} <= {LARGE[-1]}"
+                for symbol in self._symbols.values()
+            )
+            self.guards.require(f"not ({' and '.join(tests)})", "the sizes are now all large")
+
+
+def _overlaps_itself(array: Any) -> bool:
+    """Whether two elements might share memory."""
+    reach = array.itemsize
+    for stride, extent in sorted(
+        (abs(stride), extent) for stride, extent in zip(array.strides, array.shape) if extent > 1
+    ):
+        if stride < reach:
+            return bool(array.size)
+        reach += stride * (extent - 1)
+    return False

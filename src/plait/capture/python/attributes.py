@@ -1,0 +1,183 @@
+"""Reading and setting attributes, for every kind of value that captured code can hold."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import sys
+import types
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from plait.capture import control, libraries, lists
+from plait.capture.heap import UNBOUND
+from plait.capture.numpy import operands as ops
+from plait.capture.numpy import shapes
+from plait.capture.objects import (
+    Descriptor,
+    Either,
+    Foreign,
+    Function,
+    Instance,
+    Log,
+    Partial,
+    cell_of,
+    own_attributes,
+)
+from plait.capture.python.protocols import bound, is_users_value, lifted, special, type_of, users_member
+from plait.capture.trace import as_program, builder, current, fail, refuse
+from plait.capture.tracers import Array, Opaque, Scalar, Symbolic, Tracer
+
+_ABOUT_A_CLASS = ("__name__", "__qualname__", "__module__", "__mro__", "__class__", "__doc__")
+_OWN_ATTRIBUTES: dict[type, tuple[str, ...]] = {
+    Function: ("__name__",),
+    Partial: ("func", "args", "keywords"),
+    lists.Range: ("start", "stop", "step"),
+}
+
+
+@dataclass(eq=False)
+class Super(Symbolic):
+    cls: type
+    instance: Any
+
+
+def _no_attribute(value: Any, name: str) -> AttributeError:
+    return AttributeError(f"'{type_of(value).__name__}' object has no attribute '{name}'")
+
+
+def _instance_attribute(instance: Instance, name: str) -> Any:
+    if name in ("__class__", "__dict__"):
+        return instance._class if name == "__class__" else types.MappingProxyType(own_attributes(instance))
+    member = current().outside.class_member(instance._class, name)
+    if isinstance(member, Descriptor) and member.kind is property:
+        return bound(member, instance)
+
+    def resolve(own: Any) -> Any:
+        if own is not UNBOUND:
+            return own
+        if member is not UNBOUND and not isinstance(member, types.MemberDescriptorType):
+            found = bound(member, instance)
+            if isinstance(member, Descriptor) and member.kind is functools.cached_property:
+                current().heap.set(cell_of(instance, name), found)
+            return found
+        fallback = special(instance, "__getattr__")
+        return fallback(name) if fallback else fail(_no_attribute(instance, name))
+
+    own = cell_of(instance, name).value
+    return control.on_each_option(resolve, own) if is_maybe_unbound(own) else resolve(own)
+
+
+def is_maybe_unbound(value: Any) -> bool:
+    return isinstance(value, Either) and any(option is UNBOUND for option in value.options)
+
+
+def _module_attribute(module: types.ModuleType, name: str) -> Any:
+    outside = current().outside
+    if libraries.is_library(libraries.package_of(module)):
+        with as_program():
+            found = getattr(module, name)
+        return outside.library_member(module, name, found)
+    found = outside.variable(vars(module), name).value
+    if found is UNBOUND:
+        refuse(f"the module {module.__name__} has no `{name}` yet", "define or import it first")
+    return found
+
+
+def _is_class_attribute(value: Any, name: str) -> bool:
+    """Whether it is something that the user has put in a class, and may therefore replace."""
+    if not isinstance(value, type | tuple):
+        return False
+    cls = value if isinstance(value, type) else type(value)
+    if libraries.is_library(libraries.package_of(cls)) or name in _ABOUT_A_CLASS:
+        return False
+    if issubclass(cls, enum.Enum):
+        return users_member(cls, name) is not UNBOUND
+    if issubclass(cls, tuple):
+        return not (name.startswith("_") or hasattr(tuple, name) or name in getattr(cls, "_fields", ()))
+    return True
+
+
+@lifted
+def get_attribute(value: Any, name: str) -> Any:
+    outside = current().outside
+    if isinstance(value, Instance):
+        return _instance_attribute(value, name)
+    if isinstance(value, Log) and name in ("append", "extend"):
+        return Partial(current().call_method, (value, name))
+    if isinstance(value, Super):
+        owner = value.instance
+        member = outside.class_member(
+            owner if isinstance(owner, type) else type_of(owner), name, after=value.cls
+        )
+        return fail(_no_attribute(owner, name)) if member is UNBOUND else bound(member, owner)
+    if isinstance(value, Opaque):
+        if callable(getattr(type(value.sample), name, None)):
+            return Partial(current().call_method, (value, name))
+        return current().call_library(getattr, [value, name], {})
+    if value is sys and name in ("stdout", "stderr"):  # unlike the rest of a library, they get replaced
+        return outside.variable(vars(sys), name).value
+    if isinstance(value, types.ModuleType):
+        return _module_attribute(value, name)
+    if is_users_value(value) and (member := users_member(type(value), name)) is not UNBOUND:
+        return bound(member, value)
+    if _is_class_attribute(value, name):
+        member = outside.class_member(value if isinstance(value, type) else type(value), name)
+        return fail(_no_attribute(value, name)) if member is UNBOUND else bound(member, value)
+    is_captures_own = isinstance(value, Symbolic) and not isinstance(value, Tracer | Foreign)
+    if is_captures_own and name not in _OWN_ATTRIBUTES.get(type(value), getattr(value, "READABLE", ())):
+        refuse(f"the attribute `{name}` of a function or an iterator is not supported")
+    if isinstance(value, Tracer | Foreign):
+        if not hasattr(type_of(value), name):
+            fail(_no_attribute(value, name))
+        return getattr(value, name)
+    if isinstance(value, np.generic) and callable(getattr(value, name, None)):
+        return Partial(current().call_method, (Scalar(ops.value_of(value)), name))
+    with as_program():
+        found = getattr(value, name)
+    return ops.operand(found) if type(found) is np.ndarray else found
+
+
+def store_attribute(instance: Instance, name: str, value: Any) -> None:
+    """`object.__setattr__`."""
+    member = current().outside.class_member(instance._class, name)
+    if isinstance(member, Descriptor) and member.kind is property:
+        if member.setter is None:
+            fail(AttributeError(f"property '{name}' of '{instance._class.__name__}' object has no setter"))
+        current().call(member.setter, (instance, value), {})
+    elif not instance._class.__dictoffset__ and not isinstance(member, types.MemberDescriptorType):
+        fail(_no_attribute(instance, name))
+    else:
+        current().heap.set(cell_of(instance, name), value)
+
+
+def set_attribute(target: Any, name: str, value: Any) -> None:
+    if isinstance(target, Either):
+        control.on_each_option(lambda option: set_attribute(option, name, value), target)
+    elif isinstance(target, Instance):
+        if getattr(getattr(target._class, "__dataclass_params__", None), "frozen", False):
+            with as_program():
+                setattr(object.__new__(target._class), name, None)
+        custom = special(target, "__setattr__") if target._class is not types.SimpleNamespace else None
+        custom(name, value) if custom else store_attribute(target, name, value)
+    elif (
+        isinstance(target, Array)
+        and name in ("real", "imag")
+        and (target.dtype.kind == "c" or name == "real")
+    ):
+        getattr(target, name)[...] = value
+    elif (
+        isinstance(target, Array)
+        and name == "shape"
+        and target.source is None
+        and target.storage.block is builder().block
+    ):
+        shapes.set_shape(target, value)
+    elif isinstance(target, types.ModuleType) and not libraries.is_library(libraries.package_of(target)):
+        current().heap.set(current().outside.variable(vars(target), name), value)
+    elif isinstance(target, type) and name in vars(target) and _is_class_attribute(target, name):
+        current().heap.set(current().outside.class_variable(target, name), value)
+    else:
+        refuse(f"setting the attribute `{name}` of a {type_of(target).__name__} is not supported")

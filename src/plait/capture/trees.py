@@ -1,0 +1,154 @@
+"""Nested containers of traced values, taken apart into IR values and put together again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from plait.capture import forms
+from plait.capture.numpy import operands as ops
+from plait.capture.objects import Either, Instance, cell_of
+from plait.capture.python import protocols
+from plait.capture.trace import builder, current, refuse
+from plait.capture.tracers import Array, Scalar, Tracer, new_array, python_number
+from plait.ir import dtypes, sizes
+from plait.ir.graph import Type, Value
+
+
+def is_numeric(value: Any) -> bool:
+    return isinstance(value, Tracer) or ops.is_scalar(value)
+
+
+def is_inexact(value: Any) -> bool:
+    return is_numeric(value) and type(value) is not int and dtypes.is_inexact(ops.dtype_of(value))
+
+
+def like(model: Any, value: Value) -> Any:
+    """A value as the same kind of thing as `model`: an array, a NumPy scalar or a Python number."""
+    if isinstance(model, Array) or value.shape:
+        same_rank = isinstance(model, Array) and model.ndim == len(value.shape)
+        return new_array(value, ops.memory_order([model], model.ndim) if same_rank else None)
+    return python_number(value) if ops.is_weak(model) else Scalar(value)
+
+
+@dataclass
+class Tree:
+    """A leaf, a container of trees with at least one leaf in it, or something else, which is left whole."""
+
+    original: Any
+    is_leaf: bool = False
+    kind: Any = None
+    children: tuple[Tree, ...] = ()
+
+    def leaves(self) -> list[Any]:
+        return (
+            [self.original] if self.is_leaf else [leaf for child in self.children for leaf in child.leaves()]
+        )
+
+    def values(self) -> list[Value]:
+        return [ops.value_of(leaf) for leaf in self.leaves()]
+
+    def rebuilt(self, leaves: Iterator[Any], others: Callable[[Any], Any] = lambda other: other) -> Any:
+        if self.kind is None:
+            return next(leaves) if self.is_leaf else others(self.original)
+        made = forms.compose(self.kind, [child.rebuilt(leaves, others) for child in self.children])
+        current().heap.adopt(made, current().builder.block)
+        return made
+
+    def holding(self, values: Iterable[Value]) -> Any:
+        """A copy with these values as its leaves."""
+        return self.rebuilt(map(like, self.leaves(), values))
+
+    def derivative(self, values: Iterable[Value]) -> Any:
+        """As `holding`, but with None in place of whatever has no derivative."""
+        return self.rebuilt(map(like, self.leaves(), values), lambda other: None)
+
+    def matching(self, other: Any, what: str) -> list[Any]:
+        """What another structure has where this one has its leaves. None stands for zeros."""
+        if self.kind is None or other is None:
+            return [other] * len(self.leaves())
+        split = forms.decompose(other)
+        if self.kind[0] is Instance or issubclass(self.kind[0], dict):
+            names = self.kind[-1]
+            items = dict(zip(split[0][-1], split[1])) if split and isinstance(split[0][-1], tuple) else None
+            fits = items is not None and all(
+                name in items for name, x in zip(names, self.children) if x.leaves()
+            )
+            found = [(items or {}).get(name) for name in names]
+        else:
+            fits = isinstance(other, tuple | list) and len(other) == len(self.children)
+            found = list(other) if fits else []
+        if not fits:
+            kinds = [protocols.type_of(x).__name__ for x in (other, self.original)]
+            refuse(
+                f"{what} is a {kinds[0]} that does not have the structure of the {kinds[1]} that it belongs to",
+                "give it the same structure",
+            )
+        return [leaf for child, item in zip(self.children, found) for leaf in child.matching(item, what)]
+
+    def changes(self, before: Tree) -> Iterator[tuple[Tree, Any]]:
+        """`before` is a copy of this tree as it was made. Each container in it that has been changed since."""
+        if self.kind is None:
+            return
+        kind, items = forms.decompose(before.original) or (None, [])
+        if kind != before.kind or any(
+            item is not child.original for item, child in zip(items, before.children)
+        ):
+            yield self, before
+        for child, copy in zip(self.children, before.children):
+            yield from child.changes(copy)
+
+    def adopt_changes(self, copy: Tree) -> None:
+        """Do to the containers of this tree what has been done to those of a copy."""
+        originals = {id(twin.original): own.original for own, twin in self._pairs(copy)}
+        for own, twin in list(self.changes(copy)):
+            kind, items = forms.decompose(twin.original) or (None, [])
+            items = [originals.get(id(item), item) for item in items]
+            if isinstance(own.original, Instance):
+                for name, item in zip(kind[-1], items):
+                    current().heap.set(cell_of(own.original, name), item)
+            else:
+                protocols.changing(own.original)
+                own.original.clear()
+                own.original.update(forms.compose(kind, items)) if isinstance(
+                    own.original, dict
+                ) else own.original.extend(items)
+
+    def _pairs(self, copy: Tree) -> Iterator[tuple[Tree, Tree]]:
+        yield self, copy
+        for child, twin in zip(self.children, copy.children):
+            yield from child._pairs(twin)
+
+
+def flatten(
+    value: Any, is_leaf: Callable[[Any], bool] = is_inexact, seen: frozenset[int] = frozenset()
+) -> Tree:
+    if isinstance(protocols.usable(value) if not seen else value, Either) or forms.growing(value):
+        refuse(
+            "the structure of this value depends on run-time control flow",
+            "pass or return arrays of one rank and dtype",
+        )
+    if is_leaf(value):
+        return Tree(value, is_leaf=True)
+    split = None if id(value) in seen or isinstance(value, slice) else forms.decompose(value)
+    children = tuple(flatten(item, is_leaf, seen | {id(value)}) for item in split[1]) if split else ()
+    return (
+        Tree(value, False, split[0], children)
+        if split and any(x.is_leaf or x.kind for x in children)
+        else Tree(value)
+    )
+
+
+def fitted(item: Any, type: Type, what: str) -> Value:
+    """A tangent or a cotangent that the user has supplied, as a value of this type. None is zero."""
+    b = builder()
+    if item is None or (isinstance(item, int | float) and item == 0):
+        return b.full(type.shape, 0, type.dtype)
+    value = ops.value_of(item)
+    message = f"{what} has shape {{}}, but must have shape {{}}"
+    if len(value.shape) != len(type.shape) or any(map(sizes.differ, value.shape, type.shape)):
+        refuse(message.format(value.shape, type.shape), "give it the shape of the value that it belongs to")
+    for have, wanted in zip(value.shape, type.shape):
+        ops.same_extent(have, wanted, message, value.shape, type.shape)
+    return ops.with_extents(b.cast(value, type.dtype), type.shape)
