@@ -1,0 +1,122 @@
+"""An array's layout, and its elements one at a time."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from plait.capture.numpy import creation, shapes
+from plait.capture.numpy import operands as ops
+from plait.capture.numpy.composing import demand, demand_at_most, python_bool, traced
+from plait.capture.python import iteration
+from plait.capture.table import implements
+from plait.capture.trace import builder, current, refuse
+from plait.capture.tracers import Array, Symbolic, integer, new_array
+from plait.ir import maps, sizes
+from plait.ir.sizes import Shape
+
+
+def _steps(array: Array) -> Shape:
+    steps = [step for step in array.steps() if step is not None]
+    if len(steps) < array.ndim or sizes.all_symbols(steps) & maps.PLACEHOLDERS:
+        refuse("the layout of this array is not known while compiling")
+    return tuple(steps)
+
+
+@implements(method=".strides")
+def strides(a: Any) -> tuple[Any, ...]:
+    array = ops.as_array(a)
+    if 0 in array.extents or 1 in array.extents:  # such strides are arbitrary, so views do not keep them
+        refuse("the strides of an array with an axis of length 0 or 1 are not known while compiling")
+    return ops.shape_tuple(tuple(step * array.storage.dtype.itemsize for step in _steps(array)))
+
+
+def _is_in_c_order(array: Array) -> Any:
+    scale, is_dense = 2 if array.part else 1, True
+    for extent, step, wanted in zip(array.shape, _steps(array), maps.c_strides(array.extents)):
+        is_dense = is_dense & ((extent == 1) | (integer(step * scale) == integer(wanted)))
+    return python_bool(is_dense | (array.size == 0))
+
+
+class Flags(Symbolic):
+    """`array.flags`, as far as it is about contiguity."""
+
+    python_type = type(np.empty(0).flags)
+    READABLE = ("c_contiguous", "contiguous", "f_contiguous", "fortran")
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _flag(self, name.upper())
+
+
+@implements((Flags, "__getitem__"))
+def _flag(flags: Flags, name: str) -> Any:
+    if name in ("C", "C_CONTIGUOUS", "CONTIGUOUS"):
+        return _is_in_c_order(flags._array)
+    if name in ("F", "F_CONTIGUOUS", "FORTRAN"):
+        return _is_in_c_order(shapes.transpose(flags._array))
+    refuse(f"the flag {name} of an array is not supported")
+
+
+implements(method=".flags")(lambda a: Flags(ops.as_array(a)))
+
+
+class Flat(iteration.Indexed):
+    """`array.flat`, for iterating and subscripting."""
+
+    python_type = np.flatiter
+
+    def __init__(self, array: Array) -> None:
+        count = sizes.product(array.extents)
+        self.elements = array.viewed(maps.reshape(array.extents, (count,)))
+        super().__init__(count, self.elements.__getitem__)
+
+    def __len__(self) -> int:
+        return len(self.elements)
+
+    def _compare(self, other: Any) -> NoReturn:
+        refuse("comparing `flat` is not supported", "compare `ravel()` instead")
+
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _compare
+    __hash__ = object.__hash__
+
+
+@implements((Flat, "__getitem__"))
+def _flat_item(flat: Flat, key: Any) -> Any:
+    demand(key is not None, "`flat` cannot take a new axis", IndexError)
+    found = flat.elements[key]
+    return new_array(found.value) if isinstance(found, Array) else found
+
+
+implements(method=".flat")(lambda a: Flat(ops.as_array(a)))
+
+
+@implements(method="tolist")
+def tolist(a: Any) -> Any:
+    array = traced(a)
+    if not array.ndim:
+        return shapes.item(array)
+    return iteration.collect(iteration.Indexed(array.extents[0], lambda k: tolist(array[k])))
+
+
+@implements(np.apply_along_axis)
+def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    k = ops.to_axis(axis, traced(arr).ndim)
+    lines = shapes.moveaxis(arr, k, -1)
+    outer = lines.extents[:-1]
+    count = sizes.product(outer)
+    demand_at_most(1, count, "Cannot apply_along_axis when any iteration dimensions are 0")
+
+    def applied(number: Any) -> Any:
+        place = (*maps.unflatten(ops.to_size(number), outer), maps.AXES[0].size)
+        line = lines.viewed(maps.IndexMap(lines.extents[-1:], place))
+        return creation.array(current().call(func1d, (line, *args), kwargs))
+
+    rows = creation.stack(iteration.collect(iteration.Indexed(count, applied)))
+    whole = new_array(builder().reshape(rows.value, outer + rows.extents[1:]))
+    return shapes.moveaxis(whole, range(len(outer), whole.ndim), range(k, k + rows.ndim - 1))
