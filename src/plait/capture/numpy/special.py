@@ -3,21 +3,126 @@
 from __future__ import annotations
 
 import functools
+import math
+from typing import Any
 
+import numpy as np
 import scipy.special
 
-from plait.capture.numpy.ufuncs import apply, register_ufunc
-from plait.capture.table import NotNative
+from plait.capture.numpy import operands as ops
+from plait.capture.numpy.composing import known, traced
+from plait.capture.numpy.ufuncs import Lowering, apply, register_ufunc, where
+from plait.capture.table import NotNative, implements
+from plait.capture.trace import builder, current
+from plait.capture.tracers import new_array
+from plait.ir.dtypes import FLOAT64
 from plait.ir.graph import Value
 
 
-def _real(name: str, x: Value) -> Value:
-    if x.dtype.kind == "c":
-        raise NotNative
-    return apply(name, x)
+def _register_real(ufunc: Any, lowering: Lowering) -> None:
+    def on_reals(*values: Value) -> Any:
+        if values[0].dtype.kind == "c":
+            raise NotNative
+        return lowering(*values)
+
+    register_ufunc(ufunc, on_reals)
 
 
-register_ufunc(scipy.special.erf, functools.partial(_real, "erf"))
-register_ufunc(
+def _register_slow(ufunc: Any, lowering: Lowering) -> None:
+    """In float64 these go through long double, and SciPy's own loop is several times faster.
+
+    So a float64 array is left to SciPy, unless a transformation such as `grad` has to see inside.
+    """
+
+    def unless_slower(x: Value) -> Any:
+        if x.dtype == FLOAT64 and x.shape and current().intercept is None:
+            raise NotNative
+        return lowering(x)
+
+    _register_real(ufunc, unless_slower)
+
+
+def _times_logarithm(logarithm: str, x: Value, y: Value) -> Value:
+    vanishes = apply("bitwise_and", apply("equal", x, 0), apply("equal", y, y))
+    return apply("where", vanishes, 0, apply("multiply", x, apply(logarithm, y)))
+
+
+def _logit(p: Value) -> Value:
+    # From the nearer end, the odds less one are never negative, so nothing cancels near a half.
+    nearer, gap = apply("minimum", p, apply("subtract", 1, p)), apply("subtract", apply("add", p, p), 1)
+    excess = apply("divide", apply("where", apply("less", gap, 0), apply("negative", gap), gap), nearer)
+    size = apply(
+        "where",
+        apply("less", nearer, 2.0**-60),
+        apply("negative", apply("log", nearer)),
+        apply("log1p", excess),
+    )
+    return apply("where", apply("less", gap, 0), apply("negative", size), size)
+
+
+def _log_expit(x: Value) -> Value:
+    is_negative = apply("less", x, 0)
+    tail = apply("log1p", apply("exp", apply("where", is_negative, x, apply("negative", x))))
+    return apply("subtract", apply("where", is_negative, x, -0.0), tail)
+
+
+def _ndtr(x: Value) -> Value:
+    scaled = apply("multiply", builder().cast(x, FLOAT64), -math.sqrt(0.5))  # the tail magnifies its rounding
+    return apply("multiply", apply("erfc", scaled), 0.5)
+
+
+_register_real(scipy.special.erf, functools.partial(apply, "erf"))
+_register_slow(scipy.special.erfc, functools.partial(apply, "erfc"))
+_register_slow(scipy.special.ndtr, _ndtr)
+_register_slow(scipy.special.gammaln, lambda x: apply("where", apply("isinf", x), x, apply("lgamma", x)))
+_register_real(scipy.special.xlogy, functools.partial(_times_logarithm, "log"))
+_register_real(scipy.special.xlog1py, functools.partial(_times_logarithm, "log1p"))
+_register_real(scipy.special.logit, _logit)
+_register_real(scipy.special.log_expit, _log_expit)
+_register_real(
     scipy.special.expit, lambda x: apply("divide", 1, apply("add", 1, apply("exp", apply("negative", x))))
 )
+
+
+def _real_array(x: Any) -> Any:
+    array = traced(x)
+    if array.dtype.kind not in "iuf" or not array.ndim:
+        raise NotNative
+    return array
+
+
+def _peak(array: Any, axis: Any, **options: Any) -> Any:
+    """What to subtract before `exp`. It cancels out, so derivatives need not follow it."""
+    return new_array(apply("stop_gradient", array.max(axis, keepdims=True, **options).value))
+
+
+@implements(scipy.special.softmax)
+def softmax(x: Any, axis: Any = None) -> Any:
+    array = _real_array(x)
+    powers = np.exp(array - _peak(array, axis))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+@implements(scipy.special.log_softmax)
+def log_softmax(x: Any, axis: Any = None) -> Any:
+    array = _real_array(x)
+    peak = _peak(array, axis)
+    shifted = array - where(np.isfinite(peak), peak, 0)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+@implements(scipy.special.logsumexp)
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False
+) -> Any:
+    if b is not None or known(return_sign):
+        raise NotNative
+    array = _real_array(a)
+    array = traced(array, ops.common_dtype(array, 0.0))
+    peak = _peak(array, axis, initial=-math.inf)
+    peak = where(np.isfinite(peak), peak, 0)
+    # The largest terms are exactly 1. They are counted apart, or they would swamp the small ones.
+    is_peak = (array == peak).astype(array.dtype)
+    rest = (np.exp(array - peak) - is_peak).sum(axis, keepdims=True)
+    total = np.log1p(rest + (is_peak.sum(axis, keepdims=True) - 1)) + peak
+    return total if ops.flag(keepdims) else total.squeeze(ops.to_axes(axis, array.ndim))[()]

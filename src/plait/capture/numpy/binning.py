@@ -1,0 +1,204 @@
+"""Finding where values fall among sorted ones: searching, interpolating and counting."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from plait.capture.numpy import creation, grids
+from plait.capture.numpy import operands as ops
+from plait.capture.numpy.composing import demand, integers, known, picked, traced, unboxed
+from plait.capture.numpy.ufuncs import apply, where
+from plait.capture.table import NotNative, implements
+from plait.capture.trace import builder
+from plait.capture.tracers import Array, integer, new_array, python_number, result
+from plait.ir import dtypes, maps, sizes
+from plait.ir.dtypes import FLOAT64, INT64
+from plait.ir.elementwise import identity
+from plait.ir.graph import Value
+from plait.ir.maps import IndexMap
+
+
+def _sorts_before(a: Value, b: Value) -> Value:
+    if not dtypes.is_inexact(a.dtype):
+        return apply("less", a, b)
+    return apply("invert", apply("bitwise_or", apply("less_equal", b, a), apply("isnan", a)))  # NaN is last
+
+
+def _rank_among(table: Value, keys: Value, counts_equal: bool) -> Value:
+    """A bisection in which every key takes the same steps, so that it vectorises.
+
+    The steps add up to the table's length, which keeps every probe in range even if it is not sorted.
+    """
+    b, (length,) = builder(), table.shape
+
+    def narrow(found: Value, remaining: Value) -> tuple[Value, Value]:
+        rest = apply("right_shift", remaining, 1)
+        further = apply("add", found, apply("subtract", remaining, rest))
+        probe = picked(table, apply("subtract", further, 1))
+        passes = apply("invert", _sorts_before(keys, probe)) if counts_equal else _sorts_before(probe, keys)
+        return apply("where", passes, further, found), rest
+
+    def iteration(_: Value, carries: list[Value]) -> list[Value]:
+        found, rest = narrow(*carries)
+        return [apply("less", 0, rest), found, rest]
+
+    state = b.full(keys.shape, 0, INT64), b.size(length)
+    if not isinstance(length, int):
+        return b.loop(None, state, iteration, go=b.compare("less", 0, length))[0]
+    for _ in range(length.bit_length()):
+        state = narrow(*state)
+    return state[0]
+
+
+def _at(table: Any, positions: Any) -> Any:
+    return new_array(picked(table.value, ops.value_of(positions)))
+
+
+@implements(np.searchsorted, method="searchsorted")
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+    table, keys = traced(a), traced(v)
+    dtype = ops.common_dtype(table, keys)
+    demand(table.ndim == 1, "the array to search must have one axis")
+    if known(side) not in ("left", "right") or dtype.kind == "c" or sorter is not None:
+        raise NotNative
+    return result(_rank_among(ops.value_of(table, dtype), ops.value_of(keys, dtype), side == "right"))
+
+
+@implements(np.digitize)
+def digitize(x: Any, bins: Any, right: Any = False) -> Any:
+    edges, side = traced(bins), "left" if known(right) else "right"
+    demand(traced(x).dtype.kind != "c", "x may not be complex", TypeError)
+    demand(edges.ndim == 1, "bins must have one axis")
+    falls, rises = (edges[:-1] > edges[1:]).any(), (edges[:-1] < edges[1:]).any()
+    demand(~(falls & rises), "bins must be monotonically increasing or decreasing")
+    found = searchsorted(where(falls, edges[::-1], edges), x, side)
+    return unboxed(where(falls, edges.size - found, found))
+
+
+@implements(np.interp)
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+    given = [traced(item) for item in (x, xp, fp, left, right) if item is not None]
+    if period is not None or any(item.dtype.kind == "c" for item in given) or any(y.ndim for y in given[3:]):
+        raise NotNative
+    points, knots, heights = (traced(item, FLOAT64) for item in given[:3])
+    demand(knots.ndim == heights.ndim == 1, "xp and fp must have one axis")
+    demand(knots.size > 0, "array of sample points is empty")
+    demand(knots.size == heights.size, "fp and xp are not of the same length.")
+    passed = traced(searchsorted(knots, points, "right"))
+    below, above = np.maximum(passed - 1, 0), np.minimum(passed, knots.size - 1)
+    (x0, x1), (y0, y1) = ((_at(table, below), _at(table, above)) for table in (knots, heights))
+    slope = traced(y1 - y0) / (x1 - x0)
+    # Next to an infinite knot or height, the line may be defined from only one of its ends.
+    line, from_above = traced(slope * (points - x0) + y0), traced(slope * (points - x1) + y1)
+    line = where(np.isnan(line), where(np.isnan(from_above) & (y0 == y1), y0, from_above), line)
+    line = where((points == x0) | (below == above), y0, line)
+    if left is not None:
+        line = where(points < knots[0], traced(left, FLOAT64), line)
+    if right is not None:
+        line = where(points > knots[-1], traced(right, FLOAT64), line)
+    return unboxed(where(np.isnan(points) & (knots.size > 1), points, line))
+
+
+def _totals(slots: Any, weights: Any, length: Any) -> Any:
+    """For each of `length` slots, the sum of the weights that fall in it. With none, their number."""
+    amounts = (
+        builder().constant(1, INT64) if weights is None else ops.with_extents(weights.value, slots.extents)
+    )
+    totals = creation.zeros(length, amounts.dtype)
+    scatter = IndexMap(slots.extents, (maps.LOOKUPS[0].size,), injective=False)
+    totals.assign(amounts, scatter, [slots.value], combine="add")
+    return totals
+
+
+def _weights_for(array: Any, weights: Any) -> Any:
+    if weights is None:
+        return None
+    weights = traced(weights)
+    if weights.dtype.kind not in "biuf":
+        raise NotNative
+    demand(weights.ndim == array.ndim, "weights should have the same shape as the values")
+    for have, wanted in zip(weights.shape, array.shape):
+        demand(have == wanted, "weights should have the same shape as the values")
+    return weights.ravel().astype(FLOAT64)
+
+
+@implements(np.bincount)
+def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+    slots = integers(x)
+    demand(slots.ndim == 1, "the values to count must have one axis")
+    amounts = _weights_for(slots, None if slots.extents == (0,) else weights)  # none gives integers
+    (least,) = ops.to_shape([minlength])
+    demand(slots >= 0, "'list' argument must have no negative elements")
+    highest = sizes.minimum(ops.to_size(slots.max(initial=-1)), 2**62)
+    return _totals(slots, amounts, integer(sizes.maximum(highest + 1, least)))
+
+
+def _outer_edges(values: Any, limits: Any) -> tuple[Any, Any]:
+    if limits is None:
+        is_empty, dtype = values.size == 0, values.dtype
+        low, high = (
+            values.min(initial=identity("minimum", dtype)),
+            values.max(initial=identity("maximum", dtype)),
+        )
+        low, high = unboxed(where(is_empty, 0, low)), unboxed(where(is_empty, 1, high))
+    else:
+        demand(len(limits) == 2, "range must be a pair")
+        low, high = limits
+        demand(np.logical_not(low > high), "max must be larger than min in range parameter.")
+    demand(np.isfinite(low) & np.isfinite(high), "the range of the histogram is not finite")
+
+    def widened(edge: Any, margin: float) -> Any:
+        value = ops.value_of(where(low == high, edge + margin, edge))
+        return python_number(value) if ops.is_weak(edge) else result(value)
+
+    return widened(low, -0.5), widened(high, 0.5)
+
+
+def _equal_bins(values: Any, bins: Any, limits: Any) -> tuple[Any, Any]:
+    """The edges, and for each value its bin, or one past the last if it has none."""
+    count = integer(ops.to_size(bins))
+    demand(count > 0, "`bins` must be positive, when an integer")
+    low, high = _outer_edges(values, limits)
+    dtype = ops.common_dtype(low, high, values)
+    edges = grids.linspace(low, high, count + 1, dtype=dtype)
+    if limits is None and dtype != FLOAT64:
+        edges = where(values.size == 0, grids.linspace(0, 1, count + 1, dtype=dtype), edges)
+    demand(edges[:-1] < edges[1:], "Too many bins for data range.")
+    points = values.astype(dtype)
+    guess = ((points - low) / (high - low) * count).astype(INT64).clip(0, count - 1)
+    # Rounding can leave the guess one bin out.
+    slots = np.maximum(guess - (points < _at(edges, guess)), 0)
+    slots = np.minimum(slots + (points >= _at(edges, slots + 1)), count - 1)
+    return edges, where((values >= low) & (values <= high), slots, count)
+
+
+def _given_bins(values: Any, edges: Any) -> Any:
+    demand(edges.ndim == 1, "`bins` must be 1d, when an array")
+    demand(~(edges[:-1] > edges[1:]), "`bins` must increase monotonically, when an array")
+    count = integer(sizes.maximum(edges.extents[0] - 1, 0))
+    passed = searchsorted(edges[:-1], values, "right")
+    is_within = values <= edges.max(initial=identity("maximum", edges.dtype))
+    return where((passed > 0) & is_within, passed - 1, count)
+
+
+@implements(np.histogram)
+def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    array = traced(a)
+    if isinstance(bins, str) or array.dtype.kind not in "iuf" or array.dtype in dtypes.HALVES:
+        raise NotNative
+    if weights is not None and traced(weights).dtype.kind == "b":
+        raise NotNative
+    values, amounts, edges = array.ravel(), _weights_for(array, weights), traced(bins)
+    if edges.ndim:
+        slots = _given_bins(values, edges)
+    else:
+        edges, slots = _equal_bins(values, unboxed(bins) if isinstance(bins, Array) else bins, range)
+    count = integer(sizes.maximum(edges.extents[0] - 1, 0))
+    totals = _totals(slots, amounts, count + 1)[:count].astype(
+        INT64 if weights is None else traced(weights).dtype
+    )
+    if known(density):
+        return totals / np.diff(edges).astype(FLOAT64) / totals.sum(), edges
+    return totals, edges
