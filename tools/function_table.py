@@ -1,0 +1,77 @@
+"""Writes docs/functions.md, the list of functions that compile to native code. Needs SciPy."""
+
+import importlib
+from pathlib import Path
+
+import numpy as np
+
+import plait.capture.numpy.special
+import plait.capture.program  # noqa: F401  (importing these fills the table)
+from plait.capture import table
+
+PAGE = Path(__file__).parents[1] / "docs" / "functions.md"
+MODULES = ("numpy", "numpy.lib.stride_tricks", "numpy.linalg", "numpy.fft", "scipy.special", "scipy.linalg")
+INTRODUCTION = """\
+# Native functions
+
+The functions on this page compile to native code, so they fuse with the code around them and can be
+differentiated. Every other numeric function of NumPy and SciPy is a **library call**: the compiled program
+calls the library's own code at that point, and carries on.
+
+A native function is also a library call when it is given a rarely used option, such as
+`np.pad(mode="median")`, `np.linalg.norm(matrix, 2)`, `np.histogram(bins="auto")` or `np.interp(period=...)`.
+So are `erfc`, `gammaln` and `ndtr` of a float64 array, which SciPy computes faster.
+`plait.explain(f, *args).library_calls` lists the library calls of a program.
+
+`python tools/function_table.py` writes this page.
+
+| Where | Native |
+|---|---|
+"""
+
+
+def _is_native(member):
+    return any(table.lookup(key) is not None for key in (member, (type(member), "__getitem__")))
+
+
+def _is_dtype(member):
+    return isinstance(member, type) and issubclass(member, np.generic)
+
+
+def rows():
+    """For each row of the table, the object that has its names, and those of them that are native."""
+    found = {}
+    for name in MODULES:
+        module = importlib.import_module(name)
+        public = {key: member for key, member in vars(module).items() if not key.startswith("_")}
+        native = {key: member for key, member in public.items() if _is_native(member)}
+        if module is np:
+            ufuncs = {key for key, member in native.items() if isinstance(member, np.ufunc)}
+            types = {key for key, member in native.items() if _is_dtype(member)}
+            found["`numpy`: ufuncs"], found["`numpy`: scalar types"] = (np, ufuncs), (np, types)
+            found["`numpy`: other functions"] = np, set(native) - ufuncs - types
+        else:
+            found[f"`{name}`"] = module, set(native)
+    methods = {key for key in table.METHODS if not key.startswith(("_", "."))}
+    attributes = {key[1:] for key in table.METHODS if key.startswith(".")}
+    of_ufuncs = {"accumulate", "at", "outer", "reduce", "reduceat"}
+    found["Methods of binary ufuncs"] = np.add, {key for key in of_ufuncs if _is_native(getattr(np.add, key))}
+    found["Methods of arrays"] = np.ndarray, {key for key in methods if hasattr(np.ndarray, key)}
+    found["Attributes of arrays"] = (
+        np.ndarray,
+        attributes | {"dtype", "itemsize", "nbytes", "ndim", "shape", "size"},
+    )
+    return found
+
+
+def page():
+    lines = [
+        f"| {title} | {' '.join(f'`{name}`' for name in sorted(names)) or 'none'} |\n"
+        for title, (_, names) in rows().items()
+    ]
+    return INTRODUCTION + "".join(lines)
+
+
+if __name__ == "__main__":
+    PAGE.parent.mkdir(exist_ok=True)
+    PAGE.write_text(page())
