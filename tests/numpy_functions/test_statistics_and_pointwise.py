@@ -131,6 +131,18 @@ def test_scipy_ufuncs(dtype, rtol):
         np.testing.assert_allclose(actual, expected, rtol=rtol, strict=True)
 
 
+def test_what_scipy_does_faster_is_left_to_it_unless_differentiated():
+    special = pytest.importorskip("scipy.special")
+
+    def f(x):
+        return special.gammaln(x).sum()
+
+    x = np.array([0.5, 2.5, 30.0])
+    assert len(plait.explain(f, x).library_calls) == 1
+    np.testing.assert_allclose(plait.jit(f, strict=True)(x), f(x), rtol=CLOSE)
+    np.testing.assert_allclose(plait.grad(f)(x), special.digamma(x), rtol=1e-12)
+
+
 def test_scipy_reductions():
     special = pytest.importorskip("scipy.special")
 

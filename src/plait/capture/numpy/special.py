@@ -31,11 +31,11 @@ def _register_real(ufunc: Any, lowering: Lowering) -> None:
 def _register_slow(ufunc: Any, lowering: Lowering) -> None:
     """In float64 these go through long double, and SciPy's own loop is several times faster.
 
-    So a float64 array is left to SciPy, unless a transformation such as `grad` has to see inside.
+    So a float64 array is left to SciPy, unless it is being differentiated.
     """
 
     def unless_slower(x: Value) -> Any:
-        if x.dtype == FLOAT64 and x.shape and current().intercept is None:
+        if x.dtype == FLOAT64 and x.shape and not current().differentiating:
             raise NotNative
         return lowering(x)
 
