@@ -5,20 +5,52 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from plait.capture.errors import CompileError as CompileError
+    from plait.capture.rules.registry import derivative as derivative
+    from plait.capture.rules.registry import scoped_rules as scoped_rules
+    from plait.capture.rules.registry import transpose as transpose
     from plait.comparison import compare as compare
     from plait.dispatch import FallbackWarning as FallbackWarning
     from plait.dispatch import jit as jit
     from plait.explanation import explain as explain
     from plait.runtime.threads import set_num_threads as set_num_threads
+    from plait.transforms.annotations import checkpoint as checkpoint
+    from plait.transforms.annotations import stop_gradient as stop_gradient
+    from plait.transforms.checking import check_grad as check_grad
+    from plait.transforms.control_flow import cond as cond
+    from plait.transforms.control_flow import scan as scan
+    from plait.transforms.control_flow import while_loop as while_loop
+    from plait.transforms.differentiation import grad as grad
+    from plait.transforms.differentiation import value_and_grad as value_and_grad
+    from plait.transforms.jacobians import hessian as hessian
+    from plait.transforms.jacobians import jacobian as jacobian
+    from plait.transforms.products import jvp as jvp
+    from plait.transforms.products import vjp as vjp
+    from plait.transforms.vectorisation import vmap as vmap
 
 # Each name is imported when it is first used, as the compiler and LLVM take longer to load than NumPy does.
 _MODULES = {
     "CompileError": "capture.errors",
     "FallbackWarning": "dispatch",
+    "check_grad": "transforms.checking",
+    "checkpoint": "transforms.annotations",
     "compare": "comparison",
+    "cond": "transforms.control_flow",
+    "derivative": "capture.rules.registry",
     "explain": "explanation",
+    "grad": "transforms.differentiation",
+    "hessian": "transforms.jacobians",
+    "jacobian": "transforms.jacobians",
     "jit": "dispatch",
+    "jvp": "transforms.products",
+    "scan": "transforms.control_flow",
+    "scoped_rules": "capture.rules.registry",
     "set_num_threads": "runtime.threads",
+    "stop_gradient": "transforms.annotations",
+    "transpose": "capture.rules.registry",
+    "value_and_grad": "transforms.differentiation",
+    "vjp": "transforms.products",
+    "vmap": "transforms.vectorisation",
+    "while_loop": "transforms.control_flow",
 }
 __all__ = sorted(_MODULES)
 

@@ -1,0 +1,85 @@
+"""Which values and buffers lie on a path from the differentiated inputs to the differentiated results."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from plait.autodiff.partials import is_flat
+from plait.ir import dtypes
+from plait.ir.graph import Block, Op, Value
+from plait.ir.sizes import Symbol
+
+Through = Literal["floats", "integers", "anything"]
+_KINDS = {"floats": "fc", "integers": "fciu", "anything": "fciubO"}
+
+
+def _nodes(value: Value) -> Iterable[Symbol]:
+    """A buffer is active as a whole, for all time, together with whatever it may overlap."""
+    return value.regions if value.is_buffer else (value,)
+
+
+def _flows(op: Op, with_steps: bool) -> Iterator[tuple[Value, Value]]:
+    """Each pair (source, target) such that a change in the source may change the target."""
+    if with_steps:
+        yield from ((source, output) for source in op.uses() for output in op.outputs)
+    if op.name == "write":
+        yield op.inputs[1], op.inputs[0]
+    elif op.name == "loop":
+        (body,) = op.blocks
+        for given in (op.inputs, body.results):
+            for receivers in (body.params, op.outputs):
+                yield from zip(given[1:], receivers[1:])
+    elif op.name in ("if", "checkpoint"):
+        for block in op.blocks:
+            yield from zip(block.results, op.outputs)
+    elif op.name == "attach":
+        yield from ((source, output) for source in op.inputs[len(op.outputs) :] for output in op.outputs)
+    elif op.name != "choose" and not is_flat(op):
+        sources = op.inputs + (op.blocks[0].free_values() if op.blocks else [])
+        yield from ((source, output) for source in sources for output in op.outputs)
+
+
+def own_ops(block: Block) -> Iterator[Op]:
+    """The operations at any depth, but not inside those that bring their own derivative."""
+    for op in block.ops:
+        yield op
+        if op.name not in ("attach", "ruled"):
+            for inner in op.blocks:
+                yield from own_ops(inner)
+
+
+def _reach(edges: dict[Symbol, list[Symbol]], start: Iterable[Value]) -> set[Symbol]:
+    pending = [node for value in start for node in _nodes(value)]
+    found = set(pending)
+    while pending:
+        new = [node for node in edges.get(pending.pop(), ()) if node not in found]
+        found.update(new)
+        pending += new
+    return found
+
+
+class Activity:
+    def __init__(self, block: Block, results: Sequence[Value], through: Through = "floats") -> None:
+        """The inputs are the block's parameters. A path `through` more than floats serves only for diagnostics."""
+        onward: dict[Symbol, list[Symbol]] = defaultdict(list)
+        back: dict[Symbol, list[Symbol]] = defaultdict(list)
+        for source, target in (flow for op in own_ops(block) for flow in _flows(op, through == "anything")):
+            if all(dtypes.kind(x.dtype) in _KINDS[through] for x in (source, target)):
+                for first in _nodes(source):
+                    for second in _nodes(target):
+                        onward[first].append(second)
+                        back[second].append(first)
+        self.varied = _reach(onward, block.params)
+        self._active = self.varied & _reach(back, results)
+
+    def __contains__(self, value: Value) -> bool:
+        return not self._active.isdisjoint(_nodes(value))
+
+    def touches(self, op: Op) -> bool:
+        """Whether the operation, or any in its blocks, has something to do with the derivative."""
+        if op.name == "write":
+            return op.inputs[0] in self
+        inner = (x for block in op.blocks for x in block.ops) if op.name not in ("attach", "ruled") else ()
+        return any(output in self for output in op.outputs) or any(map(self.touches, inner))

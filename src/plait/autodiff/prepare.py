@@ -1,0 +1,285 @@
+"""Rewrites a block until every operation on the differentiated path has a derivative of its own.
+
+Before                                 After
+    %y = ruled %x, site=f                  %v = (the rule's value);  %y = attach %v, %x  (with the rule's pullback)
+    %p = scan %x, multiply                 a loop of multiplications
+    write %b, read(%b) + %x                write %b, %x, add
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal, Protocol
+
+from plait.autodiff import checkpoints
+from plait.autodiff.activity import Activity, own_ops
+from plait.autodiff.reverse import linearize
+from plait.ir import dtypes, maps, primitives, sizes
+from plait.ir.builder import Builder
+from plait.ir.elementwise import identity
+from plait.ir.graph import Block, Location, Op, Value
+from plait.ir.maps import IndexMap
+from plait.ir.rewrite import Rewriter
+from plait.ir.timeline import Timeline
+from plait.simplify import simplify
+
+Mode = Literal["forward", "reverse"]
+
+
+class NotDifferentiable(Exception):
+    def __init__(self, cause: str, fix: str, location: Location) -> None:
+        super().__init__(cause, fix, location)
+
+
+class Site(Protocol):
+    """What capture leaves on a `ruled` operation."""
+
+    name: str
+
+    def apply_rule(
+        self, mode: Mode, arguments: Sequence[Value], active: Sequence[bool], like: Sequence[Value]
+    ) -> list[Value] | None:
+        """Emit the rule and its `attach`, and give the results; None to have the body differentiated instead."""
+
+    def before_inlining(self) -> None: ...
+
+
+class Inliner(Rewriter):
+    """Removes the operations that only differentiation understands."""
+
+    def rewrite(self, op: Op) -> None:
+        if op.name == "ruled":
+            op.attrs["site"].before_inlining()
+        if op.name in ("ruled", "checkpoint"):
+            self.bind(op.outputs, self.inline(op.blocks[0], self.all(op.inputs)))
+        else:
+            self.copy(op)
+
+
+class _Silent(Rewriter):
+    """Leaves out the checks and the printing of code that has already run once."""
+
+    def rewrite(self, op: Op) -> None:
+        if not primitives.is_observable(op):
+            self.copy(op)
+
+
+def attach(
+    builder: Builder, values: Sequence[Value], inputs: Sequence[Value], derivative: Block
+) -> list[Value]:
+    """The derivative runs later, so it gets copies of the buffers that it uses."""
+    rewriter = Rewriter(builder)
+    snapshots = {
+        buffer: builder.read(buffer)
+        for buffer in checkpoints.outer_buffers(derivative)
+        if not buffer.buffer_type.growable
+    }
+    with builder.inside(Block(derivative.params)) as closed:
+        rewriter.values.update({buffer: builder.buffer(contents) for buffer, contents in snapshots.items()})
+        closed.results = rewriter.inline(derivative, derivative.params)
+    return builder.append("attach", [*values, *inputs], {}, [Value(x.type) for x in values], [closed]).outputs
+
+
+def _needs_expanding(op: Op) -> bool:
+    if op.name == "write":
+        return op.attrs["combine"] not in (None, "add", "subtract")
+    return (op.name == "scan" and op.attrs["op"] != "add") or (
+        op.name == "reduce" and op.attrs["op"] == "multiply"
+    )
+
+
+def _is_unresolved(op: Op, active: Activity) -> bool:
+    return (op.name in ("ruled", "checkpoint", "call") or _needs_expanding(op)) and active.touches(op)
+
+
+class _Resolver(Rewriter):
+    def __init__(self, builder: Builder, active: Activity, mode: Mode) -> None:
+        super().__init__(builder)
+        self.active, self.mode = active, mode
+
+    def rewrite(self, op: Op) -> None:
+        if not _is_unresolved(op, self.active):
+            self.copy(op)
+        elif op.name == "call":
+            name = op.attrs["callee"].name
+            fix = f"register one with `@plait.derivative(of={name})`, or pass its arguments through `plait.stop_gradient`"
+            raise NotDifferentiable(
+                f"`{name}` is on the differentiated path, but has no derivative rule", fix, op.location
+            )
+        else:
+            self.bind(op.outputs, getattr(self, op.name)(op))
+
+    def ruled(self, op: Op) -> list[Value]:
+        site: Site = op.attrs["site"]
+        inputs, like = self.all(op.inputs), self.fresh(op.outputs)
+        results = site.apply_rule(self.mode, inputs, [x in self.active for x in op.inputs], like)
+        if results is None:
+            site.before_inlining()
+            return _Copier(self).inline(op.blocks[0], inputs)
+        if any(x in self.active for x in op.blocks[0].free_values()):
+            cause = f"`{site.name}` has a derivative rule, but also uses a differentiated value that is not one of its arguments"
+            raise NotDifferentiable(cause, "pass that value as an argument", op.location)
+        return results
+
+    def checkpoint(self, op: Op) -> list[Value]:
+        b, (body,) = self.builder, op.blocks
+        if self.mode == "forward" or not checkpoints.can_run_again(body):
+            return _Copier(self).inline(body)
+        free = [
+            x
+            for x in body.free_values()
+            if x.is_buffer or (dtypes.is_inexact(x.dtype) and not x.made_by("constant"))
+        ]
+        written = [x for x in free if x.is_buffer and x.regions & primitives.written_regions(body.ops)]
+        varying = [x for x in free if x in self.active]
+        given = {x: b.read(self.value(x)) if x.is_buffer else self.value(x) for x in free}
+
+        def run(kind: type[Rewriter], inputs: dict[Value, Value]) -> list[Value]:
+            copier = kind(b)
+            copier.values = self.values | {
+                x: b.buffer(new) if x.is_buffer else new for x, new in inputs.items()
+            }
+            return [*copier.inline(body), *(b.read(copier.value(buffer)) for buffer in written)]
+
+        results = run(Rewriter, given)
+        moving = [k for k, x in enumerate([*op.outputs, *written]) if x in self.active]
+        with b.inside(Block([Value(results[k].type) for k in moving])) as pullback:
+            again = {x: b.apply("copy", value) for x, value in given.items()}
+            with b.inside(Block([Value(given[x].type) for x in varying])) as replay:
+                replayed = run(_Silent, again | dict(zip(varying, replay.params)))
+                replay.results = [replayed[k] for k in moving]
+            outputs, back = linearize(
+                b, prepare(b, replay, len(moving), "reverse"), len(moving), [again[x] for x in varying]
+            )
+            cotangents = [b.view(g, map=maps.identity(x.shape)) for g, x in zip(pullback.params, outputs)]
+            pullback.results = back.emit(Rewriter(b), cotangents)
+        for k, attached in zip(
+            moving, attach(b, [results[k] for k in moving], [given[x] for x in varying], pullback)
+        ):
+            results[k] = attached
+        for buffer, contents in zip(written, results[len(op.outputs) :]):
+            b.write(self.value(buffer), contents)
+        return results[: len(op.outputs)]
+
+    def _fold(
+        self,
+        x: Value,
+        axis: int,
+        name: str,
+        start: Value,
+        first: int,
+        each: Callable[[IndexMap, Value], None],
+    ) -> Value:
+        b, rest = self.builder, x.shape[:axis] + x.shape[axis + 1 :]
+
+        def step(k: Value, carries: list[Value]) -> list[Value]:
+            place = maps.positions(rest)
+            layer = IndexMap(rest, (*place[:axis], k.size + first, *place[axis:]))
+            so_far = b.apply(name, carries[0], b.view(x, map=layer))
+            each(layer, so_far)
+            return [so_far]
+
+        return b.loop(x.shape[axis] - first, [start], step)[0]
+
+    def reduce(self, op: Op) -> list[Value]:
+        b, x, axes, kept = (
+            self.builder,
+            self.value(op.inputs[0]),
+            op.attrs["axes"],
+            self.shape(op.output.shape),
+        )
+        moved = b.transpose(x, [*axes, *(k for k in range(len(x.shape)) if k not in axes)])
+        rows = b.reshape(moved, (sizes.product(x.shape[k] for k in axes), *kept))
+        return [
+            self._fold(
+                rows, 0, "multiply", b.full(kept, identity("multiply", x.dtype), x.dtype), 0, lambda *_: None
+            )
+        ]
+
+    def scan(self, op: Op) -> list[Value]:
+        b, x, axis = self.builder, self.value(op.inputs[0]), op.attrs["axis"]
+        running, rest = b.buffer(x), x.shape[:axis] + x.shape[axis + 1 :]
+
+        def fill() -> list[Value]:
+            place = maps.positions(rest)
+            start = b.view(x, map=IndexMap(rest, (*place[:axis], 0, *place[axis:])))
+            self._fold(
+                x, axis, op.attrs["op"], start, 1, lambda layer, so_far: b.write(running, so_far, map=layer)
+            )
+            return []
+
+        b.branch(b.compare("less", 0, x.shape[axis]), fill, list)
+        return [b.read(running)]
+
+    def write(self, op: Op) -> list[Value]:
+        b, (buffer, stored, *lookups), view = self.builder, self.all(op.inputs), self.map(op.map)
+
+        def step(k: Value, _: list[Value]) -> list[Value]:
+            position = IndexMap((), maps.unflatten(k.size, view.shape))
+            element = IndexMap((), view.at(position.indices, [b.view(x, map=position).size for x in lookups]))
+            b.write(
+                buffer,
+                b.apply(op.attrs["combine"], b.read(buffer, map=element), b.view(stored, map=position)),
+                map=element,
+            )
+            return []
+
+        return b.loop(sizes.product(view.shape), [], step)
+
+
+class _Copier(Rewriter):
+    """Copies under another rewriter's renaming, leaving what it copies for the next round."""
+
+    def __init__(self, other: Rewriter) -> None:
+        super().__init__(other.builder)
+        self.values = other.values
+
+
+def _mark_accumulations(block: Block) -> None:
+    """Reversing `b[k] += x` then leaves the adjoint of `b` alone, instead of clearing it and adding it back."""
+    timeline = Timeline(block)
+    for op in own_ops(block):
+        total = (
+            op.inputs[1].op if op.name == "write" and not op.attrs["combine"] and op.map.injective else None
+        )
+        for side in range(1 + (total.name == "add")) if total and total.name in ("add", "subtract") else ():
+            assert total is not None
+            old = total.inputs[side].made_by("read")
+            is_same_place = (
+                old and old.inputs == [op.inputs[0], *primitives.lookups(op)] and old.map == op.map
+            )
+            if (
+                old in timeline.of
+                and is_same_place
+                and old
+                and timeline.last_time(timeline.of[op], old) == timeline.deadline(old)
+            ):
+                op.inputs[1], op.attrs = total.inputs[1 - side], {**op.attrs, "combine": total.name}
+                break
+
+
+def _rewritten(rewriter: Rewriter, block: Block) -> Block:
+    with rewriter.builder.inside(Block(block.params)) as new:
+        new.results = rewriter.inline(block, block.params)
+    return new
+
+
+def _simplified(block: Block) -> Block:
+    """Buffers from outside count as parameters, so that writes to them are kept."""
+    simpler = simplify(Block([*block.params, *checkpoints.outer_buffers(block)], block.ops, block.results))
+    return Block(block.params, simpler.ops, simpler.results)
+
+
+def prepare(builder: Builder, block: Block, count: int, mode: Mode) -> Block:
+    """The block's parameters are the inputs, and its first `count` results the outputs. Nothing is emitted."""
+    block, is_cut = _simplified(block), mode == "forward"
+    while True:
+        active = Activity(block, block.results[:count])
+        if any(_is_unresolved(op, active) for op in own_ops(block)):
+            block = _rewritten(_Resolver(builder, active, mode), block)
+            continue
+        _mark_accumulations(block)
+        loops = {} if is_cut else checkpoints.long_loops(block, count)
+        if not loops:
+            return block
+        block, is_cut = _rewritten(checkpoints.Cutter(builder, loops), block), True

@@ -1,0 +1,1 @@
+"""The built-in derivative rules of library functions, written as anyone would write their own."""

@@ -1,0 +1,204 @@
+"""A call that is being differentiated, and `grad` and `value_and_grad`."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from plait.autodiff.activity import Activity
+from plait.autodiff.forward import push_forward
+from plait.autodiff.prepare import Mode, NotDifferentiable, prepare
+from plait.autodiff.reverse import Pullback, linearize
+from plait.capture import trees
+from plait.capture.errors import CompileError
+from plait.capture.rules.uses import Key, split_arguments
+from plait.capture.trace import builder, current, fail, refuse
+from plait.ir.graph import Block, Value
+from plait.transforms.enclosure import Enclosure, copier, parameter_names, transformed
+
+Wrt = int | str | tuple[int | str, ...]
+
+
+class ScalarNeeded(CompileError, TypeError):
+    pass
+
+
+def checked_wrt(wrt: Any) -> Wrt:
+    items = tuple(wrt) if isinstance(wrt, tuple | list) else (wrt,)
+    if not items or not all(type(item) in (int, str) for item in items):
+        raise TypeError(f"`wrt` takes the positions or names of parameters, not {wrt!r}")
+    return items if isinstance(wrt, tuple | list) else items[0]
+
+
+def argument_keys(function: Any, wrt: Wrt, arguments: dict[Key, Any]) -> list[Key]:
+    names, keys = parameter_names(function), []
+    for item in wrt if isinstance(wrt, tuple) else (wrt,):
+        item = (
+            item + sum(isinstance(key, int) for key in arguments)
+            if isinstance(item, int) and item < 0
+            else item
+        )
+        other = (
+            names.index(item)
+            if item in names
+            else names[item]
+            if isinstance(item, int) and 0 <= item < len(names)
+            else None
+        )
+        if item not in arguments and other not in arguments:
+            fail(TypeError(f"`wrt` has {item!r}, but no such argument was given"))
+        keys.append(item if item in arguments else other)
+    return keys  # type: ignore[return-value]
+
+
+@contextmanager
+def _differentiating() -> Iterator[None]:
+    for package in ("numpy", "scipy.linalg", "scipy.special", "scipy.fft"):
+        if package in sys.modules:  # SciPy is slow to import, and no program can call it unless it has been
+            importlib.import_module(f"plait.derivatives.{package.replace('.', '_')}")
+    trace = current()
+    trace.differentiating += 1
+    try:
+        yield
+    except NotDifferentiable as error:
+        raise CompileError(*error.args) from None
+    finally:
+        trace.differentiating -= 1
+
+
+class Differentiation:
+    """A call, captured so that it can be differentiated with respect to some of its arguments."""
+
+    def __init__(
+        self, function: Any, arguments: dict[Key, Any], keys: Sequence[Key], has_aux: bool = False
+    ) -> None:
+        inputs = {key: trees.flatten(arguments[key]) for key in keys}
+        for key, tree in inputs.items():
+            if not tree.leaves() and trees.flatten(tree.original, trees.is_numeric).leaves():
+                fail(
+                    TypeError(
+                        f"argument {key!r} has no floating-point values to differentiate: convert it to float"
+                    )
+                )
+
+        def run(copies: dict[Key, Any]) -> tuple[trees.Tree, Any]:
+            result = current().call(function, *split_arguments(arguments | copies))
+            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+                fail(TypeError("with `has_aux=True`, the function must return a pair: (output, aux)"))
+            return trees.flatten(result[0] if has_aux else result, trees.is_numeric), result[
+                1
+            ] if has_aux else None
+
+        passes = current().differentiations
+        with _differentiating():
+            self.call = Enclosure(inputs, run)
+        self._is_innermost = passes == current().differentiations
+        current().differentiations += 1
+
+    def prepared(self, mode: Mode) -> Block:
+        with _differentiating():
+            return prepare(builder(), self.call.block, self.call.count, mode)
+
+    def _emit(self, build: Callable[[], list[Value]]) -> list[Value]:
+        b, location = builder(), builder().location
+        with b.inside(Block()) as block:
+            block.results = build()
+        results = copier().inline(block)
+        b.location = location
+        return results
+
+    def warn_if_constant(self, block: Block) -> None:
+        outputs, place = block.results[: self.call.count], builder().location
+        if not self._is_innermost or any(x in Activity(block, outputs) for x in outputs):
+            return
+        through_integers = Activity(block, outputs, "integers")
+        for op in block.walk():
+            if op.name == "cast" and op.output.dtype.kind in "iu" and op.output in through_integers:
+                cause = (
+                    "the result depends on the differentiated arguments only through a conversion to integers"
+                )
+                raise CompileError(
+                    cause,
+                    "stay in floating point, or use `plait.stop_gradient` if a zero is meant",
+                    op.location,
+                )
+        if not any(x in Activity(block, outputs, "anything") for x in outputs):
+            place = next((op.location for op in reversed(self.call.block.ops) if op.location.line), place)
+            message = "the result does not depend on the differentiated arguments, so the gradient is zero"
+            warnings.warn_explicit(message, UserWarning, place.file, place.line)
+
+    def reverse(self, is_checked: bool = False) -> tuple[list[Value], Pullback]:
+        """Emit the forward pass."""
+        block, found = self.prepared("reverse"), []
+        if is_checked:
+            self.warn_if_constant(block)
+
+        def build() -> list[Value]:
+            results, pullback = linearize(builder(), block, self.call.count, self.call.primals)
+            found.append(pullback)
+            return [*pullback.residuals.values(), *results]
+
+        values, (pullback,) = self._emit(build), found
+        return values[len(pullback.residuals) :], Pullback(
+            pullback.graph, dict(zip(pullback.residuals, values))
+        )
+
+    def forward(self, tangents: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        block, count = self.prepared("forward"), self.call.count
+
+        def build() -> list[Value]:
+            results, moved = push_forward(builder(), block, count, self.call.primals, tangents)
+            return moved + results
+
+        values = self._emit(build)
+        return values[count:], values[:count]
+
+
+def in_wrt_order(by_key: dict[Key, Any], keys: Sequence[Key], wrt: Wrt) -> Any:
+    return tuple(by_key[key] for key in keys) if isinstance(wrt, tuple) else by_key[keys[0]]
+
+
+@dataclass(frozen=True)
+class _Gradient:
+    wrt: Wrt
+    has_aux: bool
+    with_value: bool
+
+    def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        arguments: dict[Key, Any] = {**dict(enumerate(args)), **kwargs}
+        keys = argument_keys(function, self.wrt, arguments)
+        job = Differentiation(function, arguments, keys, self.has_aux)
+        output = job.call.block.results[0] if job.call.output.is_leaf else None
+        if output is None or output.shape or output.dtype.kind == "c":
+            what = "no number" if output is None else f"{output.dtype} of shape {output.shape}"
+            builder().location = output.op.location if output and output.op else builder().location
+            refuse(
+                f"`grad` needs a function that returns one real scalar, but this returns {what}",
+                "sum it, or use `has_aux`, `jacobian` or `vjp`",
+                ScalarNeeded,
+            )
+        results, pullback = job.reverse(is_checked=True)
+        gradients = job.call.by_input(pullback.emit(copier(), [builder().constant(1, output.dtype)]))
+        gradient, (value, aux) = in_wrt_order(gradients, keys, self.wrt), job.call.finish(results)
+        if self.with_value:
+            return (value, aux) if self.has_aux else value, gradient
+        return (gradient, aux) if self.has_aux else gradient
+
+
+def grad(fn: Callable[..., Any], wrt: Any = 0, has_aux: bool = False) -> Any:
+    """The gradient of a function that returns a real scalar, with respect to the arguments `wrt`.
+
+    `wrt` is a position or a name, or a tuple of them. With `has_aux` the function returns `(scalar, aux)`, and
+    the gradient comes as `(gradient, aux)`.
+    """
+    return transformed(fn, _Gradient(checked_wrt(wrt), has_aux, with_value=False))
+
+
+def value_and_grad(fn: Callable[..., Any], wrt: Any = 0, has_aux: bool = False) -> Any:
+    """As `grad`, giving `(value, gradient)`, or `((value, aux), gradient)`."""
+    return transformed(fn, _Gradient(checked_wrt(wrt), has_aux, with_value=True))
