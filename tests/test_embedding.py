@@ -230,7 +230,7 @@ def test_memory_is_flat_over_many_calls():
 @on_linux
 def test_dropped_functions_give_their_memory_back():
     x = np.ones(8)
-    assert growth(lambda: plait.jit(plain, strict=True)(x), 300) < 2**22
+    assert growth(lambda: plait.jit(plain, strict=True)(x), 600) < 2**22
 
 
 def test_exit_while_workers_spin_and_a_daemon_computes(run_script):

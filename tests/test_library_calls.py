@@ -7,11 +7,13 @@ import random
 import sys
 import time
 import traceback
+import warnings
 from random import gauss
 
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.special
 from oracle import assert_same, check
 
 import plait
@@ -260,3 +262,61 @@ def test_clocks_and_logging(caplog):
         assert before <= f(np.full(2, value))[0] <= time.perf_counter()
     expected = ["doubled: [2. 2.]", "sum: 2", "doubled: [4. 4.]", "sum: 4"]
     assert [record.getMessage() for record in caplog.records] == expected
+
+
+def test_a_call_that_rejects_only_the_samples_is_refused_before_any_effect():
+    def f(a, bands):
+        a += 1
+        return scipy.linalg.cholesky_banded(bands - 0 * a[0, 0]), np.random.default_rng(0).vonmises(
+            0, a[0, 0]
+        )
+
+    a, bands = np.ones((2, 2)), np.array([[0.0, 1, 1], [9, 9, 9]])
+    expected = f(a.copy(), bands)
+    with warnings.catch_warnings(action="ignore"):
+        assert_same(plait.jit(f)(a, bands), expected, rtol=1e-12)
+    assert (a == 2).all()
+
+
+def test_a_scipy_function_that_draws_does_so_once_per_call():
+    def f(a):
+        return scipy.linalg.clarkson_woodruff_transform(a, 3), np.random.rand()
+
+    outcomes = []
+    for function in (f, strict(f)):
+        np.random.seed(0)
+        outcomes.append([function(matrix(9)) for _ in range(2)])
+    assert_same(*outcomes)
+
+
+def test_every_distribution_follows_numpys_stream():
+    def f(rng, p, n):
+        return (
+            (
+                rng.beta(p, p),
+                rng.binomial(n, p),
+                rng.chisquare(n, 2),
+                rng.f(n, n + 1),
+                rng.gamma(p, size=(n, 2)),
+            ),
+            (rng.geometric(p), rng.hypergeometric(n, n, 3), rng.logseries(p), rng.negative_binomial(n, p)),
+            (
+                rng.triangular(-p, p, 1 + p),
+                rng.zipf(1 + p, n),
+                rng.wald(p, p),
+                rng.bytes(n),
+                rng.standard_t(p),
+            ),
+            (rng.integers(n, size=n, dtype=np.uint8), rng.choice([1.5, 2.5], n), rng.choice(n, n, False)),
+        )
+
+    compiled = check(f, np.random.default_rng(0), 0.4, 9)
+    check(f, np.random.default_rng(1), 0.7, 50, compiled=compiled)
+
+
+def test_array_methods_as_library_calls():
+    def f(a):
+        return a.tobytes(), a.tolist(), a[0].tolist(), a.argpartition(1), a.item(3)
+
+    for n in (3, 40):
+        check(f, matrix(n))

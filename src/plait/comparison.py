@@ -167,7 +167,8 @@ def compare(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Comparison:
     `np.random` and `random`; any other state, such as a global generator, is not reset between the runs.
     """
     if inspect.ismethod(fn):
-        fn, args = fn.__func__, (fn.__self__, *args)
+        args = (fn.__self__, *args)
+        fn = fn.__func__
     compiled, args = as_compiled(fn, args)
     if not compiled.can_run_plainly:
         raise TypeError("a gradient has no plain NumPy to compare with: use `plait.check_grad`")

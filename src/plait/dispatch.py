@@ -132,7 +132,8 @@ class Compiled(Wrapper):
 
     def _fall_back(self, error: CompileError, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.strict or not self.can_run_plainly:
-            raise CompileError(error.cause, error.fix, error.location) from error.__cause__
+            kind = CompileError if isinstance(error, LeftCompiledRange) else type(error)
+            raise kind(error.cause, error.fix, error.location) from error.__cause__
         self._fallbacks += 1
         if (error.location, error.cause) not in self._warned:
             self._warned.add((error.location, error.cause))

@@ -187,7 +187,7 @@ def call_library(
     if name.endswith(".shuffle") and any(isinstance(x, list) for x in (*args, *kwargs.values())):
         refuse("shuffling a Python list in place is not supported", "shuffle an array instead")
     if isinstance(function, np.ufunc):
-        out = (kwargs.get("out"), *args[function.nin :])
+        out: Any = (kwargs.get("out"), *args[function.nin :])
     else:
         out = kwargs.get("out", library_shapes.named_arguments(documented, args, kwargs).get("out"))
     kwargs = {key: False if key.startswith("overwrite_") else value for key, value in kwargs.items()}

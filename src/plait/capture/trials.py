@@ -54,10 +54,9 @@ def _sample_array(shape: tuple[int, ...], dtype: dtypes.DType, style: str, posit
     count = math.prod(shape)
     steps = np.arange(count).reshape(shape)
     if not dtypes.is_inexact(dtype):
-        rows = steps % max(shape[-1], 1)
-        return {"rising": rows, "falling": rows % 2, "uniform": steps * 0 + 1}.get(style, steps * 0).astype(
-            dtype
-        )
+        positions, ones = steps % max(shape[-1], 1), np.ones(shape)
+        choices = {"rising": positions, "falling": positions % 2, "uniform": ones, "zero": 0 * ones}
+        return choices[style].astype(dtype)
     if style in ("uniform", "zero"):  # probabilities
         return (np.ones(shape) / shape[-1] if style == "uniform" else np.zeros(shape)).astype(dtype)
     # Positive, sorted and, if square, symmetric and positive definite: what most functions accept.
@@ -87,7 +86,7 @@ def _is_numerical(error: Exception) -> bool:
 
 
 class Trial:
-    """`gather` builds a call's arguments from its operands. `objects` has samples of those that are opaque."""
+    """`gather` builds a call's arguments from its operands. `objects` has samples of the opaque ones."""
 
     def __init__(
         self,

@@ -95,6 +95,9 @@ def _prepared(text: str, target: Target, optimise: bool) -> Any:
         passes.add_always_inliner_pass()
         passes.add_sroa_pass()
     passes.run(module, builder)
+    # Closing it would leak 50 KB, as its class inherits an empty `_dispose` ahead of this one.
+    llvm.newpassmanagers.NewPassManager._dispose(passes)
+    passes.detach()
     return module
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ import llvmlite.binding as llvm
 from plait.llvm import target
 from plait.runtime import cache
 
+_LIBRARIES_PER_LINKER = 64
 _library_numbers = itertools.count()
 
 
@@ -28,9 +30,15 @@ class Library:
         return int(self.addresses[name])
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """A linker keeps some memory for every library that it ever loaded, so each one takes only a few."""
     return llvm.create_lljit_compiler(target.machine(target.host()))
+
+
+def _unload(addresses: Any, linker: Any) -> None:
+    """The linker is an argument so that it outlives its libraries, whatever order the collector chooses."""
+    addresses.close()
 
 
 def _object_code(text: str, optimise: bool) -> tuple[bytes, bool]:
@@ -70,4 +78,8 @@ def load(
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
-        return Library(builder.link(_linker(), f"plait{next(_library_numbers)}"), from_disk)
+        number = next(_library_numbers)
+        linker = _linker(number // _LIBRARIES_PER_LINKER)
+        library = Library(builder.link(linker, f"plait{number}"), from_disk)
+    weakref.finalize(library, _unload, library.addresses, linker).atexit = False  # threads may still run it
+    return library
