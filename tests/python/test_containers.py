@@ -214,3 +214,67 @@ def test_lists_of_numbers_of_any_length_cost_few_compiles():
     for n in range(1, 60, 3):
         compiled = check(horner, MIXED, [1 / k for k in range(1, n + 1)], compiled=compiled)
     assert compiled.cache_info().compiles <= 3
+
+
+@agrees()
+def test_list_of_arrays_at_run_time_positions(x):
+    ks = [np.zeros(2) for _ in range(3)]
+    for v in x:
+        ks[int(abs(v)) % 3] += v
+    return ks
+
+
+@agrees()
+def test_deepcopy_keeps_sharing(x):
+    a = copy.deepcopy([x, x])
+    a[0][0] = 9
+    return a[1][0]
+
+
+@agrees()
+def test_work_list(x):
+    todo = [(0, 8)]
+    t = 0.0
+    while todo:
+        a, b = todo.pop()
+        if b - a == 1:
+            t += x[a]
+        else:
+            todo.append((a, (a + b) // 2))
+            todo.extend([((a + b) // 2, b)])
+    return t
+
+
+@agrees()
+def test_permutation_as_a_list(x):
+    p = list(range(8))
+    for i in range(8):
+        k = int(np.argmax(x[i:])) + i
+        p[i], p[k] = p[k], p[i]
+    return p, x[p]
+
+
+@agrees()
+def test_arrays_of_different_lengths(x):
+    parts = []
+    for i in range(3):
+        parts.append(x[x > i])
+    return np.concatenate(parts)
+
+
+@agrees()
+def test_generator_that_skips_and_returns(x):
+    def g(n):
+        for i in range(n):
+            if x[i] < 0:
+                continue
+            if x[i] > 4:
+                return
+            yield from (x[i], i * 1.0)
+
+    return list(g(8))
+
+
+@agrees()
+def test_tuples_are_ordered(x):
+    return min((abs(v), i) for i, v in enumerate(x)), (x[0], 1) <= (x[0], 1, 0)

@@ -292,3 +292,106 @@ def test_loops_stay_loops():
         return explanation.stage(explanation.stages[0]).count("\n")
 
     assert lines(50) == lines(500)
+
+
+@agrees()
+def test_index_whose_kind_varies(x):
+    m = x.reshape(2, 4)
+    return m[0, 1 if x[0] > 0 else slice(0, 2)]
+
+
+@agrees()
+def test_python_int_does_not_wrap_after_meeting_a_uint8(x):
+    u = (x * 10).astype(np.int64).astype(np.uint8)
+    c = 0
+    if x[0] < 0:
+        c = u[0]
+    return int(c - 1)
+
+
+@agrees()
+def test_string_chosen_in_a_loop(x):
+    s = "none"
+    for v in x:
+        if v > 2:
+            s = "big"
+        elif v < -1:
+            s = "small"
+    return s, s == "big", s.upper(), f"{s}!", len(s)
+
+
+@agrees()
+def test_variables_that_start_as_none(x):
+    best = None
+    arg = None
+    for i in range(8):
+        y = x * i
+        if best is None or y[1] > best:
+            best, arg = y[1], y
+    return best, arg
+
+
+@agrees([(MIXED, np.random.default_rng(0))])
+def test_try_around_a_random_draw(x, r):
+    try:
+        k = r.choice(8, p=x)
+    except ValueError:
+        k = -1
+    return k
+
+
+@agrees()
+def test_loop_that_lowers_the_rank(x):
+    y = x.reshape(2, 2, 2)
+    while y.ndim > 1:
+        y = y.sum(0)
+    return y
+
+
+@agrees()
+def test_floor_division_of_an_int_or_a_float(x):
+    count = 3 if x[0] > 0 else 2.5
+    return count // 2
+
+
+@agrees(raises=...)
+def test_result_that_may_be_none_is_stored(x):
+    def root(value):
+        if value >= 0:
+            return value * 2
+
+    x[1], counts = root(x[1]), np.zeros(2, int)
+    counts[0] = root(x[0])
+    return counts
+
+
+@agrees()
+def test_function_defined_in_a_branch(x):
+    transform = (lambda v: v + x[1]) if x[0] > 0 else (lambda v: v * 2)
+    return transform(x)
+
+
+def first_positive(x):
+    for i in range(len(x)):
+        if x[i] > 0:
+            return i
+    return -1
+
+
+def halvings(value):
+    count = 0
+    while True:
+        if abs(value) < 0.1:
+            return count
+        value, count = value / 2, count + 1
+
+
+@agrees()
+def test_function_that_always_returns_never_gives_none(x):
+    if x[0] < 0:
+        for value in x:
+            if value < -3:
+                return value
+        else:
+            return None
+    return np.array([first_positive(x), halvings(x[2])])

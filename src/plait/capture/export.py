@@ -211,7 +211,7 @@ class Exporter:
         storage = array.storage
         base = storage.source or self._variable(storage.read(maps.identity(storage.shape)), storage)
         if not array.map.is_identity(storage.shape):
-            # A linked reshape is strided only while its flag holds, so steps are measured rather than read off.
+            # A linked reshape is strided only while its flag holds, so steps are measured, not read off.
             address, origin = array.address(), dict.fromkeys(maps.AXES[: array.ndim], 0)
             start = sizes.substitute(address, {**origin})
             steps = [sizes.substitute(address, {**origin, axis: 1}) - start for axis in origin]
@@ -256,7 +256,7 @@ class Exporter:
         params = ", ".join(f"r{k}" for k in range(len(self.values)))
         namespace = dict(self.outside.guards.namespace)
         exec("\n    ".join([f"def build({params}):", *self.lines, f"return {result}"]), namespace)
-        return namespace["build"]  # type: ignore[no-any-return]
+        return namespace["build"]
 
 
 _NO_LINES: list[str] = []

@@ -33,7 +33,7 @@ class Function(Invocable):
     default: Callable[[str], Any]
     """Gives the default of a parameter, or UNBOUND."""
     node: ast.FunctionDef | ast.Lambda | None = None
-    original: types.FunctionType | None = None
+    original: Any = None
     source: str | None = None
     born: int = field(default_factory=now)
     python_type = types.FunctionType

@@ -57,7 +57,7 @@ class Trace:
         """What `explain` should say about some lines."""
         self.list_stores: dict[Any, list[Value]] = {}
         self.differentiating = 0
-        """How many differentiations enclose this point. Inside one, calls of functions with rules are marked."""
+        """How many differentiations enclose this point. Inside one, calls that have rules are marked."""
         self.differentiations = 0
         """How many have been captured so far."""
         self.rules_in_use: tuple[Any, ...] = ()

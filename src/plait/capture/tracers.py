@@ -143,7 +143,7 @@ class Scalar(Tracer):
 
     @property
     def python_type(self) -> type:
-        return PYTHON_TYPES[self.dtype] if self.weak else self.dtype.type  # type: ignore[no-any-return]
+        return PYTHON_TYPES[self.dtype] if self.weak else self.dtype.type
 
 
 class Int(Scalar):

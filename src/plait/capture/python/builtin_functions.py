@@ -19,13 +19,13 @@ from plait.capture.errors import Raised
 from plait.capture.heap import UNBOUND, Cell
 from plait.capture.numpy import indexing
 from plait.capture.numpy import operands as ops
-from plait.capture.objects import Function, Instance, Partial, cell_of
+from plait.capture.objects import Either, Function, Instance, Partial, cell_of
 from plait.capture.python import attributes, iteration, protocols
 from plait.capture.python.iteration import Indexed, Producer, for_each, indexed
 from plait.capture.python.protocols import binary, truth
 from plait.capture.table import NotNative, implements
 from plait.capture.trace import as_program, builder, current, fail, refuse, require
-from plait.capture.tracers import BINARY, Array, Int, Scalar, Tracer, integer
+from plait.capture.tracers import BINARY, Array, Int, Opaque, Scalar, Tracer, integer
 from plait.ir import sizes
 
 _ENDLESS = 2**62
@@ -388,23 +388,36 @@ implements(max)(functools.partial(_extreme, "gt"))
 implements(min)(functools.partial(_extreme, "lt"))
 
 
-@implements(copy.copy)
-def _copy(value: Any, deep: bool = False) -> Any:
+def _copy_with(value: Any, copy_item: Callable[[Any], Any], hook: str) -> Any:
     if isinstance(value, Array):
         return value.copy("K")
-    split = forms.decompose(value)
     if lists.growing(value):
-        return iteration.collect(_map(copy.deepcopy, value) if deep else value)
-    if isinstance(value, Instance) and hasattr(value._class, "__deepcopy__" if deep else "__copy__"):
-        raise NotNative
-    return (
-        forms.compose(split[0], [_copy(x, True) if deep else x for x in split[1]])
-        if split
-        else protocols.usable(value)
-    )
+        items = indexed(value)
+        return iteration.collect(Indexed(items.length, lambda k: copy_item(items.item(k))))
+    if isinstance(value, Opaque) or (isinstance(value, Instance) and hasattr(value._class, hook)):
+        refuse(f"copying a {protocols.type_of(value).__name__} is not supported")
+    split = forms.decompose(protocols.usable(value))
+    return forms.compose(split[0], list(map(copy_item, split[1]))) if split else value
 
 
-implements(copy.deepcopy)(lambda value: _copy(value, deep=True))
+implements(copy.copy)(lambda value: _copy_with(value, lambda item: item, "__copy__"))
+
+
+@implements(copy.deepcopy)
+def _deepcopy(value: Any) -> Any:
+    copies: dict[int, tuple[Any, Any]] = {}  # with the originals, to keep their ids in use
+
+    def copied(item: Any) -> Any:
+        if isinstance(item, Either):
+            return control.on_each_option(_deepcopy, item)
+        if id(item) not in copies:
+            copies[id(item)] = item, _copy_with(item, copied, "__deepcopy__")
+        return copies[id(item)][1]
+
+    return copied(value)
+
+
+implements(vars)(lambda value: attributes.get_attribute(value, "__dict__"))
 
 
 @implements(dataclasses.replace)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plait.capture import control
-from plait.capture.heap import DEAD, UNBOUND, Cell
+from plait.capture.heap import DEAD, UNBOUND, Cell, now
 from plait.capture.objects import Either, Function
 from plait.capture.python import attributes, iteration, protocols
 from plait.capture.python.iteration import Consumer, Producer, for_each, items_of
@@ -37,6 +37,7 @@ class Expressions:
 
     def __init__(self, function: Function, names: Sequence[str], parent: Expressions | None = None) -> None:
         self.function, self.parent, self.trace = function, parent, current()
+        self.born = now()
         self.cells = {name: Cell(name) for name in names}
         self.caller: Location | None = parent.caller if parent else self.trace.builder.location
         self.declared_global: frozenset[str] = frozenset()
@@ -299,6 +300,7 @@ class Expressions:
             self.cell,
             lambda x: defaults.get(x, UNBOUND),
             node,
+            born=now() if defaults else self.born,  # without defaults, it holds nothing but this scope
         )
 
     on_Lambda = define

@@ -220,8 +220,14 @@ def _range_item(numbers: Any, key: Any) -> Any:
     return lists.Range(start, start + step * count, step)
 
 
+def _has_either(key: Any) -> bool:
+    return type(key) is tuple and any(isinstance(part, Either) for part in key)
+
+
 @lifted
 def get_item(container: Any, key: Any) -> Any:
+    if _has_either(key):
+        return control.on_each_option(lambda *parts: get_item(container, parts), *key)
     if isinstance(container, Tracer):
         return container[usable(key)]
     if method := special(container, "__getitem__"):
@@ -246,22 +252,34 @@ def get_item(container: Any, key: Any) -> Any:
     return ops.operand(found) if type(found) is np.ndarray else found
 
 
+def _set_at_run_time(items: list[Any], key: Any, value: Any) -> None:
+    if isinstance(key, slice):
+        refuse("assigning to a slice of a list of run-time length is not supported", kind=NeedsUnrolling)
+    if lists.growing(items) or (current().grows_lists and not forms.arrays_in((value, items))):
+        rows = lists.make_growing(items, value)
+        rows.put(list_position(key, rows.length), value)
+        return
+    if _is_loop_index(key) or len(items) > _MOST_SWITCHED:
+        ops.static_int(key, "a position in a Python list of arrays")
+    position = builder().size(list_position(key, len(items)))
+    control.switch(position, [functools.partial(set_item, items, k, value) for k in range(len(items))])
+
+
 def set_item(container: Any, key: Any, value: Any) -> None:
     if isinstance(container, Either) or isinstance(key, Either):
         control.on_each_option(lambda target, place: set_item(target, place, value), container, key)
+    elif _has_either(key):
+        control.on_each_option(lambda *parts: set_item(container, parts, value), *key)
+    elif value is None and isinstance(container, Array):  # as from a function that may fall off its end
+        with as_program():
+            number = np.array(None, container.dtype)[()]
+        container[key] = number
     elif isinstance(value, Either) and isinstance(container, Array):
         control.on_each_option(set_item, container, key, value)
     elif isinstance(usable(container), Tracer | Instance):
         container[key] = value
     elif isinstance(container, list) and (isinstance(key, Tracer) or lists.growing(container)):
-        if isinstance(key, slice):
-            refuse("assigning to a slice of a list of run-time length is not supported", kind=NeedsUnrolling)
-        if not lists.growing(container) and (
-            forms.arrays_in((value, container)) or not current().grows_lists
-        ):
-            ops.static_int(key, "a position in a Python list of arrays")
-        rows = lists.make_growing(container, value)
-        rows.put(list_position(key, rows.length), value)
+        _set_at_run_time(container, key, value)
     else:
         changing(container)
         value = list(iteration.items_of(value)) if isinstance(key, slice) else value
@@ -343,6 +361,16 @@ def _sequences_equal(left: Any, right: Any) -> Any:
     return same
 
 
+def _sequences_ordered(name: str, left: Any, right: Any) -> Any:
+    if not left or not right:
+        return binary(name, len(left), len(right))
+    return control.branch(
+        left[0] is right[0] or truth(binary("eq", left[0], right[0])),
+        lambda: _sequences_ordered(name, left[1:], right[1:]),
+        lambda: binary(name, left[0], right[0]),
+    )
+
+
 def _on_sequences(name: str, left: Any, right: Any) -> Any:
     """The operators of lists and tuples that Python's own cannot do on traced items or lengths."""
     is_growing = bool(lists.growing(left) or lists.growing(right))
@@ -351,6 +379,8 @@ def _on_sequences(name: str, left: Any, right: Any) -> Any:
             *(type(x)(iteration.items_of(x)) if lists.growing(x) else x for x in (left, right))
         )
         return same if name == "eq" else control.negate(same)
+    if name in ("lt", "le", "gt", "ge") and type(left) is type(right) and not is_growing:
+        return _sequences_ordered(name, left, right)
     if (
         name in ("add", "iadd")
         and isinstance(left, list)
@@ -405,10 +435,32 @@ def _users_operator(name: str, left: Any, right: Any) -> Any:
     return method(left) if method else NotImplemented
 
 
+def _type_matters(name: str, number: Any, other: Any) -> bool:
+    """For a number that is a Python int on only some paths: whether one type cannot serve for them all."""
+    if not isinstance(number, Scalar) or not number.origins or not ops.is_weak(other):
+        return False
+    if name in (*_REFLECTED, "ne") or ops.dtype_of(other).kind not in "ib" or int not in number.origins[1]:
+        return False
+    kinds = [np.dtype(kind) for kind in number.origins[1]]
+    wraps_early = any(x.kind == "u" or (x.kind == "i" and x.itemsize < 4) for x in kinds)
+    return wraps_early or (number.dtype.kind == "f" and name.removeprefix("i") in ("floordiv", "mod"))
+
+
+def _as_each_type(number: Any) -> Either:
+    which, kinds = number.origins
+    values = (builder().cast(number.value, np.dtype(kind)) for kind in kinds)
+    is_numpy = (issubclass(kind, np.generic) for kind in kinds)
+    return Either(which, [Scalar(x) if strong else python_number(x) for x, strong in zip(values, is_numpy)])
+
+
 @lifted
 def binary(name: str, left: Any, right: Any) -> Any:
     """The operator of this name in the module `operator`; `iadd` and the like too."""
     function = getattr(operator, f"__{name}__")
+    if _type_matters(name, left, right):
+        return binary(name, _as_each_type(left), right)
+    if _type_matters(name, right, left):
+        return binary(name, left, _as_each_type(right))
     if isinstance(left, Log) and name == "iadd":
         current().call_method(left, "extend", right)
         return left

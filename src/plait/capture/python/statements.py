@@ -12,7 +12,7 @@ import functools
 import importlib
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -33,9 +33,27 @@ from plait.capture.tracers import Opaque, Tracer
 
 def _always_leaves(body: Sequence[ast.stmt]) -> bool:
     last = body[-1] if body else None
-    if isinstance(last, ast.If):
-        return _always_leaves(last.body) and _always_leaves(last.orelse)
+    match last:
+        case ast.If():
+            return _always_leaves(last.body) and _always_leaves(last.orelse)
+        case ast.With():
+            return _always_leaves(last.body)
+        case ast.Try():
+            return all(map(_always_leaves, [last.orelse or last.body, *(x.body for x in last.handlers)]))
+        case ast.While(test=ast.Constant(value=True)):
+            return not _breaks(last.body)
+        case ast.For() | ast.While():
+            return _always_leaves(last.orelse) and not _breaks(last.body)
     return isinstance(last, ast.Return | ast.Break | ast.Continue | ast.Raise)
+
+
+def _breaks(nodes: Iterable[ast.AST]) -> bool:
+    """Whether they may break out of the loop that they are in."""
+    return any(
+        isinstance(node, ast.Break)
+        or _breaks(node.orelse if isinstance(node, ast.For | ast.While) else ast.iter_child_nodes(node))
+        for node in nodes
+    )
 
 
 def _always_raises(body: Sequence[ast.stmt]) -> bool:
@@ -62,8 +80,9 @@ class Frame(Expressions):
 
     def run(self) -> Any:
         self.block(self.variables.body)
-        self.unless(self.returning.value, lambda: self.leave(None))
-        return self.result.value
+        if not _always_leaves(self.variables.body):  # or None would be an option that never happens
+            self.unless(self.returning.value, lambda: self.leave(None))
+        return None if self.result.value is DEAD else self.result.value
 
     def set(self, cell: Cell, value: Any) -> None:
         if cell.value is not value:
@@ -122,7 +141,9 @@ class Frame(Expressions):
                 return False
         takes_rest = bool(rest) and any(map(_always_leaves, bodies))
         live = self.variables.after[rest[-1] if takes_rest else node]
-        then, otherwise = ([*body, *rest] if takes_rest else body for body in bodies)
+        then, otherwise = (
+            [*body, *rest] if takes_rest and not _always_leaves(body) else body for body in bodies
+        )
         control.branch(condition, lambda: self.closed(then, live), lambda: self.closed(otherwise, live))
         return takes_rest
 
