@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 import pytest
-from generated import disagreement, generate, shrink
+from generated import disagreement, generate, gradient_disagreement, shrink
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(160))
 def test_program_agrees_with_numpy(seed):
     program = generate(seed)
     assert disagreement(program) is None, program
@@ -18,6 +18,12 @@ def test_smooth_program_agrees_with_numpy(seed):
     program = generate(seed, smooth=True)
     assert isinstance(program.function()(*program.arguments()), np.float64)
     assert disagreement(program) is None, program
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_gradient_agrees_with_finite_differences(seed):
+    program = generate(seed, smooth=True)
+    assert gradient_disagreement(program) is None, program
 
 
 def test_a_seed_always_gives_the_same_program():

@@ -169,6 +169,9 @@ def clear_through_reshape(x):
 
 def test_reshape_is_a_view_whenever_the_sizes_make_it_one():
     check(clear_through_reshape, np.ones((6, 4)))
+    function, compiled = function_of("x, k", ["x[:, :k].reshape(k, 4)"]), None
+    for k in (2, 3, 4):
+        compiled = check(function, np.ones((4, 6)), k, compiled=compiled)
 
 
 def antisymmetrise(m):
@@ -196,6 +199,18 @@ def lagged(samples, lags):
 def count_twice(buffered, unbuffered, bins):
     buffered[bins] += 1
     np.add.at(unbuffered, bins, 1)
+
+
+def lower_through_twin(carried, twin, steps):
+    for _ in range(steps):
+        twin[:-1] -= 1
+        carried = carried * 2
+    return carried
+
+
+def test_carried_argument_sees_writes_to_an_overlapping_one():
+    line = np.arange(9.0)
+    check(lower_through_twin, line, line[::-1], 2)
 
 
 def test_overlapping_writes():

@@ -129,7 +129,13 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
         return like_input(a, view)
     if copy is False:
         fail(ValueError("Unable to avoid creating a copy while reshaping."))
-    is_view = builder().constant(False) if copy else _is_evenly_spaced(array, without_gaps=False)
+    b = builder()
+    if copy or array.part:
+        return new_array(b.view(array.value, map=arrangement))
+    keeps_shape = b.constant(array.ndim == view.ndim)
+    for old, new in zip(array.extents, view.extents):
+        keeps_shape = b.apply("bitwise_and", keeps_shape, b.compare("equal", old, new))
+    is_view = b.apply("bitwise_or", keeps_shape, _is_evenly_spaced(array, without_gaps=False))
     return _copy_or_view(array, arrangement, is_view)
 
 
