@@ -19,6 +19,7 @@ _DTYPES += ["float16", "bfloat16", "complex64", "complex128"]
 _LAYOUTS = ["C"] * 6 + ["F", "F", "padded", "reversed", "every other", "far apart"]
 _MOST_ELEMENTS = 300_000
 _RAISING_STATEMENTS = 0.01
+_REJECTIONS = (ArithmeticError, AttributeError, IndexError, NameError, TypeError, ValueError)
 
 
 class _Unsuitable(Exception):
@@ -367,7 +368,7 @@ class _Writer:
             before = len(self.lines)
             try:
                 self.pick(*kinds)()
-            except (_Unsuitable, ArithmeticError, AttributeError, IndexError, TypeError, ValueError):
+            except (_Unsuitable, *_REJECTIONS):
                 continue
             count -= len(self.lines) > before
 
