@@ -14,9 +14,13 @@ from plait.runtime import loader, threads
 
 DTYPES = {"float32": np.float32, "float64": np.float64, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 SINGLE, DOUBLE = ("float32",) * 3, ("float64",) * 3
+BFLOAT16 = ("float32", "bfloat16", "bfloat16")
 X86 = "x86_64-unknown-linux-gnu"
 TARGETS = {
     "avx512": target.Target(X86, "x86-64-v4", frozenset({"avx2", "fma", "f16c", "avx512bw"})),
+    "avx512bf16": target.Target(
+        X86, "x86-64-v4", frozenset({"avx2", "fma", "f16c", "avx512bw", "avx512bf16"})
+    ),
     "avx2": target.Target(X86, "x86-64-v3", frozenset({"avx2", "fma", "f16c"})),
     "sse2": target.Target(X86, "x86-64", frozenset({"sse2"})),
     "neon": target.Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"})),
@@ -27,9 +31,10 @@ VARIANTS = [
     ("host", ("float32", "float32", "bfloat16")),
     ("host", ("float32", "bfloat16", "float32")),
     ("host", ("float32", "float16", "float16")),
+    ("avx512bf16", BFLOAT16),
     ("avx2", SINGLE),
     ("avx2", DOUBLE),
-    ("avx2", ("float32", "bfloat16", "bfloat16")),
+    ("avx2", BFLOAT16),
     ("sse2", DOUBLE),
     ("sse2", ("float32", "bfloat16", "float16")),
 ]
@@ -208,7 +213,7 @@ def test_long_sums(variant):
 @pytest.mark.parametrize("layout", ["fill", "columns"])
 def test_blocks_that_fill_the_scratch(variant, layout):
     rng = np.random.default_rng(8)
-    for m, n, k in [(49, 319, 512), (16, 512, 1537), (8, 9, 3073)]:
+    for m, n, k in [(49, 319, 512), (16, 512, 1537), (8, 9, 3073), (49, 319, 1023), (48, 256, 1024)]:
         check(rng, variant, m, n, k, ("fill", layout), mode="finish", thread_count=1)
 
 
@@ -266,7 +271,36 @@ def test_every_16_bit_value_is_widened_exactly(variant):
             operands = [np.ones((1, 1), dtype) for dtype in dtypes]
             operands[side] = np.arange(2**16, dtype=np.uint16).view(dtypes[side]).reshape(shape)
             product = multiply(variant, *operands)
-            assert np.array_equal(product, operands[side].astype(np.float32), equal_nan=True)
+            expected = operands[side].astype(np.float32)
+            if variant[0] == "avx512bf16":
+                expected[np.abs(expected) < np.finfo(np.float32).tiny] = 0
+            assert np.array_equal(product, expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("k", [1, 2, 15, 16, 17, 33, 1025, 1026])
+def test_odd_and_even_depths_pair_up(k):
+    if not gemm.has_bfloat16_products(target.host()):
+        pytest.skip("this CPU has no bfloat16 products")
+    rng = np.random.default_rng(k)
+    for left in LAYOUTS:
+        for right in ("rows", "padded rows", "columns", "padded columns", "strided", "fill"):
+            for m in (3, 19):
+                check(rng, ("avx512bf16", BFLOAT16), m, 83, k, (left, right))
+
+
+def test_padding_of_an_odd_depth_does_not_meet_an_infinity(variant):
+    for m in (3, 29):
+        left, right = np.ones((m, 37), DTYPES[variant[1][1]]), np.ones((37, 300), DTYPES[variant[1][2]])
+        left[:, -1] = right[-1] = np.inf
+        assert (multiply(variant, left, right) == np.inf).all()
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_bfloat16_instruction_is_used_only_where_it_exists(name):
+    expected = name == "avx512bf16"
+    assert gemm.has_bfloat16_products(TARGETS[name]) == expected
+    assert ("dpbf16ps" in gemm.module_text(*BFLOAT16, TARGETS[name])) == expected
+    assert "dpbf16ps" not in gemm.module_text("float32", "float32", "bfloat16", TARGETS[name])
 
 
 @pytest.mark.parametrize("name", TARGETS)

@@ -20,6 +20,8 @@ With `accumulate`, which excludes `finish`, the product is added to the result.
 Element (r, c) is `block[(r - row_start) * ld + (c - col_start)]`, and blocks are never empty. `fill` writes
 a block of an operand, and may be asked for it again. `finish` receives each finished sum exactly once.
 
+Where `has_bfloat16_products`, a product of two bfloat16 operands may treat subnormal numbers as zero.
+
 `schedule` shares the job among threads, and `strategy` sends each piece to `dots` or to `blocked`, whose
 kernels are in `tiles` and `streaming`.
 """
@@ -29,12 +31,12 @@ from __future__ import annotations
 import functools
 
 from plait.cpu.gemm import schedule
-from plait.cpu.gemm.config import SCRATCH_BYTES_PER_THREAD, Config
+from plait.cpu.gemm.config import SCRATCH_BYTES_PER_THREAD, Config, has_bfloat16_products
 from plait.llvm.builder import Module
 from plait.llvm.target import Target, host
 from plait.runtime import loader, threads
 
-__all__ = ["SCRATCH_BYTES_PER_THREAD", "library", "module_text"]
+__all__ = ["SCRATCH_BYTES_PER_THREAD", "has_bfloat16_products", "library", "module_text"]
 
 
 def module_text(compute: str, left: str, right: str, target: Target) -> str:

@@ -10,7 +10,17 @@ from typing import NamedTuple
 
 from plait.cpu.gemm import packing, tiles
 from plait.cpu.gemm.config import PACKED_LEFT, PACKED_RIGHT, Config, itemsize, storage
-from plait.cpu.gemm.emit import blocks, even_step, larger, quotient, repeat, round_down, round_up, smaller
+from plait.cpu.gemm.emit import (
+    blocks,
+    divide_up,
+    even_step,
+    larger,
+    quotient,
+    repeat,
+    round_down,
+    round_up,
+    smaller,
+)
 from plait.cpu.gemm.records import Panels, Product
 from plait.cpu.gemm.streaming import SWEEP_DEPTH, define_stream
 from plait.llvm.builder import I1, PTR, VOID, Function, Module, Val
@@ -53,17 +63,21 @@ def _plan(fn: Function, config: Config, product: Product) -> _Plan:
 
     local = left.column_stride.eq(1) | (~streaming & fits_l1(left.column_stride))
     used_little = ~streaming & (columns <= _FEW_USES)
-    left_in_place = left.fill.eq(0) & (local | used_little) & (config.left == config.compute)
+    if config.paired:
+        left_in_place = left.fill.eq(0) & left.column_stride.eq(1) & ((left.row_stride | k) & 1).eq(0)
+    else:
+        left_in_place = left.fill.eq(0) & (local | used_little) & (config.left == config.compute)
     shallow = left_in_place & ~local & (rows >= _LONG_ROW_BYTES // size)
 
-    deepest, block = _BLOCK_DEPTH[config.compute], config.right_block_bytes // size
+    packed_depth, block = _BLOCK_DEPTH[config.compute], config.right_block_bytes // size
+    deepest = packed_depth * config.levels
     depth_step = fn.variable(shallow.select(fn.index(_SHALLOW_DEPTH), deepest))
-    column_step = fn.variable(fn.index(block // deepest // tile_columns * tile_columns))
+    column_step = fn.variable(fn.index(block // packed_depth // tile_columns * tile_columns))
     # Small products skip the divisions.
     with fn.when((k > deepest) | (columns > column_step.get())):
         depth_step.set(round_up(even_step(k, depth_step.get()), SWEEP_DEPTH))
         # Streaming keeps a block of the result in the cache, and none of the right operand.
-        resident = streaming.select(rows * _STREAMED_RESULT_SHARE, depth_step.get())
+        resident = streaming.select(rows * _STREAMED_RESULT_SHARE, quotient(depth_step.get(), config.levels))
         widest = round_down(quotient(fn.index(block), resident), tile_columns)
         column_step.set(round_up(even_step(columns, widest), tile_columns))
     return _Plan(left_in_place, right_in_place, streaming, depth_step.get(), column_step.get())
@@ -73,31 +87,38 @@ def _magnitude(stride: Val) -> Val:
     return larger(stride, -stride)
 
 
+def _define_pack(module: Module, config: Config, dtype: str) -> str:
+    if config.paired:
+        return packing.define_pack_pairs(module, config)
+    return packing.define_pack(module, config, dtype)
+
+
 def _place_right(
     config: Config, product: Product, plan: _Plan, wide: Panels, narrow: Panels, level: Val, column: Val
 ) -> None:
     """Point the kernels at a block of the right operand, packing the panels they cannot read in place."""
     fn, right, depth = level.fn, product.right, wide.depth
     element, stored, tile_columns = config.element, storage(config.right), config.tile_columns
+    packed_depth = divide_up(depth, config.levels)
     whole, first = wide.columns, product.first_column + column
     packed, stride = product.region(PACKED_RIGHT), right.row_stride
     in_memory = right.data.offset(stored, level * stride + first)
 
     wide.right = plan.right_in_place.select(in_memory, packed)
     wide.right_depth_stride = plan.right_in_place.select(stride, tile_columns)
-    wide.right_panel_stride = plan.right_in_place.select(tile_columns, depth * tile_columns)
+    wide.right_panel_stride = plan.right_in_place.select(tile_columns, packed_depth * tile_columns)
 
     rest_in_place = plan.right_in_place & (config.right == config.compute and config.has_masked_loads)
     skipped = plan.right_in_place.select(whole, 0)
-    rest = packed.offset(element, (whole - skipped) * depth)
+    rest = packed.offset(element, (whole - skipped) * packed_depth)
     narrow.right = rest_in_place.select(in_memory.offset(stored, whole), rest)
     rest_ld = round_up(narrow.columns, config.lanes)
     narrow.right_depth_stride = rest_in_place.select(stride, rest_ld)
 
-    pack, columns = packing.define_pack(fn.module, config, config.right), whole + narrow.columns
+    pack, columns = _define_pack(fn.module, config, config.right), whole + narrow.columns
     with fn.when(~rest_in_place & (skipped < columns)), repeat(fn, skipped, columns, tile_columns) as start:
         width = smaller(columns - start, tile_columns)
-        panel = packed.offset(element, (start - skipped) * depth), round_up(width, config.lanes)
+        panel = packed.offset(element, (start - skipped) * packed_depth), round_up(width, config.lanes)
         block = level, depth, first + start, width
         fn.call(pack, VOID, product.address, right.address, *panel, *block, fn.const(I1, 0))
 
@@ -108,12 +129,16 @@ def _place_left(
     """The address and strides of a band of the left operand. Packing avoids transposing it if it can."""
     fn, left, first = row.fn, product.left, product.first_row + row
     row_stride, depth_stride, packed = left.row_stride, left.column_stride, product.region(PACKED_LEFT)
-    by_columns = left.fill.eq(0) & row_stride.eq(1) & ~plan.streaming
-    ld = round_up(by_columns.select(rows, depth), config.lanes)
+    by_columns = left.fill.eq(0) & (
+        depth_stride.ne(1) if config.paired else row_stride.eq(1) & ~plan.streaming
+    )
+    ld = round_up(by_columns.select(rows, divide_up(depth, config.levels)), config.lanes)
     with fn.when(~plan.left_in_place):
-        pack = packing.define_pack(fn.module, config, config.left)
+        pack = _define_pack(fn.module, config, config.left)
         fn.call(pack, VOID, product.address, left.address, packed, ld, first, rows, level, depth, by_columns)
-    in_memory = left.data.offset(config.element, first * row_stride + level * depth_stride)
+    in_memory = left.data.offset(storage(config.left), first * row_stride + level * depth_stride)
+    if config.paired:
+        row_stride >>= 1
     return (
         plan.left_in_place.select(in_memory, packed),
         plan.left_in_place.select(row_stride, by_columns.select(1, ld)),

@@ -30,6 +30,11 @@ def itemsize(dtype: str) -> int:
     return storage(dtype).bits // 8
 
 
+def has_bfloat16_products(target: Target) -> bool:
+    """Whether bfloat16 times bfloat16 has an instruction of its own, and so is faster than float32."""
+    return "avx512bf16" in target.features and target.vector_bytes == 64
+
+
 @dataclass(frozen=True)
 class Config:
     compute: str
@@ -41,6 +46,16 @@ class Config:
         allowed = {"float32": {"float32", "bfloat16", "float16"}, "float64": {"float64"}}
         if not {self.left, self.right} <= allowed.get(self.compute, set()):
             raise ValueError(f"cannot multiply {self.left} by {self.right} in {self.compute}")
+
+    @property
+    def paired(self) -> bool:
+        """Whether the kernels take two bfloat16 neighbours along k in the place of each float32."""
+        return self.left == self.right == "bfloat16" and has_bfloat16_products(self.target)
+
+    @property
+    def levels(self) -> int:
+        """How many steps along k one packed element covers."""
+        return 2 if self.paired else 1
 
     @property
     def element(self) -> Type:

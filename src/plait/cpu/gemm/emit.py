@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from plait.cpu.gemm.config import Config, storage
-from plait.llvm.builder import F16, F32, I8, I32, VOID, Function, Val
+from plait.llvm.builder import F16, F32, I8, I32, VOID, Function, Type, Val
 
 _CACHE_LINE = 64
 
@@ -103,6 +103,28 @@ def _float16_as_float32_bits(bits: Val) -> Val:
     subnormal = (magnitude.convert("sitofp", F32) * 2.0**-24).convert("bitcast", I32)
     rebias = (magnitude < 0x7C00).select(bits.like((127 - 15) << 23), (255 - 31) << 23)
     return (magnitude < 0x400).select(subnormal, (magnitude << 13) + rebias) | ((bits & 0x8000) << 16)
+
+
+def reinterpret(vector: Val, element: Type) -> Val:
+    """The same bits as a vector of another element type."""
+    type = element.times(vector.type.lanes * vector.type.bits // element.bits)
+    return vector.fn.emit(type, f"bitcast {vector} to {type}")
+
+
+def pair_up(first: Val, second: Val) -> Val:
+    """Join two vectors of 16-bit elements, lane by lane, into one of pairs, which passes for float32."""
+    lanes = first.type.lanes
+    picks = [lane + side for lane in range(lanes) for side in (0, lanes)]
+    return reinterpret(first.shuffle(picks, second), F32)
+
+
+def multiply_add(config: Config, first: Val, second: Val, total: Val) -> Val:
+    """Add the products of two vectors of packed elements to `total`."""
+    if not config.paired:
+        return first.intrinsic("fmuladd", second, total)
+    fn, halves = total.fn, Type("bfloat", 2 * config.lanes)
+    factors = [fn.emit(halves, f"bitcast {factor} to {halves}") for factor in (first, second)]
+    return fn.call("llvm.x86.avx512bf16.dpbf16ps.512", total.type, total, *factors)
 
 
 def load_vector(config: Config, dtype: str, address: Val, mask: Val | None = None) -> Val:

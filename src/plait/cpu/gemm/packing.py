@@ -3,9 +3,19 @@
 from __future__ import annotations
 
 from plait.cpu.gemm.config import FILLED, Config, itemsize, storage
-from plait.cpu.gemm.emit import blocks, first_lanes, load_vector, prefetch, repeat, round_down, smaller, widen
+from plait.cpu.gemm.emit import (
+    blocks,
+    first_lanes,
+    load_vector,
+    pair_up,
+    prefetch,
+    repeat,
+    round_down,
+    smaller,
+    widen,
+)
 from plait.cpu.gemm.records import Operand, Product
-from plait.llvm.builder import I1, I64, PTR, VOID, Module, Val
+from plait.llvm.builder import I1, I16, I64, PTR, VOID, Module, Val
 
 _PREFETCH_ROWS = 8
 
@@ -43,6 +53,43 @@ def _transpose_squares(vectors: list[Val]) -> list[Val]:
     return [lower for lower, _ in halves] + [upper for _, upper in halves]
 
 
+def _square_side(config: Config) -> int:
+    return min(config.lanes, 32 // itemsize(config.compute))
+
+
+def _copy_transposed(
+    config: Config,
+    dtype: str,
+    packed: Val,
+    ld: Val,
+    source: Val,
+    stride: Val,
+    rows: Val,
+    columns: Val,
+    *,
+    pairs: bool = False,
+) -> None:
+    """Copy contiguous columns that are `stride` apart. With `pairs`, each of the `rows` takes two elements.
+
+    The last square overlaps the one before it, and the last column stands in for those beyond it.
+    """
+    fn, stored, element, lanes = packed.fn, storage(dtype), config.element, config.lanes
+    side, moved = _square_side(config), config.compute if pairs else dtype
+    unit = storage(moved)
+    with blocks(fn, columns, lanes) as (column, width):
+        first, last = source.offset(stored, column * stride), width - 1
+        origins = [first.offset(stored, smaller(last, lane) * stride) for lane in range(lanes)]
+        with repeat(fn, 0, rows, side) as start:
+            row = smaller(start, rows - side)
+            pieces = [origin.offset(unit, row).load(unit.times(side)) for origin in origins]
+            if side < lanes:
+                pieces = [low.shuffle(range(lanes), high) for low, high in zip(pieces, pieces[side:])]
+            destination = packed.offset(element, row * ld + column)
+            for vector in _transpose_squares([widen(config, moved, piece) for piece in pieces]):
+                destination.store(vector)
+                destination = destination.offset(element, ld)
+
+
 def _define_copy(module: Module, config: Config, dtype: str) -> str:
     """A strided block to rows of the compute type, padded to whole vectors with harmless values."""
     name = f"copy_{dtype}"
@@ -64,21 +111,8 @@ def _define_copy(module: Module, config: Config, dtype: str) -> str:
                 destination.offset(element, whole).store(vector)
         fn.ret()
 
-    # The last square overlaps the one before it, and the last column stands in for those beyond it.
-    side = min(lanes, 32 // itemsize(config.compute))
-    with fn.when(row_stride.eq(1) & (rows >= side)):
-        with blocks(fn, columns, lanes) as (column, width):
-            first, last = source.offset(stored, column * column_stride), width - 1
-            origins = [first.offset(stored, smaller(last, lane) * column_stride) for lane in range(lanes)]
-            with repeat(fn, 0, rows, side) as start:
-                row = smaller(start, rows - side)
-                pieces = [origin.offset(stored, row).load(stored.times(side)) for origin in origins]
-                if side < lanes:
-                    pieces = [low.shuffle(range(lanes), high) for low, high in zip(pieces, pieces[side:])]
-                destination = packed.offset(element, row * ld + column)
-                for vector in _transpose_squares([widen(config, dtype, piece) for piece in pieces]):
-                    destination.store(vector)
-                    destination = destination.offset(element, ld)
+    with fn.when(row_stride.eq(1) & (rows >= _square_side(config))):
+        _copy_transposed(config, dtype, packed, ld, source, column_stride, rows, columns)
         fn.ret()
 
     with repeat(fn, 0, rows) as row:
@@ -87,6 +121,103 @@ def _define_copy(module: Module, config: Config, dtype: str) -> str:
         with repeat(fn, 0, columns) as column:
             value = origin.offset(stored, column * column_stride).load(stored)
             destination.offset(element, column).store(widen(config, dtype, value))
+    return name
+
+
+def _define_pair_rows(module: Module, config: Config) -> str:
+    """A strided block of bfloat16 to half as many rows of pairs. An odd last row is paired with zeros."""
+    fn = module.function("pair_rows", VOID, [PTR, I64, PTR, I64, I64, I64, I64])
+    packed, ld, source, row_stride, column_stride, rows, columns = fn.params
+    element, lanes = config.element, config.lanes
+    pairs, copied = rows >> 1, fn.variable(fn.index(0))
+
+    with fn.when(column_stride.eq(1) & (pairs > 0)):
+        whole = round_down(columns, lanes)
+        tail, lookahead = first_lanes(columns - whole, lanes), row_stride * (2 * _PREFETCH_ROWS)
+        with repeat(fn, 0, pairs) as pair:
+            upper = source.offset(I16, pair * 2 * row_stride)
+            origins, destination = (upper, upper.offset(I16, row_stride)), packed.offset(element, pair * ld)
+
+            def copy_vector(column: Val, mask: Val | None) -> None:
+                halves = [origin.offset(I16, column).load(I16.times(lanes), mask) for origin in origins]
+                destination.offset(element, column).store(pair_up(*halves))
+
+            with fn.when(whole > 0), repeat(fn, 0, whole, lanes) as column:
+                copy_vector(column, None)
+                for origin in origins:
+                    prefetch(origin.offset(I16, column).offset(I16, lookahead))
+            with fn.when(whole < columns):
+                copy_vector(whole, tail)
+        copied.set(pairs * 2)
+
+    with fn.when(row_stride.eq(1) & column_stride.ne(1) & (pairs >= _square_side(config))):
+        _copy_transposed(config, "bfloat16", packed, ld, source, column_stride, pairs, columns, pairs=True)
+        copied.set(pairs * 2)
+
+    with fn.when(copied.get() < rows), repeat(fn, copied.get(), rows, 2) as row:
+        origin, destination = source.offset(I16, row * row_stride), packed.offset(element, (row >> 1) * ld)
+        alone = rows.eq(row + 1)
+        below = alone.select(0, row_stride)
+        with repeat(fn, 0, columns) as column:
+            address, slot = origin.offset(I16, column * column_stride), destination.offset(element, column)
+            slot.store(address.load(I16))
+            slot.offset(I16, 1).store(alone.select(0, address.offset(I16, below).load(I16)))
+    return fn.name
+
+
+def _pair_columns(
+    config: Config, packed: Val, ld: Val, source: Val, stride: Val, rows: Val, columns: Val
+) -> None:
+    """Contiguous rows of bfloat16 are pairs already, so they only need a zero after an odd last column."""
+    fn, lanes = packed.fn, 2 * config.lanes
+    with repeat(fn, 0, rows) as row, blocks(fn, columns, lanes) as (column, width):
+        vector = source.offset(I16, row * stride + column).load(I16.times(lanes), first_lanes(width, lanes))
+        packed.offset(config.element, row * ld).offset(I16, column).store(vector)
+
+
+def _fetch(product: Product, operand: Operand, dtype: str, block: list[Val], transposed: Val) -> list[Val]:
+    """The address, strides and shape of a block or its transpose, which `fill` writes to scratch."""
+    fn, (row, rows, column, columns) = transposed.fn, block
+    staging, filled = product.region(FILLED), operand.fill.ne(0)
+    with fn.when(filled):
+        _fill(product, operand, staging, columns, block)
+    row_stride = filled.select(columns, operand.row_stride)
+    column_stride = filled.select(1, operand.column_stride)
+    in_memory = operand.data.offset(storage(dtype), row * row_stride + column * column_stride)
+    shape = [(row_stride, column_stride), (column_stride, row_stride), (rows, columns), (columns, rows)]
+    return [filled.select(staging, in_memory), *(transposed.select(other, plain) for plain, other in shape)]
+
+
+def _fill(product: Product, operand: Operand, destination: Val, ld: Val, block: list[Val]) -> None:
+    row, rows, column, columns = block
+    bounds = row, row + rows, column, column + columns
+    ld.fn.call(operand.fill, VOID, product.context, destination, ld, product.batch, *bounds)
+
+
+def define_pack_pairs(module: Module, config: Config) -> str:
+    """Define a function like `pack` that writes pairs of bfloat16 along k.
+
+    The product's left operand must have contiguous rows or a `fill`, unless it is transposed.
+    """
+    name = "pack_pairs"
+    if name in module.functions:
+        return name
+    fn = module.function(name, VOID, [PTR, PTR, PTR, I64, I64, I64, I64, I64, I1])
+    product, operand = Product(fn.params[0]), Operand(fn.params[1])
+    packed, ld, *block, transposed = fn.params[2:]
+    _, rows, _, columns = block
+    with fn.when(rows.eq(0) | columns.eq(0)):
+        fn.ret()
+
+    k_along_rows = operand.address.eq(product.left.address) & ~transposed
+    with fn.when(k_along_rows & operand.fill.ne(0) & (columns & 1).eq(0)):
+        _fill(product, operand, packed, ld * 2, block)
+        fn.ret()
+    source, row_stride, column_stride, *shape = _fetch(product, operand, "bfloat16", block, transposed)
+    with fn.when(k_along_rows):
+        _pair_columns(config, packed, ld, source, row_stride, rows, columns)
+        fn.ret()
+    fn.call(_define_pair_rows(module, config), VOID, packed, ld, source, row_stride, column_stride, *shape)
     return name
 
 
@@ -101,26 +232,17 @@ def define_pack(module: Module, config: Config, dtype: str) -> str:
         return name
     fn = module.function(name, VOID, [PTR, PTR, PTR, I64, I64, I64, I64, I64, I1])
     product, operand = Product(fn.params[0]), Operand(fn.params[1])
-    packed, ld, row, rows, column, columns, transposed = fn.params[2:]
+    packed, ld, *block, transposed = fn.params[2:]
+    _, rows, _, columns = block
     with fn.when(rows.eq(0) | columns.eq(0)):
         fn.ret()
 
-    fill, staging = operand.fill, product.region(FILLED)
-    filled = fill.ne(0)
-    with fn.when(filled):
-        in_place = ~transposed & (columns & (config.lanes - 1)).eq(0) & (dtype == config.compute)
-        block = in_place.select(packed, staging), in_place.select(ld, columns)
-        fn.call(fill, VOID, product.context, *block, product.batch, row, row + rows, column, column + columns)
-        with fn.when(in_place):
+    if dtype == config.compute:
+        with fn.when(operand.fill.ne(0) & ~transposed & (columns & (config.lanes - 1)).eq(0)):
+            _fill(product, operand, packed, ld, block)
             fn.ret()
-
-    row_stride = filled.select(columns, operand.row_stride)
-    column_stride = filled.select(1, operand.column_stride)
-    in_memory = operand.data.offset(storage(dtype), row * row_stride + column * column_stride)
-    shape = [(row_stride, column_stride), (column_stride, row_stride), (rows, columns), (columns, rows)]
-    oriented = [transposed.select(swapped, plain) for plain, swapped in shape]
-    source = filled.select(staging, in_memory)
-    fn.call(_define_copy(module, config, dtype), VOID, packed, ld, source, *oriented)
+    source = _fetch(product, operand, dtype, block, transposed)
+    fn.call(_define_copy(module, config, dtype), VOID, packed, ld, *source)
     return name
 
 

@@ -95,7 +95,8 @@ class Product(Record):
 class Panels(Record):
     """The argument of a kernel: result = left (rows x depth) @ right (depth x columns).
 
-    The right operand's columns are contiguous within a panel as wide as a tile.
+    The right operand's columns are contiguous within a panel as wide as a tile. Strides count packed
+    elements, which may be pairs, except that the streaming kernel reads the right operand as it is stored.
     """
 
     WORDS = 11

@@ -110,7 +110,7 @@ def _cost(rows: Val, columns: Val) -> Val:
 def _worthwhile_threads(config: Config, job: Job, batches: Val) -> Val:
     # Broadcast operands can make the work overflow an integer.
     per_step, steps = (size.convert("sitofp", F64) for size in (_cost(job.m, job.n) * batches, job.k + 1))
-    wanted = per_step * steps * (1 / (_WORK_PER_THREAD * config.lanes))
+    wanted = per_step * steps * (1 / (_WORK_PER_THREAD * config.lanes * config.levels))
     most = job.threads.convert("sitofp", F64)
     return (wanted < most).select(wanted, most).convert("fptosi", I64)
 

@@ -7,7 +7,7 @@ rows, and a narrow one for the last columns.
 from __future__ import annotations
 
 from plait.cpu.gemm.config import TILE_ROWS, Config
-from plait.cpu.gemm.emit import blocks, first_lanes, opaque, prefetch, quotient, repeat, smaller
+from plait.cpu.gemm.emit import blocks, first_lanes, multiply_add, opaque, prefetch, quotient, repeat, smaller
 from plait.cpu.gemm.records import Panels
 from plait.llvm.builder import I64, PTR, VOID, Module, Val, Variable
 
@@ -41,7 +41,7 @@ def _sum_products(
     left_offset, right_row = fn.variable(fn.index(0)), fn.variable(panel)
     depth, left_step, right_step = panels.depth, panels.left_depth_stride, panels.right_depth_stride
     lookahead = right_step * _PREFETCH_DEPTH
-    with fn.when(depth > 0), repeat(fn, 0, depth):
+    with fn.when(depth > 0), repeat(fn, 0, depth, config.levels):
         offset, right = left_offset.get(), right_row.get()
         vectors = [right.offset(element, v * lanes).load(config.vector, mask) for v in range(width)]
         if width > 1:
@@ -51,7 +51,7 @@ def _sum_products(
         for left_row, row_sums in zip(left_rows, sums):
             scalar = left_row.offset(element, offset).load(element).splat(lanes)
             for vector, total in zip(vectors, row_sums):
-                total.set(scalar.intrinsic("fmuladd", vector, total.get()))
+                total.set(multiply_add(config, scalar, vector, total.get()))
         left_offset.set(opaque(offset + left_step))
         right_row.set(opaque(right.offset(element, right_step)))
     return sums
