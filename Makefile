@@ -22,6 +22,7 @@ bench: .venv-bench/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install -q -e ".[test,examples]"
+	.venv/bin/python -m compileall -q src
 	touch $@
 
 # The peers are large and pin their own llvmlite and NumPy, so they get their own environment.

@@ -8,7 +8,7 @@ import numpy as np
 
 from plait.ir import dtypes
 
-DTYPES = [*map(np.dtype, "?bBhHiIlLe"), dtypes.BFLOAT16, *map(np.dtype, "fdFD")]
+DTYPES = [*map(np.dtype, "?bBhHiIlLe"), dtypes.bfloat16(), *map(np.dtype, "fdFD")]
 _file_numbers = itertools.count()
 
 

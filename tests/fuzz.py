@@ -8,28 +8,28 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from generated import disagreement, generate, shrink
+from generated import disagreement, generate, gradient_disagreement, shrink
 
 _SECONDS_FOR_A_PROGRAM = 120
 _PROGRAMS_FOR_A_WORKER = 250
 
 
-def _serve(connection):
+def _serve(connection, judge):
     while True:
-        connection.send(disagreement(connection.recv()))
+        connection.send(judge(connection.recv()))
 
 
 class Worker:
     """Judges programs in another process, so that a crash or a hang is a verdict like any other."""
 
-    def __init__(self):
-        self.process = None
+    def __init__(self, find_fault):
+        self.find_fault, self.process = find_fault, None
 
     def judge(self, program):
         if self.process is None:
             context = multiprocessing.get_context("spawn")
             self.connection, far_end = context.Pipe()
-            self.process = context.Process(target=_serve, args=(far_end,), daemon=True)
+            self.process = context.Process(target=_serve, args=(far_end, self.find_fault), daemon=True)
             self.process.start()
             far_end.close()
         self.connection.send(program)
@@ -55,18 +55,19 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--smooth", action="store_true", help="use the programs meant for checking gradients")
+    parser.add_argument("--gradients", action="store_true", help="check both modes on the smooth programs")
     parser.add_argument("--keep-going", action="store_true", help="do not stop at the first failure")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.count)
     pending, failed, began = iter(seeds), [], time.monotonic()
 
     def work(_):
-        worker = Worker()
+        worker = Worker(gradient_disagreement if options.gradients else disagreement)
         for done, seed in enumerate(pending, start=1):
             if failed and not options.keep_going:
                 break
             with writing:
-                program = generate(seed, options.smooth)
+                program = generate(seed, options.smooth or options.gradients)
             if worker.judge(program):
                 failed.append(seed)
                 shortest = shrink(program, worker.judge)

@@ -26,7 +26,7 @@ def accepted(expressions, **arguments):
     def works(text):
         try:
             with warnings.catch_warnings(action="ignore"):
-                eval(text, {"np": np, "bfloat16": dtypes.BFLOAT16.type}, arguments)
+                eval(text, {"np": np, "bfloat16": dtypes.bfloat16().type}, arguments)
         except (TypeError, ValueError, OverflowError):
             return False
         return True
@@ -46,7 +46,7 @@ def ufunc_faults(text, actual, expected, x, y):
     ulps = 8 if is_complex else 4 if name in ROUNDED.split() else 0
     if name.startswith("logaddexp"):
         ulps = 16  # its two terms can cancel, in NumPy too
-    keeps_zero = name == "sign" and x.dtype == dtypes.BFLOAT16  # unlike NumPy's own dtypes
+    keeps_zero = name == "sign" and x.dtype == dtypes.bfloat16()  # unlike NumPy's own dtypes
     wrong = mismatches(actual, expected, ulps, signed_zeros=name not in EITHER_ZERO and not keeps_zero)
     if name == "reciprocal" and x.dtype.kind in "biu":
         wrong &= x != 0  # this converts an infinity to an integer, which C leaves undefined
@@ -83,7 +83,7 @@ def test_ufuncs_on_scalars(dtype):
 
 
 def spelled(dtype):
-    return "bfloat16" if dtype == dtypes.BFLOAT16 else f"np.{dtype}"
+    return "bfloat16" if dtype == dtypes.bfloat16() else f"np.{dtype}"
 
 
 @pytest.mark.parametrize("source", DTYPES, ids=str)

@@ -12,8 +12,11 @@ if TYPE_CHECKING:
     from plait.dispatch import FallbackWarning as FallbackWarning
     from plait.dispatch import jit as jit
     from plait.explanation import explain as explain
+    from plait.loss_scale import LossScale as LossScale
+    from plait.precision.policy import MixedPrecision as MixedPrecision
     from plait.runtime.threads import set_num_threads as set_num_threads
     from plait.transforms.annotations import checkpoint as checkpoint
+    from plait.transforms.annotations import keep_wide as keep_wide
     from plait.transforms.annotations import stop_gradient as stop_gradient
     from plait.transforms.checking import check_grad as check_grad
     from plait.transforms.control_flow import cond as cond
@@ -31,6 +34,9 @@ if TYPE_CHECKING:
 _MODULES = {
     "CompileError": "capture.errors",
     "FallbackWarning": "dispatch",
+    "keep_wide": "transforms.annotations",
+    "MixedPrecision": "precision.policy",
+    "LossScale": "loss_scale",
     "check_grad": "transforms.checking",
     "checkpoint": "transforms.annotations",
     "compare": "comparison",

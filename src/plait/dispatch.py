@@ -18,6 +18,7 @@ from plait.capture.objects import Wrapper
 from plait.capture.program import capture, compiling, location_of
 from plait.capture.trace import current, is_capturing
 from plait.pipeline import Options
+from plait.precision.policy import as_policy
 from plait.variants import MISS, Variant
 
 _MOST_VARIANTS = 64
@@ -97,9 +98,7 @@ class Compiled(Wrapper):
 
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant:
         reason = self._why(args, kwargs)
-        captured = capture(
-            self.callee, args, kwargs, self._history, self.options.static, self.options.fastmath
-        )
+        captured = capture(self.callee, args, kwargs, self._history, self.options.static)
         self._history.record(captured.outside.integers)
         try:
             variant = None if captured.error else variants.native_variant(captured, self.options)
@@ -199,23 +198,32 @@ def _static_parameters(function: Any, static: Iterable[str | int] | str | int) -
 
 @overload
 def jit(
-    fn: Callable[..., Any], *, strict: bool = ..., static: Any = ..., fastmath: bool = ...
+    fn: Callable[..., Any],
+    *,
+    strict: bool = ...,
+    static: Any = ...,
+    fastmath: bool = ...,
+    precision: Any = ...,
 ) -> Compiled: ...
 @overload
 def jit(
-    *, strict: bool = ..., static: Any = ..., fastmath: bool = ...
+    *, strict: bool = ..., static: Any = ..., fastmath: bool = ..., precision: Any = ...
 ) -> Callable[[Callable[..., Any]], Compiled]: ...
 
 
-def jit(fn: Any = None, *, strict: bool = False, static: Any = (), fastmath: bool = False) -> Any:
+def jit(
+    fn: Any = None, *, strict: bool = False, static: Any = (), fastmath: bool = False, precision: Any = None
+) -> Any:
     """Compile a NumPy function when it is first called.
 
     strict: raise `CompileError` instead of running what cannot be compiled as plain NumPy.
     static: names or positions of arguments whose numbers are compiled in as constants.
     fastmath: allow fused multiply-adds and other changes to rounding.
+    precision: "bfloat16", "float16" or a `MixedPrecision`, to run costly float32 operations in 16 bits.
     """
+    precision = as_policy(precision)
     if fn is None:
-        return functools.partial(jit, strict=strict, static=static, fastmath=fastmath)
+        return functools.partial(jit, strict=strict, static=static, fastmath=fastmath, precision=precision)
     if not callable(fn):
         raise TypeError(f"jit needs a function, not a {type(fn).__name__}")
-    return Compiled(fn, Options(_static_parameters(fn, static), fastmath), strict)
+    return Compiled(fn, Options(_static_parameters(fn, static), fastmath, precision), strict)

@@ -17,6 +17,8 @@ from plait.llvm import target
 from plait.loops import expressions as ex
 from plait.loops import printer as loop_printer
 from plait.loops import statements as s
+from plait.precision.narrow import Painting
+from plait.precision.picture import svg
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,21 @@ class Item:
         return f"{self.description} ({', '.join(map(str, self.lines))})"
 
 
+@dataclass(frozen=True)
+class Colour(Item):
+    """What mixed precision decided for one operation: "half", "deny", or "wide" if it is unpainted."""
+
+    operation: str
+    colour: str
+    decided_by: str
+
+
 def _extents(shape: sizes.Shape) -> str:
     return " x ".join(str(extent) if isinstance(extent, int) else "?" for extent in shape) or "1"
+
+
+def _distinct(lines: list[Location]) -> tuple[Location, ...]:
+    return tuple({(line.file, line.line): line for line in lines}.values())
 
 
 def _steps(kernel: ex.Kernel) -> list[str]:
@@ -58,11 +73,11 @@ def _kernels(program: s.Program) -> Iterator[Item]:
             inner = (
                 line for x in s.flattened(statement.body) if isinstance(x, ex.Kernel) for line in x.lines
             )
-            yield Item("scalar loop", tuple(dict.fromkeys([statement.location, *inner])))
+            yield Item("scalar loop", _distinct([statement.location, *inner]))
         elif isinstance(statement, s.Matmul) or (isinstance(statement, ex.Kernel) and statement.has_loops()):
             if id(statement.lines) not in seen:  # the phases of a split reduction share their lines
                 seen.add(id(statement.lines))
-                yield Item(_describe(statement), tuple(statement.lines))
+                yield Item(_describe(statement), _distinct(statement.lines))
 
 
 class Explanation:
@@ -73,6 +88,8 @@ class Explanation:
         self.kernels: list[Item] = []
         self.library_calls: list[Item] = []
         self.casts: list[Item] = []
+        self.colours: list[Colour] = []
+        self._painting: Painting | None = None
         self.collectives: list[Item] = []
         self.temporaries: list[Item] = []
         self.rules: list[Item] = []
@@ -91,10 +108,30 @@ class Explanation:
             raise ValueError(f"there is no stage {name!r}; the stages are {', '.join(self._stages)}")
         return self._stages[name]()
 
-    def _observe(self, name: str, ir: Block | s.Program) -> None:
+    def _observe_painting(self, painting: Painting) -> None:
+        self._painting, half = painting, painting.dtype.name
+        for node in painting.nodes:
+            if node.op.name != "read" or node.is_eligible:  # an argument is no operation
+                dtype, why = (
+                    half if node.colour == "half" else "float32",
+                    node.decided_by or "no pass painted it",
+                )
+                text = f"{node.name} in {dtype} ({why})"
+                self.colours.append(
+                    Colour(text, (node.op.location,), node.name, node.colour, node.decided_by)
+                )
+        self.casts = [
+            Item(f"cast of {what} to {dtype.name}" + ", in a loop" * in_loop, (location,))
+            for what, dtype, location, in_loop in painting.casts
+        ]
+
+    def _observe(self, name: str, ir: Block | s.Program | Painting) -> None:
+        if isinstance(ir, Painting):
+            self._observe_painting(ir)
+            return
         text = printer.show(ir) if isinstance(ir, Block) else loop_printer.show(ir)
         self._stages[name] = lambda: text
-        if name == "contractions" or not isinstance(ir, Block):
+        if name != "simplify" or not isinstance(ir, Block):
             return
         casts = [op for op in ir.walk() if op.name == "cast" and op.output.shape]
         names = ((dtypes.short_name(op.inputs[0].dtype), dtypes.short_name(op.output.dtype)) for op in casts)
@@ -126,6 +163,7 @@ class Explanation:
         labelled = [(f"kernel {k}: ", item) for k, item in enumerate(self.kernels, start=1)]
         labelled += [("library call: ", item) for item in self.library_calls]
         labelled += [("", item) for item in (*self.temporaries, *self.rules, *self.collectives)]
+        labelled += [("", item) for item in (*self.colours, *self.casts) if self._painting]
         notes: dict[tuple[str, int], tuple[Location, list[str]]] = {}
         for label, item in labelled:
             places = {(line.file, line.line): line for line in item.lines if line.line}
@@ -151,13 +189,14 @@ class Explanation:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
+        picture = svg(self._painting) if self._painting else ""
         cell = "<td style='text-align:left;vertical-align:top'>"
         rows = (
             f"<tr>{cell}{html.escape(str(place))}</td>{cell}<code>{html.escape(place.text)}</code></td>"
             f"{cell}{'<br>'.join(map(html.escape, notes))}</td></tr>"
             for place, notes in self._notes().values()
         )
-        return f"<p><b>{html.escape(self._summary())}</b></p><table>{''.join(rows)}</table>"
+        return f"<p><b>{html.escape(self._summary())}</b></p><table>{''.join(rows)}</table>{picture}"
 
 
 def as_compiled(fn: Any, args: tuple[Any, ...]) -> tuple[Compiled, tuple[Any, ...]]:
@@ -171,7 +210,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     compiled, args = as_compiled(fn, args)
     options, explanation = compiled.options, Explanation(getattr(fn, "__qualname__", repr(fn)))
     with compiling():
-        captured = capture(compiled.callee, args, kwargs, None, options.static, options.fastmath)
+        captured = capture(compiled.callee, args, kwargs, None, options.static)
         if captured.graph is None:
             raise captured.error or AssertionError
         program, emitted = pipeline.lower(captured.graph, options, target.host(), explanation._observe)

@@ -11,11 +11,15 @@ from plait.cpu import host
 from plait.fusion.contractions import expand_contractions
 from plait.fusion.lower import fuse
 from plait.fusion.memory import plan_memory
+from plait.fusion.relax import relax
 from plait.fusion.schedule import schedule
+from plait.ir import dtypes
 from plait.ir.graph import Block
 from plait.ir.verify import verify
 from plait.llvm.target import Target
 from plait.loops.statements import Program
+from plait.precision.narrow import narrow
+from plait.precision.policy import MixedPrecision
 from plait.simplify import simplify
 
 Observer = Callable[[str, Any], None]
@@ -26,21 +30,39 @@ Observer = Callable[[str, Any], None]
 class Options:
     static: frozenset[str | int] = frozenset()
     fastmath: bool = False
+    precision: MixedPrecision | None = None
 
 
 def lower(
     graph: Block, options: Options, target: Target, observe: Observer | None = None
 ) -> tuple[Program, host.Emitted]:
-    passes: list[tuple[str, Callable[[Any], Any]]] = [
+    policy = options.precision
+
+    def narrow_floats(wide: Block) -> Block:
+        assert policy is not None
+        has_instructions = dtypes.is_bfloat16(policy.dtype) and "avx512bf16" in target.features
+        narrowed, painting = narrow(wide, policy, has_instructions)
+        if observe is not None:
+            observe("painting", painting)
+        return narrowed
+
+    def relax_rounding(program: Program) -> Program:
+        return relax(program, keeps_precision=policy is not None, fastmath=options.fastmath)
+
+    passes: list[tuple[str, Callable[[Any], Any] | None]] = [
         ("capture", lambda captured: captured),
         ("simplify", simplify),
+        ("precision", narrow_floats if policy else None),  # while matmuls are still whole
         ("contractions", expand_contractions),
         ("fuse", fuse),
+        ("relax", relax_rounding if policy or options.fastmath else None),
         ("schedule", schedule),
         ("memory", plan_memory),  # after scheduling, which adds buffers for partial results
     ]
     ir: Any = graph
     for name, run in passes:
+        if run is None:
+            continue
         ir = run(ir)
         if isinstance(ir, Block) and os.environ.get("PLAIT_VERIFY"):
             verify(ir)

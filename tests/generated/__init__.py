@@ -5,8 +5,8 @@ compared exactly. `generate(seed, smooth=True)` gives a float64 program that ret
 differentiable almost everywhere in its float arguments.
 """
 
-from generated.judge import disagreement, shrink
+from generated.judge import disagreement, gradient_disagreement, shrink
 from generated.program import Program
 from generated.writer import generate
 
-__all__ = ["Program", "disagreement", "generate", "shrink"]
+__all__ = ["Program", "disagreement", "generate", "gradient_disagreement", "shrink"]

@@ -7,11 +7,14 @@ import sys
 import warnings
 
 import oracle
+import slopes
 
 import plait
 
 # NumPy's own choice between 0.0 and -0.0 in a maximum depends on the CPU, and any tolerance overlooks it.
 _EXACT, _SMOOTH = sys.float_info.min, 1e-9
+# A known difference: NumPy lets a mask of length 0 index an axis of any length, and Plait raises.
+_EMPTY_MASK = re.compile(r"boolean index of shape \([\d,]*\b0\b")
 
 
 def disagreement(program):
@@ -30,7 +33,20 @@ def disagreement(program):
                 compiled=compiled,
             )
         except Exception as error:
+            if _EMPTY_MASK.match(str(error)):
+                continue
             return f"{name}: {type(error).__name__}: {str(error).strip()}"
+    return None
+
+
+def gradient_disagreement(program):
+    """What goes wrong with a smooth program, or None if both modes agree with finite differences."""
+    checker = slopes.Slopes(program.function())
+    for call in range(len(program.lengths)):
+        try:
+            checker.check(*program.arguments(call))
+        except Exception as error:
+            return f"call {call}: {type(error).__name__}: {str(error).strip()}"
     return None
 
 

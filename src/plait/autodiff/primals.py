@@ -109,8 +109,11 @@ class Primals(Rewriter):
 
     def value(self, old: Value) -> Value:
         if old not in self.values and (old.is_buffer or self.layout.block_of(old) is not self.layout.top):
+            location = self.builder.location
+            self.builder.location = old.op.location if old.op else location
             with self.at_home_of(old):
                 self.values[old] = self._working_copy(old) if old.is_buffer else self._recovered(old)
+            self.builder.location = location
         return self.values.get(old, old)
 
     def _recovered(self, old: Value) -> Value:

@@ -105,7 +105,8 @@ class _Backward:
         for position, cotangent in cotangents.items():
             self.add(block.results[position], cotangent)
         for op in reversed(block.ops):
-            self.builder.location, self.primals.times[block] = op.location, self.layout.end(op)
+            self.builder.location = op.location._replace(operation="")  # its derivative is other arithmetic
+            self.primals.times[block] = self.layout.end(op)
             must_unwind = self.primals.must_unwind(op)
             if op.name == "write" and must_unwind:
                 self.primals.times[block] += 0.5

@@ -20,6 +20,7 @@ from plait.capture.outside import Outside
 from plait.capture.python import calls, methods, sourceless
 from plait.capture.rules import sites
 from plait.capture.trace import Trace
+from plait.ir import dtypes
 from plait.ir.graph import NOWHERE, Block, Location
 
 for _package in (numpy, python):  # each module registers its own functions
@@ -69,8 +70,8 @@ def _positional_names(function: Any, count: int) -> list[str]:
     return names[:count] + [f"argument {position}" for position in range(len(names), count)]
 
 
-def _new_trace(outside: Outside, fastmath: bool, grows_lists: bool) -> Trace:
-    trace = Trace(fastmath)
+def _new_trace(outside: Outside, grows_lists: bool) -> Trace:
+    trace = Trace()
     trace.outside, trace.grows_lists = outside, grows_lists
     trace.call, trace.call_method = calls.call, methods.call_method
     trace.call_with_rules = sites.intercept
@@ -125,13 +126,13 @@ def capture(
     kwargs: dict[str, Any],
     history: History | None = None,
     static: Collection[str | int] = (),
-    fastmath: bool = False,
 ) -> Captured:
     """The most general program that can be had. What the function needs to know is made a constant."""
+    dtypes.notice_bfloat16()
     lists_read: set[str] = set()
 
     def attempt(history: History | None, grows_lists: bool, assume_large: bool = True) -> Captured:
-        trace = _new_trace(Outside(history, assume_large, lists_read), fastmath, grows_lists)
+        trace = _new_trace(Outside(history, assume_large, lists_read), grows_lists)
         try:
             captured = _capture(trace, function, args, kwargs, static)
         except Restart:

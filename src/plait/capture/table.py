@@ -7,6 +7,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
+from plait.capture.trace import builder
+
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
@@ -39,8 +43,18 @@ def lookup(function: Any) -> Callable[..., Any] | None:
 _signature = functools.cache(inspect.signature)
 
 
-def invoke(implementation: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Arguments that an implementation does not take are for the original to act on or to reject."""
+def invoke(
+    implementation: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], name: str = ""
+) -> Any:
+    """Arguments that an implementation does not take are for the original to act on or to reject.
+
+    `name` is that of a numeric function, for mixed precision, which also respects an explicit `dtype=`.
+    """
+    b = builder()
+    location = b.location
+    if name and not location.operation:
+        is_typed = "dtype" in kwargs and (name == "einsum" or isinstance(getattr(np, name, None), np.ufunc))
+        b.location = location._replace(operation=name, is_wide=location.is_wide or is_typed)
     try:
         return implementation(*args, **kwargs)
     except TypeError:
@@ -49,3 +63,6 @@ def invoke(implementation: Callable[..., Any], args: tuple[Any, ...], kwargs: di
         except TypeError:
             raise NotNative from None
         raise
+    finally:
+        if name:
+            b.location = location

@@ -46,8 +46,8 @@ class Trace:
     before_failing: Callable[[], None]
     """Emits what must be done before an exception leaves the program."""
 
-    def __init__(self, fastmath: bool = False) -> None:
-        self.builder, self.heap, self.fastmath = PredicatingBuilder(), Heap(), fastmath
+    def __init__(self) -> None:
+        self.builder, self.heap = PredicatingBuilder(), Heap()
         self.heap.on_pinned = _refuse_change
         self.unrolled = 0
         self.recursive_calls = 0

@@ -47,6 +47,8 @@ def on_floats(name: str, args: list[Val], target: Target) -> Val:
     if name in _ROUNDINGS:
         return a.intrinsic(_ROUNDINGS[name])
     match name:
+        case "fma":
+            return a.intrinsic("fmuladd", args[1], b)
         case "divide":
             return a / b
         case "maximum" | "minimum":

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from plait.ir import dtypes
-from plait.ir.dtypes import BFLOAT16, BOOL, HALVES, DType
+from plait.ir.dtypes import BOOL, HALVES, DType
 from plait.llvm.builder import F16, F32, F64, I1, I8, I16, I32, I64, Function, Type, Val
 from plait.llvm.target import Target
 
@@ -86,7 +86,7 @@ def _rounded_to_bfloat16(x: Val) -> Val:
 def from_memory(raw: Val, dtype: DType, target: Target) -> Val:
     if dtype == BOOL:
         return raw.ne(0)
-    if dtype == BFLOAT16:
+    if dtypes.is_bfloat16(dtype):
         return (raw.convert("zext", I32) << 16).convert("bitcast", F32)
     if dtype in HALVES:
         return (
@@ -100,7 +100,7 @@ def from_memory(raw: Val, dtype: DType, target: Target) -> Val:
 def to_memory(x: Val, dtype: DType, target: Target) -> Val:
     if dtype == BOOL:
         return x.convert("zext", I8)
-    if dtype == BFLOAT16:
+    if dtypes.is_bfloat16(dtype):
         return (x.convert("bitcast", I32) >> 16).convert("trunc", I16)
     if dtype in HALVES:
         return (
@@ -113,7 +113,7 @@ def to_memory(x: Val, dtype: DType, target: Target) -> Val:
 
 def rounded(x: Val, dtype: DType, target: Target) -> Val:
     """A float32 rounded to a 16-bit dtype. Other dtypes have their own registers, and need nothing."""
-    if dtype == BFLOAT16:
+    if dtypes.is_bfloat16(dtype):
         return _rounded_to_bfloat16(x)
     return from_memory(to_memory(x, dtype, target), dtype, target) if dtype in HALVES else x
 
@@ -170,7 +170,7 @@ def cast(x: Number, source: DType, dtype: DType, target: Target) -> Number:
             return _truncated(value, dtype, target)
         return value.convert("trunc" if type.bits < value.type.bits else "sext" if signed else "zext", type)
     if not value.type.is_float:
-        rounds_twice = dtype == BFLOAT16 and value.type.bits > 16
+        rounds_twice = dtypes.is_bfloat16(dtype) and value.type.bits > 16
         value = value.convert("sitofp" if signed else "uitofp", F64 if rounds_twice else type)
     if dtype in HALVES and value.type.bits == 64:
         value = _narrowed_to_odd(value)

@@ -333,7 +333,7 @@ def uniform(value: Value) -> Value | None:
 
 def _is_lossless(source: DType, target: DType) -> bool:
     if dtypes.kind(source) in "iu" and dtypes.is_inexact(target):
-        return source.itemsize < dtypes.real_part(target).itemsize and target != dtypes.BFLOAT16
+        return source.itemsize < dtypes.real_part(target).itemsize and not dtypes.is_bfloat16(target)
     return bool(np.can_cast(source, target, "safe"))
 
 

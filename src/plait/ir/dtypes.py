@@ -2,24 +2,43 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 DType: TypeAlias = "np.dtype[Any]"
 
 BOOL, INT64, UINT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.uint64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
-HALVES = (FLOAT16, BFLOAT16)
-SUPPORTED = frozenset(map(np.dtype, "?bhiqBHIQefdFD")) | {BFLOAT16}
+HALVES = [FLOAT16]
+SUPPORTED = set(map(np.dtype, "?bhiqBHIQefdFD"))
+
+
+def bfloat16() -> DType:
+    """It joins the supported dtypes when it is first needed, since `ml_dtypes` is slow to import."""
+    if len(HALVES) == 1:
+        import ml_dtypes
+
+        HALVES[1:] = [np.dtype(ml_dtypes.bfloat16)]
+        SUPPORTED.add(HALVES[1])
+    return HALVES[1]
+
+
+def notice_bfloat16() -> None:
+    """A program can have bfloat16 values once `ml_dtypes` has been imported."""
+    if "ml_dtypes" in sys.modules:
+        bfloat16()
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype in HALVES[1:]
 
 
 def kind(dtype: DType) -> str:
     """NumPy's one-letter kind, with bfloat16 counted as a float."""
-    return "f" if dtype == BFLOAT16 else dtype.kind
+    return "f" if dtype.kind == "V" and is_bfloat16(dtype) else dtype.kind
 
 
 def is_inexact(dtype: DType) -> bool:
@@ -35,8 +54,8 @@ def complex_of(dtype: DType) -> DType:
 
 
 def epsilon(dtype: DType) -> float:
-    return float(ml_dtypes.finfo(dtype).eps)
+    return 2.0**-7 if is_bfloat16(dtype) else float(np.finfo(dtype).eps)
 
 
 def short_name(dtype: DType) -> str:
-    return {BOOL: "bool", BFLOAT16: "bf16"}.get(dtype) or f"{dtype.kind}{dtype.itemsize * 8}"
+    return "bool" if dtype == BOOL else "bf16" if is_bfloat16(dtype) else f"{dtype.kind}{dtype.itemsize * 8}"

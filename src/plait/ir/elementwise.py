@@ -72,6 +72,9 @@ ELEMENTWISE: dict[str, Elementwise] = {
     **_ufuncs("bitwise_count", lambda dtype: np.dtype(np.uint8), 1),
     **_ufuncs("where", _same, 1),
     **{name: Elementwise(_from_math(getattr(math, name)), _same, 30) for name in ("erf", "erfc", "lgamma")},
+    "fma": Elementwise(
+        lambda a, b, c: a * b + c, _same, 1
+    ),  # rounded once or twice; only `fastmath` makes it
     "complex": Elementwise(_make_complex, dtypes.complex_of, 0),
     "add_overflows": Elementwise(_overflows(int.__add__), _flag, 1),
     "subtract_overflows": Elementwise(_overflows(int.__sub__), _flag, 1),

@@ -21,6 +21,10 @@ class Location(NamedTuple):
     line: int
     function: str
     caller: Location | None = None
+    operation: str = ""
+    """The NumPy function that the line was calling."""
+    is_wide: bool = False
+    """Whether mixed precision must leave it in float32."""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
@@ -28,6 +32,10 @@ class Location(NamedTuple):
     @property
     def text(self) -> str:
         return linecache.getline(self.file, self.line).strip()
+
+    def entering(self, file: str, line: int, function: str) -> Location:
+        """A line of a function that this one calls."""
+        return Location(file, line, function, self if self.line else None, is_wide=self.is_wide)
 
     def chain(self) -> list[Location]:
         """The calls from the outermost one down to this line."""

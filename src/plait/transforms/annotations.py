@@ -1,4 +1,4 @@
-"""`stop_gradient` and `checkpoint`, which change a derivative or its cost but no value."""
+"""`stop_gradient`, `checkpoint` and `keep_wide`, which change nothing in plain NumPy."""
 
 from __future__ import annotations
 
@@ -35,10 +35,12 @@ def _checkpointed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return call.finish([outputs[result] for result in order])[1]
 
 
-class _Checkpoint(Wrapper):
-    def __init__(self, function: Callable[..., Any]) -> None:
+class _Annotated(Wrapper):
+    """A function that is plain Python until compiled code calls it."""
+
+    def __init__(self, function: Callable[..., Any], transform: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.function, self.transform = function, _checkpointed
+        self.function, self.transform = function, transform
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return current().call(self, args, kwargs) if is_capturing() else self.function(*args, **kwargs)
@@ -49,4 +51,18 @@ class _Checkpoint(Wrapper):
 
 def checkpoint(fn: Callable[..., Any]) -> Any:
     """The same function. In reverse mode it keeps only its inputs, and runs again when its gradient is needed."""
-    return transformed(fn, _checkpointed) if is_capturing() else _Checkpoint(fn)
+    return transformed(fn, _checkpointed) if is_capturing() else _Annotated(fn, _checkpointed)
+
+
+def _kept_wide(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    b = builder()
+    location, b.location = b.location, b.location._replace(is_wide=True)
+    try:
+        return current().call(function, args, kwargs)
+    finally:
+        b.location = location
+
+
+def keep_wide(fn: Callable[..., Any]) -> Any:
+    """The same function. Mixed precision leaves it, what it calls and its gradient in float32."""
+    return transformed(fn, _kept_wide) if is_capturing() else _Annotated(fn, _kept_wide)

@@ -42,14 +42,14 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
     return state.value
 
 
-def _mapped(function: Callable[..., Any], *structures: Any) -> Any:
+def map_leaves(function: Callable[..., Any], *structures: Any) -> Any:
     """Apply a function to the corresponding leaves of tuples, lists and dicts. None stays None."""
     first = structures[0]
     if not isinstance(first, tuple | list | dict):
         return None if first is None else function(*structures)
     parts = [forms.decompose(structure) or (None, []) for structure in structures]
     return forms.compose(
-        parts[0][0], [_mapped(function, *items) for items in zip(*(items for _, items in parts))]
+        parts[0][0], [map_leaves(function, *items) for items in zip(*(items for _, items in parts))]
     )
 
 
@@ -58,13 +58,13 @@ def scan(
 ) -> Any:
     """Run `carry, y = fn(carry, x)` along the first axis of `xs`, and give `(carry, the ys stacked)`."""
     lengths: list[Any] = [] if length is None else [length]
-    _mapped(lambda x: lengths.append(x.shape[0]), xs)
+    map_leaves(lambda x: lengths.append(x.shape[0]), xs)
     if not lengths:
         raise ValueError("`scan` needs `xs` or `length`")
     count, carry, ys = lengths[0], Cell("the carry of `scan`", init), []
 
     def step(k: Any) -> Any:
-        return _call(fn, carry.value, _mapped(lambda x: x[count - 1 - k if reverse else k], xs))
+        return _call(fn, carry.value, map_leaves(lambda x: x[count - 1 - k if reverse else k], xs))
 
     order = slice(None, None, -1 if reverse else 1)
     if not is_capturing():
@@ -72,8 +72,8 @@ def scan(
             raise ValueError("the arrays that `scan` runs along have different lengths")
         for k in range(count):
             carry.value, y = step(k)
-            ys.append(_mapped(np.array, y))
-        return carry.value, _mapped(lambda *rows: np.stack(rows[order]), *ys) if ys else None
+            ys.append(map_leaves(np.array, y))
+        return carry.value, map_leaves(lambda *rows: np.stack(rows[order]), *ys) if ys else None
     for other in lengths[1:]:
         ops.same_extent(
             ops.to_size(count), ops.to_size(other), "the arrays that `scan` runs along have different lengths"

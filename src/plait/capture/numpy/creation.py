@@ -231,13 +231,13 @@ implements(np.ascontiguousarray)(lambda a, dtype=None: array(a, dtype, copy=None
 implements(np.asfortranarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
 
 
-def _scalar_type(dtype: DType, value: Any = 0) -> Any:
+def scalar_type(dtype: DType, value: Any = 0) -> Any:
     made = asarray(value, dtype)
     return made if made.ndim else numpy_scalar(made.value)
 
 
-for _dtype in map(np.dtype, [*"?bhilqBHILQefdFD", dtypes.BFLOAT16]):
-    implements(_dtype.type)(functools.partial(_scalar_type, _dtype))
+for _dtype in map(np.dtype, "?bhilqBHILQefdFD"):
+    implements(_dtype.type)(functools.partial(scalar_type, _dtype))
 
 
 def arrays_in(sequence: Any) -> list[Array]:

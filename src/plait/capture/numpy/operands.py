@@ -25,6 +25,7 @@ def supported(dtype: Any) -> DType:
     """What a `dtype=` argument means."""
     with as_program():
         dtype = np.dtype(dtype)
+    dtypes.notice_bfloat16()
     if dtype not in dtypes.SUPPORTED:
         refuse(f"the dtype {dtype} is not supported", "use a boolean, integer, float or complex dtype")
     return INT64 if dtype == INT64 else dtypes.UINT64 if dtype == dtypes.UINT64 else dtype
@@ -36,7 +37,8 @@ def is_weak(x: Any) -> bool:
 
 
 def is_scalar(x: Any) -> bool:
-    return isinstance(x, Scalar | int | float | complex | np.number | np.bool_ | dtypes.BFLOAT16.type)
+    is_number = isinstance(x, Scalar | int | float | complex | np.number | np.bool_)
+    return is_number or (isinstance(x, np.generic) and dtypes.is_bfloat16(x.dtype))
 
 
 def operand(x: Any) -> Any:

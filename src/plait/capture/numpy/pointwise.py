@@ -37,7 +37,7 @@ def _rounded(x: Value, decimals: int) -> Value:
 def around(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     b, array, digits = builder(), traced(a), ops.static_int(known(decimals))
     value, is_whole = array.value, array.dtype.kind in "iu"
-    if array.dtype.kind == "b" or array.dtype == dtypes.BFLOAT16:
+    if array.dtype.kind == "b" or dtypes.is_bfloat16(array.dtype):
         raise NotNative
     if not is_whole or digits < 0:
         value = b.cast(_rounded(b.cast(value, FLOAT64) if is_whole else value, digits), array.dtype)

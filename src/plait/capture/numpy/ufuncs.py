@@ -337,7 +337,7 @@ def clip(
         )
         return call_ufunc(ufunc, x, *rest, out=out)
     dtype, shape = ops.common_dtype(x, low, high), ops.broadcast_shapes(*map(ops.extents_of, (x, low, high)))
-    if dtype == dtypes.BFLOAT16:  # NumPy's `clip` has no loop for it
+    if dtypes.is_bfloat16(dtype):  # NumPy's `clip` has no loop for it
         dtype = FLOAT32
     value, floor, ceiling = (ops.broadcast(value_of(item, dtype), shape) for item in (x, low, high))
     # On a tie between zeros, NumPy keeps the element if both limits are scalars, and otherwise the limit.

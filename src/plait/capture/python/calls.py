@@ -188,7 +188,8 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     implementation = table.lookup(function) or library_functions.late_registration(function)
     if implementation is not None:
         try:
-            return table.invoke(implementation, args, kwargs)
+            is_numeric = libraries.package_of(function) in libraries.NUMERIC
+            return table.invoke(implementation, args, kwargs, getattr(function, "__name__", "") * is_numeric)
         except table.NotNative:
             pass
     return library_functions.call(function, args, kwargs)

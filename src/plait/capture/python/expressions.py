@@ -39,12 +39,13 @@ class Expressions:
         self.function, self.parent, self.trace = function, parent, current()
         self.born = now()
         self.cells = {name: Cell(name) for name in names}
-        self.caller: Location | None = parent.caller if parent else self.trace.builder.location
+        self.caller: Location = parent.caller if parent else self.trace.builder.location
         self.declared_global: frozenset[str] = frozenset()
 
     def at(self, node: ast.expr | ast.stmt | ast.pattern) -> None:
-        caller = self.caller if self.caller and self.caller.line else None
-        self.trace.builder.location = Location(self.function.file, node.lineno, self.function.name, caller)
+        self.trace.builder.location = self.caller.entering(
+            self.function.file, node.lineno, self.function.name
+        )
 
     def cell(self, name: str) -> Cell | None:
         """The variable of this name, unless it is global."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import inspect
 import logging
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from plait.capture import forms, libraries, table
+from plait.capture.numpy import creation
 from plait.capture.numpy import operands as ops
 from plait.capture.python import iteration, protocols, real_or_complex
 from plait.capture.trace import as_program, current, refuse
@@ -76,6 +78,8 @@ _LARGEST_CONSTANT = 4096
 
 def late_registration(function: Any) -> Callable[..., Any] | None:
     """SciPy is optional and slow to import, so its functions join the table once the user has imported it."""
+    if libraries.package_of(function) == "ml_dtypes" and function is dtypes.bfloat16().type:
+        return functools.partial(creation.scalar_type, dtypes.bfloat16())
     if "scipy.special" not in sys.modules:
         return None
     importlib.import_module("plait.capture.numpy.special")

@@ -59,7 +59,7 @@ def _on_tracer(tracer: Tracer, name: str, args: tuple[Any, ...], kwargs: dict[st
         return trace.call(function, (tracer, *args), kwargs)  # a rule for `np.sum` covers `x.sum()`
     if name in table.METHODS:
         try:
-            return table.invoke(table.METHODS[name], (tracer, *args), kwargs)
+            return table.invoke(table.METHODS[name], (tracer, *args), kwargs, name)
         except table.NotNative:
             pass
     if name in _UNSUPPORTED_ON_ARRAYS:

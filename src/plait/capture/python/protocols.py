@@ -140,7 +140,7 @@ def bound(member: Any, owner: Any) -> Any:
         if member.kind is classmethod:
             return Partial(member.getter, (type_of(owner) if is_instance else owner,))
         return current().call(member.getter, (owner,), {}) if is_instance else member
-    is_method = isinstance(member, Function | Transformed | types.WrapperDescriptorType)
+    is_method = isinstance(member, Function | Transformed | types.FunctionType | types.WrapperDescriptorType)
     if isinstance(usable(member), Instance) and hasattr(member._class, "__get__"):
         refuse("a descriptor other than a property is not supported", "use a property or a plain attribute")
     return Partial(member, (owner,)) if is_method and is_instance else member

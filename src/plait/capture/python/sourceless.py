@@ -25,7 +25,6 @@ from plait.capture.objects import Function, Invocable
 from plait.capture.python import attributes, protocols
 from plait.capture.trace import builder, current, fail, refuse, spend_unrolling
 from plait.capture.tracers import Symbolic
-from plait.ir.graph import Location
 
 _running = contextvars.ContextVar("plait_sourceless", default=False)
 
@@ -150,8 +149,8 @@ def _watching_lines(namespace: _Globals) -> Iterator[None]:
         def on_line(frame: types.FrameType, event: str, argument: Any) -> Any:
             nonlocal last_offset
             if event == "line":
-                b.location = Location(
-                    frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_qualname, caller
+                b.location = caller.entering(
+                    frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_qualname
                 )
                 spend_unrolling(frame.f_lasti <= last_offset)
                 last_offset = frame.f_lasti
@@ -170,9 +169,7 @@ def run(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     original, b = function.original, builder()
     assert original is not None
     code, caller = original.__code__, b.location
-    b.location = Location(
-        code.co_filename, code.co_firstlineno, function.name, caller if caller.line else None
-    )
+    b.location = caller.entering(code.co_filename, code.co_firstlineno, function.name)
     _refuse_what_cannot_be_watched(code, code.co_freevars)
     cells = (function.enclosing(name) for name in code.co_freevars)
     closure = tuple(types.CellType(routed(cell.value)) for cell in cells if cell is not None)

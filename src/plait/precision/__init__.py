@@ -1,0 +1,1 @@
+"""Graph IR to graph IR: automatic mixed precision, by painting the graph."""

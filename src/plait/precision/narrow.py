@@ -1,0 +1,141 @@
+"""Rewrites a float32 graph to run its costly operations in 16 bits.
+
+Before                                 After
+    %h: f32 = matmul %x, %w                %h: bf16 = matmul cast(%x), cast(%w)
+    %e: f32 = exp %h                       %e: f32 = exp cast(%h)
+
+A cast goes right after its operand is made. So its consumers share it, and it is outside their loops.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from plait.ir import printer
+from plait.ir.dtypes import FLOAT32, DType
+from plait.ir.graph import Block, Location, Op, Type, Value
+from plait.ir.rewrite import Rewriter
+from plait.precision import lists
+from plait.precision.hoist import hoist_reads
+from plait.precision.nodes import Node, Nodes, literal
+from plait.precision.paint import paint
+from plait.precision.payoff import objection
+from plait.precision.policy import MixedPrecision
+from plait.simplify.dead_code import remove_dead_code
+
+_log_numbers = itertools.count()
+
+
+@dataclass
+class Painting:
+    """What was decided, for `explain`."""
+
+    dtype: DType
+    nodes: list[Node] = field(default_factory=list)
+    casts: list[tuple[str, DType, Location, bool]] = field(default_factory=list)
+    """What is cast, to which dtype, where, and whether that is inside a loop."""
+
+
+class _Narrower(Rewriter):
+    def __init__(self, nodes: Nodes, painting: Painting) -> None:
+        super().__init__()
+        self.nodes, self.painting = nodes, painting
+        self.homes: dict[Value, Block] = {}
+        self.converted: dict[Value, Value] = {}
+
+    def dtype_of(self, node: Node | None) -> DType:
+        return self.painting.dtype if node is not None and node.colour == "half" else FLOAT32
+
+    def operand(self, old: Value, dtype: DType) -> Value:
+        b, new = self.builder, self.value(old)
+        if old.dtype != FLOAT32 or old.is_buffer or new.dtype == dtype:
+            return new
+        if literal(old):
+            return b.cast(new, dtype)
+        if old not in self.converted:
+            with b.back_in(self.homes.get(old, b.program)):
+                self.converted[old] = b.cast(new, dtype)
+                node = self.nodes.producer.get(old)
+                what = (
+                    "an input"
+                    if node is None or (not node.is_eligible and node.op.name == "read")
+                    else node.name
+                )
+                if self.converted[old].op is not None and self.converted[old].op.inputs == [new]:  # type: ignore[union-attr]
+                    self.painting.casts.append((what, dtype, b.location, bool(b.loops_since(b.program))))
+        return self.converted[old]
+
+    def passed(self, given: Sequence[Value], receivers: Sequence[Value]) -> list[Value]:
+        return [
+            self.operand(x, self.dtype_of(self.nodes.producer.get(to))) for x, to in zip(given, receivers)
+        ]
+
+    def fresh(self, old: Sequence[Value]) -> list[Value]:
+        for value in old:
+            (new,) = super().fresh([value])
+            if value.dtype == FLOAT32:
+                new.type = Type(self.dtype_of(self.nodes.producer.get(value)), new.shape)
+        return self.all(old)
+
+    def rewrite(self, op: Op) -> None:
+        b, node, attrs = self.builder, self.nodes.consumer.get(op), self.attrs(op)
+        dtype = self.dtype_of(node)
+        self.homes.update(dict.fromkeys(op.outputs, b.block))
+        if op.blocks:
+            inputs, blocks = (
+                self.passed(op.inputs, op.outputs) if op.name == "loop" else self.all(op.inputs),
+                [],
+            )
+            for old in op.blocks:
+                with b.inside(Block(self.fresh(old.params)), op.name == "loop") as block:
+                    self.homes.update(dict.fromkeys(old.params, block))
+                    self.run(old.ops)
+                    block.results = self.passed(old.results, op.outputs)
+                blocks.append(block)
+            b.location = op.location
+            b.append(op.name, inputs, attrs, self.fresh(op.outputs), blocks)
+        elif op.name == "call":
+            b.append("call", [self.operand(x, FLOAT32) for x in op.inputs], attrs, self.fresh(op.outputs))
+        elif op.name == "cast":  # it can start from either dtype
+            self.values[op.output] = b.cast(
+                self.value(op.inputs[0]), dtype if op.output.dtype == FLOAT32 else op.output.dtype
+            )
+        else:
+            if op.name == "buffer" and op.output.dtype == FLOAT32:
+                attrs["type"] = Type(dtype, attrs["type"].shape)
+            self.bind(op.outputs, b.emit(op.name, [self.operand(x, dtype) for x in op.inputs], attrs))
+
+
+def _log(policy: MixedPrecision, before: Block, after: Block, nodes: Nodes) -> None:
+    assert policy.log_dir is not None
+    folder, stem = Path(policy.log_dir), f"{os.getpid()}-{next(_log_numbers)}"
+
+    def colour(op: Op) -> str:
+        node = nodes.consumer.get(op)
+        return f"line {op.location.line}" + (f", {node.name}: {node.colour}" if node else "")
+
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{stem}-before.txt").write_text(printer.show(before, colour) + "\n")
+    (folder / f"{stem}-after.txt").write_text(printer.show(after) + "\n")
+    names = "".join(f"{kind}: {' '.join(sorted(policy.lists[kind]))}\n" for kind in lists.LISTS)
+    (folder / f"{stem}-lists.txt").write_text(f"{policy}\n{names}")
+
+
+def narrow(program: Block, policy: MixedPrecision, has_instructions: bool) -> tuple[Block, Painting]:
+    """`has_instructions` says whether the CPU multiplies this 16-bit dtype itself."""
+    hoisted = hoist_reads(program)
+    nodes = Nodes(hoisted, policy)
+    paint(nodes, (lambda node: None) if policy.force else objection(hoisted, has_instructions))
+    painting = Painting(policy.dtype, nodes.all)
+    if any(node.colour == "half" for node in nodes.all):
+        narrower = _Narrower(nodes, painting)
+        program = narrower.program(hoisted)
+        program.results = [narrower.operand(result, FLOAT32) for result in hoisted.results]
+        remove_dead_code(program)
+    if policy.log_dir:
+        _log(policy, hoisted, program, nodes)
+    return program, painting

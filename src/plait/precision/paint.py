@@ -1,0 +1,118 @@
+"""The five passes that colour the nodes.
+
+Graph                                  Colours
+    h = x @ W                              half (allow)
+    t = tanh(h + b)                        half (between two allows)
+    y = t @ V                              half (allow)
+    p = exp(y) / 2                         deny (exp), and deny (spread forwards)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from plait.precision.nodes import Node, Nodes
+
+Step = Callable[[Node], Iterable[Node]]
+
+
+def _walk(starts: Iterable[Node], step: Step, may_enter: Callable[[Node], bool]) -> dict[Node, None]:
+    """The nodes that can be reached, without the starts unless they are reached again."""
+    found: dict[Node, None] = {}
+    pending = list(starts)
+    while pending:
+        for node in step(pending.pop()):
+            if node not in found and may_enter(node):
+                found[node] = None
+                pending.append(node)
+    return found
+
+
+def _forwards(node: Node) -> list[Node]:
+    return node.users
+
+
+def _backwards(node: Node) -> list[Node]:
+    return node.sources
+
+
+def _escapes(read: Node) -> bool:
+    """Whether the buffer's contents are returned or handed to a library, perhaps through views."""
+    reached = [read, *_walk([read], _forwards, lambda node: node.op.name in ("view", "call"))]
+    return read.op.name == "read" and any(node.is_returned or node.op.name == "call" for node in reached)
+
+
+def _deny_unsafe_clusters(nodes: Nodes) -> None:
+    for cluster in nodes.clusters:
+        is_local = any(node.op.name == "buffer" for node in cluster)
+        if is_local and any(
+            not node.is_convertible or node.name == "scatter" or _escapes(node) for node in cluster
+        ):
+            for node in cluster:
+                node.paint("deny", "its buffer escapes, or cannot be narrowed")
+
+
+def _match_clusters(nodes: Nodes) -> None:
+    for cluster in nodes.clusters:
+        colours = {node.colour for node in cluster}
+        for node in cluster if colours != {"wide"} and all(member.is_eligible for member in cluster) else ():
+            node.paint("deny" if "deny" in colours else "half", "the rest of its buffer's cluster")
+
+
+def _spread_deny(nodes: Nodes) -> None:
+    sensitive = [node for node in nodes.all if node.listed in ("deny", "infer")]
+    within = {*sensitive, *_walk(sensitive, _backwards, lambda node: node.listed == "clear")}
+    starts = [node for node in nodes.all if node.listed == "deny"]
+    for node in starts:
+        node.paint("deny", "pass 2: it is on the deny list")
+    for node in _walk(starts, _forwards, within.__contains__):
+        node.paint("deny", "pass 2: it follows a denied operation")
+
+
+def _paint_between(allowed: list[Node]) -> None:
+    after = _walk(allowed, _forwards, lambda node: node.listed in ("infer", "clear") and node.is_convertible)
+    for node in _walk(allowed, _backwards, after.__contains__):
+        node.paint("half", "pass 3: it lies between allowed operations")
+
+
+def _flood(nodes: Nodes) -> None:
+    halves = [node for node in nodes.all if node.colour == "half"]
+    for node in _walk(
+        halves, lambda x: x.users + x.sources, lambda x: x.listed == "clear" and x.is_convertible
+    ):
+        node.paint("half", "pass 4: it is clear, and next to a narrowed operation")
+
+
+def _fold_casts(nodes: Nodes) -> None:
+    for node in nodes.all:
+        if node.op.name == "cast" and node.users and not node.is_returned and not node.op.location.is_wide:
+            if all(user.colour == "half" for user in node.users):
+                node.paint("half", "this cast is folded into its consumers'")
+
+
+def paint(nodes: Nodes, objection: Callable[[Node], str | None]) -> None:
+    """`objection` says why an allowed operation should be left alone after all."""
+    force_all = nodes.policy.level == "UNSAFE_FORCE_ALL"
+    allowed = []
+    for node in nodes.all:
+        if node.is_eligible and (force_all or node.listed == "allow"):
+            node.decided_by = objection(node) or ""
+            allowed += [node] * (not node.decided_by)
+        elif node.op.location.is_wide:
+            node.decided_by = "it is marked to stay wide"
+    if not allowed:
+        return
+    _deny_unsafe_clusters(nodes)
+    allowed = [node for node in allowed if node.colour != "deny"]
+    for node in allowed:
+        node.paint("half", "pass 1: the level forces it" if force_all else "pass 1: it is on the allow list")
+    if not force_all:
+        _spread_deny(nodes)
+    _match_clusters(nodes)
+    _paint_between(allowed)
+    _flood(nodes)
+    for node in allowed:
+        if not node.has_half_form:
+            node.paint("wide", "pass 5: it has no 16-bit form")
+    _match_clusters(nodes)
+    _fold_casts(nodes)

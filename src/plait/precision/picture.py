@@ -1,0 +1,38 @@
+"""A painted graph as an SVG picture, top to bottom."""
+
+from __future__ import annotations
+
+import html
+from collections import Counter
+
+from plait.precision.narrow import Painting
+from plait.precision.nodes import Node
+
+_FILLS = {"half": "#9be3a5", "deny": "#f5a9a0", "wide": "#e4e4e4"}
+_WIDTH, _HEIGHT, _COLUMN, _ROW = 128, 24, 144, 44
+_MOST_NODES = 400
+
+
+def svg(painting: Painting) -> str:
+    """A dashed edge is a cast."""
+    nodes, filled = painting.nodes[:_MOST_NODES], Counter[int]()
+    places: dict[Node, tuple[int, int]] = {}
+    for node in nodes:
+        row = max((places[source][1] // _ROW + 1 for source in node.sources if source in places), default=0)
+        places[node] = (filled[row] * _COLUMN, row * _ROW)
+        filled[row] += 1
+    shapes = []
+    for node, (x, y) in places.items():
+        for source in (source for source in node.sources if source in places):
+            dashes = ' stroke-dasharray="4"' * ((source.colour == "half") != (node.colour == "half"))
+            start = f"{places[source][0] + _WIDTH // 2} {places[source][1] + _HEIGHT}"
+            shapes.append(f'<path d="M {start} L {x + _WIDTH // 2} {y}" stroke="#777"{dashes}/>')
+    for node, (x, y) in places.items():
+        label = html.escape(f"{node.name}, line {node.op.location.line}")
+        shapes.append(
+            f"<g><title>{html.escape(node.decided_by or 'unpainted')}</title>"
+            f'<rect x="{x}" y="{y}" width="{_WIDTH}" height="{_HEIGHT}" rx="5" fill="{_FILLS[node.colour]}"/>'
+            f'<text x="{x + _WIDTH // 2}" y="{y + 16}" text-anchor="middle" font-size="11">{label}</text></g>'
+        )
+    size = f'width="{max(filled.values(), default=0) * _COLUMN}" height="{len(filled) * _ROW}"'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif">{"".join(shapes)}</svg>'
