@@ -32,7 +32,7 @@ import functools
 
 from plait.cpu.gemm import schedule
 from plait.cpu.gemm.config import SCRATCH_BYTES_PER_THREAD, Config, has_bfloat16_products
-from plait.llvm.builder import Module
+from plait.cpu.gemm.emit import QuickModule
 from plait.llvm.target import Target, host
 from plait.runtime import loader, threads
 
@@ -41,7 +41,7 @@ __all__ = ["SCRATCH_BYTES_PER_THREAD", "has_bfloat16_products", "library", "modu
 
 def module_text(compute: str, left: str, right: str, target: Target) -> str:
     """LLVM IR that exports `plait_gemm` and imports `plait_parallel`. The result has the dtype `compute`."""
-    module = Module()
+    module = QuickModule(target)
     schedule.define_gemm(module, Config(compute, left, right, target))
     return str(module)
 

@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from plait.cpu.gemm.config import Config, storage
-from plait.llvm.builder import F16, F32, I8, I32, VOID, Function, Type, Val
+from plait.llvm.builder import F16, F32, I8, I32, VOID, Function, Module, Type, Val
+from plait.llvm.target import Target
 
 _CACHE_LINE = 64
 
 # For functions that take a negligible share of the time: they compile several times faster.
 UNOPTIMISED = "noinline optnone"
+
+
+class QuickModule(Module):
+    """Skips scheduling for one model of x86, which is slow to compile and which the CPU redoes anyway."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self._tuning = '"tune-cpu"="x86-64"' if target.is_x86 else ""
+
+    def function(
+        self, name: str, result: Type, params: Sequence[Type], *, exported: bool = False, attributes: str = ""
+    ) -> Function:
+        attributes = f"{attributes} {self._tuning}"
+        return super().function(name, result, params, exported=exported, attributes=attributes)
 
 
 def smaller(value: Val, other: Val | int) -> Val:
@@ -46,9 +61,10 @@ def even_step(total: Val, limit: Val | int) -> Val:
 
 
 def opaque(value: Val) -> Val:
-    """Hide a loop's next counter from LLVM's strength reduction.
+    """Hide from LLVM how a value was computed.
 
-    That pass would take a fifth of the compile time, only to give every row its own pointer to increment.
+    Strength reduction of loop counters would take a fifth of the compile time, only to give every row its
+    own pointer to increment.
     """
     return value.fn.emit(value.type, f"freeze {value}")
 

@@ -7,6 +7,7 @@ from plait.cpu.gemm.emit import (
     blocks,
     first_lanes,
     load_vector,
+    opaque,
     pair_up,
     prefetch,
     repeat,
@@ -85,7 +86,10 @@ def _copy_transposed(
             if side < lanes:
                 pieces = [low.shuffle(range(lanes), high) for low, high in zip(pieces, pieces[side:])]
             destination = packed.offset(element, row * ld + column)
-            for vector in _transpose_squares([widen(config, moved, piece) for piece in pieces]):
+            if moved != config.compute:
+                # LLVM would spend long on trying to merge the widening into the shuffles.
+                pieces = [opaque(widen(config, moved, piece)) for piece in pieces]
+            for vector in _transpose_squares(pieces):
                 destination.store(vector)
                 destination = destination.offset(element, ld)
 
