@@ -104,9 +104,9 @@ class Builder:
     ) -> Op:
         op = Op(name, inputs, attrs, outputs, self.location, blocks)
         self.block.ops.append(op)
-        for buffer in primitives.written_buffers(op):
-            for region in buffer.regions:
-                self._versions[region] = self._versions.get(region, 0) + 1
+        # Its blocks count too, as the reads for its inputs may have been appended after they were built.
+        for region in primitives.written_regions([op]):
+            self._versions[region] = self._versions.get(region, 0) + 1
         return op
 
     def _shared(self, name: str, inputs: Sequence[Value], attrs: dict[str, Any], key: Any) -> Op:
