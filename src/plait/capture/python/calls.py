@@ -162,6 +162,8 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     """Without regard to derivative rules."""
     if isinstance(function, Function):
         return _follow(function, args, kwargs)
+    if sourceless.has_defined(function):
+        return sourceless.run_defined(function, args, kwargs)
     if isinstance(protocols.usable(function), Instance):
         method = protocols.special(function, "__call__")
         return (

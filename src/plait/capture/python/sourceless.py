@@ -25,6 +25,7 @@ from plait.capture.objects import Function, Invocable
 from plait.capture.python import attributes, protocols
 from plait.capture.trace import builder, current, fail, refuse, spend_unrolling
 from plait.capture.tracers import Symbolic
+from plait.ir.graph import Location
 
 _running = contextvars.ContextVar("plait_sourceless", default=False)
 
@@ -139,9 +140,9 @@ def _refuse_what_cannot_be_watched(code: types.CodeType, outer: tuple[str, ...])
 
 
 @contextmanager
-def _watching_lines(namespace: _Globals) -> Iterator[None]:
+def _watching_lines(namespace: _Globals, caller: Location) -> Iterator[None]:
     """Keep the location up to date, and count the turns of loops, so that an endless one is stopped."""
-    b, caller, previous = builder(), builder().location.caller, sys.gettrace()
+    b, previous = builder(), sys.gettrace()
 
     def on_call(frame: types.FrameType, event: str, argument: Any) -> Any:
         last_offset = -1
@@ -165,6 +166,17 @@ def _watching_lines(namespace: _Globals) -> Iterator[None]:
         sys.settrace(previous)
 
 
+def has_defined(function: Any) -> bool:
+    """Whether a function without source made this one while it ran on tracers."""
+    return isinstance(function, types.FunctionType) and isinstance(function.__globals__, _Globals)
+
+
+def run_defined(function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Such a function sees traced globals and variables already."""
+    _refuse_what_cannot_be_watched(function.__code__, function.__code__.co_freevars)
+    return unwrapped(function(*map(routed, args), **{name: routed(x) for name, x in kwargs.items()}))
+
+
 def run(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     original, b = function.original, builder()
     assert original is not None
@@ -186,7 +198,7 @@ def run(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     copy.__kwdefaults__ = defaults
     token = _running.set(True)
     try:
-        with _watching_lines(namespace):
+        with _watching_lines(namespace, caller):
             result = unwrapped(copy(*map(routed, args), **{name: routed(x) for name, x in kwargs.items()}))
     except (CompileError, RecursionError) as error:
         if isinstance(error, CompileError) and "while compiling, but" in error.cause:
