@@ -44,7 +44,9 @@ def _register_slow(ufunc: Any, lowering: Lowering) -> None:
 
 def _times_logarithm(logarithm: str, x: Value, y: Value) -> Value:
     vanishes = apply("bitwise_and", apply("equal", x, 0), apply("equal", y, y))
-    return apply("where", vanishes, 0, apply("multiply", x, apply(logarithm, y)))
+    factor = apply(logarithm, y)
+    zero = apply("add", apply("scale", x, factor), 0)  # unlike a constant, it has the derivative in `x`
+    return apply("where", vanishes, zero, apply("multiply", x, factor))
 
 
 def _logit(p: Value) -> Value:
@@ -58,6 +60,14 @@ def _logit(p: Value) -> Value:
         apply("log1p", excess),
     )
     return apply("where", apply("less", gap, 0), apply("negative", size), size)
+
+
+def _expit(x: Value) -> Value:
+    if not current().differentiating:
+        return apply("divide", 1, apply("add", 1, apply("exp", apply("negative", x))))
+    is_negative = apply("less", x, 0)  # an `exp` that overflowed would make tangents NaN
+    tail = apply("exp", apply("where", is_negative, x, apply("negative", x)))
+    return apply("divide", apply("where", is_negative, tail, 1), apply("add", 1, tail))
 
 
 def _log_expit(x: Value) -> Value:
@@ -79,9 +89,7 @@ _register_real(scipy.special.xlogy, functools.partial(_times_logarithm, "log"))
 _register_real(scipy.special.xlog1py, functools.partial(_times_logarithm, "log1p"))
 _register_real(scipy.special.logit, _logit)
 _register_real(scipy.special.log_expit, _log_expit)
-_register_real(
-    scipy.special.expit, lambda x: apply("divide", 1, apply("add", 1, apply("exp", apply("negative", x))))
-)
+_register_real(scipy.special.expit, _expit)
 
 
 def _real_array(x: Any) -> Any:
