@@ -7,12 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from plait.cpu import host
+from plait.cpu import gemm, host
 from plait.fusion.contractions import expand_contractions
 from plait.fusion.lower import fuse
-from plait.fusion.memory import plan_memory
+from plait.fusion.memory import elide_copies, plan_memory
+from plait.fusion.merge import merge_kernels
 from plait.fusion.relax import relax
 from plait.fusion.schedule import schedule
+from plait.fusion.updates import gather_updates
 from plait.ir import dtypes
 from plait.ir.graph import Block
 from plait.ir.verify import verify
@@ -40,7 +42,7 @@ def lower(
 
     def narrow_floats(wide: Block) -> Block:
         assert policy is not None
-        has_instructions = dtypes.is_bfloat16(policy.dtype) and "avx512bf16" in target.features
+        has_instructions = dtypes.is_bfloat16(policy.dtype) and gemm.has_bfloat16_products(target)
         narrowed, painting = narrow(wide, policy, has_instructions)
         if observe is not None:
             observe("painting", painting)
@@ -54,10 +56,13 @@ def lower(
         ("simplify", simplify),
         ("precision", narrow_floats if policy else None),  # while matmuls are still whole
         ("contractions", expand_contractions),
+        ("updates", gather_updates),
         ("fuse", fuse),
         ("relax", relax_rounding if policy or options.fastmath else None),
         ("schedule", schedule),
-        ("memory", plan_memory),  # after scheduling, which adds buffers for partial results
+        ("moves", elide_copies),  # before merging, which would hide the copies
+        ("merge", merge_kernels),
+        ("memory", plan_memory),
     ]
     ir: Any = graph
     for name, run in passes:

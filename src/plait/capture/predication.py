@@ -14,7 +14,7 @@ from plait.ir import maps
 from plait.ir.builder import Builder, uniform
 from plait.ir.dtypes import DType
 from plait.ir.elementwise import identity
-from plait.ir.graph import Block, Op, Value
+from plait.ir.graph import Block, Block, Op, Value
 
 if TYPE_CHECKING:
     from plait.capture.python.exceptions import Catcher
@@ -30,6 +30,8 @@ class PredicatingBuilder(Builder):
     def __init__(self) -> None:
         super().__init__()
         self.selections: dict[Value, Selection] = {}
+        self.compactions: dict[Value, tuple[Block, Value]] = {}
+        """The true positions of each mask, and the block in which they were found."""
         self.catcher: Catcher | None = None
         """The innermost `try` that is being captured."""
 

@@ -51,11 +51,19 @@ class _Lowering:
             type = result.type if known else OBJECT
             self.program.results.append((Memory(type.dtype, "result"), type.shape))
             if known:
-                self.destinations.setdefault(result, _dense(self.program.results[-1][0], type))
+                self.destine(result, _dense(self.program.results[-1][0], type))
         self.block(self.graph)
         for result, (memory, _) in zip(self.graph.results, self.program.results):
             self.deliver(result, memory)
         return self.program
+
+    def destine(self, result: Value, array: s.Strided) -> None:
+        """A result is computed where the caller will find it. So is a buffer whose last contents are one."""
+        read = result.made_by("read")
+        if read and result not in self.destinations and self.plan.is_last_contents(read):
+            if read.inputs[0] not in self.destinations:
+                self.destinations[read.inputs[0]] = self.arrays[result] = array
+        self.destinations.setdefault(result, array)
 
     def deliver(self, result: Value, memory: Memory) -> None:
         location = result.op.location if result.op else NOWHERE
@@ -116,7 +124,7 @@ class _Lowering:
                 elements = Elements(self.plan, self.arrays, self.plan.roots.get(op.output))
                 value = elements.compute(op, ())
                 self.body += [*elements.row_buffers, Kernel((), [], list(elements.lines), op.output, value)]
-            elif op.output in self.plan.stored:
+            elif op.output in self.plan.stored and op.output not in self.arrays:
                 self.store(op)
 
     def store(self, op: Op) -> None:

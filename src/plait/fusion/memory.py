@@ -91,11 +91,16 @@ def _lifetimes(program: s.Program) -> dict[Memory, tuple[int, int]]:
     return {memory: span for memory, span in spans.items() if memory.kind in ("scratch", "row")}
 
 
-def plan_memory(program: s.Program) -> s.Program:
+def elide_copies(program: s.Program) -> s.Program:
     """Changes the program in place."""
     everything = list(s.flattened(program.body))
     pinned = {memory for x in everything if isinstance(x, s.Choose | s.Reserve) for memory in s.memories(x)}
     _move_instead(program.body, set(), pinned)
+    return program
+
+
+def plan_memory(program: s.Program) -> s.Program:
+    """Changes the program in place."""
     ends: list[int] = []
     kinds: list[str] = []
     for memory, (start, end) in _lifetimes(program).items():

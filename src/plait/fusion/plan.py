@@ -18,7 +18,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from plait.ir import maps, primitives, sizes
+from plait.ir import dtypes, maps, primitives, sizes
 from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import Block, Op, Value
 from plait.ir.sizes import Shape, Symbol
@@ -83,6 +83,7 @@ class _Summary(NamedTuple):
 
 @dataclass
 class Plan:
+    timeline: Timeline
     roots: dict[object, Root] = field(default_factory=dict)
     """By the stored value or the write, or by (operation or block, position) for an array handed on."""
     stored: dict[Value, str] = field(default_factory=dict)
@@ -90,14 +91,25 @@ class Plan:
     rows: dict[Value, int] = field(default_factory=dict)
     """Each array that is kept a row at a time, and how many leading axes select the row."""
 
+    def is_last_contents(self, read: Op) -> bool:
+        """Whether it reads all of a buffer of the program's own, which is not written again."""
+        buffer = read.inputs[0]
+        is_whole = buffer.made_by("buffer") is not None and read.map.is_identity(buffer.shape)
+        return is_whole and self.timeline.deadline(read) == math.inf
+
 
 def is_array(value: Value) -> bool:
     return bool(value.shape) and not value.is_buffer
 
 
+def _widens(op: Op) -> bool:
+    return op.name == "cast" and op.inputs[0].dtype in dtypes.HALVES and op.output.dtype == dtypes.FLOAT32
+
+
 class _Planner:
     def __init__(self, program: Block) -> None:
-        self.program, self.timeline, self.plan = program, Timeline(program), Plan()
+        self.timeline = Timeline(program)
+        self.plan = Plan(self.timeline)
         self.summaries: dict[Value, _Summary] = defaultdict(_Summary)
         self.demands: dict[Value, dict[tuple[Root, Shape], _Demand]] = defaultdict(dict)
         self.forced = {value: "it is a result" for value in program.results if is_array(value)}
@@ -165,6 +177,9 @@ class _Planner:
                 self.demand(op.inputs[0], demand)
             elif op.name not in _LAZY:
                 self.hand_on(op, op.inputs)
+            elif _widens(op) and op.output not in self.forced:  # its operand takes half the room to store
+                for demand in self.demands.pop(op.output, {}).values():
+                    self.pass_on(op, demand)
             elif op.output.shape:
                 self.decide(op, list(self.demands.pop(op.output, {}).values()))
             elif op.name in ("view", "reduce"):

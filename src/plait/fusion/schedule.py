@@ -10,7 +10,7 @@ Before                                          After
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from plait.ir import dtypes, maps, sizes
 from plait.ir.elementwise import identity
@@ -21,20 +21,46 @@ from plait.loops.expressions import Expr, Index, Kernel, Memory, Store, Substitu
 
 _MOST_PARTS = 64
 _BAND_ROWS = 8
+_COSTLY_FINISH = 20
 _BAND_MIN_ROW_BYTES, _BAND_MIN_BYTES = 1024, 2**18
 
 
-def _divisions(position: Size) -> Iterator[Apply]:
-    for monomial, _ in sizes.ordered_terms(position):
-        for atom in monomial:
+def _applications(positions: Iterable[Size]) -> Iterator[Apply]:
+    for position in positions:
+        for atom in (atom for monomial, _ in sizes.ordered_terms(position) for atom in monomial):
             if isinstance(atom, Apply):
-                yield from _divisions(atom.left)
-                if atom.kind == "div":
-                    yield atom
+                yield from _applications([atom.left, atom.right])
+                yield atom
+
+
+def _peel_edges(kernel: Kernel) -> list[Kernel]:
+    """Separate the ends of the innermost loop, if they alone need their indices clamped."""
+    loop, head, tail = kernel.loops[-1], 0, 0
+    for clamp in _applications(x.position for x in ex.walk(kernel.roots()) if x.op == "load"):
+        gap = clamp.left - clamp.right
+        if clamp.kind != "div" and (step := sizes.coefficient(gap, loop)) in (1, -1):
+            turn = loop.size - gap * step  # where the two sides are equal
+            rest = loop.extent - 1 - turn
+            if turn in range(ex.WIDEST_EDGE + 1):
+                head = max(head, turn)
+            elif rest in range(ex.WIDEST_EDGE + 1):
+                tail = max(tail, rest)
+    if (
+        not head + tail
+        or not sizes.at_most(head + tail, loop.extent)
+        or not all(x.parallel for x in kernel.loops)
+    ):
+        return [kernel]
+    pieces = []
+    for start, count in ((head, loop.extent - head - tail), (0, head), (loop.extent - tail, tail)):
+        loops = () if count == 1 else (Index(count),)
+        if count != 0:
+            pieces.append(kernel.rewritten({loop: start + sizes.total(x.size for x in loops)}, {loop: loops}))
+    return pieces
 
 
 def _split(kernel: Kernel, positions: list[Size]) -> Kernel | None:
-    for division in (atom for position in positions for atom in _divisions(position)):
+    for division in (atom for atom in _applications(positions) if atom.kind == "div"):
         loop, inner = sizes.as_symbol(division.left), division.right
         if not isinstance(loop, Index) or any(isinstance(x, Index | Expr) for x in sizes.symbols(inner)):
             continue
@@ -164,11 +190,44 @@ def _sweep_columns(kernel: Kernel) -> list[s.Statement] | None:
     return [s.Allocate(totals, shape, kernel.lines[0], ""), sweep, *_schedule(rest.kernel(kernel))]
 
 
+def _finish_apart(kernel: Kernel) -> list[s.Statement] | None:
+    """Costly work on the result of a row's reduction would be scalar. In a second kernel it is vectorised."""
+    exprs, last = ex.walk(kernel.roots()), kernel.loops[-1] if kernel.loops else None
+    reductions = [x for x in exprs if x.loops and last in x.indices]
+    if len(reductions) != 1 or reductions[0].op != "reduce" or last is None:
+        return None
+    (reduction,), (store,) = reductions, kernel.stores
+    along = reduction.loops[-1]
+    is_row = any(x.op == "load" and last in x.indices and ex.stride(x.position, along) == 1 for x in exprs)
+    after = sum(ex.cost(x) for x in exprs if last in x.indices and x.indices <= set(kernel.loops))
+    if (
+        not is_row
+        or after < _COSTLY_FINISH
+        or sizes.estimate(along.extent) < 8
+        or sizes.estimate(last.extent) < 16
+    ):
+        return None
+    # The destination holds the reductions meanwhile.
+    is_free = store.memory.kind in ("scratch", "result") and not any(
+        x.memory is store.memory or (x.memory and x.memory.kind == "alias") for x in exprs
+    )
+    if not is_free or reduction.dtype != store.memory.dtype or not all(x.parallel for x in kernel.loops):
+        return None
+    rest = Substitution({}, {})
+    rest.exprs[reduction] = ex.load(store.memory, store.position)
+    return [
+        Kernel(kernel.loops, [Store(store.memory, store.position, reduction)], kernel.lines),
+        rest.kernel(kernel),
+    ]
+
+
 def _schedule(kernel: Kernel) -> list[s.Statement]:
     if not kernel.has_loops():
         return [kernel]
-    kernel = _tidy(kernel)
-    return _share_total(kernel) or _sweep_columns(kernel) or [kernel]
+    scheduled: list[s.Statement] = []
+    for piece in map(_tidy, _peel_edges(kernel) if kernel.loops else [kernel]):
+        scheduled += _share_total(piece) or _sweep_columns(piece) or _finish_apart(piece) or [piece]
+    return scheduled
 
 
 def _schedule_body(body: list[s.Statement]) -> None:

@@ -11,13 +11,15 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from plait.ir import sizes
-from plait.ir.dtypes import INT64, DType
+from plait.ir.dtypes import BOOL, INT64, DType
 from plait.ir.elementwise import ELEMENTWISE, result_dtype
 from plait.ir.graph import Location
 from plait.ir.sizes import Size, Symbol
 
 PARALLEL_WORK = 120_000
 """Less work than this is done sooner on the calling thread."""
+WIDEST_EDGE = 8
+"""Up to this many iterations at each end of a loop are peeled off, if that rids the rest of clamped indices."""
 THREADS = Symbol(lower=1, upper=2**16)
 """The most threads that this call uses."""
 THREAD = Symbol(lower=0, upper=2**16)
@@ -184,6 +186,19 @@ class Kernel:
         return Substitution(values, loops or {}).kernel(self)
 
 
+def _folded(x: Expr) -> Expr:
+    """Settle the tests that a substitution has made constant."""
+    if x.op == "equal" and x.args[0].op == x.args[1].op == "size":
+        first, second = (arg.position for arg in x.args)
+        return constant(first == second, x.dtype) if first == second or sizes.differ(first, second) else x
+    if x.op == "where" and x.args[0].op == "constant":
+        return x.args[1 if x.args[0].detail else 2]
+    for known, other in (x.args, x.args[::-1]) if x.op == "bitwise_and" and x.dtype == BOOL else ():
+        if known.op == "constant":
+            return other if known.detail else known
+    return x
+
+
 class Substitution:
     def __init__(self, values: Mapping[Symbol, Size], loops: Mapping[Index, tuple[Index, ...]]) -> None:
         self.values, self.new_loops = dict(values), loops
@@ -203,7 +218,7 @@ class Substitution:
                 self.position(old.position),
                 self.loops(old.loops),
             )
-            self.exprs[old] = Expr(old.op, old.dtype, args, old.detail, position, old.memory, loops)
+            self.exprs[old] = _folded(Expr(old.op, old.dtype, args, old.detail, position, old.memory, loops))
         return self.exprs[old]
 
     def kernel(self, old: Kernel) -> Kernel:

@@ -59,16 +59,15 @@ def checked_positions(indices: Value, extent: Size, axis: int = 0) -> Value:
         anywhere = op.map.at([sizes.Symbol(0, n - 1).size for n in indices.shape])[0]
         if sizes.at_most(0, anywhere) and sizes.at_most(anywhere + 1, extent):
             return indices
-    # Complementing the negative indices makes one maximum bound both ends.
+    # Complementing the negative indices makes one maximum bound both ends. Its low bit remembers the sign.
     is_negative = apply("less", indices, 0)
-    farthest = b.reduce(apply("where", is_negative, apply("invert", indices), indices), "maximum", axes)
-    fits = apply("less", farthest, length)
-
-    def culprit() -> list[Value]:
-        highest = b.reduce(indices, "maximum", axes)
-        return [apply("where", apply("equal", highest, farthest), highest, apply("invert", farthest))]
-
-    require(fits, _out_of_bounds(axis), *b.branch(fits, lambda: [farthest], culprit), length)
+    distance = apply("minimum", apply("where", is_negative, apply("invert", indices), indices), 2**61)
+    worst = b.reduce(
+        apply("add", apply("add", distance, distance), b.cast(is_negative, INT64)), "maximum", axes
+    )
+    farthest = apply("right_shift", worst, 1)
+    culprit = apply("bitwise_xor", farthest, apply("negative", apply("bitwise_and", worst, 1)))
+    require(apply("less", farthest, length), _out_of_bounds(axis), culprit, length)
     return apply("where", is_negative, apply("add", indices, length), indices)
 
 
@@ -106,7 +105,11 @@ def _bound(x: Any) -> Size:
 
 def true_positions(mask: Value) -> Value:
     """The flat positions at which a mask holds."""
-    b, flat = builder(), builder().reshape(mask, (sizes.product(mask.shape),))
+    b = builder()
+    block, known = b.compactions.get(mask, (None, mask))
+    if block is not None and block in b.open_blocks() and known.op in block.ops:
+        return known
+    flat = b.reshape(mask, (sizes.product(mask.shape),))
     count = b.reduce(b.cast(mask, INT64), "add", range(len(mask.shape)))
     if constant_of(count) is None:
         count.lower, count.upper = 0, flat.shape[0]
@@ -120,7 +123,8 @@ def true_positions(mask: Value) -> Value:
         ]
 
     b.loop(flat.shape[0], [b.size(0)], step)
-    return b.read(found, map=maps.identity((size_of(count),)))
+    b.compactions[mask] = (b.block, b.read(found, map=maps.identity((size_of(count),))))
+    return b.compactions[mask][1]
 
 
 @implements(np.nonzero, method="nonzero")

@@ -62,7 +62,11 @@ def _power(base: Value, exponent: Value) -> Value:
             lambda: ValueError("Integers to negative integer powers are not allowed."),
         )
     known = constant_of(uniform(exponent) or exponent)
-    if known is None or (dtype.kind == "c" and known != 2) or (exponent.shape and not base.shape):
+    if (
+        known is None
+        or (dtype.kind == "c" and known not in range(2, _LARGEST_MULTIPLIED_POWER + 1))
+        or (exponent.shape and not base.shape)
+    ):
         return apply("power", base, exponent)
     power = complex(known).real
     if power == 0:
