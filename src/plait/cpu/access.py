@@ -11,6 +11,7 @@ from plait.llvm.builder import I64, Type, Val
 from plait.llvm.target import Target
 
 _WIDEST_SHUFFLED_STRIDE = 4
+_MOST_SCALAR_ACCESSES = 16
 
 
 @dataclass
@@ -34,6 +35,19 @@ class Access:
         parts = numbers.parts(value)
         self._transfer([numbers.to_memory(part, self.dtype, self.target).splat(self.lanes) for part in parts])
 
+    def _one_by_one(self, stride: int | Val, stored: list[Val] | None) -> list[Val]:
+        """Evenly spaced elements. Scalar accesses beat the gather and scatter instructions, which a mask needs."""
+        fn, lanes = self.memory.fn, self.lanes
+        if self.mask is not None or lanes > _MOST_SCALAR_ACCESSES:
+            return self._apart(self.position + fn.vector(I64, range(lanes)) * stride, stored)
+        vectors = [fn.const(numbers.memory_type(self.dtype).times(lanes), 0)] * numbers.part_count(self.dtype)
+        for lane in range(lanes):
+            found = self._apart(
+                self.position + stride * lane, stored and [part.lane(lane) for part in stored]
+            )
+            vectors = [vector.with_lane(lane, part) for vector, part in zip(vectors, found)]
+        return vectors
+
     def _transfer(self, stored: list[Val] | None) -> list[Val]:
         fn, stride = self.memory.fn, self.stride
         if stride is None or self.lanes == 1:
@@ -41,16 +55,14 @@ class Access:
         if isinstance(stride, int):
             if abs(stride) * numbers.part_count(self.dtype) <= _WIDEST_SHUFFLED_STRIDE:
                 return self._together(stride, stored)
-            return self._apart(
-                self.position + fn.vector(I64, [stride * k for k in range(self.lanes)]), stored
-            )
+            return self._one_by_one(stride, stored)
         type = numbers.memory_type(self.dtype).times(self.lanes)
         loaded = [fn.variable(fn.const(type, 0)) for _ in range(numbers.part_count(self.dtype))]
         for is_dense in fn.branches(stride.eq(1)):
             if is_dense:
                 parts = self._together(1, stored)
             else:
-                parts = self._apart(self.position + stride * fn.vector(I64, range(self.lanes)), stored)
+                parts = self._one_by_one(stride, stored)
             for variable, part in zip(loaded, parts):
                 variable.set(part)
         return [variable.get() for variable in loaded]

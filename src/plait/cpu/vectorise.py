@@ -68,5 +68,6 @@ def lanes_for(loop: Index, roots: Sequence[Expr], target: Target, reducing: bool
 
 def masks_throughout(loop: Index, roots: Sequence[Expr], target: Target) -> bool:
     """Whether to mask every iteration rather than compile the body again for the last, partial one."""
-    varying = (expr for expr in ex.walk(roots) if loop in expr.indices)
-    return target.vector_bytes == 64 and sum(map(ex.cost, varying)) > _CHEAP_BODY
+    varying = [expr for expr in ex.walk(roots) if loop in expr.indices]
+    is_dense = all(ex.stride(x.position, loop) in (1, None) for x in varying if x.op == "load")
+    return is_dense and target.vector_bytes == 64 and sum(map(ex.cost, varying)) > _CHEAP_BODY
