@@ -2,10 +2,10 @@
 
 Three operations exist only while a function is being differentiated:
 
-    ruled(arguments..., site=)      a call of a function that has derivative rules; its block is the function's body
+    ruled(arguments..., site=)      a call of a function with derivative rules; its block is the body
     checkpoint()                    the results of its block, which the reverse pass computes again
-    attach(values..., inputs...)    the values, whose derivative with respect to the inputs is its block: a pullback
-                                    in reverse mode, and a differential in forward mode
+    attach(values..., inputs...)    the values, whose derivative with respect to the inputs is its block:
+                                    a pullback in reverse mode, and a differential in forward mode
 
 `prepare` turns the first two into the third wherever they are on the differentiated path.
 """

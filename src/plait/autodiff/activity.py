@@ -62,7 +62,7 @@ def _reach(edges: dict[Symbol, list[Symbol]], start: Iterable[Value]) -> set[Sym
 
 class Activity:
     def __init__(self, block: Block, results: Sequence[Value], through: Through = "floats") -> None:
-        """The inputs are the block's parameters. A path `through` more than floats serves only for diagnostics."""
+        """The inputs are the block's parameters. Paths `through` more than floats serve for diagnostics."""
         onward: dict[Symbol, list[Symbol]] = defaultdict(list)
         back: dict[Symbol, list[Symbol]] = defaultdict(list)
         for source, target in (flow for op in own_ops(block) for flow in _flows(op, through == "anything")):
@@ -73,6 +73,9 @@ class Activity:
                         back[second].append(first)
         self.varied = _reach(onward, block.params)
         self._active = self.varied & _reach(back, results)
+        choices = [op.output for op in own_ops(block) if op.name == "choose"]
+        while partly := [x for x in choices if x in self and not x.regions <= self._active]:
+            self._active.update(*(x.regions for x in partly))  # whichever is chosen needs a derivative
 
     def __contains__(self, value: Value) -> bool:
         return not self._active.isdisjoint(_nodes(value))

@@ -1,4 +1,4 @@
-"""Runs a block for every element of a batch: on whole arrays with a leading axis if it can, and in a loop if not.
+"""Runs a block for every element of a batch: on arrays with a leading axis if it can, or else in a loop.
 
 Before                                 After (%x is batched, %w is not)
     %y: f32[m, 1] = matmul %w, %x          %y: f32[batch, m, 1] = one matmul of %x's rows by %w transposed
@@ -21,7 +21,7 @@ class RaggedBatch(Exception):
     """The shape of a result differs between the elements of the batch."""
 
 
-def _varying(block: Block) -> set[Symbol]:
+def varying_in(block: Block) -> set[Symbol]:
     """The values and regions that differ between elements."""
     found: set[Symbol] = set(block.params)
 
@@ -53,7 +53,7 @@ class _Batcher(Rewriter):
 
     def __init__(self, builder: Builder, block: Block, count: Size) -> None:
         super().__init__(builder)
-        self.block, self.count, self.varying = block, count, _varying(block)
+        self.block, self.count, self.varying = block, count, varying_in(block)
 
     def is_batched(self, old: Value) -> bool:
         return not self.varying.isdisjoint(old.regions if old.is_buffer else (old,))

@@ -17,7 +17,7 @@ from plait.ir.graph import Op, Value, constant_of
 
 
 class Term:
-    """A value with operators, so that the rules read like the mathematics. It is fetched only if it is used."""
+    """A value with operators, so that rules read like the mathematics. It is fetched only if used."""
 
     def __init__(self, builder: Builder, fetch: Callable[[], Value]) -> None:
         self.builder, self._fetch = builder, fetch
@@ -75,8 +75,26 @@ def _share_of_extreme(own: Term, other: Term, ans: Term) -> Term:
 
 def _power_of_base(ans: Term, x: Term, y: Term) -> Term:
     known = constant_of(uniform(y.value) or y.value)
-    lower = y - 1 if known is not None and known != 0 else y.equal(0).where(1, y - 1, like=y)
-    return y * (x if known == 2 else x * x if known == 3 else x.power(lower))
+    if known in (2, 3):
+        return y * (x if known == 2 else x * x)
+    return y * x.power(y - 1) if known else y.scale(x.power(y - 1))
+
+
+def _nonzero(x: Term) -> Term:
+    return x.equal(0).where(1, x, like=x)
+
+
+def _share_of_sum(exponential: str, own: Term, other: Term) -> Term:
+    """`exp(own) / (exp(own) + exp(other))`, also for huge and infinite operands."""
+    gap = (own.equal(other).bitwise_and(own.isinf())).where(0, own - other, like=own)
+    is_smaller = gap.less(0)
+    ratio = gap(exponential, is_smaller.where(gap, -gap, like=gap))
+    return is_smaller.where(ratio, 1, like=gap) / (1 + ratio)
+
+
+def _over_squared_length(numerator: Term, x: Term, y: Term) -> Term:
+    length = _nonzero(x.hypot(y))
+    return numerator / length / length
 
 
 def _digamma(ans: Term, x: Term) -> Term:
@@ -105,7 +123,7 @@ PARTIALS: dict[str, tuple[_Partial, ...]] = {
     "multiply": (lambda ans, x, y: y, lambda ans, x, y: x),
     "scale": (lambda ans, x, y: y, lambda ans, x, y: x),
     "divide": (lambda ans, x, y: 1 / y, lambda ans, x, y: -(ans * (1 / y))),
-    "power": (_power_of_base, lambda ans, x, y: ans * x.equal(0).where(1, x, like=x).log()),
+    "power": (_power_of_base, lambda ans, x, y: ans * _nonzero(x).log()),
     "remainder": (lambda ans, x, y: 1, lambda ans, x, y: -x.floor_divide(y)),
     "fmod": (lambda ans, x, y: 1, lambda ans, x, y: -((x - ans) / y).rint()),
     "nextafter": (lambda ans, x, y: 1, None),
@@ -114,10 +132,7 @@ PARTIALS: dict[str, tuple[_Partial, ...]] = {
     "absolute": (lambda ans, x: x.sign(),),
     "sqrt": (lambda ans, x: 0.5 / ans,),
     "cbrt": (lambda ans, x: 1 / (3 * ans * ans),),
-    "hypot": (
-        lambda ans, x, y: x / ans.equal(0).where(1, ans, like=ans),
-        lambda ans, x, y: y / ans.equal(0).where(1, ans, like=ans),
-    ),
+    "hypot": (lambda ans, x, y: x / _nonzero(ans), lambda ans, x, y: y / _nonzero(ans)),
     "exp": (lambda ans, x: ans,),
     "exp2": (lambda ans, x: ans * math.log(2),),
     "expm1": (lambda ans, x: x.exp(),),
@@ -125,8 +140,11 @@ PARTIALS: dict[str, tuple[_Partial, ...]] = {
     "log2": (lambda ans, x: math.log2(math.e) / x,),
     "log10": (lambda ans, x: math.log10(math.e) / x,),
     "log1p": (lambda ans, x: 1 / (1 + x),),
-    "logaddexp": (lambda ans, x, y: (x - ans).exp(), lambda ans, x, y: (y - ans).exp()),
-    "logaddexp2": (lambda ans, x, y: (x - ans).exp2(), lambda ans, x, y: (y - ans).exp2()),
+    "logaddexp": (lambda ans, x, y: _share_of_sum("exp", x, y), lambda ans, x, y: _share_of_sum("exp", y, x)),
+    "logaddexp2": (
+        lambda ans, x, y: _share_of_sum("exp2", x, y),
+        lambda ans, x, y: _share_of_sum("exp2", y, x),
+    ),
     "sin": (lambda ans, x: x.cos(),),
     "cos": (lambda ans, x: -x.sin(),),
     "tan": (lambda ans, x: 1 + ans * ans,),
@@ -139,7 +157,10 @@ PARTIALS: dict[str, tuple[_Partial, ...]] = {
     "arcsinh": (lambda ans, x: 1 / (1 + x * x).sqrt(),),
     "arccosh": (lambda ans, x: 1 / ((x - 1).sqrt() * (x + 1).sqrt()),),
     "arctanh": (lambda ans, x: 1 / ((1 - x) * (1 + x)),),
-    "arctan2": (lambda ans, y, x: x / (x * x + y * y), lambda ans, y, x: -y / (x * x + y * y)),
+    "arctan2": (
+        lambda ans, y, x: _over_squared_length(x, x, y),
+        lambda ans, y, x: _over_squared_length(-y, x, y),
+    ),
     "erf": (lambda ans, x: (-(x * x)).exp() * (2 / math.sqrt(math.pi)),),
     "erfc": (lambda ans, x: (-(x * x)).exp() * (-2 / math.sqrt(math.pi)),),
     "lgamma": (_digamma,),
@@ -149,8 +170,7 @@ PARTIALS: dict[str, tuple[_Partial, ...]] = {
 
 def _turn(t: Term, ans: Term, z: Term) -> Term:
     """How `z / |z|` moves: only at right angles to itself. The map is its own transpose."""
-    size = z.absolute()
-    across = (ans.conjugate() * t).imag() / size.equal(0).where(1, size, like=size)
+    across = (ans.conjugate() * t).imag() / _nonzero(z.absolute())
     return across.constant(0).complex(across).scale(ans)
 
 
@@ -188,7 +208,7 @@ def is_flat(op: Op) -> bool:
 def linear_map(
     builder: Builder, op: Op, position: int, vector: Value, primal: Callable[[Value], Value], transposed: bool
 ) -> Value | None:
-    """A tangent of one operand carried to the result or, transposed, a cotangent carried back to that operand."""
+    """A tangent of one operand carried to the result or, transposed, a cotangent carried back."""
     given = Term(builder, lambda: vector)
     terms = [Term(builder, lambda value=value: primal(value)) for value in (op.output, *op.inputs)]  # type: ignore[misc]
     operand = op.inputs[position]

@@ -1,13 +1,14 @@
 """Rewrites a block until every operation on the differentiated path has a derivative of its own.
 
 Before                                 After
-    %y = ruled %x, site=f                  %v = (the rule's value);  %y = attach %v, %x  (with the rule's pullback)
+    %y = ruled %x, site=f                  %v = (the rule's value);  %y = attach %v, %x  (and its pullback)
     %p = scan %x, multiply                 a loop of multiplications
     write %b, read(%b) + %x                write %b, %x, add
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Literal, Protocol
 
@@ -16,7 +17,6 @@ from plait.autodiff.activity import Activity, own_ops
 from plait.autodiff.reverse import linearize
 from plait.ir import dtypes, maps, primitives, sizes
 from plait.ir.builder import Builder
-from plait.ir.elementwise import identity
 from plait.ir.graph import Block, Location, Op, Value
 from plait.ir.maps import IndexMap
 from plait.ir.rewrite import Rewriter
@@ -39,7 +39,7 @@ class Site(Protocol):
     def apply_rule(
         self, mode: Mode, arguments: Sequence[Value], active: Sequence[bool], like: Sequence[Value]
     ) -> list[Value] | None:
-        """Emit the rule and its `attach`, and give the results; None to have the body differentiated instead."""
+        """Emit the rule and its `attach`, and give the results; None to differentiate the body instead."""
 
     def before_inlining(self) -> None: ...
 
@@ -60,7 +60,7 @@ class _Silent(Rewriter):
     """Leaves out the checks and the printing of code that has already run once."""
 
     def rewrite(self, op: Op) -> None:
-        if not primitives.is_observable(op):
+        if op.name != "check" and not checkpoints.has_effect(op):
             self.copy(op)
 
 
@@ -102,10 +102,12 @@ class _Resolver(Rewriter):
             self.copy(op)
         elif op.name == "call":
             name = op.attrs["callee"].name
-            fix = f"register one with `@plait.derivative(of={name})`, or pass its arguments through `plait.stop_gradient`"
-            raise NotDifferentiable(
-                f"`{name}` is on the differentiated path, but has no derivative rule", fix, op.location
+            cause = f"`{name}` is on the differentiated path, but has no derivative rule"
+            fix = (
+                f"register one with `@plait.derivative(of={name})`, "
+                "or pass its arguments through `plait.stop_gradient`"
             )
+            raise NotDifferentiable(cause, fix, op.location)
         else:
             self.bind(op.outputs, getattr(self, op.name)(op))
 
@@ -117,7 +119,10 @@ class _Resolver(Rewriter):
             site.before_inlining()
             return _Copier(self).inline(op.blocks[0], inputs)
         if any(x in self.active for x in op.blocks[0].free_values()):
-            cause = f"`{site.name}` has a derivative rule, but also uses a differentiated value that is not one of its arguments"
+            cause = (
+                f"`{site.name}` has a derivative rule, "
+                "but also uses a differentiated value that is not one of its arguments"
+            )
             raise NotDifferentiable(cause, "pass that value as an argument", op.location)
         return results
 
@@ -182,19 +187,11 @@ class _Resolver(Rewriter):
         return b.loop(x.shape[axis] - first, [start], step)[0]
 
     def reduce(self, op: Op) -> list[Value]:
-        b, x, axes, kept = (
-            self.builder,
-            self.value(op.inputs[0]),
-            op.attrs["axes"],
-            self.shape(op.output.shape),
-        )
+        b, x = self.builder, self.value(op.inputs[0])
+        axes, kept = op.attrs["axes"], self.shape(op.output.shape)
         moved = b.transpose(x, [*axes, *(k for k in range(len(x.shape)) if k not in axes)])
         rows = b.reshape(moved, (sizes.product(x.shape[k] for k in axes), *kept))
-        return [
-            self._fold(
-                rows, 0, "multiply", b.full(kept, identity("multiply", x.dtype), x.dtype), 0, lambda *_: None
-            )
-        ]
+        return [self._fold(rows, 0, "multiply", b.full(kept, 1, x.dtype), 0, lambda *_: None)]
 
     def scan(self, op: Op) -> list[Value]:
         b, x, axis = self.builder, self.value(op.inputs[0]), op.attrs["axis"]
@@ -217,11 +214,8 @@ class _Resolver(Rewriter):
         def step(k: Value, _: list[Value]) -> list[Value]:
             position = IndexMap((), maps.unflatten(k.size, view.shape))
             element = IndexMap((), view.at(position.indices, [b.view(x, map=position).size for x in lookups]))
-            b.write(
-                buffer,
-                b.apply(op.attrs["combine"], b.read(buffer, map=element), b.view(stored, map=position)),
-                map=element,
-            )
+            combined = b.apply(op.attrs["combine"], b.read(buffer, map=element), b.view(stored, map=position))
+            b.write(buffer, combined, map=element)
             return []
 
         return b.loop(sizes.product(view.shape), [], step)
@@ -235,25 +229,26 @@ class _Copier(Rewriter):
         self.values = other.values
 
 
+def _is_current_contents(value: Value, write: Op, timeline: Timeline) -> bool:
+    """Whether a value is what this write is about to replace."""
+    read = value.made_by("read")
+    if read is None or read not in timeline.of:
+        return False
+    is_same_place = read.inputs == [write.inputs[0], *primitives.lookups(write)] and read.map == write.map
+    return is_same_place and timeline.last_time(timeline.of[write], read) == timeline.deadline(read)
+
+
 def _mark_accumulations(block: Block) -> None:
-    """Reversing `b[k] += x` then leaves the adjoint of `b` alone, instead of clearing it and adding it back."""
+    """Reversing `b[k] += x` then leaves the adjoint of `b` alone, and does not clear and restore it."""
     timeline = Timeline(block)
     for op in own_ops(block):
-        total = (
-            op.inputs[1].op if op.name == "write" and not op.attrs["combine"] and op.map.injective else None
-        )
-        for side in range(1 + (total.name == "add")) if total and total.name in ("add", "subtract") else ():
-            assert total is not None
-            old = total.inputs[side].made_by("read")
-            is_same_place = (
-                old and old.inputs == [op.inputs[0], *primitives.lookups(op)] and old.map == op.map
-            )
-            if (
-                old in timeline.of
-                and is_same_place
-                and old
-                and timeline.last_time(timeline.of[op], old) == timeline.deadline(old)
-            ):
+        if op.name != "write" or op.attrs["combine"] or not op.map.injective:
+            continue
+        total = op.inputs[1].made_by("add") or op.inputs[1].made_by("subtract")
+        if total is None:
+            continue
+        for side in (0, 1) if total.name == "add" else (0,):
+            if _is_current_contents(total.inputs[side], op, timeline):
                 op.inputs[1], op.attrs = total.inputs[1 - side], {**op.attrs, "combine": total.name}
                 break
 
@@ -270,14 +265,25 @@ def _simplified(block: Block) -> Block:
     return Block(block.params, simpler.ops, simpler.results)
 
 
+def _refuse_overlaps(block: Block, active: Activity) -> None:
+    """Each buffer gets a derivative of its own, so two names for one piece of memory would lose some."""
+    buffers = [x for x in checkpoints.outer_buffers(block) if x in active]
+    for first, second in itertools.combinations(buffers, 2):
+        if first.regions & second.regions:
+            place = next(op.location for op in block.walk() if second in op.inputs)
+            cause = "a differentiated value is stored in an array that shares memory with another array"
+            raise NotDifferentiable(cause, "pass a copy of one of them", place)
+
+
 def prepare(builder: Builder, block: Block, count: int, mode: Mode) -> Block:
-    """The block's parameters are the inputs, and its first `count` results the outputs. Nothing is emitted."""
+    """Its parameters are the inputs, and its first `count` results the outputs. Nothing is emitted."""
     block, is_cut = _simplified(block), mode == "forward"
     while True:
         active = Activity(block, block.results[:count])
         if any(_is_unresolved(op, active) for op in own_ops(block)):
             block = _rewritten(_Resolver(builder, active, mode), block)
             continue
+        _refuse_overlaps(block, active)
         _mark_accumulations(block)
         loops = {} if is_cut else checkpoints.long_loops(block, count)
         if not loops:

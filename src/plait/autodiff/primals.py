@@ -16,7 +16,7 @@ from plait.autodiff.activity import own_ops
 from plait.ir import maps, primitives, sizes
 from plait.ir.builder import UNBOUNDED, Builder
 from plait.ir.elementwise import ELEMENTWISE
-from plait.ir.graph import INDEX, Block, Buffer, Op, Type, Value, constant_of
+from plait.ir.graph import INDEX, Block, Buffer, Op, Type, Value, constant_of, values_in
 from plait.ir.rewrite import Rewriter
 from plait.ir.sizes import Shape, Size, Symbol
 from plait.ir.timeline import Timeline
@@ -72,21 +72,18 @@ class Layout:
     def end(self, op: Op) -> float:
         return self.timeline.of[op.blocks[-1]].time + 0.5 if op.blocks else self.timeline.of[op].time
 
-    def bytes(self, item: Value | Op, type: Type, inside: Op | None = None) -> int:
-        """The room that a value takes over all iterations, or over one iteration of the loop `inside`."""
-        loops = self.loops(item)
-        counts = (loop.attrs["count"] for loop in loops[loops.index(inside) + 1 if inside else 0 :])
-        return (
-            sizes.estimate(*type.shape, *(sizes.TYPICAL_SIZE if n is None else n for n in counts))
-            * type.dtype.itemsize
-        )
+    def bytes(self, item: Value | Op, type: Type) -> int:
+        """The likely room that a value takes over all iterations."""
+        counts = (loop.attrs["count"] for loop in self.loops(item))
+        extents = (*type.shape, *(sizes.TYPICAL_SIZE if n is None else n for n in counts))
+        return sizes.estimate(*extents) * type.dtype.itemsize
 
 
 class Primals(Rewriter):
-    """`value` gives, in the reverse pass, the forward pass's value. `unwound` are the regions that are wound back."""
+    """`value` gives, in the reverse pass, the forward pass's value."""
 
     def __init__(self, layout: Layout, unwound: dict[Symbol, int]) -> None:
-        """`unwound` has, for each such region, the time before which its contents no longer matter."""
+        """`unwound` has the regions to wind back, each with the time before which it no longer matters."""
         super().__init__(Builder())
         self.layout, self.unwound = layout, unwound
         self.mirrors: dict[Block, Block] = {layout.top: self.builder.program}
@@ -180,20 +177,15 @@ class Primals(Rewriter):
     def _taped(self, old: Value) -> Value:
         b, layout = self.builder, self.layout
         loops, outermost = layout.loops(old), layout.nest[layout.block_of(old)][0]
-        extents: Shape = (
-            (*(loop.attrs["count"] for loop in loops), *old.shape) if all(map(is_counted, loops)) else ()
-        )
+        extents: Shape = (*(loop.attrs["count"] for loop in loops), *old.shape)
         is_dense = all(map(is_counted, loops)) and all(
-            layout.block_of(x) is layout.top and x.op is not outermost for x in sizes.all_symbols(extents)
-        )  # type: ignore[arg-type, attr-defined]
+            layout.block_of(x) is layout.top and x.op is not outermost
+            for x in values_in(sizes.all_symbols(extents))
+        )
         shape = tuple(sizes.maximum(extent, 0) for extent in extents) if is_dense else (UNBOUNDED,)
         buffer = Value(Buffer(old.dtype, shape, maps.c_strides(shape), frozenset([Symbol()]), not is_dense))
-        tape = self.tapes[old] = Tape(
-            buffer,
-            loops,
-            outermost,
-            None if is_dense else Value(Buffer(INDEX.dtype, (), (), frozenset([Symbol()]))),
-        )
+        counter = None if is_dense else Value(Buffer(INDEX.dtype, (), (), frozenset([Symbol()])))
+        tape = self.tapes[old] = Tape(buffer, loops, outermost, counter)
         if tape.cursor is None:
             return b.read(buffer, map=self.map(slot(tape, old)))
         cursor, count = self.value(tape.cursor), sizes.product(self.shape(old.shape))
@@ -223,10 +215,9 @@ class Primals(Rewriter):
             )
             is_local = layout.block_of(buffer) is not layout.top and not buffer.made_by("choose")
             saving[group] -= layout.bytes(buffer, buffer.type) * is_local if is_plain else UNBOUNDED
-        for op in ops:
-            if op.name == "write" and layout.start(op) >= first.get(
-                group := groups[min(op.inputs[0].regions, key=sizes.age)], UNBOUNDED
-            ):
+        for op in (op for op in ops if op.name == "write"):
+            group = groups[min(op.inputs[0].regions, key=sizes.age)]
+            if layout.start(op) >= first.get(group, UNBOUNDED):
                 saving[group] -= layout.bytes(op, Type(op.inputs[0].dtype, op.map.shape))
         return {region: first[group] for group in first if saving[group] > 0 for region in group}
 
@@ -267,10 +258,8 @@ class Recorder(Rewriter):
                     type=Type(tape.buffer.dtype, self.shape(tape.buffer.shape))
                 )
             else:
-                self.values[tape.buffer], self.values[tape.cursor] = (
-                    b.growable(tape.buffer.dtype),
-                    b.buffer(b.size(0)),
-                )
+                self.values[tape.buffer] = b.growable(tape.buffer.dtype)
+                self.values[tape.cursor] = b.buffer(b.size(0))
         for read in self.extra_reads.get(op, ()):
             self.rewrite(read)
         if op.name == "attach":

@@ -1,4 +1,4 @@
-"""Reverse mode. Each active buffer has an adjoint buffer: a read adds to it, and a write takes from it and zeroes it.
+"""Reverse mode. Each active buffer has an adjoint: a read adds to it; a write takes from it and zeroes it.
 
 Forward                                Backward
     loop %i < n:                           loop %i from n - 1 down:
@@ -18,7 +18,7 @@ from plait.ir import maps, primitives, sizes
 from plait.ir.builder import Builder, iteration_number
 from plait.ir.dtypes import INT64
 from plait.ir.elementwise import ELEMENTWISE
-from plait.ir.graph import INDEX, Block, Op, Type, Value
+from plait.ir.graph import INDEX, Block, Op, Type, Value, values_in
 from plait.ir.maps import IndexMap
 from plait.ir.rewrite import Rewriter
 from plait.ir.sizes import Symbol
@@ -43,7 +43,7 @@ class _Backward:
         self.builder, self.primal = self.primals.builder, self.primals.value
         self.sums: dict[Value, Value] = {}
         self.adjoints: dict[Value, Value] = {}
-        """The adjoint of a buffer, or the buffer in which a value collects cotangents from loops and slices."""
+        """The adjoint of a buffer, or the buffer that collects a value's cotangents in loops and slices."""
         self.graph = self.builder.program
         self.graph.params = [Value(result.type) for result in block.results[:count]]
         self.graph.results = self.block(block, dict(enumerate(self.graph.params)), block.params)
@@ -54,11 +54,9 @@ class _Backward:
     def fitted(self, cotangent: Value, like: Value) -> Value:
         """The cotangent under the name that its shape has here."""
         shape = self.primals.shape(like.shape)
-        return (
-            self.builder.view(cotangent, map=maps.identity(shape))
-            if cotangent.shape
-            else self.builder.broadcast(cotangent, shape)
-        )
+        if not cotangent.shape:
+            return self.builder.broadcast(cotangent, shape)
+        return self.builder.view(cotangent, map=maps.identity(shape))
 
     def adjoint(self, value: Value) -> Value:
         if value not in self.adjoints:
@@ -80,11 +78,10 @@ class _Backward:
         if cotangent is None or value not in self.active:
             return
         b = self.builder
-        cotangent = (
-            self.fitted(cotangent, value)
-            if value.shape
-            else b.reduce(cotangent, "add", range(len(cotangent.shape)))
-        )
+        if value.shape:
+            cotangent = self.fitted(cotangent, value)
+        else:
+            cotangent = b.reduce(cotangent, "add", range(len(cotangent.shape)))
         if value.is_buffer or self.primals.mirrors[self.layout.block_of(value)] is not b.block:
             b.write(self.adjoint(value), cotangent, combine="add")
         else:
@@ -148,18 +145,10 @@ class _Backward:
             if op.attrs["op"] == "add":
                 self.add(first, b.view(g, map=spread))
             else:
-                reached, count = partials.extreme_weights(
-                    b, self.primal(first), b.view(self.primal(op.output), map=spread), axes
-                )
-                self.add(
-                    first,
-                    b.apply(
-                        "where",
-                        reached,
-                        b.view(b.apply("divide", g, count), map=spread),
-                        b.constant(0, g.dtype),
-                    ),
-                )
+                extreme = b.view(self.primal(op.output), map=spread)
+                reached, count = partials.extreme_weights(b, self.primal(first), extreme, axes)
+                share = b.view(b.apply("divide", g, count), map=spread)
+                self.add(first, b.apply("where", reached, share, b.constant(0, g.dtype)))
         elif op.name == "scan":
             axis, place = op.attrs["axis"], list(maps.positions(g.shape))
             place[axis] = g.shape[axis] - 1 - place[axis]
@@ -192,12 +181,8 @@ class _Backward:
             b.write(self.adjoint(base), g, *lookups, map=view, combine="add")
 
     def write(self, op: Op) -> None:
-        b, adjoint, stored, combine = (
-            self.builder,
-            self.adjoint(op.inputs[0]),
-            op.inputs[1],
-            op.attrs["combine"],
-        )
+        b, adjoint = self.builder, self.adjoint(op.inputs[0])
+        stored, combine = op.inputs[1], op.attrs["combine"]
         view, lookups = self.primals.map(op.map), self.primals.all(primitives.lookups(op))
         g = b.read(adjoint, *lookups, map=view)
         if combine is None:
@@ -206,12 +191,8 @@ class _Backward:
                 turn = b.index(IndexMap(view.shape, (maps.flatten(maps.positions(view.shape), view.shape),)))
                 last = b.buffer(type=Type(INT64, adjoint.shape))
                 b.write(last, turn, *lookups, map=view)
-                g = b.apply(
-                    "where",
-                    b.apply("equal", b.read(last, *lookups, map=view), turn),
-                    g,
-                    b.constant(0, g.dtype),
-                )
+                is_last = b.apply("equal", b.read(last, *lookups, map=view), turn)
+                g = b.apply("where", is_last, g, b.constant(0, g.dtype))
         self.add(stored, b.apply("negative", g) if combine == "subtract" else g)
 
     def branch(self, op: Op) -> None:
@@ -273,7 +254,7 @@ class _Backward:
 
 @dataclass
 class Pullback:
-    """A reverse pass. Its graph takes the cotangents, and uses the keys of `residuals` in place of their values."""
+    """A reverse pass. Its graph takes the cotangents, and uses the keys of `residuals` for their values."""
 
     graph: Block
     residuals: dict[Value, Value]
@@ -292,13 +273,12 @@ def plan_reverse(block: Block, count: int) -> _Backward:
 def linearize(
     builder: Builder, block: Block, count: int, primals: Sequence[Value]
 ) -> tuple[list[Value], Pullback]:
-    """Emit a prepared block, and give its results and the pullback from the first `count` of them to its parameters."""
+    """Emit a prepared block, and give its results and the pullback of the first `count` of them."""
     backward = plan_reverse(block, count)
     recorder = Recorder(builder, backward.primals)
     recorder.bind(block.params, primals)
     results, graph = recorder.record(block), remove_dead_code(backward.graph)
-    extents = sizes.all_symbols(n for x in (*graph.params, *graph.free_values()) for n in x.shape)
-    needed = sorted(
-        {*graph.free_values(), *(x for x in extents if isinstance(x, Value))} - graph.defined(), key=sizes.age
-    )
+    free = graph.free_values()
+    extents = values_in(sizes.all_symbols(n for x in (*graph.params, *free) for n in x.shape))
+    needed = sorted({*free, *extents} - graph.defined(), key=sizes.age)
     return results, Pullback(graph, {old: recorder.value(old) for old in needed})

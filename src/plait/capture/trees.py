@@ -8,7 +8,7 @@ from typing import Any
 
 from plait.capture import forms
 from plait.capture.numpy import operands as ops
-from plait.capture.objects import Either, Instance, cell_of
+from plait.capture.objects import Either, Instance, Log, cell_of
 from plait.capture.python import protocols
 from plait.capture.trace import builder, current, refuse
 from plait.capture.tracers import Array, Scalar, Tracer, new_array, python_number
@@ -81,14 +81,12 @@ class Tree:
             found = list(other) if fits else []
         if not fits:
             kinds = [protocols.type_of(x).__name__ for x in (other, self.original)]
-            refuse(
-                f"{what} is a {kinds[0]} that does not have the structure of the {kinds[1]} that it belongs to",
-                "give it the same structure",
-            )
+            cause = f"{what} is a {kinds[0]} that does not have the structure of the {kinds[1]}"
+            refuse(f"{cause} that it belongs to", "give it the same structure")
         return [leaf for child, item in zip(self.children, found) for leaf in child.matching(item, what)]
 
     def changes(self, before: Tree) -> Iterator[tuple[Tree, Any]]:
-        """`before` is a copy of this tree as it was made. Each container in it that has been changed since."""
+        """Each container that has been changed since `before`, a copy of this tree, was made."""
         if self.kind is None:
             return
         kind, items = forms.decompose(before.original) or (None, [])
@@ -111,9 +109,10 @@ class Tree:
             else:
                 protocols.changing(own.original)
                 own.original.clear()
-                own.original.update(forms.compose(kind, items)) if isinstance(
-                    own.original, dict
-                ) else own.original.extend(items)
+                if isinstance(own.original, dict):
+                    own.original.update(forms.compose(kind, items))
+                else:
+                    own.original.extend(items)
 
     def _pairs(self, copy: Tree) -> Iterator[tuple[Tree, Tree]]:
         yield self, copy
@@ -129,15 +128,15 @@ def flatten(
             "the structure of this value depends on run-time control flow",
             "pass or return arrays of one rank and dtype",
         )
+    if isinstance(value, Log):  # capture starts again, and reads the list
+        refuse(value.cause, value.fix)
     if is_leaf(value):
         return Tree(value, is_leaf=True)
     split = None if id(value) in seen or isinstance(value, slice) else forms.decompose(value)
     children = tuple(flatten(item, is_leaf, seen | {id(value)}) for item in split[1]) if split else ()
-    return (
-        Tree(value, False, split[0], children)
-        if split and any(x.is_leaf or x.kind for x in children)
-        else Tree(value)
-    )
+    if split and any(child.is_leaf or child.kind for child in children):
+        return Tree(value, False, split[0], children)
+    return Tree(value)
 
 
 def fitted(item: Any, type: Type, what: str) -> Value:

@@ -50,7 +50,7 @@ class _Annotated(Wrapper):
 
 
 def checkpoint(fn: Callable[..., Any]) -> Any:
-    """The same function. In reverse mode it keeps only its inputs, and runs again when its gradient is needed."""
+    """The same function. In reverse mode it keeps only its inputs, and runs again for its gradient."""
     return transformed(fn, _checkpointed) if is_capturing() else _Annotated(fn, _checkpointed)
 
 

@@ -1,7 +1,7 @@
 """`check_grad`: holds derivatives against finite differences.
 
-The function is reduced to a scalar function of a scalar, `h(t) = <u, f(x + t v)>` for random `u` and `v`, so one
-comparison of numbers serves for every mode and order.
+The function is reduced to a scalar function of a scalar, `h(t) = <u, f(x + t v)>` for random `u` and `v`,
+so one comparison of numbers serves for every mode and order.
 """
 
 from __future__ import annotations
@@ -71,6 +71,16 @@ def _slope(function: Any, t: Any, args: Any, kwargs: Any) -> Any:
     return jvp(function, (t, args, kwargs), (1.0, None, None))[1]
 
 
+def _measured_slope(values: list[float], rtol: float) -> tuple[float, float]:
+    """From five evenly spaced values: the slope at the middle one, and how far off it may be."""
+    near, far = (values[3] - values[1]) / (2 * _STEP), (values[4] - values[0]) / (4 * _STEP)
+    slope = near + (near - far) / 3
+    # A value that is small only by cancellation is as noisy as its terms, which a fourth difference shows.
+    noise = abs(values[0] - 4 * values[1] + 6 * values[2] - 4 * values[3] + values[4]) / _STEP
+    rounding = _ROUNDING * max(abs(values[2]), 1e-3) + min(10 * noise, 10 * _ROUNDING)
+    return slope, rtol * abs(slope) + rounding + abs(near - far) * 0.01
+
+
 def check_grad(
     fn: Callable[..., Any],
     /,
@@ -83,8 +93,8 @@ def check_grad(
 ) -> bool:
     """Raise AssertionError unless the derivatives of `fn` at these arguments match finite differences.
 
-    By default it checks every floating-point argument, in float64, in reverse mode and, unless a rule exists only
-    for that, in forward mode. With `order=2` it checks each mode of each mode. It gives True.
+    By default it checks every floating-point argument, in float64, in reverse mode and, unless a rule
+    exists only for that, in forward mode. With `order=2` it checks each mode of each mode. It gives True.
     """
     if not set(modes or ()) <= {"forward", "reverse"}:
         raise ValueError(f"the modes are 'forward' and 'reverse', not {modes!r}")
@@ -93,9 +103,7 @@ def check_grad(
         return float(function(t, *copy.deepcopy((args, kwargs))))
 
     def check(function: Any, applied: tuple[str, ...]) -> None:
-        near, far = ((at(function, step) - at(function, -step)) / (2 * step) for step in (_STEP, 2 * _STEP))
-        measured = near + (near - far) / 3
-        slack = rtol * abs(measured) + _ROUNDING * max(abs(at(function, 0.0)), 1e-3) + abs(near - far) * 0.01
+        measured, slack = _measured_slope([at(function, k * _STEP) for k in range(-2, 3)], rtol)
         for mode in modes or ("reverse", "forward"):
             derivative = grad(function) if mode == "reverse" else transformed(function, _slope)
             try:

@@ -1,4 +1,4 @@
-"""Explicit control flow, for code that runs directly on tracers and so cannot use `if` and `while` on data."""
+"""Explicit control flow, for code that runs directly on tracers and so cannot branch on data."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *
 
 
 def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], init: Any) -> Any:
-    """Starting from `state = init`, repeat `state = body_fn(state)` while `cond_fn(state)`, and give the state."""
+    """From `state = init`, repeat `state = body_fn(state)` while `cond_fn(state)`, and give the state."""
     if not is_capturing():
         while cond_fn(init):
             init = body_fn(init)

@@ -37,23 +37,16 @@ def checked_wrt(wrt: Any) -> Wrt:
 
 def argument_keys(function: Any, wrt: Wrt, arguments: dict[Key, Any]) -> list[Key]:
     names, keys = parameter_names(function), []
+    aliases: dict[Key, Key] = {name: position for position, name in enumerate(names)}
+    aliases.update(enumerate(names))
     for item in wrt if isinstance(wrt, tuple) else (wrt,):
-        item = (
-            item + sum(isinstance(key, int) for key in arguments)
-            if isinstance(item, int) and item < 0
-            else item
-        )
-        other = (
-            names.index(item)
-            if item in names
-            else names[item]
-            if isinstance(item, int) and 0 <= item < len(names)
-            else None
-        )
-        if item not in arguments and other not in arguments:
+        if isinstance(item, int) and item < 0:
+            item += sum(isinstance(key, int) for key in arguments)
+        key = item if item in arguments else aliases.get(item, item)
+        if key not in arguments:
             fail(TypeError(f"`wrt` has {item!r}, but no such argument was given"))
-        keys.append(item if item in arguments else other)
-    return keys  # type: ignore[return-value]
+        keys.append(key)
+    return keys
 
 
 @contextmanager
@@ -80,19 +73,15 @@ class Differentiation:
         inputs = {key: trees.flatten(arguments[key]) for key in keys}
         for key, tree in inputs.items():
             if not tree.leaves() and trees.flatten(tree.original, trees.is_numeric).leaves():
-                fail(
-                    TypeError(
-                        f"argument {key!r} has no floating-point values to differentiate: convert it to float"
-                    )
-                )
+                cause = f"argument {key!r} has no floating-point values to differentiate"
+                fail(TypeError(f"{cause}: convert it to float"))
 
         def run(copies: dict[Key, Any]) -> tuple[trees.Tree, Any]:
             result = current().call(function, *split_arguments(arguments | copies))
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 fail(TypeError("with `has_aux=True`, the function must return a pair: (output, aux)"))
-            return trees.flatten(result[0] if has_aux else result, trees.is_numeric), result[
-                1
-            ] if has_aux else None
+            output, aux = result if has_aux else (result, None)
+            return trees.flatten(output, trees.is_numeric), aux
 
         passes = current().differentiations
         with _differentiating():
@@ -144,9 +133,8 @@ class Differentiation:
             return [*pullback.residuals.values(), *results]
 
         values, (pullback,) = self._emit(build), found
-        return values[len(pullback.residuals) :], Pullback(
-            pullback.graph, dict(zip(pullback.residuals, values))
-        )
+        residuals = dict(zip(pullback.residuals, values))
+        return values[len(residuals) :], Pullback(pullback.graph, residuals)
 
     def forward(self, tangents: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         block, count = self.prepared("forward"), self.call.count
@@ -193,8 +181,8 @@ class _Gradient:
 def grad(fn: Callable[..., Any], wrt: Any = 0, has_aux: bool = False) -> Any:
     """The gradient of a function that returns a real scalar, with respect to the arguments `wrt`.
 
-    `wrt` is a position or a name, or a tuple of them. With `has_aux` the function returns `(scalar, aux)`, and
-    the gradient comes as `(gradient, aux)`.
+    `wrt` is a position or a name, or a tuple of them. With `has_aux` the function returns `(scalar, aux)`,
+    and the gradient comes as `(gradient, aux)`.
     """
     return transformed(fn, _Gradient(checked_wrt(wrt), has_aux, with_value=False))
 

@@ -19,11 +19,13 @@ from plait.capture.rules.uses import Key
 from plait.capture.trace import builder, current, is_capturing, refuse
 from plait.capture.tracers import Array
 from plait.dispatch import Compiled
-from plait.ir.graph import Block, Value
+from plait.ir import maps, primitives
+from plait.ir.graph import Block, Op, Value
 from plait.ir.rewrite import Rewriter
 from plait.pipeline import Options
 
 _EXTRA = Cell("what the function returns besides")
+_Run = Callable[[dict[Key, Any]], tuple[trees.Tree, Any]]
 
 
 def transformed(function: Any, transform: Callable[..., Any]) -> Any:
@@ -62,69 +64,91 @@ def copier() -> Rewriter:
     return Rewriter(builder()) if current().differentiating else Inliner(builder())
 
 
+def _may_overlap(array: Array, access: Op) -> bool:
+    """Whether an operation may touch the memory of this array."""
+    own = array.storage.contents
+    if "map" in access.attrs and access.inputs[:1] == [own]:
+        return not maps.disjoint(array.map, access.map)
+    buffers = (x for x in access.inputs if x.is_buffer and access.name != "choose")
+    return own.is_buffer and any(x.regions & own.regions for x in buffers)
+
+
+def _share_memory(first: Array, second: Array) -> bool:
+    if first.storage is second.storage:
+        return not maps.disjoint(first.map, second.map)
+    return second.storage in first.storage.overlapping
+
+
 class Enclosure:
-    """The block's parameters are the leaves of `inputs`. Its first results are the leaves of `output`; the rest
-    carry whatever else the call leaves behind, such as changed attributes.
+    """A call as a block, whose parameters are the leaves of `inputs`.
+
+    Its first results are the leaves of `output`. The rest carry whatever else the call leaves behind, such as
+    changed attributes.
     """
 
-    def __init__(
-        self, inputs: dict[Key, trees.Tree], run: Callable[[dict[Key, Any]], tuple[trees.Tree, Any]]
-    ) -> None:
+    def __init__(self, inputs: dict[Key, trees.Tree], run: _Run) -> None:
         """`run` takes copies of the inputs, and gives the output and anything extra."""
-        trace, b = current(), builder()
         self.inputs, self.primals = inputs, [value for tree in inputs.values() for value in tree.values()]
-        self.block, self._join, location = (
-            Block([Value(x.type) for x in self.primals]),
-            Join(Region()),
-            b.location,
-        )
-        finished = False
-        with b.inside(self.block):
-            with trace.heap.undone() as changes, control.path():
-                supply = iter(self.block.params)
-                copies = {
-                    key: tree.holding([next(supply) for _ in tree.leaves()]) for key, tree in inputs.items()
-                }
-                twins = {key: trees.flatten(copy, trees.is_inexact) for key, copy in copies.items()}
-                self.output, extra = run(copies)
-                results = self.output.values()
-                b.location = location
-                self._pass_back(twins)
-                finished = True
-            if finished:
-                state = {**changes, _EXTRA: extra}
-                self._join.widen(state)
-                self._join.note_aliases(state)
-                self.block.results = [*results, *self._join.pack(state)]
-        if not finished:
-            Inliner(b).inline(self.block, self.primals)
+        self._leaves = [leaf for tree in inputs.values() for leaf in tree.leaves()]
+        self._written: list[int] = []
+        returns = self._capture(run, in_place=[])
+        if self._written and any(map(primitives.is_observable, self.block.walk())):
+            # An exception must find the writes so far in the caller's arrays, so those cannot be copies.
+            returns = self._capture(run, in_place=self._written)
+        if not returns:
+            Inliner(builder()).inline(self.block, self.primals)
             raise PathEnded
-        self.count = len(results)
 
-    def _pass_back(self, twins: dict[Key, trees.Tree]) -> None:
+    def _capture(self, run: _Run, in_place: list[int]) -> bool:
+        """False if the call always raises."""
+        b, location = builder(), builder().location
+        self.block, self._join = Block([Value(x.type) for x in self.primals]), Join(Region())
+        results = None
+        with b.inside(self.block):
+            with current().heap.undone() as changes:
+                given = [self._stand_in(k, k in in_place) for k in range(len(self._leaves))]
+                copies = self.by_input(given, lambda tree, leaves: tree.rebuilt(iter(leaves)))
+                twins = {key: trees.flatten(copy) for key, copy in copies.items()}
+                with control.path():
+                    self.output, extra = run(copies)
+                    results = self.output.values()
+                b.location = location
+                if not in_place:
+                    self._pass_back(given)
+                for key, tree in self.inputs.items():
+                    tree.adopt_changes(twins[key])
+            if results is None:
+                return False
+            state = {**changes, _EXTRA: extra}
+            self._join.widen(state)
+            self._join.note_aliases(state)
+            self.block.results, self.count = [*results, *self._join.pack(state)], len(results)
+        return True
+
+    def _stand_in(self, position: int, is_in_place: bool) -> Any:
+        leaf, param = self._leaves[position], self.block.params[position]
+        if is_in_place:
+            leaf.assign(param)
+            return leaf
+        copy = trees.like(leaf, param)
+        if isinstance(leaf, Array):
+            copy.writeable = leaf.writeable
+        return copy
+
+    def _pass_back(self, copies: list[Any]) -> None:
         """What the function has done to the copies, it has done to the caller's arguments."""
-        pairs = [
-            pair for key, tree in self.inputs.items() for pair in zip(tree.leaves(), twins[key].leaves())
-        ]
-        changed = [
-            (leaf, copy) for leaf, copy in pairs if isinstance(copy, Array) and copy.storage.written_in
-        ]
-        used = [x for x in self.block.free_values() if x.is_buffer] if changed else []
-        for leaf, _ in changed:
-            contents = leaf.storage.contents
-            others = [x.storage.contents for x, _ in pairs if isinstance(x, Array) and x is not leaf] + used
-            if any(
-                x is contents or (x.is_buffer and contents.is_buffer and x.regions & contents.regions)
-                for x in others
-            ):
-                refuse(
-                    "a differentiated argument is written, and shares memory with another array",
-                    "pass a copy of it",
-                )
-        for leaf, copy in changed:
-            leaf.assign(copy.value)
-        for key, tree in self.inputs.items():
-            tree.adopt_changes(twins[key])
+        arrays = {k: leaf for k, leaf in enumerate(self._leaves) if isinstance(leaf, Array)}
+        self._written = [k for k in arrays if copies[k].storage.written_in]
+        ops = list(self.block.walk())
+        writes = [op for op in ops if primitives.written_buffers(op)]
+        for k, array in arrays.items():
+            others = [other for j, other in arrays.items() if j != k] if k in self._written else []
+            is_stale = any(_may_overlap(array, op) for op in (ops if k in self._written else writes))
+            if is_stale or any(_share_memory(array, other) for other in others):
+                cause = "a differentiated argument shares memory with another array, and one is written"
+                refuse(cause, "pass a copy of it")
+        for k in self._written:
+            arrays[k].assign(copies[k].value)
 
     def finish(self, results: Sequence[Value]) -> tuple[Any, Any]:
         """The output and the extra, from the results of the block as it was emitted."""

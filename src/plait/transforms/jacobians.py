@@ -9,8 +9,8 @@ from typing import Any
 from plait.autodiff.batching import batch
 from plait.capture import trees
 from plait.capture.rules.uses import Key
-from plait.capture.trace import builder, refuse
-from plait.ir import maps, primitives, sizes
+from plait.capture.trace import builder
+from plait.ir import dtypes, maps, primitives, sizes
 from plait.ir.graph import Block, Value
 from plait.transforms.differentiation import (
     Differentiation,
@@ -44,14 +44,10 @@ def _rows(stacked: Value, start: sizes.Size, shape: sizes.Shape) -> Value:
 
 def _suits_forward_mode(call: Enclosure) -> bool:
     block, outputs = call.block, call.block.results[: call.count]
-    if any(x.dtype.kind == "c" for x in (*outputs, *block.params)):
-        return True
-    counts = [sum(sizes.estimate(*x.shape) for x in side) for side in (block.params, outputs)]
-    return (
-        counts[0] < counts[1]
-        and not any(op.name == "ruled" for op in block.walk())
-        and not _has_effects(block)
-    )
+    if any(x.dtype.kind == "c" for x in block.params) or any(op.name == "ruled" for op in block.walk()):
+        return False
+    columns, rows = (sum(sizes.estimate(*x.shape) for x in side) for side in (block.params, outputs))
+    return columns < rows and not _has_effects(block)
 
 
 def _has_effects(block: Block) -> bool:
@@ -60,50 +56,73 @@ def _has_effects(block: Block) -> bool:
     return calls or any(x.is_buffer and x.regions & written for x in block.free_values())
 
 
+_Entries = list[list[Value]]
+"""The derivative of each output by each input."""
+
+
+def _by_columns(job: Differentiation) -> tuple[list[Value], _Entries]:
+    b, call = builder(), job.call
+    results = copier().inline(call.block, call.primals)
+    count, starts, units = _basis(call.primals)
+    with b.inside(Block([Value(x.type) for x in call.primals])) as block:
+        moved = zip(job.forward(block.params)[1], results)
+        block.results = [b.view(tangent, map=maps.identity(output.shape)) for tangent, output in moved]
+
+    def entry(stack: Value, start: sizes.Size, primal: Value) -> Value:
+        value, rank = _rows(stack, start, primal.shape), len(primal.shape)
+        return b.transpose(value, [*range(rank, len(value.shape)), *range(rank)])
+
+    stacks = batch(b, block, count, units)
+    return results, [[entry(stack, *column) for column in zip(starts, call.primals)] for stack in stacks]
+
+
+def _by_rows(job: Differentiation) -> tuple[list[Value], _Entries]:
+    b, (results, pullback) = builder(), job.reverse()
+    outputs = results[: job.call.count]
+    count, starts, units = _basis(outputs)
+    with b.inside(Block([Value(x.type) for x in outputs])) as block:
+        block.results = pullback.emit(copier(), block.params)
+    stacks = of_complex = batch(b, block, count, units)
+    if any(x.dtype.kind == "c" for x in outputs):  # the imaginary parts of the outputs take a second pass
+        turned = [
+            b.apply("multiply", x, b.constant(1j, x.dtype)) if x.dtype.kind == "c" else x for x in units
+        ]
+        parts = zip(stacks, batch(b, block, count, turned))
+        of_complex = [b.apply("complex", *map(_real_part, pair)) for pair in parts]
+    entries = [
+        [_rows(stack, start, output.shape) for stack in (of_complex if output.dtype.kind == "c" else stacks)]
+        for start, output in zip(starts, outputs)
+    ]
+    return results, entries
+
+
+def _real_part(x: Value) -> Value:
+    return builder().apply("real", x) if x.dtype.kind == "c" else x
+
+
 @dataclass(frozen=True)
 class _Jacobian:
     wrt: Wrt
 
     def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         arguments: dict[Key, Any] = {**dict(enumerate(args)), **kwargs}
-        b, keys = builder(), argument_keys(function, self.wrt, arguments)
+        keys = argument_keys(function, self.wrt, arguments)
         job = Differentiation(function, arguments, keys)
-        call, is_forward = job.call, _suits_forward_mode(job.call)
-        if is_forward and _has_effects(call.block):
-            refuse("the Jacobian of a complex function needs forward mode, which would repeat its effects")
-        results, pullback = (copier().inline(call.block, call.primals), None) if is_forward else job.reverse()
-        outputs = results[: call.count]
-        count, starts, units = _basis(call.primals if is_forward else outputs)
-        with b.inside(Block([Value(x.type) for x in (call.primals if is_forward else outputs)])) as block:
-            if pullback is not None:
-                block.results = pullback.emit(copier(), block.params)
-            else:
-                moved = zip(job.forward(block.params)[1], outputs)
-                block.results = [
-                    b.view(tangent, map=maps.identity(output.shape)) for tangent, output in moved
-                ]
-        stacks = batch(b, block, count, units)
+        results, entries = (_by_columns if _suits_forward_mode(job.call) else _by_rows)(job)
+        job.call.finish(results)
 
-        def entry(row: int, column: int) -> Any:
-            if not is_forward:
-                return trees.like(None, _rows(stacks[column], starts[row], outputs[row].shape))
-            value, rank = (
-                _rows(stacks[row], starts[column], call.primals[column].shape),
-                len(call.primals[column].shape),
-            )
-            return trees.like(None, b.transpose(value, [*range(rank, len(value.shape)), *range(rank)]))
-
-        def of_output(row: int) -> Any:
-            entries = [entry(row, column) for column in range(len(call.primals))]
-            by_key = call.by_input(entries, lambda tree, own: tree.rebuilt(iter(own), lambda _: None))
+        def of_output(output: Value, row: list[Value]) -> Any:
+            if not dtypes.is_inexact(output.dtype):
+                return None
+            leaves = [trees.like(None, entry) for entry in row]
+            by_key = job.call.by_input(leaves, lambda tree, own: tree.rebuilt(iter(own), lambda _: None))
             return in_wrt_order(by_key, keys, self.wrt)
 
-        call.finish(results)
-        return call.output.rebuilt(map(of_output, range(call.count)), lambda _: None)
+        return job.call.output.rebuilt(map(of_output, results, entries), lambda _: None)
 
 
 def jacobian(fn: Callable[..., Any], wrt: Any = 0) -> Any:
-    """The derivative of each element of the result by each of the argument: shape `result.shape + argument.shape`."""
+    """The derivative of the result by the argument, with the shape `result.shape + argument.shape`."""
     return transformed(fn, _Jacobian(checked_wrt(wrt)))
 
 

@@ -12,7 +12,7 @@ from plait.autodiff.reverse import Pullback
 from plait.capture import trees
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Partial, Wrapper
-from plait.capture.trace import builder, fail, is_capturing, refuse
+from plait.capture.trace import builder, is_capturing, refuse
 from plait.capture.tracers import new_array
 from plait.dispatch import Compiled
 from plait.ir import dtypes, maps
@@ -41,14 +41,13 @@ def run_compiled(entry: Callable[..., Any], fn: Any, *args: Any) -> Any:
     return compiled(fn, *args)
 
 
+def _is_direction(tangent: Any, primal: Any) -> bool:
+    """A floating-point tangent of an integer counts, so that it is reported and not ignored."""
+    return tangent is not None and bool(trees.flatten(primal).leaves() or trees.flatten(tangent).leaves())
+
+
 def _jvp(function: Any, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-    if (
-        not isinstance(primals, tuple | list)
-        or not isinstance(tangents, tuple | list)
-        or len(primals) != len(tangents)
-    ):
-        fail(TypeError("`primals` and `tangents` must be tuples of the same length"))
-    keys = [k for k, x in enumerate(primals) if tangents[k] is not None and trees.flatten(x).leaves()]
+    keys = [k for k, tangent in enumerate(tangents) if _is_direction(tangent, primals[k])]
     job = Differentiation(function, dict(enumerate(primals)), keys)
     given = [x for k in keys for x in job.call.inputs[k].matching(tangents[k], f"tangent {k}")]
     results, moved = job.forward(
@@ -63,7 +62,9 @@ def _jvp(function: Any, primals: Sequence[Any], tangents: Sequence[Any]) -> tupl
 
 def jvp(fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
     """`(fn(*primals), its derivative in the direction of tangents)`, in forward mode."""
-    return run_compiled(_jvp, fn, primals, tangents)
+    if not all(isinstance(x, tuple | list) for x in (primals, tangents)) or len(primals) != len(tangents):
+        raise TypeError("`primals` and `tangents` must be tuples of the same length")
+    return run_compiled(_jvp, fn, tuple(primals), tuple(tangents))
 
 
 @dataclass(eq=False)
@@ -120,7 +121,7 @@ def _forward_pass(function: Any, primals: Sequence[Any]) -> tuple[Any, Any, Any]
 
 
 def vjp(fn: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
-    """`(fn(*primals), pullback)`. The pullback takes a cotangent of the result, and gives one for each primal."""
+    """`(fn(*primals), pullback)`. The pullback maps a cotangent of the result to one for each primal."""
     if is_capturing():
         value, backward = _linearized(fn, primals)
         return value, Partial(backward.pull, (backward.pullback.residuals,))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from plait.autodiff.batching import RaggedBatch, batch
+from plait.autodiff.batching import RaggedBatch, batch, varying_in
 from plait.capture import control, forms, trees
 from plait.capture.errors import PathEnded
 from plait.capture.numpy import operands as ops
@@ -84,7 +84,11 @@ class _Vectorised:
             raise PathEnded
         for k, contents in zip(written, stacks[len(stacks) - len(written) :]):
             mapped[k].assign(ops.with_extents(contents, mapped[k].extents))
-        return output.rebuilt(map(_placed, stacks, list(_leaf_axes(output, self.out_axes))))
+        out_axes = list(_leaf_axes(output, self.out_axes))
+        shared = [value for value, axis in zip(block.results, out_axes) if axis is None]
+        if shared and not varying_in(block).isdisjoint(shared):
+            refuse("`out_axes` is None for a result that depends on the example", "give that result an axis")
+        return output.rebuilt(map(_placed, stacks, out_axes))
 
 
 def _to_front(axis: int, rank: int) -> list[int]:

@@ -1,0 +1,263 @@
+"""Derivatives through loops, branches and writes, and the room that their tapes take."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import oracle
+import pytest
+import slopes
+from numpy.testing import assert_allclose
+from slopes import normal
+
+import plait
+from plait.autodiff import checkpoints
+from plait.runtime import arena
+
+
+def early_exits(x, steps):
+    for i in range(steps):
+        for j in range(i, len(x)):
+            if x[j, 0] > 1.2:
+                break
+            if x[j, 1] < -1:
+                continue
+            x[j] = np.sin(x[j] * x[i % len(x)]) + 0.4
+        if x[0, 0] > 1.3:
+            return x * 2
+    return x
+
+
+def shrinking(x, steps):
+    while len(x) > 1:
+        x = np.sin(x[1:] * x[:-1]) + 1
+    return x
+
+
+def growing(x, steps):
+    v = x[0]
+    for _ in range(steps):
+        v = np.concatenate([np.sin(v), v[:1] * v[-1]])
+    return v
+
+
+def filtered(x, steps):
+    v = x.ravel()
+    for _ in range(steps):
+        v = np.cos(v[v > -0.5] * 2)
+    return v
+
+
+def newton(x, steps):
+    target, root = x * x + 1, np.ones_like(x)
+    while np.abs(root * root - target).max() > 1e-13:
+        root -= (root * root - target) / (2 * root)
+    return root
+
+
+def carried_view(x, steps):
+    row = x[0]
+    for i in range(steps):
+        row *= np.cos(x[-1])
+        row = x[i % len(x)] if row[0] > 0 else row + 1
+    return row, x
+
+
+def lu_by_updates(a, steps=0):
+    for k in range(len(a) - 1):
+        a[k + 1 :, k] /= a[k, k]
+        a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :])
+    return a
+
+
+def lu_by_dots(a, steps=0):
+    for i in range(len(a)):
+        for j in range(i):
+            a[i, j] -= a[i, :j] @ a[:j, j]
+            a[i, j] /= a[j, j]
+        for j in range(i, len(a)):
+            a[i, j] -= a[i, :i] @ a[:i, j]
+    return a
+
+
+def lu_by_scalars(a, steps=0):
+    for k in range(len(a)):
+        for i in range(k + 1, len(a)):
+            a[i, k] /= a[k, k]
+            for j in range(k + 1, len(a)):
+                a[i, j] -= a[i, k] * a[k, j]
+    return a
+
+
+def lu_by_scalar_sums(a, steps=0):
+    for i in range(len(a)):
+        for j in range(len(a)):
+            total = a[i, j]
+            for k in range(min(i, j)):
+                total -= a[i, k] * a[k, j]
+            a[i, j] = total / a[j, j] if j < i else total
+    return a
+
+
+def lu_with_pivots(a, steps=0):
+    for k in range(len(a) - 1):
+        p = k + np.argmax(np.abs(a[k:, k]))
+        a[[k, p]] = a[[p, k]]
+        for i in range(k + 1, len(a)):
+            factor = a[i, k] / a[k, k]
+            a[i, k:] = a[i, k:] - factor * a[k, k:]
+    return a
+
+
+def in_place(x, steps):
+    for _ in range(steps):
+        x[1:-1] += 0.1 * np.tanh(x[2:] - x[:-2])
+    return x
+
+
+def by_carries(x, steps):
+    for _ in range(steps):
+        x = x + 0.1 * np.sin(x[::-1])
+    return x
+
+
+def until_time(x, steps):
+    time = 0.0
+    while time < steps:
+        x += 0.1 * np.sin(x[::-1])
+        time += 1.0 + 1e-3 * x[0, 0] ** 2
+    return x
+
+
+def double_buffered(x, steps):
+    new = x.copy()
+    for _ in range(steps):
+        new[1:-1] = x[1:-1] + 0.1 * np.tanh(x[2:] - x[:-2])
+        x, new = new, x
+    return x
+
+
+def with_history(x, steps):
+    energies = []
+    for _ in range(steps):
+        x = x + 0.1 * np.sin(x[::-1])
+        energies.append(np.sum(x * x))
+    return np.array(energies)
+
+
+def nested(x, steps):
+    for _ in range(2):
+        x = in_place(x, steps // 2) * 0.9
+    return x
+
+
+FACTORISATIONS = [lu_by_updates, lu_by_dots, lu_by_scalars, lu_by_scalar_sums, lu_with_pivots]
+LONG_LOOPS = [in_place, by_carries, until_time, double_buffered, with_history, nested]
+IRREGULAR = [early_exits, shrinking, growing, filtered, newton, carried_view]
+
+
+def calls():
+    return [(normal(n, n), steps) for n, steps in ((4, 3), (5, 6), (3, 0))]
+
+
+@pytest.fixture
+def no_budget(monkeypatch):
+    monkeypatch.setattr(checkpoints, "TAPE_BUDGET_BYTES", 1)
+    monkeypatch.setattr(checkpoints, "_SMALL_ITERATION_BYTES", 0)
+
+
+@pytest.mark.parametrize("function", IRREGULAR + FACTORISATIONS + LONG_LOOPS)
+def test_first_order_with_changing_sizes(function):
+    slopes.check(function, *calls())
+
+
+@pytest.mark.parametrize("function", [*IRREGULAR, lu_by_dots, lu_by_updates, double_buffered, with_history])
+def test_second_order(function):
+    plait.check_grad(function, normal(3, 3), 3, order=2)
+
+
+@pytest.mark.parametrize("function", [shrinking, lu_by_updates, filtered, with_history, double_buffered])
+def test_hessian_is_symmetric_and_matches_products(function):
+    def loss(x):
+        return slopes.squashed(function(x.reshape(3, 3).copy(), 3))
+
+    x, v = normal(9), normal(9, seed=1)
+    assert_allclose(v @ plait.hessian(loss)(x), plait.jvp(plait.grad(loss), (x,), (v,))[1], atol=1e-9)
+
+
+def test_third_order():
+    plait.check_grad(lu_by_updates, normal(3, 3) + 3 * np.eye(3), order=3, modes=["reverse"])
+
+
+@pytest.mark.parametrize("function", IRREGULAR + LONG_LOOPS)
+def test_checkpoints_leave_the_gradient_unchanged(function, no_budget):
+    slopes.check(function, (normal(4, 4), 20), (normal(5, 5), 23), (normal(3, 3), 0))
+
+
+def test_second_order_through_checkpoints(no_budget):
+    plait.check_grad(in_place, normal(3, 3), 20, order=2)
+
+
+def test_a_read_after_a_loop_sees_its_writes():
+    def program(x):
+        carried = first = x.copy()
+        for _ in range(2):
+            carried[1:] += 1
+            carried = carried * 0.9
+        return first * carried
+
+    oracle.check(program, normal(3))
+    slopes.check(program, (normal(3),))
+
+
+def test_a_choice_between_a_varying_and_a_constant_buffer():
+    def program(x, flag):
+        first, second = np.ones(3), np.ones(3)
+        first[1:] = x[1:]
+        chosen = first if flag[0] else second
+        return chosen * x
+
+    slopes.check(program, (normal(3), np.array([True])), (normal(3), np.array([False])))
+
+
+def test_a_shuffle_in_a_checkpoint_is_not_lost():
+    def program(x, rng):
+        order = np.arange(5)
+        rng.shuffle(order)
+        return np.sum(x[order] * np.arange(5))
+
+    plain, saving = (plait.grad(f) for f in (program, plait.checkpoint(program)))
+    assert_allclose(saving(normal(5), np.random.default_rng(0)), plain(normal(5), np.random.default_rng(0)))
+
+
+def scratch_bytes(name, shapes, steps, budget):
+    """All the memory that a gradient has worked in. The arena keeps it, so this needs a fresh process."""
+    arena.LIMIT_BYTES, checkpoints.TAPE_BUDGET_BYTES = 2**40, budget
+    function = globals()[name]
+    gradient = plait.grad(lambda x, steps: np.sum(function(x, steps) ** 2))
+    for k, n in enumerate(shapes, start=1 - len(shapes)):
+        gradient(normal(n, n) + n * np.eye(n), steps + k)
+    return arena.kept_bytes()
+
+
+def in_a_fresh_process(*args):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(scratch_bytes, *args).result()
+
+
+@pytest.mark.parametrize("function", FACTORISATIONS)
+@pytest.mark.parametrize("shapes", [[500], [9, 10, 500]])
+def test_factorisations_do_not_tape_a_cube(function, shapes):
+    a_third_of_a_cube = 8 * 500**3 // 3
+    used = in_a_fresh_process(function.__name__, shapes, 0, checkpoints.TAPE_BUDGET_BYTES)
+    print("USED", function.__name__, shapes, used >> 20)
+    assert used < a_third_of_a_cube / 2
+
+
+@pytest.mark.parametrize("function", LONG_LOOPS)
+@pytest.mark.parametrize("shapes", [[64], [9, 10, 64]])
+def test_long_loops_keep_to_the_budget(function, shapes):
+    every_state = 8 * 64 * 64 * 4000
+    used = in_a_fresh_process(function.__name__, shapes, 4000, 2**20)
+    print("USED", function.__name__, shapes, used >> 20)
+    assert used < every_state / 8
