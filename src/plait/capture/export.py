@@ -238,12 +238,17 @@ class Exporter:
         """Add the lines that give the caller's objects their new contents."""
         self._is_writing_back = True
         for slot in filter(self._has_changed, list(current().heap.changed_externals)):
+            if slot in current().heap.changed_by_rules:
+                refuse(
+                    f"{slot.name} is changed both by a derivative rule and outside it",
+                    "give the rule its own",
+                )
             current().heap.written_back.add(slot)
             holder, name, is_attribute = self.outside.targets[slot]
             target = self.external(holder)
             if isinstance(slot, Cell):
                 new = self.expression(slot.value)
-                self.lines.append(f"{self.constant(_store)}({target}, {name!r}, {is_attribute}, {new})")
+                self.lines.append(f"{self.constant(store)}({target}, {name!r}, {is_attribute}, {new})")
             elif isinstance(slot.container, list):
                 log = self.outside.logs.get(slot)
                 start = self.expression(0 if log is None else log.start)
@@ -268,7 +273,7 @@ def _refill(holder: Any, items: Any) -> None:
     holder.update(items)
 
 
-def _store(holder: Any, name: str, is_attribute: bool, value: Any) -> None:
+def store(holder: Any, name: str, is_attribute: bool, value: Any) -> None:
     base: Any = type if isinstance(holder, type) else object  # not the class's own `__setattr__`
     if value is not UNBOUND:
         (base.__setattr__ if is_attribute else dict.__setitem__)(holder, name, value)

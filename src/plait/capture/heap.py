@@ -78,6 +78,9 @@ class Heap:
         """The external slots that have been written, with their first values."""
         self.written_back: set[Slot] = set()
         """Those that the caller's objects may have been given already, so that even a first value is news."""
+        self.defers_changes = True
+        """False while a derivative rule is captured, as that changes the caller's objects by itself."""
+        self.changed_by_rules: set[Slot] = set()
         self.pinned: set[Slot] = set()
         """Slots of objects that a branch or a loop has copied, so that a change would reach only one copy."""
         self.on_pinned: Callable[[Slot], None] = lambda slot: None
@@ -106,7 +109,7 @@ class Heap:
     def will_change(self, slot: Slot) -> None:
         if slot in self.pinned:
             self.on_pinned(slot)
-        if slot.born == 0 and slot not in self.changed_externals:
+        if slot.born == 0 and self.defers_changes and slot not in self.changed_externals:
             self.changed_externals[slot] = slot.value
         if self._journals:
             started, journal = self._journals[-1]

@@ -187,7 +187,8 @@ class Outside(Inputs):
         length = f"{path}.shape[0]"  # its name if the list becomes an array
         self.integers[length] = len(value)
         varies = not static and self.history is not None and self.history.has_varied(length, len(value))
-        if varies and path not in self.lists_read:
+        may_be_a_log = varies or (self.history is not None and current().rules_in_use)  # rules often keep one
+        if may_be_a_log and path not in self.lists_read:
             start = integer(self.param(Value(INDEX, 0, 2**60), self.guards.bind(f"len({name})")).size)
             log = Log(name, f"the items of {path} are read", "pass an array", path, start, copy)
             self.logs[slot_for(copy)], self._mutable[id(value)] = log, (log, name, value)

@@ -57,6 +57,9 @@ def _on_tracer(tracer: Tracer, name: str, args: tuple[Any, ...], kwargs: dict[st
     trace, function = current(), getattr(np, name, None)
     if trace.differentiating and name in table.METHODS and table.METHODS.get(name) is table.lookup(function):
         return trace.call(function, (tracer, *args), kwargs)  # a rule for `np.sum` covers `x.sum()`
+    if trace.differentiating and name in ("sort", "partition") and isinstance(tracer, Array):
+        tracer[...] = trace.call(function, (tracer, *args), kwargs)  # the function has a derivative rule
+        return None
     if name in table.METHODS:
         try:
             return table.invoke(table.METHODS[name], (tracer, *args), kwargs, name)

@@ -19,8 +19,8 @@ from plait.capture import libraries
 from plait.capture.objects import Wrapper
 
 F = TypeVar("F", bound=Callable[..., Any])
-Kind = Literal["reverse", "forward", "transpose"]
-_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+Kind = Literal["reverse", "forward", "transpose", "composition"]
+VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _BUILTIN_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
 
 
@@ -40,8 +40,15 @@ class Rule:
         code = getattr(inspect.unwrap(self.function), "__code__", None)
         return f"{code.co_filename}:{code.co_firstlineno}" if code else "an unknown place"
 
+    @property
+    def purpose(self) -> tuple[Any, ...]:
+        """Two rules of one function with the same purpose are duplicates."""
+        return self.kind, self.wrt or tuple(range(len(self.parameters))), self.is_builtin
+
     def __str__(self) -> str:
-        return f"the {self.kind} rule `{name_of(self.function)}` ({self.place})"
+        kind = f"built-in {self.kind}" if self.is_builtin else self.kind
+        name = name_of(self.function).rpartition("<locals>.")[2]
+        return f"the {kind} rule `{name}` ({self.place})"
 
 
 RULES: dict[Any, tuple[Rule, ...]] = {}
@@ -74,7 +81,7 @@ def _normalised(original: Any) -> Any:
     return original
 
 
-def _parameters(function: Any) -> list[inspect.Parameter] | None:
+def parameters_of(function: Any) -> list[inspect.Parameter] | None:
     try:
         return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
@@ -101,7 +108,7 @@ def _check_signature(
 ) -> None:
     if not theirs:
         raise TypeError(f"`{name_of(original)}` has no parameters, so there is nothing to differentiate")
-    if any(parameter.kind in _VARIADIC for parameter in theirs + ours):
+    if any(parameter.kind in VARIADIC for parameter in theirs + ours):
         return
     # A rule for a library's function may leave out the options that it does not support.
     is_library = libraries.owns(original) or not isinstance(original, types.FunctionType)
@@ -114,41 +121,34 @@ def _check_signature(
 
 
 def _make_rule(original: Any, function: Any, kind: Kind, wrt: Any) -> Rule:
-    ours, theirs, label = _parameters(function), _parameters(original), f"the rule `{name_of(function)}`"
+    ours, theirs, label = parameters_of(function), parameters_of(original), f"the rule `{name_of(function)}`"
     if ours is None:
         raise TypeError("a rule must be a Python function")
     if kind == "transpose":
-        # It takes the other parameters and then the cotangent, so the linear ones are known only to the original.
+        # It takes the other parameters and then the cotangent, so only the original names the linear ones.
         count = len(ours) - 1 + len(wrt if isinstance(wrt, tuple | list) else (wrt,))
         unnamed = [inspect.Parameter(f"x{k}", inspect.Parameter.POSITIONAL_ONLY) for k in range(count)]
         ours = unnamed if theirs is None else [*theirs, *unnamed[len(theirs) :]][:count]
         wrt = _positions(wrt, theirs or ours, label)
     if theirs is not None:
         _check_signature(original, theirs, ours, label)
-    if wrt is None and len(ours) == 1 and ours[0].kind not in _VARIADIC:
+    if wrt is None and len(ours) == 1 and ours[0].kind not in VARIADIC:
         wrt = 0
     is_builtin = libraries.package_of(function) == "plait"
-    return Rule(
-        original,
-        function,
-        kind,
-        None if wrt is None else _positions(wrt, ours, label),
-        tuple(ours),
-        is_builtin,
-    )
+    positions = None if wrt is None else _positions(wrt, ours, label)
+    return Rule(original, function, kind, positions, tuple(ours), is_builtin)
 
 
 def _is_rerun(old: Rule, new: Rule) -> bool:
     """Whether it is the same definition being run again, as by a reload or in a notebook."""
-    names = [(getattr(x.function, "__module__", None), name_of(x.function)) for x in (old, new)]
-    codes = [getattr(x.function, "__code__", None) for x in (old, new)]
-    # Two definitions with one name, such as `_`, in one run of a module are different rules.
-    is_neighbour = (
-        all(codes)
-        and codes[0] != codes[1]
-        and any(codes[0] is constant for frame in _running_frames() for constant in frame.f_code.co_consts)
-    )
-    return names[0] == names[1] and "<lambda>" not in names[0][1] and not is_neighbour
+    old_name, new_name = ((getattr(x.function, "__module__", None), name_of(x.function)) for x in (old, new))
+    if old_name != new_name or "<lambda>" in new_name[1]:
+        return False
+    old_code, new_code = (getattr(inspect.unwrap(x.function), "__code__", None) for x in (old, new))
+    if old_code is None or old_code == new_code:
+        return True
+    # If the code that made the old one is still running, they are two definitions with one name, such as `_`.
+    return not any(constant is old_code for frame in _running_frames() for constant in frame.f_code.co_consts)
 
 
 def _running_frames() -> Iterator[types.FrameType]:
@@ -162,13 +162,11 @@ def _register(rule: Rule, override: bool) -> None:
     key = key_of(rule.original)
     with _lock:
         existing = RULES.get(key, ())
-        rivals = [
-            x for x in existing if (x.kind, x.wrt, x.is_builtin) == (rule.kind, rule.wrt, rule.is_builtin)
-        ]
+        rivals = [x for x in existing if x.purpose == rule.purpose]
         if rivals and not override and not _is_rerun(rivals[0], rule):
             raise ValueError(
-                f"duplicate rule for `{name_of(rule.original)}`: {rule} has the same mode and `wrt` as {rivals[0]}."
-                " Pass `override=True` to replace it"
+                f"duplicate rule for `{name_of(rule.original)}`: {rule} has the same mode and `wrt` as "
+                f"{rivals[0]}. Pass `override=True` to replace it"
             )
         if _scopes and not rule.is_builtin:
             _scopes[-1].setdefault(key, RULES.get(key))
@@ -203,6 +201,14 @@ def transpose(of: Any, wrt: Any = 0, *, override: bool = False) -> Callable[[F],
     return _decorator(of, "transpose", wrt, override)
 
 
+def composition(of: Any) -> Callable[[F], F]:
+    """For built-in rules: code that computes the same, and is differentiated in the function's place.
+
+    Like any other rule, it returns NotImplemented for a call that it does not cover.
+    """
+    return _decorator(of, "composition", None, override=False)
+
+
 @contextmanager
 def scoped_rules() -> Iterator[None]:
     """The rules that are registered inside this block are removed at its end."""
@@ -214,8 +220,7 @@ def scoped_rules() -> Iterator[None]:
         with _lock:
             _scopes[:] = [scope for scope in _scopes if scope is not before]
             for key, rules in before.items():
-                added = tuple(
-                    rule for rule in RULES.pop(key) if rule.is_builtin and rule not in (rules or ())
-                )
-                if rules or added:
-                    RULES[key] = (rules or ()) + added
+                kept = rules or ()
+                built_in = tuple(rule for rule in RULES.pop(key, ()) if rule.is_builtin and rule not in kept)
+                if kept or built_in:
+                    RULES[key] = kept + built_in

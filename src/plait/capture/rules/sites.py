@@ -8,20 +8,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from plait.autodiff.prepare import Mode, attach
+from plait.autodiff.prepare import Mode
 from plait.capture import libraries, trees
-from plait.capture.errors import CompileError
+from plait.capture.errors import DEFAULT_FIX, CompileError
 from plait.capture.heap import UNBOUND
 from plait.capture.objects import Foreign, Function, Instance
 from plait.capture.python import calls
-from plait.capture.rules.registry import RULES, Rule, key_of, name_of
-from plait.capture.rules.uses import Key, Use, split_arguments
+from plait.capture.rules.effects import handing_over, with_effects
+from plait.capture.rules.registry import RULES, VARIADIC, Rule, key_of, name_of, parameters_of
+from plait.capture.rules.uses import Declined, Key, Use, split_arguments
 from plait.capture.trace import builder, current, refuse
 from plait.capture.tracers import Array, Symbolic, Tracer
 from plait.ir import dtypes, sizes
 from plait.ir.graph import INDEX, Block, Type, Value
 
 _MOST_NESTED_USES = 6  # each order of differentiation uses a rule again, inside the code of the one before
+_NUMERIC_BUILTINS = (abs, divmod, max, min, pow, round, sum)
 
 
 class NoForwardRule(CompileError):
@@ -32,13 +34,11 @@ def _original(function: Any) -> tuple[Any, str | None]:
     """The real object behind a callee, and its variable in the guards."""
     if not isinstance(function, Symbolic):
         return function, None
-    source = (
-        function._source
-        if isinstance(function, Instance)
-        else function.source
-        if isinstance(function, Function | Foreign)
-        else None
-    )
+    source = None
+    if isinstance(function, Instance):
+        source = function._source
+    elif isinstance(function, Function | Foreign):
+        source = function.source
     return current().outside.originals.get(source or ""), source
 
 
@@ -66,22 +66,38 @@ def _call_body(function: Any, original: Any, args: tuple[Any, ...], kwargs: dict
     return result
 
 
+def _may_have_rules(function: Any) -> bool:
+    """A guard on every `len` and `range` would slow each call for nothing."""
+    is_numeric = any(function is builtin for builtin in _NUMERIC_BUILTINS)
+    return is_numeric or libraries.package_of(function) not in ("builtins", "plait")
+
+
+def _call_without_rules(function: Any, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if isinstance(function, Foreign) and callable(original):
+        cause = f"`{name_of(original)}` is not Python code that can be followed, and has no derivative rule"
+        refuse(cause, "register one with `@plait.derivative(of=...)`, which also lets compiled code call it")
+    return calls.call_directly(function, args, kwargs)
+
+
 def intercept(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     trace, (original, source) = current(), _original(function)
-    if original is None or (source is None and libraries.package_of(original) in ("builtins", "plait")):
+    if original is None or (source is None and not _may_have_rules(original)):
         return calls.call_directly(function, args, kwargs)
     rules = RULES.get(key_of(original))
     if trace.differentiating or (rules and not libraries.owns(original)):
         _guard_lookup(original, source)
     if not rules:
         try:
-            return calls.call_directly(function, args, kwargs)
-        except CompileError:
+            return _call_without_rules(function, original, args, kwargs)
+        except CompileError as error:
             _guard_lookup(original, source)  # a rule would make it callable
+            if trace.differentiating and error.fix == DEFAULT_FIX and isinstance(function, Function):
+                error.fix += f", or give `{function.__name__}` a rule with `@plait.derivative`"
             raise
     if not trace.differentiating:
         return _call_body(function, original, args, kwargs)
-    return Site(function, original, rules, args, kwargs).capture()
+    with handing_over():
+        return Site(function, original, rules, args, kwargs).capture()
 
 
 def _is_traced(value: Any) -> bool:
@@ -99,12 +115,11 @@ class Site:
     ):
         self.function, self.original, self.rules, self.name = function, original, rules, name_of(original)
         self.location, self.chain = builder().location, current().rules_in_use
-        self.names: list[str] | None = None
+        self.names = [p.name for p in parameters_of(original) or () if p.kind not in VARIADIC]
         if isinstance(function, Function):
-            self.names = list(inspect.signature(original, follow_wrapped=False).parameters)
-            defaults = {
-                name: function.default(name) for name in self.names[len(args) :] if name not in kwargs
-            }
+            own = inspect.signature(original, follow_wrapped=False).parameters.values()
+            omitted = [p.name for k, p in enumerate(own) if k >= len(args) or p.kind is p.KEYWORD_ONLY]
+            defaults = {name: function.default(name) for name in omitted if name not in kwargs}
             kwargs = kwargs | {name: value for name, value in defaults.items() if value is not UNBOUND}
         self.arguments: dict[Key, trees.Tree] = {
             key: trees.flatten(x, _is_traced) for key, x in (*enumerate(args), *kwargs.items())
@@ -121,56 +136,55 @@ class Site:
     def traced_leaves(copies: dict[Key, Any]) -> list[Any]:
         return trees.flatten(tuple(copies.values()), _is_traced).leaves()
 
+    def _run_body(self, arguments: Sequence[Value]) -> list[Value]:
+        """The results, and then the new contents of the arrays that are written."""
+        copies = self.copies(arguments)
+        given = self.traced_leaves(copies)
+        before = {key: trees.flatten(x, _is_traced) for key, x in copies.items()}
+        result = _call_body(self.function, self.original, *split_arguments(copies))
+        self.result = trees.flatten(result, trees.is_numeric)
+        self.written = [k for k, x in enumerate(given) if isinstance(x, Array) and x.storage.written_in]
+        self.changes_objects = any(list(tree.changes(before[key])) for key, tree in self.arguments.items())
+        return self.result.values() + [given[k].value for k in self.written]
+
+    def _capture_body(self, inputs: Sequence[Value]) -> tuple[Block, list[Value]]:
+        """The block gives the extents that are found inside it, and then the results."""
+        b = builder()
+        with b.inside(Block([Value(x.type) for x in inputs])) as body, current().heap.undone() as changes:
+            arguments = [param if dtypes.is_inexact(x.dtype) else x for param, x in zip(body.params, inputs)]
+            results = with_effects(lambda: self._run_body(arguments))
+            own = body.defined()
+            extents = {(k, axis): n for k, x in enumerate(results) for axis, n in enumerate(x.shape)}
+            self.unknown = [place for place, n in extents.items() if sizes.symbols(n) & own]
+            body.results = [*(b.size(extents[place]) for place in self.unknown), *results]
+        self.changes_objects |= any(slot.born != 0 for slot in changes)
+        b.location = self.location
+        callees = [op.attrs["callee"].name for op in body.ops if op.name == "call"]
+        self.is_opaque = any(name.rpartition(".")[2] == self.name.rpartition(".")[2] for name in callees)
+        return body, results
+
+    def _write(self, leaves: Sequence[Any], position: int, contents: Value) -> None:
+        storages = [x.storage for x in leaves if isinstance(x, Array)]
+        if sum(storage is leaves[position].storage for storage in storages) > 1:
+            cause = f"`{self.name}` has a rule and writes an argument that another one is a view of"
+            refuse(cause, "pass a copy")
+        leaves[position].assign(contents)
+
     def capture(self) -> Any:
         """Emit the `ruled` operation. Arrays that the function writes are extra results of it."""
-        trace, b = current(), builder()
         leaves = [leaf for tree in self.arguments.values() for leaf in tree.leaves()]
         inputs = [leaf.value for leaf in leaves]
-        with b.inside(Block([Value(x.type) for x in inputs])) as body, trace.heap.undone() as changes:
-            copies = self.copies(
-                [p if dtypes.is_inexact(x.dtype) else x for p, x in zip(body.params, inputs)]
-            )
-            given, before = (
-                self.traced_leaves(copies),
-                {key: trees.flatten(x, _is_traced) for key, x in copies.items()},
-            )
-            result = _call_body(self.function, self.original, *split_arguments(copies))
-            self.result = trees.flatten(result, trees.is_numeric)
-            self.written = [k for k, x in enumerate(given) if isinstance(x, Array) and x.storage.written_in]
-            results = self.result.values() + [given[k].value for k in self.written]
-            self.changes_objects = any(
-                list(tree.changes(before[key])) for key, tree in self.arguments.items()
-            )
-            own = body.defined()
-            self.unknown = [
-                (k, axis)
-                for k, x in enumerate(results)
-                for axis, n in enumerate(x.shape)
-                if sizes.symbols(n) & own
-            ]
-            body.results = [*(b.size(results[k].shape[axis]) for k, axis in self.unknown), *results]
-        self.changes_objects |= bool(changes)
-        b.location = self.location
-        self.is_opaque = not isinstance(self.function, Function) or any(
-            op.name == "call" and op.attrs["callee"].name == self.name for op in body.ops
-        )
+        body, results = self._capture_body(inputs)
+        if not results and not all(rule.is_builtin for rule in self.rules):
+            refuse(f"`{self.name}` has a rule, but returns no number and writes no array", "remove the rule")
         extents = {place: Value(INDEX, lower=0) for place in self.unknown}
-        shapes = (
-            [extents[k, axis].size if (k, axis) in extents else n for axis, n in enumerate(x.shape)]
-            for k, x in enumerate(results)
-        )
-        outputs = [Value(Type(x.dtype, tuple(shape))) for x, shape in zip(results, shapes)]
-        b.append("ruled", inputs, {"site": self}, [*extents.values(), *outputs], [body])
-        for k, contents in zip(self.written, outputs[len(outputs) - len(self.written) :]):
-            if any(
-                isinstance(other, Array) and other.storage is leaves[k].storage
-                for other in leaves[:k] + leaves[k + 1 :]
-            ):
-                refuse(
-                    f"`{self.name}` has a rule and writes an argument that another one is a view of",
-                    "pass a copy",
-                )
-            leaves[k].assign(contents)
+        outputs = []
+        for k, x in enumerate(results):
+            shape = (extents[k, axis].size if (k, axis) in extents else n for axis, n in enumerate(x.shape))
+            outputs.append(Value(Type(x.dtype, tuple(shape))))
+        builder().append("ruled", inputs, {"site": self}, [*extents.values(), *outputs], [body])
+        for position, contents in zip(self.written, outputs[len(outputs) - len(self.written) :]):
+            self._write(leaves, position, contents)
         return self.result.holding(outputs)
 
     def before_inlining(self) -> None:
@@ -179,127 +193,125 @@ class Site:
             raise CompileError(cause, "change them outside that function", self.location)
 
     def positions(self, rule: Rule) -> dict[Key, int] | None:
-        """Which parameter each argument is; None if the rule does not take them all."""
-        names, kinds = [p.name for p in rule.parameters], [p.kind for p in rule.parameters]
-        names = self.names if self.names and len(self.names) == len(names) else names
+        """Which of the rule's parameters each argument is; None if it does not take them all."""
+        kinds = {parameter.kind for parameter in rule.parameters}
+        names = [parameter.name for parameter in rule.parameters if parameter.kind not in VARIADIC]
+        places: dict[Key, int] = {name: k for k, name in enumerate(names)}
+        # A rule may have its own names for the parameters.
+        places |= {
+            theirs: k for k, (theirs, ours) in enumerate(zip(self.names, names)) if ours not in self.names
+        }
         positions: dict[Key, int] = {}
         for key in self.arguments:
-            is_extra = (
-                inspect.Parameter.VAR_KEYWORD if isinstance(key, str) else inspect.Parameter.VAR_POSITIONAL
-            ) in kinds
-            if key not in (*names, *range(len(names))) and not is_extra:
+            if isinstance(key, int) and (key < len(names) or inspect.Parameter.VAR_POSITIONAL in kinds):
+                positions[key] = key
+            elif key in places:
+                positions[key] = places[key]
+            elif isinstance(key, str) and inspect.Parameter.VAR_KEYWORD in kinds:
+                known = key in self.names and self.names.index(key) >= len(names)
+                positions[key] = self.names.index(key) if known else len(self.names + names) + len(positions)
+            else:
                 return None
-            positions[key] = (
-                key
-                if isinstance(key, int)
-                else names.index(key)
-                if key in names
-                else len(names) + len(positions)
-            )
         return positions
 
-    def covered(self, rule: Rule) -> list[Key] | None:
+    def in_order(self, rule: Rule) -> list[Key]:
+        positions = self.positions(rule) or {}
+        return sorted(positions, key=positions.__getitem__)
+
+    def covered(self, rule: Rule) -> list[Key]:
         """The arguments that a rule differentiates, in its order."""
-        positions = self.positions(rule)
-        if positions is None:
-            return None
-        ordered = sorted(positions, key=positions.__getitem__)
         if rule.wrt is None:
-            return [key for key in ordered if trees.flatten(self.arguments[key].original).leaves()]
-        return [key for key in ordered if positions[key] in rule.wrt]
+            return [
+                key for key in self.in_order(rule) if trees.flatten(self.arguments[key].original).leaves()
+            ]
+        positions = self.positions(rule) or {}
+        return [key for key in self.in_order(rule) if positions[key] in rule.wrt]
 
-    def _choose(self, mode: Mode, varying: set[Key]) -> list[Rule]:
-        """The user's rules come first. Only transposes combine, as a bilinear function needs."""
-        for is_builtin in (False, True):
-            covers = {rule: self.covered(rule) for rule in self.rules if rule.is_builtin == is_builtin}
-            usable = sorted(
-                (rule for rule in covers if covers[rule]),
-                key=lambda x: (len(covers[x] or ()), x.wrt or (), x.kind),
-            )
-            for kinds in (
-                (("reverse", "transpose"), ("forward",)) if mode == "reverse" else (("forward", "transpose"),)
-            ):
-                for rule in usable:
-                    if rule.kind in kinds and varying <= set(covers[rule] or ()):
-                        return [rule]
-                singles = {
-                    (covers[x] or [0])[0]: x
-                    for x in usable
-                    if x.kind == "transpose" and len(covers[x] or ()) == 1
-                }
-                if varying <= set(singles):
-                    return [singles[key] for key in singles if key in varying]
-            if mode == "forward" and (
-                only := next((x for x in usable if varying <= set(covers[x] or ())), None)
-            ):
-                raise NoForwardRule(
-                    f"`{self.name}` has only {only}, which forward mode cannot use",
-                    "add a rule with `mode='forward'`",
-                    self.location,
-                )
-        return []
+    def _choose_among(self, rules: Sequence[Rule], mode: Mode, varying: set[Key]) -> list[Rule]:
+        """The smallest superset. Only transposes combine, as a bilinear function needs."""
+        covers = {rule: self.covered(rule) for rule in rules}
+        ordered = sorted(rules, key=lambda x: (len(covers[x]), x.wrt is None, x.wrt, x.kind))
+        enough = [rule for rule in ordered if varying <= set(covers[rule])]
+        singles = {covers[x][0]: x for x in ordered if x.kind == "transpose" and len(covers[x]) == 1}
+        direct = [rule for rule in enough if rule.kind in (mode, "transpose", "composition")]
+        if direct:
+            return direct[:1]
+        if varying <= set(singles):
+            return [rule for key, rule in singles.items() if key in varying]
+        if enough and mode == "forward" and not enough[0].is_builtin:
+            cause = f"`{self.name}` has only {enough[0]}, which forward mode cannot use"
+            raise NoForwardRule(cause, "add a rule with `mode='forward'`", self.location)
+        return enough[:1] if mode == "reverse" else []
 
-    def _without_rule(self, varying: set[Key]) -> None:
-        offered = "; ".join(
-            f"{rule} for {'all' if rule.wrt is None else list(rule.wrt)}" for rule in self.rules
-        )
-        cause = f"no derivative rule of `{self.name}` takes these arguments and covers {sorted(varying, key=str)}. There is {offered}"
-        if self.is_opaque and not libraries.owns(self.original):
+    def _choose(self, rules: Sequence[Rule], mode: Mode, varying: set[Key]) -> list[Rule]:
+        users = self._choose_among([rule for rule in rules if not rule.is_builtin], mode, varying)
+        return users or self._choose_among([rule for rule in rules if rule.is_builtin], mode, varying)
+
+    def _offer(self, rule: Rule) -> str:
+        if self.positions(rule) is None:
+            return f"{rule}, which does not take these arguments"
+        if rule.wrt is None:
+            return f"{rule} for all arguments"
+        constant = [
+            key for key in self.covered(rule) if not trees.flatten(self.arguments[key].original).leaves()
+        ]
+        remark = f", of which {constant} are not differentiable" if constant else ""
+        return f"{rule} for {list(rule.wrt)}{remark}"
+
+    def _without_rule(self, rules: Sequence[Rule], varying: set[Key]) -> None:
+        offered = "; ".join(self._offer(rule) for rule in rules if not rule.is_builtin)
+        if not offered:
+            return
+        wanted = sorted(varying, key=str)
+        cause = f"no derivative rule of `{self.name}` covers the arguments {wanted}. There is {offered}"
+        if self.is_opaque:
             raise CompileError(cause, "register one for that `wrt` with `@plait.derivative`", self.location)
-        if not all(rule.is_builtin for rule in self.rules):
-            warnings.warn_explicit(
-                f"{cause}. Its body is differentiated instead",
-                UserWarning,
-                self.location.file,
-                self.location.line,
-            )
+        message = f"{cause}. Its body is differentiated instead"
+        warnings.warn_explicit(message, UserWarning, self.location.file, self.location.line)
+
+    def _refuse_cycle(self, chain: Sequence[Rule]) -> None:
+        *earlier, rule = chain
+        if earlier.count(rule) < _MOST_NESTED_USES:
+            return
+        cycle = chain[len(earlier) - 1 - earlier[::-1].index(rule) :]
+        links = " needs ".join(f"{x} of `{name_of(x.original)}`" for x in cycle)
+        fix = "write one of these derivatives out, without differentiating"
+        raise CompileError(f"derivative rules depend on each other in a cycle: {links}", fix, self.location)
 
     @contextmanager
-    def _using(self, rule: Rule) -> Iterator[None]:
-        trace = current()
-        if self.chain.count(rule) + trace.rules_in_use.count(rule) > _MOST_NESTED_USES:
-            chain = [*self.chain, *trace.rules_in_use, rule]
-            cycle = chain[len(chain) - 2 - chain[-2::-1].index(rule) :]
-            cause = "derivative rules depend on each other in a cycle: " + " needs ".join(
-                f"{x} of `{name_of(x.original)}`" for x in cycle
-            )
-            raise CompileError(
-                cause, "write one of these derivatives out, without differentiating", self.location
-            )
-        before, trace.rules_in_use = (
-            trace.rules_in_use,
-            max(self.chain, trace.rules_in_use, key=len) + (rule,),
-        )
+    def _using(self, rules: Sequence[Rule]) -> Iterator[None]:
+        trace, b = current(), builder()
+        before, chain = trace.rules_in_use, (*max(self.chain, trace.rules_in_use, key=len), rules[0])
+        self._refuse_cycle(chain)
+        trace.rules_in_use, b.location = chain, self.location
         trace.differentiating += 1
-        note = (f"`{self.name}` is differentiated by {rule}", self.location)
-        trace.notes += [note] * (note not in trace.notes)
         try:
-            yield
+            with b.provisional():
+                yield
         finally:
-            trace.rules_in_use, builder().location = before, self.location
+            trace.rules_in_use, b.location = before, self.location
             trace.differentiating -= 1
+        # What one built-in rule needs of another is no news to the user.
+        for rule in [] if self.chain and self.chain[-1].is_builtin and rules[0].is_builtin else rules:
+            note = (f"`{self.name}` is differentiated by {rule}", self.location)
+            trace.notes += [note] * (note not in trace.notes)
 
     def apply_rule(
         self, mode: Mode, arguments: Sequence[Value], active: Sequence[bool], like: Sequence[Value]
     ) -> list[Value] | None:
         owners = [key for key, tree in self.arguments.items() for _ in tree.leaves()]
         varying = {key for key, is_active in zip(owners, active) if is_active}
-        chosen = self._choose(mode, varying) if varying else []
-        if not chosen:
-            if varying:
-                self._without_rule(varying)
+        if not varying:
             return None
-        with self._using(chosen[0]):
-            use = Use(self, chosen, arguments, owners)
-            values = use.evaluate([x.type for x in like[len(self.unknown) :]])
-            moving = [k for k, value in enumerate(values) if dtypes.is_inexact(value.dtype)]
-            inputs = [
-                k for k, key in enumerate(owners) if key in use.keys and dtypes.is_inexact(arguments[k].dtype)
-            ]
-            derivative = use.derivative(mode, values, moving, inputs)
-            for k, attached in zip(
-                moving,
-                attach(builder(), [values[k] for k in moving], [arguments[k] for k in inputs], derivative),
-            ):
-                values[k] = attached
-        return [*(builder().size(values[k].shape[axis]) for k, axis in self.unknown), *values]
+        rules = list(self.rules)
+        while chosen := self._choose(rules, mode, varying):
+            try:
+                with self._using(chosen):
+                    use = Use(self, chosen, arguments, owners)
+                    values = use.emit(mode, [x.type for x in like[len(self.unknown) :]])
+            except Declined:
+                rules.remove(chosen[0])
+            else:
+                return [*(builder().size(values[k].shape[axis]) for k, axis in self.unknown), *values]
+        self._without_rule(rules, varying)
+        return None

@@ -1,0 +1,33 @@
+"""The examples and the manual page on derivatives, run as a user would."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*arguments):
+    return subprocess.check_output([sys.executable, *map(str, arguments)], text=True)
+
+
+def test_heat_inverse(tmp_path):
+    pytest.importorskip("matplotlib")
+    output = run(ROOT / "examples/heat_inverse.py", tmp_path / "plot.png")
+    assert float(re.search(r"diffusivity: (\S+)", output)[1]) < 0.02
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_retroactive_rule():
+    before, after = run(ROOT / "examples/retroactive_rule/main.py").split("With the rule")
+    assert "plait.derivative" in before
+    assert "match finite differences" in after
+
+
+def test_the_page_on_rules(tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/rules.md").read_text(), re.DOTALL)
+    (tmp_path / "page.py").write_text("\n".join(blocks))
+    run(tmp_path / "page.py")
