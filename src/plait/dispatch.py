@@ -15,6 +15,7 @@ from plait import variants
 from plait.capture.errors import CompileError, LeftCompiledRange
 from plait.capture.guards import History
 from plait.capture.objects import Wrapper
+from plait.capture.precision_scope import InPrecision
 from plait.capture.program import capture, compiling, location_of
 from plait.capture.trace import current, is_capturing
 from plait.pipeline import Options
@@ -50,6 +51,7 @@ class Compiled(Wrapper):
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function, self.transform, self.options, self.strict = function, transform, options, strict
+        self.precision = options.precision if transform is None else None
         self.recompiles: list[str] = []
         """Why each compile happened."""
         self.callee = function if transform is None else _Callee(function, transform)
@@ -77,6 +79,8 @@ class Compiled(Wrapper):
         return self._miss(known, args, kwargs)
 
     def _miss(self, known: tuple[Variant, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if is_capturing() and self.precision is not None:
+            return InPrecision(self.precision)(self, *args, **kwargs)
         if is_capturing():
             return current().call(self, args, kwargs)
         if self._disabled:

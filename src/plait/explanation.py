@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import types
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,7 @@ from plait.loops import expressions as ex
 from plait.loops import printer as loop_printer
 from plait.loops import statements as s
 from plait.precision.narrow import Painting
+from plait.precision.payoff import SKIPPED
 from plait.precision.picture import svg
 
 
@@ -39,6 +41,22 @@ class Colour(Item):
     operation: str
     colour: str
     decided_by: str
+
+
+@dataclass(frozen=True)
+class Temporary(Item):
+    """An array that is stored on the way. A size that is known only at run time is estimated."""
+
+    dtype: dtypes.DType
+    shape: tuple[int, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return sizes.estimate(*self.shape) * self.dtype.itemsize
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _extents(shape: sizes.Shape) -> str:
@@ -63,7 +81,8 @@ def _describe(statement: s.Statement) -> str:
         return f"matmul {shape}" + (f", fused with {', '.join(fused)}" if fused else "")
     assert isinstance(statement, ex.Kernel)
     loops = statement.loops or max((x.loops for x in ex.walk(statement.roots())), key=len)
-    return f"loop over {_extents(tuple(loop.extent for loop in loops))}: {', '.join(_steps(statement)) or 'copy'}"
+    extents = _extents(tuple(loop.extent for loop in loops))
+    return f"loop over {extents}: {', '.join(_steps(statement)) or 'copy'}"
 
 
 def _kernels(program: s.Program) -> Iterator[Item]:
@@ -89,9 +108,9 @@ class Explanation:
         self.library_calls: list[Item] = []
         self.casts: list[Item] = []
         self.colours: list[Colour] = []
-        self._painting: Painting | None = None
+        self._paintings: list[Painting] = []
         self.collectives: list[Item] = []
-        self.temporaries: list[Item] = []
+        self.temporaries: list[Temporary] = []
         self.rules: list[Item] = []
         self.temporary_bytes = 0
         """Array-sized scratch memory. A size that is known only at run time is estimated."""
@@ -109,18 +128,16 @@ class Explanation:
         return self._stages[name]()
 
     def _observe_painting(self, painting: Painting) -> None:
-        self._painting, half = painting, painting.dtype.name
+        if not self._paintings:
+            self.casts = []
+        self._paintings.append(painting)
         for node in painting.nodes:
-            if node.op.name != "read" or node.is_eligible:  # an argument is no operation
-                dtype, why = (
-                    half if node.colour == "half" else "float32",
-                    node.decided_by or "no pass painted it",
-                )
-                text = f"{node.name} in {dtype} ({why})"
-                self.colours.append(
-                    Colour(text, (node.op.location,), node.name, node.colour, node.decided_by)
-                )
-        self.casts = [
+            if not node.is_input:
+                name = painting.dtype.name if node.colour == "half" else "float32"
+                text = f"{node.name} in {name} ({node.decided_by or 'no pass painted it'})"
+                lines = (node.op.location,)
+                self.colours.append(Colour(text, lines, node.name, node.colour, node.decided_by))
+        self.casts += [
             Item(f"cast of {what} to {dtype.name}" + ", in a loop" * in_loop, (location,))
             for what, dtype, location, in_loop in painting.casts
         ]
@@ -145,41 +162,56 @@ class Explanation:
                 self.library_calls.append(Item(statement.callee.name, (statement.location,)))
             for made in s.allocations(statement):
                 if made.memory.kind == "scratch" and made.shape:
-                    size, slot = (
-                        sizes.estimate(*made.shape) * made.memory.dtype.itemsize,
-                        program.slots[made.memory],
+                    dtype, slot = made.memory.dtype, program.slots[made.memory]
+                    what = f"{dtypes.short_name(dtype)}[{_extents(made.shape)}]"
+                    shape = tuple(sizes.estimate(extent) for extent in made.shape)
+                    item = Temporary(
+                        f"{what} is stored because {made.reason}", (made.location,), dtype, shape
                     )
-                    slots[slot] = max(slots.get(slot, 0), size)
-                    what = f"{dtypes.short_name(made.memory.dtype)}[{_extents(made.shape)}]"
-                    self.temporaries.append(Item(f"{what} is stored because {made.reason}", (made.location,)))
+                    self.temporaries.append(item)
+                    slots[slot] = max(slots.get(slot, 0), item.nbytes)
         self.temporary_bytes = sum(slots.values())
 
     def _summary(self) -> str:
-        counts = ((len(self.kernels), "kernel"), (len(self.library_calls), "library call"))
-        counted = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for count, noun in counts)
-        return f"{self.name}: {counted}, {self.temporary_bytes:,} bytes of temporaries"
+        counts = (
+            f"{_counted(len(self.kernels), 'kernel')}, {_counted(len(self.library_calls), 'library call')}"
+        )
+        summary = f"{self.name}: {counts}, {self.temporary_bytes:,} bytes of temporaries"
+        if self._paintings:
+            narrowed = sum(item.colour == "half" for item in self.colours)
+            summary += f"; {narrowed} of {_counted(len(self.colours), 'float32 operation')} narrowed"
+            summary += f", with {_counted(len(self.casts), 'cast')}"
+        if skipped := sum(item.decided_by.startswith(SKIPPED) for item in self.colours):
+            summary += f"; {SKIPPED} for {_counted(skipped, 'matmul')}, as it would be slower"
+        return summary
 
-    def _notes(self) -> dict[tuple[str, int], tuple[Location, list[str]]]:
-        labelled = [(f"kernel {k}: ", item) for k, item in enumerate(self.kernels, start=1)]
-        labelled += [("library call: ", item) for item in self.library_calls]
-        labelled += [("", item) for item in (*self.temporaries, *self.rules, *self.collectives)]
-        labelled += [("", item) for item in (*self.colours, *self.casts) if self._painting]
-        notes: dict[tuple[str, int], tuple[Location, list[str]]] = {}
-        for label, item in labelled:
-            places = {(line.file, line.line): line for line in item.lines if line.line}
-            for position, (key, line) in enumerate(sorted(places.items()), start=1):
-                text = (
-                    label + item.description
-                    if position == len(places)
-                    else f"fused into {label.rstrip(': ')}"
-                )
-                found = notes.setdefault(key, (line, []))[1]
-                found += [text] * (text not in found)
-        return dict(sorted(notes.items()))
+    def _notes(self) -> list[tuple[Location, list[str]]]:
+        """Each source line, in order, with what is said about it."""
+        notes: dict[tuple[str, int], list[str]] = defaultdict(list)
+        fused: dict[tuple[str, int], list[str]] = defaultdict(list)
+        for number, kernel in enumerate(self.kernels, start=1):
+            keys = sorted({(line.file, line.line) for line in kernel.lines})
+            for key in keys[:-1]:
+                fused[key].append(str(number))
+            for key in keys[-1:]:
+                notes[key].append(f"kernel {number}: {kernel.description}")
+        for key, numbers in fused.items():
+            notes[key].insert(0, f"fused into kernel{'s' * (len(numbers) > 1)} {', '.join(numbers)}")
+        others = [*self.temporaries, *self.rules, *self.collectives]
+        others += [*self.colours, *self.casts] if self._paintings else []
+        for label, items in (("library call: ", self.library_calls), ("", others)):
+            for item in items:
+                for line in item.lines:
+                    notes[line.file, line.line].append(label + item.description)
+        return [
+            (Location(file, line, ""), list(dict.fromkeys(texts)))
+            for (file, line), texts in sorted(notes.items())
+            if line
+        ]
 
     def __str__(self) -> str:
         lines, file = [self._summary()], None
-        for place, notes in self._notes().values():
+        for place, notes in self._notes():
             if place.file != file:
                 file = place.file
                 lines += ["", file]
@@ -189,12 +221,12 @@ class Explanation:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        picture = svg(self._painting) if self._painting else ""
+        picture = "".join(map(svg, self._paintings))
         cell = "<td style='text-align:left;vertical-align:top'>"
         rows = (
             f"<tr>{cell}{html.escape(str(place))}</td>{cell}<code>{html.escape(place.text)}</code></td>"
             f"{cell}{'<br>'.join(map(html.escape, notes))}</td></tr>"
-            for place, notes in self._notes().values()
+            for place, notes in self._notes()
         )
         return f"<p><b>{html.escape(self._summary())}</b></p><table>{''.join(rows)}</table>{picture}"
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable
@@ -9,13 +11,31 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture import forms
+from plait.capture.objects import Instance
 from plait.transforms.control_flow import cond, map_leaves
 
 
-class LossScale:
-    """Scale the loss before differentiating it, and hand the gradients to `step`. It works in compiled code too.
+def _map_arrays(function: Callable[[Any], Any], gradients: Any) -> Any:
+    """Like `map_leaves`, but it also enters dataclasses."""
 
-    The scale grows by `factor` after `growth_interval` finite steps in a row, and shrinks by it on any other.
+    def visit(leaf: Any) -> Any:
+        if isinstance(leaf, Instance) and (parts := forms.decompose(leaf)):
+            return forms.compose(parts[0], map_leaves(visit, parts[1]))
+        if not dataclasses.is_dataclass(leaf):
+            return function(leaf)
+        mapped = copy.copy(leaf)
+        for field in dataclasses.fields(leaf):
+            object.__setattr__(mapped, field.name, map_leaves(visit, getattr(leaf, field.name)))
+        return mapped
+
+    return map_leaves(visit, gradients)
+
+
+class LossScale:
+    """Scale the loss before differentiating it, and hand the gradients to `step`, in compiled code or not.
+
+    The scale grows by `factor` after `growth_interval` finite steps in a row. Any other step shrinks it.
     """
 
     def __init__(self, initial: float = 2.0**15, growth_interval: int = 2000, factor: float = 2.0) -> None:
@@ -40,25 +60,28 @@ class LossScale:
         return loss * self.value
 
     def unscale(self, gradients: Any) -> Any:
-        return map_leaves(lambda gradient: gradient / self.value, gradients)
+        return _map_arrays(lambda gradient: gradient / self.value, gradients)
 
     def update(self, gradients: Any) -> Any:
         """Adjust the scale, and say whether all the gradients are finite."""
         flags: list[Any] = []
-        map_leaves(lambda gradient: flags.append(np.isfinite(gradient).all()), gradients)
+        _map_arrays(lambda gradient: flags.append(np.isfinite(gradient).all()), gradients)
         is_finite = functools.reduce(operator.and_, flags, np.True_)
         streak = (self._counts[0] + 1) * is_finite
         grows = streak >= self.growth_interval
-        self.value = self.value * cond(
-            is_finite, lambda: cond(grows, lambda: self.factor, lambda: 1.0), lambda: 1 / self.factor
-        )
+        growth = cond(grows, lambda: self.factor, lambda: 1.0)
+        self.value = self.value * cond(is_finite, lambda: growth, lambda: 1 / self.factor)
         self._counts[0] = streak * ~grows
         self._counts[1] += ~is_finite
         return is_finite
 
     def step(self, gradients: Any, apply: Callable[[Any], Any]) -> Any:
-        """Call `apply` with the unscaled gradients unless one of them is not finite, and say whether it was called."""
+        """Call `apply` with the unscaled gradients if they are all finite, and say whether they were."""
         unscaled = self.unscale(gradients)
         is_finite = self.update(unscaled)
-        cond(is_finite, lambda: (apply(unscaled), None)[1], lambda: None)
+
+        def take_step() -> None:
+            apply(unscaled)
+
+        cond(is_finite, take_step, lambda: None)
         return is_finite

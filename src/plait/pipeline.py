@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait.cpu import gemm, host
+from plait.cpu.gemm import has_bfloat16_products
 from plait.fusion.contractions import expand_contractions
 from plait.fusion.lower import fuse
 from plait.fusion.memory import elide_copies, plan_memory
@@ -20,7 +21,7 @@ from plait.ir.graph import Block
 from plait.ir.verify import verify
 from plait.llvm.target import Target
 from plait.loops.statements import Program
-from plait.precision.narrow import narrow
+from plait.precision.narrow import narrow, policies
 from plait.precision.policy import MixedPrecision
 from plait.simplify import simplify
 
@@ -38,27 +39,27 @@ class Options:
 def lower(
     graph: Block, options: Options, target: Target, observe: Observer | None = None
 ) -> tuple[Program, host.Emitted]:
-    policy = options.precision
+    precisions = policies(graph, options.precision)
 
-    def narrow_floats(wide: Block) -> Block:
-        assert policy is not None
-        has_instructions = dtypes.is_bfloat16(policy.dtype) and gemm.has_bfloat16_products(target)
-        narrowed, painting = narrow(wide, policy, has_instructions)
-        if observe is not None:
-            observe("painting", painting)
-        return narrowed
+    def narrow_floats(ir: Block) -> Block:
+        for policy in precisions:
+            has_instructions = dtypes.is_bfloat16(policy.dtype) and has_bfloat16_products(target)
+            ir, painting = narrow(ir, policy, options.precision, has_instructions)
+            if observe is not None:
+                observe("painting", painting)
+        return ir
 
     def relax_rounding(program: Program) -> Program:
-        return relax(program, keeps_precision=policy is not None, fastmath=options.fastmath)
+        return relax(program, keeps_precision=bool(precisions), fastmath=options.fastmath)
 
     passes: list[tuple[str, Callable[[Any], Any] | None]] = [
         ("capture", lambda captured: captured),
         ("simplify", simplify),
-        ("precision", narrow_floats if policy else None),  # while matmuls are still whole
+        ("precision", narrow_floats if precisions else None),  # while matmuls are still whole
         ("contractions", expand_contractions),
         ("updates", gather_updates),
         ("fuse", fuse),
-        ("relax", relax_rounding if policy or options.fastmath else None),
+        ("relax", relax_rounding if precisions or options.fastmath else None),
         ("schedule", schedule),
         ("moves", elide_copies),  # before merging, which would hide the copies
         ("merge", merge_kernels),

@@ -70,6 +70,7 @@ class Wrapper:
 
     function: Any
     transform: Callable[..., Any] | None = None
+    precision: Any = None
 
 
 class Instance(Invocable):

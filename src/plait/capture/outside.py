@@ -18,6 +18,7 @@ from plait.capture.heap import UNBOUND, Cell, Slot
 from plait.capture.inputs import Inputs
 from plait.capture.lists import Range, slot_for
 from plait.capture.objects import Descriptor, Foreign, Function, Instance, Log, Partial, Transformed, Wrapper
+from plait.capture.precision_scope import InPrecision
 from plait.capture.trace import builder, current, refuse
 from plait.capture.tracers import PYTHON_DTYPES, Opaque, Scalar, integer
 from plait.ir import dtypes, sizes
@@ -128,7 +129,10 @@ class Outside(Inputs):
             return Partial(*(self._field(value, name, path, field) for field in ("func", "args", "keywords")))
         if isinstance(value, Wrapper):
             guards.require(f"{name}.transform == {guards.constant(value.transform)}", f"{path} changed")
+            guards.require(f"{name}.precision == {guards.constant(value.precision)}", f"{path} changed")
             function = self.take(value.function, f"{name}.function", path)
+            if value.precision is not None:
+                function = Transformed(InPrecision(value.precision), (function,))
             return function if value.transform is None else Transformed(value.transform, (function,))
         if (sample := libraries.stand_in(value)) is not None:
             return Opaque(self.object(name), sample)

@@ -25,6 +25,8 @@ class Location(NamedTuple):
     """The NumPy function that the line was calling."""
     is_wide: bool = False
     """Whether mixed precision must leave it in float32."""
+    precision: Any = None
+    """The `MixedPrecision` of the innermost compiled function around it that has one."""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
@@ -35,7 +37,8 @@ class Location(NamedTuple):
 
     def entering(self, file: str, line: int, function: str) -> Location:
         """A line of a function that this one calls."""
-        return Location(file, line, function, self if self.line else None, is_wide=self.is_wide)
+        caller = self if self.line else None
+        return Location(file, line, function, caller, is_wide=self.is_wide, precision=self.precision)
 
     def chain(self) -> list[Location]:
         """The calls from the outermost one down to this line."""

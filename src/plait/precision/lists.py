@@ -50,9 +50,8 @@ _SAME_AS = {
     "cast": "astype",
 }
 _ALIASES = {alias: name for name, aliases in _SAME_AS.items() for alias in aliases.split()}
-_COMPOSITES = frozenset(
-    f"power square reciprocal clip round argmax argmin expit softmax log_softmax logsumexp {_STATISTICS}".split()
-)
+_OTHER_COMPOSITES = "power square reciprocal clip round argmax argmin expit softmax log_softmax logsumexp"
+_COMPOSITES = frozenset(f"{_OTHER_COMPOSITES} {_STATISTICS}".split())
 """Functions that are captured as other primitives, but are painted under their own names."""
 _REDUCTIONS = {
     "add": "sum",
@@ -62,18 +61,14 @@ _REDUCTIONS = {
     "fmax": "max",
     "fmin": "min",
 }
-_OWN_NAMES = {*_COMPOSITES, *_SAME_AS, *ELEMENTWISE, "control_flow", "scatter"}
+_OWN_NAMES = {*_COMPOSITES, "erf", "erfc", *_SAME_AS, *ELEMENTWISE, "control_flow", "scatter"}
 
 
 def canonical(name: str) -> str:
     """The name under which an operation is listed. Raises ValueError if there is no such operation."""
     short = name.rpartition(".")[2]
-    libraries = (
-        np,
-        np.linalg,
-        np.fft,
-        *(sys.modules.get(f"scipy.{part}") for part in ("special", "linalg", "fft")),
-    )
+    scipy_parts = [sys.modules.get(f"scipy.{part}") for part in ("special", "linalg", "fft")]
+    libraries = [np, np.linalg, np.fft, *scipy_parts]
     is_function = any(callable(getattr(library, short, None)) for library in libraries if library)
     if not (is_function or short in _ALIASES or short in _OWN_NAMES):
         raise ValueError(
@@ -83,12 +78,14 @@ def canonical(name: str) -> str:
 
 
 def name_of(op: Op, added: Collection[str]) -> str:
-    """`added` are the names that the user has put on a list, which may be those of any composite function."""
+    """`added` are the names that the user has put on a list, which may be those of composite functions."""
     called = _ALIASES.get(op.location.operation, op.location.operation)
-    if op.name in ("view", "read", "write", "buffer", "choose"):
-        if op.name == "write" and (op.attrs["combine"] or primitives.lookups(op)):
-            return "scatter"
-        return "buffer" if op.name != "view" else "take" if primitives.lookups(op) else "view"
+    if op.name == "write" and (op.attrs["combine"] or primitives.lookups(op)):
+        return "scatter"
+    if op.name in ("read", "write", "buffer", "choose", "reserve", "capacity"):
+        return "buffer"
+    if op.name == "view":
+        return "take" if primitives.lookups(op) else "view"
     if op.name in ("loop", "if", "cast", "constant"):
         return "control_flow" if op.blocks else op.name
     if op.name == "call":

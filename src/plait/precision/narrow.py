@@ -5,6 +5,7 @@ Before                                 After
     %e: f32 = exp %h                       %e: f32 = exp cast(%h)
 
 A cast goes right after its operand is made. So its consumers share it, and it is outside their loops.
+A matmul accumulates in float32, so if only float32 consumers want its result, that is never rounded.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from plait.precision import lists
 from plait.precision.hoist import hoist_reads
 from plait.precision.nodes import Node, Nodes, literal
 from plait.precision.paint import paint
-from plait.precision.payoff import objection
+from plait.precision.payoff import objections
 from plait.precision.policy import MixedPrecision
 from plait.simplify.dead_code import remove_dead_code
 
@@ -40,12 +41,21 @@ class Painting:
     """What is cast, to which dtype, where, and whether that is inside a loop."""
 
 
+def _only_feeds_wide(node: Node) -> bool:
+    return all(user.colour != "half" or _is_view(user) and _only_feeds_wide(user) for user in node.users)
+
+
+def _is_view(node: Node) -> bool:
+    return node.op.name == "view" and len(node.op.inputs) == 1
+
+
 class _Narrower(Rewriter):
     def __init__(self, nodes: Nodes, painting: Painting) -> None:
         super().__init__()
         self.nodes, self.painting = nodes, painting
         self.homes: dict[Value, Block] = {}
         self.converted: dict[Value, Value] = {}
+        self.unrounded: dict[Value, Value] = {}
 
     def dtype_of(self, node: Node | None) -> DType:
         return self.painting.dtype if node is not None and node.colour == "half" else FLOAT32
@@ -58,16 +68,24 @@ class _Narrower(Rewriter):
             return b.cast(new, dtype)
         if old not in self.converted:
             with b.back_in(self.homes.get(old, b.program)):
-                self.converted[old] = b.cast(new, dtype)
-                node = self.nodes.producer.get(old)
-                what = (
-                    "an input"
-                    if node is None or (not node.is_eligible and node.op.name == "read")
-                    else node.name
-                )
-                if self.converted[old].op is not None and self.converted[old].op.inputs == [new]:  # type: ignore[union-attr]
-                    self.painting.casts.append((what, dtype, b.location, bool(b.loops_since(b.program))))
+                converted = self.converted[old] = self.unrounded.get(old) or b.cast(new, dtype)
+                is_folded = old not in self.unrounded and not (converted.op and new in converted.op.inputs)
+                if not is_folded:
+                    in_loop = bool(b.loops_since(b.program))
+                    self.painting.casts.append((self.describe(old), dtype, b.location, in_loop))
         return self.converted[old]
+
+    def describe(self, old: Value) -> str:
+        node = self.nodes.producer.get(old)
+        return "an input" if node is None or node.is_input else node.name
+
+    def keep_unrounded(self, node: Node) -> None:
+        b, op = self.builder, node.op
+        if op.name == "matmul" and _only_feeds_wide(node):
+            operands = [b.cast(self.operand(x, self.painting.dtype), FLOAT32) for x in op.inputs]
+            self.unrounded[op.output] = b.matmul(*operands)
+        elif _is_view(node) and op.inputs[0] in self.unrounded:
+            self.unrounded[op.output] = b.view(self.unrounded[op.inputs[0]], map=self.map(op.map))
 
     def passed(self, given: Sequence[Value], receivers: Sequence[Value]) -> list[Value]:
         return [
@@ -86,10 +104,8 @@ class _Narrower(Rewriter):
         dtype = self.dtype_of(node)
         self.homes.update(dict.fromkeys(op.outputs, b.block))
         if op.blocks:
-            inputs, blocks = (
-                self.passed(op.inputs, op.outputs) if op.name == "loop" else self.all(op.inputs),
-                [],
-            )
+            inputs = self.passed(op.inputs, op.outputs) if op.name == "loop" else self.all(op.inputs)
+            blocks = []
             for old in op.blocks:
                 with b.inside(Block(self.fresh(old.params)), op.name == "loop") as block:
                     self.homes.update(dict.fromkeys(old.params, block))
@@ -101,13 +117,15 @@ class _Narrower(Rewriter):
         elif op.name == "call":
             b.append("call", [self.operand(x, FLOAT32) for x in op.inputs], attrs, self.fresh(op.outputs))
         elif op.name == "cast":  # it can start from either dtype
-            self.values[op.output] = b.cast(
-                self.value(op.inputs[0]), dtype if op.output.dtype == FLOAT32 else op.output.dtype
-            )
+            wanted = dtype if op.output.dtype == FLOAT32 else op.output.dtype
+            source = self.unrounded.get(op.inputs[0]) or self.value(op.inputs[0])
+            self.values[op.output] = b.cast(source, wanted)
         else:
             if op.name == "buffer" and op.output.dtype == FLOAT32:
                 attrs["type"] = Type(dtype, attrs["type"].shape)
             self.bind(op.outputs, b.emit(op.name, [self.operand(x, dtype) for x in op.inputs], attrs))
+            if node is not None and node.colour == "half":
+                self.keep_unrounded(node)
 
 
 def _log(policy: MixedPrecision, before: Block, after: Block, nodes: Nodes) -> None:
@@ -125,12 +143,20 @@ def _log(policy: MixedPrecision, before: Block, after: Block, nodes: Nodes) -> N
     (folder / f"{stem}-lists.txt").write_text(f"{policy}\n{names}")
 
 
-def narrow(program: Block, policy: MixedPrecision, has_instructions: bool) -> tuple[Block, Painting]:
-    """`has_instructions` says whether the CPU multiplies this 16-bit dtype itself."""
+def policies(program: Block, outermost: MixedPrecision | None) -> list[MixedPrecision]:
+    """That of the compiled function, and those of the compiled functions that it calls."""
+    found = [outermost, *(op.location.precision for op in program.walk())]
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def narrow(
+    program: Block, policy: MixedPrecision, outermost: MixedPrecision | None, has_instructions: bool
+) -> tuple[Block, Painting]:
+    """Narrow what `policy` governs. `has_instructions` says whether the CPU multiplies its dtype itself."""
     hoisted = hoist_reads(program)
-    nodes = Nodes(hoisted, policy)
-    paint(nodes, (lambda node: None) if policy.force else objection(hoisted, has_instructions))
-    painting = Painting(policy.dtype, nodes.all)
+    nodes = Nodes(hoisted, policy, outermost)
+    paint(nodes, lambda allowed: {} if policy.force else objections(hoisted, allowed, has_instructions))
+    painting = Painting(policy.dtype, [node for node in nodes.all if nodes.governs(node.op)])
     if any(node.colour == "half" for node in nodes.all):
         narrower = _Narrower(nodes, painting)
         program = narrower.program(hoisted)

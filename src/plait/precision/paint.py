@@ -36,18 +36,39 @@ def _backwards(node: Node) -> list[Node]:
     return node.sources
 
 
+def _both_ways(node: Node) -> list[Node]:
+    return node.users + node.sources
+
+
 def _escapes(read: Node) -> bool:
     """Whether the buffer's contents are returned or handed to a library, perhaps through views."""
+    if read.op.name != "read":
+        return False
     reached = [read, *_walk([read], _forwards, lambda node: node.op.name in ("view", "call"))]
-    return read.op.name == "read" and any(node.is_returned or node.op.name == "call" for node in reached)
+    return any(node.is_returned or node.op.name == "call" for node in reached)
+
+
+def _protect_visible_writes(nodes: Nodes) -> None:
+    """In `W -= rate * slope`, rounding `W` would lose the update, even if a matmul reads `W` next."""
+    writes = [
+        node
+        for cluster in nodes.clusters
+        if not any(member.op.name == "buffer" for member in cluster)
+        for node in cluster
+        if node.op.name == "write"
+    ]
+    for node in _walk(writes, _backwards, lambda x: x.is_eligible and x.listed in ("infer", "clear")):
+        node.is_eligible, node.decided_by = False, "it is written to an array of the caller's"
+
+
+def _must_stay_wide(member: Node) -> bool:
+    return not member.is_convertible or member.name == "scatter" or _escapes(member)
 
 
 def _deny_unsafe_clusters(nodes: Nodes) -> None:
     for cluster in nodes.clusters:
         is_local = any(node.op.name == "buffer" for node in cluster)
-        if is_local and any(
-            not node.is_convertible or node.name == "scatter" or _escapes(node) for node in cluster
-        ):
+        if is_local and any(map(_must_stay_wide, cluster)):
             for node in cluster:
                 node.paint("deny", "its buffer escapes, or cannot be narrowed")
 
@@ -55,8 +76,9 @@ def _deny_unsafe_clusters(nodes: Nodes) -> None:
 def _match_clusters(nodes: Nodes) -> None:
     for cluster in nodes.clusters:
         colours = {node.colour for node in cluster}
-        for node in cluster if colours != {"wide"} and all(member.is_eligible for member in cluster) else ():
-            node.paint("deny" if "deny" in colours else "half", "the rest of its buffer's cluster")
+        if colours != {"wide"} and all(node.is_eligible for node in cluster):
+            for node in cluster:
+                node.paint("deny" if "deny" in colours else "half", "the rest of its buffer's cluster")
 
 
 def _spread_deny(nodes: Nodes) -> None:
@@ -77,29 +99,29 @@ def _paint_between(allowed: list[Node]) -> None:
 
 def _flood(nodes: Nodes) -> None:
     halves = [node for node in nodes.all if node.colour == "half"]
-    for node in _walk(
-        halves, lambda x: x.users + x.sources, lambda x: x.listed == "clear" and x.is_convertible
-    ):
+    for node in _walk(halves, _both_ways, lambda x: x.listed == "clear" and x.is_convertible):
         node.paint("half", "pass 4: it is clear, and next to a narrowed operation")
 
 
 def _fold_casts(nodes: Nodes) -> None:
     for node in nodes.all:
-        if node.op.name == "cast" and node.users and not node.is_returned and not node.op.location.is_wide:
-            if all(user.colour == "half" for user in node.users):
-                node.paint("half", "this cast is folded into its consumers'")
+        is_free = node.colour != "deny" and not node.is_returned and not node.op.location.is_wide
+        if node.op.name == "cast" and is_free and {user.colour for user in node.users} == {"half"}:
+            node.paint("half", "this cast is folded into its consumers'")
 
 
-def paint(nodes: Nodes, objection: Callable[[Node], str | None]) -> None:
-    """`objection` says why an allowed operation should be left alone after all."""
+def paint(nodes: Nodes, objections: Callable[[list[Node]], dict[Node, str]]) -> None:
+    """`objections` says which of the allowed operations should be left alone after all, and why."""
     force_all = nodes.policy.level == "UNSAFE_FORCE_ALL"
-    allowed = []
     for node in nodes.all:
-        if node.is_eligible and (force_all or node.listed == "allow"):
-            node.decided_by = objection(node) or ""
-            allowed += [node] * (not node.decided_by)
-        elif node.op.location.is_wide:
+        if node.op.location.is_wide:
             node.decided_by = "it is marked to stay wide"
+    _protect_visible_writes(nodes)
+    allowed = [node for node in nodes.all if node.is_eligible and (force_all or node.listed == "allow")]
+    skipped = {} if force_all else objections(allowed)
+    for node, reason in skipped.items():
+        node.decided_by = reason
+    allowed = [node for node in allowed if node not in skipped]
     if not allowed:
         return
     _deny_unsafe_clusters(nodes)

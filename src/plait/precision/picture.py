@@ -14,7 +14,7 @@ _MOST_NODES = 400
 
 
 def svg(painting: Painting) -> str:
-    """A dashed edge is a cast."""
+    """The picture and its caption, as HTML."""
     nodes, filled = painting.nodes[:_MOST_NODES], Counter[int]()
     places: dict[Node, tuple[int, int]] = {}
     for node in nodes:
@@ -23,16 +23,22 @@ def svg(painting: Painting) -> str:
         filled[row] += 1
     shapes = []
     for node, (x, y) in places.items():
-        for source in (source for source in node.sources if source in places):
+        for source in filter(places.__contains__, node.sources):
             dashes = ' stroke-dasharray="4"' * ((source.colour == "half") != (node.colour == "half"))
             start = f"{places[source][0] + _WIDTH // 2} {places[source][1] + _HEIGHT}"
             shapes.append(f'<path d="M {start} L {x + _WIDTH // 2} {y}" stroke="#777"{dashes}/>')
     for node, (x, y) in places.items():
-        label = html.escape(f"{node.name}, line {node.op.location.line}")
-        shapes.append(
-            f"<g><title>{html.escape(node.decided_by or 'unpainted')}</title>"
-            f'<rect x="{x}" y="{y}" width="{_WIDTH}" height="{_HEIGHT}" rx="5" fill="{_FILLS[node.colour]}"/>'
-            f'<text x="{x + _WIDTH // 2}" y="{y + 16}" text-anchor="middle" font-size="11">{label}</text></g>'
-        )
+        label = html.escape(f"{'input' if node.is_input else node.name}, line {node.op.location.line}")
+        title = f"<title>{html.escape(node.decided_by or 'unpainted')}</title>"
+        box = f'x="{x}" y="{y}" width="{_WIDTH}" height="{_HEIGHT}" rx="5" fill="{_FILLS[node.colour]}"'
+        place = f'x="{x + _WIDTH // 2}" y="{y + 16}" text-anchor="middle"'
+        shapes.append(f"<g>{title}<rect {box}/><text {place}>{label}</text></g>")
     size = f'width="{max(filled.values(), default=0) * _COLUMN}" height="{len(filled) * _ROW}"'
-    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif">{"".join(shapes)}</svg>'
+    font = 'font-family="sans-serif" font-size="11"'
+    drawing = f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>{"".join(shapes)}</svg>'
+    caption = (
+        f"Green is {painting.dtype.name}, red is denied, grey is unpainted, and a dashed edge is a cast."
+    )
+    if len(painting.nodes) > len(nodes):
+        caption += f" Only the first {len(nodes)} of {len(painting.nodes)} nodes are shown."
+    return f"{drawing}<p>{caption}</p>"

@@ -14,21 +14,34 @@ from plait.precision import lists
 
 ENVIRONMENT_PREFIX = "PLAIT_MIXED_PRECISION_"
 LEVELS = ("DEFAULT", "TENSOR_CORES_ONLY", "TREAT_INFER_AS_DENY", "UNSAFE_FORCE_ALL")
-Names = Iterable[str] | str
+Names = Iterable[Any] | str
+_VARIABLES = {
+    "allow": ("ALLOW", "WHITE"),
+    "infer": ("INFER", "GRAY"),
+    "deny": ("DENY", "BLACK"),
+    "clear": ("CLEAR",),
+}
 
 
 def _setting(name: str) -> str:
     return os.environ.get(ENVIRONMENT_PREFIX + name, "").strip()
 
 
-def _names(given: Names, variable: str) -> frozenset[str]:
-    items = [*(given.split(",") if isinstance(given, str) else given), *_setting(variable).split(",")]
-    texts = (getattr(item, "__name__", item).strip() for item in items)
+def _names(given: Names, kind: str, change: str) -> frozenset[str]:
+    """The operations in an argument and in the environment variables that go with it."""
+    items = given.split(",") if isinstance(given, str) else [given] if callable(given) else list(given)
+    for prefix in _VARIABLES[kind]:
+        items += _setting(f"{prefix}LIST_{change}").split(",")
+    texts = (str(getattr(item, "__name__", item)).strip() for item in items)
     return frozenset(lists.canonical(text) for text in texts if text)
 
 
+def _dtype_name(dtype: Any) -> Any:
+    return dtype if isinstance(dtype, str) else getattr(dtype, "name", getattr(dtype, "__name__", None))
+
+
 def _half(dtype: Any) -> dtypes.DType:
-    name = dtype if isinstance(dtype, str) else getattr(dtype, "name", getattr(dtype, "__name__", None))
+    name = _dtype_name(dtype)
     if name in ("bfloat16", "float16"):
         return dtypes.bfloat16() if name == "bfloat16" else dtypes.FLOAT16
     raise ValueError(f"the precision must be 'bfloat16' or 'float16', not {dtype!r}")
@@ -40,7 +53,7 @@ class MixedPrecision:
     dtype: "bfloat16" or "float16"; by default the preset's.
     preset: the lists to start from: "mkl", which is the default for bfloat16, "cuda" or "neuron".
     level: "TENSOR_CORES_ONLY", "TREAT_INFER_AS_DENY" or "UNSAFE_FORCE_ALL".
-    allow_add, allow_remove and so on: names of operations. Moving one takes a removal as well as an addition.
+    allow_add, allow_remove and so on: names of operations. To move one, remove it as well as adding it.
     force: narrow even where it is expected to be slower on this CPU, to test a program's numerics.
     log_dir: a directory that receives the lists, and the graph before and after.
     """
@@ -62,12 +75,13 @@ class MixedPrecision:
         force: bool = False,
         log_dir: str | os.PathLike[str] | None = None,
     ) -> None:
-        self.preset = (
-            preset or ("mkl" if dtype is None or dtypes.is_bfloat16(_half(dtype)) else "cuda")
-        ).lower()
+        wants_bfloat16 = dtype is None or dtypes.is_bfloat16(_half(dtype))
+        self.preset = (preset or ("mkl" if wants_bfloat16 else "cuda")).lower()
         if self.preset not in lists.PRESETS:
             raise ValueError(f"there is no preset {preset!r}; the presets are {', '.join(lists.PRESETS)}")
-        self.dtype = _half(dtype if dtype is not None else "bfloat16" if self.preset == "mkl" else "float16")
+        if dtype is None:
+            dtype = "bfloat16" if self.preset == "mkl" else "float16"
+        self.dtype = _half(dtype)
         self.level = (level or _setting("LEVEL") or "DEFAULT").upper()
         if self.level not in LEVELS:
             raise ValueError(f"there is no level {self.level!r}; the levels are {', '.join(LEVELS)}")
@@ -75,15 +89,13 @@ class MixedPrecision:
             raise ValueError(f"the level {self.level} cannot be used with the preset mkl: use preset='cuda'")
         self.force = force or _setting("FORCE") not in ("", "0")
         self.log_dir = os.fspath(log_dir) if log_dir else _setting("LOG_PATH") or None
-        additions, removals = (
-            (allow_add, infer_add, deny_add, clear_add),
-            (allow_remove, infer_remove, deny_remove, clear_remove),
-        )
+        additions = (allow_add, infer_add, deny_add, clear_add)
+        removals = (allow_remove, infer_remove, deny_remove, clear_remove)
         self.lists = self._lists_of_level()
         self.added: frozenset[str] = frozenset()
         for kind, add, remove in zip(lists.LISTS, additions, removals):
-            added = _names(add, f"{kind.upper()}LIST_ADD")
-            self.lists[kind] = (self.lists[kind] | added) - _names(remove, f"{kind.upper()}LIST_REMOVE")
+            added = _names(add, kind, "ADD")
+            self.lists[kind] = (self.lists[kind] | added) - _names(remove, kind, "REMOVE")
             self.added |= added
         for first, second in itertools.combinations(lists.LISTS, 2):
             if shared := ", ".join(sorted(self.lists[first] & self.lists[second])):
@@ -102,6 +114,15 @@ class MixedPrecision:
     def list_of(self, name: str) -> str | None:
         return next((kind for kind, names in self.lists.items() if name in names), None)
 
+    def _key(self) -> tuple[Any, ...]:
+        return self.dtype.name, self.level, self.force, self.log_dir, self.added, *self.lists.values()
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, MixedPrecision) and self._key() == other._key())
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
     def __repr__(self) -> str:
         return f"MixedPrecision({self.dtype.name!r}, preset={self.preset!r}, level={self.level!r})"
 
@@ -109,4 +130,4 @@ class MixedPrecision:
 def as_policy(precision: Any) -> MixedPrecision | None:
     if precision is None or isinstance(precision, MixedPrecision):
         return precision
-    return None if precision in ("float32", np.float32) else MixedPrecision(precision)
+    return None if _dtype_name(precision) == "float32" else MixedPrecision(precision)
