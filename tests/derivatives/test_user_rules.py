@@ -473,12 +473,14 @@ USES = 0
 
 
 def test_rules_that_record_their_use():
-    log, counts, cell, seen = [], {"pullback": 0}, [0], set()
+    log, counts, cell, seen, enclosed = [], {"pullback": 0}, [0], set(), 0
 
     @plait.derivative(of=square)
     def rule(x):
         global USES
+        nonlocal enclosed
         USES += 1
+        enclosed += 1
         log.append("value")
         seen.add("square")
 
@@ -497,7 +499,7 @@ def test_rules_that_record_their_use():
 
     gradient, start = plait.grad(loss), USES
     for calls in (1, 2, 3):
-        assert gradient(1.0, 3) == 8
+        assert (gradient(1.0, 3), enclosed) == (8, 3 * calls)
         assert log == ["value", "value", "value", 1, 2, 4] * calls
         assert (USES - start, counts["pullback"], cell[0], seen) == (
             3 * calls,
@@ -655,8 +657,8 @@ def test_a_pullback_that_writes_an_array_of_the_callers():
 
         return square(x), pullback
 
-    slopes(lambda x: 5 * square(x))
-    assert_close(seen, 5)
+    with pytest.raises(plait.CompileError, match="writes to an array from outside"):
+        slopes(square)
 
 
 def test_a_method_that_changes_its_object():

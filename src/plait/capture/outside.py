@@ -272,6 +272,7 @@ class Outside(Inputs):
 
     def _closure_cell(self, real: types.CellType, expression: str, variable: str) -> Cell:
         name = self.guards.bind(expression)
+        self.originals[name] = real
         if id(real) in self._mutable:
             self.guards.require(
                 f"{name} is {self._mutable[id(real)][1]}", f"the closure of `{variable}` changed"

@@ -59,7 +59,8 @@ def cholesky_tangent(factor: Any, da: Any, lower: Any) -> Any:
 
 def eigh_tangents(w: Any, v: Any, da: Any, db: Any = None) -> tuple[Any, Any]:
     """For `a v = b v w`, given Hermitian tangents. Vectors of equal eigenvalues are held apart."""
-    inner, stretch = adjoint(v) @ da @ v, 0
+    inner = adjoint(v) @ da @ v
+    stretch: Any = 0
     if db is not None:
         metric = adjoint(v) @ db @ v
         inner = inner - metric * w[..., None, :]

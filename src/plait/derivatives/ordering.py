@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ def median(
     return ranked.finished(low / 2 + high / 2, keepdims)
 
 
-_PLACES = {
+_PLACES: dict[str, Callable[[Any], Any]] = {
     "linear": lambda place: place,
     "lower": np.floor,
     "higher": np.ceil,

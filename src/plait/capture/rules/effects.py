@@ -7,6 +7,7 @@ carried to the end of the program as others are. They are made at run time, on t
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -15,7 +16,7 @@ from plait.capture import export, forms
 from plait.capture.heap import Cell, Slot
 from plait.capture.numpy import operands as ops
 from plait.capture.trace import builder, current
-from plait.capture.tracers import Opaque, Tracer
+from plait.capture.tracers import Tracer
 
 T = TypeVar("T")
 
@@ -47,12 +48,18 @@ class _LiveSlot:
         is_list = not isinstance(slot, Cell) and isinstance(slot.container, list)
         self.only_grows = is_list and (not self.loaded or _starts_with(last_value.items, self.loaded))
 
+    def _holder(self) -> Any:
+        """It is not an input of the program, so that a pullback can use it after that has returned."""
+        outside = current().outside
+        guards, source = outside.guards, outside.targets[self.slot][0]
+        holder = outside.originals[source] if source in outside.originals else guards.namespace[source]
+        guards.require(f"{source} is {guards.constant(holder)}", "an object that a rule changes was replaced")
+        return holder
+
     def _at_run_time(self, function: Callable[..., Any], *args: Any, sample: Any = None) -> Any:
-        trace = current()
-        holder = Opaque(trace.outside.object(trace.outside.targets[self.slot][0]), None)
-        name = f"access to {self.slot.name}"
-        return trace.call_library(
-            function, (holder, *args), {}, name=name, has_effect=True, stand_in=lambda *_: sample
+        access, name = functools.partial(function, self._holder()), f"access to {self.slot.name}"
+        return current().call_library(
+            access, args, {}, name=name, has_effect=True, stand_in=lambda *_: sample
         )
 
     def _fresh(self, known: Any, read: Callable[[Any], Any]) -> Any:

@@ -121,9 +121,8 @@ class Site:
             omitted = [p.name for k, p in enumerate(own) if k >= len(args) or p.kind is p.KEYWORD_ONLY]
             defaults = {name: function.default(name) for name in omitted if name not in kwargs}
             kwargs = kwargs | {name: value for name, value in defaults.items() if value is not UNBOUND}
-        self.arguments: dict[Key, trees.Tree] = {
-            key: trees.flatten(x, _is_traced) for key, x in (*enumerate(args), *kwargs.items())
-        }
+        given: dict[Key, Any] = {**dict(enumerate(args)), **kwargs}
+        self.arguments = {key: trees.flatten(x, _is_traced) for key, x in given.items()}
         self.changes_objects = self.is_opaque = False
 
     def copies(self, values: Sequence[Value]) -> dict[Key, Any]:

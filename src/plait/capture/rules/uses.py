@@ -16,7 +16,7 @@ from plait.capture.rules.effects import with_effects
 from plait.capture.rules.registry import VARIADIC, Rule, name_of
 from plait.capture.trace import builder, current, refuse
 from plait.capture.tracers import Array, Tracer, new_array
-from plait.ir import dtypes
+from plait.ir import dtypes, primitives
 from plait.ir.graph import Block, Type, Value
 from plait.ir.rewrite import Rewriter
 
@@ -86,6 +86,10 @@ class Use:
         covered = [k for k, key in enumerate(self.owners) if key in self.keys]
         inputs = [k for k in covered if dtypes.is_inexact(self.arguments[k].dtype)]
         derivative = self._derivative(mode, {k: values[k].type for k in moving}, inputs)
+        written = primitives.written_regions(derivative.ops)
+        if any(x.is_buffer and x.regions & written for x in builder().program.params):
+            problem = "returns a function that writes to an array from outside the compiled code"
+            self.reject(problem, "append to a list instead")  # it will be given a copy of that array
         attached = attach(
             builder(), [values[k] for k in moving], [self.arguments[k] for k in inputs], derivative
         )
