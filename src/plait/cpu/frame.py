@@ -40,6 +40,7 @@ class Frame:
         self._on_check, self._on_no_memory, self._on_exception = fn.label(), fn.label(), fn.label()
         self._tags: dict[Any, str] = {}
         self._allocated = False
+        self._reserved: dict[Memory, Cell] = {}
 
     def get(self, item: Symbol | Memory) -> Any:
         return self.cells[item].get()
@@ -192,8 +193,16 @@ class Frame:
             fn.jump_unless(grown, self._on_no_memory)
         self._point_at_slot(memory, aligned=not keep_contents)
 
-    def capacity(self, memory: Memory) -> Val:
-        return arena.capacity_field(self._table, self.slots[memory]).load(I64) / memory.dtype.itemsize
+    def reserve(self, memory: Memory, count: Size, is_first: bool) -> None:
+        self.allocate(memory, (count,), keep_contents=True)
+        if is_first:
+            self._reserved[memory] = Cell(self.size(count))
+        else:
+            self._reserved[memory].set(self.capacity(memory).intrinsic("smax", self.size(count)))
+
+    def capacity(self, memory: Memory) -> Any:
+        """Not that of its slot, which another program may have left far larger."""
+        return self._reserved[memory].get()
 
     def _point_at_slot(self, memory: Memory, aligned: bool = True) -> None:
         """Memory that may be moved by `realloc` cannot be aligned, as its offset would have to change."""

@@ -134,8 +134,8 @@ class _Host:
                         frame.set(target, value)
                 case s.Allocate(memory, shape):
                     frame.allocate(memory, shape)
-                case s.Reserve(memory, count):
-                    frame.allocate(memory, (count,), keep_contents=True)
+                case s.Reserve(memory, count, is_first):
+                    frame.reserve(memory, count, is_first)
                 case s.Capacity(target, memory):
                     frame.set(target, frame.capacity(memory))
                 case s.Swap(target_memory, source):

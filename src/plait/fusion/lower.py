@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,12 @@ from plait.loops import expressions as ex
 from plait.loops import statements as s
 from plait.loops.expressions import Expr, Kernel, Memory, Store
 
-_COPY_OUT = Callee("", lambda array: [np.array(array)])
+
+def _copy_out(array: Any) -> list[Any]:
+    return [np.array(array)]
+
+
+_COPY_OUT = Callee("", _copy_out)
 
 
 def _dense(memory: Memory, type: Type) -> s.Strided:
@@ -159,7 +165,7 @@ class _Lowering:
     def lower_buffer(self, op: Op) -> None:
         if op.attrs["growable"]:
             self.arrays[op.output] = _dense(Memory(op.output.dtype, "scratch"), op.output.type)
-            self.body.append(s.Reserve(self.arrays[op.output].memory, 1))
+            self.body.append(s.Reserve(self.arrays[op.output].memory, 1, is_first=True))
             return
         array = self.arrays[op.output] = self.home(op.output, op.location, "it is written in place")
         if op.inputs and op.output.shape:

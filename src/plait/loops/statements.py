@@ -75,11 +75,12 @@ class Reserve:
 
     memory: Memory
     count: Size
+    is_first: bool = False
 
 
 @dataclass(eq=False)
 class Capacity:
-    """Sets `target` to the number of elements that reserved memory has room for."""
+    """Sets `target` to the most elements that have been reserved in the memory."""
 
     target: Symbol
     memory: Memory
