@@ -7,7 +7,7 @@ from generated import disagreement, generate
 from test_elementwise import outputs, ufunc_calls, ufunc_faults
 
 import plait
-from plait import pipeline
+from plait import pipeline, pipeline_cache
 from plait.capture.program import capture, compiling
 from plait.llvm import target
 from plait.llvm.target import Target
@@ -57,7 +57,7 @@ def older_cpu(request, monkeypatch):
         texts.update((emitted.host, emitted.kernels))
         return program, emitted
 
-    monkeypatch.setattr(pipeline, "lower", lower_for_it)
+    monkeypatch.setattr(pipeline_cache, "lower", lower_for_it)
     monkeypatch.setattr(
         target,
         "object_code",

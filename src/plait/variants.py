@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from plait import pipeline
+from plait import pipeline, pipeline_cache
 from plait.capture.errors import CompileError
 from plait.capture.guards import Guards
 from plait.capture.program import LOCK, Captured
@@ -85,7 +85,7 @@ def native_variant(captured: Captured, options: pipeline.Options) -> Variant:
     calls = [op.attrs["callee"] for op in graph.walk() if op.name == "call"]
     has_effects = outside.writes_arrays or any(callee.has_effect for callee in calls)
     try:
-        program, emitted = pipeline.lower(graph, options, target.host())
+        program, emitted = pipeline_cache.lower(graph, options, target.host())
         native, from_disk = link(emitted)
     except CompileError:
         raise

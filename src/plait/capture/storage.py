@@ -66,13 +66,7 @@ class Storage:
     def parents(self) -> Iterator[tuple[Value, Storage, IndexMap]]:
         """What this may really be a view of, and when."""
         yield from ((link.flag, link.parent, link.map) for link in self.links if link.child is self)
-        for number, choice in enumerate(self.choices):
-            assert self.chosen is not None
-            yield (
-                builder().apply("equal", self.chosen, builder().size(number)),
-                choice,
-                maps.identity(self.shape),
-            )
+        yield from ((self._is_choice(choice), choice, maps.identity(self.shape)) for choice in self.choices)
 
     def buffer(self) -> Value:
         if not self.contents.is_buffer:
@@ -105,23 +99,28 @@ class Storage:
             self.contents = b.view(b.broadcast(value, map.shape), map=back)
         else:
             b.write(self.buffer(), value, *lookups, map=map, combine=combine)
-        links = [link for storage in (self, *self.choices) for link in storage.links]
+        links = [(storage, link) for storage in (self, *self.choices) for link in storage.links]
         if links and combine:  # there may be two routes to one copy, so pass on the outcome instead
             value, combine = self.read(map, *lookups), None
-        for link in links:
-            other = link.parent if link.child is self else link.child
+        for own, link in links:
+            other = link.parent if link.child is own else link.child
             if other in done or other.block not in b.open_blocks():
                 continue
+            applies = link.flag if own is self else b.apply("bitwise_and", link.flag, self._is_choice(own))
             if not other.writeable:
-                require(b.apply("invert", link.flag), lambda: ValueError(READ_ONLY))
+                require(b.apply("invert", applies), lambda: ValueError(READ_ONLY))
                 continue
-            if other is link.parent or (link.parent is self and link.map.is_identity(self.shape)):
+            if other is link.parent or link.map.is_identity(self.shape):
                 change = (link.map.then(map), value, lookups, combine)
             else:
                 change = (maps.identity(other.shape), link.parent.read(link.map), (), None)
-            only_if(link.flag, functools.partial(other._write, *change, done | {other}))
+            only_if(applies, functools.partial(other._write, *change, done | {own, other}))
         for twin in (twin for storage in (self, *self.choices) for twin in storage.overlapping):
             twin._refresh_copies(done)
+
+    def _is_choice(self, choice: Storage) -> Value:
+        assert self.chosen is not None
+        return builder().apply("equal", self.chosen, builder().size(self.choices.index(choice)))
 
     def _refresh_copies(self, done: set[Storage]) -> None:
         """Its memory has been changed under another name."""

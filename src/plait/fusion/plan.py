@@ -106,6 +106,10 @@ def _widens(op: Op) -> bool:
     return op.name == "cast" and op.inputs[0].dtype in dtypes.HALVES and op.output.dtype == dtypes.FLOAT32
 
 
+def _rounds_matmul(op: Op) -> bool:
+    return op.name == "cast" and op.output.dtype in dtypes.HALVES and bool(op.inputs[0].made_by("matmul"))
+
+
 class _Planner:
     def __init__(self, program: Block) -> None:
         self.timeline = Timeline(program)
@@ -188,7 +192,7 @@ class _Planner:
     def decide(self, op: Op, demands: list[_Demand]) -> None:
         value = op.output
         reason = self.forced.get(value) or self.hazard(op, demands)
-        if not reason and op.name == "matmul":
+        if not reason and (op.name == "matmul" or _rounds_matmul(op)):  # the rounded form takes less room
             reason = self.unfit_epilogue(value, demands)
         elif not reason:
             if self.waste(value, demands, 0) and (axes := self.shared_row(value, demands)):

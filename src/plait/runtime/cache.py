@@ -1,4 +1,4 @@
-"""The disk cache of object code.
+"""The disk cache, of object code and of what the passes make of a graph.
 
 An entry is a SHA-256 digest of its key and contents, then the contents. It is written under a temporary
 name and renamed, and any fault in reading one is a miss.

@@ -44,6 +44,8 @@ def _out_of_bounds(axis: int) -> Any:
 
 def checked_position(index: Size, extent: Size, axis: int = 0, failure: Any = None) -> Size:
     b, position = builder(), _from_end_if_negative(index, extent)
+    if sizes.at_most(0, position) and sizes.at_most(position + 1, extent):
+        return position
     require(
         ops.between(position, 0, extent - 1), failure or _out_of_bounds(axis), b.size(index), b.size(extent)
     )

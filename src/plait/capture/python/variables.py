@@ -24,6 +24,11 @@ def _own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 
 def assigned(nodes: Iterable[ast.AST]) -> Names:
+    return _assigned(tuple(nodes))
+
+
+@functools.lru_cache(maxsize=4096)
+def _assigned(nodes: tuple[ast.AST, ...]) -> Names:
     names = set()
     for node in _own_nodes(nodes):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
