@@ -13,18 +13,22 @@ The runs lengthen as the loop goes on, so memory grows with the square root of a
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
+from plait.autodiff.activity import own_ops
 from plait.autodiff.primals import Layout, is_counted
 from plait.autodiff.reverse import plan_reverse
 from plait.ir import primitives, sizes
 from plait.ir.builder import Builder, iteration_number
-from plait.ir.graph import FLAG, INDEX, Block, Op, Value, size_of, values_in
+from plait.ir.graph import FLAG, INDEX, Block, Op, Type, Value, size_of, values_in
 from plait.ir.rewrite import Rewriter
 from plait.ir.sizes import Size
 
 TAPE_BUDGET_BYTES = 2**26
 _SMALL_ITERATION_BYTES = 2**14  # with less than this, a loop of unknown length is not worth compiling thrice
 _SHORT_LOOP = 16
+_LEAST_SAVING = 4  # a run's tape is at least this many times the state that is kept in its place
+_TAPE_PER_APPENDED_BYTE = 256  # each checkpoint keeps all of a list so far, so its items must be small
 
 
 def outer_buffers(block: Block) -> list[Value]:
@@ -41,10 +45,9 @@ def can_run_again(block: Block) -> bool:
     chosen_here = {x for op in block.walk() if op.name == "choose" for x in op.inputs}
     regions = [region for buffer in buffers for region in buffer.regions & written]
     draws = any(has_effect(op) and (op.outputs or primitives.written_buffers(op)) for op in block.walk())
-    is_plain = all(
-        not x.buffer_type.growable and not (x in chosen_here and x.made_by("choose")) for x in buffers
-    )
-    return is_plain and not draws and len(regions) == len(set(regions))
+    is_chosen_twice = any(x in chosen_here and x.made_by("choose") for x in buffers)
+    only_reads_a_list = any(x.buffer_type.growable and not x.regions & written for x in buffers)
+    return not (draws or is_chosen_twice or only_reads_a_list) and len(regions) == len(set(regions))
 
 
 def _widest(extent: Size, changing: set[Value]) -> Size:
@@ -59,28 +62,52 @@ def _widest(extent: Size, changing: set[Value]) -> Size:
     return sizes.maximum(*(_widest(end, changing) for end in ends))
 
 
-def _tape_per_iteration(layout: Layout, loop: Op, taped: list[Value]) -> Size:
-    """In bytes. It is a run-time value if sizes are, since a later call may bring far larger arrays."""
+def _bytes_per_iteration(layout: Layout, loop: Op, arrays: Iterable[tuple[Value | Op, Type]]) -> Size:
+    """Of arrays made in the loop. It is a run-time value if sizes are: a later call may be far larger."""
     changing, total = loop.blocks[0].defined(), list[Size]()
-    for value in taped:
-        loops = layout.loops(value)
+    for place, type in arrays:
+        loops = layout.loops(place)
         counts = (inner.attrs["count"] for inner in loops[loops.index(loop) + 1 :])
-        extents = (*value.shape, *(sizes.TYPICAL_SIZE if n is None else n for n in counts))
-        total.append(sizes.product(_widest(n, changing) for n in extents) * value.dtype.itemsize)
+        extents = (*type.shape, *(sizes.TYPICAL_SIZE if n is None else n for n in counts))
+        total.append(sizes.product(_widest(n, changing) for n in extents) * type.dtype.itemsize)
     return sizes.total(total)
 
 
-def _is_worth_cutting(loop: Op, each: Size, is_outermost: bool) -> bool:
-    (body,), limit, likely = loop.blocks, loop.attrs["count"], sizes.estimate(each)
-    may_grow = is_outermost and not isinstance(each, int)
+def _state_bytes(layout: Layout, loop: Op) -> Size:
+    """What each checkpoint must keep, apart from lists."""
+    (body,), written = loop.blocks, primitives.written_regions([loop])
+    buffers = (x for x in outer_buffers(body) if x.regions & written and not x.buffer_type.growable)
+    return _bytes_per_iteration(layout, loop, ((body.params[0], x.type) for x in (*body.params, *buffers)))
+
+
+def _appended_bytes(layout: Layout, loop: Op) -> Size:
+    lists = {x for x in outer_buffers(loop.blocks[0]) if x.buffer_type.growable}
+    writes = (op for op in own_ops(loop.blocks[0]) if op.name == "write" and op.inputs[0] in lists)
+    arrays = ((op, Type(op.inputs[0].dtype, op.map.shape)) for op in writes if op in layout.home)
+    return _bytes_per_iteration(layout, loop, arrays)
+
+
+def _fitting_iterations(layout: Layout, loop: Op, taped: list[Value]) -> Size | None:
+    """How long a run should be; None if cutting the loop would gain nothing."""
+    limit, state = loop.attrs["count"], _state_bytes(layout, loop)
+    each = _bytes_per_iteration(layout, loop, ((value, value.type) for value in taped))
+    likely = sizes.estimate(each)
     shortest_run = max(TAPE_BUDGET_BYTES // likely, _SHORT_LOOP)
+    # Cutting every level of a nest in case its sizes grow would multiply the code.
+    around = [outer.attrs for outer in layout.loops(loop)]
+    is_outermost = all(isinstance(attrs["count"], int) and "is_cut" not in attrs for attrs in around)
+    may_grow = is_outermost and not isinstance(each, int)
     if limit is not None and sizes.at_most(limit, _SHORT_LOOP if may_grow else shortest_run):
-        return False
-    written = primitives.written_regions(body.ops)
-    state = [*body.params, *(x for x in outer_buffers(body) if x.regions & written)]
-    state_bytes = sum(sizes.estimate(*x.shape) * x.dtype.itemsize for x in state)
-    is_heavy = may_grow or likely >= _SMALL_ITERATION_BYTES or (isinstance(limit, int) and is_counted(loop))
-    return is_heavy and state_bytes * 4 <= likely * shortest_run
+        return None
+    if not (may_grow or likely >= _SMALL_ITERATION_BYTES or (isinstance(limit, int) and is_counted(loop))):
+        return None
+    if sizes.estimate(state) * _LEAST_SAVING > likely * shortest_run:
+        return None
+    appended = _appended_bytes(layout, loop)
+    if appended != 0 and sizes.estimate(appended) * _TAPE_PER_APPENDED_BYTE > likely:
+        return None
+    room = sizes.maximum(TAPE_BUDGET_BYTES, state * _LEAST_SAVING)
+    return sizes.maximum(sizes.floor_divide(room, sizes.maximum(each, 1)), 1)
 
 
 def long_loops(block: Block, count: int) -> dict[Op, Size]:
@@ -96,10 +123,9 @@ def long_loops(block: Block, count: int) -> dict[Op, Size]:
         around = backward.layout.loops(loop)
         if loop.attrs.get("is_cut") or any(x in chosen for x in around) or not can_run_again(loop.blocks[0]):
             continue
-        each = _tape_per_iteration(backward.layout, loop, taped[loop])
-        is_outermost = all(isinstance(x.attrs["count"], int) and "is_cut" not in x.attrs for x in around)
-        if _is_worth_cutting(loop, each, is_outermost):
-            chosen[loop] = sizes.maximum(sizes.floor_divide(TAPE_BUDGET_BYTES, sizes.maximum(each, 1)), 1)
+        fitting = _fitting_iterations(backward.layout, loop, taped[loop])
+        if fitting is not None:
+            chosen[loop] = fitting
     return chosen
 
 

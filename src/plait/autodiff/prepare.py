@@ -20,6 +20,7 @@ from plait.ir.builder import Builder
 from plait.ir.graph import Block, Location, Op, Value
 from plait.ir.maps import IndexMap
 from plait.ir.rewrite import Rewriter
+from plait.ir.sizes import Shape
 from plait.ir.timeline import Timeline
 from plait.simplify import simplify
 
@@ -80,6 +81,31 @@ def attach(
     return builder.append("attach", [*values, *inputs], {}, [Value(x.type) for x in values], [closed]).outputs
 
 
+def _contents(builder: Builder, buffer: Value, shape: Shape | None = None) -> Value:
+    """A growable buffer is read as far as `shape`, or else as far as it goes."""
+    if not buffer.buffer_type.growable:
+        return builder.read(buffer)
+    if shape is not None:
+        builder.reserve(buffer, shape[0])
+    return builder.read(buffer, map=maps.identity(shape or (builder.capacity(buffer).size,)))
+
+
+def _refill(builder: Builder, buffer: Value, contents: Value) -> None:
+    if buffer.buffer_type.growable:
+        builder.reserve(buffer, contents.shape[0])
+        builder.write(buffer, contents, map=maps.identity(contents.shape))
+    else:
+        builder.write(buffer, contents)
+
+
+def _buffer_like(builder: Builder, model: Value, contents: Value) -> Value:
+    if not model.buffer_type.growable:
+        return builder.buffer(contents)
+    buffer = builder.growable(model.dtype)
+    _refill(builder, buffer, contents)
+    return buffer
+
+
 def _needs_expanding(op: Op) -> bool:
     if op.name == "write":
         return op.attrs["combine"] not in (None, "add", "subtract")
@@ -137,14 +163,18 @@ class _Resolver(Rewriter):
         ]
         written = [x for x in free if x.is_buffer and x.regions & primitives.written_regions(body.ops)]
         varying = [x for x in free if x in self.active]
-        given = {x: b.read(self.value(x)) if x.is_buffer else self.value(x) for x in free}
+        given = {x: _contents(b, self.value(x)) if x.is_buffer else self.value(x) for x in free}
+        final_shapes: dict[Value, Shape] = {}
 
         def run(kind: type[Rewriter], inputs: dict[Value, Value]) -> list[Value]:
             copier = kind(b)
-            copier.values = self.values | {
-                x: b.buffer(new) if x.is_buffer else new for x, new in inputs.items()
-            }
-            return [*copier.inline(body), *(b.read(copier.value(buffer)) for buffer in written)]
+            copier.values = self.values | inputs
+            for buffer in (x for x in inputs if x.is_buffer):
+                copier.values[buffer] = _buffer_like(b, buffer, inputs[buffer])
+            outputs = copier.inline(body)
+            contents = [_contents(b, copier.value(x), final_shapes.get(x)) for x in written]
+            final_shapes.update((x, value.shape) for x, value in zip(written, contents))
+            return outputs + contents
 
         results = run(Rewriter, given)
         moving = [k for k, x in enumerate([*op.outputs, *written]) if x in self.active]
@@ -153,17 +183,15 @@ class _Resolver(Rewriter):
             with b.inside(Block([Value(given[x].type) for x in varying])) as replay:
                 replayed = run(_Silent, again | dict(zip(varying, replay.params)))
                 replay.results = [replayed[k] for k in moving]
-            outputs, back = linearize(
-                b, prepare(b, replay, len(moving), "reverse"), len(moving), [again[x] for x in varying]
-            )
+            prepared = prepare(b, replay, len(moving), "reverse")
+            outputs, back = linearize(b, prepared, len(moving), [again[x] for x in varying])
             cotangents = [b.view(g, map=maps.identity(x.shape)) for g, x in zip(pullback.params, outputs)]
             pullback.results = back.emit(Rewriter(b), cotangents)
-        for k, attached in zip(
-            moving, attach(b, [results[k] for k in moving], [given[x] for x in varying], pullback)
-        ):
-            results[k] = attached
+        attached = attach(b, [results[k] for k in moving], [given[x] for x in varying], pullback)
+        for k, value in zip(moving, attached):
+            results[k] = value
         for buffer, contents in zip(written, results[len(op.outputs) :]):
-            b.write(self.value(buffer), contents)
+            _refill(b, self.value(buffer), contents)
         return results[: len(op.outputs)]
 
     def _fold(

@@ -124,8 +124,8 @@ class _Backward:
             if any(given):
                 cotangents = [g or self.zeros(output) for g, output in zip(given, op.outputs)]
                 pulled = _Inliner(self.primals).inline(op.blocks[0], cotangents)
-                for value, cotangent in zip(op.inputs[len(op.outputs) :], pulled):
-                    self.add(value, cotangent)
+                for value, share in zip(op.inputs[len(op.outputs) :], pulled):
+                    self.add(value, share)
         elif op.name != "choose" and op.inputs and (cotangent := self.take(op.output)) is not None:
             self.pull_back(op, cotangent)
 

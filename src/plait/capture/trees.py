@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from plait.capture import forms
 from plait.capture.numpy import operands as ops
-from plait.capture.objects import Either, Instance, Log, cell_of
+from plait.capture.objects import Either, Instance, Log, Partial, cell_of
 from plait.capture.python import protocols
 from plait.capture.trace import builder, current, refuse
 from plait.capture.tracers import Array, Scalar, Tracer, new_array, python_number
@@ -56,6 +56,19 @@ class Tree:
         current().heap.adopt(made, current().builder.block)
         return made
 
+    def stand_in(self, leaves: Iterator[Any], owners: dict[int, Any]) -> Any:
+        """As `rebuilt`, but a reference back to an enclosing object leads to its copy, among `owners`."""
+        if self.kind is None:
+            return next(leaves) if self.is_leaf else _redirected(self.original, owners)
+        if self.kind[0] is not Instance:
+            made = forms.compose(self.kind, [child.stand_in(leaves, owners) for child in self.children])
+            current().heap.adopt(made, current().builder.block)
+            return made
+        made = forms.compose(self.kind, [None] * len(self.children))
+        for name, child in zip(self.kind[-1], self.children):
+            cell_of(made, name).value = child.stand_in(leaves, owners | {id(self.original): made})
+        return made
+
     def holding(self, values: Iterable[Value]) -> Any:
         """A copy with these values as its leaves."""
         return self.rebuilt(map(like, self.leaves(), values))
@@ -101,7 +114,9 @@ class Tree:
         """Do to the containers of this tree what has been done to those of a copy."""
         originals = {id(twin.original): own.original for own, twin in self._pairs(copy)}
         for own, twin in list(self.changes(copy)):
-            kind, items = forms.decompose(twin.original) or (None, [])
+            split = forms.decompose(twin.original)
+            assert split is not None
+            kind, items = split
             items = [originals.get(id(item), item) for item in items]
             if isinstance(own.original, Instance):
                 for name, item in zip(kind[-1], items):
@@ -118,6 +133,12 @@ class Tree:
         yield self, copy
         for child, twin in zip(self.children, copy.children):
             yield from child._pairs(twin)
+
+
+def _redirected(value: Any, owners: dict[int, Any]) -> Any:
+    if isinstance(value, Partial) and any(id(x) in owners for x in value.args):  # a bound method
+        return replace(value, args=tuple(owners.get(id(x), x) for x in value.args))
+    return owners.get(id(value), value)
 
 
 def flatten(

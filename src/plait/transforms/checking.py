@@ -17,13 +17,13 @@ from plait.capture import trees
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.ufuncs import apply
 from plait.capture.rules.sites import NoForwardRule
-from plait.capture.rules.uses import Key, split_arguments
-from plait.capture.trace import builder, current
+from plait.capture.rules.uses import split_arguments
+from plait.capture.trace import builder, current, fail
 from plait.capture.tracers import Scalar
 from plait.ir import sizes
 from plait.ir.dtypes import COMPLEX128, FLOAT64
 from plait.ir.graph import Value
-from plait.transforms.differentiation import Wrt, argument_keys, checked_wrt, grad
+from plait.transforms.differentiation import Wrt, argument_keys, checked_wrt, grad, keyed
 from plait.transforms.enclosure import transformed
 from plait.transforms.products import jvp
 
@@ -52,16 +52,18 @@ class _AlongALine:
 
     def __call__(self, function: Any, t: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         b, seeds = builder(), itertools.count()
-        arguments: dict[Key, Any] = {**dict(enumerate(args)), **kwargs}
-        for key in list(arguments) if self.wrt is None else argument_keys(function, self.wrt, arguments):
+        arguments = keyed(args, kwargs)
+        keys = list(arguments) if self.wrt is None else argument_keys(function, self.wrt, arguments)
+        if not trees.flatten(tuple(arguments[key] for key in keys)).leaves():
+            fail(TypeError("`check_grad` has no floating-point argument to check"))
+        for key in keys:
             tree = trees.flatten(arguments[key])
             starts = list(map(_widened, tree.values()))
             steps = (b.apply("multiply", ops.value_of(t, x.dtype), _random(x, next(seeds))) for x in starts)
             arguments[key] = tree.holding([b.apply("add", x, step) for x, step in zip(starts, steps)])
         total = b.constant(0.0)
-        for value in map(
-            _widened, trees.flatten(current().call(function, *split_arguments(arguments))).values()
-        ):
+        result = current().call(function, *split_arguments(arguments))
+        for value in map(_widened, trees.flatten(result).values()):
             weighted = b.apply("real", b.apply("multiply", value, _random(value, next(seeds))))
             total = b.apply("add", total, b.reduce(weighted, "add", range(len(value.shape))))
         return Scalar(total)

@@ -79,7 +79,7 @@ def scan(
             ops.to_size(count), ops.to_size(other), "the arrays that `scan` runs along have different lengths"
         )
     columns: dict[int, Any] = {}
-    outer, found = current().builder.block, []
+    outer, found = current().builder.block, list[trees.Tree]()
 
     def run(k: Any) -> bool:
         new, y = step(k)

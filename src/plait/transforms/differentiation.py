@@ -35,6 +35,10 @@ def checked_wrt(wrt: Any) -> Wrt:
     return items if isinstance(wrt, tuple | list) else items[0]
 
 
+def keyed(args: Sequence[Any], kwargs: dict[str, Any]) -> dict[Key, Any]:
+    return dict([*enumerate(args), *kwargs.items()])
+
+
 def argument_keys(function: Any, wrt: Wrt, arguments: dict[Key, Any]) -> list[Key]:
     names, keys = parameter_names(function), []
     aliases: dict[Key, Key] = {name: position for position, name in enumerate(names)}
@@ -158,7 +162,7 @@ class _Gradient:
     with_value: bool
 
     def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        arguments: dict[Key, Any] = {**dict(enumerate(args)), **kwargs}
+        arguments = keyed(args, kwargs)
         keys = argument_keys(function, self.wrt, arguments)
         job = Differentiation(function, arguments, keys, self.has_aux)
         output = job.call.block.results[0] if job.call.output.is_leaf else None

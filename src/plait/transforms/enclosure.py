@@ -107,7 +107,7 @@ class Enclosure:
         with b.inside(self.block):
             with current().heap.undone() as changes:
                 given = [self._stand_in(k, k in in_place) for k in range(len(self._leaves))]
-                copies = self.by_input(given, lambda tree, leaves: tree.rebuilt(iter(leaves)))
+                copies = self.by_input(given, lambda tree, leaves: tree.stand_in(iter(leaves), {}))
                 twins = {key: trees.flatten(copy) for key, copy in copies.items()}
                 with control.path():
                     self.output, extra = run(copies)

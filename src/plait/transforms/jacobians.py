@@ -8,7 +8,6 @@ from typing import Any
 
 from plait.autodiff.batching import batch
 from plait.capture import trees
-from plait.capture.rules.uses import Key
 from plait.capture.trace import builder
 from plait.ir import dtypes, maps, primitives, sizes
 from plait.ir.graph import Block, Value
@@ -19,6 +18,7 @@ from plait.transforms.differentiation import (
     checked_wrt,
     grad,
     in_wrt_order,
+    keyed,
 )
 from plait.transforms.enclosure import Enclosure, copier, transformed
 
@@ -105,7 +105,7 @@ class _Jacobian:
     wrt: Wrt
 
     def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        arguments: dict[Key, Any] = {**dict(enumerate(args)), **kwargs}
+        arguments = keyed(args, kwargs)
         keys = argument_keys(function, self.wrt, arguments)
         job = Differentiation(function, arguments, keys)
         results, entries = (_by_columns if _suits_forward_mode(job.call) else _by_rows)(job)

@@ -12,7 +12,7 @@ from plait.autodiff.reverse import Pullback
 from plait.capture import trees
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Partial, Wrapper
-from plait.capture.trace import builder, is_capturing, refuse
+from plait.capture.trace import builder, fail, is_capturing, refuse
 from plait.capture.tracers import new_array
 from plait.dispatch import Compiled
 from plait.ir import dtypes, maps
@@ -32,11 +32,12 @@ def run_compiled(entry: Callable[..., Any], fn: Any, *args: Any) -> Any:
     """`entry(fn, *args)`, compiled once for each piece of code that `fn` may be, closure after closure."""
     if is_capturing():
         return entry(fn, *args)
-    inner, transforms = fn, []
+    inner, transforms = fn, list[Any]()
     while isinstance(inner, Wrapper):
         inner, transforms = inner.function, [*transforms, inner.transform]
     options = dataclasses.replace(fn.options, static=frozenset()) if isinstance(fn, Compiled) else Options()
-    compiled = _compiled(entry, (getattr(inner, "__code__", type(inner)), *transforms), options)
+    code: Any = getattr(inner, "__code__", type(inner))
+    compiled = _compiled(entry, (code, *transforms), options)
     compiled.can_run_plainly = False
     return compiled(fn, *args)
 
@@ -46,13 +47,17 @@ def _is_direction(tangent: Any, primal: Any) -> bool:
     return tangent is not None and bool(trees.flatten(primal).leaves() or trees.flatten(tangent).leaves())
 
 
+def _tangent_of(primal: Value, given: Any) -> Value:
+    if given is not None and primal.dtype.kind != "c" and ops.value_of(given).dtype.kind == "c":
+        fail(TypeError("the tangent of a real value must be real"))
+    return trees.fitted(given, primal.type, "a tangent")
+
+
 def _jvp(function: Any, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     keys = [k for k, tangent in enumerate(tangents) if _is_direction(tangent, primals[k])]
     job = Differentiation(function, dict(enumerate(primals)), keys)
     given = [x for k in keys for x in job.call.inputs[k].matching(tangents[k], f"tangent {k}")]
-    results, moved = job.forward(
-        [trees.fitted(x, primal.type, "a tangent") for x, primal in zip(given, job.call.primals)]
-    )
+    results, moved = job.forward(list(map(_tangent_of, job.call.primals, given)))
     leaves = (
         trees.like(leaf, x) if dtypes.is_inexact(x.dtype) else None
         for leaf, x in zip(job.call.output.leaves(), moved)
