@@ -1,4 +1,4 @@
-"""Keeps the outcome of the passes on disk, keyed on the captured graph, so that a warm start runs none of them.
+"""Keeps the outcome of the passes on disk, keyed on the captured graph, so a warm start skips them.
 
 Capture always runs, so an entry cannot be stale. What only this process has, which is the graph's parameters
 and the Python functions of its checks and calls, is stored as its position in the graph.

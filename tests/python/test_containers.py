@@ -278,3 +278,12 @@ def test_generator_that_skips_and_returns(x):
 @agrees()
 def test_tuples_are_ordered(x):
     return min((abs(v), i) for i, v in enumerate(x)), (x[0], 1) <= (x[0], 1, 0)
+
+
+@agrees()
+def test_write_in_a_loop_that_is_captured_again(x):
+    y, parts = x * 2, None
+    for i in range(3):
+        y += 1
+        parts = [*(parts or []), x[x > i]]
+    return y, np.concatenate(parts)

@@ -96,6 +96,7 @@ class Storage:
             storage._note_write()
         is_own_value = not self.contents.is_buffer and self.block is b.block and not lookups and not combine
         if is_own_value and (back := map.inverse(self.shape)):
+            b.undos.append(functools.partial(setattr, self, "contents", self.contents))
             self.contents = b.view(b.broadcast(value, map.shape), map=back)
         else:
             b.write(self.buffer(), value, *lookups, map=map, combine=combine)

@@ -66,9 +66,12 @@ class _Lowering:
     def destine(self, result: Value, array: s.Strided) -> None:
         """A result is computed where the caller will find it. So is a buffer whose last contents are one."""
         read = result.made_by("read")
-        if read and result not in self.destinations and self.plan.is_last_contents(read):
-            if read.inputs[0] not in self.destinations:
-                self.destinations[read.inputs[0]] = self.arrays[result] = array
+        if (
+            read
+            and self.destinations.keys().isdisjoint([result, *read.inputs])
+            and self.plan.is_last_contents(read)
+        ):
+            self.destinations[read.inputs[0]] = self.arrays[result] = array
         self.destinations.setdefault(result, array)
 
     def deliver(self, result: Value, memory: Memory) -> None:

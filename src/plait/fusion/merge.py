@@ -1,4 +1,4 @@
-"""Merges neighbouring kernels that visit the same positions, so that their data passes through the cache once.
+"""Merges neighbouring kernels that visit the same positions, so that their data is loaded once.
 
 Before                                 After
     t[i] = f(a[i], b[i]) for i             for i:  t = f(a[i], b[i])

@@ -4,9 +4,9 @@ With mixed precision, 16-bit arithmetic inside a kernel stays in float32, and is
 
     y[i] = bf16(bf16(a[i] * b[i]) + c[i])        y[i] = bf16(a[i] * b[i] + c[i])
 
-With `fastmath`, a product and a sum become one step, and a divisor that a loop does not change is inverted once:
+With `fastmath`, a product and a sum become one step, and a loop's fixed divisor is inverted once:
 
-    y[i, j] = a[i, j] * b[i, j] + c[i, j] / s[i]        y[i, j] = fma(a[i, j], b[i, j], c[i, j] * (1 / s[i]))
+    y[i] = a[i] * b[i] + c[i] / s                y[i] = fma(a[i], b[i], c[i] * (1 / s))
 """
 
 from __future__ import annotations

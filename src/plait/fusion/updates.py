@@ -1,4 +1,4 @@
-"""Turns several updates of shifted windows of one buffer into one pass over it. Gradients of stencils are such.
+"""Turns updates of shifted windows of one buffer, as in the gradient of a stencil, into one pass.
 
 Before                                 After
     write %b, %x, [i0 + 1], add            %s = where(i0 >= 1, read(%b) + %x[i0 - 1], read(%b))

@@ -38,6 +38,8 @@ class Builder:
         self.program = Block()
         self.location: Location = NOWHERE
         self._scopes = [_Scope(self.program, repeats=False)]
+        self.undos: list[Callable[[], Any]] = []
+        """How to take back changes that were made outside the graph: see `provisional`."""
         self._versions: dict[Symbol, int] = {}
 
     @property
@@ -76,10 +78,12 @@ class Builder:
     def provisional(self) -> Iterator[None]:
         """If the code inside raises, take back the effects that it has appended to this block."""
         scope = self._scopes[-1]
-        start = len(scope.block.ops)
+        start, first_undo = len(scope.block.ops), len(self.undos)
         try:
             yield
         except Exception:
+            while len(self.undos) > first_undo:
+                self.undos.pop()()
             # The rest is dead code, apart from constants and buffers made on behalf of older values.
             effects = {
                 op

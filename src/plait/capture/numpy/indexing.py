@@ -109,7 +109,7 @@ def true_positions(mask: Value) -> Value:
     """The flat positions at which a mask holds."""
     b = builder()
     block, known = b.compactions.get(mask, (None, mask))
-    if block is not None and block in b.open_blocks() and known.op in block.ops:
+    if block is not None and block in b.open_blocks():
         return known
     flat = b.reshape(mask, (sizes.product(mask.shape),))
     count = b.reduce(b.cast(mask, INT64), "add", range(len(mask.shape)))
@@ -126,6 +126,7 @@ def true_positions(mask: Value) -> Value:
 
     b.loop(flat.shape[0], [b.size(0)], step)
     b.compactions[mask] = (b.block, b.read(found, map=maps.identity((size_of(count),))))
+    b.undos.append(lambda: b.compactions.pop(mask, None))
     return b.compactions[mask][1]
 
 
