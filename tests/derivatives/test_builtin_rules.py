@@ -108,6 +108,7 @@ CASES = {
     "bessel": (lambda x: (sp.i0(x), sp.i1(x), sp.j0(x), sp.j1(x)), P - 0.5),
     "more bessel": (lambda x: (sp.i0e(x), sp.i1e(x), sp.y0(x), sp.k0(x), sp.jv(1.5, x)), P),
 }
+IN_EVERY_MIX_OF_MODES = ("solve", "det, singular", "eigh", "cho_solve", "expm", "rfft", "sort", "gamma")
 
 
 def leaves(tree):
@@ -117,7 +118,11 @@ def leaves(tree):
 @pytest.mark.parametrize("name", CASES)
 def test_first_and_second_derivatives(name):
     function, *args = CASES[name]
-    plait.check_grad(function, *args, order=2)
+    if name in IN_EVERY_MIX_OF_MODES:
+        plait.check_grad(function, *args, order=2)
+    else:  # fewer programs to compile
+        plait.check_grad(function, *args, order=2, modes=["reverse"])
+        plait.check_grad(function, *args, modes=["forward"])
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -121,7 +121,7 @@ class Site:
             omitted = [p.name for k, p in enumerate(own) if k >= len(args) or p.kind is p.KEYWORD_ONLY]
             defaults = {name: function.default(name) for name in omitted if name not in kwargs}
             kwargs = kwargs | {name: value for name, value in defaults.items() if value is not UNBOUND}
-        given: dict[Key, Any] = {**dict(enumerate(args)), **kwargs}
+        given: dict[Key, Any] = dict([*enumerate(args), *kwargs.items()])
         self.arguments = {key: trees.flatten(x, _is_traced) for key, x in given.items()}
         self.changes_objects = self.is_opaque = False
 
