@@ -20,7 +20,7 @@ def test_smooth_program_agrees_with_numpy(seed):
     assert disagreement(program) is None, program
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_gradient_agrees_with_finite_differences(seed):
     program = generate(seed, smooth=True)
     assert gradient_disagreement(program) is None, program

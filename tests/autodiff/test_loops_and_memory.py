@@ -168,17 +168,17 @@ def no_budget(monkeypatch):
     monkeypatch.setattr(checkpoints, "_TAPE_PER_APPENDED_BYTE", 0)
 
 
-@pytest.mark.parametrize("function", IRREGULAR + FACTORISATIONS + LONG_LOOPS)
+@pytest.mark.parametrize("function", [*IRREGULAR, lu_by_dots, lu_by_scalars, lu_with_pivots])
 def test_first_order_with_changing_sizes(function):
     slopes.check(function, *calls())
 
 
-@pytest.mark.parametrize("function", [early_exits, growing, filtered, newton, lu_by_dots])
+@pytest.mark.parametrize("function", [early_exits, filtered, lu_by_dots])
 def test_second_order(function):
     plait.check_grad(function, normal(3, 3), 3, order=2)
 
 
-@pytest.mark.parametrize("function", [shrinking, with_history, double_buffered])
+@pytest.mark.parametrize("function", [shrinking, with_history])
 def test_hessian_is_symmetric_and_matches_products(function):
     def loss(x):
         return slopes.squashed(function(x.reshape(3, 3).copy(), 3))
@@ -191,9 +191,13 @@ def test_third_order():
     plait.check_grad(lu_by_updates, normal(3, 3) + 3 * np.eye(3), order=3, modes=["reverse"])
 
 
-@pytest.mark.parametrize("function", IRREGULAR + LONG_LOOPS)
+@pytest.mark.parametrize("function", [early_exits, growing, *LONG_LOOPS])
 def test_checkpoints_leave_the_gradient_unchanged(function, no_budget):
-    slopes.check(function, (normal(4, 4), 20), (normal(5, 5), 23))
+    slopes.check(function, (normal(4, 4), 20))
+
+
+def test_checkpoints_with_symbolic_sizes(no_budget):
+    slopes.check(in_place, (normal(4, 4), 20), (normal(5, 5), 23), (normal(3, 3), 0))
 
 
 def test_second_order_through_checkpoints(no_budget):

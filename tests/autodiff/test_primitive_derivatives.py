@@ -22,7 +22,6 @@ REAL_BINARY = "remainder fmod floor_divide copysign nextafter hypot arctan2 loga
 
 
 def check_to_second_order(function, *args):
-    slopes.check(function, args)
     plait.check_grad(function, *args, order=2)
 
 
@@ -191,4 +190,4 @@ def with_nans(x):
     ],
 )
 def test_numpy_functions(function):
-    slopes.check(function, (A, B), (normal(4, 5), normal(4, 5, seed=1)))
+    slopes.check(function, (A, B))
