@@ -2,11 +2,11 @@
 
 import argparse
 
-from . import gradients, kernels, programs, report
+from . import gradients, kernels, precision, programs, report
 from .peers import PEERS
 from .runner import run_suite
 
-SUITES = {"kernels": kernels, "programs": programs, "gradients": gradients}
+SUITES = {"kernels": kernels, "programs": programs, "gradients": gradients, "precision": precision}
 
 
 def parse_options():

@@ -17,6 +17,8 @@ class Case:
     carries_state: bool = False
     # Too long to repeat, and too large for a peer that saves every step: Plait runs it once.
     memory_only: bool = False
+    # Rounding can change the answer altogether, so a run in 16 bits is not held to the reference.
+    is_chaotic: bool = False
 
 
 class Run(NamedTuple):
@@ -24,6 +26,7 @@ class Run(NamedTuple):
 
     peer: str
     # "value" times the function, "gradient" its gradient, and "warm" only a first call from the disk cache.
+    # "bfloat16" and "float16" time the function in that precision.
     mode: str = "value"
 
     def __str__(self):
@@ -37,6 +40,8 @@ class Measurement:
     first_call_peak_bytes: int | None = None
     later_call_peak_bytes: int | None = None
     failure: str | None = None
+    # The answer, if it is a single float.
+    number: float | None = None
 
 
 # The row for a process's very first function, which also pays for starting the compiler.

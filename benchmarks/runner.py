@@ -19,6 +19,8 @@ def run_suite(suite, names, peers, time_limit):
             if run.peer not in peers:
                 continue
             wanted = [name for name in names if run.peer == "plait" or not suite.CASES[name].memory_only]
+            if hasattr(suite, "applies"):
+                wanted = [name for name in wanted if suite.applies(run, name)]
             if run.mode == "warm":
                 wanted = [name for name in wanted if not results[run._replace(mode="value")][name].failure]
             print(f"measuring {run}", end=" ", file=sys.stderr, flush=True)

@@ -61,9 +61,11 @@ def _measure_case(suite, run, name, scratch):
         answer = {"returned": answer, "arguments": arguments}
     kind = "gradient" if run.mode == "gradient" else "value"
     difference = suite.gradient_error(case, answer) if kind == "gradient" else None
-    difference = difference or _against_first_answer(answer, run, case, scratch / f"{name}.{kind}")
+    if not (case.is_chaotic and run.mode != "value"):
+        difference = difference or _against_first_answer(answer, run, case, scratch / f"{name}.{kind}")
     if difference:
         return Measurement(failure=f"WRONG ANSWER: {difference}")
+    measurement.number = answer if isinstance(answer, float) else None
     del result, answer
 
     if run.mode == "warm" or case.memory_only:

@@ -42,7 +42,7 @@ class Painting:
 
 
 def _only_feeds_wide(node: Node) -> bool:
-    return all(user.colour != "half" or _is_view(user) and _only_feeds_wide(user) for user in node.users)
+    return all(user.colour != "half" or (_is_view(user) and _only_feeds_wide(user)) for user in node.users)
 
 
 def _is_view(node: Node) -> bool:

@@ -7,8 +7,6 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from plait.ir import dtypes
 from plait.precision import lists
 
