@@ -75,8 +75,9 @@ def generate_with_transformers(dtype):
 
 
 BATCHES = {f"gpt2_batch_{batch}": batch for batch in (1, 4)}
+# Asking for fresh arguments times the fewest calls, which keeps the slow peers within the time limit.
 CASES = {
-    name: Case(generate, functools.partial(_prompts, batch), 0, is_chaotic=True)
+    name: Case(generate, functools.partial(_prompts, batch), 0, needs_fresh_arguments=True, is_chaotic=True)
     for name, batch in BATCHES.items()
 }
 CASES["gpt2_perplexity"] = Case(perplexity, lambda: (text(),), 0.01)

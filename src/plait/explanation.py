@@ -7,7 +7,7 @@ import types
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 from plait import pipeline
 from plait.capture.program import capture, compiling
@@ -21,6 +21,7 @@ from plait.loops import statements as s
 from plait.precision.narrow import Painting
 from plait.precision.payoff import SKIPPED
 from plait.precision.picture import svg
+from plait.sharding.collectives import Collective
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,16 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
+@dataclass(frozen=True)
+class Communication(Item):
+    """An "all-reduce", an "all-gather" or a "halo exchange". `fallback` says why, if it is for want of a rule."""
+
+    kind: str
+    mesh_axes: tuple[str, ...]
+    nbytes: int
+    fallback: str
+
+
 def _extents(shape: sizes.Shape) -> str:
     return " x ".join(str(extent) if isinstance(extent, int) else "?" for extent in shape) or "1"
 
@@ -85,6 +96,10 @@ def _describe(statement: s.Statement) -> str:
     return f"loop over {extents}: {', '.join(_steps(statement)) or 'copy'}"
 
 
+def _is_array_work(statement: s.Statement) -> TypeGuard[s.Matmul | ex.Kernel]:
+    return isinstance(statement, s.Matmul) or (isinstance(statement, ex.Kernel) and statement.has_loops())
+
+
 def _kernels(program: s.Program) -> Iterator[Item]:
     seen = set()
     for statement in s.flattened(program.body):
@@ -93,10 +108,9 @@ def _kernels(program: s.Program) -> Iterator[Item]:
                 line for x in s.flattened(statement.body) if isinstance(x, ex.Kernel) for line in x.lines
             )
             yield Item("scalar loop", _distinct([statement.location, *inner]))
-        elif isinstance(statement, s.Matmul) or (isinstance(statement, ex.Kernel) and statement.has_loops()):
-            if id(statement.lines) not in seen:  # the phases of a split reduction share their lines
-                seen.add(id(statement.lines))
-                yield Item(_describe(statement), _distinct(statement.lines))
+        elif _is_array_work(statement) and id(statement.lines) not in seen:
+            seen.add(id(statement.lines))  # the phases of a split reduction share their lines
+            yield Item(_describe(statement), _distinct(statement.lines))
 
 
 class Explanation:
@@ -109,7 +123,7 @@ class Explanation:
         self.casts: list[Item] = []
         self.colours: list[Colour] = []
         self._paintings: list[Painting] = []
-        self.collectives: list[Item] = []
+        self.collectives: list[Communication] = []
         self.temporaries: list[Temporary] = []
         self.rules: list[Item] = []
         self.temporary_bytes = 0
@@ -158,7 +172,10 @@ class Explanation:
         self.kernels = list(_kernels(program))
         slots: dict[int, int] = {}
         for statement in s.flattened(program.body):
-            if isinstance(statement, s.Call) and statement.callee.name:
+            if isinstance(statement, s.Call) and isinstance(sent := statement.callee.run, Collective):
+                details = sent.kind, sent.names, sent.nbytes, sent.fallback
+                self.collectives.append(Communication(str(sent), (statement.location,), *details))
+            elif isinstance(statement, s.Call) and statement.callee.name:
                 self.library_calls.append(Item(statement.callee.name, (statement.location,)))
             for made in s.allocations(statement):
                 if made.memory.kind == "scratch" and made.shape:
@@ -245,7 +262,9 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
         captured = capture(compiled.callee, args, kwargs, None, options.static)
         if captured.graph is None:
             raise captured.error or AssertionError
-        program, emitted = pipeline.lower(captured.graph, options, target.host(), explanation._observe)
+        program, emitted = pipeline.lower(
+            captured.graph, options, target.host(), explanation._observe, captured.outside.sharding
+        )
     explanation._inspect(program)
     explanation.rules = [Item(text, (line,)) for text, line in captured.notes]
     modules = [(emitted.kernels, False), (emitted.host, emitted.optimise_host)]

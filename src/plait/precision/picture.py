@@ -24,9 +24,10 @@ def svg(painting: Painting) -> str:
     shapes = []
     for node, (x, y) in places.items():
         for source in filter(places.__contains__, node.sources):
-            dashes = ' stroke-dasharray="4"' * ((source.colour == "half") != (node.colour == "half"))
+            is_cast = (source.colour == "half") != (node.colour == "half")
+            stroke = 'stroke="#2563eb" stroke-dasharray="4 3"' if is_cast else 'stroke="#777"'
             start = f"{places[source][0] + _WIDTH // 2} {places[source][1] + _HEIGHT}"
-            shapes.append(f'<path d="M {start} L {x + _WIDTH // 2} {y}" stroke="#777"{dashes}/>')
+            shapes.append(f'<path d="M {start} L {x + _WIDTH // 2} {y}" {stroke}/>')
     for node, (x, y) in places.items():
         label = html.escape(f"{'input' if node.is_input else node.name}, line {node.op.location.line}")
         title = f"<title>{html.escape(node.decided_by or 'unpainted')}</title>"
