@@ -11,10 +11,17 @@ if TYPE_CHECKING:
     from plait.comparison import compare as compare
     from plait.dispatch import FallbackWarning as FallbackWarning
     from plait.dispatch import jit as jit
+    from plait.distribution import ShardedArray as ShardedArray
+    from plait.distribution import from_local as from_local
+    from plait.distribution import gather as gather
+    from plait.distribution import shard as shard
     from plait.explanation import explain as explain
     from plait.loss_scale import LossScale as LossScale
     from plait.precision.policy import MixedPrecision as MixedPrecision
     from plait.runtime.threads import set_num_threads as set_num_threads
+    from plait.sharding.layouts import UNSHARDED as UNSHARDED
+    from plait.sharding.layouts import Layout as Layout
+    from plait.sharding.layouts import Mesh as Mesh
     from plait.transforms.annotations import checkpoint as checkpoint
     from plait.transforms.annotations import keep_wide as keep_wide
     from plait.transforms.annotations import stop_gradient as stop_gradient
@@ -34,23 +41,30 @@ if TYPE_CHECKING:
 _MODULES = {
     "CompileError": "capture.errors",
     "FallbackWarning": "dispatch",
-    "keep_wide": "transforms.annotations",
-    "MixedPrecision": "precision.policy",
+    "Layout": "sharding.layouts",
     "LossScale": "loss_scale",
+    "Mesh": "sharding.layouts",
+    "MixedPrecision": "precision.policy",
+    "ShardedArray": "distribution",
+    "UNSHARDED": "sharding.layouts",
     "check_grad": "transforms.checking",
     "checkpoint": "transforms.annotations",
     "compare": "comparison",
     "cond": "transforms.control_flow",
     "derivative": "capture.rules.registry",
     "explain": "explanation",
+    "from_local": "distribution",
+    "gather": "distribution",
     "grad": "transforms.differentiation",
     "hessian": "transforms.jacobians",
     "jacobian": "transforms.jacobians",
     "jit": "dispatch",
     "jvp": "transforms.products",
+    "keep_wide": "transforms.annotations",
     "scan": "transforms.control_flow",
     "scoped_rules": "capture.rules.registry",
     "set_num_threads": "runtime.threads",
+    "shard": "distribution",
     "stop_gradient": "transforms.annotations",
     "transpose": "capture.rules.registry",
     "value_and_grad": "transforms.differentiation",

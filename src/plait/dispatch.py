@@ -108,6 +108,8 @@ class Compiled(Wrapper):
             variant = None if captured.error else variants.native_variant(captured, self.options)
         except CompileError as error:
             variant, captured.error = None, error
+        if captured.error and captured.outside.sharding:  # plain NumPy cannot run on sharded arrays
+            raise captured.error
         if variant is None:
             variant = variants.fallback_variant(captured, self._fall_back)
         else:

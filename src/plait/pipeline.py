@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from plait.cpu import gemm, host
+from plait.cpu import host
 from plait.cpu.gemm import has_bfloat16_products
 from plait.fusion.contractions import expand_contractions
 from plait.fusion.lower import fuse
@@ -23,6 +23,7 @@ from plait.llvm.target import Target
 from plait.loops.statements import Program
 from plait.precision.narrow import narrow, policies
 from plait.precision.policy import MixedPrecision
+from plait.sharding.partition import Sharding, partition
 from plait.simplify import simplify
 
 Observer = Callable[[str, Any], None]
@@ -37,7 +38,11 @@ class Options:
 
 
 def lower(
-    graph: Block, options: Options, target: Target, observe: Observer | None = None
+    graph: Block,
+    options: Options,
+    target: Target,
+    observe: Observer | None = None,
+    sharding: Sharding | None = None,
 ) -> tuple[Program, host.Emitted]:
     precisions = policies(graph, options.precision)
 
@@ -56,6 +61,7 @@ def lower(
         ("capture", lambda captured: captured),
         ("simplify", simplify),
         ("precision", narrow_floats if precisions else None),  # while matmuls are still whole
+        ("partition", sharding and (lambda ir: partition(ir, sharding))),
         ("contractions", expand_contractions),
         ("updates", gather_updates),
         ("fuse", fuse),

@@ -38,7 +38,7 @@ def _source_version() -> str:
     )
 
 
-class _Fingerprint:
+class Fingerprint:
     """Everything about a graph that the passes can see, apart from where it came from."""
 
     def __init__(self, graph: Block) -> None:
@@ -118,7 +118,7 @@ def lower(graph: Block, options: pipeline.Options, target: Target) -> tuple[Prog
     """As `pipeline.lower`, but the program may have only its constants and results."""
     if pipeline.policies(graph, options.precision):  # painting reads locations, and may write a log
         return pipeline.lower(graph, options, target)
-    fingerprint = _Fingerprint(graph)
+    fingerprint = Fingerprint(graph)
     key = cache.key(_source_version(), str(target), str(options.fastmath), *fingerprint.parts)
     if (stored := cache.read(key)) is not None:
         reader = _Reader(io.BytesIO(stored))

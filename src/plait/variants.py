@@ -19,6 +19,9 @@ from plait.ir.graph import NOWHERE, OBJECT
 from plait.ir.interpret import interpret
 from plait.llvm import target
 from plait.loops.statements import Program
+from plait.sharding import world
+from plait.sharding.arrays import ShardedArray
+from plait.sharding.partition import Unpartitionable
 
 MISS = object()
 Runner = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -79,26 +82,61 @@ def _launch(captured: Captured, program: Program, has_calls: bool) -> list[str]:
     ]
 
 
+def _agreement(captured: Captured, options: pipeline.Options) -> list[str]:
+    """The line that makes sure that every rank is about to run this same program."""
+    graph, sharding, constant = captured.graph, captured.outside.sharding, captured.outside.guards.constant
+    assert graph is not None and sharding is not None
+    if sharding.mesh.size == 1:
+        return []
+    layouts = [f"{param.dtype}{list(param.shape)} {layout.axes}" for param, layout in sharding.params.items()]
+    place = next((op.location.chain()[0] for op in graph.walk() if op.location.line), NOWHERE)
+    identity = world.token(
+        repr((pipeline_cache.Fingerprint(graph).parts, layouts, sharding.mesh, options.precision))
+    )
+    doing = f"running {place.function} ({place}) on {', '.join(layouts) or 'whole arrays'}"
+    return [f"{constant(world.world().agree)}({constant(identity)}, {doing!r})"]
+
+
+def _sharded_results(captured: Captured) -> list[str]:
+    sharding, constant = captured.outside.sharding, captured.outside.guards.constant
+    results = enumerate(sharding.results if sharding else ())
+    return [f"r{k} = {constant(ShardedArray)}(r{k}, {constant(x[0])}, {x[1]})" for k, x in results if x]
+
+
 def native_variant(captured: Captured, options: pipeline.Options) -> Variant:
     graph, outside = captured.graph, captured.outside
     assert graph is not None
     calls = [op.attrs["callee"] for op in graph.walk() if op.name == "call"]
-    has_effects = outside.writes_arrays or any(callee.has_effect for callee in calls)
+    has_effects = (
+        outside.writes_arrays or outside.sharding is not None or any(callee.has_effect for callee in calls)
+    )
     try:
-        program, emitted = pipeline_cache.lower(graph, options, target.host())
+        if outside.sharding is None:
+            before, (program, emitted) = [], pipeline_cache.lower(graph, options, target.host())
+        else:
+            before = _agreement(captured, options)
+            program, emitted = pipeline.lower(graph, options, target.host(), sharding=outside.sharding)
         native, from_disk = link(emitted)
     except CompileError:
         raise
+    except Unpartitionable as error:
+        raise CompileError(*error.args) from None
     except Exception as error:
         location = next((op.location for op in graph.ops if op.location.line), NOWHERE)
         cause = f"Plait failed to compile this function ({type(error).__name__}: {error})"
         raise CompileError(
             cause, "this is a fault in Plait; until it is mended, leave the function uncompiled", location
         ) from error
-    has_calls = bool(calls or outside.objects) or any(
+    has_calls = bool(calls or outside.objects or outside.sharding) or any(
         memory.dtype == OBJECT.dtype for memory, _ in program.results
     )
-    body = [*_launch(captured, program, has_calls), *captured.lines, f"return {captured.result}"]
+    body = [
+        *before,
+        *_launch(captured, program, has_calls),
+        *_sharded_results(captured),
+        *captured.lines,
+        f"return {captured.result}",
+    ]
     overlaps = any(len(param.regions) > 1 for param in graph.params if param.is_buffer)
     return Variant(
         _define(outside.guards, body, native=native, empty=np.empty),

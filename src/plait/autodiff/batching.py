@@ -157,27 +157,9 @@ class _Batcher(Rewriter):
 
     def positions(self, view: IndexMap, lookups: list[Value]) -> Value:
         """A size that has lookups in it, by elementwise arithmetic."""
-        b = self.builder
-
-        def of(size: Size) -> Value:
-            total = b.size(0)
-            for monomial, factor in sizes.ordered_terms(size):
-                term = b.size(factor)
-                for atom in monomial:
-                    if isinstance(atom, sizes.Apply):
-                        name = {"div": "floor_divide", "min": "minimum", "max": "maximum"}[atom.kind]
-                        part = b.apply(name, of(atom.left), of(atom.right))
-                    else:
-                        part = (
-                            lookups[maps.LOOKUPS.index(atom)]
-                            if atom in maps.LOOKUPS
-                            else b.index(IndexMap(view.shape, (atom.size,)))
-                        )
-                    term = b.apply("multiply", term, part)
-                total = b.apply("add", total, term)
-            return total
-
-        return b.broadcast(of(view.indices[0]), view.shape)
+        b, arrays = self.builder, dict(zip(maps.LOOKUPS, lookups))
+        arrays.update({maps.AXES[k]: b.iota(view.shape, k) for k in range(len(view.shape))})
+        return b.broadcast(b.arithmetic(view.indices[0], arrays), view.shape)
 
     def check(self, op: Op) -> None:
         b, holds = self.builder, self.batched(op.inputs[0])

@@ -21,7 +21,7 @@ from plait.ir.rewrite import Rewriter
 from plait.ir.sizes import Shape, Size, Symbol
 from plait.ir.timeline import Timeline
 
-_RECOMPUTED = frozenset({*ELEMENTWISE, "constant", "index", "cast", "view"})
+_RECOMPUTED = frozenset({*ELEMENTWISE, "constant", "index", "cast", "view", "relayout"})
 
 
 def is_counted(loop: Op) -> bool:

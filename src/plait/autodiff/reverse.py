@@ -135,7 +135,7 @@ class _Backward:
             for position, operand in enumerate(op.inputs):
                 if operand in self.active:
                     self.add(operand, partials.linear_map(b, op, position, g, self.primal, transposed=True))
-        elif op.name in ("cast", "buffer"):
+        elif op.name in ("cast", "buffer", "relayout"):
             self.add(first, b.cast(g, first.dtype))
         elif op.name in ("view", "read"):
             self.scatter(op, g)

@@ -181,6 +181,8 @@ class Exporter:
             return self.external(array.source)
         if not self.is_result or self.lines is _NO_LINES:
             return self._copy(array) + ".copy('K')" * self._is_writing_back
+        if self.outside.sharding is not None:  # a rank's share of a view is no view of its share
+            return self._variable(array.value, id(array))
         text = (
             self._view(array) if array.storage.source or self._uses[array.storage] > 1 else self._copy(array)
         )

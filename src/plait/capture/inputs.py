@@ -9,12 +9,16 @@ import numpy as np
 from plait.capture.guards import LARGE, Guards, History, Restart
 from plait.capture.objects import Foreign
 from plait.capture.storage import Storage
-from plait.capture.trace import builder, refuse
-from plait.capture.tracers import Array, Scalar, integer
+from plait.capture.trace import as_program, builder, refuse
+from plait.capture.tracers import Array, Scalar, integer, new_array
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import INT64
 from plait.ir.graph import INDEX, Buffer, Type, Value
 from plait.ir.sizes import Size, Symbol
+from plait.sharding.arrays import ShardedArray
+from plait.sharding.layouts import Layout, Mesh
+from plait.sharding.partition import Sharding
+from plait.sharding.world import rank_in
 
 _C_ORDER, _F_ORDER, _ALIGNED, _WRITEABLE = 0x1, 0x2, 0x100, 0x400
 
@@ -29,6 +33,9 @@ class Inputs:
         """For an array among the inputs, the expression for it with its axes in the order of its buffer's."""
         self.integers: dict[str, int] = {}
         self.writes_arrays = False
+        self.sharding: Sharding | None = None
+        self.fixes_extents = False
+        """Whether the extents of arrays are constants, as they must be to be cut."""
         self._expressions: dict[Symbol, str] = {}
         self._symbols: dict[tuple[int, ...], Value] = {}
         self._arrays: list[tuple[Any, Symbol, Storage]] = []
@@ -50,7 +57,11 @@ class Inputs:
     def _size(self, value: int, expression: str, path: str, is_extent: bool = False) -> Size:
         """A constant, which the caller must guard, until it has been seen to change."""
         self.integers[path] = value
-        if self.history is None or not self.history.has_varied(path, value):
+        if (
+            self.history is None
+            or not self.history.has_varied(path, value)
+            or (is_extent and self.fixes_extents)
+        ):
             return value
         if self.assume_large and value not in LARGE:
             raise Restart
@@ -144,6 +155,46 @@ class Inputs:
         traced = Array(storage, maps.transpose(stored, [order.index(k) for k in range(array.ndim)]))
         traced.source = name
         return traced
+
+    def _on_mesh(self, mesh: Mesh) -> Sharding:
+        self.sharding = self.sharding or Sharding(mesh)
+        if mesh != self.sharding.mesh:
+            refuse(f"this mixes the meshes {self.sharding.mesh} and {mesh}", "put all the arrays on one mesh")
+        return self.sharding
+
+    def laid_out(self, value: Value, layout: Layout) -> Array:
+        self._on_mesh(layout.mesh)
+        with as_program():
+            rank_in(layout.mesh)
+        array = new_array(builder().relayout(value, layout.names))
+        array.storage.layout = layout
+        return array
+
+    def _sharded_array(self, array: ShardedArray, name: str, path: str) -> Any:
+        """It is captured as the global array. `partition` gives the parameter its local shape again."""
+        guards, fixes_extents, self.fixes_extents = self.guards, self.fixes_extents, True
+        layout = guards.constant(array.layout)
+        same = f"({name}.layout is {layout} or {name}.layout == {layout}) and {name}.shape == {array.shape}"
+        guards.require(same, f"the layout or the shape of {path} changed")
+        local, self.fixes_extents = (
+            self._array(array.local, guards.bind(f"{name}.local"), path),
+            fixes_extents,
+        )
+        if not isinstance(local, Array):
+            return local
+        if not array.local.flags.c_contiguous or array.local.shape != tuple(
+            x.stop - x.start for x in array.block
+        ):
+            refuse(
+                f"`{path}.local` is not this rank's block in C order",
+                "make the array with `plait.from_local`",
+            )
+        storage, buffer = local.storage, local.storage.contents
+        buffer.type = Buffer(buffer.dtype, array.shape, maps.c_strides(array.shape), buffer.regions)
+        storage.layout = self._on_mesh(array.layout.mesh).params[buffer] = array.layout
+        whole = Array(storage)
+        whole.source = storage.source = name
+        return whole
 
     def _layout(self, array: Any, path: str) -> int:
         """The flag of its order, or 0 if it has gaps. A tiny array fits several, and keeps the last one."""

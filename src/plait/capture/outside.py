@@ -23,6 +23,8 @@ from plait.capture.trace import builder, current, refuse
 from plait.capture.tracers import PYTHON_DTYPES, Opaque, Scalar, integer
 from plait.ir import dtypes, sizes
 from plait.ir.graph import INDEX, OBJECT, Type, Value
+from plait.sharding.arrays import ShardedArray
+from plait.sharding.layouts import Layout, Mesh
 
 _BY_EQUALITY = (str, bytes, frozenset, np.dtype, np.bool_, types.BuiltinFunctionType, types.MethodWrapperType)
 _BY_IDENTITY = (type(None), bool, type(...), type, types.ModuleType, np.ufunc, enum.Enum)
@@ -90,6 +92,13 @@ class Outside(Inputs):
         self._require_type(value, name, path)
         if kind is np.ndarray:
             return self._array(value, name, path)
+        if kind is ShardedArray:
+            return self._sharded_array(value, name, path)
+        if kind in (Layout, Mesh):
+            guards.require(
+                f"{name} is {guards.constant(value)} or {name} == {guards.constant(value)}", f"{path} changed"
+            )
+            return value
         if kind is int or isinstance(value, np.integer):
             return self._integer(value, name, path, static)
         if kind is types.BuiltinMethodType and isinstance(value.__self__, (np.ndarray, *_CONTAINERS)):

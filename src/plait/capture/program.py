@@ -130,13 +130,19 @@ def capture(
     """The most general program that can be had. What the function needs to know is made a constant."""
     dtypes.notice_bfloat16()
     lists_read: set[str] = set()
+    fixes_extents = False
 
     def attempt(history: History | None, grows_lists: bool, assume_large: bool = True) -> Captured:
+        nonlocal fixes_extents
         trace = _new_trace(Outside(history, assume_large, lists_read), grows_lists)
+        trace.outside.fixes_extents = fixes_extents
         try:
             captured = _capture(trace, function, args, kwargs, static)
         except Restart:
             return attempt(history, grows_lists, assume_large=False)
+        if trace.outside.sharding and trace.outside.is_symbolic and not fixes_extents:
+            fixes_extents = True
+            return attempt(history, grows_lists)
         if captured.error is None:
             return captured
         if read := [log.path for log in trace.outside.logs.values() if log.cause == captured.error.cause]:

@@ -12,6 +12,7 @@ from plait.ir.dtypes import DType
 from plait.ir.graph import Block, Value
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Shape
+from plait.sharding.layouts import Layout
 
 READ_ONLY = "assignment destination is read-only"
 
@@ -36,6 +37,8 @@ class Storage:
         """For an array of the caller's, the Python expression for it."""
         self.argument: tuple[str, str, bool] | None = None
         """Also its variable in the guards, its name for the user, and whether it overlaps itself."""
+        self.layout: Layout | None = None
+        """The layout that the user has given it."""
         self.links: list[Link] = []
         self.overlapping: list[Storage] = []
         """Other arrays of the caller's that share memory with it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -253,6 +253,26 @@ class Builder:
 
     def matmul(self, left: Value, right: Value) -> Value:
         return self._pure("matmul", [left, right])
+
+    def relayout(self, x: Value, names: tuple[str | None, ...], is_gather: bool = False) -> Value:
+        return self._pure("relayout", [x], names=names, is_gather=is_gather)
+
+    def arithmetic(self, size: Size, arrays: Mapping[Symbol, Value]) -> Value:
+        """A size as elementwise operations, with some of its symbols standing for int64 arrays."""
+        if not sizes.symbols(size) & arrays.keys():
+            return self.size(size)
+        total = self.size(0)
+        for monomial, factor in sizes.ordered_terms(size):
+            term = self.size(factor)
+            for atom in monomial:
+                if isinstance(atom, sizes.Apply):
+                    name = {"div": "floor_divide", "min": "minimum", "max": "maximum"}[atom.kind]
+                    part = self.apply(name, *(self.arithmetic(x, arrays) for x in (atom.left, atom.right)))
+                else:
+                    part = arrays.get(atom) or self.size(atom.size)
+                term = self.apply("multiply", term, part)
+            total = self.apply("add", total, term)
+        return total
 
     def buffer(self, initial: Value | None = None, type: Type | None = None, growable: bool = False) -> Value:
         attrs = {"type": initial.type if initial else type, "growable": growable}

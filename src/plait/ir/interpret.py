@@ -108,6 +108,8 @@ class _Interpreter:
                 return [attrs["value"]]
             case "index":
                 return self.positions(op, ())
+            case "relayout":
+                return inputs
             case "cast":
                 return [convert(inputs[0], attrs["dtype"])]
             case "view" | "read":

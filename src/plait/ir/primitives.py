@@ -9,6 +9,7 @@ Pure
     reduce(x, op=, axes=)
     scan(x, op=, axis=)              running results
     matmul(a, b)                     [..., m, k] by [..., k, n] with the same leading axes
+    relayout(x, names=, is_gather=)  the same values, with the last axes cut along these mesh axes
 Memory
     buffer([initial], type=)         new memory; its contents are undefined without an initial value
     choose(number, buffers...)       one of several buffers of one layout that do not overlap
@@ -78,7 +79,7 @@ def result_type(name: str, inputs: Sequence[Value], attrs: dict[str, Any]) -> Ty
         case "reduce":
             kept = tuple(extent for k, extent in enumerate(inputs[0].shape) if k not in attrs["axes"])
             return Type(inputs[0].dtype, kept)
-        case "scan":
+        case "scan" | "relayout":
             return inputs[0].type
         case "matmul":
             return Type(inputs[0].dtype, inputs[0].shape[:-1] + inputs[1].shape[-1:])

@@ -34,6 +34,7 @@ _block = ctypes.create_string_buffer(_OFFERS + (MAX_THREADS + 1) * _LINE)
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_block))  # workers outlive the interpreter's shutdown
 STATE_ADDRESS = -(-ctypes.addressof(_block) // _LINE) * _LINE
 _thread_count = ctypes.c_int64.from_address(STATE_ADDRESS + _THREADS)
+_chosen: list[int] = []
 
 
 def get_num_threads() -> int:
@@ -45,6 +46,13 @@ def set_num_threads(count: int) -> None:
     if not 1 <= operator.index(count) <= MAX_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
     _thread_count.value = count
+    _chosen[:] = [count]
+
+
+def limit_default(count: int) -> None:
+    """Use no more threads than this, unless the user has chosen a number."""
+    if not _chosen and not os.environ.get("PLAIT_NUM_THREADS", "").strip():
+        _thread_count.value = min(_thread_count.value, count)
 
 
 def _default_threads() -> int:

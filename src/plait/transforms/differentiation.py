@@ -18,6 +18,7 @@ from plait.capture import trees
 from plait.capture.errors import CompileError
 from plait.capture.rules.uses import Key, split_arguments
 from plait.capture.trace import builder, current, fail, refuse
+from plait.capture.tracers import Array
 from plait.ir.graph import Block, Value
 from plait.transforms.enclosure import Enclosure, copier, parameter_names, transformed
 
@@ -155,6 +156,12 @@ def in_wrt_order(by_key: dict[Key, Any], keys: Sequence[Key], wrt: Wrt) -> Any:
     return tuple(by_key[key] for key in keys) if isinstance(wrt, tuple) else by_key[keys[0]]
 
 
+def _laid_out_like(primal: Any, gradient: Value) -> Value:
+    is_whole = isinstance(primal, Array) and primal.map.is_identity(primal.storage.shape)
+    layout = primal.storage.layout if is_whole else None
+    return gradient if layout is None else builder().relayout(gradient, layout.names)
+
+
 @dataclass(frozen=True)
 class _Gradient:
     wrt: Wrt
@@ -175,7 +182,9 @@ class _Gradient:
                 ScalarNeeded,
             )
         results, pullback = job.reverse(is_checked=True)
-        gradients = job.call.by_input(pullback.emit(copier(), [builder().constant(1, output.dtype)]))
+        cotangents = pullback.emit(copier(), [builder().constant(1, output.dtype)])
+        primals = [leaf for tree in job.call.inputs.values() for leaf in tree.leaves()]
+        gradients = job.call.by_input(list(map(_laid_out_like, primals, cotangents)))
         gradient, (value, aux) = in_wrt_order(gradients, keys, self.wrt), job.call.finish(results)
         if self.with_value:
             return (value, aux) if self.has_aux else value, gradient

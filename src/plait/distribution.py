@@ -1,0 +1,91 @@
+"""`shard`, `gather` and `from_local`: moving arrays on to a mesh, between layouts, and off it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from plait.capture.numpy import operands as ops
+from plait.capture.trace import as_program, builder, current, is_capturing
+from plait.capture.tracers import Array, new_array
+from plait.dispatch import Compiled
+from plait.pipeline import Options
+from plait.sharding import arrays, world
+from plait.sharding.arrays import ShardedArray
+from plait.sharding.layouts import UNSHARDED, Layout
+from plait.transforms.control_flow import map_leaves
+
+
+@functools.lru_cache(maxsize=512)
+def _compiled(function: Any) -> Compiled:
+    return Compiled(function, Options(), strict=True)
+
+
+arrays.eager[:] = [_compiled]
+
+
+def _as_layout(layout: Any) -> Layout:
+    if not isinstance(layout, Layout | str):
+        raise TypeError(f"a Layout is needed, not a {type(layout).__name__}: write `Layout(axes, mesh)`")
+    return Layout.parse(layout) if isinstance(layout, str) else layout
+
+
+def shard(x: Any, layout: Layout | str) -> Any:
+    """A copy of an array that every rank has, or of a sharded one, with this layout. It works in compiled code."""
+    if is_capturing():
+        array = ops.as_array(x)
+        with as_program():
+            layout = _as_layout(layout)
+            layout.require_rank(array.ndim)
+        return current().outside.laid_out(array.value, layout)
+    layout = _as_layout(layout)
+    if isinstance(x, ShardedArray):
+        layout.require_rank(x.ndim)
+        if x.layout.mesh == layout.mesh:
+            return _compiled(shard)(x, layout)
+        x = x.gathered()
+    x = np.asarray(x)
+    block = layout.block(x.shape, world.rank_in(layout.mesh))
+    world.agree(layout.mesh, f"sharding a {x.dtype} array of shape {x.shape} as {layout}")
+    return ShardedArray(np.array(x[block], order="C"), layout, x.shape)
+
+
+def gather(x: Any) -> Any:
+    """The whole array, as a plain ndarray on every rank; or a container of such. Every rank must call it."""
+    if isinstance(x, Array):
+        return new_array(builder().relayout(x.value, (), is_gather=True)) if current().outside.sharding else x
+    if isinstance(x, tuple | list | dict):
+        return map_leaves(gather, x)
+    return x.gathered() if isinstance(x, ShardedArray) else x
+
+
+def from_local(block: Any, layout: Layout | str, shape: Sequence[int] | None = None) -> ShardedArray:
+    """A sharded array made of each rank's own block, which is not copied if it is in C order.
+
+    `layout.block(shape, rank)` says which block that must be. By default the shape is the sum of the blocks'.
+    """
+    layout, block = _as_layout(layout), np.asarray(block, order="C")
+    mesh = layout.mesh
+    world.rank_in(mesh)
+    world.agree(
+        mesh,
+        f"joining {block.dtype} blocks of rank {block.ndim} as {layout}, to shape {shape and tuple(shape)}",
+    )
+    layout.require_rank(block.ndim)
+    shapes = world.world().everyone.allgather(block.shape) if mesh.size > 1 else [block.shape]
+    if shape is None:
+        totals = (sum(extents) for extents in zip(*shapes))
+        shape = [
+            n * (1 if name == UNSHARDED else mesh.length(name)) // mesh.size
+            for n, name in zip(totals, layout.axes)
+        ]
+    for rank, have in enumerate(shapes):
+        wanted = tuple(part.stop - part.start for part in layout.block(shape, rank))
+        if have != wanted:
+            raise ValueError(
+                f"rank {rank} has a block of shape {have}, but its block of an array of shape {tuple(shape)} has shape {wanted}"
+            )
+    return ShardedArray(block, layout, shape)
