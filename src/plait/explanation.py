@@ -21,6 +21,7 @@ from plait.loops import statements as s
 from plait.precision.narrow import Painting
 from plait.precision.payoff import SKIPPED
 from plait.precision.picture import svg
+from plait.sharding.collectives import Collective
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,16 @@ class Temporary(Item):
 
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
+
+
+@dataclass(frozen=True)
+class Communication(Item):
+    """An "all-reduce", an "all-gather" or a "halo exchange". `fallback` says why, if it is for want of a rule."""
+
+    kind: str
+    mesh_axes: tuple[str, ...]
+    nbytes: int
+    fallback: str
 
 
 def _extents(shape: sizes.Shape) -> str:
@@ -112,7 +123,7 @@ class Explanation:
         self.casts: list[Item] = []
         self.colours: list[Colour] = []
         self._paintings: list[Painting] = []
-        self.collectives: list[Item] = []
+        self.collectives: list[Communication] = []
         self.temporaries: list[Temporary] = []
         self.rules: list[Item] = []
         self.temporary_bytes = 0
@@ -161,7 +172,10 @@ class Explanation:
         self.kernels = list(_kernels(program))
         slots: dict[int, int] = {}
         for statement in s.flattened(program.body):
-            if isinstance(statement, s.Call) and statement.callee.name:
+            if isinstance(statement, s.Call) and isinstance(sent := statement.callee.run, Collective):
+                details = sent.kind, sent.names, sent.nbytes, sent.fallback
+                self.collectives.append(Communication(str(sent), (statement.location,), *details))
+            elif isinstance(statement, s.Call) and statement.callee.name:
                 self.library_calls.append(Item(statement.callee.name, (statement.location,)))
             for made in s.allocations(statement):
                 if made.memory.kind == "scratch" and made.shape:
@@ -248,7 +262,9 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
         captured = capture(compiled.callee, args, kwargs, None, options.static)
         if captured.graph is None:
             raise captured.error or AssertionError
-        program, emitted = pipeline.lower(captured.graph, options, target.host(), explanation._observe)
+        program, emitted = pipeline.lower(
+            captured.graph, options, target.host(), explanation._observe, captured.outside.sharding
+        )
     explanation._inspect(program)
     explanation.rules = [Item(text, (line,)) for text, line in captured.notes]
     modules = [(emitted.kernels, False), (emitted.host, emitted.optimise_host)]
