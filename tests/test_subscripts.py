@@ -6,6 +6,7 @@ from edges import function_of
 from oracle import check, interpreted
 
 import plait
+from plait.ir import dtypes
 
 KEYS = [
     "1; -1, 2; 1, 2, 3; ...; (); None, ..., None; ::-1, 1:, ::2; 9:; -9:9; 3:0:-2; k; k:, -k; ::k; ::-k, :k",
@@ -222,3 +223,27 @@ def test_overlapping_writes():
     check(blend, line, line, compiled=compiled)
     check(lagged, line, 1, compiled=check(lagged, line, 6))
     check(count_twice, np.zeros(4, np.float32), np.zeros(4, np.float32), np.array([3, -1, 0, 3]))
+
+
+def test_reshape_after_a_branch_copies_where_the_original_has_gaps():
+    def program(b, flip):
+        if flip[0]:
+            b = -b
+        b.reshape(-1)[:] = 2
+        b.ravel()[0] = 3
+        return b
+
+    for flip in (False, True):
+        check(program, np.arange(36.0).reshape(6, 6)[::2, :4], np.array([flip]))
+
+
+def test_array_into_a_complex_element():
+    def program(a):
+        a[0, 0] += a
+
+    check(program, np.ones((2, 2), complex), raises=...)
+
+
+def test_bfloat16_beyond_an_integer_dtype():
+    values = np.array([-3, 300, 1e10, -0.5, 7, np.nan], dtypes.bfloat16())
+    check(lambda x: [x.astype(kind) for kind in "BbHiIL"], values)

@@ -268,7 +268,11 @@ class _Writer:
             raise _Unsuitable
         left = self.summable(self.elementwise(x, self.pick(0, 0, 1)))
         length = self.value(x).shape[-1]
-        rights = [text for text in ("w", "w.T", "(w.T @ w)", "(w @ w.T)") if len(self.value(text)) == length]
+        rights = [
+            text
+            for text in ("w", "w.T", *map(self.summable, ("(w.T @ w)", "(w @ w.T)")))
+            if len(self.value(text)) == length
+        ]
         right = self.pick(*rights, f"{self.summable(self.partner(self.value(x).shape))}.mT")
         text = self.elementwise(f"({left} @ {right})", self.pick(0, 0, 1, 2))
         target = self.partner(self.value(text).shape)

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from plait.ir import dtypes
 from plait.ir.dtypes import BOOL, HALVES, DType
 from plait.llvm.builder import F16, F32, F64, I1, I8, I16, I32, I64, Function, Type, Val
@@ -154,6 +156,12 @@ def _truncated(x: Val, dtype: DType, target: Target) -> Val:
     return signed(x).convert("trunc", type)
 
 
+def _within(x: Val, dtype: DType) -> Val:
+    """`ml_dtypes` gives zero for what an integer dtype cannot hold."""
+    limits, whole = np.iinfo(dtype), x.intrinsic("trunc")
+    return ((whole >= limits.min) & (whole < limits.max + 1)).select(x, 0)
+
+
 def cast(x: Number, source: DType, dtype: DType, target: Target) -> Number:
     if source == dtype:
         return x
@@ -167,7 +175,7 @@ def cast(x: Number, source: DType, dtype: DType, target: Target) -> Number:
     value, type, signed = parts(x)[0], register_type(dtype), source.kind == "i"
     if not type.is_float:
         if value.type.is_float:
-            return _truncated(value, dtype, target)
+            return _truncated(_within(value, dtype) if dtypes.is_bfloat16(source) else value, dtype, target)
         return value.convert("trunc" if type.bits < value.type.bits else "sext" if signed else "zext", type)
     if not value.type.is_float:
         rounds_twice = dtypes.is_bfloat16(dtype) and value.type.bits > 16

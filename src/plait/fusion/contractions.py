@@ -17,12 +17,15 @@ from plait.simplify.dead_code import remove_dead_code
 
 _SHORT_CONTRACTION = 3
 _SMALL_VOLUME = 512
+_STREAMED_ELEMENTS = 2**18
 
 
 def _suits_tiles(left: Value, right: Value) -> bool:
     (m, k), n = left.shape[-2:], right.shape[-1]
-    if not dtypes.is_inexact(left.dtype) or 1 in (m, n) or sizes.at_most(k, _SHORT_CONTRACTION):
+    if not dtypes.is_inexact(left.dtype) or n == 1 or sizes.at_most(k, _SHORT_CONTRACTION):
         return False
+    if m == 1:  # the matmul routine streams a big matrix faster, 16-bit ones above all
+        return left.dtype.kind != "c" and sizes.estimate(k, n) >= _STREAMED_ELEMENTS
     return not sizes.at_most(m * n * k, _SMALL_VOLUME)
 
 

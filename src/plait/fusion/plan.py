@@ -134,7 +134,8 @@ class _Planner:
         elif op.name == "matmul":
             cost = 1  # it is never recomputed, so to its consumers it is a load
         urgent = min(inputs, key=lambda x: x.deadline, default=_Summary())
-        depth = 1 + max((x.depth for x in inputs), default=0)
+        # A kernel has at most one matmul, so the count can start again there.
+        depth = 0 if op.name == "matmul" else 1 + max((x.depth for x in inputs), default=0)
         regions = frozenset().union(*(x.regions for x in inputs))
         self.summaries[op.output] = _Summary(
             min(cost, 1e9), depth, regions, urgent.deadline, urgent.endangered

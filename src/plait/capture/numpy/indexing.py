@@ -309,7 +309,11 @@ def stored_value(value: Any, array: Array, is_element: bool = False, is_view: bo
     if isinstance(value, list | tuple):
         return ops.value_of(current().call(np.array, (value, array.dtype), {}))
     if is_element and ops.extents_of(ops.operand(value)):
-        fail(ValueError("setting an array element with a sequence."))
+        fail(
+            (TypeError if array.dtype.kind == "c" else ValueError)(
+                "setting an array element with a sequence."
+            )
+        )
     return ops.element_value(value, array.dtype) if is_view else ops.value_of(value, array.dtype)
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from plait.capture import forms
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.python_numbers import OUTGROWN
 from plait.capture.table import NotNative, implements
@@ -116,6 +118,15 @@ def _copy_or_view(array: Array, arrangement: IndexMap, is_view: Value) -> Array:
     return made
 
 
+def _view_unless_gapped(array: Array, arrangement: IndexMap, allows_view: Callable[[Array], bool]) -> Array:
+    """An array that has left a branch or a loop is dense, but what it stands for on some path may not be."""
+    b, is_view = builder(), builder().constant(True)
+    for flag, storage, view in forms.ancestors(array)[1:]:
+        if not allows_view(Array(storage, view, part=array.part)):
+            is_view = b.apply("bitwise_and", is_view, b.apply("invert", flag))
+    return array.viewed(arrangement) if constant_of(is_view) else _copy_or_view(array, arrangement, is_view)
+
+
 @implements(np.reshape)
 def reshape(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
     array = ops.as_array(a)
@@ -126,7 +137,9 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
     arrangement = maps.reshape(array.extents, _new_shape(array.extents, shape))
     view = array.viewed(arrangement)
     if _is_strided(view) and not copy:
-        return like_input(a, view)
+        return like_input(
+            a, _view_unless_gapped(array, arrangement, lambda x: _is_strided(x.viewed(arrangement)))
+        )
     if copy is False:
         fail(ValueError("Unable to avoid creating a copy while reshaping."))
     b = builder()
@@ -156,7 +169,7 @@ def ravel(a: Any, order: Any = "C") -> Array:
     array = transpose(array, ops.layout(order or "C", array, array.ndim) or range(array.ndim))
     flat = maps.reshape(array.extents, (sizes.product(array.extents),))
     if ops.is_contiguous(array):
-        return array.viewed(flat)
+        return _view_unless_gapped(array, flat, ops.is_contiguous)
     return _copy_or_view(array, flat, _is_evenly_spaced(array, without_gaps=True))
 
 
