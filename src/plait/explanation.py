@@ -62,7 +62,7 @@ def _counted(count: int, noun: str) -> str:
 
 @dataclass(frozen=True)
 class Communication(Item):
-    """An "all-reduce", an "all-gather" or a "halo exchange". `fallback` says why, if it is for want of a rule."""
+    """A collective, such as an "all-reduce". `fallback` says why, if it is for want of a rule."""
 
     kind: str
     mesh_axes: tuple[str, ...]

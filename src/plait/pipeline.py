@@ -61,7 +61,7 @@ def lower(
         ("capture", lambda captured: captured),
         ("simplify", simplify),
         ("precision", narrow_floats if precisions else None),  # while matmuls are still whole
-        ("partition", sharding and (lambda ir: partition(ir, sharding))),
+        ("partition", (lambda ir: partition(ir, sharding)) if sharding else None),
         ("contractions", expand_contractions),
         ("updates", gather_updates),
         ("fuse", fuse),

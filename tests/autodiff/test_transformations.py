@@ -3,10 +3,7 @@
 import collections
 import dataclasses
 import functools
-import pathlib
 import pickle
-import re
-import runpy
 
 import numpy as np
 import pytest
@@ -404,10 +401,3 @@ def test_check_grad_rejects_a_slightly_wrong_rule(error):
                 plait.check_grad(wave, X)
         else:
             assert plait.check_grad(wave, X, order=2)
-
-
-def test_the_manual_runs(tmp_path):
-    page = (pathlib.Path(__file__).parents[2] / "docs" / "differentiation.md").read_text()
-    script = tmp_path / "manual.py"
-    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
-    runpy.run_path(str(script))

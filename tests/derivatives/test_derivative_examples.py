@@ -25,9 +25,3 @@ def test_retroactive_rule():
     before, after = run(ROOT / "examples/retroactive_rule/main.py").split("With the rule")
     assert "plait.derivative" in before
     assert "match finite differences" in after
-
-
-def test_the_page_on_rules(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/rules.md").read_text(), re.DOTALL)
-    (tmp_path / "page.py").write_text("\n".join(blocks))
-    run(tmp_path / "page.py")

@@ -14,7 +14,7 @@ from plait.ir import maps
 from plait.ir.builder import Builder, uniform
 from plait.ir.dtypes import DType
 from plait.ir.elementwise import identity
-from plait.ir.graph import Block, Block, Op, Value
+from plait.ir.graph import Block, Op, Value
 
 if TYPE_CHECKING:
     from plait.capture.python.exceptions import Catcher

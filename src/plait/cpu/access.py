@@ -36,7 +36,7 @@ class Access:
         self._transfer([numbers.to_memory(part, self.dtype, self.target).splat(self.lanes) for part in parts])
 
     def _one_by_one(self, stride: int | Val, stored: list[Val] | None) -> list[Val]:
-        """Evenly spaced elements. Scalar accesses beat the gather and scatter instructions, which a mask needs."""
+        """Evenly spaced elements. Scalar accesses beat gathers and scatters, but a mask needs those."""
         fn, lanes = self.memory.fn, self.lanes
         if self.mask is not None or lanes > _MOST_SCALAR_ACCESSES:
             return self._apart(self.position + fn.vector(I64, range(lanes)) * stride, stored)
@@ -59,10 +59,7 @@ class Access:
         type = numbers.memory_type(self.dtype).times(self.lanes)
         loaded = [fn.variable(fn.const(type, 0)) for _ in range(numbers.part_count(self.dtype))]
         for is_dense in fn.branches(stride.eq(1)):
-            if is_dense:
-                parts = self._together(1, stored)
-            else:
-                parts = self._one_by_one(stride, stored)
+            parts = self._together(1, stored) if is_dense else self._one_by_one(stride, stored)
             for variable, part in zip(loaded, parts):
                 variable.set(part)
         return [variable.get() for variable in loaded]

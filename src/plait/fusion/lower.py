@@ -43,6 +43,8 @@ class _Lowering:
         self.program = s.Program([], [], [], [], written_regions(graph.ops))
         self.body = self.program.body
         self.arrays: dict[Value, s.Strided] = {}
+        self.chosen = {buffer for op in graph.walk() if op.name == "choose" for buffer in op.inputs}
+        """Buffers that have other names, and so cannot move."""
         self.destinations: dict[Value, s.Strided] = {}
 
     def run(self) -> s.Program:
@@ -209,6 +211,10 @@ class _Lowering:
         reason = "it is computed from the array that it is written to"
         aside = self.allocate(Type(array.memory.dtype, op.map.shape), op.location, reason)
         self.fill(aside, root, op.inputs[1], op.location)
+        is_own = array.memory.kind == "scratch" and op.inputs[0] not in self.chosen
+        if is_own and not combine and op.map.is_identity(op.inputs[0].shape):
+            self.body.append(s.Swap(array.memory, aside.memory))
+            return
         outer = self.arrays.get(op.inputs[1])
         self.arrays[op.inputs[1]], root.matmul = aside, None
         self.launch(root, op.location, store)

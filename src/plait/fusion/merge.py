@@ -8,7 +8,9 @@ Before                                 After
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from plait.ir import maps, sizes
@@ -38,7 +40,7 @@ def _loads(kernel: Kernel) -> list[Expr]:
 
 def _on_loops_of(kernel: Kernel, model: Kernel) -> Kernel | None:
     shape = tuple(loop.extent for loop in model.loops)
-    place = [loop.size for loop in model.loops]
+    place: list[sizes.Size] = [loop.size for loop in model.loops]
     if tuple(loop.extent for loop in kernel.loops) != shape:
         is_same_size = len(kernel.loops) == 1 and kernel.loops[0].extent == sizes.product(shape)
         if not is_same_size or sizes.estimate(shape[-1]) < _LONG_ROW:
@@ -69,17 +71,23 @@ class _Sharing(Substitution):
         self.known["load", store.memory.dtype, (), None, store.position, store.memory] = store.value
 
 
+def _clash(stores: Sequence[Store], accesses: Sequence[Expr | Store]) -> bool:
+    """Whether a store may reach what another iteration accesses."""
+    for store, access in itertools.product(stores, accesses):
+        assert access.memory is not None
+        is_same = access.memory is store.memory and access.position == store.position
+        if _may_alias(store.memory, access.memory) and not (is_same and not getattr(access, "args", ())):
+            return True
+    return False
+
+
 def _merged(first: Kernel, second: Kernel) -> Kernel | None:
     model = max(first, second, key=lambda kernel: len(kernel.loops))
     early, late = _on_loops_of(first, model), _on_loops_of(second, model)
     if early is None or late is None:
         return None
-    for stores, accesses in ((early.stores, [*_loads(late), *late.stores]), (late.stores, _loads(early))):
-        for store, access in ((store, access) for store in stores for access in accesses):
-            assert access.memory is not None
-            is_same = access.memory is store.memory and access.position == store.position
-            if _may_alias(store.memory, access.memory) and not (is_same and not getattr(access, "args", ())):
-                return None
+    if _clash(early.stores, [*_loads(late), *late.stores]) or _clash(late.stores, _loads(early)):
+        return None
     sharing = _Sharing()
     early = sharing.kernel(early)
     for store in early.stores:

@@ -41,9 +41,9 @@ def _peel_edges(kernel: Kernel) -> list[Kernel]:
         if clamp.kind != "div" and (step := sizes.coefficient(gap, loop)) in (1, -1):
             turn = loop.size - gap * step  # where the two sides are equal
             rest = loop.extent - 1 - turn
-            if turn in range(ex.WIDEST_EDGE + 1):
+            if isinstance(turn, int) and 0 <= turn <= ex.WIDEST_EDGE:
                 head = max(head, turn)
-            elif rest in range(ex.WIDEST_EDGE + 1):
+            elif isinstance(rest, int) and 0 <= rest <= ex.WIDEST_EDGE:
                 tail = max(tail, rest)
     if (
         not head + tail

@@ -79,7 +79,7 @@ class _Gatherer(Rewriter):
         home, creation = self.untouched.pop(run[0].inputs[0], (None, None))
         total = creation.inputs.pop() if creation and home is b.block else b.read(buffer)
         for op in run:
-            window, inside, indices = self.map(op.map), b.constant(True), []
+            window, inside, indices = self.map(op.map), b.constant(True), list[sizes.Size]()
             for axis, start, extent in zip(maps.AXES, window.at([0] * len(window.shape)), window.shape):
                 index = axis.size - start
                 clamped = sizes.maximum(index, 0)

@@ -19,7 +19,7 @@ from plait.ir.sizes import Size, Symbol
 PARALLEL_WORK = 120_000
 """Less work than this is done sooner on the calling thread."""
 WIDEST_EDGE = 8
-"""Up to this many iterations at each end of a loop are peeled off, if that rids the rest of clamped indices."""
+"""Up to this many iterations are peeled off each end of a loop, to rid the rest of clamped indices."""
 THREADS = Symbol(lower=1, upper=2**16)
 """The most threads that this call uses."""
 THREAD = Symbol(lower=0, upper=2**16)
