@@ -187,3 +187,14 @@ def test_explain_shows_every_stage():
     assert "e / e.sum" in str(explanation) and "<table>" in explanation._repr_html_()
     with pytest.raises(ValueError, match="the stages are"):
         explanation.stage("nonsense")
+
+
+def test_buffer_that_takes_over_a_temporary_outlives_the_iteration():
+    def program(x):
+        m, last = x * 2, x
+        for _ in range(3):
+            m -= 0.5 * m.T
+            last = m.copy()
+        return last + 1, m.sum()
+
+    check(program, np.arange(25.0).reshape(5, 5))

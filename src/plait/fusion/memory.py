@@ -38,9 +38,12 @@ def _defined(statement: s.Statement) -> list[Memory]:
     return []
 
 
-def _move_instead(body: list[s.Statement], inherited: set[Memory], pinned: set[Memory]) -> None:
-    """`inherited` is the memory from outside whose contents are not needed after this body."""
-    owned = inherited | {memory for statement in body for memory in _defined(statement)}
+def _move_instead(
+    body: list[s.Statement], inherited: set[Memory], outer: set[Memory], pinned: set[Memory]
+) -> None:
+    """`inherited` is the part of the `outer` memory whose contents are not needed after this body."""
+    visible = outer | {memory for statement in body for memory in _defined(statement)}
+    owned = inherited | (visible - outer)
     needed: set[Memory] = set()
     owned -= pinned
     position = len(body)
@@ -53,10 +56,10 @@ def _move_instead(body: list[s.Statement], inherited: set[Memory], pinned: set[M
             statement = s.Swap(statement.stores[0].memory, source)
             body[position : position + 2] = [statement]
         if isinstance(statement, s.Loop):
-            _move_instead(statement.body, set(statement.carried), pinned)
+            _move_instead(statement.body, set(statement.carried), visible, pinned)
         elif isinstance(statement, s.If):
             for branch in s.bodies(statement):
-                _move_instead(branch, owned - needed, pinned)
+                _move_instead(branch, owned - needed, visible, pinned)
         if isinstance(statement, s.Swap):
             needed.add(statement.source)
         else:
@@ -95,7 +98,7 @@ def elide_copies(program: s.Program) -> s.Program:
     """Changes the program in place."""
     everything = list(s.flattened(program.body))
     pinned = {memory for x in everything if isinstance(x, s.Choose | s.Reserve) for memory in s.memories(x)}
-    _move_instead(program.body, set(), pinned)
+    _move_instead(program.body, set(), set(), pinned)
     return program
 
 

@@ -179,6 +179,8 @@ class Builder:
                     return inputs[1 - position if value == (name == "bitwise_and") else position]
         if name == "invert" and (inner := inputs[0].made_by("invert")):
             return inner.inputs[0]
+        if name == "scale" and known[0] is not None and known[0] != 0:
+            return self.apply("multiply", *inputs)
         if name in ("multiply", "scale") and inputs[0].dtype.kind != "c":
             for position, value in enumerate(known):
                 if value is not None and value == 1:
