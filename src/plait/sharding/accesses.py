@@ -1,18 +1,20 @@
-"""Views, reads and writes of arrays that are cut. Shifted slices exchange halos; an index goes to its owner."""
+"""Views, reads and writes of cut arrays. Shifted slices exchange halos; an index goes to its owner."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from plait.ir import maps, sizes
+from plait.ir.dtypes import DType
 from plait.ir.graph import Value, size_of
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Size, Symbol
-from plait.sharding.shares import Mover, Range, Share, Split, Splits, with_axis
+from plait.sharding.shares import Mover, Range, Share, Split, Splits, whole, with_axis
 
 Alignment = tuple[int, int] | None
-"""An axis had best be cut as the window at this offset of an evenly cut axis of this length: (length, offset)."""
+"""(length, offset): an axis had best be cut as the window at that offset of an evenly cut axis."""
 
 
 def _axes_in(index: Size) -> list[int]:
@@ -50,7 +52,7 @@ def _localised(mover: Mover, view: IndexMap, splits: Splits) -> IndexMap:
 def _needed(index: Size, view: IndexMap, axis: int, split: Split, extent: int) -> list[Range]:
     """For each block of the view's axis, the range of the base's axis that it refers to."""
     ranges = []
-    for low, high in zip(split.cuts, split.cuts[1:]):
+    for low, high in pairwise(split.cuts):
         box = [
             Symbol(low, high - 1).size if k == axis else Symbol(0, n - 1).size
             for k, n in enumerate(view.shape)
@@ -116,14 +118,18 @@ def select(
         assert have is not None
         owns, place = mover.owned(have, _evaluated(mover, indices[position], positions))
         is_mine, pending = b.apply("bitwise_and", is_mine, owns), pending | {have.name}
-        indices[position] = _as_index(place(), positions)
-    zero = b.full(local.shape, 0, source.dtype)
-    if 0 in source.shape:
-        return Share(zero, tuple(splits), frozenset(pending))
-    value = mover.select(
-        source, IndexMap(local.shape, tuple(indices), view.injective and not by_owner), *positions
-    )
-    return Share(b.apply("where", is_mine, value, zero), tuple(splits), frozenset(pending))
+        indices[position] = _as_index(place, positions)
+    value = b.broadcast(_neutral(mover, "add", source.dtype), local.shape)
+    if 0 not in source.shape:
+        own = IndexMap(local.shape, tuple(indices), view.injective and not by_owner)
+        value = b.apply("where", is_mine, mover.select(source, own, *positions), value)
+    return Share(value, tuple(splits), frozenset(pending), is_selection=bool(by_owner))
+
+
+def _neutral(mover: Mover, combine: str | None, dtype: DType) -> Value:
+    """The zero that can be added or subtracted without changing even the sign of another zero."""
+    zero = complex(-0.0, -0.0) if dtype.kind == "c" else -0.0
+    return mover.builder.constant(zero if combine == "add" else 0, dtype)
 
 
 def _evaluated(mover: Mover, index: Size, lookups: Sequence[Value]) -> Value:
@@ -155,19 +161,28 @@ def written_splits(buffer: Share, view: IndexMap, combine: str | None) -> Splits
     return tuple(splits)
 
 
+def whole_copy(mover: Mover, buffer: Share, fallback: str) -> Share:
+    """A new buffer that holds, on every rank, all of one that is cut."""
+    b = mover.builder
+    contents = mover.arranged(
+        replace(buffer, value=b.read(buffer.value)), (None,) * len(buffer.splits), fallback
+    )
+    return whole(b.buffer(contents.value))
+
+
+def write_back(mover: Mover, buffer: Share, copy: Share) -> None:
+    contents = whole(mover.builder.read(copy.value))
+    mover.builder.write(buffer.value, mover.arranged(contents, buffer.splits, "").value)
+
+
 def write(
     mover: Mover, buffer: Share, stored: Share, view: IndexMap, lookups: Sequence[Share], combine: str | None
 ) -> None:
     b, splits = mover.builder, written_splits(buffer, view, combine)
     if splits is None:
-        why, unsplit = "this write to a sharded axis has no rule", (None,) * len(buffer.splits)
-        copy = Share(
-            b.buffer(mover.arranged(replace(buffer, value=b.read(buffer.value)), unsplit, why).value), unsplit
-        )
+        copy = whole_copy(mover, buffer, "this write to a sharded axis has no rule")
         write(mover, copy, stored, view, lookups, combine)
-        b.write(
-            buffer.value, mover.arranged(replace(copy, value=b.read(copy.value)), buffer.splits, why).value
-        )
+        write_back(mover, buffer, copy)
         return
     why = "it is written to an array that is cut in another way"
     value = mover.arranged(stored, splits, why).value if stored.splits else stored.value
@@ -181,9 +196,9 @@ def write(
             indices = with_axis(indices, position, indices[position] - mover.own(split)[0])
         elif split:
             owns, place = mover.owned(split, _evaluated(mover, indices[position], positions))
-            indices = with_axis(indices, position, _as_index(place(), positions))
+            indices = with_axis(indices, position, _as_index(place, positions))
             if owns.shape:
-                value = b.apply("where", owns, value, b.constant(0, value.dtype))
+                value = b.apply("where", owns, value, _neutral(mover, combine, value.dtype))
             else:
                 applies = b.apply("bitwise_and", applies, owns)
     own = IndexMap(local.shape, indices, view.injective and len(positions) == len(lookups))

@@ -1,4 +1,4 @@
-"""Where each value had best be cut, so that a stencil is computed where it is stored and each halo moves once."""
+"""Where to cut each value, so that a stencil is computed where it is stored and each halo moves once."""
 
 from __future__ import annotations
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -46,16 +47,17 @@ class AllReduce(Collective):
     kind = "all-reduce"
 
     def __call__(self, *arrays: Any) -> list[Any]:
-        flat = np.concatenate([x.reshape(-1) for x in arrays]) if len(arrays) > 1 else arrays[0].reshape(-1)
-        if self.combine == "add" and flat.dtype.kind in "iufc" and flat.dtype not in dtypes.HALVES:
-            total = np.empty_like(flat)
-            self.group.Allreduce(flat, total)
-        else:  # MPI's own maximum does not promise to keep a NaN
-            every = np.empty((self.group.size, flat.size), flat.dtype)
-            self.group.Allgather(_bytes(flat), _bytes(every))
-            wide = dtypes.FLOAT32 if flat.dtype in dtypes.HALVES else flat.dtype
+        group, flat = self.group, np.concatenate([x.reshape(-1) for x in arrays])
+        # MPI's maximum does not promise to keep a NaN, nor its sum of short integers to wrap.
+        if self.combine == "add" and flat.dtype.kind in "iufc" and flat.itemsize >= 4:
+            total = flat
+            group.Allreduce(world().mpi.IN_PLACE, total)
+        else:
+            every = np.empty((group.size, flat.size), flat.dtype)
+            group.Allgather(_bytes(flat), _bytes(every))
+            wide = every.astype(dtypes.FLOAT32) if flat.dtype in dtypes.HALVES else every
             with np.errstate(all="ignore"):
-                total = getattr(np, self.combine).reduce(every.astype(wide), dtype=wide).astype(flat.dtype)
+                total = functools.reduce(getattr(np, self.combine), wide).astype(flat.dtype)
         results, start = [], 0
         for array in arrays:
             results.append(total[start : (start := start + array.size)].reshape(array.shape))
@@ -69,6 +71,7 @@ class AllGather(Collective):
     kind = "all-gather"
 
     def __call__(self, block: Any) -> list[Any]:
+        group = self.group  # every rank helps to make the groups, even if its own has nothing to move
         rows = np.moveaxis(block, self.axis, 0)
         whole = np.empty((self.cuts[-1], *rows.shape[1:]), block.dtype)
         row_bytes = math.prod(rows.shape[1:]) * block.itemsize
@@ -76,9 +79,31 @@ class AllGather(Collective):
             # Counting in rows keeps MPI's counts within 32 bits.
             row = world().mpi.BYTE.Create_contiguous(row_bytes).Commit()
             counts = np.diff(self.cuts).tolist()
-            self.group.Allgatherv([_bytes(rows), row], [_bytes(whole), counts, self.cuts[:-1], row])
+            group.Allgatherv([_bytes(rows), row], [_bytes(whole), counts, self.cuts[:-1], row])
             row.Free()
         return [np.moveaxis(whole, 0, self.axis)]
+
+
+@dataclass(frozen=True)
+class AllToAll(Collective):
+    """The cut moves from one axis of the array to another."""
+
+    old_axis: int
+    old_cuts: Cuts
+    new_axis: int
+    new_cuts: Cuts
+    kind = "all-to-all"
+
+    def __call__(self, block: Any) -> list[Any]:
+        group, pieces = self.group, np.split(block, self.new_cuts[1:-1], self.new_axis)
+        shape, received = list(pieces[group.rank].shape), []
+        for length in np.diff(self.old_cuts):
+            shape[self.old_axis] = length
+            received.append(np.empty(shape, block.dtype))
+        requests = [group.Irecv(_bytes(array), source) for source, array in enumerate(received)]
+        requests += [group.Isend(_bytes(piece), to) for to, piece in enumerate(pieces)]
+        world().mpi.Request.Waitall(requests)
+        return [np.concatenate(received, self.old_axis)]
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,11 @@ Global (%x is cut along its rows)      This rank
     %s = reduce %y, add, [0]               %p = reduce %y, add, [0]        (a pending sum)
     yield tanh(%s * 2)                     yield tanh(all-reduce(%p * 2))
 
-Layouts go forwards. A buffer or a carry that starts uncut takes the layout of the first cut value that reaches
-it, and the pass is then run again.
+Layouts go forwards. A buffer or a carry that starts uncut takes the layout of the first cut value that
+reaches it, and the pass is then run again.
+
+All ranks must issue the same collectives. So decisions are made from the global graph and from the cuts,
+never from a local value, which may be empty or folded to a constant on some ranks only.
 """
 
 from __future__ import annotations
@@ -15,9 +18,12 @@ from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from plait.ir import dtypes, maps, sizes
+import numpy as np
+
+from plait.ir import dtypes, maps, primitives, sizes
+from plait.ir.builder import uniform
 from plait.ir.elementwise import ELEMENTWISE
-from plait.ir.graph import Block, Buffer, Op, Type, Value
+from plait.ir.graph import Block, Buffer, Op, Type, Value, constant_of
 from plait.ir.rewrite import Rewriter
 from plait.ir.timeline import Timeline
 from plait.sharding import accesses
@@ -27,6 +33,7 @@ from plait.sharding.shares import Mover, Share, Split, Splits, whole
 from plait.simplify import simplify
 
 _LARGEST_MERGED_BYTES = 2**18
+_NO_RULE = "this operation has no rule for sharded arrays"
 Names = tuple[str | None, ...]
 
 
@@ -51,7 +58,7 @@ def _size(share: Share) -> int:
 
 
 def _combined(shares: Sequence[Share], axes: Sequence[Sequence[int | None]], rank: int) -> Splits:
-    """Cuts for a result, whose axis `axes[i][k]` is axis `k` of operand `i`. Larger operands have their way."""
+    """Cuts for a result whose axis `axes[i][k]` is axis `k` of operand `i`. Larger operands prevail."""
     splits: list[Split | None] = [None] * rank
     for share, places in sorted(zip(shares, axes), key=lambda pair: -_size(pair[0])):
         for split, place in zip(share.splits, places):
@@ -60,11 +67,22 @@ def _combined(shares: Sequence[Share], axes: Sequence[Sequence[int | None]], ran
     return tuple(splits)
 
 
+def _is_scaling(op: Op, factor: Value) -> bool:
+    """Whether it may be applied to each term of a sum. Divided by zero, the terms may add up to NaN."""
+    if op.name not in ("multiply", "scale", "divide") or not dtypes.is_inexact(op.output.dtype):
+        return False
+    known = constant_of(uniform(factor) or factor)
+    if op.name == "divide":
+        return factor is op.inputs[1] and known is not None and bool(known != 0)
+    return known is None or bool(np.isfinite(known))
+
+
 class _Partitioner(Rewriter):
     def __init__(self, program: Block, sharding: Sharding, assumed: dict[object, Names]) -> None:
         super().__init__()
         self.mover, self.assumed, self.is_settled = Mover(self.builder, sharding.mesh), assumed, True
         self.shares: ChainMap[Value, Share] = ChainMap()
+        self.gathered: ChainMap[Value, Share] = ChainMap()
         self.wishes, self.timeline, self.time = alignments(program), Timeline(program), 0
         self.last_use = {x: self.timeline.of[op].time for op in program.walk() for x in op.uses()}
         for block in (program, *(inner for op in program.walk() for inner in op.blocks)):
@@ -87,9 +105,7 @@ class _Partitioner(Rewriter):
 
     def value(self, old: Value) -> Value:
         """What every rank has whole."""
-        return self.arranged(
-            old, (None,) * len(old.shape), "this operation has no rule for sharded arrays"
-        ).value
+        return self.arranged(old, (None,) * len(old.shape), _NO_RULE).value
 
     def settled(self, old: Value) -> Share:
         """With no sum pending. Other small sums that will be needed travel in the same message."""
@@ -97,17 +113,14 @@ class _Partitioner(Rewriter):
         if not share.pending:
             return share
 
-        def can_join(other: Value, x: Share) -> bool:
-            is_alike = (
-                x.pending == share.pending
-                and other.dtype == old.dtype
-                and self.last_use.get(other, 0) >= self.time
-            )
-            return is_alike and max(map(_size, (x, share))) * old.dtype.itemsize <= _LARGEST_MERGED_BYTES
+        def is_small(x: Share) -> bool:
+            return _size(x) * old.dtype.itemsize <= _LARGEST_MERGED_BYTES
 
-        batch = {old: share} | {
-            other: x for other, x in self.shares.maps[0].items() if x.pending and can_join(other, x)
-        }
+        batch = {old: share}
+        for other, x in self.shares.maps[0].items() if is_small(share) else ():
+            is_alike = x.pending == share.pending and other.dtype == old.dtype
+            if is_alike and is_small(x) and self.last_use.get(other, 0) >= self.time:
+                batch[other] = x
         totals = self.mover.all_reduce([x.value for x in batch.values()], share.pending, "add")
         for (other, x), total in zip(batch.items(), totals):
             self.define(other, Share(total, x.splits))
@@ -117,10 +130,16 @@ class _Partitioner(Rewriter):
         share = self.settled(old)
         if share.splits == splits or not old.shape:
             return share
-        moved = self.mover.arranged(share, splits, fallback)
-        if share.names and not moved.names and not old.is_buffer and fallback:
-            self.define(old, moved)  # later uses can cut it again for nothing
+        moved = self.mover.arranged(self.gathered.get(old, share), splits, fallback)
+        if not moved.names:
+            self.gathered[old] = moved  # later uses can cut it again for nothing
         return moved
+
+    def summand(self, old: Value, op: Op) -> Share:
+        """An operand of a linear operation. Its sum is put off, unless it would be made twice or grow."""
+        share = self.shares[old]
+        grows = sizes.estimate(*old.shape) < sizes.estimate(*op.output.shape)
+        return self.settled(old) if share.is_selection or grows or self.last_use[old] > self.time else share
 
     def adopt(self, key: object, have: Splits, offered: Names) -> None:
         if not any(have) and any(offered) and key not in self.assumed:
@@ -131,11 +150,29 @@ class _Partitioner(Rewriter):
         rule = self.elementwise if op.name in ELEMENTWISE else getattr(self, "on_" + op.name, self.replicated)
         share = rule(op)
         if share is not None:
-            self.define(op.output, share)
+            self.define(op.output, self.with_known_shape(share, op.output))
+
+    def with_known_shape(self, share: Share, old: Value) -> Share:
+        """Extents that are equal only at run time have several spellings; folding may pick any of them."""
+        shape = self.mover.local_shape(self.shape(old.shape), share.splits)
+        if old.is_buffer or share.value.shape == shape:
+            return share
+        return replace(share, value=self.mover.select(share.value, maps.identity(shape)))
 
     def replicated(self, op: Op) -> None:
         self.copy(op)
         self.shares.update({output: whole(self.values[output]) for output in op.outputs})
+
+    def on_call(self, op: Op) -> None:
+        """Python code sees whole buffers, and each rank keeps its own part of what it writes."""
+        buffers = {x: self.shares[x] for x in op.inputs if x.is_buffer and self.shares[x].names}
+        copies = {old: accesses.whole_copy(self.mover, share, _NO_RULE) for old, share in buffers.items()}
+        self.shares.update(copies)
+        self.replicated(op)
+        self.shares.update(buffers)
+        for old in primitives.written_buffers(op):
+            if old in buffers:
+                accesses.write_back(self.mover, buffers[old], copies[old])
 
     def fresh(self, old: Sequence[Value]) -> list[Value]:
         for value in old:
@@ -147,31 +184,34 @@ class _Partitioner(Rewriter):
             self.define(value, Share(self.values[value], splits))
         return [self.values[value] for value in old]
 
+    def passing_sum(self, op: Op) -> frozenset[str]:
+        """The pending sum that an elementwise operation is linear in, if there is one."""
+        waiting = [x for x in op.inputs if self.shares[x].pending]
+        others = [x for x in op.inputs if not self.shares[x].pending]
+        if others:  # so a replicated bias is added after the sum, and counts once
+            is_linear = len(waiting) == 1 and _is_scaling(op, others[0])
+        else:
+            is_linear = op.name in ("add", "subtract", "negative", "copy")
+        if not is_linear:
+            return frozenset()
+        for old in waiting:
+            self.summand(old, op)
+        pending, *rest = {self.shares[x].pending for x in waiting}
+        is_cut_along_it = any(self.shares[x].names & pending for x in op.inputs)
+        return frozenset() if rest or is_cut_along_it else pending
+
     def elementwise(self, op: Op) -> Share:
-        pendings = [self.shares[x].pending for x in op.inputs]
-        is_inexact = dtypes.is_inexact(op.output.dtype)
-        is_sum = op.name in ("add", "subtract", "negative", "copy") and len(set(pendings)) == 1
-        is_scaling = (
-            op.name in ("multiply", "scale", "divide")
-            and is_inexact
-            and not pendings[1 if op.name == "divide" or pendings[0] else 0]
-        )
-        pending = max(pendings, key=len) if is_sum or is_scaling else frozenset()
-        if any(self.shares[x].names & pending for x in op.inputs) or self.is_used_again(op, pending):
-            pending = frozenset()
+        pending = self.passing_sum(op)
         shares = [self.shares[x] if pending else self.settled(x) for x in op.inputs]
         splits = _combined(shares, [range(len(x.splits)) for x in shares], len(op.output.shape))
-        why = "the operands are cut in different ways"
-        operands = (self.mover.arranged(x, splits, why).value if x.splits else x.value for x in shares)
+        why, operands = "the operands are cut in different ways", []
+        for old, share in zip(op.inputs, shares):
+            if old.shape:
+                share = (
+                    self.mover.arranged(share, splits, why) if pending else self.arranged(old, splits, why)
+                )
+            operands.append(share.value)
         return Share(self.builder.apply(op.name, *operands), splits, pending)
-
-    def is_used_again(self, op: Op, pending: frozenset[str]) -> bool:
-        """Whether putting off a sum would mean making it twice, or making it of more elements."""
-        count = sizes.estimate(*op.output.shape)
-        waiting = [x for x in op.inputs if self.shares[x].pending]
-        return bool(pending) and any(
-            self.last_use[x] > self.time or sizes.estimate(*x.shape) < count for x in waiting
-        )
 
     def on_cast(self, op: Op) -> Share:
         share = self.settled(op.inputs[0])
@@ -182,28 +222,19 @@ class _Partitioner(Rewriter):
         return self.arranged(op.inputs[0], self.evenly(names, op.output), "")
 
     def on_view(self, op: Op) -> Share:
-        base = self.shares[op.inputs[0]]
-        if len(op.inputs) > 1 or self.is_used_again(op, base.pending):
-            base = self.settled(op.inputs[0])
+        view, lookups = self.map(op.map), [self.settled(x) for x in op.inputs[1:]]
+        base = self.settled(op.inputs[0]) if lookups else self.summand(op.inputs[0], op)
         wishes = self.wishes.get(op.output) or [None] * len(op.output.shape)
-        return accesses.select(
-            self.mover, base, self.map(op.map), [self.settled(x) for x in op.inputs[1:]], wishes
-        )
+        return accesses.select(self.mover, base, view, lookups, wishes)
 
     on_read = on_view
 
     def on_reduce(self, op: Op) -> Share:
-        name, axes, share = op.attrs["op"], op.attrs["axes"], self.shares[op.inputs[0]]
-        share = (
-            share
-            if name == "add" and not self.is_used_again(op, share.pending)
-            else self.settled(op.inputs[0])
-        )
+        name, axes = op.attrs["op"], op.attrs["axes"]
+        share = self.summand(op.inputs[0], op) if name == "add" else self.settled(op.inputs[0])
         among = frozenset(split.name for k, split in enumerate(share.splits) if split and k in axes)
-        value, kept = (
-            self.builder.reduce(share.value, name, axes),
-            tuple(x for k, x in enumerate(share.splits) if k not in axes),
-        )
+        kept = tuple(split for k, split in enumerate(share.splits) if k not in axes)
+        value = self.builder.reduce(share.value, name, axes)
         if name == "add":
             return Share(value, kept, share.pending | among)
         return Share(self.mover.all_reduce([value], among, name)[0], kept)
@@ -219,18 +250,13 @@ class _Partitioner(Rewriter):
         shares, rank = [self.settled(x) for x in op.inputs], len(op.output.shape)
         batch = list(range(rank - 2))
         splits = _combined(shares, [[*batch, rank - 2, None], [*batch, None, rank - 1]], rank)
-        inner = next(
-            (x for x in (shares[0].splits[-1], shares[1].splits[-2]) if x and x.name not in _names(splits)),
-            None,
-        )
-        wanted = ((*splits[:-1], inner), (*splits[:-2], inner, splits[-1]))
-        left, right = (
-            self.mover.arranged(x, cut, "the operands' layouts do not fit a matmul")
-            for x, cut in zip(shares, wanted)
-        )
-        return Share(
-            self.builder.matmul(left.value, right.value), splits, frozenset([inner.name] if inner else [])
-        )
+        contracted = (shares[0].splits[-1], shares[1].splits[-2])
+        inner = next((x for x in contracted if x and x.name not in _names(splits)), None)
+        why = "the operands' layouts do not fit a matmul"
+        left = self.arranged(op.inputs[0], (*splits[:-1], inner), why)
+        right = self.arranged(op.inputs[1], (*splits[:-2], inner, splits[-1]), why)
+        pending = frozenset([inner.name] if inner else [])
+        return Share(self.builder.matmul(left.value, right.value), splits, pending)
 
     def on_buffer(self, op: Op) -> Share:
         b, names = self.builder, self.assumed.get(op.output)
@@ -242,36 +268,38 @@ class _Partitioner(Rewriter):
         return Share(b.buffer(type=type, growable=op.attrs["growable"]), splits)
 
     def on_choose(self, op: Op) -> Share:
-        choices = [self.shares[x] for x in op.inputs[1:]]
-        splits = next((x.splits for x in choices if x.names), choices[0].splits)
-        for old, share in zip(op.inputs[1:], choices):
-            if old.made_by("buffer"):
-                self.adopt(old, share.splits, _names(splits))
-        if self.is_settled and any(x.splits != splits for x in choices):
-            raise Unpartitionable(
-                "arrays that are swapped have different layouts", "give them one layout", op.location
-            )
-        return Share(self.builder.choose(self.value(op.inputs[0]), *(x.value for x in choices)), splits)
+        choices = {old: self.shares[old] for old in op.inputs[1:]}
+        # The caller's arrays cannot change their layouts, so the program's own buffers follow them.
+        leader = max(choices, key=lambda old: (old.op is None, len(choices[old].names)))
+        splits = choices[leader].splits
+        for old, share in choices.items():
+            if self.is_settled and share.splits != splits:
+                if not old.made_by("buffer") or (op, old) in self.assumed:
+                    cause = "arrays that are swapped have different layouts"
+                    raise Unpartitionable(cause, "give them one layout", op.location)
+                self.assumed[old] = self.assumed[op, old] = _names(splits)
+                self.is_settled = False
+        # Until the layouts agree, this pass is only a rehearsal.
+        buffers = [choices[old if self.is_settled else leader].value for old in op.inputs[1:]]
+        return Share(self.builder.choose(self.value(op.inputs[0]), *buffers), splits)
 
     def on_write(self, op: Op) -> None:
         old, view = op.inputs[0], self.map(op.map)
         buffer, (stored, *lookups) = self.shares[old], map(self.settled, op.inputs[1:])
         slicings = [accesses.stepped(index) for index in view.indices]
         offered = tuple(_names(stored.splits)[x[0]] if x and stored.splits else None for x in slicings)
+        names = [name for name in offered if name]
         for origin in old.op.inputs[1:] if old.op and old.made_by("choose") else [old]:
-            if (
-                origin.made_by("buffer")
-                and not origin.buffer_type.growable
-                and len(set(offered) - {None}) == len(list(filter(None, offered)))
-            ):
+            if origin.made_by("buffer") and not origin.buffer_type.growable and len(set(names)) == len(names):
                 self.adopt(origin, buffer.splits, offered)
         accesses.write(self.mover, buffer, stored, view, lookups, op.attrs["combine"])
 
     def passed(self, given: Sequence[Value], op: Op) -> list[Value]:
         values = []
         for position, (value, output) in enumerate(zip(given, op.outputs)):
-            splits = self.evenly(self.assumed.get(output), value)
+            splits: Splits = (None,) * len(value.shape)
             if all(isinstance(n, int) for n in output.shape):
+                splits = self.evenly(self.assumed.get(output), output)
                 for receiver in (output, *op.blocks[0].params[position : position + 1]):
                     self.adopt(receiver, splits, _names(self.shares[value].splits))
             values.append(self.arranged(value, splits, "a loop or a branch gives it different layouts").value)
@@ -282,18 +310,15 @@ class _Partitioner(Rewriter):
         # A sum from outside is made once, and not in each iteration or in only one branch.
         for outer in (x for block in op.blocks for x in block.free_values()):
             self.settled(outer)
-        inputs, attrs, blocks = (
-            self.passed(op.inputs, op) if is_loop else self.all(op.inputs),
-            self.attrs(op),
-            [],
-        )
+        inputs = self.passed(op.inputs, op) if is_loop else self.all(op.inputs)
+        attrs, blocks = self.attrs(op), []
         for old in op.blocks:
-            self.shares = self.shares.new_child()
+            self.shares, self.gathered = self.shares.new_child(), self.gathered.new_child()
             with b.inside(Block(self.fresh(old.params)), is_loop) as block:
                 self.run(old.ops)
                 self.time = self.timeline.of[old].time
                 block.results = self.passed(old.results, op)
-            self.shares = self.shares.parents
+            self.shares, self.gathered = self.shares.parents, self.gathered.parents
             blocks.append(block)
         b.location = op.location
         b.append(op.name, inputs, attrs, self.fresh(op.outputs), blocks)

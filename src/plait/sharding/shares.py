@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from plait.ir import maps, sizes
@@ -12,7 +13,7 @@ from plait.ir.graph import Type, Value
 from plait.ir.maps import IndexMap
 from plait.ir.primitives import Callee
 from plait.ir.sizes import Shape, Size
-from plait.sharding.collectives import AllGather, AllReduce, Collective, Exchange
+from plait.sharding.collectives import AllGather, AllReduce, AllToAll, Collective, Exchange
 from plait.sharding.layouts import Cuts, Mesh, even_cuts
 from plait.sharding.world import rank_in
 
@@ -35,6 +36,8 @@ class Share:
     value: Value
     splits: Splits
     pending: frozenset[str] = frozenset()
+    is_selection: bool = False
+    """Whether the pending sum only stands for a broadcast from one rank, and so must stay exact."""
 
     @property
     def names(self) -> set[str]:
@@ -51,6 +54,16 @@ def nbytes(type: Type) -> int:
 
 def with_axis(shape: Shape, axis: int, extent: Size) -> Shape:
     return (*shape[:axis], extent, *shape[axis + 1 :])
+
+
+def _overlaps(cuts: Cuts, wanted: Sequence[Range]) -> dict[tuple[int, int], Range]:
+    """By (owner, user), the rows that the one has and the other wants."""
+    return {
+        (owner, user): (max(start, low), min(stop, high))
+        for owner, (start, stop) in enumerate(pairwise(cuts))
+        for user, (low, high) in enumerate(wanted)
+        if max(start, low) < min(stop, high)
+    }
 
 
 class Mover:
@@ -111,77 +124,97 @@ class Mover:
             (value,) = self.communicate(collective, [self.select(value, maps.identity(value.shape))], [type])
         return replace(share, value=value, splits=(*share.splits[:axis], None, *share.splits[axis + 1 :]))
 
-    def fetch(self, source: Value, axis: int, split: Split, wanted: Sequence[Range]) -> tuple[Value, int]:
-        """An array that has the rows that this rank wants, and the global position of its first row.
-
-        Rows of other ranks arrive as halos. They are selected between, not joined, so nothing large is copied.
-        """
-        b, cuts, me = self.builder, split.cuts, self.mesh.coordinate(split.name, self.rank)
-        places = range(len(wanted))
-        overlaps = {
-            (i, j): (max(cuts[i], wanted[j][0]), min(cuts[i + 1], wanted[j][1]))
-            for i in places
-            for j in places
-        }
-        pieces = {pair: (low, high) for pair, (low, high) in overlaps.items() if low < high}
-        if all(owner == user for owner, user in pieces):
-            return source, cuts[me]
-        sent = {
-            j: self.rows(source, axis, *(x - cuts[me] for x in span))
-            for (i, j), span in pieces.items()
-            if i == me != j
-        }
-        types = {
-            i: Type(source.dtype, with_axis(source.shape, axis, high - low))
-            for (i, j), (low, high) in pieces.items()
-            if j == me != i
-        }
-        shapes = [tuple(n for n in type.shape if isinstance(n, int)) for type in types.values()]
-        is_everything = all(span == (0, cuts[-1]) for span in wanted)
-        fallback = "each rank needs the whole axis" if is_everything else ""
-        most = max(sum(high - low for (i, j), (low, high) in pieces.items() if i == k != j) for k in places)
-        total = nbytes(Type(source.dtype, with_axis(source.shape, axis, most)))
-        exchange = Exchange(
-            self.mesh, (split.name,), total, fallback, tuple(sent), tuple(types), shapes, source.dtype
+    def recut(self, share: Share, old_axis: int, new_axis: int, new: Split, fallback: str) -> Share:
+        """Moves a cut to an axis that has none."""
+        value, old = share.value, share.splits[old_axis]
+        assert old is not None
+        splits = tuple(
+            new if k == new_axis else None if k == old_axis else x for k, x in enumerate(share.splits)
         )
-        arrays = dict(zip(types, self.communicate(exchange, list(sent.values()), list(types.values()))))
-        if not arrays:
-            return source, cuts[me]
-        first, shape = wanted[me][0], with_axis(source.shape, axis, wanted[me][1] - wanted[me][0])
-        joined = None
-        for owner in (i for i in places if (i, me) in pieces):
-            low, high = pieces[owner, me]
-            position = maps.AXES[axis].size + first
-            clamped = sizes.maximum(position, low)
-            clamped = clamped if high == wanted[me][1] else sizes.minimum(clamped, high - 1)
-            index = with_axis(maps.positions(shape), axis, clamped - (low if owner in arrays else cuts[me]))
-            piece = self.select(arrays.get(owner, source), IndexMap(shape, index, injective=False))
-            has_reached = b.apply(
-                "equal", *(b.index(IndexMap(shape, (x,))) for x in (position, sizes.maximum(position, low)))
-            )
+        if self.mesh.length(new.name) > 1:
+            shape = self.local_shape(with_axis(value.shape, old_axis, old.cuts[-1]), splits)
+            cuts = (old_axis, old.cuts, new_axis, new.cuts)
+            collective = AllToAll(self.mesh, (new.name,), nbytes(value.type), fallback, *cuts)
+            (value,) = self.communicate(collective, [value], [Type(value.dtype, shape)])
+        return replace(share, value=value, splits=splits)
+
+    def fetch(self, source: Value, axis: int, split: Split, wanted: Sequence[Range]) -> tuple[Value, int]:
+        """An array that has the rows that this rank wants, and the global position of its first row."""
+        me, first_own = self.mesh.coordinate(split.name, self.rank), self.own(split)[0]
+        pieces = _overlaps(split.cuts, wanted)
+        if all(owner == user for owner, user in pieces):
+            return source, first_own
+
+        def type_of(count: int) -> Type:
+            return Type(source.dtype, with_axis(source.shape, axis, count))
+
+        sent, types, rows_sent = {}, {}, [0] * len(wanted)
+        for (owner, user), (low, high) in pieces.items():
+            if owner != user:
+                rows_sent[owner] += high - low
+                if owner == me:
+                    sent[user] = self.rows(source, axis, low - first_own, high - first_own)
+                elif user == me:
+                    types[owner] = type_of(high - low)
+        shapes = [tuple(n for n in type.shape if isinstance(n, int)) for type in types.values()]
+        is_everything = all(span == (0, split.cuts[-1]) for span in wanted if span[0] < span[1])
+        fallback = "each rank needs the whole axis" if is_everything else ""
+        most = nbytes(type_of(max(rows_sent)))
+        exchange = Exchange(
+            self.mesh, (split.name,), most, fallback, tuple(sent), tuple(types), shapes, source.dtype
+        )
+        halos = dict(zip(types, self.communicate(exchange, list(sent.values()), list(types.values()))))
+        if not halos:
+            return source, first_own
+        parts = [
+            (source, first_own, span) if owner == me else (halos[owner], span[0], span)
+            for (owner, user), span in pieces.items()
+            if user == me
+        ]
+        return self._joined(parts, axis, wanted[me]), wanted[me][0]
+
+    def _joined(self, parts: Sequence[tuple[Value, int, Range]], axis: int, rows: Range) -> Value:
+        """Each part is an array, the position of its first row, and the rows to take from it.
+
+        They are selected between, not concatenated, so nothing large is copied.
+        """
+        b, shape = self.builder, with_axis(parts[0][0].shape, axis, rows[1] - rows[0])
+        position, joined = maps.AXES[axis].size + rows[0], None
+        for array, origin, (low, high) in parts:
+            from_low = sizes.maximum(position, low)
+            clamped = from_low if high == rows[1] else sizes.minimum(from_low, high - 1)
+            index = with_axis(maps.positions(shape), axis, clamped - origin)
+            piece = self.select(array, IndexMap(shape, index, injective=False))
+            has_reached = b.apply("equal", *(b.index(IndexMap(shape, (x,))) for x in (position, from_low)))
             joined = piece if joined is None else b.apply("where", has_reached, piece, joined)
         assert joined is not None
-        return joined, first
+        return joined
 
     def arranged(self, share: Share, splits: Splits, fallback: str) -> Share:
         """The same value, cut in another way. `fallback` says why, should that take a gather."""
         if share.splits == splits:
             return share
         is_fixed = all(isinstance(n, int) for n in share.value.shape)
-        for axis, (have, want) in enumerate(zip(share.splits, splits)):
-            if have and (not want or want.name != have.name or (want != have and not is_fixed)):
+        targets = {want.name: (axis, want) for axis, want in enumerate(splits) if want}
+        for axis, want in enumerate(splits):
+            have = share.splits[axis]
+            if not have or have == want or (want and want.name == have.name and is_fixed):
+                continue
+            if have.name in targets and not share.splits[targets[have.name][0]]:
+                share = self.recut(share, axis, *targets[have.name], fallback)
+            else:
                 share = self.gather(share, axis, fallback)
         value = share.value
         for axis, (have, want) in enumerate(zip(share.splits, splits)):
             if want and want != have:
                 value, first = (
-                    self.fetch(value, axis, have, list(zip(want.cuts, want.cuts[1:]))) if have else (value, 0)
+                    self.fetch(value, axis, have, list(pairwise(want.cuts))) if have else (value, 0)
                 )
                 value = self.rows(value, axis, *(end - first for end in self.own(want)))
-        return Share(value, splits, share.pending)
+        return replace(share, value=value, splits=splits)
 
-    def owned(self, split: Split, position: Value) -> tuple[Value, Callable[[], Value]]:
-        """Whether this rank has a position along an axis, and what gives it as a local position, clamped."""
+    def owned(self, split: Split, position: Value) -> tuple[Value, Value]:
+        """Whether this rank has a position along an axis, and the nearest local position."""
         b, (low, high) = self.builder, self.own(split)
         is_mine = b.apply(
             "bitwise_and",
@@ -189,4 +222,4 @@ class Mover:
             b.apply("less", position, b.size(high)),
         )
         offset = b.apply("maximum", b.apply("subtract", position, b.size(low)), b.size(0))
-        return is_mine, lambda: b.apply("minimum", offset, b.size(high - low - 1))
+        return is_mine, b.apply("minimum", offset, b.size(max(high - low - 1, 0)))
