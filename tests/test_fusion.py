@@ -198,3 +198,18 @@ def test_buffer_that_takes_over_a_temporary_outlives_the_iteration():
         return last + 1, m.sum()
 
     check(program, np.arange(25.0).reshape(5, 5))
+
+
+@pytest.mark.parametrize("joins_at", [2, 99])
+def test_swapped_buffers_need_a_temporary_only_when_they_are_one(joins_at):
+    def relax(u, v, joins_at):
+        for step in range(5):
+            v[1:-1] = (u[2:] + u[:-2]) / 2
+            u, v = v, u
+            if step == joins_at[0]:
+                v = u
+        return u
+
+    arguments = normal(100), normal(100), np.array([joins_at])
+    assert "might be one" in str(plait.explain(relax, *arguments))
+    check(relax, *arguments)

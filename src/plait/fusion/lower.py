@@ -9,7 +9,8 @@ Before                                 After
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -35,6 +36,21 @@ _COPY_OUT = Callee("", _copy_out)
 
 def _dense(memory: Memory, type: Type) -> s.Strided:
     return s.Strided(memory, type.shape, maps.c_strides(type.shape))
+
+
+def _choose_alike(chosen: Value, rivals: Iterable[Op]) -> Expr:
+    """Whether any of these choices is the same buffer as `chosen`."""
+    assert chosen.op is not None
+    tests = (
+        ex.apply("bitwise_and", _is_chosen(chosen.op, buffer), _is_chosen(rival, buffer))
+        for rival in rivals
+        for buffer in rival.inputs[1:]
+    )
+    return functools.reduce(functools.partial(ex.apply, "bitwise_or"), tests)
+
+
+def _is_chosen(choice: Op, buffer: Value) -> Expr:
+    return ex.apply("equal", scalar(choice.inputs[0]), ex.size(choice.inputs[1:].index(buffer)))
 
 
 class _Lowering:
@@ -205,10 +221,21 @@ class _Lowering:
                 value = ex.apply(combine, ex.load(array.memory, place, *fresh), value)
             return Store(array.memory, place, value)
 
-        if not root.overlap:
+        if root.overlap:
+            self.write_through_temporary(op, store, "it is computed from the array that it is written to")
+        elif root.rivals:
+            with self.nested() as direct:
+                self.launch(root, op.location, store)
+            with self.nested() as careful:
+                self.write_through_temporary(
+                    op, store, "two swapped arrays might be one; if not, it is unused"
+                )
+            self.body.append(s.If(_choose_alike(op.inputs[0], root.rivals), careful, direct))
+        else:
             self.launch(root, op.location, store)
-            return
-        reason = "it is computed from the array that it is written to"
+
+    def write_through_temporary(self, op: Op, store: Callable[[Elements], Store], reason: str) -> None:
+        root, array, combine = self.plan.roots[op], self.arrays[op.inputs[0]], op.attrs["combine"]
         aside = self.allocate(Type(array.memory.dtype, op.map.shape), op.location, reason)
         self.fill(aside, root, op.inputs[1], op.location)
         is_own = array.memory.kind == "scratch" and op.inputs[0] not in self.chosen

@@ -53,6 +53,8 @@ class Root:
         self.keeps_rows = False
         self.overlap = False
         """Whether it reads what it writes, so that its values must pass through a temporary."""
+        self.rivals: dict[Op, None] = {}
+        """Other choices among the buffers that it may write, which it reads. They seldom choose alike."""
 
     def run_in_order(self, axes: list[int]) -> None:
         for loop in self.loops:
@@ -234,7 +236,13 @@ class _Planner:
             if op.name == "reduce" or is_small or (root.write and primitives.lookups(root.write)):
                 return "it is read from the array that is being written"
         for demand in overlapping:
-            (demand.root.owner or demand.root).overlap = True
+            root = demand.root.owner or demand.root
+            assert root.write is not None
+            read, written = (access.inputs[0].made_by("choose") for access in (op, root.write))
+            if read and written and read is not written and set(read.inputs[1:]) == set(written.inputs[1:]):
+                root.rivals[read] = None
+            else:
+                root.overlap = True
         return None
 
     def overlaps(self, op: Op, demand: _Demand) -> bool:
