@@ -2,11 +2,17 @@
 
 import argparse
 
-from . import gradients, kernels, precision, programs, report
+from . import gradients, kernels, precision, programs, report, sharding
 from .peers import PEERS
 from .runner import run_suite
 
-SUITES = {"kernels": kernels, "programs": programs, "gradients": gradients, "precision": precision}
+SUITES = {
+    "kernels": kernels,
+    "programs": programs,
+    "gradients": gradients,
+    "precision": precision,
+    "sharding": sharding,
+}
 
 
 def parse_options():
@@ -46,7 +52,10 @@ def main():
         names = [name for name in suite.CASES if any(part in name for part in options.only or [""])]
         if not names:
             continue
-        results = run_suite(suite, names, peers, options.time_limit)
+        if hasattr(suite, "measure"):  # it starts its own processes
+            results = suite.measure(names, options.time_limit)
+        else:
+            results = run_suite(suite, names, peers, options.time_limit)
         for section in (f"## {title.capitalize()}", *suite.tables(names, results), report.failures(results)):
             if section:
                 print(f"\n{section}", flush=True)

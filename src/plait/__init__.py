@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from plait.sharding import launch as _launch
+
 if TYPE_CHECKING:
     from plait.capture.errors import CompileError as CompileError
     from plait.capture.rules.registry import derivative as derivative
@@ -11,7 +13,6 @@ if TYPE_CHECKING:
     from plait.comparison import compare as compare
     from plait.dispatch import FallbackWarning as FallbackWarning
     from plait.dispatch import jit as jit
-    from plait.distribution import ShardedArray as ShardedArray
     from plait.distribution import from_local as from_local
     from plait.distribution import gather as gather
     from plait.distribution import shard as shard
@@ -19,9 +20,14 @@ if TYPE_CHECKING:
     from plait.loss_scale import LossScale as LossScale
     from plait.precision.policy import MixedPrecision as MixedPrecision
     from plait.runtime.threads import set_num_threads as set_num_threads
+    from plait.sharded_array import ShardedArray as ShardedArray
+    from plait.sharded_checkpoints import CheckpointError as CheckpointError
+    from plait.sharded_checkpoints import load_sharded as load_sharded
+    from plait.sharded_checkpoints import save_sharded as save_sharded
     from plait.sharding.layouts import UNSHARDED as UNSHARDED
     from plait.sharding.layouts import Layout as Layout
     from plait.sharding.layouts import Mesh as Mesh
+    from plait.sharding.world import RanksDisagree as RanksDisagree
     from plait.transforms.annotations import checkpoint as checkpoint
     from plait.transforms.annotations import keep_wide as keep_wide
     from plait.transforms.annotations import stop_gradient as stop_gradient
@@ -39,13 +45,15 @@ if TYPE_CHECKING:
 
 # Each name is imported when it is first used, as the compiler and LLVM take longer to load than NumPy does.
 _MODULES = {
+    "CheckpointError": "sharded_checkpoints",
     "CompileError": "capture.errors",
     "FallbackWarning": "dispatch",
     "Layout": "sharding.layouts",
     "LossScale": "loss_scale",
     "Mesh": "sharding.layouts",
     "MixedPrecision": "precision.policy",
-    "ShardedArray": "distribution",
+    "RanksDisagree": "sharding.world",
+    "ShardedArray": "sharded_array",
     "UNSHARDED": "sharding.layouts",
     "check_grad": "transforms.checking",
     "checkpoint": "transforms.annotations",
@@ -61,6 +69,8 @@ _MODULES = {
     "jit": "dispatch",
     "jvp": "transforms.products",
     "keep_wide": "transforms.annotations",
+    "load_sharded": "sharded_checkpoints",
+    "save_sharded": "sharded_checkpoints",
     "scan": "transforms.control_flow",
     "scoped_rules": "capture.rules.registry",
     "set_num_threads": "runtime.threads",
@@ -73,6 +83,9 @@ _MODULES = {
     "while_loop": "transforms.control_flow",
 }
 __all__ = sorted(_MODULES)
+
+if _launch.is_one_of_several():
+    _launch.end_job_on_exceptions()
 
 
 def __getattr__(name: str) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,20 +11,10 @@ import numpy as np
 from plait.capture.numpy import operands as ops
 from plait.capture.trace import as_program, builder, current, is_capturing
 from plait.capture.tracers import Array, new_array
-from plait.dispatch import Compiled
-from plait.pipeline import Options
-from plait.sharding import arrays, world
-from plait.sharding.arrays import ShardedArray
+from plait.sharded_array import ShardedArray, compiled
+from plait.sharding import world
 from plait.sharding.layouts import UNSHARDED, Layout
 from plait.transforms.control_flow import map_leaves
-
-
-@functools.lru_cache(maxsize=512)
-def _compiled(function: Any) -> Compiled:
-    return Compiled(function, Options(), strict=True)
-
-
-arrays.eager[:] = [_compiled]
 
 
 def _as_layout(layout: Any) -> Layout:
@@ -34,7 +24,10 @@ def _as_layout(layout: Any) -> Layout:
 
 
 def shard(x: Any, layout: Layout | str) -> Any:
-    """A copy of an array that every rank has, or of a sharded one, with this layout. It works in compiled code."""
+    """A copy, with this layout, of an array that every rank has or of a sharded one.
+
+    It works in compiled code too.
+    """
     if is_capturing():
         array = ops.as_array(x)
         with as_program():
@@ -45,12 +38,12 @@ def shard(x: Any, layout: Layout | str) -> Any:
     if isinstance(x, ShardedArray):
         layout.require_rank(x.ndim)
         if x.layout.mesh == layout.mesh:
-            return _compiled(shard)(x, layout)
+            return compiled(shard)(x, layout)
         x = x.gathered()
     x = np.asarray(x)
-    block = layout.block(x.shape, world.rank_in(layout.mesh))
+    rank = world.rank_in(layout.mesh)
     world.agree(layout.mesh, f"sharding a {x.dtype} array of shape {x.shape} as {layout}")
-    return ShardedArray(np.array(x[block], order="C"), layout, x.shape)
+    return ShardedArray(np.array(x[layout.block(x.shape, rank)], order="C"), layout, x.shape)
 
 
 def gather(x: Any) -> Any:
@@ -62,30 +55,34 @@ def gather(x: Any) -> Any:
     return x.gathered() if isinstance(x, ShardedArray) else x
 
 
+def _joined_shape(shapes: Sequence[Sequence[int]], layout: Layout) -> tuple[int, ...]:
+    """The global shape, given each rank's. Ranks along the other mesh axes repeat an axis's blocks."""
+    mesh, extents = layout.mesh, []
+    for name, lengths in zip(layout.axes, zip(*shapes)):
+        blocks = 1 if name == UNSHARDED else mesh.length(name)
+        extents.append(sum(lengths) * blocks // mesh.size)
+    return tuple(extents)
+
+
 def from_local(block: Any, layout: Layout | str, shape: Sequence[int] | None = None) -> ShardedArray:
     """A sharded array made of each rank's own block, which is not copied if it is in C order.
 
-    `layout.block(shape, rank)` says which block that must be. By default the shape is the sum of the blocks'.
+    `layout.block(shape, rank)` says which block that must be. By default the shape is inferred.
     """
     layout, block = _as_layout(layout), np.asarray(block, order="C")
     mesh = layout.mesh
     world.rank_in(mesh)
-    world.agree(
-        mesh,
-        f"joining {block.dtype} blocks of rank {block.ndim} as {layout}, to shape {shape and tuple(shape)}",
-    )
+    shape = None if shape is None else tuple(map(operator.index, shape))
+    world.agree(mesh, f"joining {block.dtype} blocks of rank {block.ndim} as {layout}, to shape {shape}")
     layout.require_rank(block.ndim)
     shapes = world.world().everyone.allgather(block.shape) if mesh.size > 1 else [block.shape]
     if shape is None:
-        totals = (sum(extents) for extents in zip(*shapes))
-        shape = [
-            n * (1 if name == UNSHARDED else mesh.length(name)) // mesh.size
-            for n, name in zip(totals, layout.axes)
-        ]
+        shape = _joined_shape(shapes, layout)
     for rank, have in enumerate(shapes):
         wanted = tuple(part.stop - part.start for part in layout.block(shape, rank))
         if have != wanted:
             raise ValueError(
-                f"rank {rank} has a block of shape {have}, but its block of an array of shape {tuple(shape)} has shape {wanted}"
+                f"rank {rank} has a block of shape {have}, "
+                f"but its block of an array of shape {shape} has shape {wanted}"
             )
     return ShardedArray(block, layout, shape)

@@ -20,7 +20,6 @@ from plait.ir.interpret import interpret
 from plait.llvm import target
 from plait.loops.statements import Program
 from plait.sharding import world
-from plait.sharding.arrays import ShardedArray
 from plait.sharding.partition import Unpartitionable
 
 MISS = object()
@@ -75,11 +74,11 @@ def _launch(captured: Captured, program: Program, has_calls: bool) -> list[str]:
         *(constant(array) for array, _ in program.constants),
         *(f"r{k}" for k in range(len(program.results))),
     ]
-    return [
-        *lines,
-        f"if native({', '.join(['objects' if has_calls else 'None', *operands])}): return MISS",
-        *fetches,
-    ]
+    call = [f"if native({', '.join(['objects' if has_calls else 'None', *operands])}): return MISS"]
+    if outside.sharding and outside.sharding.mesh.size > 1:
+        note_failure = constant(world.world().note_failure)
+        call = ["try:", f"    {call[0]}", f"except BaseException: {note_failure}(); raise"]
+    return [*lines, *call, *fetches]
 
 
 def _agreement(captured: Captured, options: pipeline.Options) -> list[str]:
@@ -98,6 +97,8 @@ def _agreement(captured: Captured, options: pipeline.Options) -> list[str]:
 
 
 def _sharded_results(captured: Captured) -> list[str]:
+    from plait.sharded_array import ShardedArray  # its operators are compiled functions themselves
+
     sharding, constant = captured.outside.sharding, captured.outside.guards.constant
     results = enumerate(sharding.results if sharding else ())
     return [f"r{k} = {constant(ShardedArray)}(r{k}, {constant(x[0])}, {x[1]})" for k, x in results if x]

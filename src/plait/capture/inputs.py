@@ -15,7 +15,7 @@ from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import INT64
 from plait.ir.graph import INDEX, Buffer, Type, Value
 from plait.ir.sizes import Size, Symbol
-from plait.sharding.arrays import ShardedArray
+from plait.sharding.arrays import Sharded
 from plait.sharding.layouts import Layout, Mesh
 from plait.sharding.partition import Sharding
 from plait.sharding.world import rank_in
@@ -38,6 +38,7 @@ class Inputs:
         """Whether the extents of arrays are constants, as they must be to be cut."""
         self._expressions: dict[Symbol, str] = {}
         self._symbols: dict[tuple[int, ...], Value] = {}
+        self._sharded: dict[str, Any] = {}
         self._arrays: list[tuple[Any, Symbol, Storage]] = []
 
     @property
@@ -139,7 +140,9 @@ class Inputs:
         strides = maps.c_strides(stored) if layout else self._strides(array, name, path, order, stored)
         region = Symbol()
         overlapping = {
-            own: twin for earlier, own, twin in self._arrays if np.may_share_memory(array, earlier)
+            own: twin
+            for earlier, own, twin in self._arrays
+            if array is earlier or np.may_share_memory(array, earlier)
         }
         dtype = INT64 if array.dtype == INT64 else array.dtype
         buffer = self.param(Value(Buffer(dtype, stored, strides, frozenset([region, *overlapping]))), name)
@@ -170,12 +173,18 @@ class Inputs:
         array.storage.layout = layout
         return array
 
-    def _sharded_array(self, array: ShardedArray, name: str, path: str) -> Any:
+    def _sharded_array(self, array: Sharded, name: str, path: str) -> Any:
         """It is captured as the global array. `partition` gives the parameter its local shape again."""
         guards, fixes_extents, self.fixes_extents = self.guards, self.fixes_extents, True
         layout = guards.constant(array.layout)
         same = f"({name}.layout is {layout} or {name}.layout == {layout}) and {name}.shape == {array.shape}"
         guards.require(same, f"the layout or the shape of {path} changed")
+        # Overlap alone would not do: a rank with empty blocks sees none, and would choose other code.
+        for other, earlier in self._sharded.items():
+            if (earlier.shape, earlier.layout) == (array.shape, array.layout):
+                relation = "is" if array.local is earlier.local else "is not"
+                guards.require(f"{name}.local {relation} {other}.local", f"the aliases of {path} changed")
+        self._sharded[name] = array
         local, self.fixes_extents = (
             self._array(array.local, guards.bind(f"{name}.local"), path),
             fixes_extents,

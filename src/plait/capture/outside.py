@@ -23,7 +23,7 @@ from plait.capture.trace import builder, current, refuse
 from plait.capture.tracers import PYTHON_DTYPES, Opaque, Scalar, integer
 from plait.ir import dtypes, sizes
 from plait.ir.graph import INDEX, OBJECT, Type, Value
-from plait.sharding.arrays import ShardedArray
+from plait.sharding.arrays import Sharded
 from plait.sharding.layouts import Layout, Mesh
 
 _BY_EQUALITY = (str, bytes, frozenset, np.dtype, np.bool_, types.BuiltinFunctionType, types.MethodWrapperType)
@@ -92,7 +92,7 @@ class Outside(Inputs):
         self._require_type(value, name, path)
         if kind is np.ndarray:
             return self._array(value, name, path)
-        if kind is ShardedArray:
+        if issubclass(kind, Sharded):
             return self._sharded_array(value, name, path)
         if kind in (Layout, Mesh):
             guards.require(

@@ -1,26 +1,57 @@
 """This process among the ranks of an MPI job. A mesh of one device never gets here.
 
-A fault on one rank must not leave the others waiting. So an uncaught exception aborts the job, and before each
-program that communicates, and at exit, the ranks check that they are all about to do the same thing.
+A fault on one rank must not leave the others waiting. So an uncaught exception ends the job, and before
+each program that communicates, and at exit, the ranks check that they are all about to do the same thing.
 """
 
 from __future__ import annotations
 
 import atexit
+import faulthandler
 import functools
 import hashlib
 import os
-import sys
+import time
 from typing import Any
 
 import numpy as np
 
 from plait.runtime import threads
+from plait.sharding import launch
 from plait.sharding.layouts import Mesh
+
+_SECONDS_TO_JOIN, _SECONDS_TO_FAIL_TOGETHER = 600, 30
+_MOST_RANKS_REPORTED = 8
 
 
 class RanksDisagree(RuntimeError):
-    pass
+    """The ranks of a job are about to do different things."""
+
+    __module__ = "plait"
+
+
+def _patience(default: float) -> float:
+    chosen = os.environ.get("PLAIT_MPI_TIMEOUT", "").strip()
+    if chosen and not (chosen.isdecimal() and int(chosen) > 0):
+        raise ValueError(f"PLAIT_MPI_TIMEOUT must be a positive number of whole seconds, not {chosen!r}")
+    return int(chosen) if chosen else default
+
+
+def _wait_for_every_rank_to_use_a_mesh() -> tuple[Any, Any]:
+    """MPI, and a communicator of our own. A rank that has exited without starting MPI never arrives."""
+    if is_timed := launch.is_one_of_several():
+        # No Python thread can run while MPI starts. The traceback shows this function's name.
+        faulthandler.dump_traceback_later(_patience(_SECONDS_TO_JOIN), exit=True, file=2)
+    try:
+        from mpi4py import MPI
+
+        return MPI, MPI.COMM_WORLD.Dup()
+    except (ImportError, RuntimeError) as error:
+        fix = "install Plait's `mpi` extra, and an MPI"
+        raise ImportError(f"a mesh of several devices needs MPI: {fix}") from error
+    finally:
+        if is_timed:
+            faulthandler.cancel_dump_traceback_later()
 
 
 def token(description: str) -> Any:
@@ -31,20 +62,16 @@ def token(description: str) -> Any:
 
 class World:
     def __init__(self) -> None:
-        try:
-            from mpi4py import MPI
-        except (ImportError, RuntimeError) as error:
-            raise ImportError(
-                "a mesh of several devices needs MPI: install Plait's `mpi` extra, and an MPI"
-            ) from error
-        self.mpi = MPI
-        self.everyone, self._control = MPI.COMM_WORLD.Dup(), MPI.COMM_WORLD.Dup()
+        self.mpi, self.everyone = _wait_for_every_rank_to_use_a_mesh()
+        self._control = self.everyone.Dup()
         self.rank, self.size = self.everyone.rank, self.everyone.size
         self._groups: dict[tuple[Mesh, tuple[str, ...]], Any] = {}
         self._answer, self._is_broken = np.zeros(2, np.int64), False
+        self._failure_notes: list[Any] = []
+        self._process = os.getpid()
         if self.size > 1:
             self._share_cores()
-            self._previous_hook, sys.excepthook = sys.excepthook, self._abort
+            launch.end_job_on_exceptions()
             atexit.register(self._leave)
 
     def _share_cores(self) -> None:
@@ -57,32 +84,43 @@ class World:
         host.Free()
         threads.limit_default(max(len(cores) // rivals, 1))
 
-    def _abort(self, *exception: Any) -> None:
-        self._previous_hook(*exception)
-        print(f"plait: rank {self.rank} raised {exception[0].__name__}, so the job is ended", file=sys.stderr)
-        sys.stdout.flush()
-        sys.stderr.flush()
-        self.everyone.Abort(1)
-
     def _leave(self) -> None:
-        if not self._is_broken and not self.mpi.Is_finalized():
-            try:
-                self.agree(token("exit"), "exiting")
-            except RanksDisagree as error:
-                self._abort(RanksDisagree, error, None)
+        if self._is_broken or os.getpid() != self._process or self.mpi.Is_finalized():
+            return
+        try:
+            self.agree(token("exit"), "exiting")
+        except RanksDisagree as error:
+            launch.end_job(f"exited early; {error}")
+
+    def note_failure(self) -> None:
+        """A program has raised here, perhaps before a collective in which the other ranks now wait."""
+        for other in set(range(self.size)) - {self.rank}:
+            self._failure_notes += [self._control.Isend(b"", other), self._control.Irecv(bytearray(), other)]
+
+    def _require_common_failure(self) -> None:
+        """The job can go on after an exception in a program only if every rank had one."""
+        deadline = time.monotonic() + _patience(_SECONDS_TO_FAIL_TOGETHER)
+        while not self.mpi.Request.Testall(self._failure_notes):
+            if time.monotonic() > deadline:
+                launch.end_job("caught an exception from compiled code that other ranks did not raise")
+            time.sleep(0.001)
+        self._failure_notes.clear()
 
     def agree(self, mine: Any, doing: str) -> None:
+        if self._failure_notes:
+            self._require_common_failure()
         self._control.Allreduce(mine, self._answer, self.mpi.MAX)
-        if self._answer[0] != -self._answer[1]:
-            everyone = self._control.allgather(doing)
-            self._is_broken = "exiting" in everyone
-            report = "; ".join(f"rank {rank} is {text}" for rank, text in enumerate(everyone[:8]))
-            raise RanksDisagree(
-                f"the ranks disagree on the program, its constants or a global shape: {report}"
-            )
+        if self._answer[0] == -self._answer[1]:
+            return
+        everyone = self._control.allgather(doing)
+        self._is_broken = "exiting" in everyone
+        # The lowest rank that is doing each thing, so that the odd one out shows in a large job.
+        ranks = sorted({0, 1, *map(everyone.index, set(everyone))})[:_MOST_RANKS_REPORTED]
+        report = "; ".join(f"rank {rank} is {everyone[rank]}" for rank in ranks)
+        raise RanksDisagree(f"the ranks disagree on the program, its constants or a global shape: {report}")
 
     def group(self, mesh: Mesh, names: tuple[str, ...]) -> Any:
-        """The communicator of the ranks that differ from this one only along these axes. Making it is collective."""
+        """The ranks that differ from this one only along these axes. The first call is collective."""
         if (mesh, names) not in self._groups:
             colour = 0
             for name in (name for name in mesh.axis_names if name not in names):
