@@ -113,6 +113,9 @@ class _Call:
             return outcome, is_steady and len(leaves) <= _MOST_RESULTS
         refuse(f"`{self.name}` writes to several of its arguments")
 
+    def returned_argument(self, function: Any) -> int | None:
+        return self._trial(function, self.written).returned_argument()
+
     def _runner(self, function: Any, results: Results, copied: Sequence[Array]) -> tuple[Any, list[Value]]:
         exporter, (args, kwargs, arrays) = self._export(copied)
         exporter.lines.append(f"result = {exporter.constant(function)}(*{args}, **{kwargs})")
@@ -204,5 +207,7 @@ def call_library(
     if shapes is None:
         shapes = library_shapes.predict(documented, args, kwargs)
     results.describe(outcome, is_separable, shapes, call.written)
+    if type(outcome.result) is np.ndarray and not (has_effect or call.written):
+        results.allow_argument(call.returned_argument(function), outcome)
     call.emit(function, results, has_effect, may_raise or documented is not function)
     return results.traced()

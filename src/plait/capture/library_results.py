@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from plait.capture import libraries
+from plait.capture import control, libraries
 from plait.capture.errors import LeftCompiledRange
 from plait.capture.export import Exporter
 from plait.capture.library_shapes import Prediction
@@ -100,6 +100,16 @@ class Results:
                 path, value = f"arrays[{position}]", Value(Type(array.dtype, array.extents))
                 self._expect_shape(path, array.extents)
                 self._writes.append((array, self._output(value, path)))
+
+    def allow_argument(self, position: int | None, outcome: Outcome) -> None:
+        """The result, which was a new array in the trial, is this argument itself for some values."""
+        if position is None or self._base_of(outcome.result, outcome) is not None:
+            return
+        is_argument = self._output(Value(Type(dtypes.BOOL)), f"result is arrays[{position}]")
+        (new,) = self._tracers
+        self._tracers = [
+            lambda: control.branch(python_number(is_argument), lambda: self.arrays[position], new)
+        ]
 
     def _paths(self, structure: Any, path: str) -> Iterator[str]:
         if structure is None:

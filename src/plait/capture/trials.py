@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -159,6 +161,23 @@ class Trial:
         args, kwargs, arrays = self.gather(*samples)
         args, kwargs = _map_integers((args, kwargs), lambda n: small.get(n, n))
         return Outcome(self.function(*args, **kwargs), arrays)
+
+    def returned_argument(self) -> int | None:
+        """Which array comes back itself for a count of 0 or 1, as from `np.diff` and `matrix_power`."""
+        if not any(
+            value.dtype.kind in "iub" and not value.shape for value in self.operands if value.type != OBJECT
+        ):
+            return None
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            for (extents, small), style in itertools.product(
+                itertools.islice(self._sizings(0), 2), ("uniform", "zero")
+            ):
+                with contextlib.suppress(Exception):
+                    outcome = self._attempt(extents, small, style)
+                    for position, array in enumerate(outcome.arrays):
+                        if outcome.result is array:
+                            return position
+        return None
 
     def run(self, start: int = 0) -> Outcome:
         """Another `start` gives other extents, wherever those are not the real ones."""

@@ -10,6 +10,7 @@ import numpy as np
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import along, traced
 from plait.capture.rules.registry import composition, derivative
+from plait.capture.tracers import Tracer
 from plait.derivatives.common import Linearised, call
 
 OPPOSITE_NORM = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
@@ -90,6 +91,14 @@ def _many_axes(module: Any, name: str, suffix: str) -> None:
         return x
 
 
+def _frequencies(function: Any) -> None:
+    @composition(of=function)
+    def per_spacing(n: Any, d: Any = 1.0, **options: Any) -> Any:
+        if not isinstance(d, Tracer):
+            return NotImplemented
+        return np.rint(traced(call(function, n, **options)) * n) * (1.0 / (n * d))
+
+
 def register_transforms(module: Any) -> None:
     for name in _INVERSES:
         _one_axis(module, name)
@@ -104,5 +113,7 @@ def register_transforms(module: Any) -> None:
     def ihfft(x: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
         return call(module.rfft, x, n, axis, OPPOSITE_NORM[norm]).conj()
 
+    _frequencies(module.fftfreq)
+    _frequencies(module.rfftfreq)
     linear(module.fftshift, lambda g, x, axes=None: call(module.ifftshift, g, axes))
     linear(module.ifftshift, lambda g, x, axes=None: call(module.fftshift, g, axes))

@@ -93,6 +93,13 @@ def _flat_item(flat: Flat, key: Any) -> Any:
     return new_array(found.value) if isinstance(found, Array) else found
 
 
+@implements((Flat, "__setitem__"))
+def _set_flat_item(flat: Flat, key: Any, value: Any) -> None:
+    if key is None or traced(value).ndim:  # NumPy repeats or cuts the values, where others would broadcast
+        refuse("only a number can be assigned through `flat`", "assign through `reshape(-1)` instead")
+    flat.elements[key] = value
+
+
 implements(method=".flat")(lambda a: Flat(ops.as_array(a)))
 
 

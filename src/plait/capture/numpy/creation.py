@@ -193,6 +193,16 @@ def stacked(values: Sequence[Value], message: str) -> Value:
     return b.read(whole)
 
 
+def _in_layout(source: Array, axes: list[int] | None) -> Array:
+    """A copy; but like `ravel`, a view if axes of length 1 at run time put it in that layout already."""
+    if all(isinstance(extent, int) for extent in source.extents):
+        return new_array(source.value, axes)
+    ordered = shapes.transpose(source) if axes else source
+    flat = shapes.ravel(ordered)
+    dense = flat.viewed(maps.reshape(flat.extents, ordered.extents))
+    return shapes.transpose(dense) if axes else dense
+
+
 @implements(np.array)
 def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: Any = 0
@@ -207,11 +217,10 @@ def array(
         )
         if copy is False and not (in_order and kind == object.dtype):
             fail(ValueError("Unable to avoid copy while creating an array as requested."))
-        made = (
-            object
-            if not copy and in_order and kind == object.dtype
-            else new_array(ops.value_of(object, kind), axes)
-        )
+        if copy or kind != object.dtype:
+            made = new_array(ops.value_of(object, kind), axes)
+        else:
+            made = object if in_order else _in_layout(object, axes)
     else:
         if dtype is None:
             found = {ops.dtype_of(ops.operand(_leaf(leaf))) for leaf in _leaves(object)}

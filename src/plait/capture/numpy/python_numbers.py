@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture import control
 from plait.capture.errors import LeftCompiledRange
 from plait.capture.numpy.operands import dtype_of, to_size, value_of
 from plait.capture.numpy.ufuncs import COMPARISONS, LOWERINGS, apply
+from plait.capture.numpy.wide_integers import exact_quotient
 from plait.capture.trace import as_program, assume, builder, refuse, require
 from plait.capture.tracers import PYTHON_TYPES, Scalar, integer, python_number
 from plait.ir import sizes
@@ -96,12 +98,25 @@ def _shift(name: str, left: Size, right: Size) -> Any:
 
 
 def _integer_power(base: Size, exponent: Size) -> Any:
-    b = builder()
     if isinstance(exponent, int) and 0 <= exponent <= 4:
         power: Any = 1
         for _ in range(exponent):
             power = _ring("multiply", to_size(power), base)
         return power
+    if not isinstance(exponent, int) and all(factor < 0 for factor in sizes.terms_of(exponent).values()):
+        # As in `2**-k`. Other exponents keep the result a plain int, which may well be a size.
+        return control.branch(
+            integer(exponent) < 0,
+            lambda: operate(
+                operator.pow, np.power, python_number(value_of(integer(base), FLOAT64)), integer(exponent)
+            ),
+            lambda: _natural_power(base, exponent),
+        )
+    return _natural_power(base, exponent)
+
+
+def _natural_power(base: Size, exponent: Size) -> Any:
+    b = builder()
     cause, fix = "a negative power of a Python int is a float", "convert the base with `float`"
     assume(b.compare("less_equal", 0, exponent), cause, fix)
     roughly = b.apply("power", b.cast(b.size(base), FLOAT64), b.cast(b.size(exponent), FLOAT64))
@@ -142,6 +157,14 @@ def _float_power(base: Value, exponent: Value) -> Value:
 def _may_round(x: Any) -> bool:
     """Whether it is an int that a float may not hold."""
     return dtype_of(x) == INT64 and max(map(abs, sizes.interval(to_size(x)))) > 2**53
+
+
+def _rounds_twice(left: Any, right: Any) -> bool:
+    """Whether dividing them as floats may differ from Python's division of ints."""
+    if any(dtype_of(x) not in (INT64, BOOL) for x in (left, right)):
+        return False
+    is_scaling = type(right) is int and right.bit_count() == 1
+    return not is_scaling and (_may_round(left) or _may_round(right))
 
 
 def _rounding_error(x: Any) -> Value:
@@ -189,6 +212,8 @@ def operate(function: Callable[..., Any], ufunc: Any, *operands: Any) -> Any:
         values = [apply("where", tied, _rounding_error(x), value) for x, value in zip(operands, values)]
     if name in ("divide", "floor_divide", "remainder"):
         require_as_python(apply("not_equal", values[1], 0), function, b.constant(1, dtype), values[1])
+    if name == "divide" and _rounds_twice(*operands):
+        return python_number(exact_quotient(*(value_of(x, INT64) for x in operands)))
     if name == "power" and dtype in (FLOAT64, COMPLEX128):
         return python_number(_float_power(*values))
     return python_number(LOWERINGS[ufunc](*values))  # type: ignore[arg-type]

@@ -10,6 +10,8 @@ from typing import Any
 
 from plait.capture import control
 from plait.capture.heap import DEAD, UNBOUND, Cell, now
+from plait.capture.numpy import wide_integers
+from plait.capture.numpy.wide_integers import Deferred
 from plait.capture.objects import Either, Function
 from plait.capture.python import attributes, iteration, protocols
 from plait.capture.python.iteration import Consumer, Producer, for_each, items_of
@@ -30,6 +32,12 @@ OPERATORS: dict[type, str] = {
 
 def _formatted(template: str, *values: Any) -> str:
     return template.format(*values)
+
+
+def _carried_out(value: Any) -> Any:
+    if not isinstance(value, Deferred):
+        return value
+    return protocols.binary(value.name, _carried_out(value.left), _carried_out(value.right))
 
 
 class Expressions:
@@ -69,7 +77,9 @@ class Expressions:
         if method is None:
             self.at(node)
             refuse(f"`{ast.unparse(node)}` is not supported")
-        value = method(node)
+        return self._adopted(method(node))
+
+    def _adopted(self, value: Any) -> Any:
         if isinstance(value, list | dict | set | tuple):
             self.trace.heap.adopt(value, self.trace.builder.block)
         return value
@@ -161,9 +171,22 @@ class Expressions:
         return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
 
     def on_BinOp(self, node: ast.BinOp) -> Any:
-        left, right = self.evaluate(node.left), self.evaluate(node.right)
+        name = OPERATORS[type(node.op)]
+        left = self._deferring(node.left) if name in ("and", "mod") else self.evaluate(node.left)
+        right = self.evaluate(node.right)
         self.at(node)
-        return protocols.binary(OPERATORS[type(node.op)], left, right)
+        answer = wide_integers.reduced(name, left, right) if isinstance(left, Deferred) else None
+        return protocols.binary(name, _carried_out(left), right) if answer is None else answer
+
+    def _deferring(self, node: ast.expr) -> Any:
+        """Evaluates all but the arithmetic on ints, which may outgrow 64 bits before it is cut down again."""
+        if not isinstance(node, ast.BinOp) or OPERATORS[type(node.op)] not in wide_integers.OPERATORS:
+            return self.evaluate(node)
+        name, left, right = OPERATORS[type(node.op)], self._deferring(node.left), self._deferring(node.right)
+        self.at(node)
+        return wide_integers.deferred(name, left, right) or self._adopted(
+            protocols.binary(name, _carried_out(left), _carried_out(right))
+        )
 
     def on_UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):

@@ -280,6 +280,8 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         container[key] = value
     elif isinstance(container, list) and (isinstance(key, Tracer) or lists.growing(container)):
         _set_at_run_time(container, key, value)
+    elif (implementation := table.lookup((type(container), "__setitem__"))) is not None:
+        implementation(container, key, value)
     else:
         changing(container)
         value = list(iteration.items_of(value)) if isinstance(key, slice) else value
@@ -489,6 +491,8 @@ def binary(name: str, left: Any, right: Any) -> Any:
     if isinstance(left, Tracer | Instance) or isinstance(right, Tracer | Instance):
         for array, other in ((left, right), (right, left)):
             is_numeric = isinstance(other, Tracer | list | tuple | range | np.ndarray) or ops.is_scalar(other)
+            if isinstance(array, Array) and other is None and name in ("eq", "ne"):
+                return current().call(np.full_like, (array, name == "ne", bool), {})[()]
             if isinstance(array, Array) and not is_numeric:
                 refuse(f"an operator between an array and a {type_of(other).__name__} is not supported")
         try:

@@ -8,10 +8,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from plait.autodiff.prepare import Mode
 from plait.capture import libraries, trees
 from plait.capture.errors import DEFAULT_FIX, CompileError
 from plait.capture.heap import UNBOUND
+from plait.capture.numpy import mapping
 from plait.capture.objects import Foreign, Function, Instance
 from plait.capture.python import calls
 from plait.capture.rules.effects import handing_over, with_effects
@@ -73,6 +76,15 @@ def _may_have_rules(function: Any) -> bool:
 
 
 def _call_without_rules(function: Any, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if isinstance(function, Foreign) and type(original) is np.vectorize:
+        take, name = current().outside.take, name_of(original)
+        fields = {
+            field: take(
+                getattr(original, field), f"{function.source}.{field}", f"{name}.{field}", static=True
+            )
+            for field in mapping.VECTORIZE_FIELDS
+        }
+        return calls.call(mapping.vectorize(**fields), args, kwargs)
     if isinstance(function, Foreign) and callable(original):
         cause = f"`{name_of(original)}` is not Python code that can be followed, and has no derivative rule"
         refuse(cause, "register one with `@plait.derivative(of=...)`, which also lets compiled code call it")
