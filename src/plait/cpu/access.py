@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from plait.cpu import numbers
 from plait.cpu.numbers import Number
 from plait.ir.dtypes import DType
-from plait.llvm.builder import I64, Type, Val
+from plait.llvm.builder import I32, I64, Type, Val
 from plait.llvm.target import Target
 
 _WIDEST_SHUFFLED_STRIDE = 4
@@ -98,5 +98,16 @@ class Access:
             wide = pointer.load(element.times(width), mask)
             return [wide] if is_plain else [wide.shuffle(picks) for picks in places]
         picks = [owner[k][0] * lanes + owner[k][1] if k in owner else 0 for k in range(width)]
+        if mask is not None and "avx512f" in self.target.features and not element.is_float:
+            mask = _opaque(mask)
         pointer.store(stored[0] if is_plain else stored[0].shuffle(picks, stored[-1]), mask)
         return []
+
+
+def _opaque(mask: Val) -> Val:
+    """The same mask, which LLVM cannot know to be a constant.
+
+    Given a truncating AVX-512 store with one live lane, it stores that lane untruncated, over its neighbours.
+    """
+    zero = mask.fn.emit(I32, 'call i32 asm "", "=r,0"(i32 0) memory(none) nounwind')
+    return mask | zero.ne(0).splat(mask.type.lanes)
