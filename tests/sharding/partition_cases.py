@@ -321,6 +321,71 @@ def a_pending_sum_passes_through_linear_operations(mesh):
     assert all((x.nbytes, x.lines[0].line) == (16, line) for x in found)
 
 
+def lines_of(function, found):
+    source, first = inspect.getsourcelines(function)
+    return [source[x.lines[0].line - first].strip() for x in found]
+
+
+@case
+def totals_are_all_reduced_once_after_their_loop(mesh):
+    def function(x, steps):
+        gram, loss = np.ones((4, 4)), 1.0
+        for i in range(steps):
+            h = np.sin(x * i)
+            loss += h.sum()
+            for j in range(steps):
+                if j != 1:
+                    gram += h.T @ (h + j)
+        return gram, loss
+
+    _, found = expect(mesh, function, [normal(5, 4), 9], [ROWS], "all-reduce")
+    assert set(lines_of(function, found)) <= {"for i in range(steps):"}
+    compiled = plait.jit(function, strict=True)
+    for steps in (9, 0, 3):
+        check(mesh, function, [normal(2, 4), steps], [BOTH], compiled=compiled)
+
+
+@case
+def a_total_that_its_loop_looks_at_is_kept_whole(mesh):
+    def function(x, steps):
+        seen, stale, loss = np.zeros(4), np.zeros(4), 0.0
+        for i in range(steps):
+            seen += np.sin(x + seen).sum(0)
+            loss += (x * loss).sum() / 9 + 1
+            offer = stale + (x * i).sum(0)
+            if i % 2:
+                stale[...] = offer
+        return seen, stale, loss
+
+    check(mesh, function, [normal(5, 4), 9], [ROWS])
+
+
+@case
+def recurrent_weight_gradients_share_one_message(mesh):
+    def function(w, bias, h, steps):
+        for _ in range(steps):
+            h = np.tanh(h @ w + bias)
+        return h.sum()
+
+    args = normal(3, 3), normal(3), normal(7, 3), 9
+    _, found = expect(mesh, plait.grad(function, (0, 1)), args, [None, None, ROWS], "all-reduce")
+    assert set(lines_of(function, found)) <= {"for _ in range(steps):"}
+
+
+@case
+def an_array_may_be_passed_twice(mesh):
+    def function(a, b):
+        a += 1
+        b[1:] += a[:-1]
+        return a + b
+
+    a, plain = *laid_out(mesh, [normal(2, 3)], [ROWS]), normal(2, 3)
+    compiled = plait.jit(function, strict=True)
+    compiled(a.copy(), a.copy())
+    result = compiled(a, a)
+    np.testing.assert_array_equal(plait.gather(result), function(plain, plain))
+
+
 def heat(u, steps):
     u = u.copy()
     for _ in range(steps):

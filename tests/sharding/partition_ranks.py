@@ -1,5 +1,6 @@
-"""What each rank runs: `partition_ranks.py MESH REPORTS NAME...` appends a line to its report for each case."""
+"""What each rank runs: `partition_ranks.py MESH REPORTS NAME...` reports each case on a line."""
 
+import faulthandler
 import json
 import sys
 import time
@@ -25,6 +26,7 @@ def main(mesh_text, reports, *names):
     import plait
     from plait.sharding.world import rank_in
 
+    faulthandler.enable()
     mesh = plait.Mesh.parse(mesh_text)
     with Path(reports, f"{rank_in(mesh)}.jsonl").open("w") as report:
         for name in names:

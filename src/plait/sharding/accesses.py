@@ -119,14 +119,14 @@ def select(
         owns, place = mover.owned(have, _evaluated(mover, indices[position], positions))
         is_mine, pending = b.apply("bitwise_and", is_mine, owns), pending | {have.name}
         indices[position] = _as_index(place, positions)
-    value = b.broadcast(_neutral(mover, "add", source.dtype), local.shape)
+    value = b.broadcast(neutral(mover, "add", source.dtype), local.shape)
     if 0 not in source.shape:
         own = IndexMap(local.shape, tuple(indices), view.injective and not by_owner)
         value = b.apply("where", is_mine, mover.select(source, own, *positions), value)
     return Share(value, tuple(splits), frozenset(pending), is_selection=bool(by_owner))
 
 
-def _neutral(mover: Mover, combine: str | None, dtype: DType) -> Value:
+def neutral(mover: Mover, combine: str | None, dtype: DType) -> Value:
     """The zero that can be added or subtracted without changing even the sign of another zero."""
     zero = complex(-0.0, -0.0) if dtype.kind == "c" else -0.0
     return mover.builder.constant(zero if combine == "add" else 0, dtype)
@@ -198,7 +198,7 @@ def write(
             owns, place = mover.owned(split, _evaluated(mover, indices[position], positions))
             indices = with_axis(indices, position, _as_index(place, positions))
             if owns.shape:
-                value = b.apply("where", owns, value, _neutral(mover, combine, value.dtype))
+                value = b.apply("where", owns, value, neutral(mover, combine, value.dtype))
             else:
                 applies = b.apply("bitwise_and", applies, owns)
     own = IndexMap(local.shape, indices, view.injective and len(positions) == len(lookups))

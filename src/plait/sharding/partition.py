@@ -14,7 +14,7 @@ never from a local value, which may be empty or folded to a constant on some ran
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -27,6 +27,7 @@ from plait.ir.graph import Block, Buffer, Op, Type, Value, constant_of
 from plait.ir.rewrite import Rewriter
 from plait.ir.timeline import Timeline
 from plait.sharding import accesses
+from plait.sharding.accumulations import accumulations
 from plait.sharding.alignment import alignments
 from plait.sharding.layouts import Layout, Mesh
 from plait.sharding.shares import Mover, Share, Split, Splits, whole
@@ -34,6 +35,7 @@ from plait.simplify import simplify
 
 _LARGEST_MERGED_BYTES = 2**18
 _NO_RULE = "this operation has no rule for sharded arrays"
+_CONFLICT = "the operands are cut in different ways"
 Names = tuple[str | None, ...]
 
 
@@ -55,6 +57,11 @@ def _size(share: Share) -> int:
     return sizes.estimate(
         *(split.cuts[-1] if split else n for n, split in zip(share.value.shape, share.splits))
     )
+
+
+def _is_small(share: Share) -> bool:
+    """Whether a message of its own would cost more than copying it into a shared one."""
+    return _size(share) * share.value.dtype.itemsize <= _LARGEST_MERGED_BYTES
 
 
 def _combined(shares: Sequence[Share], axes: Sequence[Sequence[int | None]], rank: int) -> Splits:
@@ -83,6 +90,11 @@ class _Partitioner(Rewriter):
         self.mover, self.assumed, self.is_settled = Mover(self.builder, sharding.mesh), assumed, True
         self.shares: ChainMap[Value, Share] = ChainMap()
         self.gathered: ChainMap[Value, Share] = ChainMap()
+        self.accumulations = accumulations(program)
+        self.around: dict[Op, Block] = {}
+        """For each loop, the local block that it is built in."""
+        self.subtotals: dict[Op, dict[tuple[Value, Splits, frozenset[str]], Value]] = defaultdict(dict)
+        """For each loop, the buffers in which this rank adds up its own terms of the totals."""
         self.wishes, self.timeline, self.time = alignments(program), Timeline(program), 0
         self.last_use = {x: self.timeline.of[op].time for op in program.walk() for x in op.uses()}
         for block in (program, *(inner for op in program.walk() for inner in op.blocks)):
@@ -113,13 +125,10 @@ class _Partitioner(Rewriter):
         if not share.pending:
             return share
 
-        def is_small(x: Share) -> bool:
-            return _size(x) * old.dtype.itemsize <= _LARGEST_MERGED_BYTES
-
         batch = {old: share}
-        for other, x in self.shares.maps[0].items() if is_small(share) else ():
+        for other, x in self.shares.maps[0].items() if _is_small(share) else ():
             is_alike = x.pending == share.pending and other.dtype == old.dtype
-            if is_alike and is_small(x) and self.last_use.get(other, 0) >= self.time:
+            if is_alike and _is_small(x) and self.last_use.get(other, 0) >= self.time:
                 batch[other] = x
         totals = self.mover.all_reduce([x.value for x in batch.values()], share.pending, "add")
         for (other, x), total in zip(batch.items(), totals):
@@ -147,6 +156,8 @@ class _Partitioner(Rewriter):
 
     def rewrite(self, op: Op) -> None:
         self.time = self.timeline.of[op].time
+        if self.defers(op):
+            return
         rule = self.elementwise if op.name in ELEMENTWISE else getattr(self, "on_" + op.name, self.replicated)
         share = rule(op)
         if share is not None:
@@ -176,11 +187,10 @@ class _Partitioner(Rewriter):
 
     def fresh(self, old: Sequence[Value]) -> list[Value]:
         for value in old:
-            splits, (low, high) = self.evenly(self.assumed.get(value), value), (value.lower, value.upper)
+            splits = self.evenly(self.assumed.get(value), value)
             type = Type(value.dtype, self.mover.local_shape(self.shape(value.shape), splits))
-            self.values[value] = Value(
-                type, *(x if x is None else self.size(x) for x in (low, high)), value.hint
-            )
+            lower, upper = (None if x is None else self.size(x) for x in (value.lower, value.upper))
+            self.values[value] = Value(type, lower, upper, value.hint)
             self.define(value, Share(self.values[value], splits))
         return [self.values[value] for value in old]
 
@@ -204,12 +214,12 @@ class _Partitioner(Rewriter):
         pending = self.passing_sum(op)
         shares = [self.shares[x] if pending else self.settled(x) for x in op.inputs]
         splits = _combined(shares, [range(len(x.splits)) for x in shares], len(op.output.shape))
-        why, operands = "the operands are cut in different ways", []
+        operands = []
         for old, share in zip(op.inputs, shares):
-            if old.shape:
-                share = (
-                    self.mover.arranged(share, splits, why) if pending else self.arranged(old, splits, why)
-                )
+            if old.shape and pending:
+                share = self.mover.arranged(share, splits, _CONFLICT)
+            elif old.shape:
+                share = self.arranged(old, splits, _CONFLICT)
             operands.append(share.value)
         return Share(self.builder.apply(op.name, *operands), splits, pending)
 
@@ -294,6 +304,42 @@ class _Partitioner(Rewriter):
                 self.adopt(origin, buffer.splits, offered)
         accesses.write(self.mover, buffer, stored, view, lookups, op.attrs["combine"])
 
+    def defers(self, op: Op) -> bool:
+        """Adds a pending term to this rank's subtotal, if the loop never looks at the total."""
+        if op not in self.accumulations:
+            return False
+        b, (loop, total, term) = self.builder, self.accumulations[op]
+        share = self.shares[term]
+        if not share.pending or share.is_selection or self.last_use[term] > self.time:
+            return False
+        key, subtotals = (total, share.splits, share.pending), self.subtotals[loop]
+        if key not in subtotals:
+            with b.back_in(self.around[loop]):
+                zero = accesses.neutral(self.mover, "add", total.dtype)
+                subtotals[key] = b.buffer(b.broadcast(zero, share.value.shape))
+        b.write(subtotals[key], share.value, combine="add")
+        if op.outputs:
+            self.define(op.output, self.shares[next(x for x in op.inputs if x is not term)])
+        return True
+
+    def add_subtotals(self, loop: Op) -> None:
+        b, messages = self.builder, defaultdict(list)
+        for (total, splits, pending), buffer in self.subtotals[loop].items():
+            share = Share(b.read(buffer), splits)
+            messages[pending, total.dtype, None if _is_small(share) else buffer].append((total, share))
+        for (pending, _, _), batch in messages.items():
+            sums = self.mover.all_reduce([share.value for _, share in batch], pending, "add")
+            for (total, share), value in zip(batch, sums):
+                self.add_to(total, Share(value, share.splits))
+
+    def add_to(self, total: Value, term: Share) -> None:
+        if total.is_buffer:
+            self.adopt(total, self.shares[total].splits, _names(term.splits))
+            accesses.write(self.mover, self.shares[total], term, maps.identity(total.shape), [], "add")
+        else:
+            start = self.mover.arranged(self.shares[total], term.splits, _CONFLICT)
+            self.define(total, replace(term, value=self.builder.apply("add", start.value, term.value)))
+
     def passed(self, given: Sequence[Value], op: Op) -> list[Value]:
         values = []
         for position, (value, output) in enumerate(zip(given, op.outputs)):
@@ -312,6 +358,7 @@ class _Partitioner(Rewriter):
             self.settled(outer)
         inputs = self.passed(op.inputs, op) if is_loop else self.all(op.inputs)
         attrs, blocks = self.attrs(op), []
+        self.around[op] = b.block
         for old in op.blocks:
             self.shares, self.gathered = self.shares.new_child(), self.gathered.new_child()
             with b.inside(Block(self.fresh(old.params)), is_loop) as block:
@@ -322,6 +369,7 @@ class _Partitioner(Rewriter):
             blocks.append(block)
         b.location = op.location
         b.append(op.name, inputs, attrs, self.fresh(op.outputs), blocks)
+        self.add_subtotals(op)
 
     on_if = on_loop
 
