@@ -192,6 +192,14 @@ def a_sum_divided_by_zero_is_infinite(mesh):
 
 
 @case
+def a_mean_is_the_global_sum_over_the_global_count(mesh):
+    def function(a):
+        return a.mean(), a.mean(0), a.mean(1).astype(np.float32), a.mean(0)[::-1] + 1
+
+    check(mesh, function, [np.arange(42.0).reshape(7, 6) ** 2 % 11], [BOTH], tolerance=0)
+
+
+@case
 def writes(mesh):
     def function(a, b, whole, i):
         a[1:] += a[:-1]

@@ -14,6 +14,7 @@ never from a local value, which may be empty or folded to a constant on some ran
 
 from __future__ import annotations
 
+import math
 from collections import ChainMap, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -74,13 +75,17 @@ def _combined(shares: Sequence[Share], axes: Sequence[Sequence[int | None]], ran
     return tuple(splits)
 
 
+def _is_power_of_two(number: complex) -> bool:
+    return complex(number).imag == 0 and math.frexp(complex(number).real)[0] == 0.5
+
+
 def _is_scaling(op: Op, factor: Value) -> bool:
-    """Whether it may be applied to each term of a sum. Divided by zero, the terms may add up to NaN."""
+    """Whether it may be applied to each term of a sum. A quotient must be exact, and so finite."""
     if op.name not in ("multiply", "scale", "divide") or not dtypes.is_inexact(op.output.dtype):
         return False
     known = constant_of(uniform(factor) or factor)
     if op.name == "divide":
-        return factor is op.inputs[1] and known is not None and bool(known != 0)
+        return factor is op.inputs[1] and known is not None and _is_power_of_two(known)
     return known is None or bool(np.isfinite(known))
 
 
@@ -132,7 +137,8 @@ class _Partitioner(Rewriter):
                 batch[other] = x
         totals = self.mover.all_reduce([x.value for x in batch.values()], share.pending, "add")
         for (other, x), total in zip(batch.items(), totals):
-            self.define(other, Share(total, x.splits))
+            quotient = self.builder.apply("divide", total, x.divisor) if x.divisor else total
+            self.define(other, Share(quotient, x.splits))
         return self.shares[old]
 
     def arranged(self, old: Value, splits: Splits, fallback: str) -> Share:
@@ -148,7 +154,7 @@ class _Partitioner(Rewriter):
         """An operand of a linear operation. Its sum is put off, unless it would be made twice or grow."""
         share = self.shares[old]
         grows = sizes.estimate(*old.shape) < sizes.estimate(*op.output.shape)
-        return self.settled(old) if share.is_selection or grows or self.last_use[old] > self.time else share
+        return self.settled(old) if not share.is_term or grows or self.last_use[old] > self.time else share
 
     def adopt(self, key: object, have: Splits, offered: Names) -> None:
         if not any(have) and any(offered) and key not in self.assumed:
@@ -212,6 +218,10 @@ class _Partitioner(Rewriter):
 
     def elementwise(self, op: Op) -> Share:
         pending = self.passing_sum(op)
+        if op.name == "divide" and not pending and not op.inputs[1].shape:
+            divisor, share = self.value(op.inputs[1]), self.summand(op.inputs[0], op)
+            if share.pending:
+                return replace(share, divisor=divisor)
         shares = [self.shares[x] if pending else self.settled(x) for x in op.inputs]
         splits = _combined(shares, [range(len(x.splits)) for x in shares], len(op.output.shape))
         operands = []
@@ -310,7 +320,7 @@ class _Partitioner(Rewriter):
             return False
         b, (loop, total, term) = self.builder, self.accumulations[op]
         share = self.shares[term]
-        if not share.pending or share.is_selection or self.last_use[term] > self.time:
+        if not share.pending or not share.is_term or self.last_use[term] > self.time:
             return False
         key, subtotals = (total, share.splits, share.pending), self.subtotals[loop]
         if key not in subtotals:

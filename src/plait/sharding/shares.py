@@ -38,6 +38,13 @@ class Share:
     pending: frozenset[str] = frozenset()
     is_selection: bool = False
     """Whether the pending sum only stands for a broadcast from one rank, and so must stay exact."""
+    divisor: Value | None = None
+    """What the pending sum is to be divided by, so that a mean is the global sum over the global count."""
+
+    @property
+    def is_term(self) -> bool:
+        """Whether a linear operation may be applied to it before the sum is made."""
+        return not self.is_selection and self.divisor is None
 
     @property
     def names(self) -> set[str]:
