@@ -68,10 +68,12 @@ def main():
                 break
             with writing:
                 program = generate(seed, options.smooth or options.gradients)
-            if worker.judge(program):
+            if verdict := worker.judge(program):
                 failed.append(seed)
-                shortest = shrink(program, worker.judge)
-                print(f"{shortest}{worker.judge(shortest)}\n", flush=True)
+                print(f"seed {seed}: {verdict}", flush=True)
+                if worker.judge(program):  # a fault that does not repeat cannot be cut down
+                    shortest = shrink(program, worker.judge)
+                    print(f"{shortest}{worker.judge(shortest)}\n", flush=True)
             if done % _PROGRAMS_FOR_A_WORKER == 0:
                 worker.stop()
                 print(f"reached seed {seed} after {time.monotonic() - began:.0f} s", flush=True)

@@ -156,6 +156,16 @@ def double_through_ravel(x, k):
     return flat.sum(), table
 
 
+def write_through_two_reshapes(x):
+    x.T.ravel().reshape(x.T.shape)[0, 0] = 5
+
+
+def test_a_reshape_of_a_ravel_is_a_view_whenever_the_ravel_is():
+    compiled = None
+    for shape in [(2, 3), (3, 4), (1, 3), (4, 1), (1, 1)]:
+        compiled = check(write_through_two_reshapes, np.ones(shape), compiled=compiled)
+
+
 def test_ravel_is_a_view_whenever_the_sizes_make_it_one():
     compiled = None
     for k in (2, 3, 4, 5, 6):

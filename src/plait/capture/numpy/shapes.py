@@ -115,6 +115,7 @@ def _copy_or_view(array: Array, arrangement: IndexMap, is_view: Value) -> Array:
     made, known = new_array(builder().view(array.value, map=arrangement)), constant_of(is_view)
     if known is None or known:
         made.storage.link_to(array.storage, is_view, array.map.then(arrangement))
+        made.storage.is_dense_view = _is_evenly_spaced(array, without_gaps=True)
     return made
 
 
@@ -124,6 +125,8 @@ def _view_unless_gapped(array: Array, arrangement: IndexMap, allows_view: Callab
     for flag, storage, view in forms.ancestors(array)[1:]:
         if not allows_view(Array(storage, view, part=array.part)):
             is_view = b.apply("bitwise_and", is_view, b.apply("invert", flag))
+    if array.storage.is_dense_view is not None:
+        is_view = b.apply("bitwise_or", is_view, array.storage.is_dense_view)
     return array.viewed(arrangement) if constant_of(is_view) else _copy_or_view(array, arrangement, is_view)
 
 
