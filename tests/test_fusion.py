@@ -213,3 +213,13 @@ def test_swapped_buffers_need_a_temporary_only_when_they_are_one(joins_at):
     arguments = normal(100), normal(100), np.array([joins_at])
     assert "might be one" in str(plait.explain(relax, *arguments))
     check(relax, *arguments)
+
+
+def with_first_row_repeated(x):
+    return x[np.maximum(np.arange(len(x)) - 1, 0)] * 2
+
+
+def test_rows_at_an_edge_get_a_kernel_of_their_own():
+    x = normal(40, 30)
+    check(with_first_row_repeated, x)
+    assert counts(with_first_row_repeated, x) == (2, 0)

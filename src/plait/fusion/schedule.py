@@ -34,8 +34,12 @@ def _applications(positions: Iterable[Size]) -> Iterator[Apply]:
 
 
 def _peel_edges(kernel: Kernel) -> list[Kernel]:
-    """Separate the ends of the innermost loop, if they alone need their indices clamped."""
-    loop, head, tail = kernel.loops[-1], 0, 0
+    """Separate the ends of the innermost loop whose indices need to be clamped only there."""
+    return next(filter(None, (_peel(kernel, loop) for loop in reversed(kernel.loops))), [kernel])
+
+
+def _peel(kernel: Kernel, loop: Index) -> list[Kernel]:
+    head, tail = 0, 0
     for clamp in _applications(x.position for x in ex.walk(kernel.roots()) if x.op == "load"):
         gap = clamp.left - clamp.right
         if clamp.kind != "div" and (step := sizes.coefficient(gap, loop)) in (1, -1):
@@ -50,7 +54,7 @@ def _peel_edges(kernel: Kernel) -> list[Kernel]:
         or not sizes.at_most(head + tail, loop.extent)
         or not all(x.parallel for x in kernel.loops)
     ):
-        return [kernel]
+        return []
     pieces = []
     for start, count in ((head, loop.extent - head - tail), (0, head), (loop.extent - tail, tail)):
         loops = () if count == 1 else (Index(count),)
@@ -225,7 +229,7 @@ def _schedule(kernel: Kernel) -> list[s.Statement]:
     if not kernel.has_loops():
         return [kernel]
     scheduled: list[s.Statement] = []
-    for piece in map(_tidy, _peel_edges(kernel) if kernel.loops else [kernel]):
+    for piece in map(_tidy, _peel_edges(kernel)):
         scheduled += _share_total(piece) or _sweep_columns(piece) or _finish_apart(piece) or [piece]
     return scheduled
 
