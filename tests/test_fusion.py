@@ -215,11 +215,12 @@ def test_swapped_buffers_need_a_temporary_only_when_they_are_one(joins_at):
     check(relax, *arguments)
 
 
-def with_first_row_repeated(x):
-    return x[np.maximum(np.arange(len(x)) - 1, 0)] * 2
+def roughness(x):
+    return ((x[1:] - x[:-1]) ** 2).sum()
 
 
-def test_rows_at_an_edge_get_a_kernel_of_their_own():
-    x = normal(40, 30)
-    check(with_first_row_repeated, x)
-    assert counts(with_first_row_repeated, x) == (2, 0)
+def test_the_first_and_last_rows_are_peeled_off_a_loop():
+    x, gradient = normal(400, 300, dtype=np.float64), plait.grad(roughness)
+    np.testing.assert_allclose(gradient(x), -2 * np.diff(x, 2, 0, x[:1], x[-1:]), atol=1e-12)
+    scheduled = plait.explain(gradient, x).stage("schedule")
+    assert scheduled.count("parallel") == 3 and "where" not in scheduled
