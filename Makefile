@@ -29,4 +29,5 @@ bench: .venv-bench/installed
 .venv-bench/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install -q -e ".[bench]"
+	.venv-bench/bin/python -m compileall -q src
 	touch $@
