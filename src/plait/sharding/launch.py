@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 import signal
 import sys
+import time
 from typing import Any
+
+_SECONDS_TO_FORWARD_OUTPUT = 0.5
 
 
 def is_one_of_several() -> bool:
@@ -20,6 +23,7 @@ def end_job(reason: str) -> None:
     try:
         print(f"plait: the job is ended because rank {rank} {reason}", file=sys.stderr, flush=True)
         sys.stdout.flush()
+        time.sleep(_SECONDS_TO_FORWARD_OUTPUT)  # on an abort, the launcher drops what it has not read
     finally:
         if mpi and is_running:
             mpi.COMM_WORLD.Abort(1)
