@@ -1,14 +1,17 @@
 """Time Plait against its peers and print Markdown tables. In a ratio `peer / plait`, above 1 Plait wins."""
 
 import argparse
+from pathlib import Path
 
-from . import gradients, kernels, precision, programs, report, sharding
+from . import gradients, kernels, precision, programs, report, scientific, sharding
+from .case import SCALES, Settings
 from .peers import PEERS
 from .runner import run_suite
 
 SUITES = {
     "kernels": kernels,
     "programs": programs,
+    "scientific": scientific,
     "gradients": gradients,
     "precision": precision,
     "sharding": sharding,
@@ -28,6 +31,15 @@ def parse_options():
         help=f"{', '.join(PEERS)} (default: all; numpy always runs, as the reference)",
     )
     parser.add_argument("--time-limit", type=float, default=35, metavar="SECONDS", help="for each program")
+    parser.add_argument(
+        "--scale", choices=SCALES, default="default", help="the sizes in the scientific suite"
+    )
+    parser.add_argument(
+        "--peer-cache",
+        type=Path,
+        metavar="DIRECTORY",
+        help="where Numba and JAX keep compiled code between runs; their first calls are then left out",
+    )
     options = parser.parse_args()
 
     for name in options.suites:
@@ -43,6 +55,7 @@ def parse_options():
 def main():
     options = parse_options()
     peers = [peer for peer in PEERS if peer == "numpy" or peer in options.peers]
+    settings = Settings(options.scale, options.peer_cache)
     print(
         f"# Benchmarks\n\n{report.machine(peers)}\n\nIn a ratio `peer / plait`, above 1 Plait wins.",
         flush=True,
@@ -55,8 +68,13 @@ def main():
         if hasattr(suite, "measure"):  # it starts its own processes
             results = suite.measure(names, options.time_limit)
         else:
-            results = run_suite(suite, names, peers, options.time_limit)
-        for section in (f"## {title.capitalize()}", *suite.tables(names, results), report.failures(results)):
+            results = run_suite(suite, names, peers, options.time_limit, settings)
+        scale = [options.scale] if hasattr(suite, "CASES_AT") else []
+        for section in (
+            f"## {title.capitalize()}",
+            *suite.tables(names, results, *scale),
+            report.failures(results),
+        ):
             if section:
                 print(f"\n{section}", flush=True)
 

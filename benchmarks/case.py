@@ -2,7 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
+
+from .measure import SECONDS_PER_CELL
+
+SCALES = ("tiny", "small", "default")
+
+
+class Limit(NamedTuple):
+    """The work in a row that only the hardware should hold back."""
+
+    # "copy" if bandwidth bounds it, or else the dtype of its large matrix products.
+    kind: str
+    # The fewest bytes that it must read and write, or its floating-point operations.
+    amount: float
 
 
 @dataclass(frozen=True)
@@ -19,6 +33,10 @@ class Case:
     memory_only: bool = False
     # Rounding can change the answer altogether, so a run in 16 bits is not held to the reference.
     is_chaotic: bool = False
+    # Only results are compared, so that a functional port need not write to its arguments.
+    returns_what_it_writes: bool = False
+    limit: Limit | None = None
+    seconds_to_measure: float = SECONDS_PER_CELL
 
 
 class Run(NamedTuple):
@@ -26,11 +44,22 @@ class Run(NamedTuple):
 
     peer: str
     # "value" times the function, "gradient" its gradient, and "warm" only a first call from the disk cache.
-    # "bfloat16" and "float16" time the function in that precision.
+    # "bfloat16" and "float16" time the function in that precision, and "loops" a version written as loops.
     mode: str = "value"
 
     def __str__(self):
         return self.peer if self.mode == "value" else f"{self.peer} {self.mode}"
+
+
+class Settings(NamedTuple):
+    """The options that reach a subprocess."""
+
+    scale: str = "default"
+    # Where Numba and JAX keep compiled code between runs. With None, they compile afresh.
+    peer_cache: Path | None = None
+
+    def keeps_cache(self, run):
+        return self.peer_cache is not None and run.peer in ("numba", "jax")
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """Clocks and memory gauges."""
 
 import contextlib
-import copy
 import ctypes
 import os
 import re
@@ -20,7 +19,7 @@ def timed(call):
     return result, time.perf_counter() - start
 
 
-def best_seconds(call):
+def best_seconds(call, budget=SECONDS_PER_CELL):
     """Seconds per call in the best of several batches. Noise only ever adds time."""
 
     def batch(calls):
@@ -31,22 +30,22 @@ def best_seconds(call):
 
     _spread_threads(call)
     calls = 1
-    while (seconds := batch(calls)) < SECONDS_PER_CELL / BATCHES / 8:
+    while (seconds := batch(calls)) < budget / BATCHES / 8:
         calls *= 4
     per_call = seconds / calls
-    calls = max(1, round(SECONDS_PER_CELL / BATCHES / per_call))
-    return min(per_call, _best_within_budget(lambda: batch(calls) / calls))
+    calls = max(1, round(budget / BATCHES / per_call))
+    return min(per_call, _best_within_budget(lambda: batch(calls) / calls, budget))
 
 
-def best_seconds_on_copies(function, arguments):
+def best_seconds_on_copies(function, copy_arguments, budget):
     """Seconds per call when every call needs its own arguments. The copying is not counted."""
 
     def once():
-        fresh = copy.deepcopy(arguments)
+        fresh = copy_arguments()
         return timed(lambda: function(*fresh))[1]
 
     _spread_threads(once)
-    return _best_within_budget(once)
+    return _best_within_budget(once, budget)
 
 
 def _spread_threads(call):
@@ -74,8 +73,8 @@ def _spread_threads(call):
                 os.sched_setaffinity(thread, original.get(thread, cores))
 
 
-def _best_within_budget(sample):
-    deadline = time.perf_counter() + SECONDS_PER_CELL
+def _best_within_budget(sample, budget):
+    deadline = time.perf_counter() + budget
     samples = []
     while len(samples) < FEWEST_BATCHES or time.perf_counter() < deadline:
         samples.append(sample())

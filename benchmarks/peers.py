@@ -1,7 +1,9 @@
 """How each peer compiles a function and takes its arrays. A peer is imported only when it is used."""
 
+import copy
 import importlib
 import os
+import types
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,13 @@ def use_cache_directory(directory):
     """Keep every compiler away from the user's own cache, so that a first call really compiles."""
     for variable in ("PLAIT_CACHE_DIR", "NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
         os.environ[variable] = str(directory)
-    Path(directory).mkdir(mode=0o700, exist_ok=True)
+    Path(directory).mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def enable_jax_cache(directory):
+    """JAX keeps nothing on disk unless asked, and then only what was slow to compile."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(directory)
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
 def load(peer):
@@ -67,12 +75,31 @@ def to_native(peer, value):
     return module.numpy.array(value).block_until_ready() if peer == "jax" else module.tensor(value)
 
 
+def copied(peer, arguments):
+    """JAX copies in the background, which must be over before a clock starts."""
+    copies = copy.deepcopy(arguments)
+    return importlib.import_module(peer).block_until_ready(copies) if peer == "jax" else copies
+
+
 def to_numpy(peer, value):
     if peer not in ("jax", "torch"):
         return value
     if isinstance(value, tuple | list):
         return [to_numpy(peer, item) for item in value]
     return np.asarray(value.detach() if peer == "torch" else value)
+
+
+def njit_with_helpers(function):
+    """What putting `@njit` on every function of the module gives, leaving the module itself alone."""
+    numba = load("numba")
+    # With a shared cache, a program's cold call would find helpers that an earlier program compiled.
+    numba.config.CACHE_DIR = os.path.join(os.environ["NUMBA_CACHE_DIR"], function.__name__)
+    namespace = dict(function.__globals__)
+    for name, value in function.__globals__.items():
+        if isinstance(value, types.FunctionType) and value.__module__ == function.__module__:
+            rebound = types.FunctionType(value.__code__, namespace, name, value.__defaults__)
+            namespace[name] = numba.njit(rebound, cache=True)
+    return namespace[function.__name__]
 
 
 def hand_written(package, peer, function):

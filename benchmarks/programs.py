@@ -1,7 +1,5 @@
 """The corpus, unedited, against NumPy and Numba."""
 
-import os
-import types
 from functools import partial
 
 from . import peers
@@ -21,21 +19,8 @@ def implementation(run, case):
     if run.peer == "plait":
         return peers.load("plait").jit(case.function, strict=True)
     if run.peer == "numba":
-        return _njit_with_helpers(case.function)
+        return peers.njit_with_helpers(case.function)
     return case.function
-
-
-def _njit_with_helpers(function):
-    """What putting `@njit` on every function of the module gives, leaving the module itself alone."""
-    numba = peers.load("numba")
-    # With a shared cache, a program's cold call would find helpers that an earlier program compiled.
-    numba.config.CACHE_DIR = os.path.join(os.environ["NUMBA_CACHE_DIR"], function.__name__)
-    namespace = dict(function.__globals__)
-    for name, value in function.__globals__.items():
-        if isinstance(value, types.FunctionType) and value.__module__ == function.__module__:
-            rebound = types.FunctionType(value.__code__, namespace, name, value.__defaults__)
-            namespace[name] = numba.njit(rebound, cache=True)
-    return namespace[function.__name__]
 
 
 def tables(names, results):

@@ -11,7 +11,7 @@ from .worker import serve
 START_UP_LIMIT_SECONDS = 120
 
 
-def run_suite(suite, names, peers, time_limit):
+def run_suite(suite, names, peers, time_limit, settings):
     """Return `{run: {name: Measurement}}`."""
     results = {}
     with tempfile.TemporaryDirectory(prefix="plait-benchmarks-") as scratch:
@@ -27,17 +27,19 @@ def run_suite(suite, names, peers, time_limit):
             results[run] = measured = {}
             # A crash or a time-out costs one program; a new process takes over the rest.
             while remaining := [name for name in wanted if name not in measured]:
-                for name, measurement in _one_process(suite, run, remaining, Path(scratch), time_limit):
+                for name, measurement in _one_process(
+                    suite, run, remaining, Path(scratch), time_limit, settings
+                ):
                     measured.setdefault(name, measurement)
                     print("x" if measurement.failure else ".", end="", file=sys.stderr, flush=True)
             print(file=sys.stderr)
     return results
 
 
-def _one_process(suite, run, names, scratch, time_limit):
+def _one_process(suite, run, names, scratch, time_limit, settings):
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=serve, args=(sender, suite.__name__, run, names, scratch))
+    process = context.Process(target=serve, args=(sender, suite.__name__, run, names, scratch, settings))
     process.start()
     sender.close()
     try:

@@ -1,6 +1,5 @@
 """The subprocess that measures one peer."""
 
-import copy
 import importlib
 import pickle
 import re
@@ -15,14 +14,21 @@ from .measure import best_seconds, best_seconds_on_copies, timed, with_peak_byte
 LONGEST_REASON = 160
 
 
-def serve(connection, suite_name, run, names, scratch):
+def serve(connection, suite_name, run, names, scratch, settings):
     """Send the measurement of start-up, then one for each name."""
     warnings.simplefilter("ignore")
-    peers.use_cache_directory(scratch / f"{run.peer}-cache")
+    is_cached = settings.keeps_cache(run)
+    peers.use_cache_directory((settings.peer_cache if is_cached else scratch) / f"{run.peer}-cache")
+    if is_cached:
+        peers.enable_jax_cache(settings.peer_cache / "jax-cache")
     suite = importlib.import_module(suite_name)
+    cases = suite.CASES_AT[settings.scale] if hasattr(suite, "CASES_AT") else suite.CASES
     connection.send(_or_failure(_measure_start_up, run.peer))
     for name in names:
-        connection.send(_or_failure(_measure_case, suite, run, name, scratch))
+        measurement = _or_failure(_measure_case, suite, run, name, cases[name], scratch)
+        if is_cached and run.mode != "warm":  # The first call may not have compiled anything.
+            measurement.first_call_seconds = measurement.first_call_peak_bytes = None
+        connection.send(measurement)
 
 
 def _or_failure(measure, *arguments):
@@ -46,18 +52,17 @@ def _measure_start_up(peer):
     return Measurement(first_call_seconds=timed(call)[1] if call else None)
 
 
-def _measure_case(suite, run, name, scratch):
-    case = suite.CASES[name]
+def _measure_case(suite, run, name, case, scratch):
     function = suite.implementation(run, case)
     arguments = peers.to_native(run.peer, case.arguments())
-    pristine = copy.deepcopy(arguments) if case.needs_fresh_arguments else None
+    pristine = peers.copied(run.peer, arguments) if case.needs_fresh_arguments else None
     call = _threading_state(function, *arguments) if case.carries_state else partial(function, *arguments)
 
     (result, first_seconds), first_peak = with_peak_bytes(lambda: timed(call))
     measurement = Measurement(first_call_seconds=first_seconds, first_call_peak_bytes=first_peak)
 
     answer = peers.to_numpy(run.peer, result)
-    if case.needs_fresh_arguments:
+    if case.needs_fresh_arguments and not case.returns_what_it_writes:
         answer = {"returned": answer, "arguments": arguments}
     kind = "gradient" if run.mode == "gradient" else "value"
     difference = suite.gradient_error(case, answer) if kind == "gradient" else None
@@ -71,9 +76,10 @@ def _measure_case(suite, run, name, scratch):
     if run.mode == "warm" or case.memory_only:
         return measurement
     if case.needs_fresh_arguments:
-        measurement.seconds = best_seconds_on_copies(function, pristine)
+        copy_arguments = partial(peers.copied, run.peer, pristine)
+        measurement.seconds = best_seconds_on_copies(function, copy_arguments, case.seconds_to_measure)
     else:
-        measurement.seconds = best_seconds(call)
+        measurement.seconds = best_seconds(call, case.seconds_to_measure)
         measurement.later_call_peak_bytes = with_peak_bytes(call)[1]
     return measurement
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .. import peers
-from ..case import START_UP, Case, Run
+from .. import limits, peers
+from ..case import START_UP, Case, Limit, Run
 from ..report import column, ratio, smallest, table
 from . import with_numpy
 
@@ -20,16 +20,24 @@ def _case(function, *recipe, **options):
 
 def _rank_2_update(hidden, visible):
     vectors = [(hidden,), (visible,)] * 2
-    return _case(with_numpy.rank_2_update, (hidden, visible), 0.01, *vectors, carries_state=True)
+    limit = _read_and_write(hidden, visible)
+    return _case(with_numpy.rank_2_update, (hidden, visible), 0.01, *vectors, carries_state=True, limit=limit)
+
+
+def _read_and_write(rows, columns):
+    return Limit("copy", 2 * 4 * rows * columns)
 
 
 CASES = {
     "rank_2_update_500x784": _rank_2_update(500, 784),
     "rank_2_update_4096x4096": _rank_2_update(4096, 4096),
-    "softmax_2048x1024": _case(with_numpy.softmax, (2048, 1024)),
+    "softmax_2048x1024": _case(with_numpy.softmax, (2048, 1024), limit=_read_and_write(2048, 1024)),
     "gelu_2048x1024": _case(with_numpy.gelu, (2048, 1024)),
-    "layer_norm_2048x1024": _case(with_numpy.layer_norm, (2048, 1024), (1024,), (1024,)),
-    **{f"matmul_{n}": _case(with_numpy.matmul, (n, n), (n, n)) for n in (64, 256, 1024)},
+    "layer_norm_2048x1024": _case(
+        with_numpy.layer_norm, (2048, 1024), (1024,), (1024,), limit=_read_and_write(2048, 1024)
+    ),
+    **{f"matmul_{n}": _case(with_numpy.matmul, (n, n), (n, n)) for n in (64, 256)},
+    "matmul_1024": _case(with_numpy.matmul, (1024, 1024), (1024, 1024), limit=Limit("float32", 2 * 1024**3)),
     "stencil_512x512_50_steps": _case(with_numpy.stencil, (512, 512), 50),
     "scale_and_shift_8": _case(with_numpy.scale_and_shift, (8,)),
 }
@@ -51,6 +59,7 @@ def tables(names, results):
     *others, plait = times = columns("seconds")
     ratios = [ratio(others[0], plait), ratio(smallest("fastest peer", others), plait)]
     yield table("Run time", names, times + ratios, {"all": names})
+    yield from limits.tables(CASES, names, plait)
 
     *_, jax, _, plait = first_calls = columns("first_call_seconds", RUNS[2:])
     yield table("First call, with an empty disk cache", [START_UP, *names], [*first_calls, ratio(jax, plait)])
