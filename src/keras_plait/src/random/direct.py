@@ -90,7 +90,8 @@ def categorical(logits: Any, num_samples: int, dtype: Any = "int32", seed: Any =
 def shuffle(x: Any, axis: int = 0, seed: Any = None) -> Tensor:
     x = convert_to_tensor(x, result_dtype(x))
     length = x.shape[np.lib.array_utils.normalize_axis_index(axis, x.ndim)]
-    return np.take(*together(x, np.argsort(drawn(Source.words, (length,), "uint32", seed))), axis)
+    x, order = together(x, np.argsort(drawn(Source.words, (length,), "uint32", seed)))
+    return np.take(x, order, axis)
 
 
 def _mask_shape(shape: tuple[int, ...], noise_shape: Any) -> tuple[int, ...]:

@@ -53,7 +53,8 @@ def fold(
         )
     leading = x.shape[0], x.shape[1] // area
     image = np.zeros_like(x, shape=(*leading, *padded))
-    np.add.at(image, (slice(None), slice(None), rows, columns), x.reshape(*leading, *layout))
+    pixels: Any = (slice(None), slice(None), rows, columns)
+    np.add.at(image, pixels, x.reshape(*leading, *layout))
     return image[:, :, top : top + height, left : left + width]
 
 
