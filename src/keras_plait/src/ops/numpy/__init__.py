@@ -41,6 +41,7 @@ from keras_plait.src.ops.numpy.arithmetic import (
     trunc,
 )
 from keras_plait.src.ops.numpy.binning import bincount, digitize, histogram, isin, searchsorted, unique
+from keras_plait.src.ops.numpy.bits import view
 from keras_plait.src.ops.numpy.creation import (
     arange,
     array,
@@ -190,7 +191,6 @@ from keras_plait.src.ops.numpy.shapes import (
     swapaxes,
     tile,
     transpose,
-    view,
     vsplit,
     vstack,
 )

@@ -42,7 +42,8 @@ def digitize(x: Any, bins: Any) -> Tensor:
 
 @operation
 def isin(x1: Any, x2: Any, assume_unique: bool = False, invert: bool = False) -> Tensor:
-    return np.isin(*map(sort_keys, common(x1, x2)), assume_unique=assume_unique, invert=invert)
+    x1, x2 = map(sort_keys, common(x1, x2))
+    return np.isin(x1, x2, assume_unique=assume_unique, invert=invert)
 
 
 @operation

@@ -63,7 +63,8 @@ def ones_like(x: Any, dtype: Any = None) -> Tensor:
 def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Tensor:
     x = tensor(x)
     dtype = dtype_or(dtype, x.dtype)
-    return np.full_like(*together(x, convert_to_tensor(fill_value, dtype)), dtype)
+    x, fill_value = together(x, convert_to_tensor(fill_value, dtype))
+    return np.full_like(x, fill_value, dtype)
 
 
 # Stale memory would make runs differ from one another.
@@ -140,7 +141,7 @@ def geomspace(
     return as_dtype(as_dtype(points, "float32") if dtype.kind in "iu" else points, dtype)
 
 
-def meshgrid(*x: Any, indexing: str = "xy") -> list[Tensor]:
+def meshgrid(*x: Any, indexing: Any = "xy") -> list[Tensor]:
     return list(np.meshgrid(*map(tensor, x), indexing=indexing))
 
 

@@ -16,6 +16,7 @@ from plait.tracing import Tracer
 
 HALVES = frozenset({np.dtype("float16"), np.dtype(ml_dtypes.bfloat16)})
 _FLOATS = HALVES | {np.dtype("float32")}
+_REAL_NUMBERS = {bool, int, float}
 _CAPPED = {
     np.dtype(wide): narrow
     for wide, narrow in dict(
@@ -70,20 +71,20 @@ def widened(x: Tensor) -> Tensor:
 
 
 def _is_weak(x: Any) -> bool:
+    if type(x) is np.ndarray:
+        return False
     return (x.python_type if isinstance(x, Tracer) else type(x)) in (bool, int, float, complex)
 
 
 def common(*xs: Any, as_floats: bool = False) -> list[Tensor]:
     """The operands in one dtype. The usual cases skip Keras's lattice, which is slower than a small ufunc."""
     operands = [x if _is_weak(x) else tensor(x) for x in xs]
-    strong = {x.dtype for x in operands if not _is_weak(x)}
-    if len(strong) == 1:
-        (dtype,) = strong
-        if dtype in _FLOATS and not any(
-            type(x) is complex or isinstance(x, Tracer) for x in filter(_is_weak, xs)
-        ):
-            return [np.asarray(float(x), dtype) if _is_weak(x) else x for x in operands]
-        if not as_floats and not any(map(_is_weak, xs)):
+    tensors = [x for x in operands if type(x) not in _REAL_NUMBERS]
+    if len({None if _is_weak(x) else x.dtype for x in tensors}) == 1 and not _is_weak(tensors[0]):
+        dtype = tensors[0].dtype
+        if dtype in _FLOATS:
+            return [np.asarray(float(x), dtype) if type(x) in _REAL_NUMBERS else x for x in operands]
+        if len(tensors) == len(operands) and not as_floats:
             return operands
     name = result_dtype(*operands, *[float] * as_floats)
     return [convert_to_tensor(x, name) for x in operands]
@@ -113,4 +114,4 @@ def axes_of(axis: Any) -> Any:
     """None, an int or a tuple of ints, as NumPy wants them."""
     if axis is None or type(axis) is int:
         return axis
-    return tuple(map(operator.index, axis)) if np.iterable(axis) and np.ndim(axis) else operator.index(axis)
+    return tuple(map(operator.index, axis)) if np.ndim(axis) else operator.index(axis)

@@ -19,7 +19,7 @@ _PLACES: dict[str, Callable[[Tensor], Tensor]] = {
     "lower": np.floor,
     "higher": np.ceil,
     "midpoint": lambda rank: (np.floor(rank) + np.ceil(rank)) / 2,
-    "nearest": np.rint,
+    "nearest": lambda rank: np.ceil(rank - 0.5),  # ties go down, as on JAX
 }
 
 
@@ -47,9 +47,10 @@ def argpartition(x: Any, kth: Any, axis: Any = -1) -> Tensor:
 
 def _interpolated(rows: Tensor, places: Tensor) -> Tensor:
     """Sorted rows, read at fractional positions along the first axis."""
+    rows, places = together(rows, places)
     below = np.floor(places)
     low, high = (
-        np.take_along_axis(*together(rows, np.clip(index.astype("int64"), 0, rows.shape[0] - 1)), 0)
+        np.take_along_axis(rows, np.clip(index.astype("int64"), 0, rows.shape[0] - 1), 0)
         for index in (below, np.ceil(places))
     )
     share = (places - below).astype(rows.dtype)
@@ -64,6 +65,8 @@ def _quantile(x: Any, fractions: Tensor, axis: Any, method: str, keepdims: bool,
     kept = [k for k in range(x.ndim) if k not in axes]
     count, rest = math.prod(x.shape[k] for k in axes), [x.shape[k] for k in kept]
     rows = np.sort(widened(x).transpose([*axes, *kept]).reshape([count, *rest]), 0)
+    if not count:
+        rows = np.full_like(rows, np.nan, shape=(1, *rest))
     present = np.sum(~np.isnan(rows), 0) if skips_nans else count
     # Ranks are float32, whose rounding puts such products as 0.1 * 10 on whole numbers.
     ranks = fractions.reshape([-1, *[1] * len(kept)]) * convert_to_tensor(present - 1, "float32")

@@ -107,7 +107,7 @@ def cross(x1: Any, x2: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, a
 
 
 @operation
-def correlate(x1: Any, x2: Any, mode: str = "valid") -> Tensor:
+def correlate(x1: Any, x2: Any, mode: Any = "valid") -> Tensor:
     return _product(lambda a, b: np.correlate(a, b, mode), x1, x2, as_floats=True)
 
 

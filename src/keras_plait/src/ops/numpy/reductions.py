@@ -81,7 +81,7 @@ def _moment(function: Callable[..., Any]) -> Callable[..., Tensor]:
     return moment
 
 
-def _mean(x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+def _mean(x: Tensor, axis: Any, keepdims: Any) -> Tensor:
     """`np.mean` is slow on small arrays, and warns about empty ones."""
     if type(x) is not np.ndarray:
         return np.mean(x, axis, keepdims=keepdims)
@@ -96,7 +96,7 @@ min = _extreme(np.minimum.reduce)
 argmax = _position(np.argmax)
 argmin = _position(np.argmin)
 mean = _moment(_mean)
-var = _moment(np.var)
+var = _moment(lambda x, axis, keepdims: as_dtype(np.var(x, axis, keepdims=keepdims), x.dtype))
 std = _moment(np.std)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_plait.src.ops.numpy.operands import axes_of, common, dtype_or, integer, integers, operation, tensor
+from keras_plait.src.ops.numpy.operands import axes_of, common, integer, integers, operation, tensor
 from keras_plait.src.tensors import Tensor, applied, convert_to_tensor, is_traced
 
 
@@ -17,14 +17,6 @@ def ndim(x: Any) -> int:
 
 def size(x: Any) -> int:
     return convert_to_tensor(x).size
-
-
-@operation
-def view(x: Any, dtype: Any = None) -> Tensor:
-    x = tensor(x)
-    dtype = dtype_or(dtype, x.dtype)
-    # The copy is contiguous, which a change of item size needs.
-    return x if dtype == x.dtype else x.copy().view(dtype)
 
 
 @operation
