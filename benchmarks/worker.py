@@ -23,12 +23,15 @@ def serve(connection, suite_name, run, names, scratch, settings):
         peers.enable_jax_cache(settings.peer_cache / "jax-cache")
     suite = importlib.import_module(suite_name)
     cases = suite.CASES_AT[settings.scale] if hasattr(suite, "CASES_AT") else suite.CASES
-    connection.send(_or_failure(_measure_start_up, run.peer))
-    for name in names:
-        measurement = _or_failure(_measure_case, suite, run, name, cases[name], scratch)
+
+    def send(measurement):
         if is_cached and run.mode != "warm":  # The first call may not have compiled anything.
             measurement.first_call_seconds = measurement.first_call_peak_bytes = None
         connection.send(measurement)
+
+    send(_or_failure(_measure_start_up, run.peer))
+    for name in names:
+        send(_or_failure(_measure_case, suite, run, name, cases[name], scratch))
 
 
 def _or_failure(measure, *arguments):

@@ -1,4 +1,8 @@
-"""Scientific programs, unedited, against the best of NumPy and of ports that are written by hand."""
+"""Scientific programs, unedited, against the best of NumPy and of ports that are written by hand.
+
+A port may fuse, reorder, thread and vectorise loops, even into a matrix product or a convolution. It keeps
+the method, so none calls a library's factorisation or FFT in place of the program's own.
+"""
 
 import importlib
 from statistics import geometric_mean, median
@@ -24,14 +28,17 @@ def implementation(run, case):
         return peers.load("plait").jit(case.function, strict=True)
     if run == Run("numba"):
         return peers.njit_with_helpers(case.function)
-    port = getattr(_ports(run.peer), case.function.__name__, None)
+    port = getattr(_ports(run.peer, case.function), case.function.__name__, None)
     if port is None:
         raise NotImplementedError("no port, as none is likely to beat the other peers")
     return peers.blocking(port) if run.peer == "jax" else port
 
 
-def _ports(peer):
-    return importlib.import_module(f"{__name__}.with_{peer}")
+def _ports(peer, function):
+    """The few ports to torch share a module. The other peers' modules mirror NumPy's."""
+    if peer == "torch":
+        return importlib.import_module(f"{__name__}.with_torch")
+    return importlib.import_module(function.__module__.replace("with_numpy", f"with_{peer}"))
 
 
 def tables(names, results, scale):

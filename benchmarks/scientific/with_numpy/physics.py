@@ -45,7 +45,7 @@ def stockham_fft(x, stages):
 
 
 def radial_mean_by_masks(intensity, radius, rings):
-    width = radius.max() / rings
+    width = (radius.max() + 1) / rings
     means = np.zeros(rings)
     for i in range(rings):
         in_ring = np.logical_and(i * width <= radius, radius < (i + 1) * width)
