@@ -7,3 +7,5 @@ if "PLAIT_TEST_CACHE" not in os.environ:
     os.environ["PLAIT_TEST_CACHE"] = _cache.name
 os.environ["PLAIT_CACHE_DIR"] = os.environ["PLAIT_TEST_CACHE"]
 os.environ["PLAIT_VERIFY"] = "1"
+os.environ.update(KERAS_BACKEND="plait", KERAS_ALLOW_UNOFFICIAL_BACKEND="1")
+os.environ["KERAS_HOME"] = os.path.join(os.environ["PLAIT_TEST_CACHE"], "keras")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from plait.sharding import launch as _launch
 
 if TYPE_CHECKING:
+    from plait import nn as nn
     from plait.capture.errors import CompileError as CompileError
     from plait.capture.rules.registry import derivative as derivative
     from plait.capture.rules.registry import scoped_rules as scoped_rules
@@ -89,6 +90,8 @@ if _launch.is_one_of_several():
 
 
 def __getattr__(name: str) -> Any:
+    if name == "nn":
+        return importlib.import_module("plait.nn")
     if name not in _MODULES:
         raise AttributeError(f"module 'plait' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"plait.{_MODULES[name]}"), name)

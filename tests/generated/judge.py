@@ -17,6 +17,22 @@ _EXACT, _SMOOTH = sys.float_info.min, 1e-9
 _EMPTY_MASK = re.compile(r"boolean index of shape \([\d,]*\b0\b")
 
 
+class _KnownDifference(BaseException):
+    pass
+
+
+def _minding_known_differences(compiled):
+    def call(*args):
+        try:
+            return compiled(*args)
+        except IndexError as error:
+            if _EMPTY_MASK.match(str(error)):
+                raise _KnownDifference from None
+            raise
+
+    return call
+
+
 def disagreement(program):
     """What goes wrong, or None if the interpreter and native code both do what NumPy does."""
     function = program.function()
@@ -30,11 +46,11 @@ def disagreement(program):
                 *program.arguments(call),
                 rtol=_SMOOTH if program.smooth else _EXACT,
                 raises=...,
-                compiled=compiled,
+                compiled=_minding_known_differences(compiled),
             )
+        except _KnownDifference:
+            continue
         except Exception as error:
-            if _EMPTY_MASK.match(str(error)):
-                continue
             return f"{name}: {type(error).__name__}: {str(error).strip()}"
     return None
 

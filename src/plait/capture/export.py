@@ -56,7 +56,9 @@ class Exporter:
         """Keeps alive the objects whose ids are in `_names`."""
         self._uses: collections.Counter[Storage] = collections.Counter()
         for array in {id(array): array for root in roots for array in _arrays_in(root, set())}.values():
-            self._uses[array.storage] += 1
+            self._uses.update(
+                {storage for _, storage, _ in forms.ancestors(array)} if is_result else [array.storage]
+            )
 
     def constant(self, value: Any) -> str:
         return (
@@ -187,7 +189,7 @@ class Exporter:
             self._view(array) if array.storage.source or self._uses[array.storage] > 1 else self._copy(array)
         )
         for flag, storage, view in forms.ancestors(array)[1:]:
-            if storage.source or self._uses[storage]:
+            if storage.source or self._uses[storage] > 1:
                 original = self._view(Array(storage, view, part=array.part))
                 text = f"({original} if {self._number(flag)} else {text})"
         return (

@@ -223,6 +223,8 @@ class ArrayForm(Form):
     pool: tuple[Storage, ...] = ()
     map: IndexMap | None = None
     is_listed: bool = False
+    order: tuple[int, ...] | None = None
+    """Its axes from the largest stride to the smallest, unless that is C order or it varies."""
 
     def merge(self, other: Form) -> Form | None:
         if not isinstance(other, ArrayForm) or (self.dtype, len(self.shape)) != (
@@ -234,7 +236,8 @@ class ArrayForm(Form):
         if self.map is not None and self.map == other.map and _interchangeable(pool):
             return replace(self, pool=pool)
         shape = tuple(m if m == n else None for m, n in zip(self.shape, other.shape))
-        return ArrayForm(self.dtype, shape, is_listed=self.is_listed or other.is_listed)
+        order = self.order if self.order == other.order else None
+        return ArrayForm(self.dtype, shape, is_listed=self.is_listed or other.is_listed, order=order)
 
     def pack(self, value: Any, region: Region) -> list[Value]:
         b = builder()
@@ -250,7 +253,7 @@ class ArrayForm(Form):
             contents = value.value
         return [
             *(b.size(have) for have, extent in zip(contents.shape, self.shape) if extent is None),
-            contents,
+            b.transpose(contents, self.order) if self.order else contents,
         ]
 
     def unpack(self, new: New) -> Any:
@@ -260,9 +263,10 @@ class ArrayForm(Form):
             storage.choices, storage.chosen = list(self.pool), number
             return Array(storage, self.map)
         shape = tuple(new(INDEX, 0).size if extent is None else extent for extent in self.shape)
-        storage = Storage(new(Type(self.dtype, shape)))
+        order = self.order or range(len(shape))
+        storage = Storage(new(Type(self.dtype, tuple(shape[k] for k in order))))
         storage.is_listed = self.is_listed
-        return Array(storage)
+        return Array(storage, maps.transpose(storage.shape, [order.index(k) for k in range(len(shape))]))
 
 
 def _interchangeable(pool: Sequence[Storage]) -> bool:
@@ -277,7 +281,9 @@ def _interchangeable(pool: Sequence[Storage]) -> bool:
 
 def _array_form(array: Array, region: Region) -> ArrayForm:
     shape = tuple(extent if region.sees(sizes.symbols(extent)) else None for extent in array.extents)
-    form = ArrayForm(array.dtype, shape, is_listed=array.storage.is_listed)
+    order = ops.memory_order([array], array.ndim) or []
+    own_order = None if order == sorted(order) else tuple(order)
+    form = ArrayForm(array.dtype, shape, is_listed=array.storage.is_listed, order=own_order)
     pool = array.storage.choices or [array.storage]
     if all(storage.block in region.blocks for storage in pool) and region.sees(array.map.symbols()):
         return replace(form, pool=tuple(pool), map=array.map) if array.writeable and not array.part else form

@@ -131,9 +131,11 @@ class Join:
         arrays = self._arrays(state) if self._aliases else {}
         for path, parent, steps, injective in self._aliases:
             flag, indices = new(FLAG), tuple(step + new(INDEX).size for step in steps)
-            original = parent if isinstance(parent, Storage) else getattr(arrays.get(parent), "storage", None)
-            if path in arrays and original is not None:
-                arrays[path].storage.link_to(
-                    original, flag, IndexMap(arrays[path].extents, indices, injective)
-                )
+            if path in arrays and (isinstance(parent, Storage) or parent in arrays):
+                array, view = arrays[path], IndexMap(arrays[path].extents, indices, injective)
+                if not isinstance(parent, Storage):
+                    view, parent = arrays[parent].map.then(view), arrays[parent].storage
+                back = array.map.inverse(array.storage.shape)
+                assert back is not None
+                array.storage.link_to(parent, flag, view.then(back))
         return state

@@ -38,6 +38,11 @@ def is_library(package: str) -> bool:
     return package in sys.stdlib_module_names and file.startswith(standard_library)
 
 
+def is_layer(function: Any) -> bool:
+    """Whether it belongs to `plait.nn`, which is plain NumPy that runs directly on tracers."""
+    return str(getattr(function, "__module__", "")).startswith("plait.nn.")
+
+
 def owns(value: Any) -> bool:
     """Whether it is a function or a fixed object of a library."""
     if isinstance(value, types.FunctionType):  # not `__module__`, which `functools.wraps` copies

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import forms, libraries
+from plait.capture import direct, forms, libraries
 from plait.capture.guards import History
 from plait.capture.heap import UNBOUND, Cell, Slot
 from plait.capture.inputs import Inputs
@@ -20,7 +20,7 @@ from plait.capture.lists import Range, slot_for
 from plait.capture.objects import Descriptor, Foreign, Function, Instance, Log, Partial, Transformed, Wrapper
 from plait.capture.precision_scope import InPrecision
 from plait.capture.trace import builder, current, refuse
-from plait.capture.tracers import PYTHON_DTYPES, Opaque, Scalar, integer
+from plait.capture.tracers import PYTHON_DTYPES, Opaque, Scalar, Symbolic, integer
 from plait.ir import dtypes, sizes
 from plait.ir.graph import INDEX, OBJECT, Type, Value
 from plait.sharding.arrays import Sharded
@@ -66,6 +66,8 @@ class Outside(Inputs):
 
     def take(self, value: Any, expression: str, path: str, static: bool = False) -> Any:
         """What stands for a value that this expression gives. `path` is how the user would name it."""
+        if isinstance(value, Symbolic):  # in the closure of a function that was made while running on tracers
+            return value
         name = self.guards.bind(expression)
         if name not in self._taken:
             self.originals[name] = value
@@ -86,7 +88,10 @@ class Outside(Inputs):
 
     def _convert(self, value: Any, name: str, path: str, static: bool) -> Any:
         guards, kind = self.guards, type(value)
-        if isinstance(value, _BY_IDENTITY) or (libraries.owns(value) and not isinstance(value, _BY_EQUALITY)):
+        if is_direct := direct.claims(value):
+            direct.admit()
+        is_fixed = libraries.owns(value) and not isinstance(value, _BY_EQUALITY)
+        if is_direct or is_fixed or isinstance(value, _BY_IDENTITY):
             guards.require(f"{name} is {guards.constant(value)}", f"{path} changed")
             return value
         self._require_type(value, name, path)

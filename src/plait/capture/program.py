@@ -17,6 +17,7 @@ from plait.capture.errors import CompileError
 from plait.capture.export import Exporter
 from plait.capture.guards import History, Restart
 from plait.capture.outside import Outside
+from plait.capture.peeking import Peeker
 from plait.capture.python import calls, methods, sourceless
 from plait.capture.rules import sites
 from plait.capture.trace import Trace
@@ -108,6 +109,8 @@ def _capture(
     except Restart:
         raise
     except Exception as error:
+        if error is trace.direct_error and not isinstance(error, CompileError):
+            raise
         if not isinstance(error, CompileError):
             cause = f"Plait could not follow this ({type(error).__name__}: {error})"
             wrapped = CompileError(
@@ -126,6 +129,7 @@ def capture(
     kwargs: dict[str, Any],
     history: History | None = None,
     static: Collection[str | int] = (),
+    is_single_use: bool = False,
 ) -> Captured:
     """The most general program that can be had. What the function needs to know is made a constant."""
     dtypes.notice_bfloat16()
@@ -136,10 +140,11 @@ def capture(
         nonlocal fixes_extents
         trace = _new_trace(Outside(history, assume_large, lists_read), grows_lists)
         trace.outside.fixes_extents = fixes_extents
+        trace.peeker = Peeker({"args": args, "kwargs": kwargs}) if is_single_use else None
         try:
             captured = _capture(trace, function, args, kwargs, static)
         except Restart:
-            return attempt(history, grows_lists, assume_large=False)
+            return attempt(trace.outside.history, grows_lists, assume_large=False)
         if trace.outside.sharding and trace.outside.is_symbolic and not fixes_extents:
             fixes_extents = True
             return attempt(history, grows_lists)

@@ -118,9 +118,9 @@ class Storage:
                 continue
             if other is link.parent or link.map.is_identity(self.shape):
                 change = (link.map.then(map), value, lookups, combine)
+                only_if(applies, functools.partial(other._write, *change, done | {own, other}))
             else:
-                change = (maps.identity(other.shape), link.parent.read(link.map), (), None)
-            only_if(applies, functools.partial(other._write, *change, done | {own, other}))
+                only_if(applies, functools.partial(other._copy_from, link, done | {own, other}))
         for twin in (twin for storage in (self, *self.choices) for twin in storage.overlapping):
             twin._refresh_copies(done)
 
@@ -133,8 +133,11 @@ class Storage:
         for link in self.links:
             copy = link.child
             if copy is not self and copy not in done and copy.block in builder().open_blocks():
-                change = (maps.identity(copy.shape), self.read(link.map), (), None, done | {self, copy})
-                only_if(link.flag, functools.partial(copy._write, *change))
+                only_if(link.flag, functools.partial(copy._copy_from, link, done | {self, copy}))
+
+    def _copy_from(self, link: Link, done: set[Storage]) -> None:
+        """Unless the link's flag holds, its map may be out of range."""
+        self._write(maps.identity(self.shape), link.parent.read(link.map), (), None, done)
 
     def _note_write(self) -> None:
         if self.is_listed:

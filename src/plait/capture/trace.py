@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -24,8 +25,10 @@ from plait.ir.sizes import Size
 
 if TYPE_CHECKING:
     from plait.capture.outside import Outside
+    from plait.capture.peeking import Peeker
 
 UNROLL_LIMIT = 4096
+_PLUMBING = ("plait.", "numpy.", "keras_plait.", "keras.src.ops.", "keras.src.backend.")
 _current: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("plait_trace", default=None)
 
 
@@ -61,6 +64,22 @@ class Trace:
         self.differentiations = 0
         """How many have been captured so far."""
         self.rules_in_use: tuple[Any, ...] = ()
+        self.has_direct_code = False
+        self.direct_caller: Location | None = None
+        """While code runs directly on tracers, the line that called it."""
+        self.direct_error: Exception | None = None
+        self.peeker: Peeker | None = None
+
+    def note_line(self) -> None:
+        """Code that runs directly on tracers cannot keep the location up to date, so look at its frames."""
+        if self.direct_caller is None or self.builder.location.operation:
+            return
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PLUMBING):
+            frame = frame.f_back
+        code, now = frame.f_code, self.builder.location
+        line = self.direct_caller.entering(code.co_filename, frame.f_lineno, code.co_qualname)
+        self.builder.location = line._replace(is_wide=now.is_wide, precision=now.precision)
 
     @contextmanager
     def active(self) -> Iterator[None]:

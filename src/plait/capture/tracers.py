@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -34,17 +35,26 @@ class Symbolic:
 
 def _unknown(what: str) -> Callable[..., NoReturn]:
     def method(self: Any, *args: Any) -> NoReturn:
-        refuse(
-            f"{what} is needed while compiling, but it is known only at run time",
-            "make it a constant, or name the argument that it comes from in `static=`",
-            NeedsUnrolling,
-        )
+        fix = "make it a constant, or name the argument that it comes from in `static=`"
+        if current().direct_caller is not None:
+            fix = "use the framework's own operations and control flow on it"
+        refuse(f"{what} is needed while compiling, but it is known only at run time", fix, NeedsUnrolling)
 
     return method
 
 
+def _converted(kind: Callable[..., Any], what: str, is_wanted: bool = False) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: kind(self.concrete(what, is_wanted), *args, **kwargs)
+
+
 def _from_table(name: str) -> Callable[..., Any]:
-    return lambda *args: table.METHODS[name](*args)
+    def method(*args: Any) -> Any:
+        current().note_line()
+        if any(hasattr(type(x), "__plait_value__") for x in args[1:]):
+            args = tuple(x.__plait_value__() if hasattr(type(x), "__plait_value__") else x for x in args)
+        return table.METHODS[name](*args)
+
+    return method
 
 
 class Tracer(Symbolic):
@@ -87,15 +97,18 @@ class Tracer(Symbolic):
             raise AttributeError(f"'{self.python_type.__name__}' object has no attribute '{name}'")
         original = getattr(self.python_type, name)
         if callable(original):
+            current().note_line()
             return functools.partial(current().call_method, self, name)
         if "." + name not in table.METHODS:
             refuse(f"the attribute `{name}` of an array is not supported")
         return table.METHODS["." + name](self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        current().note_line()
         return current().call(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        current().note_line()
         return current().call(function, tuple(args), kwargs)
 
     def __array_namespace__(self, api_version: str | None = None) -> Any:
@@ -112,10 +125,29 @@ class Tracer(Symbolic):
     def __iter__(self) -> Iterator[Any]:
         return (self[position] for position in range(len(self)))
 
-    __hash__ = __index__ = __int__ = __float__ = __complex__ = _unknown("a number")
-    __bool__ = _unknown("the truth of a condition")
-    __array__ = _unknown("the contents of an array")
-    __str__ = __format__ = _unknown("the text of a value")
+    def concrete(self, what: str, is_wanted: bool = False) -> Any:
+        """Its value, if the program runs only once. That cuts a derivative, so it must be wanted for that."""
+        trace = current()
+        trace.note_line()
+        if trace.peeker and (is_wanted or not trace.differentiating or not dtypes.is_inexact(self.dtype)):
+            found = trace.peeker.peek(self.value)
+            if found is not None:
+                return found
+        _unknown(what)(self)
+
+    def __format__(self, spec: str) -> str:
+        if current().direct_caller is not None and current().peeker is None:
+            return repr(self)  # as in the message of an exception
+        return format(self.concrete("the text of a value", is_wanted=True), spec)
+
+    def __str__(self) -> str:
+        return format(self)
+
+    __hash__ = _unknown("a number")
+    __index__, __int__ = _converted(operator.index, "a number"), _converted(int, "a number", is_wanted=True)
+    __float__, __complex__ = _converted(float, "a number"), _converted(complex, "a number")
+    __bool__ = _converted(bool, "the truth of a condition", is_wanted=True)
+    __array__ = _converted(np.array, "the contents of an array")
 
     __getitem__, __setitem__ = _from_table("__getitem__"), _from_table("__setitem__")
     __neg__, __pos__, __abs__, __invert__ = map(_from_table, ("__neg__", "__pos__", "__abs__", "__invert__"))

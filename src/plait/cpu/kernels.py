@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -129,6 +130,18 @@ class Kernels:
         scope = self._scope(
             fn, inputs, {tile.block: block, tile.pitch: pitch, tile.origin: -(top * pitch + left)}
         )
-        ranges = dict(zip(tile.kernel.loops, [(top, bottom), (left, right)]))
-        self._nest(tile.kernel, scope.entering(tile.batch, batch), ranges, self._lanes(tile.kernel))
+        scope, ranges = scope.entering(tile.batch, batch), {}
+        with contextlib.ExitStack() as runs:
+            for loop, (start, stop) in zip(tile.kernel.loops, [(top, bottom), (left, right)]):
+                if loop in tile.runs:
+                    length = scope.size(loop.extent)
+                    last = (stop - 1).binary("udiv", length)
+                    run = runs.enter_context(fn.loop(start.binary("udiv", length), last + 1))
+                    scope, first = scope.entering(tile.runs[loop], run), run * length
+                    start, stop = (
+                        (start - first).intrinsic("smax", 0),
+                        (stop - first).intrinsic("smin", length),
+                    )
+                ranges[loop] = start, stop
+            self._nest(tile.kernel, scope, ranges, self._lanes(tile.kernel))
         return self._publish(fn)

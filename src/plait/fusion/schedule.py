@@ -225,6 +225,22 @@ def _finish_apart(kernel: Kernel) -> list[s.Statement] | None:
     ]
 
 
+def _cut_into_runs(tile: s.Tile) -> None:
+    """Rows or columns that are several axes run together, as a convolution's are, would need divisions."""
+    for loop in tile.kernel.loops:
+        divisions = (
+            x for x in _applications(tile.kernel.positions()) if x.kind == "div" and x.left == loop.size
+        )
+        lengths = [
+            x.right for x in divisions if not any(isinstance(y, Index | Expr) for y in sizes.symbols(x.right))
+        ]
+        length = min(lengths, key=sizes.estimate, default=0)
+        if sizes.at_most(1, length):
+            run, inside = Index(sizes.ceil_divide(loop.extent, length)), Index(length)
+            tile.kernel = tile.kernel.rewritten({loop: run.size * length + inside.size}, {loop: (inside,)})
+            tile.runs[inside] = run
+
+
 def _schedule(kernel: Kernel) -> list[s.Statement]:
     if not kernel.has_loops():
         return [kernel]
@@ -238,6 +254,9 @@ def _schedule_body(body: list[s.Statement]) -> None:
     for statement in body:
         for inner in s.bodies(statement):
             _schedule_body(inner)
+        for operand in statement.operands if isinstance(statement, s.Matmul) else ():
+            if isinstance(operand, s.Tile):
+                _cut_into_runs(operand)
     body[:] = [new for old in body for new in (_schedule(old) if isinstance(old, Kernel) else [old])]
 
 

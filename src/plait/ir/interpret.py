@@ -40,7 +40,7 @@ class _Growable:
         self.array = np.empty(0, dtype)
 
 
-class _Interpreter:
+class Interpreter:
     def __init__(self) -> None:
         self.values: dict[Symbol, Any] = {}
 
@@ -165,4 +165,4 @@ class _Interpreter:
 def interpret(program: Block, arguments: Sequence[Any]) -> list[Any]:
     """Buffer arguments are changed in place."""
     with np.errstate(all="ignore"):
-        return _Interpreter().block(program, arguments)
+        return Interpreter().block(program, arguments)

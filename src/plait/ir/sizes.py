@@ -242,6 +242,11 @@ def floor_divide(dividend: Size, divisor: Size) -> Size:
         return _apply("div", dividend, divisor)
     if isinstance(rest, int) and isinstance(divisor, int):
         return quotient + rest // divisor
+    if isinstance(divisor, int) and divisor > 0:  # (4 * i + j) // 12 is i // 3, if j is below 4
+        for unit in sorted({math.gcd(divisor, factor) for factor in terms_of(rest).values()} - {1, divisor}):
+            units, spare = _long_divide(rest, unit)
+            if at_most(0, spare) and at_most(spare + 1, unit):
+                return quotient + floor_divide(units, divisor // unit)
     return quotient + _apply("div", rest, divisor)
 
 

@@ -70,7 +70,9 @@ class _Printer:
         ):
             if isinstance(operand, s.Tile):
                 yield f"{pad}  {label}, a block at a time:"
-                yield from self.kernel(operand.kernel, pad + "    ", frozenset([operand.batch]))
+                yield from self.kernel(
+                    operand.kernel, pad + "    ", frozenset([operand.batch, *operand.runs.values()])
+                )
             else:
                 memory, strides = self.memory(operand.memory), self.names.sizes(operand.strides)
                 yield f"{pad}  {label} {memory}, strides {strides}"

@@ -32,6 +32,8 @@ class Tile:
     block: Memory
     origin: Symbol
     pitch: Symbol
+    runs: dict[Index, Index] = field(default_factory=dict)
+    """For a loop that covers only one run of the rows or columns, the loop over the runs."""
 
 
 @dataclass(eq=False)

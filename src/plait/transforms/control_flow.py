@@ -61,6 +61,8 @@ def scan(
     map_leaves(lambda x: lengths.append(x.shape[0]), xs)
     if not lengths:
         raise ValueError("`scan` needs `xs` or `length`")
+    if is_capturing():  # code that runs directly on tracers may pass constants
+        xs = map_leaves(ops.as_array, xs)
     count, carry, ys = lengths[0], Cell("the carry of `scan`", init), []
 
     def step(k: Any) -> Any:

@@ -103,7 +103,9 @@ class Enclosure:
         """False if the call always raises."""
         b, location = builder(), builder().location
         self.block, self._join = Block([Value(x.type) for x in self.primals]), Join(Region())
-        results = None
+        results, peeker = None, current().peeker
+        if peeker is not None:
+            peeker.arguments[self.block] = self.primals
         with b.inside(self.block):
             with current().heap.undone() as changes:
                 given = [self._stand_in(k, k in in_place) for k in range(len(self._leaves))]

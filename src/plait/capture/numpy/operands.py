@@ -47,7 +47,11 @@ def operand(x: Any) -> Any:
         return x
     if type(x) is np.ndarray:
         supported(x.dtype)
+        if x.size > 1 and x.tobytes() == x.flat[0].tobytes() * x.size:
+            return new_array(builder().full(x.shape, x.flat[0], x.dtype))
         return new_array(builder().constant(x.copy()))
+    if hasattr(type(x), "__plait_value__"):  # a framework's variable
+        return operand(x.__plait_value__())
     return current().call(np.array, (x,), {})
 
 

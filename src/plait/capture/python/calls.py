@@ -10,7 +10,7 @@ import inspect
 import types
 from typing import Any
 
-from plait.capture import control, libraries, table
+from plait.capture import control, direct, libraries, table
 from plait.capture.heap import UNBOUND
 from plait.capture.objects import Either, Function, Instance, Partial, Wrapper, new_instance
 from plait.capture.python import attributes, library_functions, methods, protocols, sourceless
@@ -18,6 +18,7 @@ from plait.capture.python.iteration import Producer
 from plait.capture.python.source import definition_of
 from plait.capture.python.statements import Frame
 from plait.capture.python.variables import variables_of
+from plait.capture.rules.registry import name_of
 from plait.capture.trace import as_program, builder, current, fail, refuse
 from plait.capture.tracers import Opaque
 
@@ -79,7 +80,11 @@ def _follow(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         for name, value in bound.items():
             current().heap.adopt(value, b.block)
             frame.cells[name].value = value
-        result = frame.run()
+        outer, current().direct_caller = current().direct_caller, None
+        try:
+            result = frame.run()
+        finally:
+            current().direct_caller = outer
         b.location = before
         return result
 
@@ -149,6 +154,11 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     )
     if isinstance(function, Partial | functools.partial):
         return call(function.func, (*function.args, *args), {**function.keywords, **kwargs})
+    if isinstance(function, Wrapper) and current().has_direct_code:
+        outside = current().outside
+        return call(
+            outside.take(function, outside.guards.constant(function), name_of(function)), args, kwargs
+        )
     if isinstance(function, Wrapper):
         return (
             call(function.function, args, kwargs)
@@ -164,6 +174,8 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return _follow(function, args, kwargs)
     if sourceless.has_defined(function):
         return sourceless.run_defined(function, args, kwargs)
+    if direct.applies(function):
+        return direct.run(function, args, kwargs)
     if isinstance(protocols.usable(function), Instance):
         method = protocols.special(function, "__call__")
         return (

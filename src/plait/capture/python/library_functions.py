@@ -188,6 +188,9 @@ def _is_method_of_first(function: Any, name: str, args: tuple[Any, ...]) -> bool
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     trace, package = current(), libraries.package_of(function)
     name = getattr(function, "__name__", repr(function))
+    if libraries.is_layer(function):
+        with as_program():
+            return function(*args, **kwargs)
     if package == "plait" or (package == "functools" and name == "wraps"):
         return function(*args, **kwargs) if package == "plait" else lambda wrapper: wrapper
     if function is np.errstate and any(mode not in ("ignore", "warn", None) for mode in kwargs.values()):

@@ -72,7 +72,11 @@ def _call_body(function: Any, original: Any, args: tuple[Any, ...], kwargs: dict
 def _may_have_rules(function: Any) -> bool:
     """A guard on every `len` and `range` would slow each call for nothing."""
     is_numeric = any(function is builtin for builtin in _NUMERIC_BUILTINS)
-    return is_numeric or libraries.package_of(function) not in ("builtins", "plait")
+    return (
+        is_numeric
+        or libraries.is_layer(function)
+        or libraries.package_of(function) not in ("builtins", "plait")
+    )
 
 
 def _call_without_rules(function: Any, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -9,14 +9,15 @@ from pathlib import Path
 import pytest
 
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
-ROOT = Path(__file__).parents[2]
-SECONDS = 40
+ROOT = Path(__file__).parents[1]
+SECONDS = 90
 
 
 def launch(ranks, *arguments, **environment):
     if MPIEXEC is None:
         pytest.skip("there is no mpiexec")
-    path = os.pathsep.join([str(Path(__file__).parent), str(ROOT / "examples")])
+    folders = ("tests", "tests/sharding", "tests/keras_backend", "examples")
+    path = os.pathsep.join(str(ROOT / folder) for folder in folders)
     environment = os.environ | {"MPIEXEC_TIMEOUT": str(SECONDS), "PYTHONPATH": path} | environment
     command = [MPIEXEC, "-n", str(ranks), sys.executable, *map(str, arguments)]
     job = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=SECONDS + 10)

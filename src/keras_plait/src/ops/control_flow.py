@@ -1,0 +1,216 @@
+"""Branches and loops: Python's when eager, and native ones in a compiled step."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from keras.src import tree
+from keras.src.backend.common import KerasVariable
+from keras.src.backend.common.backend_utils import empty_scan_ys_spec
+from keras.src.backend.common.stateless_scope import get_stateless_scope
+
+import plait
+from keras_plait.src.output_specs import compute_output_spec
+from keras_plait.src.tensors import Tensor, convert_to_tensor, is_tensor, is_traced, together
+from keras_plait.src.variable import BY_ID
+from plait import tracing
+
+
+class _MergedState:
+    """A stateless scope's values, held so that the branches and loops which assign them merge them."""
+
+    def __init__(self, values: dict[int, Tensor]) -> None:
+        self.values, self.born, self.outside = values, tracing.now(), tracing.way_back()
+        self.cells: dict[int, tracing.Cell] = {}
+
+    def get(self, key: int, default: Any = None) -> Tensor:
+        return self.cells[key].value if key in self.cells else self.values.get(key, default)
+
+    def __setitem__(self, key: int, value: Tensor) -> None:
+        if key not in self.cells:
+            variable = BY_ID[key]
+            with self.outside():
+                first = self.values.get(key, variable._value)
+                first = np.zeros(variable.shape, variable._dtype) if first is None else first
+                self.cells[key] = tracing.Cell(variable.path, first if is_traced(first) else _owned(first))
+            self.cells[key].born = self.born
+        tracing.set_cell(self.cells[key], _owned(value))
+
+
+@contextlib.contextmanager
+def _merging_state() -> Iterator[None]:
+    scope = get_stateless_scope()
+    if scope is None or isinstance(scope.state_mapping, _MergedState):
+        yield
+        return
+    state = scope.state_mapping = _MergedState(scope.state_mapping)
+    try:
+        yield
+        state.values.update({key: cell.value for key, cell in state.cells.items()})
+    finally:
+        scope.state_mapping = state.values
+
+
+def _is_numeric(x: Any) -> bool:
+    return is_tensor(x) or isinstance(x, KerasVariable | bool | int | float)
+
+
+def _owned(structure: Any) -> Any:
+    """Tensors are values, so what enters or leaves a region is a copy, which costs nothing once compiled."""
+    return tree.map_structure(
+        lambda x: tracing.as_traced(convert_to_tensor(x)).copy() if _is_numeric(x) else x, structure
+    )
+
+
+def _tensors(structure: Any) -> Any:
+    return tree.map_structure(lambda x: convert_to_tensor(x) if _is_numeric(x) else x, structure)
+
+
+def _carried(new: Any, old: Any) -> Any:
+    """The next state of a loop, in the structure and the dtypes of the last."""
+    pairs = zip(tree.flatten(new), tree.flatten(old), strict=True)
+    return tree.pack_sequence_as(
+        old, [convert_to_tensor(x, y.dtype) if is_tensor(y) else x for x, y in pairs]
+    )
+
+
+def _truth(x: Any) -> Any:
+    flag = convert_to_tensor(x, "bool").reshape(())
+    return flag[()] if is_traced(flag) else bool(flag)
+
+
+def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
+    holds = _truth(pred)
+    if not is_traced(holds):
+        return true_fn() if holds else false_fn()
+    with _merging_state():
+        return plait.cond(holds, lambda: _owned(true_fn()), lambda: _owned(false_fn()))
+
+
+def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
+    first, *rest = branches
+    if not rest:
+        return first(*operands)
+    index = convert_to_tensor(index, "int32")
+    return cond(index <= 0, lambda: first(*operands), lambda: switch(index - 1, rest, *operands))
+
+
+def _repeat(count: Any, test: Callable[[Any], Any], step: Callable[[Any, Any], Any], state: Any) -> Any:
+    """`state = step(iteration, state)` while `test(state)`, at most `count` times unless that is None."""
+    state = _tensors(state)
+    if not tracing.is_capturing():
+        done = 0
+        while (count is None or done < count) and _truth(test(state)):
+            state, done = _tensors(step(done, state)), done + 1
+        return state
+    cell = tracing.Cell("the state of a loop", _owned(state))
+
+    def body(iteration: Any) -> Any:
+        tracing.set_cell(cell, _owned(_carried(step(iteration, _owned(cell.value)), cell.value)))
+        return _truth(test(cell.value))
+
+    with _merging_state():
+        tracing.loop(count, _truth(test(cell.value)), body, [cell])
+    return cell.value
+
+
+def while_loop(cond: Any, body: Any, loop_vars: Any, maximum_iterations: Any = None) -> Any:
+    is_spread = isinstance(loop_vars, tuple | list)
+
+    def step(_: Any, state: tuple[Any, ...]) -> tuple[Any, ...]:
+        new = body(*state)
+        return tuple(new) if is_spread and isinstance(new, tuple | list) else (new,)
+
+    count = None if maximum_iterations is None else convert_to_tensor(maximum_iterations, "int64")[()]
+    state = _repeat(count, lambda state: cond(*state), step, tuple(loop_vars) if is_spread else (loop_vars,))
+    return state if is_spread else state[0]
+
+
+def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_val: Any) -> Any:
+    lower, upper = (convert_to_tensor(x, "int32")[()] for x in (lower, upper))
+
+    def step(iteration: Any, state: Any) -> Any:
+        return body_fun(convert_to_tensor(iteration, "int32") + lower, state)
+
+    return _repeat(upper - lower, lambda _: True, step, init_val)
+
+
+def scan(
+    f: Any, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False, unroll: Any = 1
+) -> tuple[Any, Any]:
+    if not callable(f):
+        raise TypeError(f"`f` should be a callable. Received: f={f}")
+    if not isinstance(unroll, bool) and (not isinstance(unroll, int) or unroll < 1):
+        raise ValueError(f"`unroll` must be an positive integer or boolean. Received: unroll={unroll}")
+    if xs is None and length is None:
+        raise ValueError("Got no `xs` to scan over and `length` not provided.")
+    is_compiled, shapes = tracing.is_capturing(), list[Any]()
+    prepared = _owned if is_compiled else _tensors
+    init, xs = prepared(init), prepared(xs)
+
+    def step(carry: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
+        old = tree.pack_sequence_as(init, prepared(carry))
+        new, y = f(old, tree.pack_sequence_as(xs, row))
+        shapes[:] = [y]
+        return prepared(tree.flatten(_carried(new, old) if is_compiled else new)), prepared(tree.flatten(y))
+
+    with _merging_state() if is_compiled else contextlib.nullcontext():
+        count = None if length is None else int(length)
+        carry, ys = plait.scan(step, tree.flatten(init), tree.flatten(xs), count, reverse)
+    if shapes:
+        return tree.pack_sequence_as(init, carry), tree.pack_sequence_as(shapes[0], ys)
+    rows = empty_scan_ys_spec(compute_output_spec, f, init, xs)
+    return init, tree.map_structure(lambda y: y if y is None else np.zeros((0, *y.shape), y.dtype), rows)
+
+
+def map(f: Callable[[Any], Any], xs: Any) -> Any:
+    return scan(lambda _, x: ((), f(x)), (), xs)[1]
+
+
+def vectorized_map(function: Callable[[Any], Any], elements: Any) -> Any:
+    """Batched operations where that is possible, and a loop where the function assigns variables."""
+    if not tracing.is_capturing():
+        return map(function, elements)
+    elements = _owned(elements)
+    try:
+        with tracing.provisional():
+            return plait.vmap(lambda x: _owned(function(x)))(elements)
+    except plait.CompileError:
+        return map(function, elements)
+
+
+def associative_scan(f: Any, elems: Any, reverse: bool = False, axis: int = 0) -> Any:
+    """Each round combines every element with the one twice as far back as in the round before."""
+    if not callable(f):
+        raise TypeError(f"`f` should be a callable. Received: f={f}")
+    leaves = together(*builtins.map(convert_to_tensor, tree.flatten(elems)))
+    length = leaves[0].shape[axis]
+    if any(leaf.shape[axis] != length for leaf in leaves):
+        shapes = [leaf.shape for leaf in leaves]
+        raise ValueError(
+            f"Array inputs to associative_scan must have the same first dimension. (saw: {shapes})"
+        )
+
+    def part(key: slice, leaf: Tensor) -> Tensor:
+        return leaf[(*[slice(None)] * (axis % leaf.ndim), key)]
+
+    def parts(key: slice) -> list[Tensor]:
+        return list(builtins.map(functools.partial(part, key), leaves))
+
+    order, distance = slice(None, None, -1 if reverse else 1), 1
+    leaves = parts(order)
+    while distance < length:
+        sides = (
+            tree.pack_sequence_as(elems, parts(key)) for key in (slice(-distance), slice(distance, None))
+        )
+        pairs = zip(parts(slice(distance)), tree.flatten(f(*sides)))
+        leaves, distance = (
+            [np.concatenate([done, convert_to_tensor(new)], axis) for done, new in pairs],
+            distance * 2,
+        )
+    return tree.pack_sequence_as(elems, parts(order))

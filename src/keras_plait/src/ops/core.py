@@ -1,0 +1,40 @@
+"""`keras.ops`' conversions, control flow, derivatives, and slices at run-time positions."""
+
+from keras_plait.src.ops.control_flow import (
+    associative_scan,
+    cond,
+    fori_loop,
+    map,
+    scan,
+    switch,
+    vectorized_map,
+    while_loop,
+)
+from keras_plait.src.ops.gradients import custom_gradient, grad, remat, stop_gradient
+from keras_plait.src.ops.slicing import scatter, scatter_update, slice, slice_update, unstack
+from keras_plait.src.tensors import cast, convert_to_numpy, convert_to_tensor, is_tensor, shape
+
+__all__ = [
+    "associative_scan",
+    "cast",
+    "cond",
+    "convert_to_numpy",
+    "convert_to_tensor",
+    "custom_gradient",
+    "fori_loop",
+    "grad",
+    "is_tensor",
+    "map",
+    "remat",
+    "scan",
+    "scatter",
+    "scatter_update",
+    "shape",
+    "slice",
+    "slice_update",
+    "stop_gradient",
+    "switch",
+    "unstack",
+    "vectorized_map",
+    "while_loop",
+]

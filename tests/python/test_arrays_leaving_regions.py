@@ -1,0 +1,54 @@
+"""An array that leaves a run-time branch or loop keeps its order, and what it shares memory with."""
+
+import numpy as np
+import oracle
+import pytest
+
+
+def reshaped_after_swaps(a, c, count):
+    for _ in range(count):
+        a, c = c, a
+    c.T.reshape(-1)[:-1] -= 1
+
+
+def test_fortran_order_survives_a_loop():
+    a = np.asfortranarray(np.arange(12.0).reshape(3, 4))
+    oracle.check(reshaped_after_swaps, a, a, 3)
+
+
+def scaled_until_large(a):
+    while a.sum() < 1000:
+        a = a * 2
+    flat = a.T.ravel()
+    flat[0] = -1
+    return a
+
+
+def test_a_new_array_in_a_loop_keeps_the_order_of_the_old():
+    oracle.check(scaled_until_large, np.asfortranarray(np.arange(12.0).reshape(3, 4)))
+
+
+def view_and_maybe_its_base(x, flag):
+    c = x + 1
+    view = c[1:, ::-1]
+    if flag:
+        c = c * 2
+    return c, view
+
+
+@pytest.mark.parametrize("flag", [0.0, 1.0])
+def test_results_share_memory_through_a_branch(flag):
+    oracle.check(view_and_maybe_its_base, np.ones((3, 3)), flag)
+
+
+def reversed_view_replaced_in_a_loop(a, count):
+    v = a[-1, ::-1]
+    for _ in range(count):
+        a[1:] = a[:-1]
+        v = v + 1
+    return v
+
+
+def test_a_link_that_no_longer_holds_is_not_read():
+    f = reversed_view_replaced_in_a_loop
+    oracle.check(f, np.arange(16).reshape(4, 4), 3, compiled=oracle.interpreted(f))
