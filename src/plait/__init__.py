@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from plait.explanation import explain as explain
     from plait.loss_scale import LossScale as LossScale
     from plait.precision.policy import MixedPrecision as MixedPrecision
+    from plait.profiling import profile as profile
     from plait.runtime.threads import set_num_threads as set_num_threads
     from plait.sharded_array import ShardedArray as ShardedArray
     from plait.sharded_checkpoints import CheckpointError as CheckpointError
@@ -71,6 +72,7 @@ _MODULES = {
     "jvp": "transforms.products",
     "keep_wide": "transforms.annotations",
     "load_sharded": "sharded_checkpoints",
+    "profile": "profiling",
     "save_sharded": "sharded_checkpoints",
     "scan": "transforms.control_flow",
     "scoped_rules": "capture.rules.registry",

@@ -76,7 +76,7 @@ def _leaves(value: Any, path: str, seen: frozenset[int] = frozenset()) -> Iterat
             yield from _leaves(item, path + selector, seen | {id(value)})
 
 
-def _copy_keeping_layout(values: Any) -> Any:
+def copy_keeping_layout(values: Any) -> Any:
     """A deep copy in which arrays keep their strides, and those that shared memory still do."""
     arrays = [x for _, x in _leaves(values, "") if type(x) is np.ndarray and x.size and not x.dtype.hasobject]
     groups: list[tuple[int, int, list[Any]]] = []
@@ -116,7 +116,7 @@ def _best_time(function: Callable[..., Any], arguments: Any) -> float:
     times: list[float] = []
     deadline = time.perf_counter() + _SECONDS_OF_TIMING
     while not times or (time.perf_counter() < deadline and len(times) < _MOST_RUNS):
-        args, kwargs = _copy_keeping_layout(arguments)
+        args, kwargs = copy_keeping_layout(arguments)
         start = time.perf_counter()
         function(*args, **kwargs)
         times.append(time.perf_counter() - start)
@@ -125,7 +125,7 @@ def _best_time(function: Callable[..., Any], arguments: Any) -> float:
 
 def _outcome(function: Callable[..., Any], arguments: Any) -> tuple[dict[str, Any], float]:
     """Everything that a call leaves behind, by its path, and the seconds that it took."""
-    args, kwargs = _copy_keeping_layout(arguments)
+    args, kwargs = copy_keeping_layout(arguments)
     start = time.perf_counter()
     result = function(*args, **kwargs)
     seconds = time.perf_counter() - start

@@ -7,7 +7,7 @@ import types
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeGuard
+from typing import Any
 
 from plait import pipeline
 from plait.capture.program import capture, compiling
@@ -96,21 +96,24 @@ def _describe(statement: s.Statement) -> str:
     return f"loop over {extents}: {', '.join(_steps(statement)) or 'copy'}"
 
 
-def _is_array_work(statement: s.Statement) -> TypeGuard[s.Matmul | ex.Kernel]:
-    return isinstance(statement, s.Matmul) or (isinstance(statement, ex.Kernel) and statement.has_loops())
+def summarise(statement: s.Statement) -> Item:
+    """For a unit of work."""
+    if isinstance(statement, s.Call):
+        return Item(f"library call: {statement.callee.name or 'copy'}", (statement.location,))
+    if isinstance(statement, s.Loop):
+        inner = (line for x in s.flattened(statement.body) if isinstance(x, ex.Kernel) for line in x.lines)
+        return Item("scalar loop", _distinct([statement.location, *inner]))
+    assert isinstance(statement, s.Matmul | ex.Kernel)
+    return Item(_describe(statement), _distinct(statement.lines))
 
 
 def _kernels(program: s.Program) -> Iterator[Item]:
     seen = set()
-    for statement in s.flattened(program.body):
-        if isinstance(statement, s.Loop) and s.is_scalar_code(statement.body):
-            inner = (
-                line for x in s.flattened(statement.body) if isinstance(x, ex.Kernel) for line in x.lines
-            )
-            yield Item("scalar loop", _distinct([statement.location, *inner]))
-        elif _is_array_work(statement) and id(statement.lines) not in seen:
-            seen.add(id(statement.lines))  # the phases of a split reduction share their lines
-            yield Item(_describe(statement), _distinct(statement.lines))
+    for statement in s.units_of_work(program.body):
+        key = id(getattr(statement, "lines", statement))  # the phases of a split reduction share their lines
+        if not isinstance(statement, s.Call) and key not in seen:
+            seen.add(key)
+            yield summarise(statement)
 
 
 class Explanation:

@@ -60,7 +60,7 @@ def window(array: Any, spans: Sequence[tuple[Any, int]]) -> Any:
 
 
 def way_back() -> Callable[[], AbstractContextManager[None]]:
-    """Makes contexts in which tracing happens here, ahead of any branch or loop that has since been opened."""
+    """Makes contexts in which tracing happens here, ahead of any branch or loop opened since."""
     return functools.partial(builder().back_in, builder().block)
 
 

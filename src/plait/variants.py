@@ -13,6 +13,7 @@ from plait import pipeline, pipeline_cache
 from plait.capture.errors import CompileError
 from plait.capture.guards import Guards
 from plait.capture.program import LOCK, Captured
+from plait.cpu.host import Emitted
 from plait.cpu.link import link
 from plait.ir import sizes
 from plait.ir.graph import NOWHERE, OBJECT
@@ -104,7 +105,13 @@ def _sharded_results(captured: Captured) -> list[str]:
     return [f"r{k} = {constant(ShardedArray)}(r{k}, {constant(x[0])}, {x[1]})" for k, x in results if x]
 
 
-def native_variant(captured: Captured, options: pipeline.Options) -> Variant:
+def native_variant(
+    captured: Captured,
+    options: pipeline.Options,
+    lowered: tuple[Program, Emitted] | None = None,
+    symbols: dict[str, int] | None = None,
+) -> Variant:
+    """`lowered` is the outcome of the passes, if they have been run, and `symbols` what it must link to."""
     graph, outside = captured.graph, captured.outside
     assert graph is not None
     calls = [op.attrs["callee"] for op in graph.walk() if op.name == "call"]
@@ -112,12 +119,11 @@ def native_variant(captured: Captured, options: pipeline.Options) -> Variant:
         outside.writes_arrays or outside.sharding is not None or any(callee.has_effect for callee in calls)
     )
     try:
-        if outside.sharding is None:
-            before, (program, emitted) = [], pipeline_cache.lower(graph, options, target.host())
-        else:
-            before = _agreement(captured, options)
-            program, emitted = pipeline.lower(graph, options, target.host(), sharding=outside.sharding)
-        native, from_disk = link(emitted)
+        before = _agreement(captured, options) if outside.sharding else []
+        if lowered is None and outside.sharding:
+            lowered = pipeline.lower(graph, options, target.host(), sharding=outside.sharding)
+        program, emitted = lowered or pipeline_cache.lower(graph, options, target.host())
+        native, from_disk = link(emitted, symbols)
     except CompileError:
         raise
     except Unpartitionable as error:

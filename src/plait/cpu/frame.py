@@ -22,6 +22,13 @@ _WORK_BETWEEN_CLOCK_READS = 2**22
 _NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 10**8  # each one has to wait for the GIL
 
 
+def clock(fn: Function) -> Val:
+    """In nanoseconds."""
+    parts = fn.stack(I64, 2)
+    fn.call("clock_gettime", I32, fn.const(I32, time.CLOCK_MONOTONIC), parts)
+    return parts.load(I64) * 10**9 + parts.offset(I64, 1).load(I64)
+
+
 class Frame:
     """Emits into `entry(handler, args, count)`, a CPython function; `args[0]` is the call's objects."""
 
@@ -159,9 +166,7 @@ class Frame:
         if name not in module.functions:
             fn = module.function(name, I1, [PTR, PTR], attributes="noinline cold")
             state, last_check = fn.params
-            clock = fn.stack(I64, 2)
-            fn.call("clock_gettime", I32, fn.const(I32, time.CLOCK_MONOTONIC), clock)
-            now = clock.load(I64) * 10**9 + clock.offset(I64, 1).load(I64)
+            now = clock(fn)
             with fn.when(last_check.load(I64).eq(0)):
                 last_check.store(now)
             with fn.when(now - last_check.load(I64) > _NANOSECONDS_BETWEEN_SIGNAL_CHECKS):

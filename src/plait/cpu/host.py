@@ -8,7 +8,7 @@ from typing import Any
 
 from plait.cpu import gemm, numbers
 from plait.cpu.access import Access
-from plait.cpu.frame import Frame
+from plait.cpu.frame import Frame, clock
 from plait.cpu.kernels import RESULT_WORDS, Kernels, inputs_of, shared_loop, word_types, words
 from plait.cpu.numbers import Number
 from plait.ir import sizes
@@ -19,6 +19,7 @@ from plait.llvm.builder import I8, I64, PTR, VOID, Module, Val
 from plait.llvm.target import Target
 from plait.loops import expressions as ex
 from plait.loops import statements as s
+from plait.loops import traffic
 from plait.loops.expressions import Expr, Kernel, Memory
 from plait.runtime import threads
 from plait.runtime.calls import SCALAR_WORDS
@@ -26,6 +27,8 @@ from plait.runtime.calls import SCALAR_WORDS
 _PAYLOAD = object.__basicsize__
 """Where an ndarray keeps its data pointer, and a float, a complex or a NumPy scalar keeps its value."""
 _UNINTERRUPTED_ITERATIONS = 2**20
+COUNTER_WORDS = 4
+"""The runs, nanoseconds, bytes and flops of a timed statement."""
 
 
 @dataclass
@@ -49,8 +52,9 @@ def _is_brief(statement: s.Statement) -> bool:
 
 
 class _Host:
-    def __init__(self, program: s.Program, target: Target) -> None:
+    def __init__(self, program: s.Program, target: Target, timed: Sequence[s.Statement]) -> None:
         self.program, self.target = program, target
+        self.timed = {statement: position for position, statement in enumerate(timed)}
         self.kernels = Kernels(target, Module())
         self.fn = Module().function("entry", PTR, [PTR, PTR, I64], exported=True)
         self.statements = list(s.flattened(program.body))
@@ -122,42 +126,54 @@ class _Host:
                 fn.ret(fn.call("PyLong_FromLongLong", PTR, fn.index(1)))
 
     def body(self, body: Sequence[s.Statement]) -> None:
-        frame = self.frame
         for statement in body:
-            match statement:
-                case Kernel():
-                    self.launch(statement) if statement.has_loops() else self.scalar_statement(statement)
-                case s.Matmul():
-                    self.matmul(statement)
-                case s.Assign(targets, values):
-                    for target, value in zip(targets, [frame.value(value) for value in values]):
-                        frame.set(target, value)
-                case s.Allocate(memory, shape):
-                    frame.allocate(memory, shape)
-                case s.Reserve(memory, count, is_first):
-                    frame.reserve(memory, count, is_first)
-                case s.Capacity(target, memory):
-                    frame.set(target, frame.capacity(memory))
-                case s.Swap(target_memory, source):
-                    frame.swap(target_memory, source)
-                case s.Choose(alias, number, choices):
-                    chosen = frame.get(choices[0])
-                    for position, choice in enumerate(choices[1:], start=1):
-                        chosen = frame.value(number).eq(position).select(frame.get(choice), chosen)
-                    frame.set(alias, chosen)
-                case s.If(condition, then, otherwise):
-                    for taken in self.fn.branches(frame.value(condition)):
-                        self.body(then if taken else otherwise)
-                case s.Check(condition, details):
-                    with frame.failing_unless(frame.value(condition), statement) as block:
-                        for position, detail in enumerate(details):
-                            self.scalar_at(block.offset(I64, position * SCALAR_WORDS), detail.dtype).store(
-                                frame.value(detail)
-                            )
-                case s.Loop():
-                    self.loop(statement)
-                case s.Call():
-                    self.call(statement)
+            self.time(statement) if statement in self.timed else self.statement(statement)
+
+    def time(self, statement: s.Statement) -> None:
+        fn, start = self.fn, clock(self.fn)
+        self.statement(statement)
+        amounts = map(self.frame.size, (traffic.bytes_moved(statement), traffic.matmul_flops(statement)))
+        fn.module.globals["plait_counters"] = "external global i8"
+        for word, amount in enumerate([fn.index(1), clock(fn) - start, *amounts]):
+            counter = fn.symbol("plait_counters").offset(I64, self.timed[statement] * COUNTER_WORDS + word)
+            counter.store(counter.load(I64) + amount)
+
+    def statement(self, statement: s.Statement) -> None:
+        frame = self.frame
+        match statement:
+            case Kernel():
+                self.launch(statement) if statement.has_loops() else self.scalar_statement(statement)
+            case s.Matmul():
+                self.matmul(statement)
+            case s.Assign(targets, values):
+                for target, value in zip(targets, [frame.value(value) for value in values]):
+                    frame.set(target, value)
+            case s.Allocate(memory, shape):
+                frame.allocate(memory, shape)
+            case s.Reserve(memory, count, is_first):
+                frame.reserve(memory, count, is_first)
+            case s.Capacity(target, memory):
+                frame.set(target, frame.capacity(memory))
+            case s.Swap(target_memory, source):
+                frame.swap(target_memory, source)
+            case s.Choose(alias, number, choices):
+                chosen = frame.get(choices[0])
+                for position, choice in enumerate(choices[1:], start=1):
+                    chosen = frame.value(number).eq(position).select(frame.get(choice), chosen)
+                frame.set(alias, chosen)
+            case s.If(condition, then, otherwise):
+                for taken in self.fn.branches(frame.value(condition)):
+                    self.body(then if taken else otherwise)
+            case s.Check(condition, details):
+                with frame.failing_unless(frame.value(condition), statement) as block:
+                    for position, detail in enumerate(details):
+                        self.scalar_at(block.offset(I64, position * SCALAR_WORDS), detail.dtype).store(
+                            frame.value(detail)
+                        )
+            case s.Loop():
+                self.loop(statement)
+            case s.Call():
+                self.call(statement)
 
     def scalar_statement(self, kernel: Kernel) -> None:
         scope = self.frame.scope()
@@ -287,5 +303,6 @@ class _Host:
             frame.spend(frame.get(loop.done) * len(loop.body))
 
 
-def emit(program: s.Program, target: Target) -> Emitted:
-    return _Host(program, target).emit()
+def emit(program: s.Program, target: Target, timed: Sequence[s.Statement] = ()) -> Emitted:
+    """Each of the `timed` statements adds to its counters, at the symbol `plait_counters`."""
+    return _Host(program, target, timed).emit()

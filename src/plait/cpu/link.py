@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from plait.cpu import gemm
 from plait.cpu.host import Emitted
@@ -27,9 +27,9 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 )
 
 
-def link(emitted: Emitted) -> tuple[Callable[..., int], bool]:
+def link(emitted: Emitted, symbols: Mapping[str, int] | None = None) -> tuple[Callable[..., int], bool]:
     """The function, and whether its code came from the disk cache."""
-    imports = {"plait_pool": threads.STATE_ADDRESS}
+    imports = {"plait_pool": threads.STATE_ADDRESS, **(symbols or {})}
     imports.update({name: gemm.library(*types)["plait_gemm"] for name, types in emitted.matmuls.items()})
     if emitted.is_threaded:
         imports["plait_parallel"] = threads.library()["plait_parallel"]

@@ -196,11 +196,24 @@ def memories(statement: Statement) -> list[Memory]:
     return []
 
 
+def is_array_work(statement: Statement) -> bool:
+    return isinstance(statement, Matmul | Call) or (isinstance(statement, Kernel) and statement.has_loops())
+
+
 def is_scalar_code(body: list[Statement]) -> bool:
-    return not any(
-        isinstance(x, Loop | Matmul | Call) or (isinstance(x, Kernel) and x.has_loops())
-        for x in flattened(body)
-    )
+    return not any(isinstance(x, Loop) or is_array_work(x) for x in flattened(body))
+
+
+def units_of_work(body: list[Statement]) -> list[Statement]:
+    """The kernels, matmuls and calls, and the outermost loops that have none of those in them."""
+    found: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, Loop) and not any(map(is_array_work, flattened(statement.body))):
+            found.append(statement)
+        else:
+            found += [statement] * is_array_work(statement)
+            found += [x for inner in bodies(statement) for x in units_of_work(inner)]
+    return found
 
 
 def allocations(statement: Statement) -> list[Allocate]:

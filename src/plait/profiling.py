@@ -1,0 +1,140 @@
+"""`profile`: where a compiled program spends its time, and how near each kernel is to the machine's limit."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from plait import pipeline, variants
+from plait.capture.program import capture, compiling
+from plait.comparison import copy_keeping_layout
+from plait.cpu import host
+from plait.dispatch import jit
+from plait.explanation import Item, as_compiled, summarise
+from plait.llvm import target
+from plait.loops import statements as s
+from plait.runtime.threads import get_num_threads
+
+_SECONDS_OF_TIMING, _MOST_RUNS, _ROWS_SHOWN = 0.2, 20, 20
+_LARGEST_COPY, _MATMUL_SIDE = 2**28, 768
+
+
+@dataclass(frozen=True)
+class Measured(Item):
+    """One kernel, scalar loop or library call, summed over the `runs` that it has in one call."""
+
+    runs: int
+    seconds: float
+    nbytes: int
+    """The least that it must read and write. It is 0 where that is not known."""
+    flops: int
+    share_of_limit: float | None
+    """Its speed against a copy of as many bytes or, if that is slower, a large matmul of as many flops."""
+
+
+def _best_seconds(function: Callable[..., Any], *args: Any) -> float:
+    times = []
+    for _ in range(5):
+        start = time.perf_counter()
+        function(*args)
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+@jit
+def _copy(to: Any, source: Any, count: int) -> None:
+    for _ in range(count):
+        to[:] = source
+
+
+@functools.cache
+def _bytes_per_second(nbytes: int, threads: int) -> float:
+    """Of a copy that reads and writes this much in all, and so meets the same level of the cache."""
+    count = max(2**24 // nbytes, 1)
+    return nbytes * count / _best_seconds(_copy, *np.ones((2, nbytes // 16)), count)
+
+
+@functools.cache
+def _flops_per_second(dtype: Any, threads: int) -> float:
+    matrix = np.ones((_MATMUL_SIDE,) * 2, dtype)
+    return 2 * _MATMUL_SIDE**3 / _best_seconds(jit(np.matmul), matrix, matrix)
+
+
+def _measured(statement: s.Statement, runs: int, nanoseconds: int, nbytes: int, flops: int) -> Measured:
+    item, least, seconds = summarise(statement), 0.0, max(nanoseconds, 1) * 1e-9
+    if nbytes:
+        each = min(max(2 ** (nbytes // runs).bit_length() // 2, 2**12), _LARGEST_COPY)
+        least = nbytes / _bytes_per_second(each, get_num_threads())
+    if isinstance(statement, s.Matmul):
+        least = max(least, flops / _flops_per_second(statement.workspace.dtype, get_num_threads()))
+    return Measured(
+        item.description, item.lines, runs, seconds, nbytes, flops, least / seconds if least else None
+    )
+
+
+@dataclass(frozen=True)
+class Profile:
+    """`kernels` has the slowest first. `seconds` is the time of the whole call."""
+
+    name: str
+    seconds: float
+    kernels: tuple[Measured, ...]
+
+    def __str__(self) -> str:
+        rows = [f"{self.name}: {self.seconds * 1e3:.3f} ms", "       ms  share    runs         MB  of limit"]
+        for x in self.kernels[:_ROWS_SHOWN]:
+            moved = f"{x.nbytes / 1e6:.2f}" if x.nbytes else ""
+            limit = "" if x.share_of_limit is None else f"{x.share_of_limit:.0%}"
+            figures = (
+                f"{x.seconds * 1e3:9.3f} {x.seconds / self.seconds:6.0%} {x.runs:7} {moved:>10} {limit:>9}"
+            )
+            rows += [f"{figures}  {x.description}", *(f"{'':47}{line}  {line.text}" for line in x.lines[-1:])]
+        if rest := self.kernels[_ROWS_SHOWN:]:
+            rows.append(f"{sum(x.seconds for x in rest) * 1e3:9.3f}  in {len(rest)} more")
+        return "\n".join(rows)
+
+    __repr__ = __str__
+
+
+def profile(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
+    """Time each kernel of a function. It runs several times on copies of the arguments; the best run counts.
+
+    Reading the clock adds some tens of nanoseconds to each run of a kernel.
+    """
+    compiled, args = as_compiled(fn, args)
+    with compiling():
+        captured = capture(
+            compiled.callee, *copy_keeping_layout((args, kwargs)), None, compiled.options.static
+        )
+        if captured.graph is None:
+            raise captured.error or AssertionError
+        program, _ = pipeline.lower(
+            captured.graph, compiled.options, target.host(), None, captured.outside.sharding
+        )
+        timed = s.units_of_work(program.body)
+        counters = np.zeros((len(timed), host.COUNTER_WORDS), np.int64)
+        lowered = program, host.emit(program, target.host(), timed)
+        variant = variants.native_variant(
+            captured, compiled.options, lowered, {"plait_counters": counters.ctypes.data}
+        )
+    runs: list[tuple[float, list[list[int]]]] = []
+    while len(runs) < 2 or (sum(run[0] for run in runs) < _SECONDS_OF_TIMING and len(runs) < _MOST_RUNS):
+        arguments, counters[:] = copy_keeping_layout((args, kwargs)), 0
+        start = time.perf_counter()
+        if variant.run(compiled.callee, *arguments) is variants.MISS:
+            break
+        runs.append((time.perf_counter() - start, counters.tolist()))
+        if captured.outside.sharding and len(runs) == 2:  # every rank must make as many calls
+            break
+    if not runs:
+        raise ValueError("the arguments cannot be copied faithfully, so the function cannot be profiled")
+    seconds, best = min(runs)
+    kernels = (_measured(statement, *counts) for statement, counts in zip(timed, best) if counts[0])
+    return Profile(
+        getattr(fn, "__qualname__", repr(fn)), seconds, tuple(sorted(kernels, key=lambda x: -x.seconds))
+    )
