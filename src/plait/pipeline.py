@@ -21,6 +21,12 @@ from plait.ir.graph import Block
 from plait.ir.verify import verify
 from plait.llvm.target import Target
 from plait.loops.statements import Program
+from plait.nests.layouts import choose_layouts
+from plait.nests.passes import merge_passes
+from plait.nests.selects import select_instead
+from plait.nests.sharing import share_loops
+from plait.nests.time_loops import tile_time_loops
+from plait.nests.vectorise import vectorise_loops
 from plait.precision.narrow import narrow, policies
 from plait.precision.policy import MixedPrecision
 from plait.sharding.partition import Sharding, partition
@@ -62,8 +68,14 @@ def lower(
         ("simplify", simplify),
         ("precision", narrow_floats if precisions else None),  # while matmuls are still whole
         ("partition", (lambda ir: partition(ir, sharding)) if sharding else None),
+        ("selects", select_instead),
+        ("vectorise", vectorise_loops),  # while matmuls are still whole, as a batch of them may be one
         ("contractions", expand_contractions),
         ("updates", gather_updates),
+        ("layouts", choose_layouts),
+        ("passes", merge_passes),
+        ("tiles", tile_time_loops),
+        ("threads", share_loops),
         ("fuse", fuse),
         ("relax", relax_rounding if precisions or options.fastmath else None),
         ("schedule", schedule),

@@ -30,7 +30,7 @@ from plait.runtime import cache
 
 @functools.cache
 def _source_version() -> str:
-    folders = ("ir", "simplify", "fusion", "loops", "cpu", "cpu/*", "llvm", "runtime")
+    folders = ("ir", "simplify", "nests", "fusion", "loops", "cpu", "cpu/*", "llvm", "runtime")
     patterns = ("*.py", *(f"{folder}/*.py" for folder in folders))
     files = sorted(file for pattern in patterns for file in Path(__file__).parent.glob(pattern))
     return cache.key(

@@ -12,6 +12,8 @@ import numpy as np
 
 from plait import pipeline, variants
 from plait.capture.program import capture, compiling
+from plait.capture.numpy.operands import to_size
+from plait.capture.trace import repeat
 from plait.comparison import copy_keeping_layout
 from plait.cpu import host
 from plait.dispatch import jit
@@ -48,8 +50,7 @@ def _best_seconds(function: Callable[..., Any], *args: Any) -> float:
 
 @jit
 def _copy(to: Any, source: Any, count: int) -> None:
-    for _ in range(count):
-        to[:] = source
+    repeat(to_size(count), lambda _: np.copyto(to, source))
 
 
 @functools.cache
@@ -108,9 +109,8 @@ def profile(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
     """
     compiled, args = as_compiled(fn, args)
     with compiling():
-        captured = capture(
-            compiled.callee, *copy_keeping_layout((args, kwargs)), None, compiled.options.static
-        )
+        given, named = copy_keeping_layout((args, kwargs))
+        captured = capture(compiled.callee, given, named, None, compiled.options.static)
         if captured.graph is None:
             raise captured.error or AssertionError
         program, _ = pipeline.lower(

@@ -18,6 +18,7 @@ from plait.llvm.target import Target
 from plait.loops.expressions import Expr, Memory
 from plait.runtime import arena
 
+DETAIL_WORDS = 16
 _WORK_BETWEEN_CLOCK_READS = 2**22
 _NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 10**8  # each one has to wait for the GIL
 
@@ -43,10 +44,10 @@ class Frame:
         self._budget = fn.variable(fn.index(_WORK_BETWEEN_CLOCK_READS))
         self._last_check = fn.stack(I64)
         self._last_check.store(fn.index(0))
-        self._failed_site, self._details = fn.variable(fn.index(0)), fn.stack(I64, 16)
+        self._failed_site, self._details = fn.variable(fn.index(0)), fn.stack(I64, DETAIL_WORDS)
         self._on_check, self._on_no_memory, self._on_exception = fn.label(), fn.label(), fn.label()
         self._tags: dict[Any, str] = {}
-        self._allocated = False
+        self.can_fail = self.can_pause = False
         self._reserved: dict[Memory, Cell] = {}
 
     def get(self, item: Symbol | Memory) -> Any:
@@ -118,12 +119,11 @@ class Frame:
         fn = self.fn
         self._take_gil()
         self._return(fn.call("PyLong_FromLongLong", PTR, fn.index(0)))
-        if self.sites:
+        if self.can_fail:
             fn.start(self._on_check)
             self._take_gil()
             self._ask_python(self._failed_site.get(), self._details)
             fn.leave(f"br label %{self._on_exception}")
-        if self._allocated:
             fn.start(self._on_no_memory)
             self._take_gil()
             fn.call("PyErr_NoMemory", PTR)
@@ -137,6 +137,7 @@ class Frame:
     @contextmanager
     def failing_unless(self, condition: Val, site: Any) -> Iterator[Val]:
         """Gives the words in which to leave the details of the failure."""
+        self.can_fail = True
         with self.fn.when(~condition, rare=True):
             yield self._details
             self._failed_site.set(self._site(site))
@@ -154,11 +155,14 @@ class Frame:
 
     def allow_interrupt(self) -> None:
         """Now and then, let Python run its signal handlers."""
-        fn = self.fn
-        with fn.when(self._budget.get() < 0, rare=True):
+        self.can_pause = True
+        with self.fn.when(self._budget.get() < 0, rare=True):
             self._budget.set(_WORK_BETWEEN_CLOCK_READS)
-            state = self._thread_state.get()
-            fn.jump_unless(fn.call(self._signal_checker(), I1, state, self._last_check), self._on_exception)
+            self._on_pause()
+
+    def _on_pause(self) -> None:
+        fn, state = self.fn, self._thread_state.get()
+        fn.jump_unless(fn.call(self._signal_checker(), I1, state, self._last_check), self._on_exception)
 
     def _signal_checker(self) -> str:
         """A function that gives false, holding the GIL, if a handler raised."""
@@ -190,7 +194,7 @@ class Frame:
 
     def allocate(self, memory: Memory, shape: Shape, keep_contents: bool = False) -> None:
         fn, slot, wanted = self.fn, self.slots[memory], self.byte_count(memory, shape)
-        self._allocated = True
+        self.can_fail = True
         with fn.when(arena.capacity_field(self._table, slot).load(I64).compare("ult", wanted), rare=True):
             grown = fn.call(
                 "plait_grow", I1, arena.pointer_field(self._table, slot), wanted, fn.const(I1, keep_contents)

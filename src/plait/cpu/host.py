@@ -11,6 +11,7 @@ from plait.cpu.access import Access
 from plait.cpu.frame import Frame, clock
 from plait.cpu.kernels import RESULT_WORDS, Kernels, inputs_of, shared_loop, word_types, words
 from plait.cpu.numbers import Number
+from plait.cpu.tasks import TaskFrame
 from plait.ir import sizes
 from plait.ir.dtypes import INT64, DType
 from plait.ir.graph import OBJECT
@@ -19,7 +20,7 @@ from plait.llvm.builder import I8, I64, PTR, VOID, Module, Val
 from plait.llvm.target import Target
 from plait.loops import expressions as ex
 from plait.loops import statements as s
-from plait.loops import traffic
+from plait.loops import effort, traffic
 from plait.loops.expressions import Expr, Kernel, Memory
 from plait.runtime import threads
 from plait.runtime.calls import SCALAR_WORDS
@@ -170,8 +171,11 @@ class _Host:
                         self.scalar_at(block.offset(I64, position * SCALAR_WORDS), detail.dtype).store(
                             frame.value(detail)
                         )
-            case s.Loop():
-                self.loop(statement)
+            case s.Loop() if statement.parallel != 0 and not isinstance(frame, TaskFrame):
+                self.parallel_loop(statement)
+            case s.Loop(count=count):
+                stop = self.fn.index(sizes.INT64_MAX) if count is None else frame.size(count)
+                self.loop(statement, self.fn.index(0), stop)
             case s.Call():
                 self.call(statement)
 
@@ -269,19 +273,39 @@ class _Host:
                 length = frame.size(sizes.product(value.shape) * memory.dtype.itemsize)
                 self.fn.call("memcpy", PTR, frame.get(memory), word.load(PTR), length)
 
-    def loop(self, loop: s.Loop) -> None:
+    def parallel_loop(self, loop: s.Loop) -> None:
+        assert loop.count is not None
+        outer = self.frame
+        task = TaskFrame(outer, loop)
+        self.fn, self.frame, self.is_threaded = task.fn, task, True
+        with task.ranges(effort.is_even(loop)) as (start, stop):
+            self.loop(loop, start, stop)
+        task.end()
+        self.fn, self.frame = outer.fn, outer
+        count, work = outer.size(sizes.maximum(loop.count, 0)), outer.size(effort.loop_work(loop))
+        parts = (work / (ex.PARALLEL_WORK // 2)).intrinsic("umin", outer.get(ex.THREADS))
+        # A few large iterations are better left to share their own kernels.
+        is_few = (count < parts) & (work / count.intrinsic("smax", 1) > parts * ex.PARALLEL_WORK)
+        is_few &= any(map(s.is_array_work, s.flattened(loop.body)))
+        task.launch(count, (is_few | outer.size(loop.parallel).eq(0)).select(1, parts.intrinsic("smin", count)))
+        outer.set(loop.done, count)
+        if self.loop_depth:
+            outer.spend(work)
+
+    def loop(self, loop: s.Loop, first: Val, count: Val) -> None:
         fn, frame = self.fn, self.frame
         is_scalar = s.is_scalar_code(loop.body)
         self.has_scalar_loop |= is_scalar
-        count = fn.index(sizes.INT64_MAX) if loop.count is None else frame.size(loop.count)
         finished = fn.label()
-        frame.set(loop.done, fn.index(0))
+        frame.set(loop.done, first)
 
         def iterate(start: Val, stop: Val) -> None:
             with fn.loop(start, stop) as iteration:
                 if loop.go is not None:
                     fn.jump_unless(frame.get(loop.go), finished)
                 frame.set(loop.iteration, iteration)
+                if isinstance(frame, TaskFrame) and loop is frame.loop:
+                    frame.note_iteration(iteration)
                 self.loop_depth += 1
                 self.body(loop.body)
                 self.loop_depth -= 1
@@ -291,9 +315,9 @@ class _Host:
                     frame.allow_interrupt()
 
         if not is_scalar or (loop.count is not None and sizes.at_most(loop.count, _UNINTERRUPTED_ITERATIONS)):
-            iterate(fn.index(0), count)
+            iterate(first, count)
         else:  # in runs, so that the inner loop has no call in it and LLVM can vectorise it
-            with fn.loop(0, count, _UNINTERRUPTED_ITERATIONS) as start:
+            with fn.loop(first, count, _UNINTERRUPTED_ITERATIONS) as start:
                 iterate(start, start + (count - start).intrinsic("smin", _UNINTERRUPTED_ITERATIONS))
                 with fn.when(frame.get(loop.done) < count, rare=True):
                     frame.spend(_UNINTERRUPTED_ITERATIONS * len(loop.body))

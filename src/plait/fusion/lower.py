@@ -297,8 +297,9 @@ class _Lowering:
         counted = constant_of(op.inputs[0]) and constant_of(block.results[0])
         carried = [self.arrays[param].memory for param in carries if param.shape]
         iteration, count = block.params[0], op.attrs["count"]
+        parallel = op.attrs.get("parallel", 0)
         self.body.append(
-            s.Loop(iteration, count, None if counted else go, op.output, body, carried, op.location)
+            s.Loop(iteration, count, None if counted else go, op.output, body, carried, op.location, parallel)
         )
         for param, output in zip(block.params[1:], op.outputs[1:]):
             if param.shape:

@@ -22,6 +22,7 @@ from plait.loops.expressions import Expr, Index, Kernel, Memory, Store, Substitu
 _MOST_PARTS = 64
 _BAND_ROWS = 8
 _COSTLY_FINISH = 20
+_SHORTEST_INNER = 8
 _BAND_MIN_ROW_BYTES, _BAND_MIN_BYTES = 1024, 2**18
 
 
@@ -102,12 +103,32 @@ def _order_reductions(kernel: Kernel) -> Kernel:
     return kernel
 
 
+def _interchange(kernel: Kernel) -> Kernel:
+    """Make innermost the loop that takes the shortest steps, if the innermost one now mostly takes long ones."""
+    exprs = ex.walk(kernel.roots())
+    if len(kernel.loops) < 2 or not all(x.parallel for x in kernel.loops) or any(x.op == "stage" for x in exprs):
+        return kernel
+    last = kernel.loops[-1]
+    if any(x.loops and last not in x.indices for x in exprs):
+        return kernel  # a reduction that the innermost loop shares would be repeated
+    positions = [*(x.position for x in exprs if x.op == "load"), *(x.position for x in kernel.stores * 2)]
+
+    def long_steps(loop: Index) -> int:
+        return sum(ex.stride(position, loop) not in (0, 1, -1) for position in positions)
+
+    best = min((x for x in kernel.loops if sizes.estimate(x.extent) >= _SHORTEST_INNER), key=long_steps, default=last)
+    if any(x.loops and best not in x.indices for x in exprs) or long_steps(best) >= long_steps(last):
+        return kernel
+    kernel.loops = (*(loop for loop in kernel.loops if loop is not best), best)
+    return kernel
+
+
 def _tidy(kernel: Kernel) -> Kernel:
     if any(expr.op == "running" for expr in ex.walk(kernel.roots())):
         return kernel
     while better := _split(kernel, kernel.positions()):
         kernel = better
-    kernel = _order_reductions(kernel)
+    kernel = _order_reductions(_interchange(kernel))
     while True:
         nests = [kernel.loops, *(expr.loops for expr in ex.walk(kernel.roots()))]
         better = _merge(kernel, nests, kernel.positions())

@@ -21,7 +21,8 @@ Memory
 Control
     loop(go, carries..., count=)     runs its block while `go` holds, at most `count` times if that is not
                                      None. The block maps (iteration, carries...) to (go, carries...), and
-                                     the outputs are (iterations, carries...)
+                                     the outputs are (iterations, carries...). Where `parallel=` is 1, the
+                                     iterations may run in any order
     if(condition)                    the results of its first block or of its second
     check(condition, details..., failure=)
                                      raises unless the condition holds

@@ -18,6 +18,8 @@ from plait.ir.sizes import Size, Symbol
 
 PARALLEL_WORK = 120_000
 """Less work than this is done sooner on the calling thread."""
+STEP_WORK = 8
+"""An operation on a scalar takes as long as one on this many elements of an array."""
 WIDEST_EDGE = 8
 """Up to this many iterations are peeled off each end of a loop, to rid the rest of clamped indices."""
 THREADS = Symbol(lower=1, upper=2**16)

@@ -94,7 +94,8 @@ class _Printer:
                 return f"{memory(alias)} = [{', '.join(map(memory, choices))}][{self.expr(number)}]"
             case s.Loop(iteration, count, go):
                 limit = "" if count is None else f" < {names.size(count)}"
-                return f"loop {names(iteration)}{limit}{f' while {names(go)}' if go else ''}:"
+                kind = "loop" if statement.parallel == 0 else "parallel loop"
+                return f"{kind} {names(iteration)}{limit}{f' while {names(go)}' if go else ''}:"
             case s.If(condition):
                 return f"if {self.expr(condition)}:"
             case s.Check(condition):

@@ -114,6 +114,8 @@ class Loop:
     body: list[Statement]
     carried: list[Memory]
     location: Location
+    parallel: Size = 0
+    """Where it is 1, threads may share the iterations."""
 
 
 @dataclass(eq=False)
@@ -205,10 +207,11 @@ def is_scalar_code(body: list[Statement]) -> bool:
 
 
 def units_of_work(body: list[Statement]) -> list[Statement]:
-    """The kernels, matmuls and calls, and the outermost loops that have none of those in them."""
+    """The kernels, matmuls and calls, and the outermost loops that are parallel or have none of those in them."""
     found: list[Statement] = []
     for statement in body:
-        if isinstance(statement, Loop) and not any(map(is_array_work, flattened(statement.body))):
+        is_whole = isinstance(statement, Loop) and statement.parallel != 0
+        if is_whole or (isinstance(statement, Loop) and not any(map(is_array_work, flattened(statement.body)))):
             found.append(statement)
         else:
             found += [statement] * is_array_work(statement)

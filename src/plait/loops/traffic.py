@@ -19,7 +19,8 @@ def _elements(access: Expr | Store) -> Size:
 def _kernel_bytes(kernel: Kernel) -> Size:
     """Loads of one array, as in a stencil, count once. Rows that are kept in the cache do not count."""
     counts: dict[tuple[Memory, type], Size] = {}
-    for access in (*(x for x in ex.walk(kernel.roots()) if x.op == "load"), *kernel.stores):
+    accesses: list[Expr | Store] = [*(x for x in ex.walk(kernel.roots()) if x.op == "load"), *kernel.stores]
+    for access in accesses:
         assert access.memory is not None
         if access.memory.kind != "row":
             key = access.memory, type(access)

@@ -41,7 +41,7 @@ def _kept_state(fn: Function) -> tuple[Val, Val]:
     return fn.symbol("plait_kept"), fn.symbol("plait_kept").offset(I64, 1)
 
 
-def _set_slot(table: Val, slot: Val, pointer: Val, capacity: Val) -> None:
+def set_slot(table: Val, slot: Val, pointer: Val, capacity: Val) -> None:
     pointer_field(table, slot).store(pointer)
     capacity_field(table, slot).store(capacity)
 
@@ -52,11 +52,11 @@ def _define_borrow(module: Module) -> None:
     total, kept = _kept_state(fn)
     null, zero = fn.const(PTR, 0), fn.index(0)
     with fn.loop(0, count) as slot:
-        _set_slot(table, slot, null, zero)
+        set_slot(table, slot, null, zero)
         with fn.when(slot < _KEPT_SLOTS):
             capacity = capacity_field(kept, slot).load(I64)
-            _set_slot(table, slot, pointer_field(kept, slot).load(PTR), capacity)
-            _set_slot(kept, slot, null, zero)
+            set_slot(table, slot, pointer_field(kept, slot).load(PTR), capacity)
+            set_slot(kept, slot, null, zero)
             total.store(total.load(I64) - capacity)
 
 
@@ -70,7 +70,7 @@ def _define_leave(module: Module) -> None:
     with fn.when(held.get() > LIMIT_BYTES, rare=True):  # what other programs left goes first
         with fn.loop(0, _KEPT_SLOTS) as slot:
             fn.call("free", VOID, pointer_field(kept, slot).load(PTR))
-            _set_slot(kept, slot, fn.const(PTR, 0), fn.index(0))
+            set_slot(kept, slot, fn.const(PTR, 0), fn.index(0))
         total.store(fn.index(0))
     with fn.loop(0, count) as slot:
         pointer, capacity = pointer_field(table, slot).load(PTR), capacity_field(table, slot).load(I64)
@@ -79,7 +79,7 @@ def _define_leave(module: Module) -> None:
             is_vacant & (slot < _KEPT_SLOTS) & (total.load(I64) + capacity <= LIMIT_BYTES)
         ):
             if keeps:
-                _set_slot(kept, slot, pointer, capacity)
+                set_slot(kept, slot, pointer, capacity)
                 total.store(total.load(I64) + capacity)
             else:
                 fn.call("free", VOID, pointer)
@@ -95,12 +95,12 @@ def _define_grow(module: Module) -> None:
     capacity = wanted.intrinsic("smax", capacity_field(slot, 0).load(I64) * 5 / 4)
     with fn.when(~keep_contents):
         fn.call("free", VOID, slot.load(PTR))
-        _set_slot(slot, zero, fn.const(PTR, 0), zero)
+        set_slot(slot, zero, fn.const(PTR, 0), zero)
     block = fn.call("realloc", PTR, slot.load(PTR), capacity + ALIGNMENT)
     address = block.convert("ptrtoint", I64)
     with fn.when(address.eq(0)):
         fn.ret(fn.const(I1, 0))
-    _set_slot(slot, zero, block, capacity)
+    set_slot(slot, zero, block, capacity)
     if hasattr(mmap, "MADV_HUGEPAGE"):
         with fn.when((capacity >= _HUGE_PAGE_BYTES) & ~keep_contents):
             page = block.offset(I8, -address & (mmap.PAGESIZE - 1))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from plait.autodiff.batching import batch
+from plait.nests.batching import batch
 from plait.capture import trees
 from plait.capture.trace import builder
 from plait.ir import dtypes, maps, primitives, sizes

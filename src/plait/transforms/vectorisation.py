@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from plait.autodiff.batching import RaggedBatch, batch, varying_in
+from plait.nests.batching import RaggedBatch, batch, varying_in
 from plait.capture import control, forms, trees
 from plait.capture.errors import PathEnded
 from plait.capture.numpy import operands as ops

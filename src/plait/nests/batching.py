@@ -21,8 +21,8 @@ class RaggedBatch(Exception):
     """The shape of a result differs between the elements of the batch."""
 
 
-def varying_in(block: Block) -> set[Symbol]:
-    """The values and regions that differ between elements."""
+def varying_in(block: Block, shared: frozenset[Symbol] = frozenset()) -> set[Symbol]:
+    """The values and regions that differ between elements. The elements write their own parts of `shared`."""
     found: set[Symbol] = set(block.params)
 
     def differs(value: Value) -> bool:
@@ -44,23 +44,28 @@ def varying_in(block: Block) -> set[Symbol]:
                     *(op.inputs[1:] if op.name == "choose" else ()),
                 ):
                     found.update(value.regions if value.is_buffer else (value,))
+        found -= shared
         if len(found) == before:
             return found
 
 
-class _Batcher(Rewriter):
+class Batcher(Rewriter):
     """A growable buffer keeps its one axis, with the batch innermost."""
 
-    def __init__(self, builder: Builder, block: Block, count: Size) -> None:
+    def __init__(self, builder: Builder | None, block: Block, count: Size, iteration: Value | None = None) -> None:
+        """With `iteration`, the block is the body of a loop whose iterations are independent."""
         super().__init__(builder)
-        self.block, self.count, self.varying = block, count, varying_in(block)
+        self.block, self.count, self.iteration = block, count, iteration
+        outer = (x.regions for x in block.free_values() if x.is_buffer and iteration is not None)
+        self.shared = frozenset[Symbol]().union(*outer)
+        self.varying = varying_in(block, self.shared)
 
     def is_batched(self, old: Value) -> bool:
         return not self.varying.isdisjoint(old.regions if old.is_buffer else (old,))
 
     def is_possible(self) -> bool:
         """Control flow, shapes and effects must be the same for every element."""
-        written = primitives.written_regions(self.block.ops)
+        written = primitives.written_regions(self.block.ops) - self.shared
         if any(x.is_buffer and x.regions & written for x in self.block.free_values()):
             return False
         for op in self.block.walk():
@@ -137,7 +142,9 @@ class _Batcher(Rewriter):
             axis: following.size for axis, following in zip(maps.AXES[: len(shape)], maps.AXES[1:])
         }
         for symbol in values_in(op.map.symbols()):
-            if self.is_batched(symbol):
+            if symbol is self.iteration:
+                renaming[symbol] = maps.AXES[0].size
+            elif self.is_batched(symbol):
                 renaming[symbol] = maps.LOOKUPS[len(lookups)].size
                 lookups.append(self.batched(symbol, shape))
         indices = self.shape(sizes.substitute_all(op.map.indices, renaming))
@@ -148,16 +155,16 @@ class _Batcher(Rewriter):
         if self.is_batched(base):
             is_growable = base.is_buffer and base.buffer_type.growable
             indices = (indices[0] * self.count + element,) if is_growable else (element, *indices)
-        attrs = {
-            **op.attrs,
-            "map": IndexMap((self.count, *shape), indices, op.map.injective and self.is_batched(base)),
-        }
+        is_separate = self.is_batched(base) or op.name == "write"
+        attrs = {**op.attrs, "map": IndexMap((self.count, *shape), indices, op.map.injective and is_separate)}
         stored = [self.batched(op.inputs[1], shape)] if op.name == "write" else []
         self.bind(op.outputs, b.emit(op.name, [self.value(base), *stored, *lookups], attrs))
 
     def positions(self, view: IndexMap, lookups: list[Value]) -> Value:
         """A size that has lookups in it, by elementwise arithmetic."""
         b, arrays = self.builder, dict(zip(maps.LOOKUPS, lookups))
+        if not lookups:
+            return b.index(view)
         arrays.update({maps.AXES[k]: b.iota(view.shape, k) for k in range(len(view.shape))})
         return b.broadcast(b.arithmetic(view.indices[0], arrays), view.shape)
 
@@ -212,7 +219,7 @@ def batch(builder: Builder, block: Block, count: Size, arguments: Sequence[Value
     """Emit the block for each of `count` rows of the arguments, and give its results, stacked."""
     if not block.defined().isdisjoint(sizes.all_symbols(n for result in block.results for n in result.shape)):
         raise RaggedBatch
-    batcher = _Batcher(builder, block, count)
+    batcher = Batcher(builder, block, count)
     if not batcher.is_possible():
         return _in_a_loop(builder, block, count, arguments)
     batcher.inline(block, arguments)

@@ -1,0 +1,131 @@
+"""Cuts a loop along an axis that it never mixes, so that each tile takes all its steps in the cache.
+
+Before                                 After
+    loop %t, count=60:                     loop %tile, count=n / 512, parallel=1:
+      write %z, f(read %z), [i0]             loop %t, count=60:
+                                               write %z, f(read %z[512 * %tile + i0]), [512 * %tile + i0]
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from plait.ir import maps, sizes
+from plait.ir.graph import Block, Op, Value
+from plait.ir.rewrite import Rewriter
+from plait.ir.sizes import Shape, Size
+from plait.loops.expressions import PARALLEL_WORK
+from plait.nests.independence import is_counted, outer_accesses
+from plait.nests.tiling import Cut, Mixed, Tile, parallel_loop, span
+from plait.simplify.dead_code import remove_dead_code
+
+_FEWEST_STEPS = 4
+_TILE_BYTES, _LINE_BYTES = 2**15, 64
+_FEWEST_ELEMENTS = 32  # in a tile of a strided array; fewer would not repay the call of a kernel
+_FEWEST_DENSE_ELEMENTS = 512
+_LANES = 16
+_UNTILED = ("call", "check", "choose", "reserve", "capacity", "matmul")
+
+
+def _products(loop: Op) -> list[tuple[Value | Op, Shape]]:
+    """The arrays that it carries, and its writes to older buffers."""
+    writes = (op for op in outer_accesses(loop.blocks[0], loop.blocks[0].defined()) if op.name == "write")
+    return [*((x, x.shape) for x in loop.outputs if x.shape), *((op, op.map.shape) for op in writes)]
+
+
+def _cuts(loop: Op) -> Iterator[Cut]:
+    products = _products(loop)
+    for first, extent in enumerate(products[0][1] if products else ()):
+        cut = Cut([loop], extent)
+        try:
+            if not cut.own.isdisjoint(sizes.symbols(extent)) or sizes.estimate(extent) < 2:
+                continue
+            cut.need(products[0][0], first)
+            for item, shape in products:
+                if not cut.axes[item]:
+                    cut.need(item, shape.index(extent) if extent in shape else None)
+            for op in (op for op in cut.ops if op.blocks):
+                for value in (*op.inputs[:1], *op.size_uses(), *(x for x in op.outputs if not x.shape)):
+                    cut.need(value, None)
+        except Mixed:
+            continue
+        if all(None not in cut.axes[item] for item, _ in products) and all(cut.axes[x] for op in cut.ops if op.blocks for x in op.outputs):
+            yield cut
+
+
+def _is_dense(op: Op) -> bool:
+    return not sizes.all_symbols(op.map.indices[-1:]).isdisjoint(maps.AXES)
+
+
+def _tile_length(loop: Op, cut: Cut) -> int:
+    """0 if tiles would gain nothing."""
+    extent, touched, shared, fewest = sizes.estimate(cut.extent), dict[Value, int](), 0, 1
+    for op in cut.ops:
+        item = op.output if op.outputs else op
+        if op.name in ("view", "read", "write") and op.map.shape and (op.inputs[0] not in cut.own or op.inputs[0].is_buffer):
+            used = [k for k in range(len(op.map.shape)) if len(op.inputs) > 1 + (op.name == "write") or k not in op.map.unused_axes()]
+            elements = sizes.estimate(*(op.map.shape[k] for k in used))
+            nbytes = elements * (op.inputs[0].dtype.itemsize if _is_dense(op) else _LINE_BYTES)
+            if any(axis not in used for axis in cut.axes[item]):
+                shared += nbytes * bool(used)
+            elif cut.axes[item]:
+                touched[op.inputs[0]] = max(touched.get(op.inputs[0], 0), nbytes)
+                fewest = max(fewest, -(-(_FEWEST_DENSE_ELEMENTS if _is_dense(op) else _FEWEST_ELEMENTS) * extent // elements))
+    for carry in (x for x in loop.outputs if x.shape):
+        touched[carry] = 2 * sizes.estimate(*carry.shape) * carry.dtype.itemsize
+        fewest = max(fewest, -(-_FEWEST_DENSE_ELEMENTS * extent // sizes.estimate(*carry.shape)))
+    total = max(sum(touched.values()), 1)
+    length = max(_TILE_BYTES * extent // total, fewest)
+    count = max(-(-extent // length), 2)
+    length = -(-extent // (count + count % 2))
+    length = -(-length // _LANES) * _LANES if length > _LANES else length
+    is_large = total * sizes.estimate(loop.attrs["count"]) >= 4 * PARALLEL_WORK
+    return length if is_large and fewest // 2 <= length < extent and shared * extent <= total * length else 0
+
+
+def _plan(loop: Op) -> tuple[Cut, int] | None:
+    if not is_counted(loop) or sizes.estimate(loop.attrs["count"]) < _FEWEST_STEPS:
+        return None
+    if any(op.name in _UNTILED or op.attrs.get("growable") for op in loop.blocks[0].walk()):
+        return None
+    return next(((cut, length) for cut in _cuts(loop) if (length := _tile_length(loop, cut))), None)
+
+
+def _plans(block: Block) -> Iterator[tuple[Op, tuple[Cut, int]]]:
+    for op in block.ops:
+        if op.name == "loop" and (plan := _plan(op)):
+            yield op, plan
+        else:
+            yield from (found for inner in op.blocks for found in _plans(inner))
+
+
+class _Tiler(Rewriter):
+    def __init__(self, plans: dict[Op, tuple[Cut, int]]) -> None:
+        super().__init__()
+        self.plans = plans
+
+    def rewrite(self, op: Op) -> None:
+        if op not in self.plans:
+            self.copy(op)
+            return
+        b, (cut, length) = self.builder, self.plans[op]
+        extent: Size = self.size(cut.extent)
+        wholes = {x: b.buffer(type=self.type(x.type)) for x in op.outputs[1:]}
+        # There is always a first tile, since the scalars that the loop carries are needed even from empty arrays.
+        for position in parallel_loop(b, sizes.maximum(sizes.ceil_divide(extent, length), 1)):
+            tile = Tile(self, cut, *span(extent, length, position))
+            tile.run([op])
+            for old, whole in wholes.items():
+                (axis,) = cut.axes[old]
+
+                def write(old: Value = old, whole: Value = whole, axis: int | None = axis, tile: Tile = tile) -> list[Value]:
+                    b.write(whole, tile.part(old, axis), map=tile.window(old.shape, axis))
+                    return []
+
+                write() if old.shape else b.branch(b.compare("equal", position, 0), write, list)
+        self.bind(op.outputs, [b.size(sizes.maximum(self.size(op.attrs["count"]), 0)), *map(b.read, wholes.values())])
+
+
+def tile_time_loops(program: Block) -> Block:
+    plans = dict(_plans(program))
+    return remove_dead_code(_Tiler(plans).program(program)) if plans else program
