@@ -7,7 +7,7 @@ import numpy as np
 
 import plait
 from plait.capture.program import capture, compiling
-from plait.comparison import _copy_keeping_layout as copy_arguments
+from plait.comparison import copy_keeping_layout as copy_arguments
 from plait.ir import dtypes
 from plait.variants import interpreted_variant
 
