@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from . import gradients, kernels, precision, programs, report, scientific, sharding
+from . import compiling, gradients, kernels, precision, programs, report, scientific, sharding, training
 from .case import SCALES, Settings
 from .peers import PEERS
 from .runner import run_suite
@@ -15,6 +15,8 @@ SUITES = {
     "gradients": gradients,
     "precision": precision,
     "sharding": sharding,
+    "training": training,
+    "compiling": compiling,
 }
 
 
@@ -66,7 +68,7 @@ def main():
         if not names:
             continue
         if hasattr(suite, "measure"):  # it starts its own processes
-            results = suite.measure(names, options.time_limit)
+            results = suite.measure(names, peers, options.time_limit)
         else:
             results = run_suite(suite, names, peers, options.time_limit, settings)
         scale = [options.scale] if hasattr(suite, "CASES_AT") else []

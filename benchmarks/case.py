@@ -71,6 +71,8 @@ class Measurement:
     failure: str | None = None
     # The answer, if it is a single float.
     number: float | None = None
+    launches: int | None = None
+    distinct_kernels: int | None = None
 
 
 # The row for a process's very first function, which also pays for starting the compiler.

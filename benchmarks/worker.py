@@ -34,6 +34,12 @@ def serve(connection, suite_name, run, names, scratch, settings):
         send(_or_failure(_measure_case, suite, run, name, cases[name], scratch))
 
 
+def serve_one(connection, measure, peer, name, scratch):
+    warnings.simplefilter("ignore")
+    peers.use_cache_directory(scratch)
+    connection.send(_or_failure(measure, peer, name))
+
+
 def _or_failure(measure, *arguments):
     try:
         return measure(*arguments)

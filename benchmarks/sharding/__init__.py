@@ -34,7 +34,8 @@ def _job(ranks, name, time_limit):
     return {peer: Measurement(**fields) for peer, fields in json.loads(job.stdout.splitlines()[-1]).items()}
 
 
-def measure(names, time_limit):
+def measure(names, peers, time_limit):
+    """mpi4py is the reference, so it runs whatever `peers` has."""
     results = {_ONE: {}, _TWO: {}, _BY_HAND: {}}
     for name in names:
         for ranks, runs in ((1, [_ONE]), (2, [_TWO, _BY_HAND])):
