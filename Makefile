@@ -1,6 +1,8 @@
 PYTHON ?= python3
+# The oldest release that pyproject.toml allows. It has wheels for Python 3.11 and 3.12.
+NUMPY ?= numpy==2.0.0
 
-.PHONY: test lint demo bench fuzz
+.PHONY: test lint demo bench fuzz compatibility
 
 test: lint
 	.venv/bin/python -m pytest -q -n auto
@@ -18,6 +20,12 @@ fuzz: .venv/installed
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+# On a Python that is too new for that release, add NUMPY=numpy.
+compatibility:
+	$(PYTHON) -m venv --clear .venv-compatibility
+	.venv-compatibility/bin/pip install -q -e ".[test,examples]" "$(NUMPY)"
+	.venv-compatibility/bin/python -m pytest -q -n auto $(ARGS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
