@@ -18,6 +18,11 @@ X86 = "x86_64-unknown-linux-gnu"
 TARGETS = {
     "baseline": Target(X86, "x86-64", frozenset({"sse2"})),
     "avx2": Target(X86, "haswell", frozenset({"avx", "avx2", "fma", "f16c"})),
+    "avx512": Target(
+        X86,
+        "skylake-avx512",
+        frozenset({"avx", "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl"}),
+    ),
     "aarch64": Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"})),
 }
 SOME_DTYPES = [dtype for dtype in DTYPES if dtype.name in ("int8", "uint64", "float16", "float32", "float64")]
@@ -29,12 +34,31 @@ def compile_for(machine, function, arguments):
     _, emitted = pipeline.lower(graph, pipeline.Options(), machine)
     assert target.object_code(emitted.host, machine, emitted.optimise_host)
     assert not emitted.kernels or target.object_code(emitted.kernels, machine)
+    return emitted
 
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_programs_compile(name):
     for program in map(generate, range(15)):
         compile_for(TARGETS[name], program.function(), program.arguments())
+
+
+def convolution(x, kernel):
+    return np.sum(plait.nn.max_pool(np.maximum(plait.nn.conv(x, kernel, padding="same"), 0), 2))
+
+
+def lstm(x, kernel):
+    return np.sum(plait.nn.lstm(x, kernel, kernel, mask=x[..., 0] > 0)[0])
+
+
+@pytest.mark.parametrize("name", ["avx512", "baseline", "aarch64"])
+@pytest.mark.parametrize(
+    ("layer", "shapes"), [(convolution, [(8, 12, 12, 8), (3, 3, 8, 16)]), (lstm, [(16, 5, 24), (24, 96)])]
+)
+def test_layers_and_their_gradients_compile(name, layer, shapes):
+    arguments = tuple(np.ones(shape, np.float32) for shape in shapes)
+    gradient = plait.value_and_grad(layer, wrt=(0, 1))
+    assert compile_for(TARGETS[name], lambda x, kernel: gradient(x, kernel), arguments).matmuls
 
 
 @pytest.mark.parametrize("dtype", [*SOME_DTYPES, np.dtype(complex)], ids=str)
