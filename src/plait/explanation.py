@@ -103,7 +103,9 @@ def summarise(statement: s.Statement) -> Item:
     if isinstance(statement, s.Loop):
         inner = (line for x in s.flattened(statement.body) if isinstance(x, ex.Kernel) for line in x.lines)
         arrays = [_describe(x) for x in s.flattened(statement.body) if s.is_array_work(x)]
-        kind = "threaded " * (statement.parallel != 0) + (f"loop of {'; '.join(arrays)}" if arrays else "scalar loop")
+        kind = "threaded " * (statement.parallel != 0) + (
+            f"loop of {'; '.join(arrays)}" if arrays else "scalar loop"
+        )
         return Item(kind, _distinct([statement.location, *inner]))
     assert isinstance(statement, s.Matmul | ex.Kernel)
     return Item(_describe(statement), _distinct(statement.lines))

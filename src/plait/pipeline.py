@@ -9,6 +9,7 @@ from typing import Any
 
 from plait.cpu import host
 from plait.cpu.gemm import has_bfloat16_products
+from plait.fusion.chains import reassociate
 from plait.fusion.contractions import expand_contractions
 from plait.fusion.lower import fuse
 from plait.fusion.memory import elide_copies, plan_memory
@@ -66,6 +67,7 @@ def lower(
     passes: list[tuple[str, Callable[[Any], Any] | None]] = [
         ("capture", lambda captured: captured),
         ("simplify", simplify),
+        ("chains", reassociate if options.fastmath else None),
         ("precision", narrow_floats if precisions else None),  # while matmuls are still whole
         ("partition", (lambda ir: partition(ir, sharding)) if sharding else None),
         ("selects", select_instead),

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from plait import pipeline, variants
-from plait.capture.program import capture, compiling
 from plait.capture.numpy.operands import to_size
+from plait.capture.program import capture, compiling
 from plait.capture.trace import repeat
 from plait.comparison import copy_keeping_layout
 from plait.cpu import host

@@ -57,7 +57,9 @@ class _Writer:
         return f"({text}).real" if self.kind(text) == "c" else text
 
     def summable(self, text):
-        if self.smooth or (self.kind(text) in "biu" and self.chance(0.5)):
+        is_whole = not self.smooth and self.kind(text) in "biu" and self.chance(0.5)
+        # Huge integers would round as floats, and then the order of a sum would matter.
+        if self.smooth or (is_whole and np.all(np.abs(self.value(text) * 1.0) < 2**40)):
             return text
         return f"small({text}).astype(np.{self.pick('float32', 'float64', 'float64', 'complex128')})"
 

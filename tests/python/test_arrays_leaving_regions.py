@@ -52,3 +52,14 @@ def reversed_view_replaced_in_a_loop(a, count):
 def test_a_link_that_no_longer_holds_is_not_read():
     f = reversed_view_replaced_in_a_loop
     oracle.check(f, np.arange(16).reshape(4, 4), 3, compiled=oracle.interpreted(f))
+
+
+def reshaped_twice(a, start):
+    flat = a[::-1, start:].reshape(-1)[::-1]
+    flat.reshape(len(flat))[:-1] = -1
+
+
+def test_a_reshape_that_is_a_view_at_run_time_stays_one():
+    compiled = None
+    for rows, start in ((5, 0), (7, 1)):
+        compiled = oracle.check(reshaped_twice, np.ones((rows, 2)), start, compiled=compiled)

@@ -16,10 +16,10 @@ from plait.capture.numpy import operands as ops
 from plait.capture.objects import Either
 from plait.capture.trace import builder, current, emit_check, refuse
 from plait.capture.tracers import Scalar, Tracer, integer, python_number
-from plait.ir import sizes
+from plait.ir import facts, sizes
 from plait.ir.builder import convert, iteration_number
 from plait.ir.dtypes import BOOL
-from plait.ir.graph import INDEX, OBJECT, Block, Value
+from plait.ir.graph import INDEX, OBJECT, Block, Value, values_in
 from plait.ir.sizes import Size
 
 _RESULT = Cell("the result")
@@ -44,6 +44,12 @@ def _commit(state: dict[Any, Any]) -> None:
             current().heap.set(slot, value)
 
 
+def _is_visible(size: Size) -> bool:
+    """The second operand of `and` is computed in a block of its own."""
+    blocks, values = builder().open_blocks(), values_in(sizes.symbols(size))
+    return all(x.op is None or any(x.op in block.ops for block in reversed(blocks)) for x in values)
+
+
 def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     """`then() if condition else otherwise()`, for a bool or a traced one."""
     if not isinstance(condition, Tracer):
@@ -51,9 +57,9 @@ def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
     trace, b = current(), builder()
     test, location, region = condition.value, b.location, Region()
     blocks, states = [Block(), Block()], []
-    for block, run in zip(blocks, (then, otherwise)):
-        outcome = []
-        with b.inside(block), trace.heap.undone() as changes, path():
+    for block, run, holds in zip(blocks, (then, otherwise), (True, False)):
+        outcome, known = [], [x for x in facts.implied(test, holds) if _is_visible(x)]
+        with b.inside(block), trace.heap.undone() as changes, sizes.assuming(known), path():
             outcome.append(run())
         b.location = location
         states.append({**changes, _RESULT: outcome[0]} if outcome else None)

@@ -40,8 +40,8 @@ class Storage:
         self.layout: Layout | None = None
         """The layout that the user has given it."""
         self.links: list[Link] = []
-        self.is_dense_view: Value | None = None
-        """For a reshaped copy, whether NumPy's array is a view without gaps."""
+        self.is_even_view: dict[bool, Value] = {}
+        """For a reshaped copy, whether NumPy's array is an evenly spaced view; under True, one without gaps."""
         self.overlapping: list[Storage] = []
         """Other arrays of the caller's that share memory with it."""
         self.choices: list[Storage] = []

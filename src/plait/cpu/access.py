@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from plait.cpu import numbers
+from plait.cpu.gemm.emit import prefetch
 from plait.cpu.numbers import Number
 from plait.ir.dtypes import DType
-from plait.llvm.builder import I32, I64, Type, Val
+from plait.llvm.builder import I8, I32, I64, Type, Val
 from plait.llvm.target import Target
 
 _WIDEST_SHUFFLED_STRIDE = 4
 _MOST_SCALAR_ACCESSES = 16
+_PAGE_BYTES = 4096  # the CPU does not prefetch across pages by itself
 
 
 @dataclass
@@ -26,6 +28,8 @@ class Access:
     lanes: int = 1
     mask: Val | None = None
     metadata: str = ""
+    is_streamed: bool = False
+    """Whether it is part of a pass over more memory than the caches hold."""
 
     def load(self) -> Number:
         raw = self._transfer(None)
@@ -96,6 +100,8 @@ class Access:
             mask = every.shuffle([owner[k][1] if k in owner else lanes for k in range(width)], every.like(0))
         if stored is None:
             wide = pointer.load(element.times(width), mask)
+            if is_plain and self.is_streamed:
+                prefetch(pointer.offset(I8, _PAGE_BYTES), width * element.bits // 8)
             return [wide] if is_plain else [wide.shuffle(picks) for picks in places]
         picks = [owner[k][0] * lanes + owner[k][1] if k in owner else 0 for k in range(width)]
         if mask is not None and "avx512f" in self.target.features and not element.is_float:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from plait.cpu import arithmetic, complexes, numbers
+from plait.cpu import arithmetic, complexes, maths, numbers
 from plait.cpu.access import Access
 from plait.cpu.numbers import Complex, Number
 from plait.ir import dtypes, sizes
@@ -17,6 +17,8 @@ from plait.llvm.builder import I64, Function, Val
 from plait.llvm.target import Target
 from plait.loops import expressions as ex
 from plait.loops.expressions import Expr, Index, Memory
+
+_STREAMED_BYTES = 2**23
 
 
 def operate(name: str, args: list[Number], dtype: DType, target: Target, in_array: bool = True) -> Number:
@@ -106,7 +108,14 @@ class Scope:
         step = ex.stride(position, self.vector)
         stride = step if step is None or isinstance(step, int) else self.size(step)
         first = self.size(position, first_lane=step is not None)
-        return Access(pointer, memory.dtype, first, self.target, stride, self.lanes, self.mask)
+        is_streamed = (
+            step == 1
+            and memory.kind != "row"
+            and 2 * sizes.estimate(position) * memory.dtype.itemsize > _STREAMED_BYTES
+        )
+        return Access(
+            pointer, memory.dtype, first, self.target, stride, self.lanes, self.mask, is_streamed=is_streamed
+        )
 
     def value(self, expr: Expr) -> Number:
         if expr not in self.known:
@@ -130,6 +139,9 @@ class Scope:
             case "reduce" | "stage" | "running":
                 assert self.nested is not None
                 return self.nested(self, expr)
+            case "power" if expr.args[1].op == "constant" and expr.dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
+                (base,) = numbers.parts(self.value(expr.args[0]))
+                return maths.constant_power(self.target, base, float(expr.args[1].detail))
         args = [self.value(arg) for arg in expr.args]
         return operate(expr.op, args, expr.args[-1].dtype, self.target, in_array=self.nested is not None)
 

@@ -18,9 +18,9 @@ from plait.ir.graph import OBJECT
 from plait.ir.sizes import Symbol
 from plait.llvm.builder import I8, I64, PTR, VOID, Module, Val
 from plait.llvm.target import Target
+from plait.loops import effort, traffic
 from plait.loops import expressions as ex
 from plait.loops import statements as s
-from plait.loops import effort, traffic
 from plait.loops.expressions import Expr, Kernel, Memory
 from plait.runtime import threads
 from plait.runtime.calls import SCALAR_WORDS
@@ -287,7 +287,9 @@ class _Host:
         # A few large iterations are better left to share their own kernels.
         is_few = (count < parts) & (work / count.intrinsic("smax", 1) > parts * ex.PARALLEL_WORK)
         is_few &= any(map(s.is_array_work, s.flattened(loop.body)))
-        task.launch(count, (is_few | outer.size(loop.parallel).eq(0)).select(1, parts.intrinsic("smin", count)))
+        task.launch(
+            count, (is_few | outer.size(loop.parallel).eq(0)).select(1, parts.intrinsic("smin", count))
+        )
         outer.set(loop.done, count)
         if self.loop_depth:
             outer.spend(work)

@@ -14,7 +14,7 @@ from plait.cpu import numbers
 from plait.cpu.frame import DETAIL_WORDS, Frame
 from plait.cpu.kernels import word_types
 from plait.ir.sizes import Symbol
-from plait.llvm.builder import I1, I32, I64, PTR, VOID, Function, Val
+from plait.llvm.builder import I1, I32, I64, PTR, VOID, Val
 from plait.loops import statements as s
 from plait.loops.expressions import THREADS, Memory
 from plait.runtime import arena
@@ -44,7 +44,9 @@ class TaskFrame(Frame):
         memories = [x for inner in s.flattened(loop.body) for x in s.memories(inner) if x in outer.slots]
         fn = module.function(f"task{len(module.functions)}", VOID, [PTR, I64, I64], attributes="noinline")
         numbering = {slot: k for k, slot in enumerate(dict.fromkeys(outer.slots[x] for x in memories))}
-        super().__init__(fn, outer.target, {x: numbering[outer.slots[x]] for x in memories}, outer.releases_gil)
+        super().__init__(
+            fn, outer.target, {x: numbering[outer.slots[x]] for x in memories}, outer.releases_gil
+        )
         self.outer, self.sites, self._tags = outer, outer.sites, outer._tags
         self._inputs: dict[Symbol | Memory, int] = {}
         self._words = _INPUTS
@@ -65,7 +67,9 @@ class TaskFrame(Frame):
         if item not in self._inputs:
             self._inputs[item], self._words = self._words, self._words + len(types)
         fixed = ", !invariant.load " + self.fn.module.metadata("!{}")
-        return numbers.joined([self._word(self._inputs[item] + k).load(x, None, fixed) for k, x in enumerate(types)])
+        return numbers.joined(
+            [self._word(self._inputs[item] + k).load(x, None, fixed) for k, x in enumerate(types)]
+        )
 
     @contextmanager
     def ranges(self, is_even: bool) -> Iterator[tuple[Val, Val]]:

@@ -106,7 +106,11 @@ def _order_reductions(kernel: Kernel) -> Kernel:
 def _interchange(kernel: Kernel) -> Kernel:
     """Make innermost the loop that takes the shortest steps, if the innermost one now mostly takes long ones."""
     exprs = ex.walk(kernel.roots())
-    if len(kernel.loops) < 2 or not all(x.parallel for x in kernel.loops) or any(x.op == "stage" for x in exprs):
+    if (
+        len(kernel.loops) < 2
+        or not all(x.parallel for x in kernel.loops)
+        or any(x.op == "stage" for x in exprs)
+    ):
         return kernel
     last = kernel.loops[-1]
     if any(x.loops and last not in x.indices for x in exprs):
@@ -116,7 +120,9 @@ def _interchange(kernel: Kernel) -> Kernel:
     def long_steps(loop: Index) -> int:
         return sum(ex.stride(position, loop) not in (0, 1, -1) for position in positions)
 
-    best = min((x for x in kernel.loops if sizes.estimate(x.extent) >= _SHORTEST_INNER), key=long_steps, default=last)
+    best = min(
+        (x for x in kernel.loops if sizes.estimate(x.extent) >= _SHORTEST_INNER), key=long_steps, default=last
+    )
     if any(x.loops and best not in x.indices for x in exprs) or long_steps(best) >= long_steps(last):
         return kernel
     kernel.loops = (*(loop for loop in kernel.loops if loop is not best), best)

@@ -181,7 +181,11 @@ class Builder:
             return inner.inputs[0]
         if name in ("floor_divide", "remainder") and inputs[0].dtype.kind in "iu" and known[1] is not None:
             if known[1] > 0 and int(known[1]).bit_count() == 1:
-                step, operand = ("bitwise_and", known[1] - 1) if name == "remainder" else ("right_shift", int(known[1]).bit_length() - 1)
+                step, operand = (
+                    ("bitwise_and", known[1] - 1)
+                    if name == "remainder"
+                    else ("right_shift", int(known[1]).bit_length() - 1)
+                )
                 return self.apply(step, inputs[0], self.constant(operand, inputs[0].dtype))
         if name == "scale" and known[0] is not None and known[0] != 0:
             return self.apply("multiply", *inputs)

@@ -7,10 +7,11 @@ splitting an index and flattening it again cancels.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
@@ -305,6 +306,32 @@ def at_most(left: Size, right: Size) -> bool:
 def differ(left: Size, right: Size) -> bool:
     """Whether `left != right` can be proved."""
     return at_most(left + 1, right) or at_most(right + 1, left)
+
+
+@contextlib.contextmanager
+def assuming(nonnegative: Iterable[Size]) -> Iterator[None]:
+    """For a while, tighten the bounds of the newest symbol of each of these sizes, where that is linear."""
+    before: dict[Symbol, tuple[Size | None, Size | None]] = {}
+    for size in nonnegative:
+        symbol = max(symbols(size), key=age, default=None)
+        if symbol is not None and (step := coefficient(size, symbol)) in (1, -1):
+            before.setdefault(symbol, (symbol.lower, symbol.upper))
+            bound, old = symbol.size - size * step, symbol.lower if step == 1 else symbol.upper
+            tightest = bound if old is None else (maximum if step == 1 else minimum)(old, bound)
+            symbol.lower, symbol.upper = (tightest, symbol.upper) if step == 1 else (symbol.lower, tightest)
+    try:
+        _forget_proofs(before)
+        yield
+    finally:
+        for symbol, bounds in before.items():
+            symbol.lower, symbol.upper = bounds
+        _forget_proofs(before)
+
+
+def _forget_proofs(changed: Collection[Symbol]) -> None:
+    if changed:
+        _prove_nonnegative.cache_clear()
+        _atom_interval.cache_clear()
 
 
 def _nonnegative(size: Size, depth: int) -> bool:

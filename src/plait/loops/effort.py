@@ -41,7 +41,9 @@ def loop_work(loop: s.Loop) -> Size:
     work = _work(loop)
     unknown = sizes.symbols(work) & defined_in([loop])
     # The newer end of a slice is usually the later one.
-    return sizes.substitute(work, {x: (k + 1) * _TYPICAL_STEPS for k, x in enumerate(sorted(unknown, key=sizes.age))})
+    return sizes.substitute(
+        work, {x: (k + 1) * _TYPICAL_STEPS for k, x in enumerate(sorted(unknown, key=sizes.age))}
+    )
 
 
 def is_even(loop: s.Loop) -> bool:

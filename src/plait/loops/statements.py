@@ -211,7 +211,9 @@ def units_of_work(body: list[Statement]) -> list[Statement]:
     found: list[Statement] = []
     for statement in body:
         is_whole = isinstance(statement, Loop) and statement.parallel != 0
-        if is_whole or (isinstance(statement, Loop) and not any(map(is_array_work, flattened(statement.body)))):
+        if is_whole or (
+            isinstance(statement, Loop) and not any(map(is_array_work, flattened(statement.body)))
+        ):
             found.append(statement)
         else:
             found += [statement] * is_array_work(statement)

@@ -52,7 +52,9 @@ def varying_in(block: Block, shared: frozenset[Symbol] = frozenset()) -> set[Sym
 class Batcher(Rewriter):
     """A growable buffer keeps its one axis, with the batch innermost."""
 
-    def __init__(self, builder: Builder | None, block: Block, count: Size, iteration: Value | None = None) -> None:
+    def __init__(
+        self, builder: Builder | None, block: Block, count: Size, iteration: Value | None = None
+    ) -> None:
         """With `iteration`, the block is the body of a loop whose iterations are independent."""
         super().__init__(builder)
         self.block, self.count, self.iteration = block, count, iteration

@@ -71,7 +71,9 @@ def independence(loop: Op) -> Rivals | None:
     if len(pairs) > _MOST_PAIRS:
         return None
     earlier = Symbol(0, count - 2)
-    sides: list[dict[Symbol, Size]] = [{body.params[0]: x.size} for x in (earlier, Symbol(earlier.size + 1, count - 1))]
+    sides: list[dict[Symbol, Size]] = [
+        {body.params[0]: x.size} for x in (earlier, Symbol(earlier.size + 1, count - 1))
+    ]
     rivals: dict[tuple[Op, Op], None] = {}
     for pair in pairs:
         first, second = (op.inputs[0] for op in pair)

@@ -46,7 +46,9 @@ def _votes(block: Block, repeats: int = 1) -> dict[Value, Counter[int]]:
                 votes[op.inputs[0]][axis] += repeats * _visits(op)
         count = op.attrs.get("count", 1) if op.name == "loop" else 1
         for inner in op.blocks:
-            for value, counts in _votes(inner, repeats * (_TYPICAL_STEPS if count is None else sizes.estimate(count))).items():
+            for value, counts in _votes(
+                inner, repeats * (_TYPICAL_STEPS if count is None else sizes.estimate(count))
+            ).items():
                 votes[value].update(counts)
     return votes
 
@@ -56,7 +58,11 @@ def _better_axis(value: Value, counts: Counter[int], is_shared: bool) -> int | N
     last = len(value.shape) - 1
     axis = max(range(last), key=counts.__getitem__)
     gain = counts[axis] - 2 * counts[last] * is_shared
-    return axis if gain >= _REPAYING_VISITS * sizes.estimate(*value.shape) and sizes.estimate(value.shape[-1]) > 1 else None
+    return (
+        axis
+        if gain >= _REPAYING_VISITS * sizes.estimate(*value.shape) and sizes.estimate(value.shape[-1]) > 1
+        else None
+    )
 
 
 def _order(value: Value, axis: int) -> list[int]:
@@ -71,7 +77,11 @@ def _copies(block: Block, skipped: set[Value]) -> dict[Op, dict[Value, int]]:
             own, written = op.blocks[0].defined(), primitives.written_regions([op])
             for value, counts in _votes(Block(ops=[op])).items():
                 is_steady = value not in own and not (value.is_buffer and value.regions & written)
-                if is_steady and value not in skipped and (axis := _better_axis(value, counts, False)) is not None:
+                if (
+                    is_steady
+                    and value not in skipped
+                    and (axis := _better_axis(value, counts, False)) is not None
+                ):
                     found.setdefault(op, {})[value] = axis
         for inner in op.blocks:
             found |= _copies(inner, skipped | set(found.get(op, ())))
@@ -89,7 +99,10 @@ class _Transposer(Rewriter):
         if op.name == "buffer" and op.output in self.relaid:
             order, shape = _order(op.output, self.relaid[op.output]), self.shape(op.output.shape)
             initial = b.transpose(self.value(op.inputs[0]), order) if op.inputs else None
-            self.twins[op.output] = b.buffer(initial, Type(op.output.dtype, tuple(shape[k] for k in order))), order[-1]
+            self.twins[op.output] = (
+                b.buffer(initial, Type(op.output.dtype, tuple(shape[k] for k in order))),
+                order[-1],
+            )
         elif base in self.twins and (base in self.relaid or _preferred(op) == self.twins[base][1]):
             assert base is not None
             (twin, axis), view = self.twins[base], self.map(op.map)
@@ -112,7 +125,9 @@ def choose_layouts(program: Block) -> Block:
     relaid = {
         value: axis
         for value, counts in _votes(program).items()
-        if value.made_by("buffer") and value not in pinned and (axis := _better_axis(value, counts, True)) is not None
+        if value.made_by("buffer")
+        and value not in pinned
+        and (axis := _better_axis(value, counts, True)) is not None
     }
     copies = _copies(program, set(relaid))
     return remove_dead_code(_Transposer(relaid, copies).program(program)) if relaid or copies else program

@@ -43,7 +43,13 @@ def _row_axis(value: Value, depth: int = 8) -> tuple[Value, int] | None:
     """A large matrix that this array is computed from element by element, and the axis down it."""
     op = value.op
     if op is None or op.name == "read":
-        return None if op is None or len(op.inputs) > 1 else _seen_through(op, op.inputs[0], 0) if _is_large(op.inputs[0]) else None
+        return (
+            None
+            if op is None or len(op.inputs) > 1
+            else _seen_through(op, op.inputs[0], 0)
+            if _is_large(op.inputs[0])
+            else None
+        )
     for operand in op.inputs[: 1 if op.name == "view" else None] if op.name in _RECOMPUTED and depth else ():
         if operand.shape and (found := _row_axis(operand, depth - 1)):
             return _seen_through(op, *found) if op.name == "view" else found
@@ -57,14 +63,21 @@ def _is_large(matrix: Value) -> bool:
 def _seen_through(op: Op, matrix: Value, axis: int) -> tuple[Value, int] | None:
     symbol = sizes.as_symbol(op.map.indices[axis])
     is_whole = len(op.inputs) == 1 and op.map.covers(op.inputs[0].shape) and symbol in maps.AXES
-    is_whole = is_whole or (symbol in maps.AXES and sizes.product(op.map.shape) == sizes.product(matrix.shape))
+    is_whole = is_whole or (
+        symbol in maps.AXES and sizes.product(op.map.shape) == sizes.product(matrix.shape)
+    )
     return (matrix, maps.AXES.index(symbol)) if is_whole and symbol is not None else None
 
 
 def _passes(block: Block) -> list[_Pass]:
     found = []
     for op in block.ops:
-        if op.name == "reduce" and op.output.shape and len(op.attrs["axes"]) == 1 and (seen := _row_axis(op.inputs[0])):
+        if (
+            op.name == "reduce"
+            and op.output.shape
+            and len(op.attrs["axes"]) == 1
+            and (seen := _row_axis(op.inputs[0]))
+        ):
             found.append(_Pass(op, *seen))
     return found
 
@@ -81,15 +94,21 @@ def _merge(block: Block, passes: list[_Pass]) -> _Merge | None:
     inside: dict[Op, None] = {}
     for op in block.ops[: last + 1]:
         follows = any(x.op in inside for x in op.uses())
-        is_large = op.name in _RECOMPUTED and sizes.estimate(*op.output.shape) >= sizes.estimate(*passes[0].matrix.shape)
+        is_large = op.name in _RECOMPUTED and sizes.estimate(*op.output.shape) >= sizes.estimate(
+            *passes[0].matrix.shape
+        )
         if op in roots or (op.name in _RECOMPUTED and (follows or is_large)):
             inside[op] = None
-        elif any(x.op in roots for x in op.uses()) or (op.blocks and any(x.op in roots for y in op.blocks for x in y.free_values())):
+        elif any(x.op in roots for x in op.uses()) or (
+            op.blocks and any(x.op in roots for y in op.blocks for x in y.free_values())
+        ):
             return None
     cut = Cut(list(inside), passes[0].matrix.shape[0])
     try:
         for op, _, axis in passes:
-            cut.need(op.inputs[0], axis) if axis in op.attrs["axes"] else cut.need(op.output, axis - (op.attrs["axes"][0] < axis))
+            cut.need(op.inputs[0], axis) if axis in op.attrs["axes"] else cut.need(
+                op.output, axis - (op.attrs["axes"][0] < axis)
+            )
     except Mixed:
         return None
     is_once = all(len(cut.axes[x.op.output]) == (not x.is_by_columns) for x in passes)
@@ -98,7 +117,9 @@ def _merge(block: Block, passes: list[_Pass]) -> _Merge | None:
 
 def _merges(block: Block) -> dict[Op, _Merge]:
     """By the last of their passes. Each takes the first of a matrix's passes by rows and by columns."""
-    found = {op: merge for outer in block.ops for inner in outer.blocks for op, merge in _merges(inner).items()}
+    found = {
+        op: merge for outer in block.ops for inner in outer.blocks for op, merge in _merges(inner).items()
+    }
     waiting: dict[Value, _Pass] = {}
     for new in _passes(block):
         if new.op.attrs["op"] != "add" or new.op.output.dtype in dtypes.HALVES:
@@ -130,17 +151,24 @@ class _Merger(Rewriter):
         bands = sizes.ceil_divide(rows, height)
         parts = max(min(_PARTS, sizes.estimate(bands) // 16), 2)
         kept, total = by_rows.op.output, self.type(by_columns.op.output.type)
-        whole, sums = b.buffer(type=self.type(kept.type)), b.buffer(b.full((parts, *total.shape), 0, total.dtype))
+        whole, sums = (
+            b.buffer(type=self.type(kept.type)),
+            b.buffer(b.full((parts, *total.shape), 0, total.dtype)),
+        )
         for part in parallel_loop(b, parts):
             first = bands * part // parts
 
-            def band(position: Value, _: list[Value], part: sizes.Size = part, first: sizes.Size = first) -> list[Value]:
+            def band(
+                position: Value, _: list[Value], part: sizes.Size = part, first: sizes.Size = first
+            ) -> list[Value]:
                 tile = Tile(self, cut, *span(rows, height, first + position.size))
                 tile.run(ops)
                 (axis,) = cut.axes[kept]
                 b.write(whole, tile.part(kept, axis), map=tile.window(kept.shape, axis))
                 b.location = by_columns.op.location
-                partial = b.reduce(tile.part(by_columns.op.inputs[0], by_columns.axis), "add", [by_columns.axis])
+                partial = b.reduce(
+                    tile.part(by_columns.op.inputs[0], by_columns.axis), "add", [by_columns.axis]
+                )
                 b.write(sums, partial, map=maps.row(sums.shape, part), combine="add")
                 return []
 

@@ -41,4 +41,8 @@ class _Selector(Rewriter):
 
 def select_instead(program: Block) -> Block:
     loops = (op for op in program.walk() if op.name == "loop")
-    return _Selector().program(program) if any(any(map(_is_short_branch, x.blocks[0].walk())) for x in loops) else program
+    return (
+        _Selector().program(program)
+        if any(any(map(_is_short_branch, x.blocks[0].walk())) for x in loops)
+        else program
+    )

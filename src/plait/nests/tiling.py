@@ -74,7 +74,9 @@ class Cut:
     def base_axis(self, op: Op, axis: Axis) -> tuple[int, Size] | None:
         """The axis of the base that moves with this one of an access, and its offset."""
         indices = op.map.indices
-        moving = [k for k, index in enumerate(indices) if axis is not None and AXES[axis] in sizes.symbols(index)]
+        moving = [
+            k for k, index in enumerate(indices) if axis is not None and AXES[axis] in sizes.symbols(index)
+        ]
         if axis is None or not moving:
             return None
         offset = indices[moving[0]] - AXES[axis].size
@@ -96,7 +98,11 @@ class Cut:
             if any(other is not base and other.regions & base.regions for other in self.owners):
                 raise Mixed
             for write in self._writes[base] if is_new else ():
-                moving = [k for k, x in enumerate(AXES[: len(write.map.shape)]) if x in sizes.symbols(write.map.indices[place[0]])]
+                moving = [
+                    k
+                    for k, x in enumerate(AXES[: len(write.map.shape)])
+                    if x in sizes.symbols(write.map.indices[place[0]])
+                ]
                 yield write, moving[0] if moving else None
         if base in self.own:
             yield base, place[0] if place else None
@@ -125,7 +131,9 @@ class Tile(Rewriter):
 
     def window(self, shape: Shape, axis: Axis) -> IndexMap:
         shape = self.shape(shape)
-        return maps.window(_replaced((0,) * len(shape), axis, self.start), _replaced(shape, axis, self.length))
+        return maps.window(
+            _replaced((0,) * len(shape), axis, self.start), _replaced(shape, axis, self.length)
+        )
 
     def part(self, old: Value, axis: Axis) -> Value:
         if axis is None or not old.shape:

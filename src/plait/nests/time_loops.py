@@ -49,7 +49,9 @@ def _cuts(loop: Op) -> Iterator[Cut]:
                     cut.need(value, None)
         except Mixed:
             continue
-        if all(None not in cut.axes[item] for item, _ in products) and all(cut.axes[x] for op in cut.ops if op.blocks for x in op.outputs):
+        if all(None not in cut.axes[item] for item, _ in products) and all(
+            cut.axes[x] for op in cut.ops if op.blocks for x in op.outputs
+        ):
             yield cut
 
 
@@ -62,15 +64,26 @@ def _tile_length(loop: Op, cut: Cut) -> int:
     extent, touched, shared, fewest = sizes.estimate(cut.extent), dict[Value, int](), 0, 1
     for op in cut.ops:
         item = op.output if op.outputs else op
-        if op.name in ("view", "read", "write") and op.map.shape and (op.inputs[0] not in cut.own or op.inputs[0].is_buffer):
-            used = [k for k in range(len(op.map.shape)) if len(op.inputs) > 1 + (op.name == "write") or k not in op.map.unused_axes()]
+        if (
+            op.name in ("view", "read", "write")
+            and op.map.shape
+            and (op.inputs[0] not in cut.own or op.inputs[0].is_buffer)
+        ):
+            used = [
+                k
+                for k in range(len(op.map.shape))
+                if len(op.inputs) > 1 + (op.name == "write") or k not in op.map.unused_axes()
+            ]
             elements = sizes.estimate(*(op.map.shape[k] for k in used))
             nbytes = elements * (op.inputs[0].dtype.itemsize if _is_dense(op) else _LINE_BYTES)
             if any(axis not in used for axis in cut.axes[item]):
                 shared += nbytes * bool(used)
             elif cut.axes[item]:
                 touched[op.inputs[0]] = max(touched.get(op.inputs[0], 0), nbytes)
-                fewest = max(fewest, -(-(_FEWEST_DENSE_ELEMENTS if _is_dense(op) else _FEWEST_ELEMENTS) * extent // elements))
+                fewest = max(
+                    fewest,
+                    -(-(_FEWEST_DENSE_ELEMENTS if _is_dense(op) else _FEWEST_ELEMENTS) * extent // elements),
+                )
     for carry in (x for x in loop.outputs if x.shape):
         touched[carry] = 2 * sizes.estimate(*carry.shape) * carry.dtype.itemsize
         fewest = max(fewest, -(-_FEWEST_DENSE_ELEMENTS * extent // sizes.estimate(*carry.shape)))
@@ -118,12 +131,17 @@ class _Tiler(Rewriter):
             for old, whole in wholes.items():
                 (axis,) = cut.axes[old]
 
-                def write(old: Value = old, whole: Value = whole, axis: int | None = axis, tile: Tile = tile) -> list[Value]:
+                def write(
+                    old: Value = old, whole: Value = whole, axis: int | None = axis, tile: Tile = tile
+                ) -> list[Value]:
                     b.write(whole, tile.part(old, axis), map=tile.window(old.shape, axis))
                     return []
 
                 write() if old.shape else b.branch(b.compare("equal", position, 0), write, list)
-        self.bind(op.outputs, [b.size(sizes.maximum(self.size(op.attrs["count"]), 0)), *map(b.read, wholes.values())])
+        self.bind(
+            op.outputs,
+            [b.size(sizes.maximum(self.size(op.attrs["count"]), 0)), *map(b.read, wholes.values())],
+        )
 
 
 def tile_time_loops(program: Block) -> Block:

@@ -29,7 +29,9 @@ def _lies_side_by_side(loop: Op) -> bool:
     for op in body.walk():
         if op.name in ("view", "read", "write") and iteration in op.map.symbols():
             *others, last = op.map.indices
-            is_near = sizes.coefficient(last, iteration) in (1, -1) and iteration not in sizes.all_symbols(others)
+            is_near = sizes.coefficient(last, iteration) in (1, -1) and iteration not in sizes.all_symbols(
+                others
+            )
             is_near &= sizes.symbols(last).isdisjoint(maps.PLACEHOLDERS)
             weight = sizes.estimate(*op.map.shape)
             near, far = near + weight * is_near, far + weight * (not is_near)
@@ -39,7 +41,9 @@ def _lies_side_by_side(loop: Op) -> bool:
 def _needs_help(body: Block) -> bool:
     """LLVM vectorises plain arithmetic on scalars by itself."""
     return any(
-        op.name == "loop" or any(x.shape for x in op.outputs) or (op.name in ELEMENTWISE and ELEMENTWISE[op.name].cost >= _COSTLY)
+        op.name == "loop"
+        or any(x.shape for x in op.outputs)
+        or (op.name in ELEMENTWISE and ELEMENTWISE[op.name].cost >= _COSTLY)
         for op in body.walk()
     )
 
@@ -47,7 +51,14 @@ def _needs_help(body: Block) -> bool:
 def _stays_small(body: Block) -> bool:
     """Whatever is stored on the way is stored for every iteration, so that may be no more than is read."""
     own = body.defined()
-    read = max((sizes.estimate(*op.map.shape) for op in body.walk() if "map" in op.attrs and body.params[0] in op.map.symbols()), default=1)
+    read = max(
+        (
+            sizes.estimate(*op.map.shape)
+            for op in body.walk()
+            if "map" in op.attrs and body.params[0] in op.map.symbols()
+        ),
+        default=1,
+    )
     return all(sizes.estimate(*value.shape) <= read for value in own)
 
 
@@ -57,7 +68,13 @@ def _suits(loop: Op) -> bool:
         return False
     # With several checks, the first to fail might not be that of the first iteration to fail.
     is_simple = sum(op.name == "check" for op in body.walk()) <= 1
-    return is_simple and _lies_side_by_side(loop) and _needs_help(body) and _stays_small(body) and independence(loop) == []
+    return (
+        is_simple
+        and _lies_side_by_side(loop)
+        and _needs_help(body)
+        and _stays_small(body)
+        and independence(loop) == []
+    )
 
 
 class _Vectoriser(Rewriter):

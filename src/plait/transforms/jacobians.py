@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from plait.nests.batching import batch
 from plait.capture import trees
 from plait.capture.trace import builder
 from plait.ir import dtypes, maps, primitives, sizes
 from plait.ir.graph import Block, Value
+from plait.nests.batching import batch
 from plait.transforms.differentiation import (
     Differentiation,
     Wrt,

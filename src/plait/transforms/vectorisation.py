@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from plait.nests.batching import RaggedBatch, batch, varying_in
 from plait.capture import control, forms, trees
 from plait.capture.errors import PathEnded
 from plait.capture.numpy import operands as ops
 from plait.capture.trace import builder, current, fail, refuse
 from plait.capture.tracers import Array, new_array, result
 from plait.ir.graph import Block, Type, Value
+from plait.nests.batching import RaggedBatch, batch, varying_in
 from plait.transforms.enclosure import transformed
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -115,18 +114,19 @@ def _copy_or_view(array: Array, arrangement: IndexMap, is_view: Value) -> Array:
     made, known = new_array(builder().view(array.value, map=arrangement)), constant_of(is_view)
     if known is None or known:
         made.storage.link_to(array.storage, is_view, array.map.then(arrangement))
-        made.storage.is_dense_view = _is_evenly_spaced(array, without_gaps=True)
+        made.storage.is_even_view = {x: _is_evenly_spaced(array, without_gaps=x) for x in (False, True)}
     return made
 
 
-def _view_unless_gapped(array: Array, arrangement: IndexMap, allows_view: Callable[[Array], bool]) -> Array:
+def _view_unless_gapped(array: Array, arrangement: IndexMap, must_be_dense: bool) -> Array:
     """An array that has left a branch or a loop is dense, but what it stands for on some path may not be."""
     b, is_view = builder(), builder().constant(True)
     for flag, storage, view in forms.ancestors(array)[1:]:
-        if not allows_view(Array(storage, view, part=array.part)):
+        original = Array(storage, view, part=array.part)
+        if not (ops.is_contiguous(original) if must_be_dense else _is_strided(original.viewed(arrangement))):
             is_view = b.apply("bitwise_and", is_view, b.apply("invert", flag))
-    if array.storage.is_dense_view is not None:
-        is_view = b.apply("bitwise_or", is_view, array.storage.is_dense_view)
+    if array.storage.is_even_view:
+        is_view = b.apply("bitwise_or", is_view, array.storage.is_even_view[must_be_dense])
     return array.viewed(arrangement) if constant_of(is_view) else _copy_or_view(array, arrangement, is_view)
 
 
@@ -140,9 +140,7 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
     arrangement = maps.reshape(array.extents, _new_shape(array.extents, shape))
     view = array.viewed(arrangement)
     if _is_strided(view) and not copy:
-        return like_input(
-            a, _view_unless_gapped(array, arrangement, lambda x: _is_strided(x.viewed(arrangement)))
-        )
+        return like_input(a, _view_unless_gapped(array, arrangement, must_be_dense=False))
     if copy is False:
         fail(ValueError("Unable to avoid creating a copy while reshaping."))
     b = builder()
@@ -172,7 +170,7 @@ def ravel(a: Any, order: Any = "C") -> Array:
     array = transpose(array, ops.layout(order or "C", array, array.ndim) or range(array.ndim))
     flat = maps.reshape(array.extents, (sizes.product(array.extents),))
     if ops.is_contiguous(array):
-        return _view_unless_gapped(array, flat, ops.is_contiguous)
+        return _view_unless_gapped(array, flat, must_be_dense=True)
     return _copy_or_view(array, flat, _is_evenly_spaced(array, without_gaps=True))
 
 

@@ -6,9 +6,11 @@ lane alone. The algorithms rely on fused multiply-add, so a target without it us
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from plait.cpu.maths import (
+    constant_powers,
     error_function,
     exponential,
     inverse_trigonometric,
@@ -48,6 +50,11 @@ _VECTORISED: dict[str, Callable[..., Val]] = {
 # A call spills the caller's vector registers, which matters beside a short function. A long one is
 # compiled once, however often a kernel uses it.
 _INLINED = frozenset({"exp", "exp2", "tanh", "log", "log2", "log10", "sin", "cos", "hypot"})
+
+
+def constant_power(target: Target, x: Val, y: float) -> Val:
+    general = functools.partial(call, "power", target, x, x.like(y))
+    return constant_powers.power(x, y, general) if target.has_fma and constant_powers.suits(y) else general()
 
 
 def call(name: str, target: Target, *args: Val) -> Val:
