@@ -22,6 +22,7 @@ from plait.capture.rules.effects import handing_over
 from plait.capture.rules.registry import Rule, parameters_of
 from plait.capture.rules.sites import Site
 from plait.capture.trace import builder, current, is_capturing
+from plait.capture.trace import refuse as refuse
 from plait.capture.tracers import Tracer, integer, new_array
 from plait.ir import maps, sizes
 from plait.ir.graph import Block, Type, Value

@@ -55,6 +55,11 @@ class Prefetched:
         self._thread.shutdown(cancel_futures=True)
 
 
+def _copied(batch: Any) -> Any:
+    """As plain ndarrays. A loader may refill its own for each batch, while a step still reads them."""
+    return tree.map_structure(lambda x: x if x is None else convert_to_numpy(x), batch)
+
+
 def _in_step(source: Iterator[Any]) -> Iterator[Any]:
     """Processes that load their own data all stop when the first one runs out."""
     while True:
@@ -97,6 +102,7 @@ class Batches(EpochIterator):
         self._loader: Prefetched | None = None
         self._is_separate = distribution_lib.active() is not None and not outer.auto_shard_dataset
         self._is_prefetched = True
+        self._is_plain = all(type(part) is np.ndarray for part in tree.flatten((x, y)) if part is not None)
         if isinstance(self.data_adapter, array_data_adapter.ArrayDataAdapter):
             widths = (np.prod(np.shape(part)[1:]) * 4 for part in tree.flatten((x, y)) if part is not None)
             self._is_prefetched = sum(widths) * self.data_adapter.batch_size >= _LEAST_PREFETCHED_BYTES
@@ -109,8 +115,12 @@ class Batches(EpochIterator):
     def _get_iterator(self) -> Iterator[Any]:
         self.close()
         source = iter(self.data_adapter.get_numpy_iterator())
+        if not self._is_plain:
+            source = map(_copied, source)
         if self._is_prefetched:
-            source = self._loader = Prefetched(source, self.steps_per_epoch or self._num_batches)
+            steps = self.steps_per_epoch  # an epoch takes whole executions
+            period = steps + -steps % self.steps_per_execution if steps else self._num_batches
+            source = self._loader = Prefetched(source, period)
         return _in_step(source) if self._is_separate else source
 
     def close(self) -> None:

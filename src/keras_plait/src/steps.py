@@ -55,15 +55,25 @@ def _takes_state(step: Callable[..., Any]) -> bool:
 
 
 def as_arrays(data: Any) -> Any:
-    return tree.map_structure(lambda x: x if x is None or is_tensor(x) else convert_to_tensor(x), data)
+    return tree.map_structure(lambda x: x if x is None else convert_to_tensor(x), data)
+
+
+def _statistics(layer: Any) -> list[bytes]:
+    """`adapt` and `load_weights` leave these in plain attributes, which a trace takes for constants."""
+    found = (getattr(layer, name, None) for name in ("mean", "variance", "bin_boundaries"))
+    return [np.asarray(x).tobytes() for x in found if isinstance(x, np.ndarray | list)]
 
 
 def circumstances(model: Any) -> tuple[Any, ...]:
     """What a trace takes for granted, and a user may change without calling `compile`."""
-    rate = getattr(getattr(model, "optimizer", None), "_learning_rate", None)
+    optimizer = getattr(model, "optimizer", None)
+    rate = getattr(getattr(optimizer, "inner_optimizer", optimizer), "_learning_rate", None)
     variables = [(id(variable), variable.trainable) for variable in model.variables]
     modes = model.run_eagerly, model.jit_compile, chosen_precision(), distribution_lib.active()
-    return variables, id(rate), *modes
+    layers = [
+        (id(layer), hasattr(type(layer), "adapt") and _statistics(layer)) for layer in model._flatten_layers()
+    ]
+    return variables, layers, id(rate), rate, *modes  # holding `rate` keeps its id from being used again
 
 
 class Step:

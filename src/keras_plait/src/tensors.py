@@ -10,7 +10,9 @@ import numpy as np
 from keras.src.backend.common import KerasVariable, dtypes, standardize_dtype
 from keras.src.backend.config import floatx
 
+import plait
 from keras_plait.src import logits
+from keras_plait.src.float8 import TracedFloat8
 from plait.tracing import Tracer, as_traced, call, concrete
 
 Tensor: TypeAlias = Any
@@ -18,7 +20,7 @@ _PYTHON_NUMBERS = (bool, int, float, complex)
 
 
 def is_tensor(x: Any) -> bool:
-    return isinstance(x, np.ndarray | np.generic | Tracer)
+    return isinstance(x, np.ndarray | np.generic | Tracer | TracedFloat8)
 
 
 def is_traced(*xs: Any) -> bool:
@@ -82,12 +84,22 @@ def _from_python(x: Any, dtype: np.dtype[Any]) -> Tensor:
         return np.asarray(x).astype(dtype)
 
 
+def _traced_cast(x: Tracer, dtype: np.dtype[Any]) -> Tensor:
+    if _name(dtype) in dtypes.FLOAT8_TYPES:
+        return TracedFloat8(as_traced(x), dtype)
+    if dtype.kind in "iu" and x.dtype.kind not in "biu":
+        x = plait.stop_gradient(x)  # or Plait would take a gradient that ends here for a mistake
+    return logits.pass_on(x, as_traced(x).astype(dtype))
+
+
 def convert_to_tensor(x: Any, dtype: Any = None, sparse: Any = None, ragged: Any = None) -> Tensor:
     """A tensor that needs no change is returned itself, since its mask belongs to that object."""
     if sparse or ragged:
         raise ValueError(f"`{'sparse' if sparse else 'ragged'}=True` is not supported by the Plait backend.")
     if isinstance(x, KerasVariable):
         x = x.value
+    if isinstance(x, TracedFloat8) and dtype is not None:
+        x = x.wide
     if isinstance(x, Tracer):
         if x.python_type in _PYTHON_NUMBERS:
             return as_traced(x).astype(numpy_dtype(dtype or _joined([x.python_type])))
@@ -102,7 +114,7 @@ def convert_to_tensor(x: Any, dtype: Any = None, sparse: Any = None, ragged: Any
     if dtype is None or dtype_name(x) == (name := standardize_dtype(dtype)):
         return x
     if isinstance(x, Tracer):
-        return logits.pass_on(x, as_traced(x).astype(name))
+        return _traced_cast(x, np.dtype(name))
     with np.errstate(all="ignore"):
         return logits.pass_on(x, x.astype(numpy_dtype(name)))
 

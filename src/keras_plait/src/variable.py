@@ -18,6 +18,7 @@ from plait import tracing
 
 BY_ID: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
 """A stateless scope knows its variables only by their ids."""
+_MOST_COPIED_BYTES = 2**18
 
 
 class _StandIns(threading.local):
@@ -43,6 +44,12 @@ def _unwrapped(x: Any) -> Any:
     if type(x) in (list, tuple):
         return type(x)(map(_unwrapped, x))
     return x.value if isinstance(x, KerasVariable) else x
+
+
+def _read_only(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 class Variable(KerasVariable):
@@ -74,9 +81,9 @@ class Variable(KerasVariable):
         if tracing.is_capturing():
             return (_stand_ins.tensors[id(self)] if id(self) in _stand_ins.tensors else self._live()).copy()
         if type(self._array) is not np.ndarray:
-            return self.gather()
+            return _read_only(self.gather())
         self._is_lent = True
-        return self._array
+        return _read_only(self._array)
 
     @_value.setter
     def _value(self, value: Tensor) -> None:
@@ -89,6 +96,13 @@ class Variable(KerasVariable):
         if value is not None:
             layout = distribution_lib.cutting(self._layout, value.ndim)
             self._array = distribution_lib.own_block(value, layout) if layout else np.array(value, order="C")
+
+    @property
+    def value(self) -> Tensor:
+        """`x += 1` on it must not change the variable: a small one is copied, and a large one refuses."""
+        x = super().value
+        is_copied = type(x) is np.ndarray and not x.flags.writeable and x.nbytes <= _MOST_COPIED_BYTES
+        return x.copy() if is_copied else x
 
     def _initialize(self, value: Any) -> None:
         value, distribution = convert_to_tensor(value, self._dtype), distribution_lib.active()

@@ -1,19 +1,24 @@
 """Code that runs directly on tracers, as a framework's does. What it reads from outside is compiled in.
 
 Following Keras's source would be slow and would meet every corner of Python, so it is just called. Its sizes
-are constants, and its exceptions are raised while compiling.
+are constants, and its exceptions are raised while compiling. Its tensors are values: `x += y` is `x = x + y`.
 """
 
 from __future__ import annotations
 
+import dis
+import functools
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from plait.capture import libraries
 from plait.capture.errors import CompileError
 from plait.capture.guards import Restart
-from plait.capture.trace import builder, current
+from plait.capture.trace import builder, current, refuse
 from plait.capture.tracers import Symbolic
 from plait.ir.graph import NOWHERE
 
@@ -65,9 +70,44 @@ def applies(function: Any) -> bool:
     )
 
 
+_OPERATOR_MODULES = ("plait.capture.tracers", "plait.capture.numpy.operators")
+_WRITING_FIRST_ARGUMENT = (np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal)
+
+
+def _is_augmented_assignment() -> bool:
+    """Whether the call in progress comes from one, in code that is neither Plait's nor NumPy's."""
+    frame = sys._getframe(2)
+    while frame.f_back and (
+        frame.f_code.co_name == "__array_ufunc__" or frame.f_globals.get("__name__") in _OPERATOR_MODULES
+    ):
+        frame = frame.f_back
+    is_library = frame.f_globals.get("__name__", "").startswith(("plait.", "numpy.", "scipy."))
+    return not is_library and dis.opname[frame.f_code.co_code[frame.f_lasti]] == "BINARY_OP"
+
+
+def _call_on_values(
+    call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Such code has real ndarrays too, which are constants of the program and must not be written."""
+    out = kwargs.get("out", ())
+    if isinstance(function, np.ufunc) and "out" in kwargs and _is_augmented_assignment():
+        result = call(function, args, {})
+        return (
+            result.astype(args[0].dtype) if np.can_cast(result.dtype, args[0].dtype, "same_kind") else result
+        )
+    is_at = isinstance(getattr(function, "__self__", None), np.ufunc) and function.__name__ == "at"
+    writes_first = is_at or any(function is writer for writer in _WRITING_FIRST_ARGUMENT)
+    written = (*(out if isinstance(out, tuple) else [out]), *args[:writes_first])
+    if current().direct_caller is not None and any(isinstance(x, np.ndarray) for x in written):
+        refuse("a constant array is changed in place by a run-time value", "compute a new array instead")
+    return call(function, args, kwargs)
+
+
 def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     trace, b = current(), builder()
-    outer, location = trace.direct_caller, b.location
+    outer, location, call = trace.direct_caller, b.location, trace.call
+    if outer is None:
+        trace.call = functools.partial(_call_on_values, call)
     trace.direct_caller = outer or location
     try:
         result = function(*args, **kwargs)
@@ -79,7 +119,7 @@ def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace.direct_error = error
         raise
     finally:
-        trace.direct_caller = outer
+        trace.direct_caller, trace.call = outer, call
     b.location = location
     trace.heap.adopt(result, b.block)
     return result

@@ -15,6 +15,7 @@ from keras.src.backend.common.backend_utils import empty_scan_ys_spec
 from keras.src.backend.common.stateless_scope import get_stateless_scope
 
 import plait
+from keras_plait.src import added_losses
 from keras_plait.src.output_specs import compute_output_spec
 from keras_plait.src.tensors import Tensor, convert_to_tensor, is_tensor, is_traced, together
 from keras_plait.src.variable import BY_ID
@@ -43,7 +44,7 @@ class _MergedState:
 
 
 @contextlib.contextmanager
-def _merging_state() -> Iterator[None]:
+def merging_state() -> Iterator[None]:
     scope = get_stateless_scope()
     if scope is None or isinstance(scope.state_mapping, _MergedState):
         yield
@@ -54,6 +55,12 @@ def _merging_state() -> Iterator[None]:
         state.values.update({key: cell.value for key, cell in state.cells.items()})
     finally:
         scope.state_mapping = state.values
+
+
+@contextlib.contextmanager
+def _region() -> Iterator[None]:
+    with merging_state(), added_losses.given_up():
+        yield
 
 
 def _is_numeric(x: Any) -> bool:
@@ -88,7 +95,7 @@ def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> 
     holds = _truth(pred)
     if not is_traced(holds):
         return true_fn() if holds else false_fn()
-    with _merging_state():
+    with _region():
         return plait.cond(holds, lambda: _owned(true_fn()), lambda: _owned(false_fn()))
 
 
@@ -114,7 +121,7 @@ def _repeat(count: Any, test: Callable[[Any], Any], step: Callable[[Any, Any], A
         tracing.set_cell(cell, _owned(_carried(step(iteration, _owned(cell.value)), cell.value)))
         return _truth(test(cell.value))
 
-    with _merging_state():
+    with _region():
         tracing.loop(count, _truth(test(cell.value)), body, [cell])
     return cell.value
 
@@ -159,7 +166,7 @@ def scan(
         shapes[:] = [y]
         return prepared(tree.flatten(_carried(new, old) if is_compiled else new)), prepared(tree.flatten(y))
 
-    with _merging_state() if is_compiled else contextlib.nullcontext():
+    with _region() if is_compiled else contextlib.nullcontext():
         count = None if length is None else int(length)
         carry, ys = plait.scan(step, tree.flatten(init), tree.flatten(xs), count, reverse)
     if shapes:
@@ -178,7 +185,7 @@ def vectorized_map(function: Callable[[Any], Any], elements: Any) -> Any:
         return map(function, elements)
     elements = _owned(elements)
     try:
-        with tracing.provisional():
+        with tracing.provisional(), added_losses.given_up():
             return plait.vmap(lambda x: _owned(function(x)))(elements)
     except plait.CompileError:
         return map(function, elements)

@@ -10,7 +10,8 @@ from keras_plait.src.ops.control_flow import (
     vectorized_map,
     while_loop,
 )
-from keras_plait.src.ops.gradients import custom_gradient, grad, remat, stop_gradient
+from keras_plait.src.ops.gradients import custom_gradient, grad, stop_gradient
+from keras_plait.src.ops.recomputing import remat
 from keras_plait.src.ops.slicing import scatter, scatter_update, slice, slice_update, unstack
 from keras_plait.src.tensors import cast, convert_to_numpy, convert_to_tensor, is_tensor, shape
 

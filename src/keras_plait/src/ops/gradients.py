@@ -1,9 +1,8 @@
-"""`grad`, `custom_gradient`, `stop_gradient` and `remat`."""
+"""`grad`, `custom_gradient` and `stop_gradient`."""
 
 from __future__ import annotations
 
 import functools
-import types
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -97,12 +96,3 @@ def custom_gradient(fun: Callable[..., Any]) -> Callable[..., Any]:
 
 def _as_tuple(cotangents: Any) -> Any:
     return tuple(cotangents) if isinstance(cotangents, list) else cotangents
-
-
-def remat(f: Callable[..., Any]) -> Callable[..., Any]:
-    def function(*args: Any, **kwargs: Any) -> Any:
-        if not tracing.is_capturing():
-            return f(*args, **kwargs)
-        return plait.checkpoint(lambda: traced(f(*args, **kwargs)))()
-
-    return functools.wraps(f)(function) if isinstance(f, types.FunctionType | types.MethodType) else function

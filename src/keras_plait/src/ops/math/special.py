@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 import plait
+from keras_plait.src.ops.math.incomplete_gamma import slope_by_shape
 from keras_plait.src.ops.math.widths import narrowed, widened
 from keras_plait.src.tensors import Tensor, applied, as_float, is_traced, promoted, together
 from plait import tracing
-
-# Relative to the argument. A central difference in float64 is then far more exact than a float32.
-_DIFFERENCE_STEP = 1e-6
 
 
 def _special(name: str, *xs: Tensor) -> Tensor:
@@ -41,10 +39,8 @@ def lgamma(x: Any) -> Tensor:
 def _gammainc_and_pullback(a: Tensor, x: Tensor) -> tuple[Tensor, Any]:
     def pullback(upstream: Tensor) -> tuple[Tensor, Tensor]:
         shape, limit = a.astype(np.float64), x.astype(np.float64)
-        step = shape * _DIFFERENCE_STEP
-        rise = _special("gammainc", shape + step, limit) - _special("gammainc", shape - step, limit)
         density = np.exp(_special("xlogy", shape - 1, limit) - limit - _special("gammaln", shape))
-        return upstream * (rise / (2 * step)).astype(a.dtype), upstream * density.astype(x.dtype)
+        return upstream * slope_by_shape(shape, limit).astype(a.dtype), upstream * density.astype(x.dtype)
 
     return _special("gammainc", a, x), pullback
 
