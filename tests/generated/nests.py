@@ -24,7 +24,7 @@ _EAGER_SETTINGS = {
 
 @contextlib.contextmanager
 def eager_passes():
-    """Small programs get the treatment of large ones. The disk cache knows nothing of that, so it is left out."""
+    """Treat small programs as large ones, without the disk cache, which cannot tell the difference."""
     with contextlib.ExitStack() as stack:
         for module, settings in _EAGER_SETTINGS.items():
             stack.enter_context(mock.patch.multiple(module, **settings))
@@ -51,7 +51,8 @@ class _Writer(random.Random):
 
     def element(self, loops, matrices="ABC"):
         places = [self.position(loops[:-1] or loops), self.position(loops)]
-        return f"{self.choice(matrices)}[{', '.join(places[:: 1 if self.random() < self.share_of_columns else -1])}]"
+        matrix, order = self.choice(matrices), 1 if self.random() < self.share_of_columns else -1
+        return f"{matrix}[{', '.join(places[::order])}]"
 
     def statement(self, loops):
         span = self.choice([self.span] * 4 + [":", f":{self.choice(loops)}", f"{self.choice(loops)} + 1:"])

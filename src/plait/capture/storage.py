@@ -41,7 +41,7 @@ class Storage:
         """The layout that the user has given it."""
         self.links: list[Link] = []
         self.is_even_view: dict[bool, Value] = {}
-        """For a reshaped copy, whether NumPy's array is an evenly spaced view; under True, one without gaps."""
+        """For a reshaped copy, whether NumPy has an evenly spaced view; under True, one without gaps."""
         self.overlapping: list[Storage] = []
         """Other arrays of the caller's that share memory with it."""
         self.choices: list[Storage] = []

@@ -104,7 +104,7 @@ def _order_reductions(kernel: Kernel) -> Kernel:
 
 
 def _interchange(kernel: Kernel) -> Kernel:
-    """Make innermost the loop that takes the shortest steps, if the innermost one now mostly takes long ones."""
+    """Make innermost the loop with the shortest steps, if the innermost one mostly takes long ones."""
     exprs = ex.walk(kernel.roots())
     if (
         len(kernel.loops) < 2

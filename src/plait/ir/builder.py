@@ -179,14 +179,13 @@ class Builder:
                     return inputs[1 - position if value == (name == "bitwise_and") else position]
         if name == "invert" and (inner := inputs[0].made_by("invert")):
             return inner.inputs[0]
-        if name in ("floor_divide", "remainder") and inputs[0].dtype.kind in "iu" and known[1] is not None:
-            if known[1] > 0 and int(known[1]).bit_count() == 1:
-                step, operand = (
-                    ("bitwise_and", known[1] - 1)
-                    if name == "remainder"
-                    else ("right_shift", int(known[1]).bit_length() - 1)
-                )
-                return self.apply(step, inputs[0], self.constant(operand, inputs[0].dtype))
+        is_division = name in ("floor_divide", "remainder") and inputs[0].dtype.kind in "iu"
+        if is_division and (divisor := int(known[1] or 0)) > 0 and divisor.bit_count() == 1:
+            if name == "remainder":
+                return self.apply("bitwise_and", inputs[0], self.constant(divisor - 1, inputs[0].dtype))
+            return self.apply(
+                "right_shift", inputs[0], self.constant(divisor.bit_length() - 1, inputs[0].dtype)
+            )
         if name == "scale" and known[0] is not None and known[0] != 0:
             return self.apply("multiply", *inputs)
         if name in ("multiply", "scale") and inputs[0].dtype.kind != "c":

@@ -19,8 +19,8 @@ def implied(condition: Value, outcome: bool) -> Iterator[Size]:
     elif op.name == ("bitwise_and" if outcome else "bitwise_or"):
         yield from (size for operand in op.inputs for size in implied(operand, outcome))
     elif op.name == "if":  # `and`, `or`, or a chain of comparisons
-        results = [block.results[op.outputs.index(condition)] for block in op.blocks]
-        for side, other, is_then in ((*results, True), (*results[::-1], False)):
+        then, otherwise = (block.results[op.outputs.index(condition)] for block in op.blocks)
+        for side, other, is_then in ((then, otherwise, True), (otherwise, then, False)):
             if (not is_then if other is op.inputs[0] else constant_of(other)) == (not outcome):
                 yield from (*implied(op.inputs[0], is_then), *implied(side, outcome))
     elif op.name in ("less", "less_equal", "equal", "not_equal") and op.inputs[0].type == INDEX:

@@ -207,7 +207,7 @@ def is_scalar_code(body: list[Statement]) -> bool:
 
 
 def units_of_work(body: list[Statement]) -> list[Statement]:
-    """The kernels, matmuls and calls, and the outermost loops that are parallel or have none of those in them."""
+    """The kernels, matmuls and calls, and the outermost loops that are parallel or have none of those."""
     found: list[Statement] = []
     for statement in body:
         is_whole = isinstance(statement, Loop) and statement.parallel != 0

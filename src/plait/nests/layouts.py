@@ -41,9 +41,9 @@ def _votes(block: Block, repeats: int = 1) -> dict[Value, Counter[int]]:
     """For each array, how many elements are visited by accesses that prefer each axis."""
     votes: dict[Value, Counter[int]] = defaultdict(Counter)
     for op in block.ops:
-        if op.name in ("view", "read", "write") and len(op.inputs[0].shape) > 1:
-            if (axis := _preferred(op)) is not None:
-                votes[op.inputs[0]][axis] += repeats * _visits(op)
+        is_access = op.name in ("view", "read", "write") and len(op.inputs[0].shape) > 1
+        if is_access and (axis := _preferred(op)) is not None:
+            votes[op.inputs[0]][axis] += repeats * _visits(op)
         count = op.attrs.get("count", 1) if op.name == "loop" else 1
         for inner in op.blocks:
             for value, counts in _votes(

@@ -42,14 +42,10 @@ class _Pass(NamedTuple):
 def _row_axis(value: Value, depth: int = 8) -> tuple[Value, int] | None:
     """A large matrix that this array is computed from element by element, and the axis down it."""
     op = value.op
-    if op is None or op.name == "read":
-        return (
-            None
-            if op is None or len(op.inputs) > 1
-            else _seen_through(op, op.inputs[0], 0)
-            if _is_large(op.inputs[0])
-            else None
-        )
+    if op is None:
+        return None
+    if op.name == "read":
+        return _seen_through(op, op.inputs[0], 0) if len(op.inputs) == 1 and _is_large(op.inputs[0]) else None
     for operand in op.inputs[: 1 if op.name == "view" else None] if op.name in _RECOMPUTED and depth else ():
         if operand.shape and (found := _row_axis(operand, depth - 1)):
             return _seen_through(op, *found) if op.name == "view" else found
@@ -106,9 +102,10 @@ def _merge(block: Block, passes: list[_Pass]) -> _Merge | None:
     cut = Cut(list(inside), passes[0].matrix.shape[0])
     try:
         for op, _, axis in passes:
-            cut.need(op.inputs[0], axis) if axis in op.attrs["axes"] else cut.need(
-                op.output, axis - (op.attrs["axes"][0] < axis)
-            )
+            if axis in op.attrs["axes"]:
+                cut.need(op.inputs[0], axis)
+            else:
+                cut.need(op.output, axis - (op.attrs["axes"][0] < axis))
     except Mixed:
         return None
     is_once = all(len(cut.axes[x.op.output]) == (not x.is_by_columns) for x in passes)
@@ -163,8 +160,7 @@ class _Merger(Rewriter):
             ) -> list[Value]:
                 tile = Tile(self, cut, *span(rows, height, first + position.size))
                 tile.run(ops)
-                (axis,) = cut.axes[kept]
-                b.write(whole, tile.part(kept, axis), map=tile.window(kept.shape, axis))
+                tile.store(kept, whole)
                 b.location = by_columns.op.location
                 partial = b.reduce(
                     tile.part(by_columns.op.inputs[0], by_columns.axis), "add", [by_columns.axis]

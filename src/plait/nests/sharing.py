@@ -49,11 +49,11 @@ def share_loops(block: Block) -> Block:
     for op in ops:
         count = op.attrs.get("count") if op.name == "loop" else None
         is_long = count is not None and sizes.estimate(count) >= _FEWEST_ITERATIONS
-        if is_long and "parallel" not in op.attrs and _most_work(op) >= PARALLEL_WORK:
-            if (rivals := independence(op)) is not None:
-                b = Builder()
-                op.attrs = {**op.attrs, "parallel": _differ(b, rivals)}
-                block.ops += b.program.ops
+        may_pay = is_long and "parallel" not in op.attrs and _most_work(op) >= PARALLEL_WORK
+        if may_pay and (rivals := independence(op)) is not None:
+            b = Builder()
+            op.attrs = {**op.attrs, "parallel": _differ(b, rivals)}
+            block.ops += b.program.ops
         for inner in () if "parallel" in op.attrs else op.blocks:
             share_loops(inner)
         block.ops.append(op)

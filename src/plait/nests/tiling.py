@@ -142,6 +142,12 @@ class Tile(Rewriter):
             return self.parts[old, axis]
         return self.builder.view(self.value(old), map=self.window(old.shape, axis))
 
+    def store(self, old: Value, whole: Value) -> list[Value]:
+        """Write this tile's part of a value to its place in a buffer. It can serve as a branch."""
+        (axis,) = self.cut.axes[old]
+        self.builder.write(whole, self.part(old, axis), map=self.window(old.shape, axis))
+        return []
+
     def _define(self, old: Value, axis: Axis, new: Value) -> None:
         if axis is None or old.is_buffer:
             self.values[old] = new

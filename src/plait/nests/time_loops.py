@@ -8,6 +8,7 @@ Before                                 After
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 from plait.ir import maps, sizes
@@ -124,19 +125,12 @@ class _Tiler(Rewriter):
         b, (cut, length) = self.builder, self.plans[op]
         extent: Size = self.size(cut.extent)
         wholes = {x: b.buffer(type=self.type(x.type)) for x in op.outputs[1:]}
-        # There is always a first tile, since the scalars that the loop carries are needed even from empty arrays.
+        # There is always a first tile, as the loop's scalars are needed even from empty arrays.
         for position in parallel_loop(b, sizes.maximum(sizes.ceil_divide(extent, length), 1)):
             tile = Tile(self, cut, *span(extent, length, position))
             tile.run([op])
             for old, whole in wholes.items():
-                (axis,) = cut.axes[old]
-
-                def write(
-                    old: Value = old, whole: Value = whole, axis: int | None = axis, tile: Tile = tile
-                ) -> list[Value]:
-                    b.write(whole, tile.part(old, axis), map=tile.window(old.shape, axis))
-                    return []
-
+                write = functools.partial(tile.store, old, whole)
                 write() if old.shape else b.branch(b.compare("equal", position, 0), write, list)
         self.bind(
             op.outputs,
