@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from generated import disagreement, generate, gradient_disagreement, shrink
+from generated.nests import nest_disagreement
 
 _SECONDS_FOR_A_PROGRAM = 120
 _PROGRAMS_FOR_A_WORKER = 250
@@ -56,22 +57,29 @@ def main():
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--smooth", action="store_true", help="use the programs meant for checking gradients")
     parser.add_argument("--gradients", action="store_true", help="check both modes on the smooth programs")
+    parser.add_argument(
+        "--nests", action="store_true", help="use loop nests, for the passes that change them"
+    )
     parser.add_argument("--keep-going", action="store_true", help="do not stop at the first failure")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.count)
     pending, failed, began = iter(seeds), [], time.monotonic()
+    find_fault = (
+        nest_disagreement if options.nests else gradient_disagreement if options.gradients else disagreement
+    )
 
     def work(_):
-        worker = Worker(gradient_disagreement if options.gradients else disagreement)
+        worker = Worker(find_fault)
         for done, seed in enumerate(pending, start=1):
             if failed and not options.keep_going:
                 break
             with writing:
-                program = generate(seed, options.smooth or options.gradients)
+                program = seed if options.nests else generate(seed, options.smooth or options.gradients)
             if verdict := worker.judge(program):
                 failed.append(seed)
                 print(f"seed {seed}: {verdict}", flush=True)
-                if worker.judge(program):  # a fault that does not repeat cannot be cut down
+                # A nest is short already, and a fault that does not repeat cannot be cut down.
+                if not options.nests and worker.judge(program):
                     shortest = shrink(program, worker.judge)
                     print(f"{shortest}{worker.judge(shortest)}\n", flush=True)
             if done % _PROGRAMS_FOR_A_WORKER == 0:

@@ -172,7 +172,20 @@ def library_loop(x, n):
         x[:9] = np.fft.fft(x[:9]).real / 9
 
 
-@pytest.mark.parametrize("function", [scalar_loop, nested_loops, while_loop, kernel_loop, library_loop])
+def threaded_loop(x, n):
+    for i in range(len(x)):
+        x[i] = chaos(x[i], n)
+
+
+def accumulating_loop(x, n):
+    for k in range(n):
+        x += k
+
+
+@pytest.mark.parametrize(
+    "function",
+    [scalar_loop, nested_loops, while_loop, kernel_loop, library_loop, threaded_loop, accumulating_loop],
+)
 def test_a_signal_stops_a_long_loop(function):
     compiled, x = plait.jit(function, strict=True), np.full(100_000, 0.3)
     compiled(x, 8), compiled(x, 9)

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 from generated import disagreement, generate, gradient_disagreement, shrink
+from generated.nests import nest_disagreement
 
 
 @pytest.mark.parametrize("seed", range(160))
@@ -24,6 +25,11 @@ def test_smooth_program_agrees_with_numpy(seed):
 def test_gradient_agrees_with_finite_differences(seed):
     program = generate(seed, smooth=True)
     assert gradient_disagreement(program) is None, program
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_loop_nest_agrees_with_numpy(seed):
+    assert nest_disagreement(seed) is None
 
 
 def test_a_seed_always_gives_the_same_program():

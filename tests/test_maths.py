@@ -10,6 +10,7 @@ import mpmath
 import numpy as np
 import pytest
 
+import plait
 from plait.cpu import maths
 from plait.llvm import target
 from plait.llvm.builder import F32, F64, I64, PTR, VOID, Module
@@ -293,3 +294,21 @@ def test_a_function_is_defined_once_per_module():
     fn = module.function("twice", F32, [F32])
     fn.ret(maths.call("erf", HOST, maths.call("erf", HOST, fn.params[0])))
     assert len(module.functions) == 2
+
+
+@every_dtype
+@pytest.mark.parametrize("y", [-16, -3, -1.5, -0.5, 1.5, 3, 7.5])
+@np.errstate(all="ignore")
+def test_constant_powers(y, dtype):
+    if dtype == np.float64 and np.finfo(np.longdouble).nmant < 63:
+        pytest.skip("the reference needs a long double wider than double")
+    power = plait.jit(lambda x: x**y, strict=True)
+    limits = np.finfo(dtype)
+    x = (
+        np.exp2(np.random.default_rng(0).uniform(-1, 1, 300) * [[2], [limits.maxexp / abs(y) / 2.1]])
+        .astype(dtype)
+        .ravel()
+    )
+    assert ulp_errors(power(x), true_values("power", [x, np.full_like(x, y)])).max() <= 2
+    special = np.array([0, -0.0, 1, -1, np.inf, -np.inf, np.nan], dtype)
+    assert_same(power(special), special**y)

@@ -80,9 +80,8 @@ def _distinct(lines: list[Location]) -> tuple[Location, ...]:
 
 def _steps(kernel: ex.Kernel) -> list[str]:
     named = (f"{x.detail} {x.op}" if x.op in ("reduce", "running") else x.op for x in ex.walk(kernel.roots()))
-    return [
-        name for name in dict.fromkeys(named) if name not in ("constant", "scalar", "size", "load", "stage")
-    ]
+    unnamed = "constant", "scalar", "size", "load", "stage", "fold", "so far"
+    return [name for name in dict.fromkeys(named) if name not in unnamed]
 
 
 def _describe(statement: s.Statement) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from plait.cpu import host
 from plait.cpu.gemm import has_bfloat16_products
+from plait.fusion.accumulate import accumulate_in_registers
 from plait.fusion.chains import reassociate
 from plait.fusion.contractions import expand_contractions
 from plait.fusion.lower import fuse
@@ -24,6 +25,7 @@ from plait.llvm.target import Target
 from plait.loops.statements import Program
 from plait.nests.layouts import choose_layouts
 from plait.nests.passes import merge_passes
+from plait.nests.products import hoist_products
 from plait.nests.selects import select_instead
 from plait.nests.sharing import share_loops
 from plait.nests.time_loops import tile_time_loops
@@ -72,6 +74,7 @@ def lower(
         ("partition", (lambda ir: partition(ir, sharding)) if sharding else None),
         ("selects", select_instead),
         ("vectorise", vectorise_loops),  # while matmuls are still whole, as a batch of them may be one
+        ("products", hoist_products),
         ("contractions", expand_contractions),
         ("updates", gather_updates),
         ("layouts", choose_layouts),
@@ -83,6 +86,7 @@ def lower(
         ("schedule", schedule),
         ("moves", elide_copies),  # before merging, which would hide the copies
         ("merge", merge_kernels),
+        ("accumulate", accumulate_in_registers),
         ("memory", plan_memory),
     ]
     ir: Any = graph

@@ -9,14 +9,17 @@ import numpy as np
 import oracle
 
 import plait
+from plait.fusion import accumulate
 from plait.loops import expressions
-from plait.nests import layouts, passes, sharing, time_loops, vectorise
+from plait.nests import layouts, passes, products, sharing, time_loops, vectorise
 
 _EAGER_SETTINGS = {
     expressions: {"PARALLEL_WORK": 20},
     sharing: {"PARALLEL_WORK": 0, "_FEWEST_ITERATIONS": 1},
     vectorise: {"_FEWEST_ITERATIONS": 1},
     layouts: {"_FEWEST_ELEMENTS": 2, "_REPAYING_VISITS": 1},
+    accumulate: {"_STEPS_IN_CACHE": 4},
+    products: {"_BLOCK_ROWS": 4, "_FEWEST_ROWS": 1, "_SHORTEST_SIDE": 1},
     passes: {"_LEAST_BYTES": 64, "_BAND_BYTES": 0},
     time_loops: {"PARALLEL_WORK": 0, "_TILE_BYTES": 200, "_FEWEST_ELEMENTS": 2, "_FEWEST_DENSE_ELEMENTS": 2},
 }
@@ -58,7 +61,8 @@ class _Writer(random.Random):
         span = self.choice([self.span] * 4 + [":", f":{self.choice(loops)}", f"{self.choice(loops)} + 1:"])
         u, v, target = self.line(loops, span), self.line(loops, span, "BC"), self.line(loops, span, "AAAB")
         x, y, cell = self.element(loops), self.element(loops, "BC"), self.element(loops, "AAAB")
-        operator = self.choice(["=", "+=", "-="])
+        operator, whole = self.choice(["=", "+=", "-="]), self.line(loops, ":", "C")
+        held = self.line(loops[:-1] or loops, ":", "AB")
         return self.choice(
             [
                 f"{target} {operator} ({u} + {y} * {v}) % 5",
@@ -70,6 +74,10 @@ class _Writer(random.Random):
                 f"z = (z * 2 + {self.line(loops, ':')}) % 5",
                 "A[1:] = (A[1:] * 2 + C[:-1]) % 7",
                 "A, B = B, A",
+                f"{held} {operator} {self.element(loops, 'C')} * {whole}",
+                f"z = z - {whole} * {self.element(loops, 'C')}",
+                f"z = ({whole} @ {self.choice(['C', 'C.T', 'B'])}) % 7",
+                f"A[{loops[-1]}, {span}] {operator} (C[{span}] @ {whole}) % 7",
                 f"z[:] = (A.T @ ({self.choice('AAB')} @ z)) % 5",
             ]
         )

@@ -136,7 +136,7 @@ class Scope:
                 return self.access(expr.memory, expr.position).load()
             case "cast":
                 return numbers.cast(self.value(expr.args[0]), expr.args[0].dtype, expr.dtype, self.target)
-            case "reduce" | "stage" | "running":
+            case "reduce" | "stage" | "running" | "fold" | "so far":
                 assert self.nested is not None
                 return self.nested(self, expr)
             case "power" if expr.args[1].op == "constant" and expr.dtype in (dtypes.FLOAT32, dtypes.FLOAT64):

@@ -106,7 +106,7 @@ class Nest:
                 masked_step(rest)
 
 
-def _fold(value: Number, lanes: int, combine: Callable[[Number, Number], Number]) -> Number:
+def _narrow(value: Number, lanes: int, combine: Callable[[Number, Number], Number]) -> Number:
     """Combine halves of a vector until it has at most `lanes` lanes."""
     while (width := numbers.parts(value)[0].type.lanes // 2) >= lanes:
         halves = [[part.shuffle(range(k, k + width)) for part in numbers.parts(value)] for k in (0, width)]
@@ -153,7 +153,7 @@ def _reduce(scope: Scope, expr: Expr) -> Number:
 
         def settle() -> None:
             """Add the block to the total, and keep what rounding took from that addition."""
-            before, block = total.get(), _fold(running.get(), width, combine)
+            before, block = total.get(), _narrow(running.get(), width, combine)
             total.set(combine(before, block))
             lost.set(
                 combine(
@@ -172,9 +172,11 @@ def _reduce(scope: Scope, expr: Expr) -> Number:
 
         Nest(expr.loops, own_lanes, expr.args, accumulate_and_settle_tail, after_block=settle).emit(scope)
         result = combine(
-            numbers.each(with_correction, total.get(), lost.get()), _fold(running.get(), width, combine)
+            numbers.each(with_correction, total.get(), lost.get()), _narrow(running.get(), width, combine)
         )
-    return numbers.each(lambda part: numbers.rounded(part, expr.dtype, target), _fold(result, kept, combine))
+    return numbers.each(
+        lambda part: numbers.rounded(part, expr.dtype, target), _narrow(result, kept, combine)
+    )
 
 
 def _stage(scope: Scope, expr: Expr) -> Number:
@@ -197,5 +199,18 @@ def _running(scope: Scope, expr: Expr) -> Number:
     return so_far.get()
 
 
+def _fold(scope: Scope, expr: Expr) -> Number:
+    (step, initial), (loop,) = expr.args, expr.loops
+    so_far = scope.known[loop, "so far"] = Cell(scope.value(initial))
+    Nest(expr.loops, 1, [step], lambda inner: so_far.set(inner.value(step))).emit(scope)
+    return so_far.get()
+
+
+def _so_far(scope: Scope, expr: Expr) -> Number:
+    so_far: Cell = scope.known[sizes.as_symbol(expr.position), "so far"]
+    return so_far.get()
+
+
 def emit_nested(scope: Scope, expr: Expr) -> Number:
-    return {"reduce": _reduce, "stage": _stage, "running": _running}[expr.op](scope, expr)
+    emitters = {"reduce": _reduce, "stage": _stage, "running": _running, "fold": _fold, "so far": _so_far}
+    return emitters[expr.op](scope, expr)

@@ -56,11 +56,13 @@ def lanes_for(loop: Index, roots: Sequence[Expr], target: Target, reducing: bool
         return 1
     if any(loop in sizes.symbols(other.extent) for expr in inner for other in expr.loops):
         return 1  # the lanes would need different trip counts
-    if inner and not _suits_outer(loop, inner, varying, lanes):
+    is_fold = any(expr.op == "fold" for expr in inner)
+    if inner and not is_fold and not _suits_outer(loop, inner, varying, lanes):
         return 1
     # Wider than a register means several independent chains, which hides the latency of an accumulator.
     count, is_cheap = sizes.estimate(loop.extent), sum(map(ex.cost, varying)) <= _CHEAP_BODY
     if (reducing or inner) and not any(x.op == "load" and ex.stride(x.position, loop) != 1 for x in varying):
+        count *= 4 if is_fold else 1  # it has no lanes to combine at the end
         lanes *= 4 if is_cheap and count >= 16 * lanes else 2 if count >= 4 * lanes else 1
     most = sizes.interval(loop.extent)[1]
     return min(lanes, _MOST_LANES, 1 << max(most - 1, 0).bit_length())

@@ -22,10 +22,6 @@ _MOST_EXPRESSIONS, _MOST_STORES = 160, 8
 _LONG_ROW = 32
 
 
-def _may_alias(first: Memory, second: Memory) -> bool:
-    return first is second or bool(first.regions & second.regions) or "alias" in (first.kind, second.kind)
-
-
 def _is_elementwise(statement: s.Statement) -> bool:
     if not isinstance(statement, Kernel) or not statement.loops:
         return False
@@ -76,7 +72,7 @@ def _clash(stores: Sequence[Store], accesses: Sequence[Expr | Store]) -> bool:
     for store, access in itertools.product(stores, accesses):
         assert access.memory is not None
         is_same = access.memory is store.memory and access.position == store.position
-        if _may_alias(store.memory, access.memory) and not (is_same and not getattr(access, "args", ())):
+        if store.memory.may_overlap(access.memory) and not (is_same and not getattr(access, "args", ())):
             return True
     return False
 
@@ -107,7 +103,7 @@ def _can_wait_for(kernel: Kernel, statement: s.Statement) -> bool:
         return False
     pairs = [(store.memory, other) for store in kernel.stores for other in s.memories(statement)]
     pairs += [(own, other) for own in s.memories(kernel) for other in written]
-    return not any(_may_alias(*pair) for pair in pairs)
+    return not any(first.may_overlap(second) for first, second in pairs)
 
 
 def _merge_body(body: list[s.Statement]) -> None:

@@ -36,6 +36,9 @@ class Memory:
     kind: Literal["argument", "constant", "result", "scratch", "row", "alias"]
     regions: frozenset[Symbol] = frozenset()
 
+    def may_overlap(self, other: Memory) -> bool:
+        return self is other or bool(self.regions & other.regions) or "alias" in (self.kind, other.kind)
+
 
 class Index(Symbol):
     """A loop over `range(extent)`. Iterations of a parallel loop may run in any order, or at once."""
@@ -57,6 +60,8 @@ class Expr(Symbol):
     cast, elementwise  as in the graph IR
     reduce             its argument over `loops`, combined by `detail`
     running            its argument combined by `detail` over the iterations so far of the innermost loop
+    fold               starts as its second argument, and becomes its first at each step of its one loop
+    so far             the value of the fold around it before this step
     stage              stores its argument in `memory[position]` over `loops`
     """
 
@@ -130,10 +135,10 @@ def cost(expr: Expr) -> int:
     """The work of this one step, without its inputs."""
     if expr.op in ELEMENTWISE:
         return ELEMENTWISE[expr.op].cost * (4 if expr.args[-1].dtype.kind == "c" else 1)
-    return 0 if expr.op in ("constant", "scalar") else 1
+    return 0 if expr.op in ("constant", "scalar", "so far", "fold") else 1
 
 
-def stride(position: Size, loop: Index) -> Size | None:
+def stride(position: Size, loop: Symbol) -> Size | None:
     """How far an address moves for each step of a loop, or None if that varies."""
     if any(loop in lookup.indices for lookup in lookups_in(position)):
         return None

@@ -38,10 +38,10 @@ class _Printer:
             if expr.loops:
                 inner, inner_pad = known, pad
                 for loop in expr.loops:
-                    yield inner_pad + self.header(loop, "parallel" if place else "reduction")
+                    yield inner_pad + self.header(loop, "reduction" if expr.op == "reduce" else "")
                     inner, inner_pad = inner | {loop}, inner_pad + "  "
                     yield from self.ready(expr.inputs, inner, done, inner_pad)
-                target = f"{place} =" if place else f"{self.names(expr)} {expr.detail}="
+                target = f"{place} =" if place else f"{self.names(expr)} {expr.detail or ''}="
                 yield f"{inner_pad}{target} {self.expr(expr.args[0])}"
             else:
                 name = (
