@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from generated import disagreement, generate, gradient_disagreement, shrink
 from generated.nests import nest_disagreement
 
-_SECONDS_FOR_A_PROGRAM = 120
+_SECONDS_FOR_A_PROGRAM = 600  # the interpreter takes a minute on the slowest
 _PROGRAMS_FOR_A_WORKER = 250
 
 

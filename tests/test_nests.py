@@ -246,3 +246,12 @@ def test_only_fastmath_reorders_a_chain(fastmath, matmuls):
     args = 2.0, whole_numbers(40, 50), whole_numbers(50, 60), whole_numbers(60)
     compiled = check(chain, *args, compiled=plait.jit(chain, strict=True, fastmath=fastmath))
     assert loops(compiled, *args).count("matmul") == matmuls
+
+
+def test_a_time_loop_may_change_the_shape_of_its_array():
+    def shrink(x, steps):
+        for _ in range(steps):
+            x = x[1:] * 2
+        return x
+
+    check(shrink, whole_numbers(40, 5000), 10)

@@ -257,3 +257,8 @@ def test_array_into_a_complex_element():
 def test_bfloat16_beyond_an_integer_dtype():
     values = np.array([-3, 300, 1e10, -0.5, 7, np.nan], dtypes.bfloat16())
     check(lambda x: [x.astype(kind) for kind in "BbHiIL"], values)
+
+
+@pytest.mark.parametrize("x", [0.5, 2.0])
+def test_a_constant_scalar_takes_a_run_time_mask(x):
+    check(lambda x: np.float32(3)[x < 1], np.float64(x))

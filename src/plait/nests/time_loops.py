@@ -100,6 +100,8 @@ def _tile_length(loop: Op, cut: Cut) -> int:
 def _plan(loop: Op) -> tuple[Cut, int] | None:
     if not is_counted(loop) or sizes.estimate(loop.attrs["count"]) < _FEWEST_STEPS:
         return None
+    if not sizes.all_symbols(n for x in loop.outputs for n in x.shape).isdisjoint(loop.outputs):
+        return None  # an array changes its shape from step to step
     if any(op.name in _UNTILED or op.attrs.get("growable") for op in loop.blocks[0].walk()):
         return None
     return next(((cut, length) for cut in _cuts(loop) if (length := _tile_length(loop, cut))), None)

@@ -27,7 +27,7 @@ def _lies_side_by_side(loop: Op) -> bool:
     (body,) = loop.blocks
     iteration, near, far = body.params[0], 0, 0
     for op in body.walk():
-        if op.name in ("view", "read", "write") and iteration in op.map.symbols():
+        if op.name in ("view", "read", "write") and op.map.indices and iteration in op.map.symbols():
             *others, last = op.map.indices
             is_near = sizes.coefficient(last, iteration) in (1, -1) and iteration not in sizes.all_symbols(
                 others

@@ -230,6 +230,8 @@ def get_item(container: Any, key: Any) -> Any:
         return control.on_each_option(lambda *parts: get_item(container, parts), *key)
     if isinstance(container, Tracer):
         return container[usable(key)]
+    if isinstance(container, np.generic) and has_symbolic(key):
+        return ops.as_array(container)[usable(key)]
     if method := special(container, "__getitem__"):
         return method(key)
     if isinstance(container, dict) and isinstance(key, Tracer):
