@@ -224,3 +224,9 @@ def test_the_first_and_last_rows_are_peeled_off_a_loop():
     np.testing.assert_allclose(gradient(x), -2 * np.diff(x, 2, 0, x[:1], x[-1:]), atol=1e-12)
     scheduled = plait.explain(gradient, x).stage("schedule")
     assert scheduled.count("parallel") == 3 and "where" not in scheduled
+
+
+@pytest.mark.parametrize(("side", "temporaries"), [(300, 0), (800, 1)])
+def test_only_a_large_left_operand_is_stored(side, temporaries):
+    x = normal(side, side)
+    assert len(plait.explain(lambda a, b: (2 * a) @ (3 * b), x, x).temporaries) == temporaries

@@ -262,3 +262,9 @@ def test_bfloat16_beyond_an_integer_dtype():
 @pytest.mark.parametrize("x", [0.5, 2.0])
 def test_a_constant_scalar_takes_a_run_time_mask(x):
     check(lambda x: np.float32(3)[x < 1], np.float64(x))
+
+
+@pytest.mark.parametrize("index", [-(2**63), -(2**62), -6, 5, 2**62, 2**63 - 1])
+def test_a_bad_index_in_an_array_is_named(index):
+    with pytest.raises(IndexError, match=f"index {index} is out of bounds for axis 0 with size 5"):
+        plait.jit(lambda x, k: x[k], strict=True)(np.arange(5), np.array([-5, 4, index, 0]))

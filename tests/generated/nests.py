@@ -17,7 +17,7 @@ _EAGER_SETTINGS = {
     expressions: {"PARALLEL_WORK": 20},
     sharing: {"PARALLEL_WORK": 0, "_FEWEST_ITERATIONS": 1},
     vectorise: {"_FEWEST_ITERATIONS": 1},
-    layouts: {"_FEWEST_ELEMENTS": 2, "_REPAYING_VISITS": 1},
+    layouts: {"_FEWEST_ELEMENTS": 2, "_REPAYING_VISITS": 1, "_OWN_VISITS": 1},
     accumulate: {"_STEPS_IN_CACHE": 4},
     products: {"_BLOCK_ROWS": 4, "_FEWEST_ROWS": 1, "_SHORTEST_SIDE": 1},
     passes: {"_LEAST_BYTES": 64, "_BAND_BYTES": 0},

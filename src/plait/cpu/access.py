@@ -73,11 +73,14 @@ class Access:
         return self.memory.offset(element, position if count == 1 else position * count), element, count
 
     def _apart(self, position: Val, stored: list[Val] | None) -> list[Val]:
+        mask = self.mask if position.type.lanes > 1 else None
+        if mask is not None and stored is None and not self.target.has_mask_registers:
+            # A mask would cost a branch for each lane. The first lane is always live.
+            position, mask = mask.select(position, position.lane(0).splat(self.lanes)), None
         first, element, count = self._pointer(position)
         pointers = [first]
         if count == 2:
             pointers.append(first.fn.emit(first.type, f"getelementptr {element}, {first}, i64 1"))
-        mask = self.mask if position.type.lanes > 1 else None
         if stored is None:
             return [
                 pointer.load(element.times(position.type.lanes), mask, self.metadata) for pointer in pointers

@@ -72,4 +72,4 @@ def masks_throughout(loop: Index, roots: Sequence[Expr], target: Target) -> bool
     """Whether to mask every iteration rather than compile the body again for the last, partial one."""
     varying = [expr for expr in ex.walk(roots) if loop in expr.indices]
     is_dense = all(ex.stride(x.position, loop) in (1, None) for x in varying if x.op == "load")
-    return is_dense and target.vector_bytes == 64 and sum(map(ex.cost, varying)) > _CHEAP_BODY
+    return is_dense and target.has_mask_registers and sum(map(ex.cost, varying)) > _CHEAP_BODY

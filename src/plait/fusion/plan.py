@@ -32,6 +32,7 @@ _KERNEL_COST = 200
 _CACHE_BYTES = 2**20
 _ROW_BYTES = 2**17
 _MATMUL_BLOCK = 256  # a fused operand is recomputed about once for each such block of the other one
+_WIDE = 768
 _MOST_COPIES = 8
 _MOST_DEPTH = 48
 _LAZY = frozenset({*ELEMENTWISE, "index", "cast", "view", "read", "reduce", "matmul"})
@@ -51,6 +52,8 @@ class Root:
         """For an operand of a matmul, the root that the matmul is part of."""
         self.matmul: Value | None = None
         self.keeps_rows = False
+        self.is_packed_often = False
+        """For a left operand. It would be computed for each block of columns, but can be read in place."""
         self.overlap = False
         """Whether it reads what it writes, so that its values must pass through a temporary."""
         self.rivals: dict[Op, None] = {}
@@ -195,6 +198,8 @@ class _Planner:
     def decide(self, op: Op, demands: list[_Demand]) -> None:
         value = op.output
         reason = self.forced.get(value) or self.hazard(op, demands)
+        if not reason and op.name in ELEMENTWISE and any(x.root.is_packed_often for x in demands):
+            reason = "a wide matmul reads it many times"
         if not reason and (op.name == "matmul" or _rounds_matmul(op)):  # the rounded form takes less room
             reason = self.unfit_epilogue(value, demands)
         elif not reason:
@@ -315,6 +320,7 @@ class _Planner:
             for side, (operand, other) in enumerate(zip(op.inputs, op.output.shape[:-3:-1])):
                 part = self.plan.roots[op, side] = Root(operand.shape, root.moment, owner=root)
                 passes = Index(max(1, sizes.estimate(other) // _MATMUL_BLOCK))
+                part.is_packed_often = not side and min(map(sizes.estimate, (other, *operand.shape))) >= _WIDE
                 self.demand(operand, _Demand(part, part.index, (passes, *part.loops)))
         elif op.name in ("view", "read"):
             lookups = primitives.lookups(op)

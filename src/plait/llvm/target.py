@@ -47,6 +47,11 @@ class Target:
         return 16 if self.is_x86 and self.vector_bytes < 64 else 32
 
     @property
+    def has_mask_registers(self) -> bool:
+        """Without them, a masked store or gather is slow."""
+        return self.vector_bytes == 64
+
+    @property
     def has_fma(self) -> bool:
         return not self.is_x86 or "fma" in self.features
 

@@ -20,6 +20,7 @@ from plait.simplify.dead_code import remove_dead_code
 
 _FEWEST_ELEMENTS = 8
 _REPAYING_VISITS = 6  # of each element: a transposed copy costs a strided pass and fresh memory
+_OWN_VISITS = 2  # the same for an array that needs no copy
 _TYPICAL_STEPS = 16
 
 
@@ -58,11 +59,8 @@ def _better_axis(value: Value, counts: Counter[int], is_shared: bool) -> int | N
     last = len(value.shape) - 1
     axis = max(range(last), key=counts.__getitem__)
     gain = counts[axis] - 2 * counts[last] * is_shared
-    return (
-        axis
-        if gain >= _REPAYING_VISITS * sizes.estimate(*value.shape) and sizes.estimate(value.shape[-1]) > 1
-        else None
-    )
+    least = (_OWN_VISITS if is_shared else _REPAYING_VISITS) * sizes.estimate(*value.shape)
+    return axis if gain >= least and sizes.estimate(value.shape[-1]) > 1 else None
 
 
 def _order(value: Value, axis: int) -> list[int]:

@@ -62,7 +62,8 @@ def _is_dense(op: Op) -> bool:
 
 def _tile_length(loop: Op, cut: Cut) -> int:
     """0 if tiles would gain nothing."""
-    extent, touched, shared, fewest = sizes.estimate(cut.extent), dict[Value, int](), 0, 1
+    extent, touched, shared = sizes.estimate(cut.extent), dict[Value, int](), 0
+    fewest, fewest_strided = 1, 0
     for op in cut.ops:
         item = op.output if op.outputs else op
         if (
@@ -81,13 +82,14 @@ def _tile_length(loop: Op, cut: Cut) -> int:
                 shared += nbytes * bool(used)
             elif cut.axes[item]:
                 touched[op.inputs[0]] = max(touched.get(op.inputs[0], 0), nbytes)
-                fewest = max(
-                    fewest,
-                    -(-(_FEWEST_DENSE_ELEMENTS if _is_dense(op) else _FEWEST_ELEMENTS) * extent // elements),
-                )
+                if _is_dense(op):
+                    fewest = max(fewest, -(-_FEWEST_DENSE_ELEMENTS * extent // elements))
+                else:
+                    fewest_strided = max(fewest_strided, -(-_FEWEST_ELEMENTS * extent // elements))
     for carry in (x for x in loop.outputs if x.shape):
         touched[carry] = 2 * sizes.estimate(*carry.shape) * carry.dtype.itemsize
         fewest = max(fewest, -(-_FEWEST_DENSE_ELEMENTS * extent // sizes.estimate(*carry.shape)))
+    fewest = fewest_strided or fewest
     total = max(sum(touched.values()), 1)
     length = max(_TILE_BYTES * extent // total, fewest)
     count = max(-(-extent // length), 2)

@@ -61,16 +61,15 @@ def checked_positions(indices: Value, extent: Size, axis: int = 0) -> Value:
         anywhere = op.map.at([sizes.Symbol(0, n - 1).size for n in indices.shape])[0]
         if sizes.at_most(0, anywhere) and sizes.at_most(anywhere + 1, extent):
             return indices
-    # Complementing the negative indices makes one maximum bound both ends. Its low bit remembers the sign.
-    is_negative = apply("less", indices, 0)
-    distance = apply("minimum", apply("where", is_negative, apply("invert", indices), indices), 2**61)
-    worst = b.reduce(
-        apply("add", apply("add", distance, distance), b.cast(is_negative, INT64)), "maximum", axes
+    # Shifted so that the first valid index is the least int64, any invalid one wraps round above the last.
+    shift = apply("add", length, sizes.INT64_MIN)
+    worst = b.reduce(apply("add", indices, shift), "maximum", axes)
+    is_valid = apply("less", worst, apply("add", shift, length))
+    is_empty = b.compare("equal", sizes.product(indices.shape), 0)
+    require(
+        apply("bitwise_or", is_valid, is_empty), _out_of_bounds(axis), apply("subtract", worst, shift), length
     )
-    farthest = apply("right_shift", worst, 1)
-    culprit = apply("bitwise_xor", farthest, apply("negative", apply("bitwise_and", worst, 1)))
-    require(apply("less", farthest, length), _out_of_bounds(axis), culprit, length)
-    return apply("where", is_negative, apply("add", indices, length), indices)
+    return apply("where", apply("less", indices, 0), apply("add", indices, length), indices)
 
 
 def slice_bounds(item: slice, extent: Size) -> tuple[Size, Size, Size]:
