@@ -339,3 +339,9 @@ def test_compare_reports_a_difference():
 
     outcome = plait.compare(drifting, np.ones(3))
     assert not outcome and outcome.differences == ("result differs by 1",)
+
+
+def test_a_failed_compile_leaves_the_collector_on():
+    with pytest.raises(plait.CompileError):
+        plait.jit(lambda x: np.shares_memory(x, x), strict=True)(np.ones(2))
+    assert gc.isenabled()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import inspect
 import pkgutil
@@ -49,12 +50,15 @@ class Captured:
 @contextmanager
 def compiling() -> Iterator[None]:
     with LOCK:
-        limit = sys.getrecursionlimit()
+        limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
         sys.setrecursionlimit(limit + _PYTHON_FRAMES)
+        gc.disable()  # it would keep scanning the graph, which lives until the end
         try:
             yield
         finally:
             sys.setrecursionlimit(limit)
+            if was_collecting:
+                gc.enable()
 
 
 def location_of(function: Any) -> Location:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -72,10 +73,9 @@ class Frame:
         """Tell LLVM which arguments overlap no other memory that is written."""
         metadata = self.fn.module.metadata
         root = metadata('!{!"plait"}')
+        sharers = Counter(region for memory in arguments for region in memory.regions)
         for number, memory in enumerate([None, *arguments]):
-            if memory is None or not any(
-                memory.regions & other.regions for other in arguments if other is not memory
-            ):
+            if memory is None or all(sharers[region] == 1 for region in memory.regions):
                 type = metadata(f'!{{!"memory{number}", {root}, i64 0}}')
                 self._tags[memory] = ", !tbaa " + metadata(f"!{{{type}, {type}, i64 0}}")
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +18,7 @@ from plait.ir import sizes
 from plait.ir.dtypes import INT64, DType
 from plait.ir.graph import OBJECT
 from plait.ir.sizes import Symbol
-from plait.llvm.builder import I8, I64, PTR, VOID, Module, Val
+from plait.llvm.builder import I8, I64, PTR, UNOPTIMISED, VOID, Module, Val
 from plait.llvm.target import Target
 from plait.loops import effort, traffic
 from plait.loops import expressions as ex
@@ -28,6 +30,7 @@ from plait.runtime.calls import SCALAR_WORDS
 _PAYLOAD = object.__basicsize__
 """Where an ndarray keeps its data pointer, and a float, a complex or a NumPy scalar keeps its value."""
 _UNINTERRUPTED_ITERATIONS = 2**20
+_LONG_PROGRAM = 150  # LLVM takes long over more statements than this, to little effect if they only launch
 COUNTER_WORDS = 4
 """The runs, nanoseconds, bytes and flops of a timed statement."""
 
@@ -57,8 +60,10 @@ class _Host:
         self.program, self.target = program, target
         self.timed = {statement: position for position, statement in enumerate(timed)}
         self.kernels = Kernels(target, Module())
-        self.fn = Module().function("entry", PTR, [PTR, PTR, I64], exported=True)
         self.statements = list(s.flattened(program.body))
+        is_busy = any(isinstance(x, s.Loop) and s.is_scalar_code(x.body) for x in self.statements)
+        attributes = UNOPTIMISED if len(self.statements) > _LONG_PROGRAM and not is_busy else ""
+        self.fn = Module().function("entry", PTR, [PTR, PTR, I64], exported=True, attributes=attributes)
         self.frame = Frame(self.fn, target, program.slots, not all(map(_is_brief, self.statements)))
         self.matmuls: dict[str, tuple[str, str, str]] = {}
         self.is_threaded = self.has_scalar_loop = False
@@ -116,14 +121,22 @@ class _Host:
             )
             spans += [low, self.frame.size(sizes.product(array.shape)).eq(0).select(0, high)]
         table = self.frame.store_words(spans)
-        apart = [not a.memory.regions & b.memory.regions for a in arrays[:written] for b in arrays]
-        fn.module.table("apart", I8, apart)
+        sharers = defaultdict(list)
+        for position, array in enumerate(arrays):
+            for region in array.memory.regions:
+                sharers[region].append(position)
+        known = sorted(
+            {a * len(arrays) + b for x in sharers.values() for a, b in itertools.combinations(x, 2)}
+        )
+        fn.module.table("known_overlaps", I64, known)
         with fn.loop(0, written) as first, fn.loop(first + 1, len(arrays)) as second:
             (low, high), (other_low, other_high) = (
                 words(table.offset(I64, k * 2), 0, [I64] * 2) for k in (first, second)
             )
-            assumed = fn.symbol("apart").offset(I8, first * len(arrays) + second).load(I8).ne(0)
-            with fn.when(assumed & (low < other_high) & (other_low < high), rare=True):
+            with fn.when((low < other_high) & (other_low < high), rare=True), fn.forever() as expected:
+                with fn.loop(0, len(known)) as entry:
+                    pair = fn.symbol("known_overlaps").offset(I64, entry).load(I64)
+                    fn.jump_unless(pair.ne(first * len(arrays) + second), expected)
                 fn.ret(fn.call("PyLong_FromLongLong", PTR, fn.index(1)))
 
     def body(self, body: Sequence[s.Statement]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from plait.llvm.builder import I64, PTR, VOID, Function, Module, Type, Val
 from plait.llvm.target import Target
 from plait.loops import expressions as ex
 from plait.loops.expressions import Expr, Index, Kernel, Memory
+from plait.loops.likeness import form_of
 from plait.loops.statements import Tile
 
 RESULT_WORDS = 2
@@ -68,7 +69,8 @@ class Kernels:
     module: Module
 
     def __post_init__(self) -> None:
-        self._names: dict[str, str] = {}
+        self._names: dict[Hashable, str] = {}
+        """By a function's text and, to save writing that again, by a kernel's form."""
 
     def _scope(self, fn: Function, inputs: Sequence[Symbol | Memory], given: dict[Any, Any]) -> Scope:
         start = RESULT_WORDS
@@ -108,6 +110,9 @@ class Kernels:
 
     def task(self, kernel: Kernel, inputs: Sequence[Symbol | Memory], shared: Index | None) -> str:
         """Define `void f(context, part, parts)`, which does one part of the shared loop."""
+        form = form_of(kernel, inputs)
+        if form in self._names:
+            return self._names[form]
         fn = self.module.function("kernel", VOID, [PTR, I64, I64], exported=True)
         _, part, parts = fn.params
         scope, lanes = self._scope(fn, inputs, {ex.THREAD: part}), self._lanes(kernel)
@@ -121,7 +126,7 @@ class Kernels:
             share = ((extent + parts - 1).binary("udiv", parts) + (grain - 1)) & -grain
             ranges[shared] = (share * part, (share * (part + 1)).intrinsic("smin", extent))
         self._nest(kernel, scope, ranges, lanes)
-        return self._publish(fn)
+        return self._names.setdefault(form, self._publish(fn))
 
     def tile(self, tile: Tile, inputs: Sequence[Symbol | Memory]) -> str:
         """Define a callback of the matmul routine."""

@@ -63,6 +63,9 @@ class _Contractions(Rewriter):
 
 
 def expand_contractions(program: Block) -> Block:
-    if not any(op.name == "matmul" for op in program.walk()):
+    matmuls = (op for op in program.walk() if op.name == "matmul")
+    if all(
+        op.output.dtype in (dtypes.FLOAT32, dtypes.FLOAT64) and _suits_tiles(*op.inputs) for op in matmuls
+    ):
         return program
     return remove_dead_code(_Contractions().program(program))

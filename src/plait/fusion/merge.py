@@ -79,7 +79,7 @@ def _clash(stores: Sequence[Store], accesses: Sequence[Expr | Store]) -> bool:
 
 def _merged(first: Kernel, second: Kernel) -> Kernel | None:
     model = max(first, second, key=lambda kernel: len(kernel.loops))
-    early, late = _on_loops_of(first, model), _on_loops_of(second, model)
+    early, late = (x if x is model else _on_loops_of(x, model) for x in (first, second))
     if early is None or late is None:
         return None
     if _clash(early.stores, [*_loads(late), *late.stores]) or _clash(late.stores, _loads(early)):

@@ -17,6 +17,7 @@ from typing import TypeAlias
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 TYPICAL_SIZE = 256  # stands in for a run-time value in cost estimates
 _PROOF_DEPTH = 12
+_NO_SYMBOLS: frozenset[Symbol] = frozenset()
 _serials = itertools.count()
 
 Size: TypeAlias = "int | Poly"
@@ -57,7 +58,8 @@ def age(atom: Atom) -> tuple[int, int]:
 
 
 def _normal(terms: dict[Monomial, int]) -> Size:
-    terms = {monomial: factor for monomial, factor in terms.items() if factor}
+    if 0 in terms.values():
+        terms = {monomial: factor for monomial, factor in terms.items() if factor}
     if not terms:
         return 0
     return terms[()] if len(terms) == 1 and () in terms else Poly(terms)
@@ -87,6 +89,8 @@ class Poly:
         raise TypeError("a symbolic size has no truth value")
 
     def __add__(self, other: Size) -> Size:
+        if not isinstance(other, Poly) and other == 0:
+            return self
         terms = dict(self.terms)
         for monomial, factor in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
@@ -148,7 +152,7 @@ def show(size: Size, name: Callable[[Symbol], str]) -> str:
 
 def symbols(size: Size) -> frozenset[Symbol]:
     if not isinstance(size, Poly):
-        return frozenset()
+        return _NO_SYMBOLS
     if size._symbols is None:
         found: set[Symbol] = set()
         for monomial in size.terms:
@@ -159,7 +163,8 @@ def symbols(size: Size) -> frozenset[Symbol]:
 
 
 def all_symbols(sizes: Iterable[Size]) -> frozenset[Symbol]:
-    return frozenset().union(*(symbols(size) for size in sizes if isinstance(size, Poly)))
+    found = [symbols(size) for size in sizes if type(size) is Poly]
+    return found[0] if len(found) == 1 else _NO_SYMBOLS.union(*found)
 
 
 def as_symbol(size: Size) -> Symbol | None:
@@ -259,9 +264,9 @@ _APPLY: dict[str, Callable[[Size, Size], Size]] = {"div": floor_divide, "min": m
 
 
 def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
-    if not isinstance(size, Poly) or not any(symbol in values for symbol in symbols(size)):
+    if not isinstance(size, Poly) or values.keys().isdisjoint(symbols(size)):
         return size
-    result: Size = 0
+    terms: dict[Monomial, int] = {}
     for monomial, factor in size.terms.items():
         term: Size = factor
         for atom in monomial:
@@ -270,8 +275,9 @@ def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
             else:
                 value = values.get(atom)
                 term = term * (atom.size if value is None else value)
-        result = result + term
-    return result
+        for new, amount in terms_of(term).items():
+            terms[new] = terms.get(new, 0) + amount
+    return _normal(terms)
 
 
 def substitute_all(sizes: Iterable[Size], values: Mapping[Symbol, Size]) -> Shape:

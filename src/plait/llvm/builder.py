@@ -50,6 +50,8 @@ class Type(NamedTuple):
 I1, I8, I16, I32, I64 = (Type(f"i{bits}") for bits in (1, 8, 16, 32, 64))
 F16, F32, F64 = (Type(name) for name in _FLOATS)
 PTR, VOID = Type("ptr"), Type("void")
+UNOPTIMISED = "noinline optnone"
+"""For functions that take a negligible share of the time: they compile several times faster."""
 
 Operand: TypeAlias = "Val | int | float"
 

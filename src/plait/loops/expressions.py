@@ -80,15 +80,16 @@ class Expr(Symbol):
         super().__init__()
         self.op, self.dtype, self.args, self.detail = op, dtype, tuple(args), detail
         self.position, self.memory, self.loops = position, memory, loops
-        mentioned = sizes.all_symbols([position, *(loop.extent for loop in loops)])
         self.inputs = self.args + lookups_in(position)
-        indices = {symbol for symbol in mentioned if isinstance(symbol, Index)}
-        self.indices: frozenset[Index] = frozenset(indices.union(*(x.indices for x in self.inputs))) - set(
-            loops
-        )
+        self.indices: frozenset[Index] = frozenset().union(*[x.indices for x in self.inputs])
+        if loops or not isinstance(position, int):
+            mentioned = sizes.all_symbols([position, *(loop.extent for loop in loops)])
+            self.indices = self.indices.union(x for x in mentioned if isinstance(x, Index)).difference(loops)
 
 
 def lookups_in(position: Size) -> tuple[Expr, ...]:
+    if isinstance(position, int):
+        return ()
     return tuple(sorted((s for s in sizes.symbols(position) if isinstance(s, Expr)), key=sizes.age))
 
 
@@ -215,6 +216,8 @@ class Substitution:
         return tuple(new for loop in old for new in self.new_loops.get(loop, (loop,)))
 
     def position(self, old: Size) -> Size:
+        if isinstance(old, int):
+            return old
         self.values.update({lookup: self.expr(lookup).size for lookup in lookups_in(old)})
         return sizes.substitute(old, self.values)
 

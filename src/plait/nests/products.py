@@ -36,7 +36,7 @@ class _Factor(NamedTuple):
     """The position in it of element `AXES[1]` of the first line."""
     axis: int
     """The axis of it that numbers the lines."""
-    count: Size
+    number: Size
     depth: Size
 
     @property
@@ -79,12 +79,12 @@ def _factors(op: Op, loop: Op) -> list[_Factor] | None:
     left, right = _factor(op.inputs[0], 1, loop), _factor(op.inputs[1], 0, loop)
     if left is None or right is None:
         return None
-    row, matrix = (left, right) if left.count == 1 else (right, left)
+    row, matrix = (left, right) if left.number == 1 else (right, left)
     step, drift = (sizes.coefficient(x, loop.blocks[0].params[0]) for x in (row.first, matrix.first))
-    width = sizes.estimate(matrix.count)
+    width = sizes.estimate(matrix.number)
     pays = min(width, sizes.estimate(row.depth)) >= _SHORTEST_SIDE
     pays &= _BLOCK_ROWS * width * op.output.dtype.itemsize <= _MOST_BLOCK_BYTES
-    return [left, right] if pays and row.count == 1 and step in (1, -1) and drift in (0, 1, -1) else None
+    return [left, right] if pays and row.number == 1 and step in (1, -1) and drift in (0, 1, -1) else None
 
 
 def _products(loop: Op) -> dict[Op, list[_Factor]]:
@@ -140,7 +140,7 @@ class _Hoister(Rewriter):
 
         low = sizes.maximum(sizes.minimum(*at_ends(first)), 0)
         high = sizes.minimum(
-            sizes.maximum(*at_ends(first + self.size(factor.count))), base.shape[factor.axis]
+            sizes.maximum(*at_ends(first + self.size(factor.number))), base.shape[factor.axis]
         )
         indices = list(self.shape(factor.indices))
         indices[factor.axis] = low + AXES[0].size

@@ -11,9 +11,6 @@ from plait.llvm.target import Target
 
 _CACHE_LINE = 64
 
-# For functions that take a negligible share of the time: they compile several times faster.
-UNOPTIMISED = "noinline optnone"
-
 
 class QuickModule(Module):
     """Skips scheduling for one model of x86, which is slow to compile and which the CPU redoes anyway."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from plait.cpu.gemm import strategy
 from plait.cpu.gemm.config import SCRATCH_BYTES_PER_THREAD, SUMS, TILE_ROWS, Config, storage
 from plait.cpu.gemm.emit import (
-    UNOPTIMISED,
     blocks,
     divide_up,
     even_step,
@@ -16,7 +15,7 @@ from plait.cpu.gemm.emit import (
     smaller,
 )
 from plait.cpu.gemm.records import Job, Product, Split
-from plait.llvm.builder import F64, I8, I64, PTR, VOID, Function, Module, Val
+from plait.llvm.builder import F64, I8, I64, PTR, UNOPTIMISED, VOID, Function, Module, Val
 
 # A thread is worth waking for this many vector multiply-adds, which take a few microseconds.
 _WORK_PER_THREAD = 20_000

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from plait.cpu.gemm import blocked, dots, packing
 from plait.cpu.gemm.config import FILLED, Config
-from plait.cpu.gemm.emit import UNOPTIMISED, blocks, quotient, round_down, round_up
+from plait.cpu.gemm.emit import blocks, quotient, round_down, round_up
 from plait.cpu.gemm.records import Operand, Product
-from plait.llvm.builder import PTR, VOID, Module
+from plait.llvm.builder import PTR, UNOPTIMISED, VOID, Module
 
 # A dot product ends in a sum across lanes, which takes this much of k for each thin line to make up for.
 _DOT_DEPTH = 32
