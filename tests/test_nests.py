@@ -255,3 +255,20 @@ def test_a_time_loop_may_change_the_shape_of_its_array():
         return x
 
     check(shrink, whole_numbers(40, 5000), 10)
+
+
+def test_merged_passes_keep_the_accuracy_of_a_sum():
+    def sums(A):
+        return A.T.copy().sum(axis=1), A.sum(axis=1)
+
+    A = np.full((1_000_000, 8), 0.1, np.float32)
+    assert is_changed_by("passes", sums, A)
+    check(sums, A, rtol=5e-7)
+
+
+def test_fastmath_scales_float16_where_the_user_does():
+    def scores(q, k):
+        return (q * 0.125) @ k.T
+
+    q = np.full((8, 64), 40, np.float16)
+    check(scores, q, q, compiled=plait.jit(scores, strict=True, fastmath=True))

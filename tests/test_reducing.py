@@ -111,3 +111,7 @@ def centre(v):
 
 def test_reduction_of_the_array_being_written():
     check(centre, np.arange(1.0, 200))
+
+
+def test_a_very_long_single_precision_sum_does_not_drift():
+    check(lambda A: A.T.copy().sum(axis=1), np.full((5_000_000, 2), 0.1, np.float32), rtol=3e-7)

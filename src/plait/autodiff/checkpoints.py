@@ -16,11 +16,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from plait.autodiff.activity import own_ops
-from plait.autodiff.primals import Layout, is_counted
+from plait.autodiff.primals import Layout
 from plait.autodiff.reverse import plan_reverse
 from plait.ir import primitives, sizes
 from plait.ir.builder import Builder, iteration_number
 from plait.ir.graph import FLAG, INDEX, Block, Op, Type, Value, size_of, values_in
+from plait.ir.primitives import is_counted
 from plait.ir.rewrite import Rewriter
 from plait.ir.sizes import Size
 

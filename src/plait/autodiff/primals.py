@@ -16,19 +16,13 @@ from plait.autodiff.activity import own_ops
 from plait.ir import maps, primitives, sizes
 from plait.ir.builder import UNBOUNDED, Builder
 from plait.ir.elementwise import ELEMENTWISE
-from plait.ir.graph import INDEX, Block, Buffer, Op, Type, Value, constant_of, values_in
+from plait.ir.graph import INDEX, Block, Buffer, Op, Type, Value, values_in
+from plait.ir.primitives import is_counted
 from plait.ir.rewrite import Rewriter
 from plait.ir.sizes import Shape, Size, Symbol
 from plait.ir.timeline import Timeline
 
 _RECOMPUTED = frozenset({*ELEMENTWISE, "constant", "index", "cast", "view", "relayout"})
-
-
-def is_counted(loop: Op) -> bool:
-    """Whether it runs exactly `count` times."""
-    return loop.attrs["count"] is not None and all(
-        map(constant_of, (loop.inputs[0], loop.blocks[0].results[0]))
-    )
 
 
 @dataclass
@@ -178,8 +172,10 @@ class Primals(Rewriter):
         b, layout = self.builder, self.layout
         loops, outermost = layout.loops(old), layout.nest[layout.block_of(old)][0]
         extents: Shape = (*(loop.attrs["count"] for loop in loops), *old.shape)
+        # The run-time sizes of a branch that is not taken could be anything.
+        is_certain = len(loops) == len(layout.nest[layout.block_of(old)])
         is_dense = all(map(is_counted, loops)) and all(
-            layout.block_of(x) is layout.top and x.op is not outermost
+            is_certain and layout.block_of(x) is layout.top and x.op is not outermost
             for x in values_in(sizes.all_symbols(extents))
         )
         shape = tuple(sizes.maximum(extent, 0) for extent in extents) if is_dense else (UNBOUNDED,)

@@ -13,13 +13,14 @@ from dataclasses import dataclass
 
 from plait.autodiff import partials
 from plait.autodiff.activity import Activity
-from plait.autodiff.primals import Layout, Primals, Recorder, is_counted
+from plait.autodiff.primals import Layout, Primals, Recorder
 from plait.ir import maps, primitives, sizes
 from plait.ir.builder import Builder, iteration_number
 from plait.ir.dtypes import INT64
 from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import INDEX, Block, Op, Type, Value, values_in
 from plait.ir.maps import IndexMap
+from plait.ir.primitives import is_counted
 from plait.ir.rewrite import Rewriter
 from plait.ir.sizes import Symbol
 from plait.simplify.dead_code import remove_dead_code

@@ -280,7 +280,8 @@ def _interchangeable(pool: Sequence[Storage]) -> bool:
 
 
 def _array_form(array: Array, region: Region) -> ArrayForm:
-    shape = tuple(extent if region.sees(sizes.symbols(extent)) else None for extent in array.extents)
+    # An extent that only its branch's test shows to be valid could be negative on the other path.
+    shape = tuple(n if region.sees(sizes.symbols(n)) and sizes.at_most(0, n) else None for n in array.extents)
     order = ops.memory_order([array], array.ndim) or []
     own_order = None if order == sorted(order) else tuple(order)
     form = ArrayForm(array.dtype, shape, is_listed=array.storage.is_listed, order=own_order)

@@ -114,6 +114,11 @@ def _narrow(value: Number, lanes: int, combine: Callable[[Number, Number], Numbe
     return value
 
 
+def _rounding_error(a: Val, b: Val, total: Val) -> Val:
+    error = (a - total) + b
+    return (error.intrinsic("fabs") < math.inf).select(error, 0)
+
+
 def _reduce(scope: Scope, expr: Expr) -> Number:
     name, (element,), target = expr.detail, expr.args, scope.target
     dtype = dtypes.FLOAT32 if expr.dtype in dtypes.HALVES else expr.dtype
@@ -152,18 +157,11 @@ def _reduce(scope: Scope, expr: Expr) -> Number:
         total, lost = Cell(start(width)), Cell(start(width))
 
         def settle() -> None:
-            """Add the block to the total, and keep what rounding took from that addition."""
-            before, block = total.get(), _narrow(running.get(), width, combine)
+            """Add the block to the total, and keep what rounding took from that for the next block."""
+            before, block = total.get(), combine(_narrow(running.get(), width, combine), lost.get())
             total.set(combine(before, block))
-            lost.set(
-                combine(
-                    lost.get(), numbers.each(lambda a, b, both: (a - both) + b, before, block, total.get())
-                )
-            )
+            lost.set(numbers.each(_rounding_error, before, block, total.get()))
             running.set(start(lanes))
-
-        def with_correction(part: Val, correction: Val) -> Val:
-            return (correction.intrinsic("fabs") < math.inf).select(part + correction, part)
 
         def accumulate_and_settle_tail(inner: Scope) -> None:
             accumulate(inner)
@@ -171,9 +169,7 @@ def _reduce(scope: Scope, expr: Expr) -> Number:
                 settle()
 
         Nest(expr.loops, own_lanes, expr.args, accumulate_and_settle_tail, after_block=settle).emit(scope)
-        result = combine(
-            numbers.each(with_correction, total.get(), lost.get()), _narrow(running.get(), width, combine)
-        )
+        result = combine(total.get(), combine(_narrow(running.get(), width, combine), lost.get()))
     return numbers.each(
         lambda part: numbers.rounded(part, expr.dtype, target), _narrow(result, kept, combine)
     )

@@ -44,6 +44,7 @@ class _Reassociator(Rewriter):
     def rewrite(self, op: Op) -> None:
         scalars: list[Value] = []
         is_plain = op.name == "matmul" and len(op.output.shape) == 2 and dtypes.is_inexact(op.output.dtype)
+        is_plain = is_plain and op.output.dtype.name != "float16"  # whose users scale first, lest it overflow
         chain = (
             self.all([x for side in op.inputs for x in self.factors(side, op, scalars)]) if is_plain else []
         )

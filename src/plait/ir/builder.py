@@ -197,6 +197,11 @@ class Builder:
             return None if verdict is None else self.constant(verdict)
         return None
 
+    def bound(self, value: Value, lower: Size, upper: Size | None = None) -> None:
+        """Note what is known here of an integer. That may not hold in an outer block, which may share it."""
+        if value.op in reversed(self.block.ops):
+            value.lower, value.upper = lower, upper
+
     def compare(self, name: str, left: Size, right: Size) -> Value:
         verdict = _compare(name, left, right)
         return (

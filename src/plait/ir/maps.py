@@ -11,7 +11,7 @@ from plait.ir.sizes import Shape, Size, Symbol
 MAX_RANK = 64
 AXES = tuple(Symbol(lower=0) for _ in range(MAX_RANK))
 """In a map's indices, `AXES[k]` is the position along axis `k` of the view."""
-LOOKUPS = tuple(Symbol(lower=0) for _ in range(MAX_RANK))
+LOOKUPS = tuple(Symbol() for _ in range(MAX_RANK))
 """In a map's indices, `LOOKUPS[k]` is the element, at that same position, of index array `k`."""
 PLACEHOLDERS = frozenset(AXES + LOOKUPS)
 

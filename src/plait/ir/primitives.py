@@ -40,7 +40,7 @@ from typing import Any
 
 from plait.ir import dtypes, maps
 from plait.ir.elementwise import ELEMENTWISE, result_dtype
-from plait.ir.graph import Buffer, Op, Type, Value
+from plait.ir.graph import Buffer, Op, Type, Value, constant_of
 from plait.ir.sizes import Symbol
 
 
@@ -122,6 +122,12 @@ def is_observable(op: Op) -> bool:
     if op.name == "call":
         return bool(op.attrs["callee"].has_effect or op.attrs["callee"].may_raise)
     return op.name == "check"
+
+
+def is_counted(loop: Op) -> bool:
+    """Whether it always runs `count` times."""
+    goes = loop.inputs[0], loop.blocks[0].results[0]
+    return loop.attrs["count"] is not None and all(map(constant_of, goes))
 
 
 def lookups(op: Op) -> list[Value]:

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 
 from plait.ir import maps, primitives, sizes
-from plait.ir.graph import Block, Op, Value, constant_of
+from plait.ir.graph import Block, Op, Value
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Size, Symbol
 
@@ -14,12 +14,6 @@ _MOST_PAIRS = 300  # which keeps the proofs quick
 _FOR_PYTHON = ("call", "reserve", "capacity")
 Rivals = list[tuple[Op, Op]]
 """Pairs of `choose` operations that must choose different buffers."""
-
-
-def is_counted(loop: Op) -> bool:
-    """Whether it always runs `count` times."""
-    goes = loop.inputs[0], loop.blocks[0].results[0]
-    return loop.attrs["count"] is not None and all(map(constant_of, goes))
 
 
 def outer_accesses(body: Block, own: set[Value]) -> list[Op]:
@@ -58,7 +52,7 @@ def independence(loop: Op) -> Rivals | None:
     """
     (body,), count = loop.blocks, loop.attrs["count"]
     ops = list(body.walk())
-    if len(loop.inputs) > 1 or not is_counted(loop) or any(op.name in _FOR_PYTHON for op in ops):
+    if len(loop.inputs) > 1 or not primitives.is_counted(loop) or any(op.name in _FOR_PYTHON for op in ops):
         return None
     own = body.defined()
     if any(op.name == "choose" and not own.issuperset(op.inputs[1:]) for op in ops):

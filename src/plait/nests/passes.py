@@ -14,6 +14,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from plait.ir import dtypes, maps, sizes
 from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import Block, Op, Value
@@ -23,6 +25,7 @@ from plait.simplify.dead_code import remove_dead_code
 
 _LEAST_BYTES, _BAND_BYTES = 2**22, 2**18
 _FEWEST_ROWS, _MOST_ROWS, _PARTS = 4, 64, 32
+_FEWEST_COLUMNS = 8
 _RECOMPUTED = frozenset({*ELEMENTWISE, "cast", "view"})
 
 
@@ -53,15 +56,13 @@ def _row_axis(value: Value, depth: int = 8) -> tuple[Value, int] | None:
 
 
 def _is_large(matrix: Value) -> bool:
-    return len(matrix.shape) == 2 and sizes.estimate(*matrix.shape) * matrix.dtype.itemsize >= _LEAST_BYTES
+    is_wide = len(matrix.shape) == 2 and sizes.estimate(matrix.shape[1]) >= _FEWEST_COLUMNS
+    return is_wide and sizes.estimate(*matrix.shape) * matrix.dtype.itemsize >= _LEAST_BYTES
 
 
 def _seen_through(op: Op, matrix: Value, axis: int) -> tuple[Value, int] | None:
     symbol = sizes.as_symbol(op.map.indices[axis])
-    is_whole = len(op.inputs) == 1 and op.map.covers(op.inputs[0].shape) and symbol in maps.AXES
-    is_whole = is_whole or (
-        symbol in maps.AXES and sizes.product(op.map.shape) == sizes.product(matrix.shape)
-    )
+    is_whole = symbol in maps.AXES and sizes.product(op.map.shape) == sizes.product(matrix.shape)
     return (matrix, maps.AXES.index(symbol)) if is_whole and symbol is not None else None
 
 
@@ -148,10 +149,9 @@ class _Merger(Rewriter):
         bands = sizes.ceil_divide(rows, height)
         parts = max(min(_PARTS, sizes.estimate(bands) // 16), 2)
         kept, total = by_rows.op.output, self.type(by_columns.op.output.type)
-        whole, sums = (
-            b.buffer(type=self.type(kept.type)),
-            b.buffer(b.full((parts, *total.shape), 0, total.dtype)),
-        )
+        # The bands are added one after another, which would lose too much in single precision.
+        wide = np.result_type(total.dtype, np.float64) if dtypes.is_inexact(total.dtype) else total.dtype
+        whole, sums = b.buffer(type=self.type(kept.type)), b.buffer(b.full((parts, *total.shape), 0, wide))
         for part in parallel_loop(b, parts):
             first = bands * part // parts
 
@@ -165,11 +165,14 @@ class _Merger(Rewriter):
                 partial = b.reduce(
                     tile.part(by_columns.op.inputs[0], by_columns.axis), "add", [by_columns.axis]
                 )
-                b.write(sums, partial, map=maps.row(sums.shape, part), combine="add")
+                b.write(sums, b.cast(partial, wide), map=maps.row(sums.shape, part), combine="add")
                 return []
 
             b.loop(bands * (part + 1) // parts - first, [], band)
-        self.bind([kept, by_columns.op.output], [b.read(whole), b.reduce(b.read(sums), "add", [0])])
+        self.bind(
+            [kept, by_columns.op.output],
+            [b.read(whole), b.cast(b.reduce(b.read(sums), "add", [0]), total.dtype)],
+        )
 
 
 def merge_passes(program: Block) -> Block:

@@ -17,9 +17,9 @@ from typing import NamedTuple
 from plait.ir import dtypes, maps, primitives, sizes
 from plait.ir.graph import Block, Op, Value
 from plait.ir.maps import AXES, IndexMap
+from plait.ir.primitives import is_counted
 from plait.ir.rewrite import Rewriter
 from plait.ir.sizes import Shape, Size
-from plait.nests.independence import is_counted
 from plait.nests.tiling import span
 from plait.simplify.dead_code import remove_dead_code
 

@@ -27,16 +27,21 @@ def _is_short_branch(op: Op) -> bool:
 
 
 class _Selector(Rewriter):
+    depth = 0
+    """Of branches that are being removed. The bounds of an inner one may rest on the test of an outer one."""
+
     def rewrite(self, op: Op) -> None:
         if not _is_short_branch(op):
             self.copy(op)
             return
+        self.depth += 1
         b, sides = self.builder, [self.inline(block) for block in op.blocks]
+        self.depth -= 1
         b.location = op.location
         self.bind(op.outputs, [b.apply("where", self.value(op.inputs[0]), *pair) for pair in zip(*sides)])
         for old, new in zip(op.outputs, self.all(op.outputs)):
-            if new.made_by("where") and old.lower == 0:
-                new.lower = 0
+            if new.made_by("where") and old.lower == 0 and not self.depth:
+                b.bound(new, 0)
 
 
 def select_instead(program: Block) -> Block:

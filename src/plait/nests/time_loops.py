@@ -13,10 +13,11 @@ from collections.abc import Iterator
 
 from plait.ir import maps, sizes
 from plait.ir.graph import Block, Op, Value
+from plait.ir.primitives import is_counted
 from plait.ir.rewrite import Rewriter
 from plait.ir.sizes import Shape, Size
 from plait.loops.expressions import PARALLEL_WORK
-from plait.nests.independence import is_counted, outer_accesses
+from plait.nests.independence import outer_accesses
 from plait.nests.tiling import Cut, Mixed, Tile, parallel_loop, span
 from plait.simplify.dead_code import remove_dead_code
 

@@ -118,7 +118,7 @@ def _remainder(shift: Size, extent: Size) -> Size:
     b, period = builder(), sizes.maximum(extent, 1)
     value = b.apply("remainder", b.size(shift), b.size(period))
     if value.made_by("remainder"):
-        value.lower, value.upper = 0, extent
+        b.bound(value, 0, extent)
     return size_of(value)
 
 

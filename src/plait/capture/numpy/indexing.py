@@ -113,7 +113,7 @@ def true_positions(mask: Value) -> Value:
     flat = b.reshape(mask, (sizes.product(mask.shape),))
     count = b.reduce(b.cast(mask, INT64), "add", range(len(mask.shape)))
     if constant_of(count) is None:
-        count.lower, count.upper = 0, flat.shape[0]
+        b.bound(count, 0, flat.shape[0])
     # Every position is stored and only the true ones are kept, which avoids a branch but needs a spare slot.
     found = b.buffer(type=Type(INT64, (size_of(count) + 1,)))
 

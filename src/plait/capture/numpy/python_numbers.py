@@ -76,9 +76,9 @@ def _divide(name: str, left: Size, right: Size) -> Any:
     value = b.apply(name, b.size(left), b.size(right))
     if is_positive and value.op and value.op.name == name:
         if name == "remainder":
-            value.lower, value.upper = 0, right - 1
+            b.bound(value, 0, right - 1)
         elif sizes.at_most(0, left):
-            value.lower, value.upper = 0, left
+            b.bound(value, 0, left)
     return python_number(value)
 
 
@@ -137,7 +137,7 @@ def _on_ints(name: str, left: Size, right: Size) -> Any:
     value = b.apply(name, b.size(left), b.size(right))
     masks = [x for x in (left, right) if isinstance(x, int) and x >= 0]
     if name == "bitwise_and" and masks and value.op and value.op.name == name:
-        value.lower, value.upper = 0, masks[0]
+        builder().bound(value, 0, masks[0])
     return python_number(value)
 
 

@@ -277,7 +277,7 @@ def _position_of(extreme: str, a: Any, axis: Any = None, out: Any = None, *, kee
         b.apply("where", found, b.index(maps.IndexMap(value.shape, (flat,))), b.size(last)), "minimum", axes
     )
     if not first.shape and first.made_by("reduce"):
-        first.lower, first.upper = 0, last
+        b.bound(first, 0, last)
     return finish(first, new_array(value), axes, keepdims, out)
 
 

@@ -108,7 +108,7 @@ def reduced(name: str, x: Deferred, limit: Any) -> Any:
     else:
         return None
     if value.op and value.op.name in ("cast", "where"):
-        value.lower, value.upper = 0, largest
+        b.bound(value, 0, largest)
     return python_number(value)
 
 
