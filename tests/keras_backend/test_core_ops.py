@@ -1,5 +1,6 @@
 """Control flow, slices, derivatives, variables and shape inference."""
 
+import contextlib
 import copy
 
 import keras
@@ -186,3 +187,85 @@ def test_other_probabilities_are_normalised():
         }
 
     check(function, np.abs(X) + 0.1, np.abs(X[::-1]) / 2)
+
+
+def _sum_from_an_integer(x):
+    return ops.fori_loop(0, len(x), lambda i, total: total + ops.sum(x[i]), 0)
+
+
+def _scan_from_an_integer(x):
+    return ops.sum(ops.scan(lambda total, row: (total + ops.sum(row), total), 0, x)[1])
+
+
+def _branches_of_other_dtypes(x):
+    total = ops.cond(ops.sum(x * x) < 0, lambda: 0, lambda: ops.sum(x))
+    return ops.cond(ops.sum(x * x) > 0, lambda: total, lambda: total / np.sqrt(2))
+
+
+def _times_the_counter(x):
+    return ops.fori_loop(0, 2, lambda i, total: total + ops.sum(x) * i, 0.0)
+
+
+def _constant_at_the_counter(x):
+    return ops.fori_loop(0, 2, lambda i, total: total + ops.sum(x) * ops.arange(2.0)[i], 0.0)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [_sum_from_an_integer, _branches_of_other_dtypes, _times_the_counter, _constant_at_the_counter],
+)
+def test_branches_and_loops_settle_on_one_dtype(function):
+    assert_agree([function(X), compiled(function)(X)], [np.asarray(X.sum())] * 2)
+    assert_agree(ops.grad(function)(X), np.ones_like(X))
+
+
+def test_a_scan_may_start_from_an_integer():
+    wanted = np.asarray(X.sum(1).cumsum()[:-1].sum())
+    assert_agree([_scan_from_an_integer(X), compiled(_scan_from_an_integer)(X)], [wanted] * 2)
+
+
+@pytest.mark.parametrize("is_unrolled", [False, True])
+@pytest.mark.parametrize("is_stateless", [False, True])
+def test_a_body_that_is_traced_again_assigns_once(is_unrolled, is_stateless):
+    count = keras.Variable(0)
+
+    def body(i, total):
+        count.assign_add(1)
+        return total + ops.ones(2)[i] if is_unrolled else total + 0.5
+
+    def function(x):
+        with keras.StatelessScope() if is_stateless else contextlib.nullcontext():
+            ops.cond(ops.sum(x * x) > 0, lambda: ops.fori_loop(0, 2, body, 0), lambda: 0)
+            return count.value
+
+    assert compiled(function)(X) == 2
+
+
+def test_an_eager_gradient_may_branch_on_values_inside_a_loop():
+    def function(x):
+        return ops.scan(lambda _, row: (None, row * 2 if row[0] > 0 else row), None, x, reverse=True)[1]
+
+    x = np.array([[1, 2], [-3, 4]], "f")
+    assert_agree(ops.grad(function)(x), np.array([[2, 2], [1, 1]], "f"))
+    with pytest.raises(plait.CompileError, match="truth of a condition"):
+        compiled(function)(x)
+
+
+def test_an_eager_scan_leaves_its_arguments_alone():
+    def step(total, row):
+        total += row
+        row *= 2
+        return total, total
+
+    start, rows = np.zeros_like(X[0]), X.copy()
+    assert_agree([ops.scan(step, start, rows)[1], start, rows], [X.cumsum(0), 0 * X[0], X])
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32"])
+def test_a_saturating_cast_reaches_the_limits(dtype):
+    def function(x):
+        return ops.saturate_cast(x, dtype)
+
+    x, limits = np.array([-np.inf, 7, 5e9], "f"), np.iinfo(dtype)
+    for found in function(x), compiled(function)(x):
+        assert (found.dtype, found.tolist()) == (dtype, [limits.min, 7, limits.max])

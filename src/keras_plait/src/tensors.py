@@ -125,7 +125,12 @@ def convert_to_numpy(x: Any) -> Any:
 
 
 def cast(x: Any, dtype: Any) -> Tensor:
-    return convert_to_tensor(x, dtype)
+    result = convert_to_tensor(x, dtype)
+    if is_tensor(x) and x.dtype == np.float32 and result.dtype in (np.int32, np.uint32):
+        # `saturate_cast` clips to the largest integer, which float32 rounds up to one that does not fit.
+        most = np.iinfo(result.dtype).max
+        return np.where(x >= np.float32(most), result.dtype.type(most), result)
+    return result
 
 
 def shape(x: Tensor) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from keras.src.backend.common.stateless_scope import get_stateless_scope
 import plait
 from keras_plait.src import added_losses
 from keras_plait.src.output_specs import compute_output_spec
-from keras_plait.src.tensors import Tensor, convert_to_tensor, is_tensor, is_traced, together
+from keras_plait.src.tensors import Tensor, convert_to_tensor, is_tensor, is_traced, result_dtype, together
 from keras_plait.src.variable import BY_ID
 from plait import tracing
 
@@ -28,6 +29,7 @@ class _MergedState:
     def __init__(self, values: dict[int, Tensor]) -> None:
         self.values, self.born, self.outside = values, tracing.now(), tracing.way_back()
         self.cells: dict[int, tracing.Cell] = {}
+        self._firsts: dict[int, Tensor] = {}
 
     def get(self, key: int, default: Any = None) -> Tensor:
         return self.cells[key].value if key in self.cells else self.values.get(key, default)
@@ -39,15 +41,27 @@ class _MergedState:
                 first = self.values.get(key, variable._value)
                 first = np.zeros(variable.shape, variable._dtype) if first is None else first
                 self.cells[key] = tracing.Cell(variable.path, first if is_traced(first) else _owned(first))
-            self.cells[key].born = self.born
+            self.cells[key].born, self._firsts[key] = self.born, self.cells[key].value
         tracing.set_cell(self.cells[key], _owned(value))
+
+    @contextlib.contextmanager
+    def provisional(self) -> Iterator[None]:
+        """If the code inside raises, its assignments are taken back."""
+        before = {key: cell.value for key, cell in self.cells.items()}
+        try:
+            yield
+        except Exception:
+            for key, cell in self.cells.items():
+                tracing.set_cell(cell, before.get(key, self._firsts[key]))
+            raise
 
 
 @contextlib.contextmanager
 def merging_state() -> Iterator[None]:
     scope = get_stateless_scope()
     if scope is None or isinstance(scope.state_mapping, _MergedState):
-        yield
+        with contextlib.nullcontext() if scope is None else scope.state_mapping.provisional():
+            yield
         return
     state = scope.state_mapping = _MergedState(scope.state_mapping)
     try:
@@ -57,10 +71,55 @@ def merging_state() -> Iterator[None]:
         scope.state_mapping = state.values
 
 
-@contextlib.contextmanager
-def _region() -> Iterator[None]:
-    with merging_state(), added_losses.given_up():
-        yield
+_BREADTHS = {"b": 0, "i": 1, "u": 1, "f": 2, "V": 2, "c": 3}  # bfloat16's kind is "V"
+
+
+class _Dtypes:
+    """Each leaf of a loop's state, or of the results of branches, keeps the dtype that it had first.
+
+    It changes only to a broader kind, as when a sum of floats starts from `0`.
+    """
+
+    def __init__(self, is_native: bool) -> None:
+        self._known: dict[int, Any] = {}
+        self._is_native, self.have_changed = is_native, False
+
+    def _leaf(self, position: int, x: Any) -> Any:
+        if not _is_numeric(x) or (x := convert_to_tensor(x)).dtype.kind not in _BREADTHS:
+            return x
+        dtype = self._known.setdefault(position, x.dtype)
+        if _BREADTHS[x.dtype.kind] > _BREADTHS[dtype.kind]:
+            self._known[position], self.have_changed = np.dtype(result_dtype(x)), True
+            # A native loop cannot change its types midway. It is traced again.
+            dtype = dtype if self._is_native else self._known[position]
+        return x if x.dtype == dtype else convert_to_tensor(x, dtype)
+
+    def imposed(self, structure: Any) -> Any:
+        positions = itertools.count()
+        return tree.map_structure(lambda x: self._leaf(next(positions), x), structure)
+
+
+class _TraceAgain(Exception):
+    pass
+
+
+def _natively(native: Callable[[_Dtypes], Any], unrolled: Callable[[], Any]) -> Any:
+    """Python's control flow is the last resort, for a body that needs values, as `ndarray[counter]` does."""
+    dtypes = _Dtypes(is_native=True)
+    while True:
+        dtypes.have_changed = False
+        try:
+            with tracing.provisional(), merging_state(), added_losses.given_up():
+                result = native(dtypes)
+                if dtypes.have_changed:
+                    raise _TraceAgain
+            return result
+        except _TraceAgain:
+            continue
+        except plait.CompileError as error:
+            with contextlib.suppress(plait.CompileError):
+                return unrolled()
+            raise error
 
 
 def _is_numeric(x: Any) -> bool:
@@ -78,12 +137,15 @@ def _tensors(structure: Any) -> Any:
     return tree.map_structure(lambda x: convert_to_tensor(x) if _is_numeric(x) else x, structure)
 
 
-def _carried(new: Any, old: Any) -> Any:
-    """The next state of a loop, in the structure and the dtypes of the last."""
-    pairs = zip(tree.flatten(new), tree.flatten(old), strict=True)
-    return tree.pack_sequence_as(
-        old, [convert_to_tensor(x, y.dtype) if is_tensor(y) else x for x, y in pairs]
-    )
+def _copied(structure: Any) -> Any:
+    """For a body that assigns in place, as in `carry += x`."""
+    return tree.map_structure(lambda x: x.copy() if is_tensor(x) else x, structure)
+
+
+def _stacked(rows: Sequence[Tensor]) -> Tensor:
+    """In the dtype of the broadest kind, as the first rows may come from a state of integers."""
+    dtype = max((row.dtype for row in rows), key=lambda dtype: _BREADTHS.get(dtype.kind, 0))
+    return np.stack([convert_to_tensor(row, dtype) if row.dtype.kind in "biu" else row for row in rows])
 
 
 def _truth(x: Any) -> Any:
@@ -93,10 +155,16 @@ def _truth(x: Any) -> Any:
 
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
     holds = _truth(pred)
-    if not is_traced(holds):
+
+    def in_python() -> Any:
         return true_fn() if holds else false_fn()
-    with _region():
-        return plait.cond(holds, lambda: _owned(true_fn()), lambda: _owned(false_fn()))
+
+    def native(dtypes: _Dtypes) -> Any:
+        return plait.cond(
+            holds, lambda: _owned(dtypes.imposed(true_fn())), lambda: _owned(dtypes.imposed(false_fn()))
+        )
+
+    return _natively(native, in_python) if is_traced(holds) else in_python()
 
 
 def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
@@ -109,21 +177,26 @@ def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -
 
 def _repeat(count: Any, test: Callable[[Any], Any], step: Callable[[Any, Any], Any], state: Any) -> Any:
     """`state = step(iteration, state)` while `test(state)`, at most `count` times unless that is None."""
-    state = _tensors(state)
-    if not tracing.is_capturing():
-        done = 0
-        while (count is None or done < count) and _truth(test(state)):
-            state, done = _tensors(step(done, state)), done + 1
-        return state
-    cell = tracing.Cell("the state of a loop", _owned(state))
 
-    def body(iteration: Any) -> Any:
-        tracing.set_cell(cell, _owned(_carried(step(iteration, _owned(cell.value)), cell.value)))
-        return _truth(test(cell.value))
+    def in_python() -> Any:
+        done, dtypes = 0, _Dtypes(is_native=False)
+        current = dtypes.imposed(_copied(state))
+        while (count is None or done < count) and _truth(test(current)):
+            current, done = dtypes.imposed(step(done, current)), done + 1
+        return current
 
-    with _region():
+    def native(dtypes: _Dtypes) -> Any:
+        cell = tracing.Cell("the state of a loop", _owned(dtypes.imposed(state)))
+
+        def body(iteration: Any) -> Any:
+            new = tree.pack_sequence_as(state, tree.flatten(step(iteration, _owned(cell.value))))
+            tracing.set_cell(cell, _owned(dtypes.imposed(new)))
+            return _truth(test(cell.value))
+
         tracing.loop(count, _truth(test(cell.value)), body, [cell])
-    return cell.value
+        return cell.value
+
+    return _natively(native, in_python) if tracing.is_capturing() else in_python()
 
 
 def while_loop(cond: Any, body: Any, loop_vars: Any, maximum_iterations: Any = None) -> Any:
@@ -156,19 +229,33 @@ def scan(
         raise ValueError(f"`unroll` must be an positive integer or boolean. Received: unroll={unroll}")
     if xs is None and length is None:
         raise ValueError("Got no `xs` to scan over and `length` not provided.")
-    is_compiled, shapes = tracing.is_capturing(), list[Any]()
-    prepared = _owned if is_compiled else _tensors
-    init, xs = prepared(init), prepared(xs)
+    init, xs, shapes = _tensors(init), _tensors(xs), list[Any]()
+    columns = tree.flatten(xs)
+    counts = [x.shape[0] for x in columns if x is not None] + ([] if length is None else [int(length)])
+    if not is_traced(*counts) and len(set(counts)) != 1:
+        raise ValueError(f"`xs` and `length` must agree on the number of steps. Received: {counts}")
+    count = counts[-1]
 
-    def step(carry: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
-        old = tree.pack_sequence_as(init, prepared(carry))
-        new, y = f(old, tree.pack_sequence_as(xs, row))
+    def step(dtypes: _Dtypes, carry: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
+        new, y = f(tree.pack_sequence_as(init, carry), tree.pack_sequence_as(xs, row))
         shapes[:] = [y]
-        return prepared(tree.flatten(_carried(new, old) if is_compiled else new)), prepared(tree.flatten(y))
+        return dtypes.imposed(tree.flatten(new)), _tensors(tree.flatten(y))
 
-    with _region() if is_compiled else contextlib.nullcontext():
-        count = None if length is None else int(length)
-        carry, ys = plait.scan(step, tree.flatten(init), tree.flatten(xs), count, reverse)
+    def in_python() -> tuple[list[Any], list[Any]]:
+        order, dtypes, rows = slice(None, None, -1 if reverse else 1), _Dtypes(is_native=False), []
+        carry = dtypes.imposed(tree.flatten(init))
+        for k in range(count)[order]:
+            carry, y = step(dtypes, _copied(carry), _copied([x if x is None else x[k, ...] for x in columns]))
+            rows.append(_copied(y))
+        return carry, [None if ys[0] is None else _stacked(ys) for ys in zip(*rows[order])]
+
+    def native(dtypes: _Dtypes) -> Any:
+        def body(carry: list[Any], row: list[Any]) -> Any:
+            return _owned(step(dtypes, _owned(carry), row))
+
+        return plait.scan(body, _owned(dtypes.imposed(tree.flatten(init))), _owned(columns), count, reverse)
+
+    carry, ys = _natively(native, in_python) if tracing.is_capturing() else in_python()
     if shapes:
         return tree.pack_sequence_as(init, carry), tree.pack_sequence_as(shapes[0], ys)
     rows = empty_scan_ys_spec(compute_output_spec, f, init, xs)
