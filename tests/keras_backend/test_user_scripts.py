@@ -187,3 +187,50 @@ def test_the_gradient_of_gammainc_by_its_shape():
         0,
     ]
     np.testing.assert_allclose(ops.grad(ops.gammainc)(a, x), wanted, rtol=2e-6)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint8", "float32", "str", "object"])
+def test_to_categorical_counts_the_classes(dtype):
+    assert_agree(keras.utils.to_categorical(np.array([[0], [2]]).astype(dtype)), np.eye(3, dtype="f")[::2])
+
+
+def test_a_numpy_scalar_in_a_config_is_saved_as_a_number(tmp_path):
+    model = keras.Sequential([keras.Input((4,)), layers.Dense(1), layers.Dropout(np.float32(0.5))])
+    steps = np.arange(9).max() + 1
+    model.compile(keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, steps)), "mse")
+    model.save(tmp_path / "model.keras")
+    config = keras.models.load_model(tmp_path / "model.keras").optimizer.get_config()
+    assert type(config["learning_rate"]["config"]["decay_steps"]) is int
+
+
+def test_logs_are_flat_and_hold_floats():
+    class Pair(keras.metrics.MeanSquaredError):
+        def result(self):
+            return {"once": super().result(), "twice": 2 * super().result()}
+
+    model = keras.Sequential([keras.Input((4,)), layers.Dense(4)])
+    model.compile("sgd", "mse", metrics=[Pair()])
+    history = model.fit(X, X, validation_data=(X, X), verbose=0).history
+    assert {"once", "twice", "val_once", "val_twice"} < set(history)
+    for logs in model.evaluate(X, X, verbose=0), model.test_on_batch(X, X), model.train_on_batch(X, X):
+        assert [type(value) for value in logs] == [float] * 3
+
+
+def test_a_layer_may_give_a_scalar_a_mask():
+    class Total(layers.Layer):
+        def compute_mask(self, x, mask):
+            return ops.array(True)
+
+        def call(self, x):
+            return 2 * ops.sum(x)
+
+    assert_agree(Total()(X), np.asarray(2 * X.sum()))
+
+
+def test_a_random_crop_is_compiled():
+    def gradient(layer):
+        return ops.grad(lambda x: layer(x, training=True) ** 2)
+
+    images, crops = X.reshape(2, 4, 4, 1), [layers.RandomCrop(2, 3, seed=3) for _ in range(2)]
+    found = compiled(lambda x: (crops[0](x, training=True), gradient(crops[0])(x)))(images)
+    assert_agree(found, [crops[1](images, training=True), gradient(crops[1])(images)])

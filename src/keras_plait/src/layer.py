@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 from typing import Any
 
+import numpy as np
 from keras.src import tree
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 
@@ -46,6 +47,9 @@ class BackendLayer:
             args, kwargs = tree.map_structure(_copied, (args, kwargs))
         token = RUNNING.set(self)
         try:
-            return super()._dispatch_call(*args, **kwargs)  # type: ignore[misc]
+            result = super()._dispatch_call(*args, **kwargs)  # type: ignore[misc]
         finally:
             RUNNING.reset(token)
+        if any(isinstance(x, np.generic) for x in tree.flatten(result)):  # a scalar cannot be given a mask
+            return tree.map_structure(lambda x: np.asarray(x) if isinstance(x, np.generic) else x, result)
+        return result

@@ -23,15 +23,29 @@ from keras_plait.src.batches import Batches, weights_of_classes
 from keras_plait.src.ops.gradients import on_tracers, traced, value_and_gradients
 from keras_plait.src.output_specs import compute_output_spec
 from keras_plait.src.steps import Step, as_arrays, circumstances, joined, state_of, statelessly
-from keras_plait.src.tensors import Tensor, convert_to_numpy, convert_to_tensor, dtype_name
+from keras_plait.src.tensors import Tensor, convert_to_tensor, dtype_name
 from keras_plait.src.variable import standing_in
 from plait import tracing
 
 Logs = dict[str, Any]
 
 
+def _as_float(x: Any) -> Any:
+    if x is None or isinstance(x, str):
+        return x
+    x = np.array(x)
+    return x if x.ndim else x.item() if x.dtype.kind in "cUSO" else float(x)
+
+
 def _as_floats(logs: Logs) -> Logs:
-    return tree.map_structure(lambda x: float(x) if np.ndim(x) == 0 else np.array(x), logs)
+    """A metric that gives a dict has an entry for each of its keys."""
+    flat: Logs = {}
+    for name, value in logs.items():
+        if isinstance(value, dict):
+            flat |= _as_floats(value)
+        else:
+            flat[name] = tree.map_structure(_as_float, value)
+    return flat
 
 
 class Trainer(BaseTrainer):
@@ -143,7 +157,7 @@ class Trainer(BaseTrainer):
             if getattr(self, stop):
                 batches.close()
                 break
-        return dict(self._get_metrics_result_or_logs(logs))
+        return _as_floats(self._get_metrics_result_or_logs(logs or {}))
 
     @filter_traceback
     def fit(
@@ -240,7 +254,7 @@ class Trainer(BaseTrainer):
         with contextlib.closing(batches):
             callbacks.on_test_begin()
             self.reset_metrics()
-            logs = _as_floats(self._run_epoch("test", batches, callbacks, "stop_evaluating"))
+            logs = self._run_epoch("test", batches, callbacks, "stop_evaluating")
         callbacks.on_test_end(logs)
         return logs if return_dict else self._flatten_metrics_in_order(logs)
 
@@ -287,8 +301,7 @@ class Trainer(BaseTrainer):
         data = as_arrays(data)
         self._symbolic_build(data_batch=data)
         self.reset_metrics()
-        logs = getattr(self, f"make_{kind}_function")()([data])
-        logs = tree.map_structure(convert_to_numpy, logs)
+        logs = _as_floats(getattr(self, f"make_{kind}_function")()([data]))
         return logs if return_dict else self._flatten_metrics_in_order(logs)
 
     def train_on_batch(

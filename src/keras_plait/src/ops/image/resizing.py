@@ -19,7 +19,7 @@ from keras_plait.src.ops.image.layouts import (
     span,
     spatial_axes,
 )
-from keras_plait.src.tensors import Tensor, as_float, convert_to_tensor, is_traced
+from keras_plait.src.tensors import Tensor, applied, as_float, convert_to_tensor, is_traced
 
 # With more input pixels than this to an output pixel, a matrix product is quicker than gathering them.
 _MOST_GATHERED_TAPS = 6
@@ -64,7 +64,7 @@ def _resampled(
     centres = (np.arange(count, dtype=np.float32)[:, None] + 0.5) * step - shift * step - 0.5
     stretch = np.maximum(step, 1) if antialias else np.float32(1)
     if is_traced(centres) or 2 * kernel.radius * stretch > _MOST_GATHERED_TAPS:
-        matrix = _weights(kernel, centres, np.arange(length), stretch, length)
+        matrix = _weights(kernel, centres, applied(np.arange, length), stretch, length)
         return np.moveaxis(np.tensordot(matrix, x, (1, axis)), 0, axis)
     width = min(math.ceil(2 * kernel.radius * stretch), length)
     taps = np.clip(np.floor(centres - kernel.radius * stretch) + 1, 0, length - width).astype(
@@ -147,12 +147,11 @@ def resize(
         result = _with_aspect_ratio(result, axes, size, fill_value if pad_to_aspect_ratio else None)
     for axis, count in zip(axes, size):
         length = result.shape[axis]
-        if count == length:
+        if not is_traced(length) and count == length:  # `RandomCrop`'s is known only at run time
             continue
         if is_nearest:
             result = np.take(result, (2 * np.arange(count) + 1) * length // (2 * count), axis)
         else:
-            result = _resampled(
-                result, axis, count, np.float32(length / count), 0, _KERNELS[interpolation], antialias
-            )
+            step = convert_to_tensor(length / count, "float32")[()]
+            result = _resampled(result, axis, count, step, 0, _KERNELS[interpolation], antialias)
     return result if images.dtype.kind in "biu" else in_dtype_of(result, images)

@@ -20,8 +20,14 @@ def _matches(x: Tensor, num_classes: int, axis: int, sparse: bool) -> Tensor:
     return np.expand_dims(x, axis) == np.expand_dims(classes, tuple(range(1, x.ndim - axis + 1)))
 
 
-def one_hot(x: Any, num_classes: int, axis: int = -1, dtype: Any = None, sparse: bool = False) -> Tensor:
-    return _matches(convert_to_tensor(x), num_classes, axis, sparse).astype(numpy_dtype(dtype))
+def one_hot(
+    x: Any, num_classes: int | None, axis: int = -1, dtype: Any = None, sparse: bool = False
+) -> Tensor:
+    """`to_categorical` sends every ndarray here: also digits as text, and with no number of classes."""
+    x = convert_to_tensor(x)
+    x = x.astype(np.int64) if x.dtype.kind in "USO" else x
+    num_classes = int(np.max(x)) + 1 if num_classes is None else num_classes
+    return _matches(x, num_classes, axis, sparse).astype(numpy_dtype(dtype))
 
 
 def multi_hot(x: Any, num_classes: int, axis: int = -1, dtype: Any = None, sparse: bool = False) -> Tensor:
