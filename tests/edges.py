@@ -5,11 +5,16 @@ import linecache
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 from plait.ir import dtypes
 
 DTYPES = [*map(np.dtype, "?bBhHiIlLe"), dtypes.bfloat16(), *map(np.dtype, "fdFD")]
 _file_numbers = itertools.count()
+
+
+def needs_numpy(release):
+    return pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < release, reason=f"needs NumPy {release}")
 
 
 def edge_values(dtype):

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from edges import DTYPES, all_pairs, edge_values, function_of, mismatches
+from edges import DTYPES, all_pairs, edge_values, function_of, mismatches, needs_numpy
 from oracle import check
 
 import plait
@@ -48,6 +48,8 @@ def ufunc_faults(text, actual, expected, x, y):
         ulps = 16  # its two terms can cancel, in NumPy too
     keeps_zero = name == "sign" and x.dtype == dtypes.bfloat16()  # unlike NumPy's own dtypes
     wrong = mismatches(actual, expected, ulps, signed_zeros=name not in EITHER_ZERO and not keeps_zero)
+    if name == "arccosh" and is_complex:
+        wrong &= ~((x.real == 0) & np.isnan(x.imag))  # C17 changed this, and some builds of NumPy predate it
     if name == "reciprocal" and x.dtype.kind in "biu":
         wrong &= x != 0  # this converts an infinity to an integer, which C leaves undefined
     return [f"{text} at {x[k]}, {y[k]}: {actual[k]}, not {expected[k]}" for k in np.flatnonzero(wrong)[:3]]
@@ -128,7 +130,7 @@ def test_promotion_between_arrays(dtype):
 def test_python_ints_beyond_the_dtype(dtype):
     x = edge_values(np.dtype(dtype))
     for texts in (
-        ["x < n", "n == x", "x >= -1", "x < 2**70", "np.clip(x, -300, 2**70)"],
+        ["x < n", "n == x", "x >= -1", "x < 2**70", *accepted(["np.clip(x, -300, 2**70)"], x=x)],
         ["x + n"],
         ["x / n"],
     ):
@@ -152,7 +154,7 @@ def test_python_ints_beyond_the_dtype(dtype):
         "np.add(x, 1, out=y, where=n)",
         "np.add(x, 1, out=np.broadcast_to(y, y.shape))",
         "np.add(n, n, dtype=np.float32)",
-        "np.add(n, 1.5, dtype=np.int8)",
+        pytest.param("np.add(n, 1.5, dtype=np.int8)", marks=needs_numpy("2.1.0")),
         "np.less(x, 3, out=y)",
         "np.divmod(x, 3, out=(x, y))",
         "np.divmod(x, y + 1, out=(y, None))",

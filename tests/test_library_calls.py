@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
+from edges import needs_numpy
 from oracle import assert_same, check
 
 import plait
@@ -114,7 +115,7 @@ def test_writes_reach_the_argument(function):
         np.linalg.matrix_transpose,
         lambda a: np.array_split(a, 3, axis=1)[1],
         lambda a: np.trim_zeros(a[0]),
-        lambda a: np.trim_zeros(a.T),
+        pytest.param(lambda a: np.trim_zeros(a.T), marks=needs_numpy("2.2.0")),
         lambda a: np.rollaxis(a.T, 1),
     ],
 )

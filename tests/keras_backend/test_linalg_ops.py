@@ -86,7 +86,7 @@ def test_jvp(run):
 
 def test_a_batch_of_vectors_is_solved_for():
     a, b = well_conditioned(), normal(2, 3)
-    assert_agree(np.matvec(a, linalg.solve(a, b)), b)
+    assert_agree(np.einsum("bij,bj->bi", a, linalg.solve(a, b)), b)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "float16", "bfloat16", "float64"])

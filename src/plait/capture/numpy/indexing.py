@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from plait.capture.numpy import operands as ops
+from plait.capture.numpy import releases
 from plait.capture.numpy.ufuncs import apply, truth
 from plait.capture.predication import Selection
 from plait.capture.table import implements
@@ -52,8 +53,8 @@ def checked_position(index: Size, extent: Size, axis: int = 0, failure: Any = No
     return position
 
 
-def checked_positions(indices: Value, extent: Size, axis: int = 0) -> Value:
-    """An int64 array of indices, checked and with the negative ones counted from the end."""
+def checked_positions(indices: Value, extent: Size, axis: int = 0, selected: Size = 1) -> Value:
+    """An int64 array of indices, counted from the start. They are checked, unless `selected` is 0."""
     b, length, axes = builder(), builder().size(extent), range(len(indices.shape))
     if not indices.shape:
         return b.size(checked_position(size_of(indices), extent, axis))
@@ -65,7 +66,7 @@ def checked_positions(indices: Value, extent: Size, axis: int = 0) -> Value:
     shift = apply("add", length, sizes.INT64_MIN)
     worst = b.reduce(apply("add", indices, shift), "maximum", axes)
     is_valid = apply("less", worst, apply("add", shift, length))
-    is_empty = b.compare("equal", sizes.product(indices.shape), 0)
+    is_empty = b.compare("equal", sizes.product(indices.shape) * selected, 0)
     require(
         apply("bitwise_or", is_valid, is_empty), _out_of_bounds(axis), apply("subtract", worst, shift), length
     )
@@ -266,7 +267,8 @@ def subscript(extents: Shape, key: Any, check_shape: Callable[[Shape], Any] | No
         else:
             if not sizes.at_most(1, sizes.product(together)):  # indices that select nothing may be anything
                 index = ops.broadcast(index, together)
-            positions, place[axis] = checked_positions(index, shape[axis], axis), lookup
+            selected = 1 if releases.CHECKS_UNUSED_INDICES else sizes.minimum(sizes.product(full), 1)
+            positions, place[axis] = checked_positions(index, shape[axis], axis, selected), lookup
         positions = b.broadcast(ops.broadcast(positions, together), together)
         lookups.append(
             b.view(positions, map=maps.spread(full, range(len(before), len(before) + len(together))))

@@ -10,7 +10,7 @@ import numpy as np
 
 from plait.capture import control
 from plait.capture.heap import Cell
-from plait.capture.numpy import creation
+from plait.capture.numpy import creation, releases
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import demand, known, python_bool, traced, unboxed
 from plait.capture.numpy.ufuncs import apply, call_ufunc, deliver, where
@@ -39,6 +39,8 @@ def around(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     value, is_whole = array.value, array.dtype.kind in "iu"
     if array.dtype.kind == "b" or dtypes.is_bfloat16(array.dtype):
         raise NotNative
+    if is_whole and digits >= 0 and out is None and array.ndim and releases.ROUNDS_INTEGERS_WITHOUT_COPYING:
+        return array
     if not is_whole or digits < 0:
         value = b.cast(_rounded(b.cast(value, FLOAT64) if is_whole else value, digits), array.dtype)
     return deliver(value, out, ops.layout("A", array, array.ndim), casting="no")

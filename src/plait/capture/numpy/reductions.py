@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.numpy import indexing
+from plait.capture.numpy import indexing, releases
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.ufuncs import LOWERINGS, apply, call_ufunc, deliver, resolve, truth
 from plait.capture.table import FUNCTIONS, NotNative, implements
 from plait.capture.trace import as_program, builder, fail, require
-from plait.capture.tracers import Array, new_array
+from plait.capture.tracers import Array, new_array, python_number
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from plait.ir.elementwise import ELEMENTWISE, REDUCIBLE, identity
@@ -289,4 +289,7 @@ implements(np.argmin, method="argmin")(functools.partial(_position_of, "minimum"
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     b, array = builder(), ops.as_array(a)
     axes = ops.to_axes(axis, array.ndim)
-    return finish(b.reduce(b.cast(truth(array.value), INT64), "add", axes), array, axes, keepdims)
+    count = b.reduce(b.cast(truth(array.value), INT64), "add", axes)
+    if axis is None and not keepdims and releases.COUNTS_AS_PYTHON_INT:
+        return python_number(count)
+    return finish(count, array, axes, keepdims)
