@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import functools
 import operator
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -420,7 +421,18 @@ def _dataclasses_equal(left: Instance, right: Any) -> Any:
     if not isinstance(usable(right), Instance) or right._class is not left._class:
         return False
     names = [field.name for field in dataclasses.fields(left._class) if field.compare]
-    return _sequences_equal(*([getattr_of(x, name) for name in names] for x in (left, right)))
+    if sys.version_info < (3, 13) or not names:
+        return _sequences_equal(*([getattr_of(x, name) for name in names] for x in (left, right)))
+
+    def from_field(k: int) -> Any:  # `a.x == b.x and a.y == b.y`, which need not give a Python bool
+        equal = binary("eq", getattr_of(left, names[k]), getattr_of(right, names[k]))
+        return (
+            equal
+            if k + 1 == len(names)
+            else control.branch(truth(equal), lambda: from_field(k + 1), lambda: equal)
+        )
+
+    return left is right or from_field(0)
 
 
 def _users_operator(name: str, left: Any, right: Any) -> Any:
