@@ -10,7 +10,7 @@ CHART = Path(__file__).parents[1] / "docs" / "speed.svg"
 SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0}
 # Each colour has a contrast of at least 3 to 1 against both white and black.
 PLAIT, PEER, INK = "#2f81f7", "#d1720f", "#768390"
-WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 800, 330, 70, 792, 34, 220
+WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 800, 345, 70, 792, 34, 220
 
 
 def run_times(output):
