@@ -199,7 +199,7 @@ class Builder:
 
     def bound(self, value: Value, lower: Size, upper: Size | None = None) -> None:
         """Note what is known here of an integer. That may not hold in an outer block, which may share it."""
-        if value.op in reversed(self.block.ops):
+        if value.op is not None and value.op in reversed(self.block.ops):
             value.lower, value.upper = lower, upper
 
     def compare(self, name: str, left: Size, right: Size) -> Value:
