@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -227,6 +228,19 @@ def load_sharded(path: str | os.PathLike[str], layouts: Any = None) -> Any:
     team = _Team(meshes, "load", folder)
     team.agree(list(map(str, meshes)))
     manifest = team.first(lambda: generations.read_manifest(folder))
+    while True:
+        files = folder / manifest["generation"]
+        with contextlib.ExitStack() as lock:
+            team.first(functools.partial(lock.enter_context, generations.kept(files)))
+            try:
+                return _load_generation(team, files, manifest, layouts)
+            except CheckpointError:
+                manifest = team.first(lambda: generations.read_manifest(folder))
+                if manifest["generation"] == files.name:  # otherwise a save has replaced it meanwhile
+                    raise
+
+
+def _load_generation(team: _Team, files: Path, manifest: dict[str, Any], layouts: Any) -> Any:
     entries, wishes = manifest["arrays"], list(_wishes(manifest["tree"], layouts, "tree"))
     chosen = [_chosen_layout(entry, *wish) for entry, wish in zip(entries, wishes)]
     team.agree(chosen)
@@ -235,7 +249,7 @@ def load_sharded(path: str | os.PathLike[str], layouts: Any = None) -> Any:
     def read_block(number: int, layout: Layout | None) -> int:
         shape, dtype = tuple(entries[number]["shape"]), np.dtype(entries[number]["dtype"])
         block = _block(shape, layout)
-        local = block_files.read(folder / manifest["generation"] / f"{number}.npy", dtype, shape, block)
+        local = block_files.read(files / f"{number}.npy", dtype, shape, block)
         arrays.append(ShardedArray(local, layout, shape) if layout else local)
         return block_files.checksum(local, shape, block) if team.is_owner(layout) else 0
 

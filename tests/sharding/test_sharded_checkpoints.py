@@ -1,6 +1,8 @@
+import errno
 import json
 import os
 import signal
+import stat
 import tracemalloc
 from pathlib import Path
 from unittest import mock
@@ -162,6 +164,67 @@ def test_a_rank_killed_during_a_save_leaves_the_last_checkpoint(tmp_path, step, 
     assert_same(load_sharded(tmp_path), [np.arange(3)])
     save_sharded(tmp_path, 1)
     assert len(list(tmp_path.glob("plait-generation-*"))) == 1
+
+
+@pytest.mark.parametrize("has_locks", [True, False])
+def test_a_save_may_finish_in_the_middle_of_a_load(tmp_path, monkeypatch, has_locks):
+    old, new, read = [np.zeros(3)] * 2, [np.ones(4)] * 3, block_files.read
+    save_sharded(tmp_path, old)
+
+    def read_and_save(*details):
+        monkeypatch.setattr(block_files, "read", read)
+        block = read(*details)
+        save_sharded(tmp_path, new)
+        return block
+
+    monkeypatch.setattr(block_files, "read", read_and_save)
+    if not has_locks:
+        monkeypatch.setattr("fcntl.flock", mock.Mock(side_effect=OSError(errno.ENOLCK, "No locks")))
+    assert_same(load_sharded(tmp_path), old if has_locks else new)
+    save_sharded(tmp_path, new)
+    assert len(list(tmp_path.glob("plait-generation-*"))) == 1
+
+
+def test_a_folder_that_cannot_be_synced_is_no_failed_write(tmp_path, monkeypatch):
+    def sync(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(os, "fsync", sync)
+    for code in (errno.EINVAL, errno.ENOTSUP):
+        save_sharded(tmp_path, np.array([code]))
+        assert load_sharded(tmp_path) == code
+    code = errno.EIO
+    with pytest.raises(CheckpointError, match=os.strerror(code)):
+        save_sharded(tmp_path, np.ones(1))
+
+
+def version_1_tree():
+    """What two ranks of Plait 0.1.0 saved in `version_1`, with the layouts below. Never save it again."""
+    grid = np.arange(15).reshape(5, 3) - 4
+    names = ("float64", "float32", "float16", ml_dtypes.bfloat16, "int64", "uint8", "bool")
+    return {
+        "cut": [*(grid.astype(name) for name in names), (grid * (1 - 2j)).astype("complex64")],
+        "plain": (np.arange(3, dtype=">i2"), np.zeros((0, 2)), np.array(2.5), np.float32(3)),
+        "numbers": (2**70, -0.0, float("nan"), 1 - 2j, True, None, "text"),
+        7: {},
+    }
+
+
+VERSION_1_AXES = [("x", None), (None, "x"), (None, None), ("x", "y")] * 2
+
+
+def load_version_1(ranks):
+    mesh = Mesh((int(ranks), 1), ("x", "y"))
+    tree = load_sharded(Path(__file__).with_name("version_1"), mesh)
+    assert [x.layout for x in tree["cut"]] == [Layout(axes, mesh) for axes in VERSION_1_AXES]
+    assert_same(plait.gather(tree), version_1_tree())
+
+
+def test_a_checkpoint_of_version_1_opens_whole():
+    assert_same(load_sharded(Path(__file__).with_name("version_1")), version_1_tree())
+    load_version_1(1)
+    assert_succeeds(call_on_ranks(2, load_version_1, 2))
 
 
 def test_a_save_removes_only_what_a_save_wrote(tmp_path):
