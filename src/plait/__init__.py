@@ -87,8 +87,7 @@ _MODULES = {
 }
 __all__ = sorted(_MODULES)
 
-if _launch.is_one_of_several():
-    _launch.end_job_on_exceptions()
+_rank_mark = _launch.take_up_rank()
 
 
 def __getattr__(name: str) -> Any:

@@ -13,6 +13,8 @@ from plait.capture.trace import as_program, builder, current, is_capturing
 from plait.capture.tracers import Array, new_array
 from plait.sharded_array import ShardedArray, compiled
 from plait.sharding import world
+from plait.sharding.agreement import require_same
+from plait.sharding.digests import digest
 from plait.sharding.layouts import UNSHARDED, Layout
 from plait.transforms.control_flow import map_leaves
 
@@ -43,6 +45,8 @@ def shard(x: Any, layout: Layout | str) -> Any:
     x = np.asarray(x)
     rank = world.rank_in(layout.mesh)
     world.agree(layout.mesh, f"sharding a {x.dtype} array of shape {x.shape} as {layout}")
+    if layout.mesh.size > 1 and not x.dtype.hasobject:
+        require_same([x], lambda _: f"the {x.dtype} array of shape {x.shape} that is being sharded")
     return ShardedArray(np.array(x[layout.block(x.shape, rank)], order="C"), layout, x.shape)
 
 
@@ -62,6 +66,22 @@ def _joined_shape(shapes: Sequence[Sequence[int]], layout: Layout) -> tuple[int,
         blocks = 1 if name == UNSHARDED else mesh.length(name)
         extents.append(sum(lengths) * blocks // mesh.size)
     return tuple(extents)
+
+
+def _require_equal_copies(block: Any, layout: Layout) -> None:
+    mesh = layout.mesh
+    copying = tuple(name for name in mesh.axis_names if name not in layout.axes and mesh.length(name) > 1)
+    if not copying or block.dtype.hasobject:
+        return
+    digests: dict[tuple[int, ...], tuple[int, bytes]] = {}
+    for rank, theirs in enumerate(world.world().everyone.allgather(digest([block]))):
+        place = tuple(mesh.coordinate(name, rank) for name in layout.axes if name != UNSHARDED)
+        first, expected = digests.setdefault(place, (rank, theirs))
+        if theirs != expected:
+            raise world.RanksDisagree(
+                f"ranks {first} and {rank} give different blocks, but the layout makes them copies of one: "
+                f"cut an axis along {' and '.join(copying)}, or give them the same values"
+            )
 
 
 def from_local(block: Any, layout: Layout | str, shape: Sequence[int] | None = None) -> ShardedArray:
@@ -85,4 +105,5 @@ def from_local(block: Any, layout: Layout | str, shape: Sequence[int] | None = N
                 f"rank {rank} has a block of shape {have}, "
                 f"but its block of an array of shape {shape} has shape {wanted}"
             )
+    _require_equal_copies(block, layout)
     return ShardedArray(block, layout, shape)

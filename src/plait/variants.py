@@ -20,7 +20,7 @@ from plait.ir.graph import NOWHERE, OBJECT
 from plait.ir.interpret import interpret
 from plait.llvm import target
 from plait.loops.statements import Program
-from plait.sharding import world
+from plait.sharding import agreement, world
 from plait.sharding.partition import Unpartitionable
 
 MISS = object()
@@ -84,17 +84,13 @@ def _launch(captured: Captured, program: Program, has_calls: bool) -> list[str]:
 
 def _agreement(captured: Captured, options: pipeline.Options) -> list[str]:
     """The line that makes sure that every rank is about to run this same program."""
-    graph, sharding, constant = captured.graph, captured.outside.sharding, captured.outside.guards.constant
+    graph, sharding = captured.graph, captured.outside.sharding
     assert graph is not None and sharding is not None
     if sharding.mesh.size == 1:
         return []
-    layouts = [f"{param.dtype}{list(param.shape)} {layout.axes}" for param, layout in sharding.params.items()]
-    place = next((op.location.chain()[0] for op in graph.walk() if op.location.line), NOWHERE)
-    identity = world.token(
-        repr((pipeline_cache.Fingerprint(graph).parts, layouts, sharding.mesh, options.precision))
-    )
-    doing = f"running {place.function} ({place}) on {', '.join(layouts) or 'whole arrays'}"
-    return [f"{constant(world.world().agree)}({constant(identity)}, {doing!r})"]
+    identity = pipeline_cache.Fingerprint(graph).parts, options.precision, options.fastmath
+    check = agreement.same_program(graph, sharding.mesh, sharding.params, identity)
+    return [f"{captured.outside.guards.constant(check)}()"]
 
 
 def _sharded_results(captured: Captured) -> list[str]:

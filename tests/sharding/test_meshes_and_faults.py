@@ -135,16 +135,23 @@ def test_blocks_disagreements_operators_and_cores():
 def fail_on_second_rank(fault):
     rank, layout = rank_and_size()[0], Layout("x", Mesh(2, "x"))
     array = plait.shard(np.ones(2), layout)
-    index = np.array([9 if rank == 1 and fault.endswith("compiled code") else 0])
+    log = open(os.devnull, "w")  # noqa: SIM115
+    if rank == 1 and fault.endswith("compiled code"):
+        log.close()
     if rank == 1 and fault == "raises":
         raise KeyError("lost")
     if rank == 1 and fault == "exits":
         sys.exit(0)
     if rank == 1 and fault == "is killed":
         os.kill(os.getpid(), signal.SIGKILL)
+
+    def total(x):
+        log.write("starting")
+        return x.sum()
+
     try:
-        plait.jit(lambda table, i, x: (table[i] * x).sum())(np.ones(2), index, array)
-    except IndexError:
+        plait.jit(total)(array)
+    except ValueError:
         if fault != "catches an error from compiled code":
             raise
 
@@ -155,7 +162,7 @@ def fail_on_second_rank(fault):
         ("raises", "rank 1 raised KeyError"),
         ("exits", "rank 1 is exiting"),
         ("is killed", "signal 9"),
-        ("raises in compiled code", "rank 1 raised IndexError"),
+        ("raises in compiled code", "rank 1 raised ValueError"),
         ("catches an error from compiled code", "rank 1 caught an exception from compiled code"),
     ],
 )

@@ -44,7 +44,8 @@ def run_job(mesh, directory):
         pytest.skip("there is no mpiexec beside this Python")
     launcher = [MPIEXEC, "-n", str(size)] if size > 1 else []
     command = [*launcher, sys.executable, HERE / "partition_ranks.py", mesh, directory, *NAMES[mesh]]
-    settings = {"PYTHONPATH": str(HERE.parent), "PLAIT_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    path = os.pathsep.join(map(str, (HERE.parents[1] / "src", HERE.parent)))
+    settings = {"PYTHONPATH": path, "PLAIT_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     with subprocess.Popen(
         command, env=os.environ | settings, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import os
 from typing import Any
 
 import numpy as np
@@ -11,15 +13,21 @@ from keras.src.backend.common import global_state
 import plait
 from keras_plait.src.tensors import Tensor, convert_to_tensor
 from plait import tracing
-from plait.sharding import launch, world
+from plait.sharding import collectives, launch, world
+
+
+@functools.cache
+def _may_have_company(process: int) -> bool:
+    """A forked child must not inherit the answer."""
+    return launch.may_have_company()
 
 
 def num_processes() -> int:
-    return world.world().size if launch.is_one_of_several() else 1
+    return world.world().size if _may_have_company(os.getpid()) else 1
 
 
 def process_id() -> int:
-    return world.world().rank if launch.is_one_of_several() else 0
+    return world.world().rank if _may_have_company(os.getpid()) else 0
 
 
 def list_devices(device_type: str | None = None) -> list[str]:
@@ -95,7 +103,7 @@ def from_every_process(value: Any, doing: str) -> list[Any]:
 def from_first_process(array: Any, doing: str) -> None:
     """Overwrite a contiguous array with the first process's."""
     world.agree(active().device_mesh.backend_mesh, f"{doing}, a {array.dtype} array of shape {array.shape}")
-    world.world().everyone.Bcast(array.reshape(-1).view(np.uint8))
+    collectives.broadcast(world.world().everyone, array, 0)
 
 
 def distribute_batch(batch: Any) -> Any:
@@ -111,7 +119,13 @@ def distribute_batch(batch: Any) -> Any:
         lengths = from_every_process(len(x), "joining their batches")
         if len(set(lengths)) == 1:
             return plait.from_local(x, layout)
-        parts = from_every_process(x, "joining batches of different sizes")
+        parts = [
+            np.array(x, order="C") if rank == process_id() else np.empty((length, *x.shape[1:]), x.dtype)
+            for rank, length in enumerate(lengths)
+        ]
+        world.agree(layout.mesh, f"joining {x.dtype} batches of samples of shape {x.shape[1:]}")
+        for rank, part in enumerate(parts):
+            collectives.broadcast(world.world().everyone, part, rank)
         return plait.shard(np.concatenate(parts[:: len(parts) // distribution.num_data_shards]), layout)
 
     return batch if distribution is None else tree.map_structure(cut, batch)

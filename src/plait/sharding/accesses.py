@@ -84,14 +84,18 @@ def _result_splits(
     return chosen
 
 
+def picked_axes(base: Share, view: IndexMap) -> tuple[int, ...]:
+    """The cut axes that the view does not run along, so that each element has to come from its owner."""
+    pairs = enumerate(zip(view.indices, base.splits))
+    return tuple(k for k, (index, split) in pairs if split and not _axes_in(index))
+
+
 def select(
     mover: Mover, base: Share, view: IndexMap, lookups: Sequence[Share], wishes: Sequence[Alignment]
 ) -> Share:
     """A view of a value, or a read of a buffer."""
     b, chosen = mover.builder, _result_splits(mover, base, view, wishes)
-    by_owner = [
-        k for k, (index, split) in enumerate(zip(view.indices, base.splits)) if split and not _axes_in(index)
-    ]
+    by_owner = picked_axes(base, view)
     for position, split in enumerate(base.splits):
         if split and position not in chosen and position not in by_owner:
             base = mover.gather(base, position, "this view of a sharded axis has no rule")

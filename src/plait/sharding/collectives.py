@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,31 @@ from plait.ir import dtypes
 from plait.sharding.layouts import Cuts, Mesh
 from plait.sharding.world import world
 
+MESSAGE_BYTES = 2**30
+"""The most that one call moves. Before MPI 4, and so in Open MPI 5, counts are 32-bit."""
+
 
 def _bytes(array: Any) -> Any:
     """MPI knows nothing of some dtypes, and need not in order to move them."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def _messages(flat: Any, senders: int = 1) -> list[Any]:
+    """Views that together cover a flat array. Messages between two ranks arrive in order."""
+    step = max(MESSAGE_BYTES // (flat.itemsize * senders), 1)
+    return [flat[start : start + step] for start in range(0, flat.size, step)]
+
+
+def broadcast(group: Any, array: Any, root: int) -> None:
+    """Overwrite an array in C order with the root's."""
+    for message in _messages(_bytes(array)):
+        group.Bcast(message, root)
+
+
+def _exchange(group: Any, sent: Iterable[tuple[int, Any]], received: Iterable[tuple[int, Any]]) -> None:
+    requests = [group.Irecv(part, rank) for rank, array in received for part in _messages(_bytes(array))]
+    requests += [group.Isend(part, rank) for rank, array in sent for part in _messages(_bytes(array))]
+    world().mpi.Request.Waitall(requests)
 
 
 @dataclass(frozen=True)
@@ -47,17 +69,18 @@ class AllReduce(Collective):
     kind = "all-reduce"
 
     def __call__(self, *arrays: Any) -> list[Any]:
-        group, flat = self.group, np.concatenate([x.reshape(-1) for x in arrays])
+        group, total = self.group, np.concatenate([x.reshape(-1) for x in arrays])
         # MPI's maximum does not promise to keep a NaN, nor its sum of short integers to wrap.
-        if self.combine == "add" and flat.dtype.kind in "iufc" and flat.itemsize >= 4:
-            total = flat
-            group.Allreduce(world().mpi.IN_PLACE, total)
+        if self.combine == "add" and total.dtype.kind in "iufc" and total.itemsize >= 4:
+            for part in _messages(total):
+                group.Allreduce(world().mpi.IN_PLACE, part)
         else:
-            every = np.empty((group.size, flat.size), flat.dtype)
-            group.Allgather(_bytes(flat), _bytes(every))
-            wide = every.astype(dtypes.FLOAT32) if flat.dtype in dtypes.HALVES else every
-            with np.errstate(all="ignore"):
-                total = functools.reduce(getattr(np, self.combine), wide).astype(flat.dtype)
+            for part in _messages(total, group.size):
+                every = np.empty((group.size, part.size), part.dtype)
+                group.Allgather(_bytes(part), _bytes(every))
+                wide = every.astype(dtypes.FLOAT32) if part.dtype in dtypes.HALVES else every
+                with np.errstate(all="ignore"):
+                    part[...] = functools.reduce(getattr(np, self.combine), wide)
         results, start = [], 0
         for array in arrays:
             results.append(total[start : (start := start + array.size)].reshape(array.shape))
@@ -75,12 +98,13 @@ class AllGather(Collective):
         rows = np.moveaxis(block, self.axis, 0)
         whole = np.empty((self.cuts[-1], *rows.shape[1:]), block.dtype)
         row_bytes = math.prod(rows.shape[1:]) * block.itemsize
-        if whole.size:
-            # Counting in rows keeps MPI's counts within 32 bits.
-            row = world().mpi.BYTE.Create_contiguous(row_bytes).Commit()
-            counts = np.diff(self.cuts).tolist()
-            group.Allgatherv([_bytes(rows), row], [_bytes(whole), counts, self.cuts[:-1], row])
-            row.Free()
+        if whole.nbytes > MESSAGE_BYTES:
+            whole[self.cuts[group.rank] : self.cuts[group.rank + 1]] = rows
+            for owner, (start, stop) in enumerate(pairwise(self.cuts)):
+                broadcast(group, whole[start:stop], owner)
+        elif whole.size:
+            starts = [cut * row_bytes for cut in self.cuts]
+            group.Allgatherv(_bytes(rows), [_bytes(whole), (np.diff(starts).tolist(), starts[:-1])])
         return [np.moveaxis(whole, 0, self.axis)]
 
 
@@ -100,9 +124,7 @@ class AllToAll(Collective):
         for length in np.diff(self.old_cuts):
             shape[self.old_axis] = length
             received.append(np.empty(shape, block.dtype))
-        requests = [group.Irecv(_bytes(array), source) for source, array in enumerate(received)]
-        requests += [group.Isend(_bytes(piece), to) for to, piece in enumerate(pieces)]
-        world().mpi.Request.Waitall(requests)
+        _exchange(group, enumerate(pieces), enumerate(received))
         return [np.concatenate(received, self.old_axis)]
 
 
@@ -117,8 +139,6 @@ class Exchange(Collective):
     kind = "halo exchange"
 
     def __call__(self, *pieces: Any) -> list[Any]:
-        group, received = self.group, [np.empty(shape, self.dtype) for shape in self.shapes]
-        requests = [group.Irecv(_bytes(array), source) for array, source in zip(received, self.sources)]
-        requests += [group.Isend(_bytes(piece), to) for piece, to in zip(pieces, self.destinations)]
-        world().mpi.Request.Waitall(requests)
+        received = [np.empty(shape, self.dtype) for shape in self.shapes]
+        _exchange(self.group, zip(self.destinations, pieces), zip(self.sources, received))
         return received

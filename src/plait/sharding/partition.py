@@ -29,12 +29,14 @@ from plait.ir.rewrite import Rewriter
 from plait.ir.timeline import Timeline
 from plait.sharding import accesses
 from plait.sharding.accumulations import accumulations
+from plait.sharding.agreement import compare_inputs
 from plait.sharding.alignment import alignments
 from plait.sharding.layouts import Layout, Mesh
-from plait.sharding.shares import Mover, Share, Split, Splits, whole
+from plait.sharding.shares import Mover, Share, Split, Splits, nbytes, whole
 from plait.simplify import simplify
 
 _LARGEST_MERGED_BYTES = 2**18
+_BYTES_PER_LATENCY = 2**12  # what could be moved in the time that an empty message takes
 _NO_RULE = "this operation has no rule for sharded arrays"
 _CONFLICT = "the operands are cut in different ways"
 Names = tuple[str | None, ...]
@@ -96,6 +98,8 @@ class _Partitioner(Rewriter):
         self.shares: ChainMap[Value, Share] = ChainMap()
         self.gathered: ChainMap[Value, Share] = ChainMap()
         self.accumulations = accumulations(program)
+        self.picks: dict[Op, Share] = {}
+        """For a view in a loop, what has been gathered for it before the loop."""
         self.around: dict[Op, Block] = {}
         """For each loop, the local block that it is built in."""
         self.subtotals: dict[Op, dict[tuple[Value, Splits, frozenset[str]], Value]] = defaultdict(dict)
@@ -243,7 +247,9 @@ class _Partitioner(Rewriter):
 
     def on_view(self, op: Op) -> Share:
         view, lookups = self.map(op.map), [self.settled(x) for x in op.inputs[1:]]
-        base = self.settled(op.inputs[0]) if lookups else self.summand(op.inputs[0], op)
+        base = self.picks.get(op) or (
+            self.settled(op.inputs[0]) if lookups else self.summand(op.inputs[0], op)
+        )
         wishes = self.wishes.get(op.output) or [None] * len(op.output.shape)
         return accesses.select(self.mover, base, view, lookups, wishes)
 
@@ -361,11 +367,34 @@ class _Partitioner(Rewriter):
             values.append(self.arranged(value, splits, "a loop or a branch gives it different layouts").value)
         return values
 
+    def gather_for_picks(self, loop: Op) -> None:
+        """One gather is cheaper than a small message from an element's owner in every iteration."""
+        written, gathered = primitives.written_regions([loop]), {}
+        outer = {x for x in loop.blocks[0].free_values() if not (x.is_buffer and x.regions & written)}
+        for op in loop.blocks[0].walk():
+            if op.name not in ("view", "read") or (old := op.inputs[0]) not in outer or op in self.picks:
+                continue
+            share, axes = self.shares[old], accesses.picked_axes(self.shares[old], op.map)
+            counts = [
+                x.attrs["count"] for x in self.timeline.of[op].loops[len(self.timeline.of[loop].loops) :]
+            ]
+            messages = sizes.estimate(*(count for count in counts if count is not None))
+            per_message = max(nbytes(op.output.type), nbytes(old.type) // max(messages, 1))
+            if not axes or per_message > _BYTES_PER_LATENCY:
+                continue
+            if (old, axes) not in gathered:
+                for axis in axes:
+                    share = self.mover.gather(share, axis, "a loop reads it an element at a time")
+                gathered[old, axes] = share
+            self.picks[op] = gathered[old, axes]
+
     def on_loop(self, op: Op) -> None:
         b, is_loop = self.builder, op.name == "loop"
         # A sum from outside is made once, and not in each iteration or in only one branch.
         for outer in (x for block in op.blocks for x in block.free_values()):
             self.settled(outer)
+        if is_loop:
+            self.gather_for_picks(op)
         inputs = self.passed(op.inputs, op) if is_loop else self.all(op.inputs)
         attrs, blocks = self.attrs(op), []
         self.around[op] = b.block
@@ -400,6 +429,8 @@ class Unpartitionable(Exception):
 def partition(program: Block, sharding: Sharding) -> Block:
     """It also fills in the layouts of the results."""
     assumed: dict[object, Names] = {}
+    if sharding.mesh.size > 1:
+        program = compare_inputs(program, sharding.params)
     while True:
         partitioner = _Partitioner(program, sharding, assumed)
         partitioner.run(program.ops)

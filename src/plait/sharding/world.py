@@ -22,6 +22,7 @@ from plait.sharding.layouts import Mesh
 
 _SECONDS_TO_JOIN, _SECONDS_TO_FAIL_TOGETHER = 600, 30
 _MOST_RANKS_REPORTED = 8
+_NOT_A_RANK = "this process was started by a rank and is not one: use meshes of several devices in the rank"
 
 
 class RanksDisagree(RuntimeError):
@@ -39,7 +40,9 @@ def _patience(default: float) -> float:
 
 def _wait_for_every_rank_to_use_a_mesh() -> tuple[Any, Any]:
     """MPI, and a communicator of our own. A rank that has exited without starting MPI never arrives."""
-    if is_timed := launch.is_one_of_several():
+    if launch.is_child_of_a_rank():
+        raise RuntimeError(_NOT_A_RANK)
+    if is_timed := launch.may_have_company():
         # No Python thread can run while MPI starts. The traceback shows this function's name.
         faulthandler.dump_traceback_later(_patience(_SECONDS_TO_JOIN), exit=True, file=2)
     try:
@@ -54,9 +57,10 @@ def _wait_for_every_rank_to_use_a_mesh() -> tuple[Any, Any]:
             faulthandler.cancel_dump_traceback_later()
 
 
-def token(description: str) -> Any:
+def token(description: str | bytes) -> Any:
     """What `agree` compares: a hash and its negative, so that one maximum shows whether all are equal."""
-    number = int.from_bytes(hashlib.sha256(description.encode()).digest()[:7])
+    data = description.encode() if isinstance(description, str) else description
+    number = int.from_bytes(hashlib.sha256(data).digest()[:7])
     return np.array([number, -number], np.int64)
 
 
@@ -65,6 +69,11 @@ class World:
         self.mpi, self.everyone = _wait_for_every_rank_to_use_a_mesh()
         self._control = self.everyone.Dup()
         self.rank, self.size = self.everyone.rank, self.everyone.size
+        if self.size == 1 and launch.is_announced_in_company():
+            library = self.mpi.get_vendor()[0]
+            raise RuntimeError(
+                f"the launcher started several ranks, but {library} sees one: use that MPI's own launcher"
+            )
         self._groups: dict[tuple[Mesh, tuple[str, ...]], Any] = {}
         self._answer, self._is_broken = np.zeros(2, np.int64), False
         self._failure_notes: list[Any] = []
@@ -106,11 +115,16 @@ class World:
             time.sleep(0.001)
         self._failure_notes.clear()
 
+    def is_unanimous(self, mine: Any) -> bool:
+        self._control.Allreduce(mine, self._answer, self.mpi.MAX)
+        return bool(self._answer[0] == -self._answer[1])
+
     def agree(self, mine: Any, doing: str) -> None:
+        if os.getpid() != self._process:
+            raise RuntimeError(_NOT_A_RANK)
         if self._failure_notes:
             self._require_common_failure()
-        self._control.Allreduce(mine, self._answer, self.mpi.MAX)
-        if self._answer[0] == -self._answer[1]:
+        if self.is_unanimous(mine):
             return
         everyone = self._control.allgather(doing)
         self._is_broken = "exiting" in everyone
