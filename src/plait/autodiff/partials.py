@@ -6,6 +6,7 @@ pullback multiplies by the conjugate of its derivative.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -44,6 +45,13 @@ class Term:
     def as_complex(self) -> Term:
         return Term(self.builder, lambda: self.builder.cast(self.value, dtypes.complex_of(self.value.dtype)))
 
+    @property
+    def is_complex(self) -> bool:
+        return self.value.dtype.kind == "c"
+
+    def times_i(self) -> Term:
+        return (-self.imag()).complex(self.real())
+
     def __neg__(self) -> Term:
         return self.negative()
 
@@ -73,15 +81,32 @@ def _share_of_extreme(own: Term, other: Term, ans: Term) -> Term:
     return own.equal(ans).where(other.equal(ans).where(0.5, 1, like=ans), 0, like=ans)
 
 
-def _power_of_base(ans: Term, x: Term, y: Term) -> Term:
+def _unless_beaten(vector: Term, own: Term, other: Term, ans: Term) -> Term:
+    """The operand that was not chosen counts for nothing, even against an infinite vector."""
+    is_beaten = other.equal(ans).bitwise_and(own.not_equal(ans))
+    return is_beaten.where(0, vector, like=vector) * _share_of_extreme(own, other, ans)
+
+
+def _power_of_base(ans: Term, x: Term, y: Term) -> Term | tuple[Term, Term]:
     known = constant_of(uniform(y.value) or y.value)
     if known in (2, 3):
         return y * (x if known == 2 else x * x)
-    return y * x.power(y - 1) if known else y.scale(x.power(y - 1))
+    if known is not None and known != 0:
+        return (y / x, ans) if known.real < 0 else y * x.power(y - 1)
+    decays = _real(y).less(0)
+    return decays.where(y / x, y.scale(x.power(y - 1)), like=x), decays.where(ans, 1, like=ans)
+
+
+def _real(x: Term) -> Term:
+    return x.real() if x.is_complex else x
 
 
 def _nonzero(x: Term) -> Term:
     return x.equal(0).where(1, x, like=x)
+
+
+def _power_of_exponent(ans: Term, x: Term, y: Term) -> Term:
+    return ans * x.equal(0).bitwise_or(ans.equal(0)).where(1, x, like=x).log()
 
 
 def _share_of_sum(exponential: str, own: Term, other: Term) -> Term:
@@ -94,7 +119,60 @@ def _share_of_sum(exponential: str, own: Term, other: Term) -> Term:
 
 def _over_squared_length(numerator: Term, x: Term, y: Term) -> Term:
     length = _nonzero(x.hypot(y))
-    return numerator / length / length
+    return length.isinf().where(0, numerator / length / length, like=length)
+
+
+def _share_of_length(own: Term, other: Term, ans: Term) -> Term:
+    """`own / ans`. The longer side goes by the ratio of the two, since the slope of that quotient cancels."""
+    ratio = other / own
+    longer = own.sign() / (1 + ratio * ratio).sqrt()
+    return other.absolute().less(own.absolute()).where(longer, own / _nonzero(ans), like=ans)
+
+
+def _by_size(x: Term, small: Term, large: Term) -> Term:
+    """For two forms of `1 - x * x`: the plain one cancels near 1, and the slope of any other near 0."""
+    return x.absolute().less(0.5).where(small, large, like=x)
+
+
+def _tanh(ans: Term, x: Term) -> Term:
+    """In the tails `1 - |ans|` is all rounding, and it equals `exp(-2|x|) * (1 + |ans|)`."""
+    side = _real(x).less(0).where(-1, 1, like=x)
+    rise = 1 + side * ans
+    return _by_size(ans, 1 - ans * ans, (-2 * side * x).exp() * rise * rise)
+
+
+def _one_plus(x: Term) -> Term:
+    """It keeps the sign of an imaginary zero, which tells the side of a branch cut."""
+    return x - -1
+
+
+def _arcsin(ans: Term, x: Term) -> Term:
+    if x.is_complex:
+        return 1 / _by_size(x, (1 - x * x).sqrt(), (-(x - 1)).sqrt() * _one_plus(x).sqrt())
+    return 1 / _by_size(x, 1 - x * x, (1 - x) * (1 + x)).sqrt()
+
+
+def _arctanh(ans: Term, x: Term) -> Term:
+    if x.is_complex:
+        return _by_size(x, 1 / (1 - x * x), 1 / (1 - x) / (1 + x))
+    return 1 / _by_size(x, 1 - x * x, (1 - x) * (1 + x))
+
+
+def _swamps_one(x: Term) -> Term:
+    return (1 + x * x).equal(x * x)
+
+
+def _arcsinh(ans: Term, x: Term) -> Term:
+    if x.is_complex:
+        return _arcsin(ans, x.times_i())
+    return 1 / _swamps_one(x).where(x * x.sign(), (1 + x * x).sqrt(), like=x)
+
+
+def _arctan(ans: Term, x: Term) -> Term:
+    if x.is_complex:
+        return _arctanh(ans, x.times_i())
+    inverse = 1 / _swamps_one(x).where(x, 1 + x * x, like=x)
+    return _swamps_one(x).where(inverse * inverse, inverse, like=x)
 
 
 def _digamma(ans: Term, x: Term) -> Term:
@@ -110,29 +188,23 @@ def _digamma(ans: Term, x: Term) -> Term:
     return is_low.where(total - math.pi / ((x - x.rint()) * math.pi).tan(), total, like=x)
 
 
-_Partial = Callable[..., Term | int] | None
-_EXTREME: tuple[_Partial, ...] = (
-    lambda ans, x, y: _share_of_extreme(x, y, ans),
-    lambda ans, x, y: _share_of_extreme(y, x, ans),
-)
+_Partial = Callable[..., Term | int | tuple[Term, ...]] | None
 PARTIALS: dict[str, tuple[_Partial, ...]] = {
     "copy": (lambda ans, x: 1,),
     "negative": (lambda ans, x: -1,),
     "add": (lambda ans, x, y: 1, lambda ans, x, y: 1),
     "subtract": (lambda ans, x, y: 1, lambda ans, x, y: -1),
     "multiply": (lambda ans, x, y: y, lambda ans, x, y: x),
-    "scale": (lambda ans, x, y: y, lambda ans, x, y: x),
-    "divide": (lambda ans, x, y: 1 / y, lambda ans, x, y: -(ans * (1 / y))),
-    "power": (_power_of_base, lambda ans, x, y: ans * _nonzero(x).log()),
+    "divide": (lambda ans, x, y: 1 / y, lambda ans, x, y: (-(1 / y), ans)),
+    "power": (_power_of_base, _power_of_exponent),
     "remainder": (lambda ans, x, y: 1, lambda ans, x, y: -x.floor_divide(y)),
     "fmod": (lambda ans, x, y: 1, lambda ans, x, y: -((x - ans) / y).rint()),
     "nextafter": (lambda ans, x, y: 1, None),
     "copysign": (lambda ans, x, y: x.sign() * x.constant(1).copysign(y), None),
-    **dict.fromkeys(("maximum", "minimum", "fmax", "fmin"), _EXTREME),
     "absolute": (lambda ans, x: x.sign(),),
     "sqrt": (lambda ans, x: 0.5 / ans,),
     "cbrt": (lambda ans, x: 1 / (3 * ans * ans),),
-    "hypot": (lambda ans, x, y: x / _nonzero(ans), lambda ans, x, y: y / _nonzero(ans)),
+    "hypot": (lambda ans, x, y: _share_of_length(x, y, ans), lambda ans, x, y: _share_of_length(y, x, ans)),
     "exp": (lambda ans, x: ans,),
     "exp2": (lambda ans, x: ans * math.log(2),),
     "expm1": (lambda ans, x: x.exp(),),
@@ -147,16 +219,16 @@ PARTIALS: dict[str, tuple[_Partial, ...]] = {
     ),
     "sin": (lambda ans, x: x.cos(),),
     "cos": (lambda ans, x: -x.sin(),),
-    "tan": (lambda ans, x: 1 + ans * ans,),
+    "tan": (lambda ans, x: _tanh(ans.times_i(), x.times_i()) if x.is_complex else 1 + ans * ans,),
     "sinh": (lambda ans, x: x.cosh(),),
     "cosh": (lambda ans, x: x.sinh(),),
-    "tanh": (lambda ans, x: (1 - ans) * (1 + ans),),
-    "arcsin": (lambda ans, x: 1 / ((1 - x) * (1 + x)).sqrt(),),
-    "arccos": (lambda ans, x: -1 / ((1 - x) * (1 + x)).sqrt(),),
-    "arctan": (lambda ans, x: 1 / (1 + x * x),),
-    "arcsinh": (lambda ans, x: 1 / (1 + x * x).sqrt(),),
-    "arccosh": (lambda ans, x: 1 / ((x - 1).sqrt() * (x + 1).sqrt()),),
-    "arctanh": (lambda ans, x: 1 / ((1 - x) * (1 + x)),),
+    "tanh": (_tanh,),
+    "arcsin": (_arcsin,),
+    "arccos": (lambda ans, x: -_arcsin(ans, x),),
+    "arctan": (_arctan,),
+    "arcsinh": (_arcsinh,),
+    "arccosh": (lambda ans, x: 1 / ((x - 1).sqrt() * _one_plus(x).sqrt()),),
+    "arctanh": (_arctanh,),
     "arctan2": (
         lambda ans, y, x: _over_squared_length(x, x, y),
         lambda ans, y, x: _over_squared_length(-y, x, y),
@@ -165,7 +237,11 @@ PARTIALS: dict[str, tuple[_Partial, ...]] = {
     "erfc": (lambda ans, x: (-(x * x)).exp() * (-2 / math.sqrt(math.pi)),),
     "lgamma": (_digamma,),
 }
-"""For each operand, the derivative in terms of the result and the operands."""
+"""For each operand, the derivative in terms of the result and the operands.
+
+A tuple has the factors of one that may leave the range of floats when its product with the vector does not.
+A tangent meets them from the left, and a cotangent from the right.
+"""
 
 
 def _turn(t: Term, ans: Term, z: Term) -> Term:
@@ -174,12 +250,41 @@ def _turn(t: Term, ans: Term, z: Term) -> Term:
     return across.constant(0).complex(across).scale(ans)
 
 
+def _conjugate(x: Term) -> Term:
+    return x.conjugate() if x.is_complex else x
+
+
+def _times(vector: Term, factor: Term) -> Term:
+    product = scaled(vector.builder, vector.value, factor.value)
+    return Term(vector.builder, lambda: product)
+
+
+def _unless_either_is_zero(vector: Term, factor: Term) -> Term:
+    """Finite vectors are left in, since the product still has a slope in a factor that is zero."""
+    is_lost = factor.equal(0).bitwise_and(vector.isfinite().invert())
+    return _times(is_lost.where(0, vector, like=vector), factor)
+
+
 _Linear = Callable[..., Term]
 _NOT_HOLOMORPHIC: dict[str, tuple[tuple[_Linear, _Linear] | None, ...]] = {
     "where": (
         None,
         (lambda t, ans, c, x, y: c.where(t, 0, like=t),) * 2,
         (lambda t, ans, c, x, y: c.where(0, t, like=t),) * 2,
+    ),
+    **dict.fromkeys(
+        ("maximum", "minimum", "fmax", "fmin"),
+        (
+            (lambda t, ans, x, y: _unless_beaten(t, x, y, ans),) * 2,
+            (lambda t, ans, x, y: _unless_beaten(t, y, x, ans),) * 2,
+        ),
+    ),
+    "scale": (
+        (lambda t, ans, x, y: _times(t, y), lambda g, ans, x, y: _times(g, _conjugate(y))),
+        (
+            lambda t, ans, x, y: _unless_either_is_zero(t, x),
+            lambda g, ans, x, y: _unless_either_is_zero(g, _conjugate(x)),
+        ),
     ),
     "conjugate": ((lambda t, ans, z: t.conjugate(),) * 2,),
     "real": ((lambda t, ans, z: t.real(), lambda g, ans, z: g),),
@@ -218,10 +323,12 @@ def linear_map(
         return None if pair is None else builder.cast(pair[transposed](given, *terms).value, wanted)
     rule = PARTIALS[op.name][position]
     partial = None if rule is None else rule(*terms)
-    if not isinstance(partial, Term):
+    if not isinstance(partial, Term | tuple):
         return None if partial is None else vector if partial == 1 else builder.apply("negative", vector)
-    factor = partial.conjugate().value if transposed and operand.dtype.kind == "c" else partial.value
-    return scaled(builder, *((factor, vector) if op.name == "scale" and position == 1 else (vector, factor)))
+    factors = partial if isinstance(partial, tuple) else (partial,)
+    return functools.reduce(
+        _times, map(_conjugate, reversed(factors)) if transposed else factors, given
+    ).value
 
 
 def scaled(builder: Builder, vector: Value, factor: Value) -> Value:
