@@ -2,7 +2,7 @@ PYTHON ?= python3
 # The oldest release that pyproject.toml allows. It has wheels for Python 3.11 and 3.12.
 NUMPY ?= numpy==2.0.0
 
-.PHONY: test lint demo bench fuzz compatibility
+.PHONY: test lint demo bench fuzz soak compatibility
 
 test: lint
 	.venv/bin/python -m pytest -q -n auto
@@ -17,6 +17,9 @@ demo: .venv/installed
 
 fuzz: .venv/installed
 	.venv/bin/python tests/fuzz.py
+
+soak: .venv/installed
+	.venv/bin/python tests/soak.py $(ARGS)
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)

@@ -1,39 +1,28 @@
 """Threads, processes, signals and memory: Plait inside a larger program."""
 
 import copy
+import functools
 import gc
 import multiprocessing
 import os
 import pickle
 import signal
-import subprocess
-import sys
-import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scripts
+from scripts import on_linux
 
 import plait
 from plait.runtime import threads
 
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses /proc or CPU affinity")
-PRELUDE = "import os, signal, sys, threading, time\nimport numpy as np\nimport plait\n"
-
 
 @pytest.fixture
 def run_script(tmp_path):
-    def run(source, check=True, **environment):
-        script = tmp_path / "script.py"
-        script.write_text(PRELUDE + textwrap.dedent(source))
-        command, env = [sys.executable, script], {**os.environ, **environment}
-        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
-        assert not check or (done.returncode, done.stderr) == (0, ""), done.stderr
-        return done
-
-    return run
+    return functools.partial(scripts.run_script, tmp_path)
 
 
 @pytest.fixture
@@ -270,7 +259,7 @@ COUNT_WORKERS = """
 @on_linux
 def test_the_number_of_threads(run_script):
     pin = "\n    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
-    assert run_script(pin + COUNT_WORKERS, PLAIT_NUM_THREADS="").stdout == "0\n"
+    assert run_script(pin + COUNT_WORKERS, PLAIT_NUM_THREADS="", OMP_NUM_THREADS="").stdout == "0\n"
     assert run_script(pin + COUNT_WORKERS, PLAIT_NUM_THREADS="3").stdout == "2\n"
     assert run_script("\n    plait.set_num_threads(1)" + COUNT_WORKERS, PLAIT_NUM_THREADS="3").stdout == "0\n"
     assert "PLAIT_NUM_THREADS" in run_script(COUNT_WORKERS, check=False, PLAIT_NUM_THREADS="many").stderr

@@ -49,7 +49,7 @@ def load(target_name, types):
     if target_name == "host":
         return gemm.library(*types)
     text = gemm.module_text(*types, TARGETS[target_name])
-    return loader.load(text, ["plait_gemm"], {"plait_parallel": threads.library()["plait_parallel"]})
+    return loader.load(text, {"plait_parallel": threads.library()["plait_parallel"]})
 
 
 @pytest.fixture(params=VARIANTS, ids=lambda variant: "-".join([variant[0], *variant[1]]))

@@ -51,7 +51,7 @@ def add_kernel(module, name, type, machine):
 def kernel(name, dtype, lanes, machine):
     module = Module()
     symbol = add_kernel(module, name, ELEMENTS[dtype].times(lanes), machine)
-    library = loader.load(str(module), [symbol])
+    library = loader.load(str(module))
     function = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * 3)(library[symbol])
     function.library = library
     return function

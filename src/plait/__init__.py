@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from plait.loss_scale import LossScale as LossScale
     from plait.precision.policy import MixedPrecision as MixedPrecision
     from plait.profiling import profile as profile
+    from plait.runtime.threads import get_num_threads as get_num_threads
     from plait.runtime.threads import set_num_threads as set_num_threads
     from plait.sharded_array import ShardedArray as ShardedArray
     from plait.sharded_checkpoints import CheckpointError as CheckpointError
@@ -65,6 +66,7 @@ _MODULES = {
     "explain": "explanation",
     "from_local": "distribution",
     "gather": "distribution",
+    "get_num_threads": "runtime.threads",
     "grad": "transforms.differentiation",
     "hessian": "transforms.jacobians",
     "jacobian": "transforms.jacobians",

@@ -7,11 +7,8 @@ and the Python functions of its checks and calls, is stored as its position in t
 from __future__ import annotations
 
 import dataclasses
-import functools
-import hashlib
 import io
 import pickle
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,17 +22,7 @@ from plait.ir.printer import Names
 from plait.llvm.target import Target
 from plait.loops.expressions import Expr
 from plait.loops.statements import Program
-from plait.runtime import cache
-
-
-@functools.cache
-def _source_version() -> str:
-    folders = ("ir", "simplify", "nests", "fusion", "loops", "cpu", "cpu/*", "llvm", "runtime")
-    patterns = ("*.py", *(f"{folder}/*.py" for folder in folders))
-    files = sorted(file for pattern in patterns for file in Path(__file__).parent.glob(pattern))
-    return cache.key(
-        np.__version__, hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-    )
+from plait.runtime import cache, installation
 
 
 class Fingerprint:
@@ -119,7 +106,7 @@ def lower(graph: Block, options: pipeline.Options, target: Target) -> tuple[Prog
     if pipeline.policies(graph, options.precision):  # painting reads locations, and may write a log
         return pipeline.lower(graph, options, target)
     fingerprint = Fingerprint(graph)
-    key = cache.key(_source_version(), str(target), str(options.fastmath), *fingerprint.parts)
+    key = cache.key(installation.DIGEST, str(target), str(options.fastmath), *fingerprint.parts)
     if (stored := cache.read(key)) is not None:
         reader = _Reader(io.BytesIO(stored))
         reader.live = fingerprint.live

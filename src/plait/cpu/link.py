@@ -35,7 +35,7 @@ def link(emitted: Emitted, symbols: Mapping[str, int] | None = None) -> tuple[Ca
         imports["plait_parallel"] = threads.library()["plait_parallel"]
     if "@plait_borrow" in emitted.host:
         imports.update({name: arena.library()[name] for name in arena.EXPORTS})
-    library = loader.load(emitted.host, ["entry"], imports, emitted.optimise_host, emitted.kernels)
+    library = loader.load(emitted.host, imports, emitted.optimise_host, emitted.kernels)
     definition = _MethodDef(b"compiled", library["entry"], _METH_FASTCALL, None)
     handler = Handler(emitted.sites, owned=(library, definition))
     return _new_builtin(ctypes.addressof(definition), handler, None), library.from_disk

@@ -1,7 +1,8 @@
 """Scratch memory that is kept between calls, since fresh pages cost more than most kernels.
 
-A call has a table of slots, each a pointer and a capacity. While it holds the GIL it borrows the blocks that
-earlier calls left, and at its end it leaves its own. A concurrent call finds none, and allocates.
+A call has a table of slots, each a pointer and a capacity. It borrows the blocks that earlier calls left, and
+at its end it leaves its own. A concurrent call finds none, and allocates. The kept blocks have a lock, which
+is never waited for: a call that finds it taken borrows nothing, or frees what it would have left.
 """
 
 from __future__ import annotations
@@ -9,6 +10,8 @@ from __future__ import annotations
 import ctypes
 import functools
 import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from plait.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Module, Val
 from plait.runtime import loader
@@ -20,8 +23,9 @@ EXPORTS = ("plait_borrow", "plait_leave", "plait_grow")
 _KEPT_SLOTS = 4096
 _HUGE_PAGE_BYTES = 2**22  # NumPy's threshold for asking for huge pages
 
-# The total of the capacities, and then the slots.
-_kept = (ctypes.c_int64 * (1 + SLOT_WORDS * _KEPT_SLOTS))()
+# The total of the capacities, the lock, and then the slots.
+_kept = (ctypes.c_int64 * (2 + SLOT_WORDS * _KEPT_SLOTS))()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_kept))  # a daemon thread's call outlives this module
 
 
 def kept_bytes() -> int:
@@ -36,9 +40,16 @@ def capacity_field(table: Val, slot: int | Val) -> Val:
     return table.offset(I64, slot * SLOT_WORDS + 1)
 
 
-def _kept_state(fn: Function) -> tuple[Val, Val]:
+@contextmanager
+def _kept_state(fn: Function) -> Iterator[tuple[Val, Val]]:
+    """Emits code that has the total and the slots to itself, and then returns. It is skipped if it cannot."""
     fn.module.globals["plait_kept"] = "external global i8"
-    return fn.symbol("plait_kept"), fn.symbol("plait_kept").offset(I64, 1)
+    total = fn.symbol("plait_kept")
+    lock = total.offset(I64, 1)
+    with fn.when(fn.emit(I64, f"atomicrmw xchg {lock}, i64 1 acquire").eq(0)):
+        yield total, total.offset(I64, 2)
+        fn.line(f"store atomic i64 0, {lock} release, align 8")
+        fn.ret()
 
 
 def set_slot(table: Val, slot: Val, pointer: Val, capacity: Val) -> None:
@@ -49,21 +60,18 @@ def set_slot(table: Val, slot: Val, pointer: Val, capacity: Val) -> None:
 def _define_borrow(module: Module) -> None:
     fn = module.function("plait_borrow", VOID, [PTR, I64], exported=True)
     table, count = fn.params
-    total, kept = _kept_state(fn)
     null, zero = fn.const(PTR, 0), fn.index(0)
     with fn.loop(0, count) as slot:
         set_slot(table, slot, null, zero)
-        with fn.when(slot < _KEPT_SLOTS):
-            capacity = capacity_field(kept, slot).load(I64)
-            set_slot(table, slot, pointer_field(kept, slot).load(PTR), capacity)
-            set_slot(kept, slot, null, zero)
-            total.store(total.load(I64) - capacity)
+    with _kept_state(fn) as (total, kept), fn.loop(0, count.intrinsic("smin", _KEPT_SLOTS)) as slot:
+        capacity = capacity_field(kept, slot).load(I64)
+        set_slot(table, slot, pointer_field(kept, slot).load(PTR), capacity)
+        set_slot(kept, slot, null, zero)
+        total.store(total.load(I64) - capacity)
 
 
-def _define_leave(module: Module) -> None:
-    fn = module.function("plait_leave", VOID, [PTR, I64], exported=True)
-    table, count = fn.params
-    total, kept = _kept_state(fn)
+def _keep_or_free(table: Val, count: Val, total: Val, kept: Val) -> None:
+    fn = table.fn
     held = fn.variable(total.load(I64))
     with fn.loop(0, count) as slot:
         held.set(held.get() + capacity_field(table, slot).load(I64))
@@ -83,6 +91,15 @@ def _define_leave(module: Module) -> None:
                 total.store(total.load(I64) + capacity)
             else:
                 fn.call("free", VOID, pointer)
+
+
+def _define_leave(module: Module) -> None:
+    fn = module.function("plait_leave", VOID, [PTR, I64], exported=True)
+    table, count = fn.params
+    with _kept_state(fn) as (total, kept):
+        _keep_or_free(table, count, total, kept)
+    with fn.loop(0, count) as slot:
+        fn.call("free", VOID, pointer_field(table, slot).load(PTR))
 
 
 def _define_grow(module: Module) -> None:
@@ -114,4 +131,4 @@ def library() -> loader.Library:
     _define_borrow(module)
     _define_leave(module)
     _define_grow(module)
-    return loader.load(str(module), EXPORTS, {"plait_kept": ctypes.addressof(_kept)})
+    return loader.load(str(module), {"plait_kept": ctypes.addressof(_kept)})

@@ -23,12 +23,17 @@ _bytes_until_trim: dict[Path, int] = {}
 
 
 def directory() -> Path:
+    """The null device, where nothing can be cached, for a user who has no home directory."""
     chosen = os.environ.get("PLAIT_CACHE_DIR")
     if chosen:
         return Path(os.path.expanduser(chosen))
     import platformdirs  # slow to import, and often not needed
 
-    return Path(platformdirs.user_cache_dir("plait"))
+    try:
+        usual = Path(platformdirs.user_cache_dir("plait"))
+    except RuntimeError:
+        return Path(os.devnull)
+    return usual if usual.is_absolute() else Path(os.devnull)  # older releases leave the `~` in
 
 
 def limit_bytes() -> int:
@@ -60,7 +65,7 @@ def problem() -> str:
     if not os.path.lexists(folder):
         return ""
     if not os.path.isdir(folder):
-        return "it is not a directory, so nothing is cached"
+        return "it is not a directory, so nothing is cached; set PLAIT_CACHE_DIR to one"
     if not is_trusted():
         return "other users can write to it, so it is not used; `chmod go-w` it if it is yours"
     return "" if os.access(folder, os.W_OK) else "it is read-only, so nothing is added to it"

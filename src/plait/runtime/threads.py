@@ -4,6 +4,7 @@
 prefers its own part, so that it meets the same data in its cache on every call; the caller takes over any
 part that no worker has claimed, so a sleeping or descheduled worker never holds it up. A caller that finds
 the pool busy runs all the parts itself, which makes the pool re-entrant and leaves results unchanged.
+Each part runs in the caller's floating-point mode, so it does not matter which thread takes it.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import sys
 
 from plait.llvm import target
 from plait.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Module, Val
-from plait.runtime import loader
+from plait.runtime import cores, loader
 
 MAX_THREADS = 256
 _SPINS_BEFORE_SLEEP = 10_000  # a few hundred microseconds
@@ -26,10 +27,13 @@ _CPU_SET_WORDS = 16  # the size of a `cpu_set_t`
 
 # The pool's state is one block of memory. Fields that different threads write have a cache line each.
 _LINE = 64
-_THREADS, _BUSY, _STARTED, _SLEEPERS, _DONE, _JOB, _MUTEX, _CONDITION, _OFFERS = (
-    line * _LINE for line in (0, 1, 2, 3, 4, 5, 6, 8, 10)
+_THREADS, _BUSY, _STARTED, _SLEEPERS, _DONE, _JOB, _FLOATING_POINT_MODE, _MUTEX, _CONDITION, _OFFERS = (
+    line * _LINE for line in (0, 1, 2, 3, 4, 5, 6, 7, 9, 11)
 )
 _CALLERS_CPU = _JOB + 24
+# Each worker has a line, with what it is offered and then its `pthread_t`.
+_NOTHING, _PART, _EXIT = range(3)
+_HANDLE = 8
 _block = ctypes.create_string_buffer(_OFFERS + (MAX_THREADS + 1) * _LINE)
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_block))  # workers outlive the interpreter's shutdown
 STATE_ADDRESS = -(-ctypes.addressof(_block) // _LINE) * _LINE
@@ -38,6 +42,7 @@ _chosen: list[int] = []
 
 
 def get_num_threads() -> int:
+    """How many threads compiled code may use, the calling one included."""
     return _thread_count.value
 
 
@@ -51,18 +56,31 @@ def set_num_threads(count: int) -> None:
 
 def limit_default(count: int) -> None:
     """Use no more threads than this, unless the user has chosen a number."""
-    if not _chosen and not os.environ.get("PLAIT_NUM_THREADS", "").strip():
+    if not _chosen:
         _thread_count.value = min(_thread_count.value, count)
 
 
-def _default_threads() -> int:
+def _chosen_by_environment() -> int | None:
     chosen = os.environ.get("PLAIT_NUM_THREADS", "").strip()
     if chosen:
         if not chosen.isdecimal() or int(chosen) < 1:
             raise ValueError(f"PLAIT_NUM_THREADS must be a positive integer, not {chosen!r}")
-        return min(int(chosen), MAX_THREADS)
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, MAX_THREADS)
+        return int(chosen)
+    # It has a number for each level of nesting. Other libraries ignore one that is not valid.
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(outermost) if outermost.isdecimal() and int(outermost) else None
+
+
+def _start_with_default() -> None:
+    _thread_count.value = min(cores.available(), MAX_THREADS)
+    if count := _chosen_by_environment():
+        set_num_threads(min(count, MAX_THREADS))
+
+
+def _stop_workers() -> None:
+    """Python warns of a fork in a process that has threads. The next call starts them again."""
+    if ctypes.c_int64.from_address(STATE_ADDRESS + _STARTED).value:
+        ctypes.CFUNCTYPE(None)(library()["plait_stop_workers"])()
 
 
 def _forget_workers() -> None:
@@ -98,11 +116,23 @@ def _offer(fn: Function, part: Val) -> Val:
     return _field(fn, part * _LINE + _OFFERS)
 
 
-def _run_if_unclaimed(fn: Function, part: Val) -> None:
-    with fn.when(_update(_offer(fn, part), "xchg", 0).ne(0)):
-        task, context = _field(fn, _JOB).load(PTR), _field(fn, _JOB + 8).load(PTR)
-        fn.call(task, VOID, context, part, _field(fn, _JOB + 16).load(I64))
-        _update(_field(fn, _DONE), "add", 1)
+def _claim(fn: Function, part: Val) -> Val:
+    return _update(_offer(fn, part), "xchg", _NOTHING)
+
+
+def _run(fn: Function, part: Val) -> None:
+    task, context = _field(fn, _JOB).load(PTR), _field(fn, _JOB + 8).load(PTR)
+    fn.call(task, VOID, context, part, _field(fn, _JOB + 16).load(I64))
+    _update(_field(fn, _DONE), "add", 1)
+
+
+def _offer_to_workers(fn: Function, parts: Val, offer: int) -> None:
+    with fn.loop(1, parts) as part:
+        _update(_offer(fn, part), "xchg", offer)
+    with fn.when(_read(_field(fn, _SLEEPERS)).ne(0), rare=True):
+        fn.call("pthread_mutex_lock", I32, _field(fn, _MUTEX))
+        fn.call("pthread_mutex_unlock", I32, _field(fn, _MUTEX))
+        fn.call("pthread_cond_broadcast", I32, _field(fn, _CONDITION))
 
 
 def _define_step_aside(module: Module) -> None:
@@ -140,19 +170,24 @@ def _define_worker(module: Module) -> None:
         with fn.loop(0, _SPINS_BEFORE_SLEEP // _SPINS_PER_ROUND):
             fn.jump_unless(fn.call("step_aside", I1), sleep)
             with fn.loop(0, _SPINS_PER_ROUND):
-                fn.jump_unless(_read(_offer(fn, part)).eq(0), offered)
+                fn.jump_unless(_read(_offer(fn, part)).eq(_NOTHING), offered)
                 _pause(fn)
             fn.call("sched_yield", I32)  # to a thread with work to do, such as one of OpenBLAS's
         fn.start(sleep)
         fn.call("pthread_mutex_lock", I32, mutex)
         _update(_field(fn, _SLEEPERS), "add", 1)
-        with fn.when(_read(_offer(fn, part)).eq(0)):
+        with fn.when(_read(_offer(fn, part)).eq(_NOTHING)):
             fn.call("pthread_cond_wait", I32, _field(fn, _CONDITION), mutex)
         _update(_field(fn, _SLEEPERS), "sub", 1)
         fn.call("pthread_mutex_unlock", I32, mutex)
         fn.call("step_aside", I1)
         fn.start(offered)
-        _run_if_unclaimed(fn, part)
+        offer = _claim(fn, part)
+        with fn.when(offer.eq(_EXIT)):
+            fn.ret(fn.const(PTR, 0))
+        with fn.when(offer.eq(_PART)):
+            fn.call("fesetenv", I32, _field(fn, _FLOATING_POINT_MODE))
+            _run(fn, part)
 
 
 def _start_workers(fn: Function, parts: Val) -> None:
@@ -163,9 +198,26 @@ def _start_workers(fn: Function, parts: Val) -> None:
             fn.call("pthread_mutex_init", I32, _field(fn, _MUTEX), null)
             fn.call("pthread_cond_init", I32, _field(fn, _CONDITION), null)
         with fn.loop(started + 1, parts) as part:
-            # If this fails, the caller runs that worker's parts.
-            fn.call("pthread_create", I32, fn.stack(I64), null, fn.symbol("worker"), part)
+            handle = _offer(fn, part).offset(I8, _HANDLE)
+            with fn.when(fn.call("pthread_create", I32, handle, null, fn.symbol("worker"), part).ne(0)):
+                handle.store(fn.index(0))  # the caller runs that worker's parts
         _field(fn, _STARTED).store(parts - 1)
+
+
+def _define_stop_workers(module: Module) -> None:
+    """A pool that is busy is left alone, as the process then has another thread in any case."""
+    fn = module.function("plait_stop_workers", VOID, [], exported=True)
+    with fn.when(_update(_field(fn, _BUSY), "xchg", 1).ne(0)):
+        fn.ret()
+    parts = _field(fn, _STARTED).load(I64) + 1
+    _offer_to_workers(fn, parts, _EXIT)
+    with fn.loop(1, parts) as part:
+        handle = _offer(fn, part).offset(I8, _HANDLE).load(I64)
+        with fn.when(handle.ne(0)):
+            fn.call("pthread_join", I32, handle, fn.const(PTR, 0))
+        _claim(fn, part)
+    _field(fn, _STARTED).store(fn.index(0))
+    _update(_field(fn, _BUSY), "xchg", 0)
 
 
 def _define_parallel(module: Module) -> None:
@@ -181,15 +233,11 @@ def _define_parallel(module: Module) -> None:
     for position, word in enumerate(fn.params):
         _field(fn, _JOB + 8 * position).store(word)
     _field(fn, _DONE).store(fn.index(1))
-    with fn.loop(1, parts) as part:
-        _update(_offer(fn, part), "xchg", 1)
-    with fn.when(_read(_field(fn, _SLEEPERS)).ne(0), rare=True):
-        fn.call("pthread_mutex_lock", I32, _field(fn, _MUTEX))
-        fn.call("pthread_mutex_unlock", I32, _field(fn, _MUTEX))
-        fn.call("pthread_cond_broadcast", I32, _field(fn, _CONDITION))
+    fn.call("fegetenv", I32, _field(fn, _FLOATING_POINT_MODE))
+    _offer_to_workers(fn, parts, _PART)
     fn.call(task, VOID, context, fn.index(0), parts)
-    with fn.loop(1, parts) as part:
-        _run_if_unclaimed(fn, part)
+    with fn.loop(1, parts) as part, fn.when(_claim(fn, part).eq(_PART)):
+        _run(fn, part)
     with fn.forever() as finished:
         with fn.loop(0, _SPINS_BEFORE_SLEEP // 10):
             fn.jump_unless(_read(_field(fn, _DONE)) < parts, finished)
@@ -203,11 +251,12 @@ def library() -> loader.Library:
     module = Module()
     _define_step_aside(module)
     _define_worker(module)
+    _define_stop_workers(module)
     _define_parallel(module)
-    loaded = loader.load(str(module), ["plait_parallel"], {"plait_pool": STATE_ADDRESS})
+    loaded = loader.load(str(module), {"plait_pool": STATE_ADDRESS})
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(loaded))  # never unmap code that workers are running
     return loaded
 
 
-_thread_count.value = _default_threads()
-os.register_at_fork(after_in_child=_forget_workers)
+_start_with_default()
+os.register_at_fork(before=_stop_workers, after_in_child=_forget_workers)

@@ -49,4 +49,4 @@ def module_text(compute: str, left: str, right: str, target: Target) -> str:
 @functools.cache
 def library(compute: str, left: str, right: str) -> loader.Library:
     imports = {"plait_parallel": threads.library()["plait_parallel"]}
-    return loader.load(module_text(compute, left, right, host()), ["plait_gemm"], imports)
+    return loader.load(module_text(compute, left, right, host()), imports)

@@ -1,0 +1,22 @@
+"""Runs a program in a process of its own, with the usual modules imported."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses /proc or CPU affinity")
+PRELUDE = "import os, signal, sys, threading, time\nimport numpy as np\nimport plait\n"
+
+
+def run_script(folder, source, check=True, **environment):
+    """A variable that is given as None is unset."""
+    script = folder / "script.py"
+    script.write_text(PRELUDE + textwrap.dedent(source))
+    env = {name: value for name, value in {**os.environ, **environment}.items() if value is not None}
+    command = [sys.executable, script]
+    done = subprocess.run(command, env=env, cwd=folder, capture_output=True, text=True, timeout=120)
+    assert not check or (done.returncode, done.stderr) == (0, ""), done.stderr
+    return done
