@@ -17,7 +17,7 @@ LAYERS = [
     ["plait.explanation", "plait.sharded_array"],
     ["plait.dispatch", "plait.tracing"],
     ["plait.variants"],
-    ["plait.pipeline_cache"],
+    ["plait.pipeline_cache", "plait.launching"],
     ["plait.pipeline"],
     ["plait.capture"],
     ["plait.autodiff", "plait.precision", "plait.sharding"],

@@ -12,17 +12,20 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, overload
 
 from plait import variants
-from plait.capture.errors import CompileError, LeftCompiledRange
+from plait.capture.errors import CompileError, LeftCompiledRange, forget_frames
 from plait.capture.guards import History
 from plait.capture.objects import Wrapper
 from plait.capture.precision_scope import InPrecision
 from plait.capture.program import capture, compiling, location_of
+from plait.capture.rehearsal import Untried
 from plait.capture.trace import current, is_capturing
+from plait.capture.undoing import not_printing_again
 from plait.pipeline import Options
 from plait.precision.policy import as_policy
 from plait.variants import MISS, Variant
 
 _MOST_VARIANTS = 64
+_MOST_RACES = 16
 
 
 class FallbackWarning(UserWarning):
@@ -57,6 +60,7 @@ class Compiled(Wrapper):
         self.callee = function if transform is None else _Callee(function, transform)
         self._variants: tuple[Variant, ...] = ()
         self._history = History()
+        self._lessons: dict[Any, Any] = {}
         self._warned: set[Any] = set()
         self._hits = self._disk_hits = self._fallbacks = 0
         # A transformation has no plain NumPy to fall back to.
@@ -69,14 +73,17 @@ class Compiled(Wrapper):
             try:
                 result = variant.run(self.callee, args, kwargs)
             except LeftCompiledRange as error:
-                return self._left_range(error, variant, args, kwargs)
+                stop = error
+                break
             except BaseException:  # the program's own
                 self._hits += variant.is_native
                 raise
             if result is not MISS:
                 self._hits += variant.is_native
                 return result
-        return self._miss(known, args, kwargs)
+        else:
+            return self._miss(known, args, kwargs)
+        return self._left_range(stop, variant, args, kwargs)
 
     def _miss(self, known: tuple[Variant, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_capturing() and self.precision is not None:
@@ -85,25 +92,34 @@ class Compiled(Wrapper):
             return current().call(self, args, kwargs)
         if self._disabled:
             return self.function(*args, **kwargs)
-        with compiling():
-            variant = self._compile(args, kwargs) if self._variants is known else None
-        if variant is None:  # another thread has compiled something meanwhile
-            return self(*args, **kwargs)
-        try:
-            result = variant.run(self.callee, args, kwargs)
-        except LeftCompiledRange as error:
-            return self._left_range(error, variant, args, kwargs)
-        if result is not MISS:
-            return result
-        cause = "what the function reads changed while it was being compiled"
-        return self._fall_back(
-            CompileError(cause, "keep it steady", location_of(self.function)), args, kwargs
-        )
+        for _ in range(_MOST_RACES):  # other threads may be changing what it reads
+            with compiling():
+                variant = self._compile(args, kwargs) if self._variants is known else None
+                known = self._variants
+            if variant is None:  # another thread has compiled something meanwhile
+                return self(*args, **kwargs)
+            try:
+                result = variant.run(self.callee, args, kwargs)
+            except LeftCompiledRange as error:
+                stop = error
+                break
+            if result is not MISS:
+                return result
+        else:
+            cause = "what the function reads keeps changing while it is being compiled"
+            return self._fall_back(
+                CompileError(cause, "keep it steady", location_of(self.function)), args, kwargs
+            )
+        return self._left_range(stop, variant, args, kwargs)
 
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant:
         reason = self._why(args, kwargs)
-        captured = capture(self.callee, args, kwargs, self._history, self.options.static)
+        captured = capture(
+            self.callee, args, kwargs, self._history, self.options.static, lessons=self._lessons
+        )
         self._history.record(captured.outside.integers)
+        if not captured.has_stubs:
+            self._lessons = {}  # they hold copies of arguments
         try:
             variant = None if captured.error else variants.native_variant(captured, self.options)
         except CompileError as error:
@@ -111,6 +127,7 @@ class Compiled(Wrapper):
         if captured.error and captured.outside.sharding:  # plain NumPy cannot run on sharded arrays
             raise captured.error
         if variant is None:
+            forget_frames(captured.error)
             variant = variants.fallback_variant(captured, self._fall_back)
         else:
             self.recompiles.append(reason)
@@ -127,13 +144,20 @@ class Compiled(Wrapper):
         return max(filter(None, failures), default=(0, "first call"))[1]
 
     def _left_range(
-        self, error: CompileError, variant: Variant, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, error: LeftCompiledRange, variant: Variant, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        if variant.has_effects:  # it cannot be run again, and neither can a compiled function that called it
+        if variant.has_effects and error.printed is None:
+            # It cannot be run again, and neither can a compiled function that called it.
             raise CompileError(error.cause, error.fix, error.location).with_traceback(
                 error.__traceback__
             ) from None
-        return self._fall_back(error, args, kwargs)
+        with not_printing_again(error.printed or 0):
+            if not isinstance(error, Untried) or error.key in self._lessons:
+                return self._fall_back(error, args, kwargs)
+            with compiling():
+                self._lessons[error.key] = error.arguments
+                self._variants = tuple(x for x in self._variants if x is not variant)
+            return self(*args, **kwargs)
 
     def _fall_back(self, error: CompileError, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.strict or not self.can_run_plainly:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from plait import pipeline, pipeline_cache
+from plait import launching, pipeline, pipeline_cache
 from plait.capture.errors import CompileError
 from plait.capture.guards import Guards
 from plait.capture.program import LOCK, Captured
@@ -62,7 +63,12 @@ def _objects(captured: Captured) -> str:
     return "objects = {" + ", ".join(pairs) + "}"
 
 
+def _indented(lines: Sequence[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
 def _launch(captured: Captured, program: Program, has_calls: bool) -> list[str]:
+    """Makes the call, and builds its result."""
     outside, constant = captured.outside, captured.outside.guards.constant
     lines, fetches = [_objects(captured)] * has_calls, []
     for position, (memory, shape) in enumerate(program.results):
@@ -70,16 +76,35 @@ def _launch(captured: Captured, program: Program, has_calls: bool) -> list[str]:
         extents = "".join(outside.text(extent) + ", " for extent in shape)
         lines.append(f"r{position} = empty(({extents}), {constant(dtype)})")
         fetches += [f"r{position} = objects[r{position}.item()]"] * (memory.dtype == OBJECT.dtype)
-    operands = [
-        *outside.inputs,
-        *(constant(array) for array, _ in program.constants),
-        *(f"r{k}" for k in range(len(program.results))),
-    ]
-    call = [f"if native({', '.join(['objects' if has_calls else 'None', *operands])}): return MISS"]
+    operands = ", ".join(
+        [
+            "objects" if has_calls else "None",
+            *outside.inputs,
+            *(constant(array) for array, _ in program.constants),
+            *(f"r{k}" for k in range(len(program.results))),
+        ]
+    )
+    call = [f"if native({operands}): return MISS"]
     if outside.sharding and outside.sharding.mesh.size > 1:
         note_failure = constant(world.world().note_failure)
-        call = ["try:", f"    {call[0]}", f"except BaseException: {note_failure}(); raise"]
-    return [*lines, *call, *fetches]
+        call = ["try:", *_indented(call), f"except BaseException: {note_failure}(); raise"]
+    if not captured.writes_back or outside.sharding:
+        return [*lines, *call, *fetches, *_sharded_results(captured), *captured.lines]
+    # Python handles a Ctrl-C as soon as the call returns. `extend` notes the return before that, so that the
+    # caller's objects can still be brought into line with the arrays.
+    call = [
+        f"ended.extend({constant(itertools.starmap)}(native, [({operands},)]))",
+        "if ended[0]: return MISS",
+    ]
+    again = [
+        "except BaseException:",
+        "    if ended == [0]:",
+        *_indented(_indented(captured.lines)),
+        "    raise",
+    ]
+    if fetches:
+        call, again = [*call, *fetches, "ended.append(0)"], [again[0], "    if ended == [0, 0]:", *again[2:]]
+    return [*lines, "ended = []", "try:", *_indented([*call, *captured.lines]), *again]
 
 
 def _agreement(captured: Captured, options: pipeline.Options) -> list[str]:
@@ -133,13 +158,9 @@ def native_variant(
     has_calls = bool(calls or outside.objects or outside.sharding) or any(
         memory.dtype == OBJECT.dtype for memory, _ in program.results
     )
-    body = [
-        *before,
-        *_launch(captured, program, has_calls),
-        *_sharded_results(captured),
-        *captured.lines,
-        f"return {captured.result}",
-    ]
+    body = [*before, *_launch(captured, program, has_calls), f"return {captured.result}"]
+    if has_effects:
+        native = launching.guarded(native, captured)
     overlaps = any(len(param.regions) > 1 for param in graph.params if param.is_buffer)
     return Variant(
         _define(outside.guards, body, native=native, empty=np.empty),

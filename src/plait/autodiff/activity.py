@@ -8,11 +8,12 @@ from typing import Literal
 
 from plait.autodiff.partials import is_flat
 from plait.ir import dtypes
-from plait.ir.graph import Block, Op, Value
+from plait.ir.graph import OBJECT, Block, Op, Value
 from plait.ir.sizes import Symbol
 
 Through = Literal["floats", "integers", "anything"]
-_KINDS = {"floats": "fc", "integers": "fciu", "anything": "fciubO"}
+# An object may hold floats in any form, bytes and text included. Integers and booleans are steps.
+_KINDS = {"floats": "fcO", "integers": "fciuO", "anything": "fciubO"}
 
 
 def _nodes(value: Value) -> Iterable[Symbol]:
@@ -50,6 +51,17 @@ def own_ops(block: Block) -> Iterator[Op]:
                 yield from own_ops(inner)
 
 
+def _stored_in_objects(calls: Sequence[Op]) -> Iterator[tuple[Value, Value]]:
+    """What a call stores in an object, it may store in those that the object was made from."""
+    for op in calls:
+        holders = [op.inputs[position] for position in op.attrs["callee"].keeps]
+        for holder in holders:
+            yield from ((source, holder) for source in op.inputs)
+            if (maker := holder.op) is not None:
+                origins = (*maker.inputs, *maker.outputs, *(x for k in maker.blocks for x in k.results))
+                holders += {x for x in origins if x.type == OBJECT and x not in holders}
+
+
 def _reach(edges: dict[Symbol, list[Symbol]], start: Iterable[Value]) -> set[Symbol]:
     pending = [node for value in start for node in _nodes(value)]
     found = set(pending)
@@ -65,7 +77,9 @@ class Activity:
         """The inputs are the block's parameters. Paths `through` more than floats serve for diagnostics."""
         onward: dict[Symbol, list[Symbol]] = defaultdict(list)
         back: dict[Symbol, list[Symbol]] = defaultdict(list)
-        for source, target in (flow for op in own_ops(block) for flow in _flows(op, through == "anything")):
+        flows = (flow for op in own_ops(block) for flow in _flows(op, through == "anything"))
+        stores = _stored_in_objects([op for op in own_ops(block) if op.name == "call"])
+        for source, target in (*flows, *stores):
             if all(dtypes.kind(x.dtype) in _KINDS[through] for x in (source, target)):
                 for first in _nodes(source):
                     for second in _nodes(target):
@@ -84,5 +98,7 @@ class Activity:
         """Whether the operation, or any in its blocks, has something to do with the derivative."""
         if op.name == "write":
             return op.inputs[0] in self
+        if op.name == "call" and any(op.inputs[k] in self for k in op.attrs["callee"].keeps):
+            return True
         inner = (x for block in op.blocks for x in block.ops) if op.name not in ("attach", "ruled") else ()
         return any(output in self for output in op.outputs) or any(map(self.touches, inner))

@@ -17,7 +17,7 @@ from plait.autodiff.activity import Activity, own_ops
 from plait.autodiff.reverse import linearize
 from plait.ir import dtypes, maps, primitives, sizes
 from plait.ir.builder import Builder
-from plait.ir.graph import Block, Location, Op, Value
+from plait.ir.graph import OBJECT, Block, Location, Op, Value
 from plait.ir.maps import IndexMap
 from plait.ir.rewrite import Rewriter
 from plait.ir.sizes import Shape
@@ -115,7 +115,25 @@ def _needs_expanding(op: Op) -> bool:
 
 
 def _is_unresolved(op: Op, active: Activity) -> bool:
-    return (op.name in ("ruled", "checkpoint", "call") or _needs_expanding(op)) and active.touches(op)
+    return (op.name in ("ruled", "checkpoint") or _needs_expanding(op)) and active.touches(op)
+
+
+def _refuse_calls(block: Block, active: Activity) -> None:
+    """The error names the call by which the derivative enters a library, if it can tell."""
+    calls = [op for op in own_ops(block) if op.name == "call" and active.touches(op)]
+    if not calls:
+        return
+    entries = (op for op in calls if any(x in active and x.type != OBJECT for x in op.inputs))
+    op = next(entries, calls[0])
+    name = op.attrs["callee"].name.removeprefix("try ")
+    rule = f"register one with `@plait.derivative(of={name})`"
+    if any(x.type == OBJECT for x in (*op.inputs, *op.outputs)):
+        rule = "put the lines that use the object in a function, and give that a `@plait.derivative`"
+    raise NotDifferentiable(
+        f"`{name}` is on the differentiated path, but has no derivative rule",
+        f"{rule}, or pass its arguments through `plait.stop_gradient`",
+        op.location,
+    )
 
 
 class _Resolver(Rewriter):
@@ -126,14 +144,6 @@ class _Resolver(Rewriter):
     def rewrite(self, op: Op) -> None:
         if not _is_unresolved(op, self.active):
             self.copy(op)
-        elif op.name == "call":
-            name = op.attrs["callee"].name
-            cause = f"`{name}` is on the differentiated path, but has no derivative rule"
-            fix = (
-                f"register one with `@plait.derivative(of={name})`, "
-                "or pass its arguments through `plait.stop_gradient`"
-            )
-            raise NotDifferentiable(cause, fix, op.location)
         else:
             self.bind(op.outputs, getattr(self, op.name)(op))
 
@@ -311,6 +321,7 @@ def prepare(builder: Builder, block: Block, count: int, mode: Mode) -> Block:
         if any(_is_unresolved(op, active) for op in own_ops(block)):
             block = _rewritten(_Resolver(builder, active, mode), block)
             continue
+        _refuse_calls(block, active)
         _refuse_overlaps(block, active)
         _mark_accumulations(block)
         loops = {} if is_cut else checkpoints.long_loops(block, count)

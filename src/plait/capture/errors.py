@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import ast
 import copy
+import traceback
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from plait.ir.graph import NOWHERE, Location, Value
 
@@ -39,6 +42,9 @@ class NeedsUnrolling(CompileError):
 class LeftCompiledRange(CompileError):
     """At run time, a value did something that its compiled type cannot: an int outgrew 64 bits, say."""
 
+    printed: int | None = None
+    """If the call's effects have been taken back, how many pieces of text it had printed."""
+
 
 class Raised(BaseException):
     """The captured program raises here. It is not an `Exception`, so no handler on the way takes it."""
@@ -68,9 +74,25 @@ class Failure:
         return located(self.make(*details), self.location, self.is_users)
 
 
+def kept(operand: Any) -> Any:
+    """An operand is memory that native code reuses, so whatever outlives the call must have a copy."""
+    return operand.copy("K") if type(operand) is np.ndarray else operand
+
+
 def copier(exception: BaseException) -> Callable[[], BaseException]:
     exception.__traceback__ = None  # its frames would keep the whole capture alive
     return lambda: copy.copy(exception)
+
+
+def forget_frames(error: BaseException | None) -> None:
+    """For an error that is kept, as its frames would keep the call's arguments alive."""
+    while error is not None:
+        if not isinstance(error, CompileError) and error.__traceback__ is not None:
+            error.add_note("".join(traceback.format_tb(error.__traceback__, limit=-4)))
+        if isinstance(error, AttributeError):
+            error.obj = None
+        error.__traceback__ = error.__context__ = None
+        error = error.__cause__
 
 
 def located(exception: BaseException, location: Location, is_users: bool = False) -> BaseException:
@@ -78,12 +100,12 @@ def located(exception: BaseException, location: Location, is_users: bool = False
         exception.location = location
     elif not is_users and type(exception) in _PLAIN_EXCEPTIONS and len(exception.args) == 1:
         exception.args = (f"{str(exception.args[0]).rstrip()} (at {location})",)
-    traceback = exception.__traceback__
+    chain = exception.__traceback__
     for place in reversed(location.chain()):
         if place != NOWHERE:
             frame = _frame_at(place)
-            traceback = types.TracebackType(traceback, frame, frame.f_lasti, place.line)
-    return exception.with_traceback(traceback)
+            chain = types.TracebackType(chain, frame, frame.f_lasti, place.line)
+    return exception.with_traceback(chain)
 
 
 def _frame_at(place: Location) -> types.FrameType:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from plait.capture import forms, lists
-from plait.capture.heap import UNBOUND, Cell, Slot
+from plait.capture.heap import Cell, Slot
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Either, Foreign, Function, Instance, own_attributes
 from plait.capture.storage import Storage
@@ -248,17 +247,8 @@ class Exporter:
                     "give the rule its own",
                 )
             current().heap.written_back.add(slot)
-            holder, name, is_attribute = self.outside.targets[slot]
-            target = self.external(holder)
-            if isinstance(slot, Cell):
-                new = self.expression(slot.value)
-                self.lines.append(f"{self.constant(store)}({target}, {name!r}, {is_attribute}, {new})")
-            elif isinstance(slot.container, list):
-                log = self.outside.logs.get(slot)
-                start = self.expression(0 if log is None else log.start)
-                self.lines.append(f"{target}[{start}:] = {self.contents(slot.container)}")
-            else:
-                self.lines.append(f"{self.constant(_refill)}({target}, {self.contents(slot.container)})")
+            new = self.expression(slot.value) if isinstance(slot, Cell) else self.contents(slot.container)
+            self.lines.append(f"{self.external(self.outside.mirror(slot))}.update({new})")
 
     def function(self, result: str) -> Callable[..., Any]:
         """A function of the values that runs the lines and gives `result`."""
@@ -270,22 +260,6 @@ class Exporter:
 
 _NO_LINES: list[str] = []
 """In place of an exporter's lines while it is inside a comprehension."""
-
-
-def _refill(holder: Any, items: Any) -> None:
-    holder.clear()
-    holder.update(items)
-
-
-def store(holder: Any, name: str, is_attribute: bool, value: Any) -> None:
-    base: Any = type if isinstance(holder, type) else object  # not the class's own `__setattr__`
-    if value is not UNBOUND:
-        (base.__setattr__ if is_attribute else dict.__setitem__)(holder, name, value)
-    elif not is_attribute:
-        holder.pop(name, None)
-    else:
-        with contextlib.suppress(AttributeError):
-            base.__delattr__(holder, name)
 
 
 def _arrays_in(value: Any, seen: set[int]) -> list[Array]:

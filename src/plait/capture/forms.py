@@ -284,7 +284,8 @@ def _array_form(array: Array, region: Region) -> ArrayForm:
     shape = tuple(n if region.sees(sizes.symbols(n)) and sizes.at_most(0, n) else None for n in array.extents)
     order = ops.memory_order([array], array.ndim) or []
     own_order = None if order == sorted(order) else tuple(order)
-    form = ArrayForm(array.dtype, shape, is_listed=array.storage.is_listed, order=own_order)
+    is_cut_off = array.storage.is_held and array.storage.block not in region.blocks
+    form = ArrayForm(array.dtype, shape, is_listed=array.storage.is_listed or is_cut_off, order=own_order)
     pool = array.storage.choices or [array.storage]
     if all(storage.block in region.blocks for storage in pool) and region.sees(array.map.symbols()):
         return replace(form, pool=tuple(pool), map=array.map) if array.writeable and not array.part else form

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 import io
+import itertools
 import logging
 import random
 import sys
@@ -15,6 +17,11 @@ import numpy as np
 
 NUMERIC = ("numpy", "scipy", "ml_dtypes")
 _HEAP_TYPE = 1 << 9
+# Their functions do not say that they belong there.
+_ALSO_PUBLIC = (
+    *("numpy", "numpy.lib.scimath", "numpy.lib.stride_tricks", "scipy.special", "scipy.linalg.blas"),
+    "scipy.linalg.lapack",
+)
 
 
 def package_of(value: Any) -> str:
@@ -36,6 +43,58 @@ def is_library(package: str) -> bool:
     file = getattr(sys.modules.get(package), "__file__", None) or functools.__file__
     standard_library = functools.__file__.removesuffix("functools.py")
     return package in sys.stdlib_module_names and file.startswith(standard_library)
+
+
+def _exports(module: str, value: Any) -> str | None:
+    members = vars(sys.modules[module]) if module in sys.modules else {}
+    own = getattr(value, "__name__", "")
+    names = (own,) if members.get(own) is value else members
+    return next((name for name in names if members[name] is value and not name.startswith("_")), None)
+
+
+def public_path(function: Any) -> str | None:
+    """Such as `scipy.stats.norm.logpdf`. None unless a public module of NumPy or SciPy has it."""
+    owner = getattr(function, "__self__", None)
+    home = getattr(function, "__module__", None) or type(function).__module__
+    home = type(owner).__module__ if isinstance(owner, np.random.RandomState) else str(home)
+    parts = list(itertools.takewhile(lambda part: not part.startswith("_"), home.split(".")))
+    modules = [".".join(parts[:k]) for k in range(1, len(parts) + 1) if parts[0] in NUMERIC]
+    for module in (*modules, *_ALSO_PUBLIC):
+        if name := _exports(module, function):
+            return f"{module}.{name}"
+    path = None if owner is None or isinstance(owner, types.ModuleType) else public_path(owner)
+    return path and f"{path}.{function.__name__}"
+
+
+def module_and_name(path: str) -> tuple[str, str]:
+    module = path.rpartition(".")[0]
+    while module not in sys.modules:
+        module = module.rpartition(".")[0]
+    return module, path.removeprefix(module + ".")
+
+
+def public_name(function: Any) -> str:
+    """What the user would call it."""
+    name = getattr(function, "__name__", type(function).__name__)
+    package = package_of(function).lstrip("_")
+    is_bare = package in ("", "builtins") or isinstance(function, np.ufunc)
+    return public_path(function) or (name if is_bare else f"{package}.{name}")
+
+
+def parameter_names(function: Any) -> list[str]:
+    try:
+        return list(inspect.signature(function).parameters)
+    except (TypeError, ValueError):
+        return []
+
+
+def copy_with_strides(array: Any) -> Any:
+    low, high = np.lib.array_utils.byte_bounds(array)
+    start = array.__array_interface__["data"][0] - low
+    memory = np.empty(high - low, np.uint8)
+    twin = np.ndarray(array.shape, array.dtype, memory, start, array.strides) if array.size else array.copy()
+    twin[...] = array
+    return twin
 
 
 def is_layer(function: Any) -> bool:
@@ -95,6 +154,12 @@ class _SilentLogger(logging.Logger):
 def has_state(sample: Any) -> bool:
     """Whether a call that is given such an object may change it, or something else through it."""
     return not isinstance(sample, str | bytes)
+
+
+def is_stateful(value: Any) -> bool:
+    """Whether it is a random generator, a logger or a stream."""
+    is_numpys = type(value).__module__.startswith("numpy.random") and not callable(value)
+    return is_numpys or isinstance(value, random.Random | logging.Logger | io.TextIOBase)
 
 
 def stand_in(value: Any) -> Any:

@@ -6,19 +6,26 @@ the call itself. All of that is checked on every call, since native code relies 
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import functools
+import io
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from plait.capture import forms, libraries, library_shapes, trials
-from plait.capture.errors import CompileError, LeftCompiledRange, PathEnded, located
+from plait.capture import forms, libraries, library_shapes, purity, trials
+from plait.capture.errors import CompileError, PathEnded, located
 from plait.capture.export import Exporter
+from plait.capture.held_arrays import shares
 from plait.capture.library_results import Results, flatten
 from plait.capture.objects import Either, Foreign, Function, Instance, Partial
+from plait.capture.purity import Conduct
+from plait.capture.rehearsal import Untried, is_rehearsing, stand_in_for
 from plait.capture.trace import builder, current, refuse, require
-from plait.capture.tracers import Array, Opaque
+from plait.capture.tracers import Array, Opaque, Symbolic, Tracer
+from plait.capture.undoing import note_effect
 from plait.ir.graph import Value
 from plait.ir.primitives import Callee
 
@@ -37,6 +44,7 @@ def write_back_now() -> None:
     exporter = Exporter(is_result=False)
     exporter.write_back()
     if exporter.lines:
+        exporter.lines.insert(0, f"if {exporter.constant(is_rehearsing)}(): return ()")
         emit_call("write back", exporter, "()", has_effect=True)
 
 
@@ -52,6 +60,25 @@ def _objects_in(value: Any) -> Iterator[Opaque]:
     elif split := forms.decompose(value):
         for item in split[1]:
             yield from _objects_in(item)
+
+
+def refuse_effects(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    """A pure function may yet be given one that is not, or be asked to print."""
+    name, named = libraries.public_name(function), library_shapes.named_arguments(function, args, kwargs)
+    if option := purity.talking_option(function, named | kwargs):
+        refuse(f"`{name}` prints or plots when it is given `{option}`", "leave that option out")
+    for value in (*args, *kwargs.values()):
+        if not isinstance(value, Symbolic) and not purity.is_harmless_argument(value):
+            refuse(f"`{name}` is given `{libraries.public_name(value)}`, which is not a pure function")
+
+
+def _kinds(value: Any) -> Any:
+    """What decides the kinds of a call's results, as something that means the same in another capture."""
+    if isinstance(value, Tracer):
+        return value.python_type, value.dtype, value.ndim
+    if split := forms.decompose(value):
+        return repr(split[0]), *map(_kinds, split[1])
+    return type(getattr(value, "sample", value)) if isinstance(value, Symbolic) else repr(value)
 
 
 def _documented(function: Any, args: Sequence[Any], name: str) -> Any:
@@ -74,11 +101,20 @@ class _Call:
     """A call in the making. The function works on copies of the arrays that it writes or may keep."""
 
     def __init__(
-        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], written: list[Array]
+        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], written: list[Array], conduct: Conduct
     ) -> None:
         self.name, self.args, self.kwargs, self.written = name, args, kwargs, written
         self.arrays = _distinct([*forms.arrays_in((args, kwargs)), *written])
         self.objects = list(_objects_in((args, kwargs)))
+        self.conduct, self.uses_state = conduct, any(libraries.has_state(x.sample) for x in self.objects)
+        self.has_effect = self.uses_state or conduct is not Conduct.PURE
+        self.needs_copies = False
+        """Whether it demands writeable arrays, even those that it leaves as they are."""
+
+    @functools.cached_property
+    def key(self) -> Any:
+        places = [(place.file, place.line) for place in builder().location.chain()]
+        return self.name, *places, _kinds((self.args, self.kwargs))
 
     def _export(self, copied: Sequence[Array]) -> tuple[Exporter, list[str]]:
         """With the expressions for the positional arguments, the named ones and the arrays."""
@@ -93,55 +129,127 @@ class _Call:
         gather = exporter.function(", ".join(texts))
         return trials.Trial(function, gather, exporter.values, samples, (self.args, self.kwargs))
 
+    def _on_lesson(self, function: Any, written: Sequence[Array]) -> trials.Outcome:
+        args, kwargs, arrays = copy.deepcopy(current().lessons[self.key])
+        for array, sample in zip(self.arrays, arrays):
+            sample.flags.writeable = _is_among(array, written)
+        try:
+            return trials.attempt(function, (args, kwargs, arrays))
+        except trials.Rejected as rejection:
+            refuse(f"`{self.name}` cannot be tried without making the call itself ({rejection})")
+
+    def _outcome(self, function: Any, written: Sequence[Array]) -> tuple[trials.Outcome, bool]:
+        if self.key in current().lessons:
+            return self._on_lesson(function, written), True
+        trial = self._trial(function, written)
+        outcome = trial.run()
+        structure, is_steady = flatten(outcome.result)[0], True
+        if structure is not None:
+            with contextlib.suppress(trials.Rejected):
+                is_steady = flatten(trial.run(start=2).result)[0] == structure
+        return outcome, is_steady
+
     def try_out(self, function: Any) -> tuple[trials.Outcome, bool]:
         """Also whether the result can be taken apart: the length of a list may depend on the sizes."""
-        others = [[array] for array in self.arrays if not _is_among(array, self.written)]
-        for more in ([], *others):
-            trial = self._trial(function, [*self.written, *more])
-            try:
-                outcome = trial.run()
-            except trials.WantsToWrite:
-                continue
-            self.written += more
-            structure, leaves = flatten(outcome.result)
-            if structure is None:
-                return outcome, True
-            try:
-                is_steady = flatten(trial.run(start=2).result)[0] == structure
-            except trials.Rejected:
-                is_steady = True
-            return outcome, is_steady and len(leaves) <= _MOST_RESULTS
-        refuse(f"`{self.name}` writes to several of its arguments")
+        others = [array for array in self.arrays if not _is_among(array, self.written)]
+        for more in ([], *([array] for array in others), others):
+            with contextlib.suppress(trials.WantsToWrite):
+                outcome, is_steady = self._outcome(function, [*self.written, *more])
+                changed = [self.arrays[position] for position in outcome.changed]  # C code ignores the flag
+                self.written = _distinct([*self.written, *(changed if more is others else more), *changed])
+                self.needs_copies = more is others
+                return outcome, is_steady and len(flatten(outcome.result)[1]) <= _MOST_RESULTS
+        raise trials.Rejected
 
     def returned_argument(self, function: Any) -> int | None:
         return self._trial(function, self.written).returned_argument()
 
-    def _runner(self, function: Any, results: Results, copied: Sequence[Array]) -> tuple[Any, list[Value]]:
-        exporter, (args, kwargs, arrays) = self._export(copied)
-        exporter.lines.append(f"result = {exporter.constant(function)}(*{args}, **{kwargs})")
-        exporter.lines.append(f"arrays = {arrays}")
-        inner = np.errstate(all="ignore")(exporter.function(results.extraction(exporter)))
-        return _locating(inner), exporter.values
+    def _keeps(self, exporter: Exporter, outcome: trials.Outcome) -> tuple[int, ...]:
+        """A generator remembers nothing of the arguments of its draws."""
+        is_command = outcome.result is None or outcome.changes_objects or self.name.startswith("operator.i")
+        is_command &= self.conduct is not Conduct.REPORTS
+        changed = [
+            x.value
+            for x in self.objects
+            if isinstance(x.sample, io.IOBase)
+            or (is_command and libraries.has_state(x.sample) and libraries.stand_in(x.sample) is None)
+        ]
+        return tuple(k for k, operand in enumerate(exporter.values) if operand in changed)
 
-    def emit(self, function: Any, results: Results, has_effect: bool, may_raise: bool) -> None:
-        # An operand is memory that native code reuses, so no object may be left pointing into it.
-        may_keep = results.has_objects or (has_effect and not self.name.startswith(("print", "numpy.random")))
-        copied = self.arrays if may_keep else [*self.written, *results.viewed]
-        run, operands = self._runner(function, results, copied)
+    def _invocation(self, exporter: Exporter, function: Any, stand_in: Any, args: str, kwargs: str) -> str:
+        conduct = self.conduct
+        if not self.has_effect:
+            return f"{exporter.constant(function)}(*{args}, **{kwargs})"
+
+        def invoke(args: Any, kwargs: Any) -> Any:
+            if is_rehearsing():
+                return stand_in(*args, **kwargs)
+            note_effect(function, conduct, args, kwargs)
+            return function(*args, **kwargs)
+
+        return f"{exporter.constant(invoke)}({args}, {kwargs})"
+
+    def _append(self, callee: Callee, operands: Sequence[Value], outputs: Sequence[Value]) -> None:
+        if self.uses_state:
+            shares().before_use()
         if current().heap.changed_externals:
             write_back_now()  # it may raise
-        callee = Callee(self.name, run, len(results.extents), has_effect, may_raise=may_raise)
-        builder().append("call", operands, {"callee": callee}, results.extents + results.outputs)
+        builder().append("call", operands, {"callee": callee}, outputs)
 
-    def emit_rejected(self, function: Any, rejection: trials.Rejected, has_effect: bool) -> NoReturn:
-        """The function will say at run time what it objects to."""
-        error = rejection.error
-        cause = f"`{self.name}` could not be tried on sample arguments ({type(error).__name__}: {error})"
-        if rejection.depends_on_data:
-            refuse(cause)
-        self.written = self.arrays
-        self.emit(function, Results(self.name, []), has_effect, may_raise=True)
-        require(builder().constant(False), lambda: LeftCompiledRange(cause))
+    def emit(
+        self, function: Any, stand_in: Any, results: Results, outcome: trials.Outcome, may_raise: bool
+    ) -> Callee:
+        """`stand_in` takes the function's place in a rehearsal."""
+        # An operand is memory that native code reuses, so no object may be left pointing into it.
+        is_brief = self.name.startswith(("print", "numpy.random"))
+        may_keep = results.has_objects or self.needs_copies or (self.has_effect and not is_brief)
+        exporter, (args, kwargs, arrays) = self._export(
+            self.arrays if may_keep else [*self.written, *results.viewed]
+        )
+        for array in (array for array, _ in results.kept if array.source and not current().outside.sharding):
+            own, callers = exporter.expression(array), exporter.external(str(array.source))
+            exporter.lines.insert(
+                exporter.lines.index(f"{own} = {own}.copy('K')") + 1,
+                f"{own} = {own} if {exporter.constant(is_rehearsing)}() else {callers}",
+            )
+        exporter.lines.append(f"result = {self._invocation(exporter, function, stand_in, args, kwargs)}")
+        exporter.lines.append(f"arrays = {arrays}")
+        run = _locating(np.errstate(all="ignore")(exporter.function(results.extraction(exporter))))
+        callee = Callee(
+            self.name,
+            run,
+            len(results.extents),
+            self.has_effect,
+            (),
+            may_raise,
+            self._keeps(exporter, outcome),
+        )
+        self._append(callee, exporter.values, results.extents + results.outputs)
+        return callee
+
+    def emit_stub(self, function: Any, stand_in: Any) -> NoReturn:
+        """At run time the function says what it objects to, or else its arguments become the samples."""
+        exporter, (args, kwargs, arrays) = self._export(self.arrays)
+        key, cause = self.key, f"what `{self.name}` returns could not be found while compiling"
+
+        def sample(*arguments: Any) -> Any:
+            given = (*arguments[0], *arguments[1].values())
+            return copy.deepcopy(arguments, {id(x): twin for x in given if (twin := libraries.stand_in(x))})
+
+        def stop(arguments: Any, result: Any) -> NoReturn:
+            untried = Untried(cause)
+            untried.key, untried.arguments = key, arguments
+            raise untried
+
+        samples = f"{exporter.constant(sample)}({args}, {kwargs}, {arrays})"
+        invocation = self._invocation(exporter, function, stand_in, args, kwargs)
+        run = _locating(
+            np.errstate(all="ignore")(
+                exporter.function(f"{exporter.constant(stop)}({samples}, {invocation})")
+            )
+        )
+        self._append(Callee(self.name, run, has_effect=self.has_effect, may_raise=True), exporter.values, [])
+        current().has_stubs = True
         raise PathEnded
 
 
@@ -161,7 +269,7 @@ def _locating(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _library_frames(traceback: Any) -> Any:
     """Without the frames of the code that gathers the arguments."""
-    while traceback is not None and traceback.tb_frame.f_code.co_name in ("run", "inner", "build"):
+    while traceback is not None and traceback.tb_frame.f_code.co_name in ("run", "inner", "build", "invoke"):
         traceback = traceback.tb_next
     return traceback
 
@@ -172,7 +280,7 @@ def call_library(
     kwargs: dict[str, Any],
     *,
     name: str = "",
-    has_effect: bool = False,
+    conduct: Conduct = Conduct.PURE,
     written: Sequence[Array] = (),
     stand_in: Any = None,
     may_raise: bool = False,
@@ -180,26 +288,24 @@ def call_library(
 ) -> Any:
     """`function(*args, **kwargs)` at run time.
 
-    stand_in: tried in its place, if trying it would have an effect.
+    conduct: what the caller vouches that it does, besides using the objects among its arguments.
+    stand_in: tried in its place.
     may_raise: make the call even if nothing uses its result.
     shapes: those of the arrays and scalars in the result, if the caller knows them.
     """
-    module = getattr(function, "__module__", None) or "numpy"
-    name = name or f"{module}.{getattr(function, '__name__', function)}"
+    name = name or libraries.public_name(function)
     documented = _documented(function, args, name)
     if name.endswith(".shuffle") and any(isinstance(x, list) for x in (*args, *kwargs.values())):
         refuse("shuffling a Python list in place is not supported", "shuffle an array instead")
-    if isinstance(function, np.ufunc):
-        out: Any = (kwargs.get("out"), *args[function.nin :])
-    else:
-        out = kwargs.get("out", library_shapes.named_arguments(documented, args, kwargs).get("out"))
+    named = library_shapes.named_arguments(documented, args, kwargs) | kwargs
+    declared = forms.arrays_in(purity.written_arguments(documented, args, named))
     kwargs = {key: False if key.startswith("overwrite_") else value for key, value in kwargs.items()}
-    call = _Call(name, tuple(args), kwargs, _distinct([*written, *forms.arrays_in(out)]))
-    has_effect |= any(libraries.has_state(x.sample) for x in call.objects)
+    call = _Call(name, tuple(args), kwargs, _distinct([*written, *declared]), conduct)
+    stand_in = stand_in or stand_in_for(function, conduct)
     try:
-        outcome, is_separable = call.try_out(stand_in or function)
-    except trials.Rejected as rejection:
-        call.emit_rejected(function, rejection, has_effect)
+        outcome, is_separable = call.try_out(stand_in)
+    except trials.Rejected:
+        call.emit_stub(function, stand_in)
     for array in call.written:
         if not array.writeable:
             require(builder().constant(False), lambda: ValueError("output array is read-only"))
@@ -207,7 +313,9 @@ def call_library(
     if shapes is None:
         shapes = library_shapes.predict(documented, args, kwargs)
     results.describe(outcome, is_separable, shapes, call.written)
-    if type(outcome.result) is np.ndarray and not (has_effect or call.written):
+    if type(outcome.result) is np.ndarray and not (call.has_effect or call.written):
         results.allow_argument(call.returned_argument(function), outcome)
-    call.emit(function, results, has_effect, may_raise or documented is not function)
+    callee = call.emit(function, stand_in, results, outcome, may_raise or documented is not function)
+    if callee.keeps and not all(isinstance(x.sample, io.IOBase) for x in call.objects):
+        shares().after_change()
     return results.traced()

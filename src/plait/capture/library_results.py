@@ -11,6 +11,7 @@ import numpy as np
 from plait.capture import control, libraries
 from plait.capture.errors import LeftCompiledRange
 from plait.capture.export import Exporter
+from plait.capture.held_arrays import arrays_inside, is_shared, shares
 from plait.capture.library_shapes import Prediction
 from plait.capture.numpy import operands as ops
 from plait.capture.trace import refuse
@@ -77,6 +78,8 @@ class Results:
         self._structure: Any = None
         self._tracers: list[Callable[[], Any]] = []
         self._writes: list[tuple[Array, Value]] = []
+        self.kept: list[tuple[Array, Value]] = []
+        """The arguments that an object goes on referring to, each with the array that it refers to."""
 
     def _expect(self, condition: str, *operands: Any) -> None:
         self._conditions.append((condition, operands))
@@ -100,6 +103,10 @@ class Results:
                 path, value = f"arrays[{position}]", Value(Type(array.dtype, array.extents))
                 self._expect_shape(path, array.extents)
                 self._writes.append((array, self._output(value, path)))
+        held = [*outcome.held, *arrays_inside(x for x in leaves if not isinstance(x, np.ndarray))]
+        for position, array in enumerate(self.arrays):
+            if is_shared(outcome.arrays[position], held):
+                self.kept.append((array, self._output(Value(OBJECT), f"arrays[{position}]")))
 
     def allow_argument(self, position: int | None, outcome: Outcome) -> None:
         """The result, which was a new array in the trial, is this argument itself for some values."""
@@ -146,7 +153,10 @@ class Results:
             if kind is not np.ndarray or leaf.dtype not in dtypes.SUPPORTED:
                 refuse(f"`{self.name}` returns a {kind.__name__} of {leaf.dtype}, which is not supported")
             self._expect(f"{path}.dtype == {{}} and {path}.ndim == {leaf.ndim}", leaf.dtype)
-            return self._array(leaf, path, shape) if base is None else self._view(leaf, path, base)
+            if base is not None:
+                return self._view(leaf, path, base)
+            new = self._array(leaf, path, shape)
+            return self._held(new, path) if is_shared(leaf, outcome.held) else new
         if kind in PYTHON_DTYPES:
             if kind is int:
                 self._expect(f"{sizes.INT64_MIN} <= {path} <= {sizes.INT64_MAX}")
@@ -177,6 +187,15 @@ class Results:
         order = list(range(leaf.ndim))[::-1] if leaf.flags.fnc else None
         return lambda: new_array(value, order)
 
+    def _held(self, new: Callable[[], Array], path: str) -> Callable[[], Array]:
+        holder = self._output(Value(OBJECT), path)
+
+        def shared() -> Array:
+            shares().add(self.name, array := new(), holder, is_argument=False)
+            return array
+
+        return shared
+
     def _view(self, leaf: Any, path: str, base: int) -> Callable[[], Array]:
         """Only where it lies comes back, so that writes reach the original and are seen from it."""
         array, rank, place = self.arrays[base], leaf.ndim, f"place{len(self.outputs)}"
@@ -206,4 +225,6 @@ class Results:
     def traced(self) -> Any:
         for array, value in self._writes:
             array.assign(value)
+        for array, holder in self.kept:
+            shares().add(self.name, array, holder, is_argument=True)
         return unflatten(self._structure, (make() for make in self._tracers))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import direct, forms, libraries
+from plait.capture import direct, forms, libraries, mirrors
 from plait.capture.guards import History
 from plait.capture.heap import UNBOUND, Cell, Slot
 from plait.capture.inputs import Inputs
@@ -50,6 +50,8 @@ class Outside(Inputs):
         self.objects: list[str] = []
         self.targets: dict[Slot, tuple[str, str | None, bool]] = {}
         """Where a slot is written back: an object, a name in it, and whether that is an attribute."""
+        self._entries: dict[Slot, str] = {}
+        """An expression for what the guards read from each of those slots."""
         self.originals: dict[str, Any] = {}
         """The caller's objects, by their variables in the guards."""
         self._taken: dict[str, Any] = {}
@@ -63,6 +65,15 @@ class Outside(Inputs):
             self._taken[key] = self.param(Value(OBJECT), str(len(self.objects)))
             self.objects.append(expression)
         return self._taken[key]
+
+    def mirror(self, slot: Slot) -> str:
+        """The variable in the guards through which a slot is written back."""
+        holder, name, is_attribute = self.targets[slot]
+        if isinstance(slot, Cell):
+            kind, holder = mirrors.VariableMirror, f"({holder}, {name!r}, {is_attribute})"
+        else:
+            kind = mirrors.LogMirror if slot in self.logs else mirrors.mirror_for(slot.container)  # type: ignore[assignment]
+        return self.guards.bind(f"{self.guards.constant(kind)}({holder}, {self._entries[slot]})")
 
     def take(self, value: Any, expression: str, path: str, static: bool = False) -> Any:
         """What stands for a value that this expression gives. `path` is how the user would name it."""
@@ -174,11 +185,22 @@ class Outside(Inputs):
         else:
             guards.require(f"len({name}) == {len(value)}", f"the length of {path} changed")
         keys = list(value) if isinstance(value, dict) else range(len(value))
-        texts = (repr(key) if type(key) in (int, str) else guards.constant(key) for key in keys)
         return {
-            self._key(key, path): self.take(value[key], f"{name}[{text}]", f"{path}[{key!r}]", static)
-            for key, text in zip(keys, texts)
+            self._key(key, path): self.take(
+                value[key], f"{name}[{self._text(key)}]", f"{path}[{key!r}]", static
+            )
+            for key in keys
         }
+
+    def _text(self, key: Any) -> str:
+        return repr(key) if type(key) in (int, str) else self.guards.constant(key)
+
+    def _entry(self, value: Any, name: str) -> str:
+        """For a list or a dict whose items have been taken."""
+        if isinstance(value, list):
+            return f"[{', '.join(self.guards.bind(f'{name}[{k}]') for k in range(len(value)))}]"
+        texts = map(self._text, value)
+        return "{" + ", ".join(f"{text}: {self.guards.bind(f'{name}[{text}]')}" for text in texts) + "}"
 
     def _key(self, key: Any, path: str) -> Any:
         """A function or an object as a key must be what stands for it elsewhere."""
@@ -191,13 +213,16 @@ class Outside(Inputs):
         self._mutable[id(value)] = (copy, name, value)
         current().heap.adopt(copy, builder().program, external=True)
         self.targets[slot_for(copy)] = (name, None, False)
+        value = value.copy()  # another thread may be changing it
         if isinstance(value, list):
             return self._list(value, copy, name, path, static)
         if isinstance(value, set):
-            self.guards.require(f"{name} == {self.guards.constant(set(value))}", f"{path} changed")
+            entry = self._entries[slot_for(copy)] = self.guards.constant(value)
+            self.guards.require(f"{name} == {entry}", f"{path} changed")
             copy.update(self._key(item, path) for item in value)
         else:
             copy.update(self._items(value, name, path, static))
+            self._entries[slot_for(copy)] = self._entry(value, name)
         return copy
 
     def _list(self, value: list[Any], copy: list[Any], name: str, path: str, static: bool) -> Any:
@@ -209,7 +234,9 @@ class Outside(Inputs):
         if may_be_a_log and path not in self.lists_read:
             start = integer(self.param(Value(INDEX, 0, 2**60), self.guards.bind(f"len({name})")).size)
             log = Log(name, f"the items of {path} are read", "pass an array", path, start, copy)
-            self.logs[slot_for(copy)], self._mutable[id(value)] = log, (log, name, value)
+            original = self.originals[name]
+            self.logs[slot_for(copy)], self._mutable[id(original)] = log, (log, name, original)
+            self._entries[slot_for(copy)] = "[]"
             return log
         is_long = not static and len(value) > _MOST_SEPARATE_NUMBERS
         if (varies or is_long) and current().grows_lists and (dtype := _dtype_of_items(value)):
@@ -217,15 +244,16 @@ class Outside(Inputs):
             self.guards.require(
                 f"{{*map(type, {name})}} == {constant({type(value[0])})}", f"the items of {path} changed type"
             )
-            table = self.take(
-                np.array(value, dtype), f"{constant(np.array)}({name}, {constant(dtype)})", path
-            )
+            array = self.guards.bind(f"{constant(np.array)}({name}, {constant(dtype)})")
+            table, is_weak = self.take(np.array(value, dtype), array, path), type(value[0]) in PYTHON_DTYPES
+            self._entries[slot_for(copy)] = f"{array}.tolist()" if is_weak else f"[*{array}]"
             with builder().back_in(builder().program):
-                item = Scalar(Value(Type(dtype)), weak=type(value[0]) in PYTHON_DTYPES)
+                item = Scalar(Value(Type(dtype)), weak=is_weak)
                 rows = forms.rows_for(slot_for(copy), [forms.opened(item, forms.Region())], forms.Region())
                 copy.append(rows.holding(table.extents[0], [table.value]))
         else:
             copy.extend(self._items(value, name, path, static).values())
+            self._entries[slot_for(copy)] = self._entry(value, name)
         return copy
 
     def _instance(self, value: Any, name: str, path: str) -> Any:
@@ -279,9 +307,11 @@ class Outside(Inputs):
             code.co_qualname, code.co_filename, function.__globals__, enclosing, default, None, function, name
         )
 
-    def _cell(self, label: str, value: Any, target: tuple[str, str, bool]) -> Cell:
+    def _cell(self, label: str, value: Any, target: tuple[str, str, bool], read: str) -> Cell:
+        """`read` is the expression from which the value was taken."""
         cell = Cell(label, value, external=True)
         self.targets[cell] = target
+        self._entries[cell] = self.guards.constant(UNBOUND) if value is UNBOUND else self.guards.bind(read)
         return cell
 
     def _closure_cell(self, real: types.CellType, expression: str, variable: str) -> Cell:
@@ -299,7 +329,8 @@ class Outside(Inputs):
                     f"the variable `{variable}` of an enclosing function has no value yet",
                     "assign it before the call",
                 )
-            self._mutable[id(real)] = (self._cell(variable, value, (name, "cell_contents", True)), name, real)
+            cell = self._cell(variable, value, (name, "cell_contents", True), f"{name}.cell_contents")
+            self._mutable[id(real)] = (cell, name, real)
         return self._mutable[id(real)][0]
 
     def variable(self, namespace: dict[str, Any], name: str) -> Cell:
@@ -310,7 +341,9 @@ class Outside(Inputs):
                 value = self.take(namespace[name], f"{holder}[{name!r}]", name)
             else:
                 self.guards.require(f"{name!r} not in {holder}", f"{name} was defined")
-            self._variables[id(namespace), name] = self._cell(name, value, (holder, name, False))
+            self._variables[id(namespace), name] = self._cell(
+                name, value, (holder, name, False), f"{holder}[{name!r}]"
+            )
         return self._variables[id(namespace), name]
 
     def attribute(self, instance: Instance, name: str) -> Cell:
@@ -335,7 +368,7 @@ class Outside(Inputs):
             value = self.take(object.__getattribute__(real, name), read, path)
         else:
             self.guards.require(f"not {test}", f"{path} was set")
-        return self._cell(path, value, (source, name, True))
+        return self._cell(path, value, (source, name, True), read)
 
     def attribute_names(self, instance: Instance) -> list[str]:
         real = instance._original
@@ -374,8 +407,8 @@ class Outside(Inputs):
         """An attribute that the class itself holds, in order to set it."""
         if (id(cls), name) not in self._variables:
             target = (self.guards.constant(cls), name, True)
-            value = self.class_member(cls, name)
-            self._variables[id(cls), name] = self._cell(f"{cls.__name__}.{name}", value, target)
+            value, read = self.class_member(cls, name), f"{target[0]}.__dict__[{name!r}]"
+            self._variables[id(cls), name] = self._cell(f"{cls.__name__}.{name}", value, target, read)
         return self._variables[id(cls), name]
 
     def library_member(self, module: types.ModuleType, name: str, value: Any) -> Any:

@@ -48,6 +48,12 @@ class PredicatingBuilder(Builder):
             attrs = {**attrs, "callee": callee}
         return super().append(name, inputs, attrs, outputs, blocks)
 
+    def append_unguarded(
+        self, name: str, inputs: Sequence[Value], attrs: Any, outputs: Sequence[Value]
+    ) -> Op:
+        """For a call that is not the user's, so that no `try` is concerned with it."""
+        return super().append(name, inputs, attrs, outputs)
+
     def spread_mask(self, selection: Selection) -> Value:
         return self.view(
             selection.mask, map=maps.spread(selection.whole.shape, range(len(selection.mask.shape)))

@@ -17,6 +17,7 @@ from plait.capture import control, library_calls, numpy, python
 from plait.capture.errors import CompileError
 from plait.capture.export import Exporter
 from plait.capture.guards import History, Restart
+from plait.capture.held_arrays import shares
 from plait.capture.outside import Outside
 from plait.capture.peeking import Peeker
 from plait.capture.python import calls, methods, sourceless
@@ -45,6 +46,11 @@ class Captured:
     result: str = "None"
     error: CompileError | None = None
     notes: Sequence[tuple[str, Location]] = ()
+    writes_back: bool = False
+    has_stubs: bool = False
+    may_outgrow: bool = False
+    has_growth: bool = False
+    """These three are as on `Trace`."""
 
 
 @contextmanager
@@ -104,12 +110,19 @@ def _capture(
                 given,
                 {k: outside.take(x, f"kwargs[{k!r}]", k, k in static) for k, x in kwargs.items()},
             )
+            shares().before_use()
             exporter = Exporter(True, [result, *(slot.value for slot in trace.heap.changed_externals)])
             captured.result = exporter.expression(result)
             exporter.write_back()
             captured.lines, trace.builder.program.results = tuple(exporter.lines), exporter.values
         with trace.active():
             outside.finish()
+            shares().prune(trace.builder.program)
+        captured.has_stubs, captured.may_outgrow = trace.has_stubs, trace.may_outgrow
+        captured.has_growth, captured.writes_back = (
+            trace.has_growth,
+            bool(trace.heap.written_back and captured.lines),
+        )
     except Restart:
         raise
     except Exception as error:
@@ -134,6 +147,7 @@ def capture(
     history: History | None = None,
     static: Collection[str | int] = (),
     is_single_use: bool = False,
+    lessons: dict[Any, Any] | None = None,
 ) -> Captured:
     """The most general program that can be had. What the function needs to know is made a constant."""
     dtypes.notice_bfloat16()
@@ -143,7 +157,7 @@ def capture(
     def attempt(history: History | None, grows_lists: bool, assume_large: bool = True) -> Captured:
         nonlocal fixes_extents
         trace = _new_trace(Outside(history, assume_large, lists_read), grows_lists)
-        trace.outside.fixes_extents = fixes_extents
+        trace.outside.fixes_extents, trace.lessons = fixes_extents, lessons or {}
         trace.peeker = Peeker({"args": args, "kwargs": kwargs}) if is_single_use else None
         try:
             captured = _capture(trace, function, args, kwargs, static)

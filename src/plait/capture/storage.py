@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from plait.capture.trace import builder, current, fail, only_if, refuse, require
@@ -50,6 +50,10 @@ class Storage:
         self.written_in: set[Block] = set()
         self.is_listed = False
         """A list of run-time length holds a copy of it, which a write would leave behind."""
+        self.is_held = False
+        """It is a copy of an array in a library's object."""
+        self.watchers: list[Callable[[], None]] = []
+        """Called after each write."""
 
     @property
     def dtype(self) -> DType:
@@ -123,6 +127,8 @@ class Storage:
                 only_if(applies, functools.partial(other._copy_from, link, done | {own, other}))
         for twin in (twin for storage in (self, *self.choices) for twin in storage.overlapping):
             twin._refresh_copies(done)
+        for watcher in [watcher for storage in (self, *self.choices) for watcher in storage.watchers]:
+            watcher()
 
     def _is_choice(self, choice: Storage) -> Value:
         assert self.chosen is not None
@@ -149,6 +155,7 @@ class Storage:
 
 def refuse_listed() -> None:
     refuse(
-        "an array is changed in place while a list whose length is known only at run time holds it",
+        "an array is changed in place while a list whose length is known only at run time holds it, "
+        "or an object that a run-time branch or loop has chosen",
         "append a copy, as in `items.append(x.copy())`",
     )

@@ -6,7 +6,7 @@ import contextvars
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from plait.capture.errors import (
     DEFAULT_FIX,
@@ -16,6 +16,7 @@ from plait.capture.errors import (
     NeedsUnrolling,
     Raised,
     copier,
+    kept,
 )
 from plait.capture.heap import Heap, Slot
 from plait.capture.predication import PredicatingBuilder
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from plait.capture.outside import Outside
     from plait.capture.peeking import Peeker
 
+T = TypeVar("T")
 UNROLL_LIMIT = 4096
 _PLUMBING = ("plait.", "numpy.", "keras_plait.", "keras.src.ops.", "keras.src.backend.")
 _current: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("plait_trace", default=None)
@@ -69,6 +71,21 @@ class Trace:
         """While code runs directly on tracers, the line that called it."""
         self.direct_error: Exception | None = None
         self.peeker: Peeker | None = None
+        self.lessons: dict[Any, Any] = {}
+        """Real arguments for the calls that rejected made-up ones."""
+        self.has_stubs = False
+        """Whether there are such calls for which real arguments have yet to be found."""
+        self.may_outgrow = False
+        """Whether the program checks that a number stays within its compiled type."""
+        self.has_growth = False
+        """Whether such a number is likely to grow without bound, as a running product does."""
+        self._parts: dict[type, Any] = {}
+
+    def part(self, kind: type[T]) -> T:
+        """This capture's one object of a class, for state that only one module needs."""
+        if kind not in self._parts:
+            self._parts[kind] = kind()
+        return self._parts[kind]
 
     def note_line(self) -> None:
         """Code that runs directly on tracers cannot keep the location up to date, so look at its frames."""
@@ -172,7 +189,7 @@ def emit_check(condition: Value, failure: Failure, *details: Value) -> None:
     if failure.is_users and details:  # any number of values of any kind, which a check cannot carry
 
         def raise_it(*operands: Any) -> NoReturn:
-            raise failure(*operands)
+            raise failure(*map(kept, operands))
 
         def failing() -> None:
             trace.before_failing()
@@ -199,4 +216,5 @@ def assume(condition: Value, cause: str, fix: str) -> None:
     """The compiled code is right only if the condition holds at run time."""
     if constant_of(condition) is not None and not constant_of(condition):
         refuse(cause, fix)
+    current().may_outgrow |= constant_of(condition) is None
     require(condition, lambda: LeftCompiledRange(cause, fix))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import itertools
 import math
 import warnings
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture.held_arrays import arrays_inside
 from plait.ir import dtypes, sizes
 from plait.ir.graph import INDEX, OBJECT, Value, size_of
 from plait.ir.sizes import Size
@@ -28,9 +30,6 @@ _WIDEST_GAP = 3  # sizes that differ by less stay that far apart, as bin edges a
 class Rejected(Exception):
     """No sample was accepted."""
 
-    def __init__(self, error: Exception, depends_on_data: bool) -> None:
-        self.error, self.depends_on_data = error, depends_on_data
-
 
 class WantsToWrite(Exception):
     """The function objected to a read-only array."""
@@ -41,6 +40,32 @@ class Outcome:
     result: Any
     arrays: tuple[Any, ...]
     """The samples of the call's arrays."""
+    changed: list[int]
+    """The positions of those that it wrote."""
+    held: list[Any]
+    """The arrays that the objects among its arguments hold, afterwards."""
+    changes_objects: bool
+
+
+def _contents(arrays: Sequence[Any]) -> list[bytes]:
+    return [array.tobytes() for array in arrays]
+
+
+def attempt(function: Callable[..., Any], arguments: Arguments) -> Outcome:
+    args, kwargs, arrays = arguments
+    objects = [x for x in (*args, *kwargs.values()) if hasattr(x, "__dict__") or gc.is_tracked(x)]
+    objects = [x for x in objects if not isinstance(x, tuple | list | dict | type | np.ndarray)]
+    before, held_before = _contents(arrays), _contents(arrays_inside(objects))
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            result = function(*args, **kwargs)
+    except Exception as error:
+        if any(words in str(error) for words in ("read-only", "readonly", "writ")):
+            raise WantsToWrite from error
+        raise Rejected(f"{type(error).__name__}: {error}") from error
+    changed = [k for k, contents in enumerate(_contents(arrays)) if contents != before[k]]
+    held = arrays_inside(objects)
+    return Outcome(result, arrays, changed, held, _contents(held) != held_before)
 
 
 def _sample_scalar(dtype: dtypes.DType, style: str, position: int) -> Any:
@@ -80,11 +105,6 @@ def _map_integers(value: Any, change: Callable[[int], int]) -> Any:
     if type(value) is dict:
         return {key: _map_integers(item, change) for key, item in value.items()}
     return change(value) if type(value) is int else value
-
-
-def _is_numerical(error: Exception) -> bool:
-    is_about_shape = any(word in str(error) for word in ("square", "imension"))
-    return isinstance(error, np.linalg.LinAlgError) and not is_about_shape
 
 
 class Trial:
@@ -160,7 +180,7 @@ class Trial:
         samples = [self._sample(position, extents, style) for position in range(len(self.operands))]
         args, kwargs, arrays = self.gather(*samples)
         args, kwargs = _map_integers((args, kwargs), lambda n: small.get(n, n))
-        return Outcome(self.function(*args, **kwargs), arrays)
+        return attempt(self.function, (args, kwargs, arrays))
 
     def returned_argument(self) -> int | None:
         """Which array comes back itself for a count of 0 or 1, as from `np.diff` and `matrix_power`."""
@@ -168,32 +188,18 @@ class Trial:
             value.dtype.kind in "iub" and not value.shape for value in self.operands if value.type != OBJECT
         ):
             return None
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            for (extents, small), style in itertools.product(
-                itertools.islice(self._sizings(0), 2), ("uniform", "zero")
-            ):
-                with contextlib.suppress(Exception):
-                    outcome = self._attempt(extents, small, style)
-                    for position, array in enumerate(outcome.arrays):
-                        if outcome.result is array:
-                            return position
+        sizings = itertools.islice(self._sizings(0), 2)
+        for (extents, small), style in itertools.product(sizings, ("uniform", "zero")):
+            with contextlib.suppress(Rejected, WantsToWrite):
+                outcome = self._attempt(extents, small, style)
+                for position, array in enumerate(outcome.arrays):
+                    if outcome.result is array:
+                        return position
         return None
 
     def run(self, start: int = 0) -> Outcome:
         """Another `start` gives other extents, wherever those are not the real ones."""
-        errors: list[list[Exception]] = []
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            for extents, small in self._sizings(start):
-                errors.append([])
-                for style in _STYLES:
-                    try:
-                        return self._attempt(extents, small, style)
-                    except Exception as error:
-                        if any(words in str(error) for words in ("read-only", "readonly", "writ")):
-                            raise WantsToWrite from error
-                        errors[-1].append(error)
-        if not errors:
-            raise Rejected(MemoryError("even the smallest samples are too large"), depends_on_data=True)
-        # Zeros, which come last, are often rejected for a reason of their own.
-        varies = any(len({repr(error) for error in attempts[:-1]}) > 1 for attempts in errors)
-        raise Rejected(errors[0][0], varies or _is_numerical(errors[0][0]))
+        for (extents, small), style in itertools.product(self._sizings(start), _STYLES):
+            with contextlib.suppress(Rejected):
+                return self._attempt(extents, small, style)
+        raise Rejected

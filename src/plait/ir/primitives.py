@@ -57,6 +57,8 @@ class Callee:
     """The positions of the buffers that it may change."""
     may_raise: bool = False
     """Whether it is made even if nothing uses its results, for the sake of its exceptions."""
+    keeps: tuple[int, ...] = ()
+    """The positions of the objects in which it may store something of its other operands."""
 
 
 Failure = Callable[..., BaseException]

@@ -116,7 +116,7 @@ def get_attribute(value: Any, name: str) -> Any:
     if isinstance(value, Opaque):
         if callable(getattr(type(value.sample), name, None)):
             return Partial(current().call_method, (value, name))
-        return current().call_library(getattr, [value, name], {})
+        return current().call_library(getattr, [value, name], {}, name=f"{type_of(value).__name__}.{name}")
     if value is sys and name in ("stdout", "stderr"):  # unlike the rest of a library, they get replaced
         return outside.variable(vars(sys), name).value
     if isinstance(value, types.ModuleType):
@@ -175,6 +175,8 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
         and target.storage.block is builder().block
     ):
         shapes.set_shape(target, value)
+    elif isinstance(target, Opaque):
+        current().call_library(setattr, [target, name, value], {})
     elif isinstance(target, types.ModuleType) and not libraries.is_library(libraries.package_of(target)):
         current().heap.set(current().outside.variable(vars(target), name), value)
     elif isinstance(target, type) and name in vars(target) and _is_class_attribute(target, name):

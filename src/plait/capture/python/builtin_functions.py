@@ -20,6 +20,7 @@ from plait.capture.heap import UNBOUND, Cell
 from plait.capture.numpy import indexing
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Either, Function, Instance, Partial, cell_of
+from plait.capture.purity import Conduct
 from plait.capture.python import attributes, iteration, protocols
 from plait.capture.python.iteration import Indexed, Producer, for_each, indexed
 from plait.capture.python.protocols import binary, truth
@@ -59,6 +60,22 @@ for _name in (*(name for name in BINARY if name != "divmod"), "lt", "le", "gt", 
     implements(getattr(operator, f"__{_name}__"))(functools.partial(binary, _name))
 
 
+for _name in (name for name in BINARY if name != "divmod"):
+    implements(getattr(operator, f"__i{_name}__"))(functools.partial(binary, f"i{_name}"))
+implements(operator.iconcat)(functools.partial(binary, "iadd"))
+implements(operator.delitem)(lambda container, key: current().call_method(container, "__delitem__", key))
+implements(operator.call)(lambda function, /, *args, **kwargs: current().call(function, args, kwargs))
+
+
+@implements(operator.methodcaller)
+def _method_caller(name: str, /, *args: Any, **kwargs: Any) -> Partial:
+    return Partial(_call_attribute, (name, args, kwargs))
+
+
+def _call_attribute(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], owner: Any) -> Any:
+    return current().call(attributes.get_attribute(owner, name), args, kwargs)
+
+
 def _not_native() -> None:
     raise NotNative
 
@@ -72,14 +89,12 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
 
 @implements(print)
 def _print(*values: Any, **options: Any) -> None:
-    current().call_library(
-        print, values, options, name="print", has_effect=True, stand_in=lambda *_, **__: None
-    )
+    current().call_library(print, values, options, name="print", conduct=Conduct.REPORTS)
 
 
 @implements(warnings.warn)
 def _warn(*args: Any, **options: Any) -> None:
-    current().call_library(warnings.warn, args, options, has_effect=True, stand_in=lambda *_, **__: None)
+    current().call_library(warnings.warn, args, options, conduct=Conduct.REPORTS)
 
 
 @implements(isinstance)

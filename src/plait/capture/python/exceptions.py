@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from plait.capture import control
-from plait.capture.errors import CompileError, Failure, Raised
+from plait.capture.errors import CompileError, Failure, Raised, kept
 from plait.capture.trace import builder, current, emit_check, refuse
 from plait.capture.tracers import Opaque, python_number
 from plait.ir.graph import INDEX, OBJECT, Value, constant_of
@@ -31,13 +31,12 @@ class Handler(NamedTuple):
 def exception_of(raised: Raised) -> Opaque:
     """The exception as an object at run time."""
     made, failure = Value(OBJECT), raised.failure
-    _emit(Callee("exception", lambda *details: [failure(*details)]), raised.details, [made])
+    _emit(Callee("exception", lambda *details: [failure(*map(kept, details))]), raised.details, [made])
     return Opaque(made, Exception())
 
 
 def _emit(callee: Callee, operands: Sequence[Value], outputs: list[Value]) -> None:
-    with _catching(None):
-        builder().append("call", operands, {"callee": callee}, outputs)
+    builder().append_unguarded("call", operands, {"callee": callee}, outputs)
 
 
 @contextlib.contextmanager
@@ -148,7 +147,7 @@ class Catcher:
 
         b, succeeded, outcome = builder(), Value(INDEX), Value(OBJECT)
         _emit(
-            Callee("try " + callee.name, attempt, has_effect=callee.has_effect),
+            Callee("try " + callee.name, attempt, has_effect=callee.has_effect, keeps=callee.keeps),
             operands,
             [succeeded, outcome],
         )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control, lists, table
+from plait.capture import control, library_calls, lists, purity, table
 from plait.capture.errors import NeedsUnrolling
 from plait.capture.forms import Growing
 from plait.capture.heap import CONTAINERS, Cell
@@ -50,7 +50,13 @@ def _at_run_time(
 
     method.__name__ = name
     label = f"{protocols.type_of(owner).__name__}.{name}"
-    return current().call_library(method, [owner, *args], kwargs, name=label, written=written)
+    if not isinstance(owner, Opaque):
+        return current().call_library(method, [owner, *args], kwargs, name=label, written=written)
+    conduct = purity.conduct_of_method(owner.sample, name) or refuse(f"`{label}` is not supported")
+    library_calls.refuse_effects(getattr(owner.sample, name, method), args, kwargs)
+    return current().call_library(
+        method, [owner, *args], kwargs, name=label, written=written, conduct=conduct
+    )
 
 
 def _on_tracer(tracer: Tracer, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

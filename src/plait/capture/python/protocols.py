@@ -281,6 +281,8 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         control.on_each_option(set_item, container, key, value)
     elif isinstance(usable(container), Tracer | Instance):
         container[key] = value
+    elif isinstance(container, Opaque):
+        current().call_library(operator.setitem, [container, key, value], {})
     elif isinstance(container, list) and (isinstance(key, Tracer) or lists.growing(container)):
         _set_at_run_time(container, key, value)
     elif (implementation := table.lookup((type(container), "__setitem__"))) is not None:
@@ -491,7 +493,10 @@ def binary(name: str, left: Any, right: Any) -> Any:
         or isinstance(right, Opaque)
         or (isinstance(left, str) and "mod" in name and has_symbolic(right))
     ):
-        return current().call_library(getattr(operator, f"__{name.removeprefix('i')}__"), [left, right], {})
+        plain = getattr(operator, f"__{name.removeprefix('i')}__")
+        return current().call_library(
+            function if isinstance(left, Opaque | Array) else plain, [left, right], {}
+        )
     if isinstance(left, list | tuple) or isinstance(right, list | tuple):
         answer = _on_sequences(name, left, right)
         if answer is not NotImplemented:

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from plait.capture import export, forms
+from plait.capture import forms, mirrors
 from plait.capture.heap import Cell, Slot
 from plait.capture.numpy import operands as ops
+from plait.capture.purity import Conduct
 from plait.capture.trace import builder, current
 from plait.capture.tracers import Tracer
 
@@ -59,7 +60,7 @@ class _LiveSlot:
     def _at_run_time(self, function: Callable[..., Any], *args: Any, sample: Any = None) -> Any:
         access, name = functools.partial(function, self._holder()), f"access to {self.slot.name}"
         return current().call_library(
-            access, args, {}, name=name, has_effect=True, stand_in=lambda *_: sample
+            access, args, {}, name=name, conduct=Conduct.REPORTS, stand_in=lambda *_: sample
         )
 
     def _fresh(self, known: Any, read: Callable[[Any], Any]) -> Any:
@@ -90,7 +91,7 @@ class _LiveSlot:
         if isinstance(slot, Cell):
             _, name, is_attribute = current().outside.targets[slot]
             if now is not before:
-                self._at_run_time(export.store, name, is_attribute, now)
+                self._at_run_time(mirrors.store, name, is_attribute, now)
         elif self.only_grows:
             self._at_run_time(list.extend, now[len(before) :])
             current().heap.will_change(slot)

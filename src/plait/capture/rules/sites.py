@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from plait.autodiff.prepare import Mode
-from plait.capture import libraries, trees
-from plait.capture.errors import DEFAULT_FIX, CompileError
+from plait.autodiff.prepare import Inliner, Mode
+from plait.capture import control, libraries, trees
+from plait.capture.errors import DEFAULT_FIX, CompileError, PathEnded
 from plait.capture.heap import UNBOUND
 from plait.capture.numpy import mapping
 from plait.capture.objects import Foreign, Function, Instance
@@ -167,11 +167,16 @@ class Site:
         b = builder()
         with b.inside(Block([Value(x.type) for x in inputs])) as body, current().heap.undone() as changes:
             arguments = [param if dtypes.is_inexact(x.dtype) else x for param, x in zip(body.params, inputs)]
-            results = with_effects(lambda: self._run_body(arguments))
-            own = body.defined()
-            extents = {(k, axis): n for k, x in enumerate(results) for axis, n in enumerate(x.shape)}
-            self.unknown = [place for place, n in extents.items() if sizes.symbols(n) & own]
-            body.results = [*(b.size(extents[place]) for place in self.unknown), *results]
+            results = None
+            with control.path():
+                results = with_effects(lambda: self._run_body(arguments))
+                own = body.defined()
+                extents = {(k, axis): n for k, x in enumerate(results) for axis, n in enumerate(x.shape)}
+                self.unknown = [place for place, n in extents.items() if sizes.symbols(n) & own]
+                body.results = [*(b.size(extents[place]) for place in self.unknown), *results]
+        if results is None:  # it always raises
+            Inliner(b).inline(body, inputs)
+            raise PathEnded
         self.changes_objects |= any(slot.born != 0 for slot in changes)
         b.location = self.location
         callees = [op.attrs["callee"].name for op in body.ops if op.name == "call"]

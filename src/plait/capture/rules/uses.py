@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from plait.autodiff.prepare import Mode, attach, prepare
 from plait.autodiff.reverse import linearize
-from plait.capture import trees
+from plait.capture import control, trees
 from plait.capture.errors import CompileError
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Function
@@ -41,9 +41,18 @@ class Declined(Exception):
     """The rule returned NotImplemented: it does not cover this call."""
 
 
-def _block_of(types: Sequence[Type], run: Callable[[list[Value]], list[Value]]) -> Block:
+def _unless_it_raises(run: Callable[[], list[Value]], types: Sequence[Type]) -> list[Value]:
+    """Zeros if the code always raises, which it will then do at run time."""
+    with control.path():
+        return run()
+    return [builder().full(type.shape, 0, type.dtype) for type in types]
+
+
+def _block_of(
+    types: Sequence[Type], run: Callable[[list[Value]], list[Value]], results: Sequence[Type]
+) -> Block:
     with builder().inside(Block([Value(type) for type in types])) as block:
-        block.results = run(block.params)
+        block.results = _unless_it_raises(lambda: run(block.params), results)
     return block
 
 
@@ -165,7 +174,7 @@ class Use:
 
     def _derivative(self, mode: Mode, moving: dict[int, Type], inputs: Sequence[int]) -> Block:
         """A block from the cotangents of the `moving` values to those of the `inputs`, or the other way."""
-        input_types = [self.arguments[k].type for k in inputs]
+        input_types, output_types = [self.arguments[k].type for k in inputs], list(moving.values())
 
         def push(tangents: list[Value]) -> list[Value]:
             found = with_effects(lambda: self._differential(dict(zip(inputs, tangents))))
@@ -175,7 +184,7 @@ class Use:
 
         def pull(cotangents: list[Value]) -> list[Value]:
             if self.rule.kind == "forward":
-                return _transposed(_block_of(input_types, push), cotangents)
+                return _transposed(_block_of(input_types, push, output_types), cotangents)
             found = with_effects(lambda: self._pullback(dict(zip(moving, cotangents))))
             label = f"the cotangent from the pullback of {self.rule} for argument"
             return [
@@ -183,7 +192,9 @@ class Use:
                 for k, type in zip(inputs, input_types)
             ]
 
-        return _block_of(input_types, push) if mode == "forward" else _block_of(list(moving.values()), pull)
+        if mode == "forward":
+            return _block_of(input_types, push, output_types)
+        return _block_of(output_types, pull, input_types)
 
     def _leaves(self) -> list[Any]:
         return [leaf for tree in self.site.arguments.values() for leaf in tree.leaves()]

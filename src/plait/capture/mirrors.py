@@ -1,0 +1,128 @@
+"""At run time, gives the caller's variables and containers the changes that the program has made to them.
+
+Other threads may be changing the same objects, so only what differs from the last known contents is written.
+Doing so twice changes nothing more, which lets an interrupted update be repeated.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from plait.capture.heap import UNBOUND
+
+_VALUES = (int, float, complex, str, np.generic)
+
+
+def is_unchanged(old: Any, new: Any) -> bool:
+    if old is new:
+        return True
+    if type(old) is not type(new):
+        return False
+    if isinstance(old, tuple):
+        return len(old) == len(new) and all(map(is_unchanged, old, new))
+    if not isinstance(old, _VALUES):
+        return False
+    # Zeros have signs, and NaN does not equal itself.
+    return bool(old or repr(old) == repr(new)) if old == new else bool(old != old and new != new)
+
+
+def store(holder: Any, name: str, is_attribute: bool, value: Any) -> None:
+    base: Any = type if isinstance(holder, type) else object  # not the class's own `__setattr__`
+    if value is not UNBOUND:
+        (base.__setattr__ if is_attribute else dict.__setitem__)(holder, name, value)
+    elif not is_attribute:
+        holder.pop(name, None)
+    else:
+        with contextlib.suppress(AttributeError):
+            base.__delattr__(holder, name)
+
+
+class Mirror:
+    """One call's view of one object. `first` is what the call read on entry."""
+
+    __slots__ = ("first", "known", "target")
+
+    def __init__(self, target: Any, first: Any) -> None:
+        self.target, self.first, self.known = target, first, first
+
+    def update(self, new: Any) -> None:
+        raise NotImplementedError
+
+    def undo(self) -> None:
+        self.update(self.first)
+
+
+class VariableMirror(Mirror):
+    """Its target is an object, a name in it, and whether that is an attribute."""
+
+    __slots__ = ()
+
+    def update(self, new: Any) -> None:
+        if not is_unchanged(self.known, new):
+            store(*self.target, new)  # type: ignore[call-arg]
+            self.known = new
+
+
+class ListMirror(Mirror):
+    __slots__ = ()
+
+    def update(self, new: list[Any]) -> None:
+        old, target = self.known, self.target
+        for position, (before, after) in enumerate(zip(old, new)):
+            if not is_unchanged(before, after):
+                target[position] = after
+        self.known = new  # no signal is handled between this and the change of length
+        if len(new) > len(old):
+            target += new[len(old) :]
+        else:
+            del target[len(new) : len(old)]
+
+
+class LogMirror(ListMirror):
+    """For a list that is only added to. It knows just the items that this call has added."""
+
+    __slots__ = ()
+
+    def update(self, new: list[Any]) -> None:
+        added, self.known = new[len(self.known) :], new
+        self.target += added
+
+    def undo(self) -> None:
+        del self.target[len(self.target) - len(self.known) :]
+        self.known = []
+
+
+class DictMirror(Mirror):
+    __slots__ = ()
+
+    def update(self, new: dict[Any, Any]) -> None:
+        old, target = self.known, self.target
+        for key in old.keys() - new.keys():
+            target.pop(key, None)
+        in_order = iter(old)
+        for key, value in new.items():
+            if key not in in_order:  # this exhausts it, so the rest go to the end too
+                if key in old:
+                    target.pop(key, None)
+                target[key] = value
+            elif not is_unchanged(old[key], value):
+                target[key] = value
+        self.known = new
+
+
+class SetMirror(Mirror):
+    __slots__ = ()
+
+    def update(self, new: set[Any]) -> None:
+        self.target.difference_update(self.known - new)
+        self.target.update(new - self.known)
+        self.known = new
+
+
+def mirror_for(container: Any) -> type[Mirror]:
+    return (
+        ListMirror if isinstance(container, list) else SetMirror if isinstance(container, set) else DictMirror
+    )

@@ -1,0 +1,77 @@
+"""An int that outgrows 64 bits after an effect gives Python's outcome, with each effect once."""
+
+import logging
+import random
+import types
+
+import numpy as np
+import pytest
+from oracle import assert_same
+
+import plait
+
+pytestmark = pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+
+
+def products(x, state, rng):
+    p = 1
+    for i in range(25):
+        p *= i + 1
+        x[i] += p
+    return p
+
+
+def sums_of_two(x, state, rng):
+    a, b = 0, 1
+    for i in range(100):
+        a, b = b, a + b
+        x[i % 7] *= 1.5
+    return b
+
+
+def every_kind_of_effect(x, state, rng):
+    state.calls += 1
+    state.table["a"] += 1
+    seed = state.calls
+    for i in range(9):
+        x[i] += rng.random() + np.random.rand() + random.random()
+        state.log.append(i)
+        print("step", i, end=";\n")
+        seed = seed * 6364136223846793
+    return seed
+
+
+def huge_float(x, state, rng):
+    x += 1
+    return int(x[0] * 1e30)
+
+
+@pytest.mark.parametrize(
+    ("function", "size"),
+    [(products, 10**5), (sums_of_two, 10**5), (every_kind_of_effect, 9), (huge_float, 9)],
+)
+def test_the_call_is_taken_back_and_made_by_python(function, size, capsys):
+    outcomes = []
+    for each in (function, plait.jit(function)):
+        np.random.seed(0)
+        random.seed(0)
+        state = (
+            np.ones(size),
+            types.SimpleNamespace(calls=0, log=[], table={"a": 0}),
+            np.random.default_rng(0),
+        )
+        results = [each(*state) for _ in range(3)]
+        outcomes.append((results, state, np.random.rand(), random.random(), capsys.readouterr().out))
+    assert_same(*outcomes)
+
+
+def test_it_is_loud_after_an_effect_that_cannot_be_taken_back(caplog):
+    def f(n):
+        logging.warning("once")
+        return n**60
+
+    compiled = plait.jit(f)
+    compiled(1)
+    with pytest.raises(plait.CompileError, match="64 bits"):
+        compiled(9)
+    assert len(caplog.records) == 2
