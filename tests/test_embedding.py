@@ -306,30 +306,6 @@ def test_a_result_whose_extent_is_a_quotient():
     assert [len(compiled(np.ones(n))) for n in (20, 31)] == [10, 15]
 
 
-def test_compare_leaves_its_arguments_alone():
-    def update(x, model, rng):
-        x += np.random.rand() + rng.random()
-        model.scale *= 2
-        return {"total": x.sum()}
-
-    x, model = np.zeros(10), Model(np.ones(2))
-    outcome = plait.compare(update, x, model, np.random.default_rng(0))
-    assert outcome and outcome.compiled and outcome.speedup > 0 and "agree" in str(outcome)
-    assert not x.any() and model.scale[0] == 1
-    assert plait.compare(model.apply, np.ones(2)).max_abs_error == 0
-
-
-def test_compare_reports_a_difference():
-    calls = [0.0]
-
-    def drifting(x):
-        calls[0] += 1
-        return x * calls[0]
-
-    outcome = plait.compare(drifting, np.ones(3))
-    assert not outcome and outcome.differences == ("result differs by 1",)
-
-
 def test_a_failed_compile_leaves_the_collector_on():
     with pytest.raises(plait.CompileError):
         plait.jit(lambda x: np.shares_memory(x, x), strict=True)(np.ones(2))

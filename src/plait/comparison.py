@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import inspect
 import math
-import random
 import time
-import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from plait.capture import libraries
 from plait.dispatch import Compiled
 from plait.explanation import as_compiled
 from plait.ir import dtypes
+from plait.repetition import Repetition, Run, copy_keeping_layout, leaves
 
 _TOLERANCE_IN_EPSILONS = 100
 _SECONDS_OF_TIMING = 0.2
@@ -26,7 +23,10 @@ _MOST_RUNS = 200
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """Errors cover the results and the arguments; the relative one is against an array's largest element."""
+    """Errors cover the results, the arguments and whatever else the function changes.
+
+    The relative one is against an array's largest element.
+    """
 
     agree: bool
     max_abs_error: float
@@ -54,50 +54,6 @@ class Comparison:
         return "\n".join([verdict, *differences, speed if self.compiled else "It ran as plain NumPy."])
 
 
-def _parts(value: Any) -> dict[str, Any] | None:
-    """What a container or an object holds, by the text that selects it."""
-    if isinstance(value, dict | list | tuple):
-        pairs = value.items() if isinstance(value, dict) else enumerate(value)
-        return {f"[{key!r}]": item for key, item in pairs}
-    if isinstance(value, type) or libraries.is_library(libraries.package_of(type(value))):
-        is_namespace = isinstance(value, types.SimpleNamespace)
-        return {f".{name}": item for name, item in vars(value).items()} if is_namespace else None
-    if dataclasses.is_dataclass(value):
-        return {f".{field.name}": getattr(value, field.name) for field in dataclasses.fields(value)}
-    return {f".{name}": item for name, item in getattr(value, "__dict__", {}).items()}
-
-
-def _leaves(value: Any, path: str, seen: frozenset[int] = frozenset()) -> Iterator[tuple[str, Any]]:
-    parts = None if isinstance(value, np.ndarray) else _parts(value)
-    if parts is None:
-        yield path, value
-    elif id(value) not in seen:
-        for selector, item in parts.items():
-            yield from _leaves(item, path + selector, seen | {id(value)})
-
-
-def copy_keeping_layout(values: Any) -> Any:
-    """A deep copy in which arrays keep their strides, and those that shared memory still do."""
-    arrays = [x for _, x in _leaves(values, "") if type(x) is np.ndarray and x.size and not x.dtype.hasobject]
-    groups: list[tuple[int, int, list[Any]]] = []
-    for array in sorted(arrays, key=np.lib.array_utils.byte_bounds):
-        low, high = np.lib.array_utils.byte_bounds(array)
-        if groups and low < groups[-1][1]:
-            groups[-1] = (groups[-1][0], max(high, groups[-1][1]), [*groups[-1][2], array])
-        else:
-            groups.append((low, high, [array]))
-    memo = {}
-    for low, high, members in groups:
-        memory = np.empty(high - low, np.uint8)
-        for array in members:
-            twin = memo[id(array)] = np.ndarray(
-                array.shape, array.dtype, memory, array.ctypes.data - low, array.strides
-            )
-            twin[...] = array
-            twin.flags.writeable = array.flags.writeable
-    return copy.deepcopy(values, memo)
-
-
 def _errors(expected: Any, actual: Any) -> tuple[float, float, float]:
     """The absolute error, the relative one, and how large that may be."""
     dtype = np.asarray(expected).dtype
@@ -112,24 +68,36 @@ def _errors(expected: Any, actual: Any) -> tuple[float, float, float]:
     return error, error / scale if scale else math.inf if error else 0.0, max(tolerance, 1e-10)
 
 
-def _best_time(function: Callable[..., Any], arguments: Any) -> float:
+def _best_time(repetition: Repetition, function: Callable[..., Any]) -> float:
     times: list[float] = []
     deadline = time.perf_counter() + _SECONDS_OF_TIMING
     while not times or (time.perf_counter() < deadline and len(times) < _MOST_RUNS):
-        args, kwargs = copy_keeping_layout(arguments)
-        start = time.perf_counter()
-        function(*args, **kwargs)
-        times.append(time.perf_counter() - start)
+        times.append(repetition.call_again(function).seconds)
     return min(times)
 
 
-def _outcome(function: Callable[..., Any], arguments: Any) -> tuple[dict[str, Any], float]:
-    """Everything that a call leaves behind, by its path, and the seconds that it took."""
-    args, kwargs = copy_keeping_layout(arguments)
-    start = time.perf_counter()
-    result = function(*args, **kwargs)
-    seconds = time.perf_counter() - start
-    return dict([*_leaves(result, "result"), *_leaves(args, "args"), *_leaves(kwargs, "kwargs")]), seconds
+def _frozen(value: Any, path: str) -> dict[str, Any]:
+    """An array may be a view of an outside one, which later calls change."""
+    return {
+        where: copy_keeping_layout(x) if isinstance(x, np.ndarray) else x for where, x in leaves(value, path)
+    }
+
+
+class _Outcome:
+    """Everything that a call has just left behind, by its path."""
+
+    def __init__(self, repetition: Repetition, run: Run) -> None:
+        self._own = _frozen(run.result, "result") | _frozen(run.args, "args") | _frozen(run.kwargs, "kwargs")
+        self.snapshot = repetition.state.save(repetition.start)
+        changes = repetition.state.changes(repetition.start, self.snapshot)
+        self._changed = {place: _frozen(new, name) for place, (name, _, new) in changes.items()}
+        self._former = {place: (old, name) for place, (name, old, _) in changes.items()}
+
+    def beside(self, other: _Outcome) -> dict[str, Any]:
+        """With what this call left alone, of the places that the other changed."""
+        unchanged = {place: _frozen(*former) for place, former in other._former.items()}
+        outside = sorted((unchanged | self._changed).items())
+        return self._own | {path: x for _, found in outside for path, x in found.items()}
 
 
 def _kind(value: Any) -> str:
@@ -163,8 +131,8 @@ def _differences(numpy: dict[str, Any], plait: dict[str, Any]) -> tuple[list[str
 def compare(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Comparison:
     """Whether a function gives the same answer compiled, by how much it differs, and how much faster it is.
 
-    It runs several times each way, always on fresh copies of the arguments. Both ways see the same draws from
-    `np.random` and `random`; any other state, such as a global generator, is not reset between the runs.
+    It runs several times each way, always on fresh copies of the arguments and from the same state of
+    everything else, which is left as one call would leave it. What cannot be compiled runs only once.
     """
     if inspect.ismethod(fn):
         args = (fn.__self__, *args)
@@ -175,20 +143,27 @@ def compare(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Comparison:
     plain: Any = compiled
     while isinstance(plain, Compiled):
         plain = plain.function
-    arguments, fallbacks = (args, kwargs), compiled.cache_info().fallbacks
-    numpy_state, python_state = np.random.get_state(), random.getstate()
-    expected, _ = _outcome(plain, arguments)
-    np.random.set_state(numpy_state)
-    random.setstate(python_state)
-    actual, first_call = _outcome(compiled, arguments)
-    differences, error, relative_error = _differences(expected, actual)
+    fallbacks = compiled.cache_info().fallbacks
+    repetition = Repetition(compiled, args, kwargs, compiled._history)
+    if repetition.captured.error is None and not repetition.state.can_be_restored:
+        raise ValueError("the function can read a stream that cannot be rewound, so it cannot be run twice")
+    first = repetition.call(compiled)
+    if repetition.captured.error is not None or compiled.cache_info().fallbacks != fallbacks:
+        return Comparison(True, 0.0, 0.0, (), first.seconds, first.seconds, first.seconds, compiled=False)
+    actual = _Outcome(repetition, first)
+    with repetition.aside():
+        expected = _Outcome(repetition, repetition.call_again(plain))
+        times = [_best_time(repetition, function) for function in (plain, compiled)]
+    if fn is not compiled:
+        repetition.state.restore(expected.snapshot)
+    differences, error, relative_error = _differences(expected.beside(actual), actual.beside(expected))
     return Comparison(
         agree=not differences,
         max_abs_error=error,
         max_rel_error=relative_error,
         differences=tuple(differences),
-        numpy_seconds=_best_time(plain, arguments),
-        plait_seconds=_best_time(compiled, arguments),
-        first_call_seconds=first_call,
-        compiled=compiled.cache_info().fallbacks == fallbacks,
+        numpy_seconds=times[0],
+        plait_seconds=times[1],
+        first_call_seconds=first.seconds,
+        compiled=True,
     )

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait import pipeline
-from plait.capture.program import capture, compiling
+from plait.capture.program import capture, compiling, location_of
 from plait.dispatch import Compiled, jit
 from plait.ir import dtypes, printer, sizes
 from plait.ir.graph import Block, Location
@@ -74,8 +74,9 @@ def _extents(shape: sizes.Shape) -> str:
     return " x ".join(str(extent) if isinstance(extent, int) else "?" for extent in shape) or "1"
 
 
-def _distinct(lines: list[Location]) -> tuple[Location, ...]:
-    return tuple({(line.file, line.line): line for line in lines}.values())
+def _distinct(lines: list[Location], home: Location) -> tuple[Location, ...]:
+    """What a transformation adds, such as the seed of a gradient, has no line but the function's own."""
+    return tuple({(line.file, line.line): line for line in lines if line.line}.values()) or (home,)
 
 
 def _steps(kernel: ex.Kernel) -> list[str]:
@@ -95,28 +96,28 @@ def _describe(statement: s.Statement) -> str:
     return f"loop over {extents}: {', '.join(_steps(statement)) or 'copy'}"
 
 
-def summarise(statement: s.Statement) -> Item:
-    """For a unit of work."""
+def summarise(statement: s.Statement, home: Location) -> Item:
+    """For a unit of work of the function that is defined at `home`."""
     if isinstance(statement, s.Call):
-        return Item(f"library call: {statement.callee.name or 'copy'}", (statement.location,))
+        return Item(f"library call: {statement.callee.name or 'copy'}", _distinct([statement.location], home))
     if isinstance(statement, s.Loop):
         inner = (line for x in s.flattened(statement.body) if isinstance(x, ex.Kernel) for line in x.lines)
         arrays = [_describe(x) for x in s.flattened(statement.body) if s.is_array_work(x)]
         kind = "threaded " * (statement.parallel != 0) + (
             f"loop of {'; '.join(arrays)}" if arrays else "scalar loop"
         )
-        return Item(kind, _distinct([statement.location, *inner]))
+        return Item(kind, _distinct([statement.location, *inner], home))
     assert isinstance(statement, s.Matmul | ex.Kernel)
-    return Item(_describe(statement), _distinct(statement.lines))
+    return Item(_describe(statement), _distinct(statement.lines, home))
 
 
-def _kernels(program: s.Program) -> Iterator[Item]:
+def _kernels(program: s.Program, home: Location) -> Iterator[Item]:
     seen = set()
     for statement in s.units_of_work(program.body):
         key = id(getattr(statement, "lines", statement))  # the phases of a split reduction share their lines
         if not isinstance(statement, s.Call) and key not in seen:
             seen.add(key)
-            yield summarise(statement)
+            yield summarise(statement, home)
 
 
 class Explanation:
@@ -174,8 +175,8 @@ class Explanation:
         names = ((dtypes.short_name(op.inputs[0].dtype), dtypes.short_name(op.output.dtype)) for op in casts)
         self.casts = [Item(f"cast {a} to {b}", (op.location,)) for op, (a, b) in zip(casts, names)]
 
-    def _inspect(self, program: s.Program) -> None:
-        self.kernels = list(_kernels(program))
+    def _inspect(self, program: s.Program, home: Location) -> None:
+        self.kernels = list(_kernels(program, home))
         slots: dict[int, int] = {}
         for statement in s.flattened(program.body):
             if isinstance(statement, s.Call) and isinstance(sent := statement.callee.run, Collective):
@@ -271,7 +272,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
         program, emitted = pipeline.lower(
             captured.graph, options, target.host(), explanation._observe, captured.outside.sharding
         )
-    explanation._inspect(program)
+    explanation._inspect(program, location_of(compiled.function))
     explanation.rules = [Item(text, (line,)) for text, line in captured.notes]
     modules = [(emitted.kernels, False), (emitted.host, emitted.optimise_host)]
     explanation._stages["llvm"] = lambda: "\n".join(text for text, _ in modules)

@@ -12,14 +12,14 @@ import numpy as np
 
 from plait import pipeline, variants
 from plait.capture.numpy.operands import to_size
-from plait.capture.program import capture, compiling
+from plait.capture.program import compiling, location_of
 from plait.capture.trace import repeat
-from plait.comparison import copy_keeping_layout
 from plait.cpu import host
 from plait.dispatch import jit
 from plait.explanation import Item, as_compiled, summarise
 from plait.llvm import target
 from plait.loops import statements as s
+from plait.repetition import Repetition, Run
 from plait.runtime.threads import get_num_threads
 
 _SECONDS_OF_TIMING, _MOST_RUNS, _ROWS_SHOWN = 0.2, 20, 20
@@ -66,8 +66,10 @@ def _flops_per_second(dtype: Any, threads: int) -> float:
     return 2 * _MATMUL_SIDE**3 / _best_seconds(jit(np.matmul), matrix, matrix)
 
 
-def _measured(statement: s.Statement, runs: int, nanoseconds: int, nbytes: int, flops: int) -> Measured:
-    item, least, seconds = summarise(statement), 0.0, max(nanoseconds, 1) * 1e-9
+def _measured(
+    item: Item, statement: s.Statement, runs: int, nanoseconds: int, nbytes: int, flops: int
+) -> Measured:
+    least, seconds = 0.0, max(nanoseconds, 1) * 1e-9
     if nbytes:
         each = min(max(2 ** (nbytes // runs).bit_length() // 2, 2**12), _LARGEST_COPY)
         least = nbytes / _bytes_per_second(each, get_num_threads())
@@ -105,14 +107,15 @@ class Profile:
 def profile(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
     """Time each kernel of a function. It runs several times on copies of the arguments; the best run counts.
 
+    Each run starts from the same state of everything else, which is left as one call would leave it.
     Reading the clock adds some tens of nanoseconds to each run of a kernel.
     """
     compiled, args = as_compiled(fn, args)
+    repetition = Repetition(compiled, args, kwargs)
+    captured = repetition.captured
+    if captured.graph is None:
+        raise captured.error or AssertionError
     with compiling():
-        given, named = copy_keeping_layout((args, kwargs))
-        captured = capture(compiled.callee, given, named, None, compiled.options.static)
-        if captured.graph is None:
-            raise captured.error or AssertionError
         program, _ = pipeline.lower(
             captured.graph, compiled.options, target.host(), None, captured.outside.sharding
         )
@@ -122,19 +125,22 @@ def profile(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
         variant = variants.native_variant(
             captured, compiled.options, lowered, {"plait_counters": counters.ctypes.data}
         )
-    runs: list[tuple[float, list[list[int]]]] = []
-    while len(runs) < 2 or (sum(run[0] for run in runs) < _SECONDS_OF_TIMING and len(runs) < _MOST_RUNS):
-        arguments, counters[:] = copy_keeping_layout((args, kwargs)), 0
-        start = time.perf_counter()
-        if variant.run(compiled.callee, *arguments) is variants.MISS:
-            break
-        runs.append((time.perf_counter() - start, counters.tolist()))
-        if captured.outside.sharding and len(runs) == 2:  # every rank must make as many calls
-            break
-    if not runs:
-        raise ValueError("the arguments cannot be copied faithfully, so the function cannot be profiled")
-    seconds, best = min(runs)
-    kernels = (_measured(statement, *counts) for statement, counts in zip(timed, best) if counts[0])
+    call, runs = repetition.caller_of(variant), list[tuple[float, list[list[int]]]]()
+
+    def note(run: Run) -> None:
+        if run.result is variants.MISS:
+            raise ValueError("the arguments cannot be copied faithfully, so the function cannot be profiled")
+        runs.append((run.seconds, counters.tolist()))
+        counters[:] = 0
+
+    note(repetition.call(call))
+    # Every rank must make as many calls.
+    most = 2 if captured.outside.sharding else _MOST_RUNS if repetition.state.can_be_restored else 1
+    with repetition.aside():
+        while len(runs) < most and (len(runs) < 2 or sum(run[0] for run in runs) < _SECONDS_OF_TIMING):
+            note(repetition.call_again(call))
+    (seconds, best), home = min(runs), location_of(compiled.function)
+    kernels = (_measured(summarise(x, home), x, *counts) for x, counts in zip(timed, best) if counts[0])
     return Profile(
         getattr(fn, "__qualname__", repr(fn)), seconds, tuple(sorted(kernels, key=lambda x: -x.seconds))
     )
