@@ -1,7 +1,7 @@
 """Tells a rule which elements of its results go on to affect what is being differentiated.
 
-A cotangent cannot tell that: it is also zero where a factor happens to be. So the results are followed through
-views and elementwise operations, and whatever enters anything else counts as used.
+A cotangent cannot tell that: it is also zero where a factor happens to be. So the results are followed
+through views and elementwise operations, and whatever enters anything else counts as used.
 """
 
 from __future__ import annotations
