@@ -1,10 +1,11 @@
 """Does jobs in another process, so that a crash or a hang is an outcome like any other."""
 
 import multiprocessing
+import traceback
 
 
 class Lost(Exception):
-    """The worker crashed or hung."""
+    """The job raised an exception, crashed or hung."""
 
 
 def _serve(connection, prepare):
@@ -12,7 +13,10 @@ def _serve(connection, prepare):
         prepare()
     while True:
         function, args = connection.recv()
-        connection.send(function(*args))
+        try:
+            connection.send(function(*args))
+        except Exception:
+            connection.send(Lost(f"the worker: failed: {traceback.format_exc(limit=-2)}"))
 
 
 class Worker:
@@ -40,13 +44,14 @@ class Worker:
         self.jobs += 1
         try:
             self.connection.send((function, args))
-            if self.connection.poll(self.seconds_for_a_job):
-                return self.connection.recv()
-            fate = "hung"
+            is_done = self.connection.poll(self.seconds_for_a_job)
+            answer = self.connection.recv() if is_done else Lost("the worker: hung")
         except (EOFError, ConnectionError):
-            fate = "crashed"
-        self.stop()
-        raise Lost(f"the worker: {fate}")
+            answer = Lost("the worker: crashed")
+        if isinstance(answer, Lost):
+            self.stop()
+            raise answer
+        return answer
 
     def stop(self):
         if self.process is not None:
