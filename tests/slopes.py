@@ -60,8 +60,8 @@ class Slopes:
             forward_value, forward = plait.jvp(self.function, forward_args, copy.deepcopy(tangents))
             measured, slack = self.measured(args, directions)
         np.testing.assert_allclose([value, forward_value], expected, rtol=1e-8, atol=1e-10, err_msg="value")
-        oracle.assert_same(reverse_args, expected_args, 1e-8, "arguments after reverse mode")
-        oracle.assert_same(forward_args, expected_args, 1e-8, "arguments after forward mode")
+        oracle.assert_same(reverse_args, expected_args, 1e-8, "arguments after reverse mode", atol=1e-10)
+        oracle.assert_same(forward_args, expected_args, 1e-8, "arguments after forward mode", atol=1e-10)
         reverse = sum(np.vdot(g, v).real for g, v in zip(gradients, directions.values()))
         assert abs(forward - measured) <= slack, f"forward mode: {forward}, not {measured}"
         assert abs(reverse - forward) <= 1e-8 * max(abs(forward), 1), (
