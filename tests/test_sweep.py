@@ -18,7 +18,7 @@ SLICE = """
     numpy.random.shuffle numpy.polynomial.legendre.legval scipy.integrate.simpson
     scipy.interpolate.CubicSpline scipy.linalg.toeplitz scipy.ndimage.gaussian_filter scipy.signal.lfilter
     scipy.sparse.random_array scipy.sparse.linalg.spsolve scipy.spatial.distance.cdist scipy.special.erf
-    scipy.stats.norm"""
+    scipy.stats.zscore"""
 
 
 @pytest.fixture(scope="module")
