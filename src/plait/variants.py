@@ -145,7 +145,7 @@ def native_variant(
             lowered = pipeline.lower(graph, options, target.host(), sharding=outside.sharding)
         program, emitted = lowered or pipeline_cache.lower(graph, options, target.host())
         native, from_disk = link(emitted, symbols)
-    except CompileError:
+    except (CompileError, MemoryError):
         raise
     except Unpartitionable as error:
         raise CompileError(*error.args) from None

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from plait.autodiff import partials
 from plait.autodiff.activity import Activity
+from plait.autodiff.saturation import Saturation
 from plait.ir import maps
 from plait.ir.builder import Builder
 from plait.ir.elementwise import ELEMENTWISE
@@ -19,7 +20,7 @@ from plait.ir.graph import Block, Op, Value
 from plait.ir.rewrite import Rewriter
 
 
-class _Forward(Rewriter):
+class Forward(Rewriter):
     def __init__(self, builder: Builder, active: Activity) -> None:
         super().__init__(builder)
         self.active = active
@@ -62,10 +63,12 @@ class _Forward(Rewriter):
     def differentiate(self, op: Op) -> list[Value]:
         b, attrs = self.builder, self.attrs(op)
         varying = [position for position, x in enumerate(op.inputs) if x in self.active]
+        if op.name == "attach":
+            differential = Rewriter(b)
+            differential.values = self.values | {x: self.value(x) for x in op.blocks[0].free_values()}
+            return differential.inline(op.blocks[0], [self.tangent(x) for x in op.inputs[len(op.outputs) :]])
         if op.name in ELEMENTWISE:
-            terms = [
-                partials.linear_map(b, op, k, self.tangent(op.inputs[k]), self.value, False) for k in varying
-            ]
+            terms = [Saturation(self, self.active).pushed(op, k, self.tangent) for k in varying]
             return [self.total(terms, op.output)]
         if op.name == "matmul":
             factors = (
@@ -92,17 +95,9 @@ class _Forward(Rewriter):
         return b.emit(op.name, inputs, attrs)
 
     def attach(self, op: Op) -> None:
-        count = len(op.outputs)
-        self.bind(op.outputs, self.all(op.inputs[:count]))
+        self.bind(op.outputs, self.all(op.inputs[: len(op.outputs)]))
         if any(output in self.active for output in op.outputs):
-            differential = Rewriter(self.builder)
-            differential.values = dict(self.values)
-            self.tangents.update(
-                zip(
-                    op.outputs,
-                    differential.inline(op.blocks[0], [self.tangent(x) for x in op.inputs[count:]]),
-                )
-            )
+            self.tangents.update(zip(op.outputs, self.differentiate(op)))
 
     def region(self, op: Op) -> None:
         is_loop, receivers = op.name == "loop", op.blocks[0].params or op.outputs
@@ -125,10 +120,15 @@ class _Forward(Rewriter):
 
 
 def push_forward(
-    builder: Builder, block: Block, count: int, primals: Sequence[Value], tangents: Sequence[Value]
+    builder: Builder,
+    block: Block,
+    count: int,
+    primals: Sequence[Value],
+    tangents: Sequence[Value],
+    kind: type[Forward] = Forward,
 ) -> tuple[list[Value], list[Value]]:
     """Emit a prepared block, and give its results and the tangents of the first `count` of them."""
-    forward = _Forward(builder, Activity(block, block.results[:count]))
+    forward = kind(builder, Activity(block, block.results[:count]))
     forward.tangents.update(zip(block.params, tangents))
     for outer in block.free_values():
         if outer.is_buffer and outer in forward.active:

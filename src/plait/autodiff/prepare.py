@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Literal, Protocol
 
-from plait.autodiff import checkpoints
+from plait.autodiff import checkpoints, kinks
 from plait.autodiff.activity import Activity, own_ops
 from plait.autodiff.reverse import linearize
 from plait.ir import dtypes, maps, primitives, sizes
@@ -57,7 +57,7 @@ class Inliner(Rewriter):
             self.copy(op)
 
 
-class _Silent(Rewriter):
+class Silent(Rewriter):
     """Leaves out the checks and the printing of code that has already run once."""
 
     def rewrite(self, op: Op) -> None:
@@ -137,9 +137,9 @@ def _refuse_calls(block: Block, active: Activity) -> None:
 
 
 class _Resolver(Rewriter):
-    def __init__(self, builder: Builder, active: Activity, mode: Mode) -> None:
+    def __init__(self, builder: Builder, active: Activity, mode: Mode, has_curvature: bool) -> None:
         super().__init__(builder)
-        self.active, self.mode = active, mode
+        self.active, self.mode, self.has_curvature = active, mode, has_curvature
 
     def rewrite(self, op: Op) -> None:
         if not _is_unresolved(op, self.active):
@@ -191,9 +191,9 @@ class _Resolver(Rewriter):
         with b.inside(Block([Value(results[k].type) for k in moving])) as pullback:
             again = {x: b.apply("copy", value) for x, value in given.items()}
             with b.inside(Block([Value(given[x].type) for x in varying])) as replay:
-                replayed = run(_Silent, again | dict(zip(varying, replay.params)))
+                replayed = run(Silent, again | dict(zip(varying, replay.params)))
                 replay.results = [replayed[k] for k in moving]
-            prepared = prepare(b, replay, len(moving), "reverse")
+            prepared = prepare(b, replay, len(moving), "reverse", self.has_curvature)
             outputs, back = linearize(b, prepared, len(moving), [again[x] for x in varying])
             cotangents = [b.view(g, map=maps.identity(x.shape)) for g, x in zip(pullback.params, outputs)]
             pullback.results = back.emit(Rewriter(b), cotangents)
@@ -291,7 +291,7 @@ def _mark_accumulations(block: Block) -> None:
                 break
 
 
-def _rewritten(rewriter: Rewriter, block: Block) -> Block:
+def rewritten(rewriter: Rewriter, block: Block) -> Block:
     with rewriter.builder.inside(Block(block.params)) as new:
         new.results = rewriter.inline(block, block.params)
     return new
@@ -313,18 +313,30 @@ def _refuse_overlaps(block: Block, active: Activity) -> None:
             raise NotDifferentiable(cause, "pass a copy of one of them", place)
 
 
-def prepare(builder: Builder, block: Block, count: int, mode: Mode) -> Block:
-    """Its parameters are the inputs, and its first `count` results the outputs. Nothing is emitted."""
-    block, is_cut = _simplified(block), mode == "forward"
+def resolve(builder: Builder, block: Block, count: int, mode: Mode, has_curvature: bool = False) -> Block:
+    """The first part of `prepare`: rules and checkpoints."""
+    block = _simplified(block)
     while True:
         active = Activity(block, block.results[:count])
-        if any(_is_unresolved(op, active) for op in own_ops(block)):
-            block = _rewritten(_Resolver(builder, active, mode), block)
-            continue
-        _refuse_calls(block, active)
-        _refuse_overlaps(block, active)
-        _mark_accumulations(block)
-        loops = {} if is_cut else checkpoints.long_loops(block, count)
-        if not loops:
+        if not any(_is_unresolved(op, active) for op in own_ops(block)):
+            _refuse_calls(block, active)
+            _refuse_overlaps(block, active)
             return block
-        block, is_cut = _rewritten(checkpoints.Cutter(builder, loops), block), True
+        block = rewritten(_Resolver(builder, active, mode, has_curvature), block)
+
+
+def prepare(builder: Builder, block: Block, count: int, mode: Mode, has_curvature: bool = False) -> Block:
+    """Its parameters are the inputs, and its first `count` results the outputs. Nothing is emitted.
+
+    `has_curvature` says that the derivative will be differentiated in turn.
+    """
+    block = resolve(builder, block, count, mode, has_curvature)
+    if any(map(kinks.is_length if has_curvature else kinks.is_root, own_ops(block))):
+        active = Activity(block, block.results[:count])
+        block = rewritten(kinks.Lengths(builder, block, active, has_curvature), block)
+    _mark_accumulations(block)
+    if mode == "reverse" and (loops := checkpoints.long_loops(block, count)):
+        cut = rewritten(checkpoints.Cutter(builder, loops), block)
+        block = resolve(builder, cut, count, mode, has_curvature)
+        _mark_accumulations(block)
+    return block

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from plait.autodiff import partials
 from plait.autodiff.activity import Activity
 from plait.autodiff.primals import Layout, Primals, Recorder
+from plait.autodiff.saturation import Saturation
 from plait.ir import maps, primitives, sizes
 from plait.ir.builder import Builder, iteration_number
 from plait.ir.dtypes import INT64
@@ -135,7 +136,7 @@ class _Backward:
         if op.name in ELEMENTWISE:
             for position, operand in enumerate(op.inputs):
                 if operand in self.active:
-                    self.add(operand, partials.linear_map(b, op, position, g, self.primal, transposed=True))
+                    self.add(operand, Saturation(self.primals, self.active).pulled(op, position, g))
         elif op.name in ("cast", "buffer", "relayout"):
             self.add(first, b.cast(g, first.dtype))
         elif op.name in ("view", "read"):

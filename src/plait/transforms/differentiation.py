@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import sys
 import warnings
@@ -10,12 +11,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from plait.autodiff import curvature
 from plait.autodiff.activity import Activity
 from plait.autodiff.forward import push_forward
 from plait.autodiff.prepare import Mode, NotDifferentiable, prepare
 from plait.autodiff.reverse import Pullback, linearize
 from plait.capture import trees
 from plait.capture.errors import CompileError
+from plait.capture.rules.sites import NoForwardRule
 from plait.capture.rules.uses import Key, split_arguments
 from plait.capture.trace import builder, current, fail, refuse
 from plait.capture.tracers import Array
@@ -93,10 +96,20 @@ class Differentiation:
             self.call = Enclosure(inputs, run)
         self._is_innermost = passes == current().differentiations
         current().differentiations += 1
+        self._is_nested = current().differentiating > 0
+        if self._is_nested and curvature.may_have_kinks(self.call.block):
+            self._add_curvature()
+
+    def _add_curvature(self) -> None:
+        b, location = builder(), builder().location
+        # Without forward mode there is no way to find it, and the rule that is in the way decides.
+        with contextlib.suppress(NoForwardRule), _differentiating():
+            self.call.block = curvature.with_curvature(b, self.call.block, self.call.count)
+        b.location = location
 
     def prepared(self, mode: Mode) -> Block:
         with _differentiating():
-            return prepare(builder(), self.call.block, self.call.count, mode)
+            return prepare(builder(), self.call.block, self.call.count, mode, self._is_nested)
 
     def _emit(self, build: Callable[[], list[Value]]) -> list[Value]:
         b, location = builder(), builder().location

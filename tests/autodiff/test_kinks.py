@@ -1,0 +1,121 @@
+"""Smooth functions of lengths have right derivatives where the lengths are zero."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+import scipy.linalg
+from numpy.linalg import norm
+from numpy.testing import assert_allclose
+
+import plait
+
+A = np.array([[1.0, 2.0], [0.0, 1.0], [3.0, -1.0]])
+AT = np.array([0.5, 0.25])
+V, W = np.array([1.0, -2.0]), np.array([0.3, 0.7])
+
+
+def residual(x):
+    return A @ x - A @ AT
+
+
+def stored_then_squared(x):
+    lengths, r = np.empty(3), residual(x)
+    for k in range(3):
+        lengths[k] = abs(r[k])
+    return lengths @ lengths
+
+
+def summed_in_a_loop(x):
+    total = 0.0
+    for r in residual(x):
+        total += r * r
+    return math.cos(math.sqrt(total))
+
+
+def matern(x):
+    n = norm(residual(x))
+    return (1 + n) * np.exp(-n)
+
+
+def changes_its_argument(x):
+    x -= AT
+    return np.cosh(norm(A @ x))
+
+
+SMOOTH = [
+    (lambda x: norm(residual(x)) ** 2, 2),
+    (lambda x: scipy.linalg.norm(residual(x)) ** 2, 2),
+    (lambda x: norm(residual(x)[:, None], "fro") ** 2, 2),
+    (lambda x: np.sum(abs(residual(x)) ** 2), 2),
+    (lambda x: np.sum(abs(np.fft.fft(residual(x))) ** 2), 6),
+    (lambda x: math.hypot(*residual(x)) ** 2, 2),
+    (lambda x: np.concatenate([residual(x), -residual(x)]).std() ** 2, 2 / 3),
+    (lambda x: np.exp(-((norm(residual(x)) / 2) ** 2)), -0.5),
+    (lambda x: np.sum(np.cos(abs(residual(x) * (0.6 + 0.8j)))), -1),
+    (lambda x: np.sum((3 * norm(residual(x)[:, None], axis=1)) ** 2), 18),
+    (lambda x: np.sqrt(residual(x) @ residual(x)) ** 2, 2),
+    (lambda x: np.linalg.solve(np.eye(1) * (1 + (2 * norm(residual(x))) ** 2), np.ones(1))[0], -8),
+    (stored_then_squared, 2),
+    (summed_in_a_loop, -1),
+    (matern, -1),
+    (changes_its_argument, 1),
+]
+
+
+def forward(function, direction):
+    return lambda x: plait.jvp(function, (x.copy(),), (direction,))[1]
+
+
+def reverse(function, direction):
+    return lambda x: plait.grad(function)(x.copy()) @ direction
+
+
+@pytest.mark.parametrize(("function", "factor"), SMOOTH)
+def test_second_derivatives_at_zero_in_every_mode(function, factor):
+    modes = itertools.product((forward, reverse), repeat=2)
+    seconds = [outer(inner(function, V), W) for inner, outer in modes]
+    every = plait.jit(lambda x: ([each(x) for each in seconds], plait.hessian(function)(x.copy())))
+    products, hessian = every(AT)
+    assert_allclose(hessian, factor * A.T @ A, 1e-12)
+    assert_allclose(products, factor * V @ A.T @ A @ W, 1e-12)
+    assert plait.check_grad(lambda x: function(x.copy()), AT + 0.1, order=2, modes=("reverse",))
+
+
+def test_a_true_kink_keeps_its_conventions():
+    def f(x):
+        return np.sum(abs(x)) + norm(x) + x @ x
+
+    value, slope = plait.jvp(plait.grad(f), (np.zeros(2),), (V,))
+    assert (list(value), list(slope)) == ([0, 0], list(2 * V))
+
+
+DISTANCES = [
+    lambda d, scale: np.sqrt(np.sum(d**2, -1)),
+    lambda d, scale: (d * d).sum(-1) ** 0.5,
+    lambda d, scale: np.sqrt(d[..., 0] * d[..., 0] + np.square(d[..., 1])),
+    lambda d, scale: np.sqrt(np.einsum("ijk,ijk->ij", d, d)),
+    lambda d, scale: np.sqrt(np.sum(scale * d * d / scale, -1)),
+    lambda d, scale: np.sqrt(np.maximum(np.sum(d**2, -1), 0)),
+    lambda d, scale: np.sqrt(2 * np.mean(abs(d) ** 2, -1)),
+    lambda d, scale: np.array([[np.sqrt(v @ v) for v in row] for row in d]),
+    lambda d, scale: np.hypot(d[..., 0], d[..., 1]),
+]
+
+
+@pytest.mark.parametrize("distances", DISTANCES)
+def test_a_zero_diagonal_of_distances_has_the_gradient_of_the_norm(distances):
+    def energy(distances):
+        return lambda x, scale: np.sum(np.exp(-distances(x[:, None] - x, scale)))
+
+    got = plait.grad(energy(distances), (0, 1))(A, AT)
+    assert_allclose(got[0], plait.grad(energy(lambda d, _: norm(d, axis=-1)))(A, AT), 1e-12)
+    assert_allclose(got[1], 0, atol=1e-14)
+
+
+def test_a_root_that_crosses_zero_keeps_its_infinite_slope():
+    signs = np.array([1.0, -1.0])
+    assert plait.grad(np.sqrt)(0.0) == np.inf
+    assert list(plait.grad(lambda x: np.sqrt(np.sum(signs * x * x)))(np.ones(2))) == [np.inf, -np.inf]
+    assert plait.grad(lambda x: np.sqrt(x) ** 2)(0.0) == 1
