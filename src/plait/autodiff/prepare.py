@@ -14,6 +14,7 @@ from typing import Literal, Protocol
 
 from plait.autodiff import checkpoints, kinks
 from plait.autodiff.activity import Activity, own_ops
+from plait.autodiff.reach import Reach
 from plait.autodiff.reverse import linearize
 from plait.ir import dtypes, maps, primitives, sizes
 from plait.ir.builder import Builder
@@ -137,9 +138,16 @@ def _refuse_calls(block: Block, active: Activity) -> None:
 
 
 class _Resolver(Rewriter):
-    def __init__(self, builder: Builder, active: Activity, mode: Mode, has_curvature: bool) -> None:
+    def __init__(
+        self, builder: Builder, block: Block, count: int, active: Activity, mode: Mode, has_curvature: bool
+    ) -> None:
         super().__init__(builder)
         self.active, self.mode, self.has_curvature = active, mode, has_curvature
+        self.reach = Reach(self, block, count, active)
+
+    def run(self, ops: Sequence[Op]) -> None:
+        super().run(ops)
+        self.reach.settle(ops)
 
     def rewrite(self, op: Op) -> None:
         if not _is_unresolved(op, self.active):
@@ -150,7 +158,8 @@ class _Resolver(Rewriter):
     def ruled(self, op: Op) -> list[Value]:
         site: Site = op.attrs["site"]
         inputs, like = self.all(op.inputs), self.fresh(op.outputs)
-        results = site.apply_rule(self.mode, inputs, [x in self.active for x in op.inputs], like)
+        with self.reach.of(op):
+            results = site.apply_rule(self.mode, inputs, [x in self.active for x in op.inputs], like)
         if results is None:
             site.before_inlining()
             return _Copier(self).inline(op.blocks[0], inputs)
@@ -322,7 +331,7 @@ def resolve(builder: Builder, block: Block, count: int, mode: Mode, has_curvatur
             _refuse_calls(block, active)
             _refuse_overlaps(block, active)
             return block
-        block = rewritten(_Resolver(builder, active, mode, has_curvature), block)
+        block = rewritten(_Resolver(builder, block, count, active, mode, has_curvature), block)
 
 
 def prepare(builder: Builder, block: Block, count: int, mode: Mode, has_curvature: bool = False) -> Block:

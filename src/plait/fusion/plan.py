@@ -34,7 +34,8 @@ _ROW_BYTES = 2**17
 _MATMUL_BLOCK = 256  # a fused operand is recomputed about once for each such block of the other one
 _WIDE = 768
 _MOST_COPIES = 8
-_MOST_DEPTH = 48
+_MOST_DEPTH, _ROOM_AFTER_BROADCAST = 48, 12
+_TOO_LONG = "the expression is too long for one kernel"
 _LAZY = frozenset({*ELEMENTWISE, "index", "cast", "view", "read", "reduce", "matmul"})
 
 
@@ -127,6 +128,9 @@ class _Planner:
                 self.summarise(op)
 
     def summarise(self, op: Op) -> None:
+        is_broadcast = op.name == "view" and op.map.unused_axes() and is_array(op.inputs[0])
+        if is_broadcast and self.summaries[op.inputs[0]].depth > _MOST_DEPTH - _ROOM_AFTER_BROADCAST:
+            self.forced.setdefault(op.inputs[0], _TOO_LONG)  # better here than once it has grown
         inputs = [self.summaries[x] for x in dict.fromkeys(op.inputs) if is_array(x) and x not in self.forced]
         cost = sum(x.cost for x in inputs) + (ELEMENTWISE[op.name].cost if op.name in ELEMENTWISE else 1)
         if op.name == "read":
@@ -146,7 +150,7 @@ class _Planner:
             min(cost, 1e9), depth, regions, urgent.deadline, urgent.endangered
         )
         if depth > _MOST_DEPTH:
-            self.forced[op.output] = "the expression is too long for one kernel"
+            self.forced[op.output] = _TOO_LONG
 
     @staticmethod
     def repeats(read: Op) -> int:

@@ -74,6 +74,7 @@ def _may_have_rules(function: Any) -> bool:
     is_numeric = any(function is builtin for builtin in _NUMERIC_BUILTINS)
     return (
         is_numeric
+        or key_of(function) in RULES
         or libraries.is_layer(function)
         or libraries.package_of(function) not in ("builtins", "plait")
     )
