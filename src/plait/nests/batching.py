@@ -53,11 +53,16 @@ class Batcher(Rewriter):
     """A growable buffer keeps its one axis, with the batch innermost."""
 
     def __init__(
-        self, builder: Builder | None, block: Block, count: Size, iteration: Value | None = None
+        self,
+        builder: Builder | None,
+        block: Block,
+        count: Size,
+        iteration: Value | None = None,
+        first: Size = 0,
     ) -> None:
-        """With `iteration`, the block is the body of a loop whose iterations are independent."""
+        """With `iteration`, the batch is the independent iterations of a loop, from `first` on."""
         super().__init__(builder)
-        self.block, self.count, self.iteration = block, count, iteration
+        self.block, self.count, self.iteration, self.first = block, count, iteration, first
         outer = (x.regions for x in block.free_values() if x.is_buffer and iteration is not None)
         self.shared = frozenset[Symbol]().union(*outer)
         self.varying = varying_in(block, self.shared)
@@ -145,7 +150,7 @@ class Batcher(Rewriter):
         }
         for symbol in values_in(op.map.symbols()):
             if symbol is self.iteration:
-                renaming[symbol] = maps.AXES[0].size
+                renaming[symbol] = self.first + maps.AXES[0].size
             elif self.is_batched(symbol):
                 renaming[symbol] = maps.LOOKUPS[len(lookups)].size
                 lookups.append(self.batched(symbol, shape))

@@ -67,6 +67,17 @@ def _order(value: Value, axis: int) -> list[int]:
     return [*(k for k in range(len(value.shape)) if k != axis), axis]
 
 
+def _repeats_elements(value: Value) -> bool:
+    """Whether it may be a broadcast or overlapping windows, of which a copy could be of any size."""
+    if not value.is_buffer:
+        view = value.made_by("view") or value.made_by("read")
+        return view is not None and not view.map.injective and not primitives.lookups(view)
+    steps = [sizes.maximum(x, -x) for x in value.buffer_type.strides]
+    spans = [*(step * extent for step, extent in zip(steps[1:], value.shape[1:])), 1]
+    is_dense = value.buffer_type.strides == maps.c_strides(value.shape)
+    return not is_dense and not all(map(sizes.at_most, spans, steps))
+
+
 def _copies(block: Block, skipped: set[Value]) -> dict[Op, dict[Value, int]]:
     """For each loop, the arrays to copy ahead of it."""
     found: dict[Op, dict[Value, int]] = {}
@@ -78,6 +89,7 @@ def _copies(block: Block, skipped: set[Value]) -> dict[Op, dict[Value, int]]:
                 if (
                     is_steady
                     and value not in skipped
+                    and not _repeats_elements(value)
                     and (axis := _better_axis(value, counts, False)) is not None
                 ):
                     found.setdefault(op, {})[value] = axis

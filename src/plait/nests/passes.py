@@ -147,7 +147,7 @@ class _Merger(Rewriter):
         row_bytes = sizes.estimate(matrix.shape[1]) * matrix.dtype.itemsize
         height, rows = min(max(_BAND_BYTES // row_bytes, _FEWEST_ROWS), _MOST_ROWS), self.size(cut.extent)
         bands = sizes.ceil_divide(rows, height)
-        parts = max(min(_PARTS, sizes.estimate(bands) // 16), 2)
+        parts = sizes.maximum(sizes.minimum(_PARTS, bands // 16), 2)  # each has a row of sums
         kept, total = by_rows.op.output, self.type(by_columns.op.output.type)
         # The bands are added one after another, which would lose too much in single precision.
         wide = np.result_type(total.dtype, np.float64) if dtypes.is_inexact(total.dtype) else total.dtype

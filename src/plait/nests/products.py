@@ -95,6 +95,18 @@ def _products(loop: Op) -> dict[Op, list[_Factor]]:
     return {op: factors for op in loop.blocks[0].ops if (factors := _factors(op, loop))}
 
 
+def _block_rows(products: dict[Op, list[_Factor]], loop: Op) -> Size:
+    """From the sizes at run time, so that a block's product is small, or else no larger than the matrix."""
+    rows: Size = _BLOCK_ROWS
+    for op, (left, right) in products.items():
+        matrix = right if left.number == 1 else left
+        is_steady = loop.blocks[0].params[0] not in sizes.symbols(matrix.number)
+        width = sizes.maximum(matrix.number if is_steady else matrix.base.shape[matrix.axis], 1)
+        fitting = _MOST_BLOCK_BYTES // op.output.dtype.itemsize // width
+        rows = sizes.minimum(rows, sizes.maximum(fitting, matrix.depth))
+    return sizes.maximum(rows, 1)
+
+
 class _Hoister(Rewriter):
     def __init__(self, loops: dict[Op, dict[Op, list[_Factor]]]) -> None:
         super().__init__()
@@ -105,7 +117,8 @@ class _Hoister(Rewriter):
         b = self.builder
         if op in self.loops:
             count = sizes.maximum(self.size(op.attrs["count"]), 0)
-            blocks, body = sizes.ceil_divide(count, _BLOCK_ROWS), functools.partial(self.block, op, count)
+            rows = self.size(_block_rows(self.loops[op], op))
+            blocks, body = sizes.ceil_divide(count, rows), functools.partial(self.block, op, count, rows)
             self.bind(op.outputs, [b.size(count), *b.loop(blocks, self.all(op.inputs[1:]), body)])
         elif op in self.hoisted:
             whole, starts, factors = self.hoisted[op]
@@ -114,8 +127,8 @@ class _Hoister(Rewriter):
         else:
             self.copy(op)
 
-    def block(self, loop: Op, count: Size, position: Value, carries: list[Value]) -> list[Value]:
-        b, (body,), (start, length) = self.builder, loop.blocks, span(count, _BLOCK_ROWS, position.size)
+    def block(self, loop: Op, count: Size, rows: Size, position: Value, carries: list[Value]) -> list[Value]:
+        b, (body,), (start, length) = self.builder, loop.blocks, span(count, rows, position.size)
         for op, factors in self.loops[loop].items():
             b.location = op.location
             depth = self.size(sizes.minimum(*(factor.depth for factor in factors)))
