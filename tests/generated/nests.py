@@ -9,6 +9,7 @@ import numpy as np
 import oracle
 
 import plait
+from plait.cpu import tasks
 from plait.fusion import accumulate
 from plait.loops import expressions
 from plait.nests import layouts, passes, products, sharing, time_loops, vectorise
@@ -16,12 +17,20 @@ from plait.nests import layouts, passes, products, sharing, time_loops, vectoris
 _EAGER_SETTINGS = {
     expressions: {"PARALLEL_WORK": 20},
     sharing: {"PARALLEL_WORK": 0, "_FEWEST_ITERATIONS": 1},
-    vectorise: {"_FEWEST_ITERATIONS": 1},
+    vectorise: {"_FEWEST_ITERATIONS": 1, "_BLOCK_ELEMENTS": 4},
+    tasks: {"_MOST_CHUNK_WORK": 200},
     layouts: {"_FEWEST_ELEMENTS": 2, "_REPAYING_VISITS": 1, "_OWN_VISITS": 1},
     accumulate: {"_STEPS_IN_CACHE": 4},
     products: {"_BLOCK_ROWS": 4, "_FEWEST_ROWS": 1, "_SHORTEST_SIDE": 1},
     passes: {"_LEAST_BYTES": 64, "_BAND_BYTES": 0},
-    time_loops: {"PARALLEL_WORK": 0, "_TILE_BYTES": 200, "_FEWEST_ELEMENTS": 2, "_FEWEST_DENSE_ELEMENTS": 2},
+    time_loops: {
+        "PARALLEL_WORK": 0,
+        "_TILE_BYTES": 200,
+        "_FEWEST_ELEMENTS": 2,
+        "_FEWEST_DENSE_ELEMENTS": 2,
+        "_RUN_WORK": 0,
+        "_SHORTEST_RUN": 5,
+    },
 }
 
 

@@ -289,9 +289,13 @@ class _Host:
     def parallel_loop(self, loop: s.Loop) -> None:
         assert loop.count is not None
         outer = self.frame
-        task = TaskFrame(outer, loop)
+        touched = (memory for x in s.flattened(loop.body) for memory in s.memories(x))
+        is_seen = any(
+            x.kind == "alias" or (x.kind == "argument" and x.regions & self.program.written) for x in touched
+        )
+        task = TaskFrame(outer, loop, is_seen)
         self.fn, self.frame, self.is_threaded = task.fn, task, True
-        with task.ranges(effort.is_even(loop)) as (start, stop):
+        with task.ranges() as (start, stop):
             self.loop(loop, start, stop)
         task.end()
         self.fn, self.frame = outer.fn, outer
@@ -300,9 +304,8 @@ class _Host:
         # A few large iterations are better left to share their own kernels.
         is_few = (count < parts) & (work / count.intrinsic("smax", 1) > parts * ex.PARALLEL_WORK)
         is_few &= any(map(s.is_array_work, s.flattened(loop.body)))
-        task.launch(
-            count, (is_few | outer.size(loop.parallel).eq(0)).select(1, parts.intrinsic("smin", count))
-        )
+        parts = (is_few | outer.size(loop.parallel).eq(0)).select(1, parts.intrinsic("smin", count))
+        task.launch(count, parts, work, effort.is_even(loop))
         outer.set(loop.done, count)
         if self.loop_depth:
             outer.spend(work)

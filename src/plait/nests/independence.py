@@ -40,9 +40,9 @@ def _conflicts(accesses: list[Op]) -> Iterator[tuple[Op, Op]]:
             yield first, second
 
 
-def _is_seen_after_failure(buffer: Value) -> bool:
+def is_seen_after_failure(buffer: Value) -> bool:
     choice = buffer.made_by("choose")
-    return any(map(_is_seen_after_failure, choice.inputs[1:])) if choice else buffer.op is None
+    return any(map(is_seen_after_failure, choice.inputs[1:])) if choice else buffer.op is None
 
 
 def independence(loop: Op) -> Rivals | None:
@@ -59,7 +59,7 @@ def independence(loop: Op) -> Rivals | None:
         return None
     accesses = outer_accesses(body, own)
     written = [buffer for op in accesses for buffer in primitives.written_buffers(op)]
-    if any(op.name == "check" for op in ops) and any(map(_is_seen_after_failure, written)):
+    if any(op.name == "check" for op in ops) and any(map(is_seen_after_failure, written)):
         return None
     pairs = list(itertools.islice(_conflicts(accesses), _MOST_PAIRS + 1))
     if len(pairs) > _MOST_PAIRS:

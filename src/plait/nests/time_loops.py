@@ -4,20 +4,24 @@ Before                                 After
     loop %t, count=60:                     loop %tile, count=n / 512, parallel=1:
       write %z, f(read %z), [i0]             loop %t, count=60:
                                                write %z, f(read %z[512 * %tile + i0]), [512 * %tile + i0]
+
+Ctrl-C must find every tile at the same step. So a long loop that writes the caller's arrays is first split
+into runs of steps, which are tiled one after another.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from plait.ir import maps, sizes
+from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import Block, Op, Value
 from plait.ir.primitives import is_counted
 from plait.ir.rewrite import Rewriter
 from plait.ir.sizes import Shape, Size
 from plait.loops.expressions import PARALLEL_WORK
-from plait.nests.independence import outer_accesses
+from plait.nests.independence import is_seen_after_failure, outer_accesses
 from plait.nests.tiling import Cut, Mixed, Tile, parallel_loop, span
 from plait.simplify.dead_code import remove_dead_code
 
@@ -26,6 +30,7 @@ _TILE_BYTES, _LINE_BYTES = 2**15, 64
 _FEWEST_ELEMENTS = 32  # in a tile of a strided array; fewer would not repay the call of a kernel
 _FEWEST_DENSE_ELEMENTS = 512
 _LANES = 16
+_RUN_WORK, _SHORTEST_RUN = 2**28, 16
 _UNTILED = ("call", "check", "choose", "reserve", "capacity", "matmul")
 
 
@@ -110,12 +115,67 @@ def _plan(loop: Op) -> tuple[Cut, int] | None:
     return next(((cut, length) for cut in _cuts(loop) if (length := _tile_length(loop, cut))), None)
 
 
-def _plans(block: Block) -> Iterator[tuple[Op, tuple[Cut, int]]]:
+def _plans(block: Block, skipped: Container[Op] = ()) -> Iterator[tuple[Op, tuple[Cut, int]]]:
     for op in block.ops:
-        if op.name == "loop" and (plan := _plan(op)):
+        if op.name == "loop" and op not in skipped and (plan := _plan(op)):
             yield op, plan
         else:
-            yield from (found for inner in op.blocks for found in _plans(inner))
+            yield from (found for inner in op.blocks for found in _plans(inner, skipped))
+
+
+def _likely_work(op: Op) -> int:
+    if op.blocks:
+        count = op.attrs.get("count", 1)
+        inner = sum(_likely_work(x) for block in op.blocks for x in block.ops)
+        return inner * (_SHORTEST_RUN if count is None else sizes.estimate(count))
+    shape = op.map.shape if "map" in op.attrs else op.inputs[0].shape if op.inputs else ()
+    return sizes.estimate(*shape) * (ELEMENTWISE[op.name].cost if op.name in ELEMENTWISE else 1)
+
+
+def _run_length(loop: Op) -> Size | None:
+    """How many steps take a small part of a second. None if the loop need not be split."""
+    (body,) = loop.blocks
+    own = body.defined()
+    seen = [
+        op.map.shape if own.isdisjoint(sizes.all_symbols(op.map.shape)) else op.inputs[0].shape
+        for op in outer_accesses(body, own)
+        if op.name == "write" and is_seen_after_failure(op.inputs[0])
+    ]
+    if not seen or [x.type for x in loop.inputs[1:]] != [x.type for x in body.params[1:]]:
+        return None
+    elements = sizes.maximum(max(map(sizes.product, seen), key=sizes.estimate), 1)
+    each = max(sum(map(_likely_work, body.ops)) // sizes.estimate(elements), 1)
+    length = sizes.maximum(_RUN_WORK // each // elements, _SHORTEST_RUN)
+    return None if sizes.at_most(loop.attrs["count"], length) else length
+
+
+class _Splitter(Rewriter):
+    def __init__(self, lengths: dict[Op, Size]) -> None:
+        super().__init__()
+        self.lengths = lengths
+        self.over_runs: set[Op] = set()
+
+    def rewrite(self, op: Op) -> None:
+        if op not in self.lengths:
+            self.copy(op)
+            return
+        b, count, length = (
+            self.builder,
+            sizes.maximum(self.size(op.attrs["count"]), 0),
+            self.size(self.lengths[op]),
+        )
+
+        def run(position: Value, carries: list[Value]) -> list[Value]:
+            start, steps = span(count, length, position.size)
+            return b.loop(
+                steps,
+                carries,
+                lambda k, given: self.inline(op.blocks[0], [b.size(start + k.size), *given])[1:],
+            )
+
+        carries = b.loop(sizes.ceil_divide(count, length), self.all(op.inputs[1:]), run)
+        self.over_runs.add(b.block.ops[-1])
+        self.bind(op.outputs, [b.size(count), *carries])
 
 
 class _Tiler(Rewriter):
@@ -145,4 +205,8 @@ class _Tiler(Rewriter):
 
 def tile_time_loops(program: Block) -> Block:
     plans = dict(_plans(program))
+    if lengths := {op: length for op in plans if (length := _run_length(op)) is not None}:
+        splitter = _Splitter(lengths)
+        program = splitter.program(program)
+        plans = dict(_plans(program, splitter.over_runs))
     return remove_dead_code(_Tiler(plans).program(program)) if plans else program
