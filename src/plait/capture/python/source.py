@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import dis
 import functools
+import inspect
 import linecache
 import types
 import warnings
@@ -13,7 +15,9 @@ from typing import Any
 
 Definition = ast.FunctionDef | ast.Lambda
 # How names are loaded and calls are set up depends on what else was compiled with the function.
-_INCIDENTAL = ("PUSH_NULL", "EXTENDED_ARG", "NOP", "PRECALL", "RESUME", "CACHE")
+_INCIDENTAL = ("PUSH_NULL", "EXTENDED_ARG", "NOP", "PRECALL", "RESUME", "CACHE", "NOT_TAKEN")
+_STARS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_TAG = "lambda number "
 
 
 def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -23,13 +27,22 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _nested(constant)
 
 
+def _compile(tree: ast.Module, file: str) -> list[types.CodeType]:
+    with warnings.catch_warnings(action="ignore"):
+        return list(_nested(compile(tree, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)))
+
+
+def _tree(text: str, file: str) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(text, file)
+
+
 @functools.lru_cache(maxsize=32)
 def _parse(text: str, file: str) -> tuple[dict[int, list[Definition]], list[types.CodeType]]:
     """The definitions by their first line, and what they compile to."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text, file)
-            compiled = compile(tree, file, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        tree = _tree(text, file)
+        compiled = _compile(tree, file)
     except (SyntaxError, ValueError):
         return {}, []
     definitions: dict[int, list[Definition]] = {}
@@ -39,24 +52,45 @@ def _parse(text: str, file: str) -> tuple[dict[int, list[Definition]], list[type
                 [node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))]
             )
             definitions.setdefault(first, []).append(node)
-    return definitions, list(_nested(compiled))
+    return definitions, compiled
 
 
-def _fingerprint(code: types.CodeType) -> list[Any]:
-    steps: list[Any] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
-    for step in dis.get_instructions(code):
-        if isinstance(step.argval, types.CodeType):
-            steps.append(_fingerprint(step.argval))
-        elif step.opname not in _INCIDENTAL:
-            is_jump = step.opcode in dis.hasjrel or step.opcode in dis.hasjabs
-            steps.append(
-                (
-                    step.opname.replace("METHOD", "ATTR"),
-                    None if is_jump else repr(step.argval),
-                    step.positions,
-                )
-            )
-    return steps
+@functools.lru_cache(maxsize=8)
+def _lambdas(text: str, file: str) -> dict[tuple[int, int], types.CodeType]:
+    """What each lambda compiles to, by its line and column.
+
+    A code object does not say which lambda of its line it is: its columns may be missing or wrong. So
+    each is compiled with one more parameter, whose name tells.
+    """
+    tree, places = _tree(text, file), dict[str, tuple[int, int]]()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda):
+            tag = f"{_TAG}{len(places)}"
+            places[tag] = node.lineno, node.col_offset
+            node.args.kwonlyargs.append(ast.copy_location(ast.arg(tag), node))
+            node.args.kw_defaults.append(None)
+    return {
+        places[name]: code for code in _compile(tree, file) for name in code.co_varnames if name in places
+    }
+
+
+def _fingerprint(code: types.CodeType, has_positions: bool = True) -> list[Any]:
+    """Equal for code that does the same."""
+    parameters = code.co_varnames[
+        : code.co_argcount + code.co_kwonlyargcount + (code.co_flags & _STARS).bit_count()
+    ]
+    named = [name for name in parameters if not name.startswith(_TAG)]
+    found: list[Any] = [named, code.co_argcount, code.co_posonlyargcount, code.co_flags & _STARS]
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL]
+    offsets = [step.offset for step in steps]
+    for step in steps:
+        operand = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
+        if isinstance(operand, types.CodeType):
+            operand = _fingerprint(operand, has_positions)
+        elif step.opcode in dis.hasjrel or step.opcode in dis.hasjabs:
+            operand = bisect.bisect_left(offsets, operand)
+        found.append((step.opname.replace("METHOD", "ATTR"), repr(operand), has_positions and step.positions))
+    return found
 
 
 def _is_instrumented(code: types.CodeType) -> bool:
@@ -65,19 +99,18 @@ def _is_instrumented(code: types.CodeType) -> bool:
     return any(not name.isidentifier() and not name.startswith(".") for name in names)
 
 
-def _covers(node: Definition, code: types.CodeType) -> bool:
-    """For telling apart the lambdas of one line."""
-    if not isinstance(node, ast.Lambda):
-        return node.name == code.co_name
-    body = node.body
-    start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
-    spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if c is not None and (c or d)]
-    return code.co_name == "<lambda>" and all(start <= first and last <= end for first, last in spans)
-
-
 def _find(code: types.CodeType, lines: list[str]) -> Definition | None:
-    definitions, compiled = _parse("".join(lines), code.co_filename)
-    nodes = [node for node in definitions.get(code.co_firstlineno, ()) if _covers(node, code)]
+    text, file = "".join(lines), code.co_filename
+    definitions, compiled = _parse(text, file)
+    nodes = [
+        x for x in definitions.get(code.co_firstlineno, ()) if getattr(x, "name", "<lambda>") == code.co_name
+    ]
+    if len(nodes) > 1:
+        own, twins = _fingerprint(code, has_positions=False), _lambdas(text, file)
+        places = ((node, twins.get((node.lineno, node.col_offset))) for node in nodes)
+        return next(
+            (node for node, twin in places if twin and _fingerprint(twin, has_positions=False) == own), None
+        )
     rivals = [
         other
         for other in compiled
@@ -86,7 +119,7 @@ def _find(code: types.CodeType, lines: list[str]) -> Definition | None:
     if not nodes or not rivals:
         return None
     if code in rivals or _is_instrumented(code) or _fingerprint(code) in map(_fingerprint, rivals):
-        return nodes[-1]  # the innermost
+        return nodes[0]
     return None
 
 
