@@ -79,6 +79,13 @@ class IndexMap:
     def symbols(self) -> frozenset[Symbol]:
         return sizes.all_symbols(self.shape + self.indices) - PLACEHOLDERS
 
+    def mentions(self) -> int:
+        """The factor by which the expression for a position may grow in passing through this map."""
+        if all(sizes.is_linear(index, PLACEHOLDERS) for index in self.indices):
+            return 1
+        axes = AXES[: len(self.shape)]
+        return max([1, *(sum(sizes.mentions(index, axis) for index in self.indices) for axis in axes)])
+
     def unused_axes(self) -> tuple[int, ...]:
         """The broadcast axes, if the map has no lookups."""
         used = sizes.all_symbols(self.indices)
@@ -126,6 +133,8 @@ def transpose(shape: Shape, order: Sequence[int]) -> IndexMap:
 
 def reshape(shape: Shape, new: Shape) -> IndexMap:
     """Axes are matched in runs of equal size, so that only an axis that is really split needs a division."""
+    if len(shape) > 1 and len(new) > 1 and shape[-1] == new[-1]:
+        return IndexMap(new, (*reshape(shape[:-1], new[:-1]).indices, AXES[len(new) - 1].size))
     indices: list[Size] = []
     start = new_start = 0
     place = positions(new)

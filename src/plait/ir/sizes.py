@@ -17,6 +17,7 @@ from typing import TypeAlias
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 TYPICAL_SIZE = 256  # stands in for a run-time value in cost estimates
 _PROOF_DEPTH = 12
+_REPEATS = {"div": 2, "min": 1, "max": 1}  # a proof goes through a dividend more than once
 _NO_SYMBOLS: frozenset[Symbol] = frozenset()
 _serials = itertools.count()
 
@@ -44,12 +45,13 @@ class Symbol:
 class Apply:
     """`left // right`, `min` or `max`. Equal applications are one object."""
 
-    __slots__ = ("kind", "left", "order", "right", "symbols")
+    __slots__ = ("kind", "left", "order", "right", "symbols", "weight")
 
     def __init__(self, kind: str, left: Size, right: Size, newest: Symbol) -> None:
         self.kind, self.left, self.right = kind, left, right
         self.symbols = symbols(left) | symbols(right)
         self.order = (newest.order[0], next(_serials))
+        self.weight = 1 + _REPEATS[kind] * (weight(left) + weight(right))
 
 
 def age(atom: Atom) -> tuple[int, int]:
@@ -165,6 +167,34 @@ def symbols(size: Size) -> frozenset[Symbol]:
 def all_symbols(sizes: Iterable[Size]) -> frozenset[Symbol]:
     found = [symbols(size) for size in sizes if type(size) is Poly]
     return found[0] if len(found) == 1 else _NO_SYMBOLS.union(*found)
+
+
+def weight(size: Size) -> int:
+    """Roughly the work of writing it out, or of proving something of it."""
+    atoms = (atom for monomial in terms_of(size) for atom in monomial)
+    return sum(atom.weight if isinstance(atom, Apply) else 1 for atom in atoms)
+
+
+def mentions(size: Size, symbol: Symbol) -> int:
+    """The factor by which the weight of what replaces the symbol adds to the size's."""
+    if symbol not in symbols(size):
+        return 0
+    return sum(
+        _REPEATS[atom.kind] * (mentions(atom.left, symbol) + mentions(atom.right, symbol))
+        if isinstance(atom, Apply)
+        else atom is symbol
+        for monomial in terms_of(size)
+        for atom in monomial
+    )
+
+
+def is_linear(size: Size, variables: frozenset[Symbol]) -> bool:
+    """Whether it is a sum of multiples of these symbols, and of what does not depend on them."""
+    for monomial in terms_of(size):
+        varying = [x for x in monomial if (x.symbols & variables if isinstance(x, Apply) else x in variables)]
+        if len(varying) > 1 or any(isinstance(atom, Apply) for atom in varying):
+            return False
+    return True
 
 
 def as_symbol(size: Size) -> Symbol | None:

@@ -6,22 +6,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from plait.capture.numpy import creation, shapes
+from plait.capture.numpy import creation, layouts, shapes
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import demand, demand_at_most, python_bool, traced
 from plait.capture.python import iteration
 from plait.capture.table import implements
 from plait.capture.trace import builder, current, refuse
-from plait.capture.tracers import Array, Symbolic, integer, new_array
+from plait.capture.tracers import Array, Symbolic, new_array, python_number
 from plait.ir import maps, sizes
-from plait.ir.sizes import Shape
-
-
-def _steps(array: Array) -> Shape:
-    steps = [step for step in array.steps() if step is not None]
-    if len(steps) < array.ndim or sizes.all_symbols(steps) & maps.PLACEHOLDERS:
-        refuse("the layout of this array is not known while compiling")
-    return tuple(steps)
 
 
 @implements(method=".strides")
@@ -29,14 +21,11 @@ def strides(a: Any) -> tuple[Any, ...]:
     array = ops.as_array(a)
     if 0 in array.extents or 1 in array.extents:  # such strides are arbitrary, so views do not keep them
         refuse("the strides of an array with an axis of length 0 or 1 are not known while compiling")
-    return ops.shape_tuple(tuple(step * array.storage.dtype.itemsize for step in _steps(array)))
+    return ops.shape_tuple(tuple(step * array.itemsize for step in layouts.true_steps(array)))
 
 
 def _is_in_c_order(array: Array) -> Any:
-    scale, is_dense = 2 if array.part else 1, True
-    for extent, step, wanted in zip(array.shape, _steps(array), maps.c_strides(array.extents)):
-        is_dense = is_dense & ((extent == 1) | (integer(step * scale) == integer(wanted)))
-    return python_bool(is_dense | (array.size == 0))
+    return python_bool(python_number(layouts.is_dense(array)) | (array.size == 0))
 
 
 class Flags(Symbolic):

@@ -6,18 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.numpy import creation, grids
+from plait.capture.numpy import creation, grids, releases
 from plait.capture.numpy import operands as ops
-from plait.capture.numpy.composing import demand, integers, known, picked, traced, unboxed
+from plait.capture.numpy.composing import counting, demand, integers, known, picked, traced, unboxed
+from plait.capture.numpy.series import neighbours
 from plait.capture.numpy.ufuncs import apply, where
 from plait.capture.table import NotNative, implements
-from plait.capture.trace import builder
+from plait.capture.trace import assume, builder
 from plait.capture.tracers import Array, integer, new_array, python_number, result
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import FLOAT64, INT64
 from plait.ir.elementwise import identity
-from plait.ir.graph import Value
+from plait.ir.graph import Type, Value
 from plait.ir.maps import IndexMap
+
+_MISPLACED_NAN = ("a NaN leaves the edges of the bins out of order", "remove it")
 
 
 def _sorts_before(a: Value, b: Value) -> Value:
@@ -66,15 +69,73 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     return result(_rank_among(ops.value_of(table, dtype), ops.value_of(keys, dtype), side == "right"))
 
 
+def _ranks_in_turn(table: Value, keys: Value, counts_equal: bool) -> Value:
+    """Bisections that each start from the last one's bounds. That shows if the table is not sorted."""
+    b, (length,), count = builder(), table.shape, sizes.product(keys.shape)
+    flat, ranks, end = b.reshape(keys, (count,)), b.buffer(type=Type(INT64, (count,))), b.size(length)
+
+    def passes(item: Value, key: Value) -> Value:
+        return apply("invert", _sorts_before(key, item)) if counts_equal else _sorts_before(item, key)
+
+    def search(number: Value, carries: list[Value]) -> list[Value]:
+        place = maps.row(flat.shape, number.size)
+        key, (rank, last) = b.view(flat, map=place), carries
+
+        def halve(_: Value, bounds: list[Value]) -> list[Value]:
+            middle = apply("right_shift", apply("add", *bounds), 1)
+            is_above = passes(picked(table, middle), key)
+            low = apply("where", is_above, apply("add", middle, 1), bounds[0])
+            high = apply("where", is_above, bounds[1], middle)
+            return [apply("less", low, high), low, high]
+
+        goes_on = apply("bitwise_and", passes(last, key), b.compare("less", 0, number.size))
+        is_open = apply("bitwise_or", goes_on, b.compare("equal", 0, number.size))
+        low = apply("where", goes_on, rank, 0)
+        high = apply("where", is_open, end, apply("minimum", apply("add", rank, 1), end))
+        rank = b.loop(None, [low, high], halve, go=apply("less", low, high))[0]
+        b.write(ranks, rank, map=place)
+        return [rank, key]
+
+    b.loop(count, [b.size(0), b.constant(0, keys.dtype)], search)
+    return b.reshape(b.read(ranks), keys.shape)
+
+
+def _is_out_of_order(table: Any) -> Value:
+    earlier, later = neighbours(table, 0)
+    return builder().reduce(_sorts_before(later.value, earlier.value), "bitwise_or", [0])
+
+
+def _is_falling(edges: Any) -> Any:
+    earlier, later = neighbours(edges, 0)
+    if releases.DIGITIZES_WITH_NAN:  # the first step decides, and one to or from a NaN counts as down
+        first = where(earlier != later, counting(earlier.extents), earlier.size).min(initial=earlier.size)
+        falls = ((counting(earlier.extents) == first) & ~(earlier < later)).any()
+        is_monotonic = ~where(falls, earlier < later, earlier > later).any()
+    else:
+        falls = ~(earlier <= later).all()
+        is_monotonic = ~falls | (earlier >= later).all()
+    demand(is_monotonic, "bins must be monotonically increasing or decreasing")
+    return falls
+
+
 @implements(np.digitize)
 def digitize(x: Any, bins: Any, right: Any = False) -> Any:
-    edges, side = traced(bins), "left" if known(right) else "right"
-    demand(traced(x).dtype.kind != "c", "x may not be complex", TypeError)
+    b, edges, counts_equal = builder(), traced(bins), not known(right)
+    demand("c" not in (traced(x).dtype.kind, edges.dtype.kind), "x and bins may not be complex", TypeError)
     demand(edges.ndim == 1, "bins must have one axis")
-    falls, rises = (edges[:-1] > edges[1:]).any(), (edges[:-1] < edges[1:]).any()
-    demand(~(falls & rises), "bins must be monotonically increasing or decreasing")
-    found = searchsorted(where(falls, edges[::-1], edges), x, side)
-    return unboxed(where(falls, edges.size - found, found))
+    falls, dtype = _is_falling(edges), ops.common_dtype(edges, traced(x))
+    rising = where(falls, edges[::-1], edges)
+    search = ops.value_of(rising, dtype), ops.value_of(traced(x), dtype), counts_equal
+    if not releases.DIGITIZES_WITH_NAN or not dtypes.is_inexact(edges.dtype):
+        ranks = _rank_among(*search)
+    elif releases.SEARCHES_FROM_THE_LAST_KEY:
+        (ranks,) = b.branch(
+            _is_out_of_order(rising), lambda: [_ranks_in_turn(*search)], lambda: [_rank_among(*search)]
+        )
+    else:
+        assume(apply("invert", _is_out_of_order(rising)), *_MISPLACED_NAN)
+        ranks = _rank_among(*search)
+    return unboxed(where(falls, edges.size - new_array(ranks), new_array(ranks)))
 
 
 @implements(np.interp)
@@ -179,7 +240,9 @@ def _given_bins(values: Any, edges: Any) -> Any:
     demand(~(edges[:-1] > edges[1:]), "`bins` must increase monotonically, when an array")
     count = integer(sizes.maximum(edges.extents[0] - 1, 0))
     passed = searchsorted(edges[:-1], values, "right")
-    is_within = values <= edges.max(initial=identity("maximum", edges.dtype))
+    assume(apply("invert", _is_out_of_order(edges)), *_MISPLACED_NAN)
+    last = edges.max(initial=identity("maximum", edges.dtype))
+    is_within = (values <= last) | (last != last)
     return where((passed > 0) & is_within, passed - 1, count)
 
 

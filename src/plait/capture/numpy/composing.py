@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from plait.capture import forms
+from plait.capture.numpy import indexing, layouts, releases
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.ufuncs import require_all
-from plait.capture.table import NotNative
+from plait.capture.table import Implementation, NotNative, implements
 from plait.capture.trace import as_program, builder
 from plait.capture.tracers import Array, Symbolic, Tracer, new_array, numpy_scalar, python_number
 from plait.ir import maps, sizes
@@ -60,19 +63,63 @@ def demand_at_most(low: Size, high: Size, message: str, kind: type[Exception] = 
     demand(builder().compare("less_equal", low, high), message, kind)
 
 
-def _sample(x: Any) -> Any:
+def _sample(x: Any, of_array: Callable[[Array], Any]) -> Any:
     if isinstance(x, Tracer):
-        return np.ones((1,) * x.ndim, x.dtype) if isinstance(x, Array) else x.python_type(1)
+        return of_array(x) if isinstance(x, Array) else x.python_type(1)
     if isinstance(x, Symbolic):
         raise NotNative
-    return type(x)(map(_sample, x)) if type(x) in (tuple, list) else x
+    if type(x) is dict:
+        return {key: _sample(item, of_array) for key, item in x.items()}
+    return type(x)(_sample(item, of_array) for item in x) if type(x) in (tuple, list) else x
+
+
+def single(value: Any) -> Any:
+    """It with a one in place of each traced number, and one element in place of each traced array."""
+    return _sample(value, lambda array: np.ones((1,) * array.ndim, array.dtype))
 
 
 def rehearse(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """Call NumPy on one-element arrays, so that it rejects bad options, ranks and dtypes in its own words."""
-    args, options = _sample(args), {name: _sample(option) for name, option in options.items()}
+    args, options = single((args, options))
     with as_program(), warnings.catch_warnings(action="ignore"):
         return function(*args, **options)
+
+
+def laid_out(made: Any, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """A new array, laid out as the result of NumPy's own function is for miniatures of the operands."""
+    if not isinstance(made, Array) or made.ndim < 2:
+        return made
+    try:
+        args, options = _sample((args, options), layouts.miniature)
+    except NotNative:
+        return made
+    model = releases.answer(function, *args, **options)
+    is_alike = isinstance(model, np.ndarray) and model.ndim == made.ndim
+    return new_array(made.value, layouts.order_of(model)) if is_alike else made
+
+
+def composition(*originals: Any, method: str = "") -> Callable[[Implementation], Implementation]:
+    """`implements`, for a function that takes other steps than NumPy's, which decide the result's layout."""
+
+    def register(implementation: Implementation) -> Implementation:
+        @functools.wraps(implementation)
+        def with_layout(*args: Any, **options: Any) -> Any:
+            made, arrays = implementation(*args, **options), forms.arrays_in((args, options))
+            if all(map(layouts.is_plain, arrays)):
+                return made
+            if isinstance(made, Array) and any(made.storage is x.storage for x in arrays):
+                return made
+            if isinstance(made, tuple):
+                return tuple(
+                    laid_out(item, lambda *a, k=k, **o: originals[0](*a, **o)[k], *args, **options)
+                    for k, item in enumerate(made)
+                )
+            return laid_out(made, originals[0], *args, **options)
+
+        implements(*originals, method=method)(with_layout)
+        return implementation
+
+    return register
 
 
 def along(axis: int, key: Any) -> tuple[Any, ...]:
@@ -95,7 +142,7 @@ def counting(shape: Shape, axis: int = 0) -> Any:
 
 def integers(x: Any) -> Any:
     """An array of indices or counts, as int64."""
-    array = traced(x)
+    array = traced(indexing.index_operand(x))
     if not np.can_cast(array.dtype, INT64):
         raise NotNative
     return traced(array, INT64)

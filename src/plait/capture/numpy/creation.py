@@ -10,21 +10,23 @@ from typing import Any
 import numpy as np
 
 from plait.capture import lists
+from plait.capture.numpy import layouts, releases, shapes
 from plait.capture.numpy import operands as ops
-from plait.capture.numpy import shapes
+from plait.capture.numpy.composing import rehearse
 from plait.capture.numpy.ufuncs import apply, deliver
 from plait.capture.objects import Foreign
 from plait.capture.storage import Storage
 from plait.capture.table import NotNative, implements
 from plait.capture.trace import as_program, builder, fail, refuse, require
-from plait.capture.tracers import Array, Symbolic, Tracer, new_array, numpy_scalar
+from plait.capture.tracers import Array, Symbolic, Tracer, integer, new_array, numpy_scalar
 from plait.ir import dtypes, maps, sizes
-from plait.ir.dtypes import FLOAT64, INT64, DType
+from plait.ir.dtypes import BOOL, FLOAT64, INT64, DType
 from plait.ir.graph import Type, Value, size_of
-from plait.ir.sizes import Shape
+from plait.ir.sizes import Shape, Size
 
 _MOST_BYTES = 2 * os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 _MOST_SELECTED = 4  # up to this many scalars are chosen between, rather than stored
+_MUST_COPY = "Unable to avoid copy while creating an array as requested."
 _RAGGED = (
     "setting an array element with a sequence. The requested array has an inhomogeneous shape: {} and {}"
 )
@@ -97,7 +99,7 @@ def _like(
         model.extents if shape is None else ops.to_shape(shape),
         ops.supported(model.dtype if dtype is None else dtype),
     )
-    axes = ops.layout(order, model if len(extents) == model.ndim else None, len(extents))
+    axes = ops.layout(order, model, len(extents))
     if fill is None:
         return uninitialised(extents, kind, axes)
     return new_array(full(ops.shape_tuple(extents), fill, kind).value, axes)
@@ -107,6 +109,28 @@ implements(np.empty_like)(functools.partial(_like, None))
 implements(np.zeros_like)(functools.partial(_like, 0))
 implements(np.ones_like)(functools.partial(_like, 1))
 implements(np.full_like)(lambda a, fill_value, *args, **options: _like(fill_value, a, *args, **options))
+
+
+def _fractional_steps(start: Any, stop: Any, step: Any) -> Size:
+    span = stop - start
+    ratio = ops.value_of(span / step, FLOAT64)
+    steps = apply("ceil", ratio)
+    require(
+        apply("less", apply("absolute", steps), 2.0**62), lambda: ValueError("arange: cannot compute length")
+    )
+    # A step so long that the ratio underflows still leaves the start, if it leads the right way.
+    has_start = apply("bitwise_and", ops.value_of(span, BOOL), apply("invert", apply("signbit", ratio)))
+    return sizes.maximum(
+        size_of(apply("maximum", *(builder().cast(x, INT64) for x in (steps, has_start)))), 0
+    )
+
+
+def _whole_steps(start: Size, stop: Size, step: Size) -> Size:
+    """NumPy divides even ints as floats, which shows once they have more than 53 bits."""
+    span = ops.to_size(integer(stop) - integer(start))
+    if step not in (1, -1) and max(abs(end) for x in (span, step) for end in sizes.interval(x)) > 2**53:
+        return _fractional_steps(0, integer(span), integer(step))
+    return sizes.maximum(lists.range_length(0, span, step), 0)
 
 
 @implements(np.arange)
@@ -123,14 +147,9 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     require(apply("not_equal", ops.value_of(bounds[2]), 0), lambda: ZeroDivisionError("division by zero"))
     if natural == INT64:
         first, last, stride = map(ops.to_size, bounds)
-        count = sizes.maximum(lists.range_length(first, last, stride), 0)
+        count = _whole_steps(first, last, stride)
     else:
-        steps = apply("ceil", ops.value_of((bounds[1] - bounds[0]) / bounds[2], FLOAT64))
-        require(
-            apply("less", apply("absolute", steps), 2.0**62),
-            lambda: ValueError("arange: cannot compute length"),
-        )
-        count = sizes.maximum(size_of(b.cast(steps, INT64)), 0)
+        count = _fractional_steps(*bounds)
     require_room((count,), kind)
     if kind.kind != "f":
         return new_array(
@@ -140,7 +159,8 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     ramp = apply(
         "add", origin, apply("multiply", b.cast(b.iota((count,)), kind), apply("subtract", second, origin))
     )
-    return new_array(apply("where", apply("equal", b.iota((count,)), 1), second, ramp))
+    given = apply("where", apply("equal", b.iota((count,)), 0), origin, second)
+    return new_array(apply("where", apply("less", b.iota((count,)), 2), given, ramp))
 
 
 def _leaves(item: Any) -> list[Any]:
@@ -156,6 +176,10 @@ def _nested(item: Any, dtype: DType, is_inner: bool = False) -> Value:
                 return builder().constant(np.array(item, dtype))
         return stacked([_nested(child, dtype, is_inner=True) for child in item], _RAGGED)
     return (ops.element_value if is_inner else ops.value_of)(_leaf(item), dtype)
+
+
+def _is_empty_range(item: Any) -> bool:
+    return isinstance(item, range) and not item
 
 
 def _side_by_side(columns: Any) -> Any:
@@ -193,16 +217,6 @@ def stacked(values: Sequence[Value], message: str) -> Value:
     return b.read(whole)
 
 
-def _in_layout(source: Array, axes: list[int] | None) -> Array:
-    """A copy; but like `ravel`, a view if axes of length 1 at run time put it in that layout already."""
-    if all(isinstance(extent, int) for extent in source.extents):
-        return new_array(source.value, axes)
-    ordered = shapes.transpose(source) if axes else source
-    flat = shapes.ravel(ordered)
-    dense = flat.viewed(maps.reshape(flat.extents, ordered.extents))
-    return shapes.transpose(dense) if axes else dense
-
-
 @implements(np.array)
 def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: Any = 0
@@ -212,21 +226,30 @@ def array(
             object.dtype if dtype is None else ops.supported(dtype),
             ops.layout(order, object, object.ndim),
         )
-        in_order = order in ("K", "A", None) or ops.is_contiguous(
-            object.transpose(axes or range(object.ndim))
-        )
-        if copy is False and not (in_order and kind == object.dtype):
-            fail(ValueError("Unable to avoid copy while creating an array as requested."))
+        keeps_layout = order in ("K", "k", "A", "a", None)
+        if copy is False:
+            is_dense = layouts.is_dense(layouts.transposed(object, axes or range(object.ndim)))
+            fits = (
+                builder().constant(True)
+                if keeps_layout
+                else apply("bitwise_or", is_dense, ops.value_of(object.size == 0))
+            )
+            require(
+                apply("bitwise_and", fits, builder().constant(kind == object.dtype)),
+                lambda: ValueError(_MUST_COPY),
+            )
         if copy or kind != object.dtype:
             made = new_array(ops.value_of(object, kind), axes)
         else:
-            made = object if in_order else _in_layout(object, axes)
+            made = object if keeps_layout or copy is False else shapes.in_layout(object, axes)
     else:
+        if copy is False:
+            fail(ValueError(_MUST_COPY))
         if dtype is None:
-            found = {ops.dtype_of(ops.operand(_leaf(leaf))) for leaf in _leaves(object)}
+            found = {ops.dtype_of(ops.operand(_leaf(x))) for x in _leaves(object) if not _is_empty_range(x)}
             dtype = np.result_type(*sorted(found, key=str)) if found else FLOAT64
         value = _nested(object, ops.supported(dtype))
-        made = new_array(value, ops.layout(order, None, len(value.shape)))
+        made = new_array(value, ops.layout(order, new_array(value), len(value.shape)))
     missing = ops.static_int(ndmin) - made.ndim
     return made[(None,) * missing] if missing > 0 else made
 
@@ -266,22 +289,37 @@ def _joined_dtype(items: Sequence[Array], dtype: Any, casting: Any) -> DType:
     return kind
 
 
+def _flattened(sequence: Any, dtype: Any, casting: Any) -> list[Array]:
+    """Python numbers among the arrays take their dtype."""
+    items = arrays_in(sequence)
+    if isinstance(sequence, Array) or not any(map(ops.is_weak, sequence)):
+        return [item.ravel() for item in items]
+    kind = rehearse(np.concatenate, sequence, None, dtype=dtype, casting=casting).dtype
+    for position, x in enumerate(sequence):
+        if ops.is_weak(x):
+            number = items[position] if releases.CONCATENATE_WRAPS_INTS else x
+            items[position] = new_array(ops.value_of(number, ops.supported(kind)))
+    return [item.ravel() for item in items]
+
+
 @implements(np.concatenate)
 def concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
     b = builder()
     if lists.growing(arrays) is not None and axis is not None and out is None:
-        rows = _rows(arrays, dtype)
+        rows = rows_of(arrays, dtype)
         along = ops.to_axis(axis, rows.ndim - 1)
         shape = list(rows.shape[1:])
         shape[along] = shape[along] * rows.shape[0]
         return new_array(shapes.moveaxis(rows, 0, along).reshape(shape).value)
-    items = [item.ravel() for item in arrays_in(arrays)] if axis is None else arrays_in(arrays)
+    items = _flattened(arrays, dtype, casting) if axis is None else arrays_in(arrays)
     kind, extents = _joined_dtype(items, dtype, casting), items[0].extents
-    if any(item.ndim != len(extents) for item in items) or not extents:
-        fail(ValueError("all the input arrays must have the same number of dimensions, and at least one"))
-    along = ops.to_axis(axis or 0, len(extents))
+    if not extents:
+        fail(ValueError("zero-dimensional arrays cannot be concatenated"))
+    along = ops.to_axis(0 if axis is None else axis, len(extents))
+    if any(item.ndim != len(extents) for item in items):
+        fail(ValueError("all the input arrays must have the same number of dimensions"))
     message = "all the input array dimensions except for the concatenation axis must match exactly: {} and {}"
     for item in items:
         pairs = enumerate(zip(extents, item.extents))
@@ -291,7 +329,7 @@ def concatenate(
         )
     length = sizes.total(item.extents[along] for item in items)
     whole = uninitialised(
-        (*extents[:along], length, *extents[along + 1 :]), kind, ops.memory_order(items, len(extents))
+        (*extents[:along], length, *extents[along + 1 :]), kind, layouts.joined_order(items)
     )
     start: sizes.Size = 0
     for item in items:
@@ -302,8 +340,11 @@ def concatenate(
     return whole if out is None else deliver(whole.value, out)
 
 
-def _rows(growing: Any, dtype: Any) -> Array:
-    rows = array(growing, dtype)
+def rows_of(sequence: Any, dtype: Any = None) -> Any:
+    """An array, or a list of run-time length, whose items are to be joined."""
+    rows = array(sequence, dtype, copy=None)
+    if not rows.ndim:
+        fail(TypeError("iteration over a 0-d array"))
     require(
         builder().compare("less", 0, rows.extents[0]), lambda: ValueError("need at least one array to join")
     )
@@ -315,7 +356,10 @@ def stack(
     arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
     if out is None and (lists.growing(arrays) is not None or isinstance(arrays, Array)):
-        return new_array(shapes.moveaxis(_rows(arrays, dtype), 0, axis).value)
+        rows = rows_of(arrays, dtype)
+        first = rows.viewed(maps.identity((1, *rows.extents[1:])))
+        order = layouts.joined_order([shapes.moveaxis(first, 0, axis)])
+        return new_array(shapes.moveaxis(rows, 0, axis).value, order)
     items = arrays_in(arrays)
     if any(item.ndim != items[0].ndim for item in items):
         fail(ValueError("all input arrays must have the same shape"))

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.capture.numpy import operands as ops
-from plait.capture.numpy.composing import rehearse, unboxed
+from plait.capture.numpy import releases
+from plait.capture.numpy.composing import laid_out, rehearse, unboxed
 from plait.capture.numpy.products import contract
 from plait.capture.numpy.ufuncs import apply, deliver
 from plait.capture.table import implements
@@ -106,6 +107,15 @@ def _contract_all(terms: list[_Term], output: Labels, extents: dict[str, Size]) 
     return terms[0].summed_down_to(output)
 
 
+def _path(subscripts: str, arrays: Sequence[Array], optimize: Any) -> Any:
+    """The order in which NumPy would contract them, which it chooses by their sizes."""
+    if not optimize or len(arrays) < 3:
+        return optimize
+    models = [np.broadcast_to(False, [sizes.estimate(n) for n in array.extents]) for array in arrays]
+    found = releases.answer(np.einsum_path, subscripts, *models, optimize=optimize)
+    return optimize if isinstance(found, Exception) else found[0]
+
+
 @implements(np.einsum)
 def einsum(first: Any, /, *operands: Any, out: Any = None, optimize: Any = False, **options: Any) -> Any:
     subscripts, given = (first, operands) if isinstance(first, str) else _from_sublists((first, *operands))
@@ -130,5 +140,8 @@ def einsum(first: Any, /, *operands: Any, out: Any = None, optimize: Any = False
     if dtypes.is_inexact(dtype) and not optimize and not set(extents) - set(output):
         total = apply("add", total, 0)  # even a sum of one term starts from zero, which turns -0.0 into 0.0
     if out is None and isinstance(sample, np.ndarray):
-        return new_array(b.cast(total, dtype), ops.layout(options.get("order"), None, len(output)))
+        path = _path(subscripts, arrays, optimize)
+        return laid_out(
+            new_array(b.cast(total, dtype)), np.einsum, subscripts, *arrays, optimize=path, **options
+        )
     return deliver(b.cast(total, dtype), out, casting="unsafe")

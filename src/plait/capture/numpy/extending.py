@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.numpy import creation
+from plait.capture.numpy import creation, growth
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import (
     LONGEST_AXIS,
@@ -49,7 +49,7 @@ def _pairs(given: Any, rank: int) -> list[Any]:
     """A `(before, after)` for each axis. Python ints stay as they are, since more can be proved of them."""
 
     def stretched(x: Any, count: int) -> list[Any]:
-        items = list(x) if isinstance(x, tuple | list) or ops.extents_of(x) else [x]
+        items = list(x) if ops.is_sequence(x) or ops.extents_of(x) else [x]
         demand(len(items) in (1, count), "there must be one pair for all axes, or one for each")
         return items * count if len(items) == 1 else items
 
@@ -98,8 +98,8 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
 def _rolled_by_index(x: Value, axis: int, shift: Size) -> Value:
     place = maps.positions(x.shape)
     wraps = clamped(shift - place[axis], 0, 1)
-    return builder().view(
-        x, map=IndexMap(x.shape, replaced(place, axis, place[axis] - shift + x.shape[axis] * wraps))
+    return growth.rearranged(
+        x, IndexMap(x.shape, replaced(place, axis, place[axis] - shift + x.shape[axis] * wraps))
     )
 
 
@@ -127,14 +127,16 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     array = traced(a)
     if axis is None:
         return roll(array.ravel(), shift, 0).reshape(array.shape)
-    axes = [ops.to_axis(k, array.ndim) for k in (axis if isinstance(axis, tuple | list) else [axis])]
+    axes = [ops.to_axis(k, array.ndim) for k in (axis if ops.is_sequence(axis) else [axis])]
     if traced(shift).dtype.kind not in "iu" or traced(shift).ndim > 1:
         raise NotNative
     amounts, totals = ops.to_sizes(shift), list[Size]([0] * array.ndim)
     (count,) = ops.broadcast_shapes((len(axes),), (len(amounts),))
     for k in range(ops.static_size(count, "the number of shifts")):
-        totals[axes[k % len(axes)]] += amounts[k % len(amounts)]
-    value, order = array.value, ops.memory_order([array], array.ndim)
+        along, amount = axes[k % len(axes)], amounts[k % len(amounts)]
+        is_alone = count == len(set(axes))  # a sum of shifts could overflow
+        totals[along] += amount if is_alone else _remainder(amount, array.extents[along])
+    value, order = array.value, ops.layout("K", array, array.ndim)
     *outer, innermost = order or range(array.ndim)
     shifts = [_remainder(total, extent) for total, extent in zip(totals, array.extents)]
     # Wrapping an outer index is free and fuses. Wrapping the innermost one would turn loads into gathers.
@@ -147,13 +149,15 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 def _repeated(x: Value, spread: Shape, axes: list[int], merged: Shape) -> Any:
     creation.require_room(spread, x.dtype)
-    return new_array(builder().reshape(builder().view(x, map=maps.spread(spread, axes)), merged))
+    return new_array(growth.reshaped(builder().view(x, map=maps.spread(spread, axes)), merged))
 
 
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> Any:
     counts = ops.to_shape(reps)
-    array = creation.array(A, copy=None, ndmin=len(counts))
+    array = creation.array(traced(A), copy=None, ndmin=len(counts))
+    if set(counts) <= {1}:
+        return creation.array(array)
     pairs = list(zip((1,) * (array.ndim - len(counts)) + counts, array.extents))
     spread = tuple(extent for pair in pairs for extent in pair)
     return _repeated(array.value, spread, list(range(1, len(spread), 2)), tuple(map(sizes.product, pairs)))

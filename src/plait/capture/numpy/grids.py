@@ -8,9 +8,18 @@ from typing import Any
 import numpy as np
 
 from plait.capture import control
-from plait.capture.numpy import creation, shapes
+from plait.capture.numpy import creation, layouts, releases, shapes
 from plait.capture.numpy import operands as ops
-from plait.capture.numpy.composing import counting, demand, integers, known, traced, unboxed
+from plait.capture.numpy.composing import (
+    composition,
+    counting,
+    demand,
+    integers,
+    known,
+    laid_out,
+    traced,
+)
+from plait.capture.numpy.indexing import as_columns, index_operand
 from plait.capture.numpy.ufuncs import apply, call_ufunc, where
 from plait.capture.table import NotNative, implements
 from plait.capture.trace import builder, current
@@ -56,7 +65,10 @@ def linspace(
     if kind.kind in "iu" and working.kind == "c":
         raise NotNative
     points = b.cast(apply("floor", points) if kind.kind in "iu" else points, kind)
-    samples = shapes.moveaxis(new_array(b.broadcast(points, shape)), 0, axis)
+    samples = new_array(b.broadcast(points, shape))
+    if not all(map(layouts.is_plain, ends)):
+        samples = laid_out(samples, np.linspace, *ends, 2)
+    samples = shapes.moveaxis(samples, 0, axis)
     if not ops.flag(retstep):
         return samples
     return samples, control.branch(integer(intervals) > 0, lambda: result(step), lambda: math.nan)
@@ -79,10 +91,12 @@ def logspace(
 
 @implements(np.indices)
 def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
-    extents, kind = ops.to_shape(dimensions), ops.supported(dtype)
-    rank, shape = len(extents), (len(extents), *extents)
+    kind = ops.supported(dtype)
     if ops.flag(sparse):
-        return tuple(_on_axis(counting((n,)).astype(kind), k, rank) for k, n in enumerate(extents))
+        vectors = [creation.arange(integer(n)).astype(kind) for n in ops.to_sizes(dimensions)]
+        return tuple(_on_axis(vector, k, len(vectors)) for k, vector in enumerate(vectors))
+    extents = ops.to_shape(dimensions)
+    rank, shape = len(extents), (len(extents), *extents)
     creation.require_room(shape, kind)
     grid = creation.zeros(ops.shape_tuple(shape), INT64)
     for axis in range(rank):
@@ -103,7 +117,7 @@ def fromfunction(function: Any, shape: Any, *, dtype: Any = float, like: Any = N
 def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
     demand(known(indexing) in ("xy", "ij"), "Valid values for `indexing` are 'xy' and 'ij'.")
     if not known(copy) and known(sparse):
-        return [*_grids(xi, indexing)]
+        return releases.SPARSE_GRIDS(_grids(xi, indexing))
     grids = _grids(xi, indexing)
     if not known(sparse):
         shape = ops.broadcast_shapes(*(grid.extents for grid in grids))
@@ -115,13 +129,13 @@ def _grids(vectors: tuple[Any, ...], indexing: str) -> list[Any]:
     axes = list(range(len(vectors)))
     if indexing == "xy":
         axes[:2] = axes[1::-1]
-    flat = (x if x.ndim == 1 else x.ravel() for x in map(traced, vectors))
+    flat = (x.reshape(-1) for x in map(traced, vectors))
     return [_on_axis(vector, axis, len(axes)) for vector, axis in zip(flat, axes)]
 
 
 @implements(np.ix_)
 def ix_(*args: Any) -> Any:
-    vectors = [traced(x, INT64 if isinstance(x, list | tuple) and not x else None) for x in args]
+    vectors = [traced(index_operand(x)) for x in args]
     demand(all(x.ndim == 1 for x in vectors), "Cross index must be 1 dimensional")
     vectors = [x.nonzero()[0] if x.dtype.kind == "b" else x for x in vectors]
     return tuple(_on_axis(vector, axis, len(vectors)) for axis, vector in enumerate(vectors))
@@ -186,17 +200,17 @@ def _fastest_first(shape: Any, order: Any) -> list[tuple[int, Any]]:
 @implements(np.unravel_index)
 def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
     rest, axes, found = integers(indices), _fastest_first(shape, order), {}
-    if not axes:
+    if not axes or (ops.is_sequence(indices) and 0 in rest.extents):
         raise NotNative
     total = integer(sizes.product(ops.to_size(extent) for _, extent in axes))
     demand((rest >= 0) & (rest < total), "an index is out of bounds for an array of this shape")
     for axis, extent in axes[:-1]:
         rest, found[axis] = call_ufunc(np.divmod, rest, extent)
-    found[axes[-1][0]] = unboxed(traced(rest).copy())
-    return tuple(found[axis] for axis in range(len(axes)))
+    found[axes[-1][0]] = rest
+    return as_columns([ops.value_of(found[axis]) for axis in range(len(axes))])
 
 
-@implements(np.ravel_multi_index)
+@composition(np.ravel_multi_index)
 def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C") -> Any:
     axes, coordinates = _fastest_first(dims, order), [integers(x) for x in multi_index]
     modes = mode if isinstance(mode, tuple | list) else [mode] * len(axes)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from plait.capture.errors import copier
+from plait.capture.numpy import growth, layouts, releases
 from plait.capture.numpy import operands as ops
-from plait.capture.numpy import releases
 from plait.capture.numpy.ufuncs import apply, truth
 from plait.capture.predication import Selection
 from plait.capture.table import implements
@@ -22,6 +23,7 @@ from plait.ir.graph import Type, Value, constant_of, size_of
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Shape, Size
 
+_FARTHEST = 2**62
 _BAD_INDEX = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays"
     " are valid indices"
@@ -56,7 +58,7 @@ def checked_position(index: Size, extent: Size, axis: int = 0, failure: Any = No
 def checked_positions(indices: Value, extent: Size, axis: int = 0, selected: Size = 1) -> Value:
     """An int64 array of indices, counted from the start. They are checked, unless `selected` is 0."""
     b, length, axes = builder(), builder().size(extent), range(len(indices.shape))
-    if not indices.shape:
+    if not indices.shape and sizes.at_most(1, selected):
         return b.size(checked_position(size_of(indices), extent, axis))
     if (op := indices.made_by("index")) is not None:
         anywhere = op.map.at([sizes.Symbol(0, n - 1).size for n in indices.shape])[0]
@@ -76,6 +78,8 @@ def checked_positions(indices: Value, extent: Size, axis: int = 0, selected: Siz
 def slice_bounds(item: slice, extent: Size) -> tuple[Size, Size, Size]:
     """The first position, the step and the length."""
     b, step = builder(), 1 if item.step is None else _bound(item.step)
+    if max(map(abs, sizes.interval(step))) > _FARTHEST:
+        step = sizes.maximum(sizes.minimum(step, _FARTHEST), -_FARTHEST)
     require(b.compare("not_equal", step, 0), lambda: ValueError("slice step cannot be zero"))
 
     def walk(forward: bool) -> tuple[Size, Size]:
@@ -97,12 +101,20 @@ def slice_bounds(item: slice, extent: Size) -> tuple[Size, Size, Size]:
             size_of(b.apply("where", is_forward, b.size(x), b.size(y)))
             for x, y in zip(walk(True), walk(False))
         )
-    return start, step, sizes.maximum(length, 0)
+    return start, step, growth.extent(sizes.maximum(length, 0))
 
 
 def _bound(x: Any) -> Size:
     size = ops.to_size(x)
-    return max(-(2**62), min(size, 2**62)) if isinstance(size, int) else size
+    return max(-_FARTHEST, min(size, _FARTHEST)) if isinstance(size, int) else size
+
+
+def _within(step: Size, extent: Size) -> Size:
+    """A step that leaves the axis is never taken. Cut short, it cannot overflow or outdo outer strides."""
+    if isinstance(step, int) and abs(step) < 2**31:
+        return step
+    last = sizes.maximum(extent - 1, 1)
+    return sizes.maximum(sizes.minimum(step, last), -last)
 
 
 def true_positions(mask: Value) -> Value:
@@ -130,16 +142,30 @@ def true_positions(mask: Value) -> Value:
     return b.compactions[mask][1]
 
 
-@implements(np.nonzero, method="nonzero")
-def nonzero(a: Any) -> tuple[Array, ...]:
-    b, mask = builder(), truth(ops.value_of(a))
-    if not mask.shape:
+def coordinates(mask: Any) -> list[Value]:
+    """For each axis, the positions along it of the elements that are not zero."""
+    b, flags = builder(), truth(ops.value_of(mask))
+    if not flags.shape:
         fail(ValueError("Calling nonzero on 0d arrays is not allowed"))
-    rest, found = true_positions(mask), []
-    for extent in reversed(mask.shape[1:]):
+    rest, found = true_positions(flags), []
+    for extent in reversed(flags.shape[1:]):
         found.append(b.apply("remainder", rest, b.size(extent)))
         rest = b.apply("floor_divide", rest, b.size(extent))
-    return tuple(new_array(positions) for positions in (rest, *reversed(found)))
+    return [rest, *reversed(found)]
+
+
+def as_columns(values: Sequence[Value]) -> tuple[Any, ...]:
+    """Arrays with the gaps that NumPy's coordinates have, which are the columns of one table."""
+    if len(values) == 1 or not values[0].shape:
+        return tuple(map(result, values))
+    shape = values[0].shape
+    spread = maps.spread((*shape, len(values)), range(len(shape)))
+    return tuple(new_array(builder().view(x, map=spread))[..., k] for k, x in enumerate(values))
+
+
+@implements(np.nonzero, method="nonzero")
+def nonzero(a: Any) -> tuple[Array, ...]:
+    return as_columns(coordinates(a))
 
 
 @dataclass
@@ -151,6 +177,16 @@ class Subscript:
     mask: Value | None = None
     """The mask, if the subscript is one over the leading axes of the view `masked`."""
     masked: IndexMap | None = None
+    order: Callable[[Array], layouts.Order] = lambda array: None
+    """The layout of what it gathers from an array."""
+
+
+def index_operand(item: Any) -> Any:
+    """A sequence as an array. One without elements would be of floats, but counts as integers."""
+    if not ops.is_sequence(item):
+        return item
+    array = ops.operand(item)
+    return array.astype(INT64) if 0 in array.extents else array
 
 
 def _classified(item: Any) -> Any:
@@ -158,10 +194,8 @@ def _classified(item: Any) -> Any:
     if item is None or item is Ellipsis or isinstance(item, slice):
         return item
     if type(item) is int:
-        return max(-(2**62), min(item, 2**62))
-    if isinstance(item, list | tuple) and not item:
-        return builder().full((0,), 0, INT64)
-    if not (isinstance(item, Tracer | list | tuple | range | np.ndarray) or ops.is_scalar(item)):
+        return max(-_FARTHEST, min(item, _FARTHEST))
+    if not (isinstance(item, Tracer | np.ndarray) or ops.is_scalar(item)):
         fail(IndexError(_BAD_INDEX))
     item = ops.operand(item)
     kind = ops.dtype_of(item).kind
@@ -186,9 +220,34 @@ def _consumed(item: Any) -> int:
     return int(item is not None and item is not Ellipsis)
 
 
+def _mask_over(mask: Value, shape: Shape) -> Value:
+    """A mask must have the shape that it covers, but along any axis it may be empty instead."""
+    b, message = builder(), "boolean index of shape {} did not match indexed axes of shape {}"
+    for have, wanted in zip(mask.shape, shape):
+        fits = apply("bitwise_or", b.compare("equal", have, wanted), b.compare("equal", have, 0))
+        ops.require_shapes(fits, message, mask.shape, shape, kind=IndexError)
+    if all(have == wanted or sizes.at_most(1, have) for have, wanted in zip(mask.shape, shape)):
+        return ops.with_extents(mask, shape)
+    is_empty = b.compare("equal", sizes.product(mask.shape), 0)
+    if constant_of(is_empty):
+        return b.full(shape, False, BOOL)
+    return b.branch(is_empty, lambda: [b.full(shape, False, BOOL)], lambda: [ops.with_extents(mask, shape)])[
+        0
+    ]
+
+
+def _gathered_order(rest: Array, index_arrays: Sequence[Any], rank: int, before: int) -> layouts.Order:
+    """The `rank` axes of the index arrays are outermost, wherever they stand among the `rest`."""
+    follows_indices = sizes.at_most(sizes.product(rest.extents), 1)
+    outer = (follows_indices and ops.memory_order(index_arrays, rank)) or range(rank)
+    inner = layouts.joined_order([rest]) or range(rest.ndim)
+    return [before + k for k in outer] + [k if k < before else k + rank for k in inner]
+
+
 def subscript(extents: Shape, key: Any, check_shape: Callable[[Shape], Any] | None = None) -> Subscript:
     """`check_shape` runs before index arrays are looked into, as NumPy's check of a stored value does."""
-    b, items = builder(), [_classified(item) for item in (key if isinstance(key, tuple) else (key,))]
+    given = [index_operand(item) for item in (key if isinstance(key, tuple) else (key,))]
+    b, items = builder(), [_classified(item) for item in given]
     ellipses, missing = sum(item is Ellipsis for item in items), len(extents) - sum(map(_consumed, items))
     if ellipses > 1:
         fail(IndexError("an index can only have a single ellipsis ('...')"))
@@ -221,7 +280,8 @@ def subscript(extents: Shape, key: Any, check_shape: Callable[[Shape], Any] | No
             for extent in extents[axis : axis + (missing if item is Ellipsis else _consumed(item))]:
                 keep(0, 1, extent)
         elif isinstance(item, slice):
-            keep(*slice_bounds(item, extents[axis]))
+            start, step, length = slice_bounds(item, extents[axis])
+            keep(start, _within(step, extents[axis]), length)
         else:
             advanced.append((position, len(shape), None))
             indices.append(checked_position(item, extents[axis], axis))
@@ -234,10 +294,7 @@ def subscript(extents: Shape, key: Any, check_shape: Callable[[Shape], Any] | No
     for _, axis, index in advanced:
         if index is not None and index.dtype == BOOL:
             covered = basic.shape[axis : axis + len(index.shape)]
-            message = "boolean index of shape {} did not match indexed axes of shape {}"
-            for have, wanted in zip(index.shape, covered):
-                ops.same_extent(have, wanted, message, index.shape, covered, kind=IndexError)
-            masks.append(ops.with_extents(index, covered))
+            masks.append(_mask_over(index, covered))
             flat = true_positions(masks[-1])
             shapes.append(flat.shape)
             arrays.update({axis + k: flat for k in range(len(covered))})
@@ -276,6 +333,10 @@ def subscript(extents: Shape, key: Any, check_shape: Callable[[Shape], Any] | No
     is_one_mask = len(shapes) == len(masks) == 1
     gather = IndexMap(full, tuple(place[axis] for axis in range(len(shape))), injective=is_one_mask)
     found = Subscript(basic.then(gather), lookups, is_element=not full and not ellipses, is_view=False)
+    corner = tuple(maps.AXES[others.index(k)].size if k in others else 0 for k in range(len(shape)))
+    rest = basic.then(IndexMap(tuple(shape[k] for k in others), corner))
+    index_arrays = [x for x in given if isinstance(x, Array) and x.dtype != BOOL]
+    found.order = lambda array: _gathered_order(array.viewed(rest), index_arrays, len(together), len(before))
     if is_one_mask and masks[0].shape:
         found.mask, found.masked = (
             masks[0],
@@ -302,19 +363,29 @@ def get_item(container: Tracer, key: Any) -> Any:
     value = array.gather(found.map, *found.lookups)
     if found.mask is not None:
         builder().selections[value] = Selection(found.mask, array.gather(found.masked))
-    return numpy_scalar(value) if found.is_element else new_array(value) if not value.shape else result(value)
+    return numpy_scalar(value) if found.is_element else new_array(value, found.order(array))
+
+
+def truth_of(array: Any, failure: Exception) -> Value:
+    """`bool(array)`."""
+    if releases.EMPTY_IS_FALSE and not sizes.at_most(1, count := sizes.product(array.extents)):
+        require(builder().compare("less_equal", count, 1), copier(failure))
+        return builder().reduce(truth(array.value), "bitwise_or", range(array.ndim))
+    return ops.value_of(ops.only_element(array, failure), BOOL)
 
 
 def stored_value(value: Any, array: Array, is_element: bool = False, is_view: bool = False) -> Value:
     """What an assignment makes of its right-hand side."""
-    if isinstance(value, list | tuple):
+    if ops.is_sequence(value):
         return ops.value_of(current().call(np.array, (value, array.dtype), {}))
     if is_element and ops.extents_of(ops.operand(value)):
-        fail(
-            (TypeError if array.dtype.kind == "c" else ValueError)(
-                "setting an array element with a sequence."
-            )
-        )
+        kind = TypeError if array.dtype.kind == "c" else ValueError
+        error = kind("setting an array element with a sequence.")
+        if array.dtype == BOOL:
+            return truth_of(ops.operand(value), error)
+        if not releases.CONVERTS_ONE_ELEMENT:
+            fail(error)
+        value = ops.only_element(ops.operand(value), error)
     return ops.element_value(value, array.dtype) if is_view else ops.value_of(value, array.dtype)
 
 

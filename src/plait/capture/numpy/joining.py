@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from plait.capture import lists
-from plait.capture.numpy import creation, grids
+from plait.capture.numpy import creation, grids, growth, layouts
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import along, demand, if_present, replaced, traced
 from plait.capture.table import NotNative, implements
-from plait.capture.trace import builder, current
+from plait.capture.trace import current
 from plait.capture.tracers import Array, integer, new_array
-from plait.ir import sizes
+from plait.ir import maps, sizes
 
 Key = tuple[Any, ...]
 _ALL = slice(None)
@@ -45,14 +45,15 @@ def _join(tup: Any, keys: dict[int, Key], axis: int, dtype: Any = None, casting:
         items = [_raised(item, keys) for item in creation.arrays_in(tup)]
         return creation.concatenate(items, min(axis, items[0].ndim - 1), dtype=dtype, casting=casting)
     # The number of items is a run-time value, so they are joined as one array.
-    rows = creation.stack(tup)
+    rows = creation.rows_of(tup)
     if dtype is not None and not np.can_cast(rows.dtype, dtype, casting):
         raise NotNative
     rows = traced(rows[(_ALL, *keys.get(rows.ndim - 1, ()))], dtype)
     count, *shape = rows.extents
     axis = min(axis, len(shape) - 1)
     joined = replaced(shape, axis, count * shape[axis])
-    return new_array(builder().reshape(np.moveaxis(rows, 0, axis).value, joined))
+    order = layouts.joined_order([rows.viewed(maps.row(rows.extents, 0))])
+    return new_array(growth.reshaped(np.moveaxis(rows, 0, axis).value, joined), order)
 
 
 @implements(np.hstack)
@@ -67,7 +68,9 @@ def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
 
 implements(np.dstack)(lambda tup: _join(tup, _AS_LAYER, 2))
 implements(np.column_stack)(lambda tup: _join(tup, _AS_COLUMN, 1))
-implements(np.append)(lambda arr, values, axis=None: creation.concatenate((arr, values), axis))
+implements(np.append)(
+    lambda arr, values, axis=None: creation.concatenate((traced(arr), traced(values)), axis)
+)
 
 
 def _spelled_out(item: slice) -> Any:
@@ -90,7 +93,7 @@ def _concatenated(joiner: Any, key: Any) -> Any:
 
 
 def _is_count(indices_or_sections: Any) -> bool:
-    return not isinstance(indices_or_sections, range) and not traced(indices_or_sections).ndim
+    return not ops.is_range(indices_or_sections) and not traced(indices_or_sections).ndim
 
 
 @implements(np.array_split)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from plait.capture import control
+from plait.capture.numpy import creation, shapes
 from plait.capture.numpy import operands as ops
-from plait.capture.numpy import shapes
 from plait.capture.numpy.composing import demand_at_most, traced
 from plait.capture.objects import Either, Partial
 from plait.capture.python import iteration, protocols
@@ -50,8 +50,9 @@ def _call_vectorized(function: Any, otypes: Any, excluded: Any, /, *args: Any, *
         otypes = [_dtype_of_answer(x) for x in (first if isinstance(first, tuple) else [first])]
     shape = ops.broadcast_shapes(*(array.extents for array in arrays.values()))
     extents = ops.shape_tuple(shape)
-    spread = {key: np.broadcast_to(array.copy(), extents) for key, array in arrays.items()}
-    outputs = [call(np.empty, (extents, dtype), {}) for dtype in otypes]
+    spread = {key: np.broadcast_to(array.copy("K"), extents) for key, array in arrays.items()}
+    order = ops.memory_order(list(spread.values()), len(shape))
+    outputs = [creation.uninitialised(shape, ops.supported(dtype), order) for dtype in otypes]
 
     def fill(number: Any) -> bool:
         place = ops.shape_tuple(maps.unflatten(ops.to_size(number), shape))

@@ -11,7 +11,7 @@ from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import LONGEST_AXIS, clamped, demand, traced
 from plait.capture.numpy.ufuncs import where
 from plait.capture.table import NotNative, implements
-from plait.capture.trace import builder
+from plait.capture.trace import assume, builder
 from plait.capture.tracers import integer, new_array
 from plait.ir import maps, sizes
 from plait.ir.maps import IndexMap
@@ -42,6 +42,11 @@ implements(np.identity)(lambda n, dtype=None: eye(n, dtype=dtype))
 @implements(np.tri)
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
     *extents, offset = _whole(N, N if M is None else M, k)
+    assume(
+        builder().compare("less", sizes.INT64_MIN + LONGEST_AXIS, offset),
+        "the offset of a triangle is huge",
+        "clip it",
+    )
     shape, kind = tuple(sizes.maximum(extent, 0) for extent in extents), ops.supported(dtype)
     creation.require_room(shape, kind)
     return (_diagonal_numbers(shape) <= integer(offset)).astype(kind)
@@ -65,12 +70,12 @@ def triu(m: Any, k: Any = 0) -> Any:
 
 
 def _triangle_positions(lower: Any, k: Any, is_upper: bool) -> Any:
-    found = indexing.nonzero(~lower if is_upper else lower)
+    found = tuple(map(new_array, indexing.coordinates(~lower if is_upper else lower)))
     if not all(isinstance(x, int) for x in (*lower.shape, k)):
         return found
     # With fixed sizes the length is fixed too, which lets the code that follows specialise.
     rows, columns = lower.shape
-    count = int(np.clip(np.arange(rows) + k + 1, 0, columns).sum())
+    count = int(np.clip(np.arange(rows) + min(k, columns) + 1, 0, columns).sum())
     shape = (rows * columns - count if is_upper else count,)
     return tuple(new_array(ops.with_extents(x.value, shape)) for x in found)
 

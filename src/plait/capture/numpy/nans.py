@@ -10,7 +10,7 @@ import numpy as np
 
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy import reductions, ufuncs
-from plait.capture.numpy.composing import demand, known, traced, unboxed
+from plait.capture.numpy.composing import composition, demand, known, traced, unboxed
 from plait.capture.numpy.reductions import MISSING
 from plait.capture.table import FUNCTIONS, NotNative, implements
 from plait.ir import dtypes
@@ -24,10 +24,10 @@ def _with_nan_as(stand_in: float, plain: Any) -> Callable[..., Any]:
     return lambda a, *args, **options: FUNCTIONS[plain](_replacing_nan(traced(a), stand_in), *args, **options)
 
 
-implements(np.nansum)(_with_nan_as(0, np.sum))
-implements(np.nanprod)(_with_nan_as(1, np.prod))
-implements(np.nancumsum)(_with_nan_as(0, np.cumsum))
-implements(np.nancumprod)(_with_nan_as(1, np.cumprod))
+composition(np.nansum)(_with_nan_as(0, np.sum))
+composition(np.nanprod)(_with_nan_as(1, np.prod))
+composition(np.nancumsum)(_with_nan_as(0, np.cumsum))
+composition(np.nancumprod)(_with_nan_as(1, np.cumprod))
 
 
 def _extreme(
@@ -67,7 +67,7 @@ def _present(array: Any, dtype: Any, where: Any) -> Any:
     return ~np.isnan(array) if where is True else ~np.isnan(array) & where
 
 
-@implements(np.nanmean)
+@composition(np.nanmean)
 def nanmean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Any:
@@ -95,8 +95,8 @@ def _spread(
     return unboxed(ufuncs.where(traced(present).sum(axis, keepdims=keepdims) > ddof, spread, np.nan))
 
 
-implements(np.nanvar)(functools.partial(_spread, np.var))
-implements(np.nanstd)(functools.partial(_spread, np.std))
+composition(np.nanvar)(functools.partial(_spread, np.var))
+composition(np.nanstd)(functools.partial(_spread, np.std))
 
 
 @implements(np.nan_to_num)

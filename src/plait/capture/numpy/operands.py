@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from plait.capture.errors import NeedsUnrolling
+from plait.capture.errors import NeedsUnrolling, copier
+from plait.capture.numpy import layouts
+from plait.capture.numpy.layouts import is_contiguous as is_contiguous
+from plait.capture.numpy.layouts import layout as layout
+from plait.capture.numpy.layouts import memory_order as memory_order
 from plait.capture.table import NotNative
 from plait.capture.trace import as_program, builder, current, fail, refuse, require
-from plait.capture.tracers import PYTHON_DTYPES, Array, Int, Scalar, Tracer, integer, new_array
+from plait.capture.tracers import PYTHON_DTYPES, Array, Int, Scalar, Symbolic, Tracer, integer, new_array
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import BOOL, INT64, DType
 from plait.ir.graph import Value, size_of
@@ -48,11 +51,22 @@ def operand(x: Any) -> Any:
     if type(x) is np.ndarray:
         supported(x.dtype)
         if x.size > 1 and x.tobytes() == x.flat[0].tobytes() * x.size:
-            return new_array(builder().full(x.shape, x.flat[0], x.dtype))
-        return new_array(builder().constant(x.copy()))
+            return new_array(builder().full(x.shape, x.flat[0], x.dtype), layouts.order_of(x))
+        return new_array(builder().constant(x.copy()), layouts.order_of(x))
     if hasattr(type(x), "__plait_value__"):  # a framework's variable
         return operand(x.__plait_value__())
     return current().call(np.array, (x,), {})
+
+
+def is_range(x: Any) -> bool:
+    """Whether it is a `range`, with constant bounds or with run-time ones."""
+    return isinstance(x, range) or (
+        isinstance(x, Symbolic) and getattr(type(x), "python_type", None) is range
+    )
+
+
+def is_sequence(x: Any) -> bool:
+    return isinstance(x, tuple | list) or is_range(x)
 
 
 def as_array(x: Any) -> Array:
@@ -117,6 +131,12 @@ def element_value(x: Any, dtype: DType) -> Value:
     return value_of(x, dtype)
 
 
+def only_element(x: Any, failure: Exception) -> Any:
+    """The element of an array that must have exactly one."""
+    require(builder().compare("equal", sizes.product(x.extents), 1), copier(failure))
+    return x[(0,) * x.ndim]
+
+
 def require_in_range(number: Value, dtype: DType) -> None:
     """Python numbers do not wrap when they are converted to an integer dtype."""
     b, limits = builder(), np.iinfo(dtype)
@@ -167,8 +187,8 @@ def static_size(size: Size, what: str) -> int:
 
 def to_sizes(x: Any) -> Shape:
     """An integer or a sequence of them."""
-    is_sequence = isinstance(x, tuple | list | range) or (isinstance(x, Array) and x.ndim > 0)
-    return tuple(map(to_size, x)) if is_sequence else (to_size(x),)
+    is_several = is_sequence(x) or (isinstance(x, Array) and x.ndim > 0)
+    return tuple(map(to_size, x)) if is_several else (to_size(x),)
 
 
 def to_shape(x: Any) -> Shape:
@@ -192,7 +212,7 @@ def to_axes(axis: Any, rank: int) -> tuple[int, ...]:
     """None stands for all of them."""
     if axis is None:
         return tuple(range(rank))
-    axes = tuple(to_axis(k, rank) for k in (axis if isinstance(axis, tuple | list | range) else (axis,)))
+    axes = tuple(to_axis(k, rank) for k in (axis if is_sequence(axis) else (axis,)))
     if len(set(axes)) < len(axes):
         fail(ValueError("duplicate value in 'axis'"))
     return axes
@@ -304,51 +324,6 @@ def assignable(value: Value, shape: Shape) -> Value:
         value = b.view(value, map=IndexMap(kept, (0,) * extra + maps.positions(kept)))
     require_broadcast(value.shape, shape, message)
     return broadcast(value, shape)
-
-
-def memory_order(operands: Sequence[Any], rank: int) -> list[int] | None:
-    """The order of axes that NumPy's `order="K"` gives: the operands', and C where they disagree."""
-    arrays = [x for x in operands if isinstance(x, Array) and x.ndim > 1]
-    if all(x.map.is_identity(x.storage.shape) for x in arrays):
-        return None
-    strides = [[0] * (rank - x.ndim) + [_magnitude(step) for step in x.steps()] for x in arrays]
-    inward: list[int] = []  # smallest stride first
-    for axis in reversed(range(rank)):
-        place = len(inward)
-        for position in reversed(range(len(inward))):
-            votes = [s[inward[position]] > s[axis] for s in strides if s[axis] and s[inward[position]]]
-            if votes and not all(votes):
-                break
-            place = position if votes else place
-        inward.insert(place, axis)
-    return inward[::-1]
-
-
-def _magnitude(step: Size | None) -> int:
-    if step is None:
-        return 0
-    return abs(sizes.evaluate(step, lambda symbol: symbol.hint or sizes.TYPICAL_SIZE))
-
-
-def layout(order: Any, like: Any, rank: int) -> list[int] | None:
-    """The order of axes that an `order=` argument asks for."""
-    letter = "K" if order is None else order.upper() if isinstance(order, str) else "?"
-    if letter not in ("C", "F", "A", "K"):
-        raise NotNative
-    if letter == "K":
-        return memory_order([like], rank)
-    reverse = list(range(rank))[::-1]
-    if letter == "A" and isinstance(like, Array) and not is_contiguous(like):
-        letter = "F" if is_contiguous(like.viewed(maps.transpose(like.extents, reverse))) else "C"
-    return reverse if letter == "F" else None
-
-
-def is_contiguous(array: Array) -> bool:
-    wanted = maps.c_strides(array.extents)
-    dense = all(
-        extent == 1 or step == stride for extent, step, stride in zip(array.extents, array.steps(), wanted)
-    )
-    return (dense and not array.part) or 0 in array.extents
 
 
 def shape_tuple(shape: Shape) -> tuple[Any, ...]:

@@ -12,10 +12,11 @@ from plait.capture import control
 from plait.capture.heap import Cell
 from plait.capture.numpy import creation, releases
 from plait.capture.numpy import operands as ops
-from plait.capture.numpy.composing import demand, known, python_bool, traced, unboxed
+from plait.capture.numpy.composing import composition, demand, known, python_bool, rehearse, traced, unboxed
 from plait.capture.numpy.ufuncs import apply, call_ufunc, deliver, where
 from plait.capture.table import NotNative, implements
 from plait.capture.trace import builder, current
+from plait.capture.tracers import new_array
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import FLOAT64
 from plait.ir.graph import Value
@@ -33,7 +34,7 @@ def _rounded(x: Value, decimals: int) -> Value:
     return apply(back, apply("rint", apply(there, x, factor)), factor)
 
 
-@implements(np.round, np.around, method="round")
+@composition(np.round, np.around, method="round")
 def around(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     b, array, digits = builder(), traced(a), ops.static_int(known(decimals))
     value, is_whole = array.value, array.dtype.kind in "iu"
@@ -57,7 +58,7 @@ def _is_infinity(infinity: float, x: Any, out: Any = None) -> Any:
 implements(np.isposinf)(functools.partial(_is_infinity, math.inf))
 implements(np.isneginf)(functools.partial(_is_infinity, -math.inf))
 implements(np.isreal)(lambda x: (x if ops.is_weak(x) else traced(x)).imag == 0)
-implements(np.iscomplex)(lambda x: traced(x).imag != 0)
+composition(np.iscomplex)(lambda x: traced(x).imag != 0)
 
 
 @implements(np.angle)
@@ -79,15 +80,15 @@ def polyval(p: Any, x: Any) -> Any:
     coefficients, points = traced(p), traced(x)
     if coefficients.ndim != 1:
         raise NotNative
-    (count,), total = coefficients.extents, Cell("the polynomial", creation.zeros(points.shape, points.dtype))
+    (count,), nothing = coefficients.extents, np.zeros_like(points)
+    if isinstance(count, int) and count <= _MOST_UNROLLED_TERMS:
+        return functools.reduce(lambda so_far, c: so_far * points + c, coefficients, nothing)
+    total = Cell("the polynomial", unboxed(nothing.astype(ops.common_dtype(points, coefficients))))
 
     def add_term(k: Any) -> bool:
         current().heap.set(total, total.value * points + coefficients[k])
         return True
 
-    if isinstance(count, int) and count <= _MOST_UNROLLED_TERMS:
-        return functools.reduce(lambda so_far, c: so_far * points + c, coefficients, total.value)
-    total.value = unboxed(total.value.astype(ops.common_dtype(points, coefficients)))
     control.loop(count, True, add_term)
     return total.value
 
@@ -99,10 +100,11 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     demand(len(conditions) == len(choices) - 1, "list of cases must be same length as list of conditions")
     demand(all(x.dtype.kind == "b" for x in conditions), "the conditions should be boolean arrays", TypeError)
     dtype = ops.common_dtype(*choices)
+    rehearse(np.select, [True] * len(conditions), choices[:-1], choices[-1])
     chosen = traced(choices[-1], dtype)
     for condition, choice in reversed(list(zip(conditions, choices))):
         chosen = where(condition, traced(choice, dtype), chosen)
-    return chosen
+    return new_array(chosen.value)
 
 
 @implements(np.isclose)

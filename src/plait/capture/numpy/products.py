@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture.numpy import growth
 from plait.capture.numpy import operands as ops
+from plait.capture.numpy.composing import composition
 from plait.capture.numpy.ufuncs import call_ufunc, deliver, resolve
 from plait.capture.table import NotNative, implements
 from plait.capture.trace import as_program, builder, fail
@@ -40,7 +42,7 @@ def contract(
     return b.reshape(b.matmul(matrices[0], b.swap_last(matrices[1])), batch + outer[0] + outer[1])
 
 
-@implements(np.matmul, np.linalg.matmul)
+@composition(np.matmul, np.linalg.matmul)
 def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
     b, first, second = builder(), ops.as_array(x1), ops.as_array(x2)
     if not first.ndim or not second.ndim:
@@ -62,7 +64,7 @@ def _promoted(*operands: Any) -> list[Value]:
     return [ops.value_of(array, ops.common_dtype(*arrays)) for array in arrays]
 
 
-@implements(np.dot, method="dot")
+@composition(np.dot, method="dot")
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     left, right = _promoted(a, b)
     if not left.shape or not right.shape:
@@ -80,9 +82,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     if not isinstance(axes, tuple | list):
         count = ops.static_int(axes)
         axes = (range(-count, 0), range(count))
-    first, second = (
-        [ops.static_int(k) for k in (x if isinstance(x, tuple | list | range) else [x])] for x in axes
-    )
+    first, second = ([ops.static_int(k) for k in (x if ops.is_sequence(x) else [x])] for x in axes)
     ranks = len(left.shape), len(right.shape)
     if len(first) != len(second) or any(
         not -rank <= k < rank for side, rank in zip((first, second), ranks) for k in side
@@ -98,7 +98,7 @@ def outer(a: Any, b: Any, out: Any = None) -> Any:
     return call_ufunc(np.multiply, ops.as_array(a).ravel()[:, None], ops.as_array(b).ravel(), out=out)
 
 
-@implements(np.kron)
+@composition(np.kron)
 def kron(a: Any, b: Any) -> Any:
     values = _promoted(a, b)
     rank, emit = max(len(value.shape) for value in values), builder()
@@ -109,5 +109,5 @@ def kron(a: Any, b: Any) -> Any:
         for side, (value, shape) in enumerate(zip(values, shapes))
     )
     return deliver(
-        emit.reshape(emit.apply("multiply", *factors), tuple(m * n for m, n in zip(*shapes))), None
+        growth.reshaped(emit.apply("multiply", *factors), tuple(m * n for m, n in zip(*shapes))), None
     )

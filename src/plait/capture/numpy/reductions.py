@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.numpy import indexing, releases
+from plait.capture.numpy import folding, indexing, releases
 from plait.capture.numpy import operands as ops
+from plait.capture.numpy.composing import rehearse
 from plait.capture.numpy.ufuncs import LOWERINGS, apply, call_ufunc, deliver, resolve, truth
 from plait.capture.table import FUNCTIONS, NotNative, implements
 from plait.capture.trace import as_program, builder, fail, require
@@ -37,8 +38,8 @@ def _accumulator(ufunc: np.ufunc, array: Array, dtype: Any, out: Any) -> DType:
 
 
 def reduced_axes(axis: Any, rank: int) -> tuple[int, ...]:
-    if isinstance(axis, list):
-        fail(TypeError("'list' object cannot be interpreted as an integer"))
+    if isinstance(axis, list) or ops.is_range(axis):
+        fail(TypeError("a list or a range cannot be interpreted as an integer"))
     return () if rank == 0 and type(axis) is int and axis in (0, -1) else ops.to_axes(axis, rank)
 
 
@@ -47,9 +48,11 @@ def spread_back(value: Value, shape: sizes.Shape, axes: Sequence[int]) -> Value:
     return builder().view(value, map=maps.spread(shape, [k for k in range(len(shape)) if k not in axes]))
 
 
-def finish(value: Value, array: Array, axes: Sequence[int], keepdims: Any, out: Any = None) -> Any:
+def finish(
+    value: Value, array: Array, axes: Sequence[int], keepdims: Any, out: Any = None, where: Any = True
+) -> Any:
     """The reduction of `array` over `axes` as the result that NumPy gives."""
-    order = ops.memory_order([array], array.ndim)
+    order = ops.memory_order([array, where], array.ndim)
     if ops.flag(keepdims):
         value = spread_back(value, tuple(1 if k in axes else n for k, n in enumerate(array.extents)), axes)
     elif order:
@@ -86,33 +89,52 @@ def reduce(
     where: Any = True,
 ) -> Any:
     b, array, name = builder(), ops.as_array(array), _LOGICAL.get(ufunc.__name__, ufunc.__name__)
-    kind, axes = _accumulator(ufunc, array, dtype, out), reduced_axes(axis, array.ndim)
-    mask, has_initial = _mask(where, array.extents), initial is not MISSING and initial is not None
-    if (
-        name not in REDUCIBLE
-        or initial is None
-        or (mask is not None and ufunc.identity is None and not has_initial)
-    ):
+    axes = reduced_axes(axis, array.ndim)
+    kind, mask = _accumulator(ufunc, array, dtype, out), _mask(where, array.extents)
+    start = ufunc.identity if initial is MISSING else initial
+    if ufunc in (np.power, np.arctan2):  # on some CPUs, NumPy's vector loops for these skip elements
         raise NotNative
-    if ufunc.identity is None and not has_initial:
+    if mask is not None and start is None:
+        fail(ValueError(f"reduction operation '{name}' has no identity, so `where` needs `initial`"))
+    if name not in REDUCIBLE and len(axes) > 1:
+        rehearse(ufunc.reduce, array, axes, kind)  # only some may be reordered
+    if start is None:
         require_elements(
             array.extents, axes, f"zero-size array to reduction operation {name} which has no identity"
         )
-    value, neutral = b.cast(array.value, kind), b.constant(identity(name, kind), kind)
-    value = b.reduce(value if mask is None else b.apply("where", mask, value, neutral), name, axes)
-    if has_initial or (not axes and name == "add"):
-        value = b.apply(name, ops.value_of(initial, kind) if has_initial else neutral, value)
-    return finish(value, array, axes, keepdims, out)
+    value = b.cast(array.value, kind)
+    if name in REDUCIBLE:
+        neutral = b.constant(identity(name, kind), kind)
+        value = b.reduce(value if mask is None else b.apply("where", mask, value, neutral), name, axes)
+        if start is not None and (initial is not MISSING or (not axes and name == "add")):
+            value = b.apply(name, ops.value_of(start, kind), value)
+    else:
+        first = (
+            None
+            if start is None
+            else ops.value_of(ops.as_array(start) if initial is MISSING else start, kind)
+        )
+        value = folding.reduced(_combiner(ufunc, kind), value, axes, first, mask)
+    return finish(value, array, axes, keepdims, out, where)
+
+
+def _combiner(ufunc: np.ufunc, dtype: DType) -> folding.Combiner:
+    loop = releases.answer(resolve, ufunc, (dtype, dtype, None), None, "same_kind")
+    if loop != (dtype,) * 3:
+        raise NotNative
+    return LOWERINGS[ufunc]
 
 
 def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
     array, name = ops.as_array(array), _LOGICAL.get(ufunc.__name__, ufunc.__name__)
-    if name not in ELEMENTWISE or name == "power" or not array.ndim or axis is None:
+    if not array.ndim or axis is None or isinstance(axis, tuple):
         raise NotNative
+    along = ops.to_axis(axis, array.ndim)
     value = builder().cast(array.value, _accumulator(ufunc, array, dtype, out))
-    if ELEMENTWISE[name].result(value.dtype) != value.dtype:
-        raise NotNative
-    running = builder().scan(value, name, ops.to_axis(axis, array.ndim))
+    if name in ELEMENTWISE and name != "power" and ELEMENTWISE[name].result(value.dtype) == value.dtype:
+        running = builder().scan(value, name, along)
+    else:
+        running = folding.accumulated(_combiner(ufunc, value.dtype), value, along)
     return deliver(running, out, ops.memory_order([array], array.ndim), casting="unsafe")
 
 
@@ -229,7 +251,12 @@ def mean(
     kind, axes, mask = _moment_dtype(array, dtype), ops.to_axes(axis, array.ndim), _mask(where, array.extents)
     value = b.cast(array.value, FLOAT32 if kind in dtypes.HALVES else kind)
     return finish(
-        b.cast(_average(value, axes, mask, _count(array, axes, mask)), kind), array, axes, keepdims, out
+        b.cast(_average(value, axes, mask, _count(array, axes, mask)), kind),
+        array,
+        axes,
+        keepdims,
+        out,
+        where,
     )
 
 
@@ -254,7 +281,7 @@ def _spread(
     squares = functools.reduce(functools.partial(b.apply, "add"), (b.apply("multiply", x, x) for x in parts))
     freedom = apply("maximum", b.apply("subtract", b.cast(count, FLOAT64), ops.value_of(ddof, FLOAT64)), 0)
     variance = _average(squares, axes, mask, freedom)
-    return finish(b.apply("sqrt", variance) if root else variance, array, axes, keepdims, out)
+    return finish(b.apply("sqrt", variance) if root else variance, array, axes, keepdims, out, where)
 
 
 implements(np.var, method="var")(functools.partial(_spread, False))
@@ -264,7 +291,11 @@ implements(np.std, method="std")(functools.partial(_spread, True))
 def _position_of(extreme: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
     """The first position that holds the extreme, or a NaN: two passes that both vectorise."""
     b, array = builder(), ops.as_array(a)
-    if isinstance(axis, tuple) or array.dtype.kind == "c":
+    if (
+        isinstance(axis, tuple)
+        or array.dtype.kind == "c"
+        or (isinstance(out, Array) and not np.can_cast(out.dtype, INT64))
+    ):
         raise NotNative
     axes, value = reduced_axes(axis, array.ndim), array.value
     require_elements(value.shape, axes, f"attempt to get arg{extreme[:3]} of an empty sequence")

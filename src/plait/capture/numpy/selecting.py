@@ -39,7 +39,8 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
     if known(mode) not in ("raise", "wrap", "clip"):
         raise NotNative
     if mode == "raise":
-        positions = indexing.checked_positions(chosen.value, array.extents[k], k)
+        rows = sizes.minimum(sizes.product(array.extents[:k]), 1)  # NumPy checks the indices for each
+        positions = indexing.checked_positions(chosen.value, array.extents[k], k, rows)
     else:
         others = integer(sizes.product(replaced(array.extents, k)))
         is_possible = (length > 0) | (chosen.size == 0) | (others == 0)
@@ -79,7 +80,11 @@ def flatnonzero(a: Any) -> Any:
 @implements(np.argwhere)
 def argwhere(a: Any) -> Any:
     array = traced(a)
-    return creation.stack(indexing.nonzero(array)).T if array.ndim else argwhere(array[None])[:, :0]
+    return (
+        creation.stack([new_array(x) for x in indexing.coordinates(array)]).T
+        if array.ndim
+        else argwhere(array[None])[:, :0]
+    )
 
 
 @implements(np.compress)

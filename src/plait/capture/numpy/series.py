@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from plait.capture import control
-from plait.capture.numpy import creation, extending, reductions
+from plait.capture.numpy import creation, extending, growth, reductions
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import (
-    along,
     demand,
     demand_at_most,
     if_present,
@@ -34,9 +33,9 @@ from plait.ir.sizes import Size
 _MOST_UNROLLED_TAPS = 12
 
 
-def _neighbours(array: Any, axis: int) -> tuple[Any, Any]:
+def neighbours(array: Any, axis: int) -> tuple[Any, Any]:
     """`array[:-1]` and `array[1:]`, with one expression for both lengths."""
-    shape = replaced(array.extents, axis, sizes.maximum(array.extents[axis] - 1, 0))
+    shape = replaced(array.extents, axis, growth.extent(sizes.maximum(array.extents[axis] - 1, 0)))
     corner = [0] * array.ndim
     return array.viewed(maps.window(corner, shape)), array.viewed(
         maps.window(replaced(corner, axis, 1), shape)
@@ -56,14 +55,14 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = MISSING, append: Any
         parts = [traced(x) for x in (prepend, array, append) if x is not MISSING]
         array = creation.concatenate([x if x.ndim else np.broadcast_to(x, layer) for x in parts], k)
     for _ in range(ops.static_int(n)):
-        earlier, later = _neighbours(array, k)
+        earlier, later = neighbours(array, k)
         array = later != earlier if array.dtype.kind == "b" else later - earlier
     return array
 
 
 @implements(np.ediff1d)
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
-    earlier, later = _neighbours(traced(ary).ravel(), 0)
+    earlier, later = neighbours(traced(ary).ravel(), 0)
     if to_end is None and to_begin is None:
         return later - earlier
     parts = [traced(x).ravel() for x in (to_begin, later - earlier, to_end) if x is not None]
@@ -81,7 +80,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
         dx = diff(x)[(..., *[None] * (heights.ndim - 1 - k))]
     elif x is not None:
         dx = diff(x, axis=axis)
-    earlier, later = _neighbours(heights, k)
+    earlier, later = neighbours(heights, k)
     return (ops.operand(dx) * (later + earlier) / 2.0).sum(axis)
 
 
@@ -96,7 +95,7 @@ def _even_slopes(f: Any, h: Any, edge_order: int) -> tuple[Any, Any, Any]:
 
 def _uneven_slopes(f: Any, gaps: Any, edge_order: int) -> tuple[Any, Any, Any]:
     """The slopes of the parabola through each three points, which are `p` and `q` apart."""
-    p, q = _neighbours(gaps, 0)
+    p, q = neighbours(gaps, 0)
     inner = (
         -q / (p * (p + q)) * f[..., :-2] + (q - p) / (p * q) * f[..., 1:-1] + p / (q * (p + q)) * f[..., 2:]
     )
@@ -117,7 +116,7 @@ def _as_floats(x: Any) -> Any:
 def _derivative(array: Any, axis: int, spacing: Any, edge_order: int) -> Any:
     message = "Shape of array too small to calculate a numerical gradient"
     demand_at_most(edge_order + 1, array.extents[axis], message)
-    whole = creation.uninitialised(array.extents, array.dtype, ops.memory_order([array], array.ndim))
+    whole = creation.uninitialised(array.extents, array.dtype, ops.layout("K", array, array.ndim))
     f, slopes = np.moveaxis(array, axis, -1), np.moveaxis(traced(whole), axis, -1)
 
     def store(formula: Callable[..., Any], steps: Any) -> None:
@@ -158,17 +157,15 @@ def _cumulative(
     out: Any = None,
     include_initial: Any = False,
 ) -> Any:
-    array = creation.array(x, copy=None, ndmin=1)
+    array = creation.array(traced(x), copy=None, ndmin=1)
     demand(axis is not None or array.ndim == 1, "For arrays which have more than one dimension, give `axis`.")
     k = ops.to_axis(0 if axis is None else axis, array.ndim)
     if not ops.flag(include_initial):
         return reductions.accumulate(ufunc, array, k, dtype, out)
     ops.only_defaults(out=out)
     running = reductions.accumulate(ufunc, array, k, dtype)
-    shape = ops.shape_tuple(replaced(running.extents, k, running.extents[k] + 1))
-    whole = creation.full(shape, ufunc.identity, running.dtype)
-    whole[along(k, slice(1, None))] = running
-    return whole
+    shape = ops.shape_tuple(replaced(running.extents, k, 1))
+    return creation.concatenate([np.full_like(running, ufunc.identity, shape=shape), running], k)
 
 
 implements(*if_present("cumulative_sum"))(functools.partial(_cumulative, np.add))
@@ -217,6 +214,7 @@ def _slide(a: Any, v: Any, mode: Any, is_correlation: bool) -> Any:
     (n,), (m,) = first.shape, second.shape
     longer, shorter = sizes.maximum(n, m), sizes.minimum(n, m)
     length = sizes.maximum({"full": n + m - 1, "same": longer, "valid": longer - shorter + 1}[mode], 0)
+    length = growth.extent(length)
 
     def slide(signal: Value, taps: Value, leans_right: bool) -> list[Value]:
         (count,) = taps.shape
@@ -233,7 +231,7 @@ def _slide(a: Any, v: Any, mode: Any, is_correlation: bool) -> Any:
 
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
-    signal, taps = (creation.array(x, copy=None, ndmin=1) for x in (a, v))
+    signal, taps = (creation.array(traced(x), copy=None, ndmin=1) for x in (a, v))
     return _slide(signal, taps, mode, is_correlation=False)
 
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from plait.capture import forms
+from plait.capture.errors import copier
+from plait.capture.numpy import growth, layouts
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.python_numbers import OUTGROWN
 from plait.capture.table import NotNative, implements
 from plait.capture.trace import assume, builder, fail, require
 from plait.capture.tracers import Array, Scalar, integer, new_array, numpy_scalar, python_number
 from plait.ir import dtypes, maps, sizes
-from plait.ir.graph import Value, constant_of
+from plait.ir.graph import Value, constant_of, size_of
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Shape, Size
 
@@ -68,19 +70,45 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     )
 
 
+def _quotient(dividend: Shape, divisor: Sequence[Size]) -> Size:
+    """Of two products. Shared factors cancel, so that the axes which a reshape keeps can be told."""
+    above, below = list(dividend), []
+    for extent in divisor:
+        if extent in above:
+            above.remove(extent)
+        else:
+            below.append(extent)
+    return sizes.floor_divide(sizes.product(above), sizes.product(below))
+
+
+def _with_unknown_found(given: Shape, count: Size) -> Shape:
+    """An extent that is negative at run time is the unknown one. It stays negative if it has no solution."""
+    b = builder()
+    signs = [b.compare("less", extent, 0) for extent in given]
+    known = sizes.product(
+        size_of(b.apply("where", sign, b.size(1), b.size(extent))) for sign, extent in zip(signs, given)
+    )
+    unknowns = sizes.total(size_of(b.cast(sign, dtypes.INT64)) for sign in signs)
+    has_solution = b.apply("bitwise_and", b.compare("equal", unknowns, 1), b.compare("less", 0, known))
+    found = b.apply("where", has_solution, b.apply("floor_divide", b.size(count), b.size(known)), b.size(-1))
+    return tuple(size_of(b.apply("where", sign, found, b.size(extent))) for sign, extent in zip(signs, given))
+
+
 def _new_shape(old: Shape, wanted: Any) -> Shape:
     b, given, count = builder(), ops.to_sizes(wanted), sizes.product(old)
     unknown = [axis for axis, extent in enumerate(given) if isinstance(extent, int) and extent < 0]
     if len(unknown) > 1:
         fail(ValueError("can only specify one unknown dimension"))
     message = "cannot reshape array of shape {} into shape {}"
+    if not unknown and not all(sizes.at_most(0, extent) for extent in given):
+        given = _with_unknown_found(given, count)
     shape = list(
         ops.to_shape([1 if axis in unknown else integer(extent) for axis, extent in enumerate(given)])
     )
     for axis in unknown:
         known = sizes.product(shape)
         ops.require_shapes(b.compare("less", 0, known), message, old, given)
-        shape[axis] = sizes.maximum(sizes.floor_divide(count, known), 0)
+        shape[axis] = growth.extent(sizes.maximum(_quotient(old, shape), 0))
     if any(sizes.interval(sizes.product(shape[:k]))[1] > sizes.INT64_MAX for k in range(len(shape) + 1)):
         roughly = b.constant(1.0)  # a product that wraps around could pass for the right size
         for extent in shape:
@@ -90,67 +118,36 @@ def _new_shape(old: Shape, wanted: Any) -> Shape:
     return tuple(shape)
 
 
-def _is_strided(array: Array) -> bool:
-    return not any(step is None or sizes.symbols(step) & maps.PLACEHOLDERS for step in array.steps())
+def view_or_copy(array: Array, shape: Shape, is_view: Value) -> Array:
+    """The array in another shape. If only the run tells which it is, a copy that is linked to the array."""
+    arrangement, known = maps.reshape(array.extents, shape), constant_of(is_view)
+    if known:
+        return array.viewed(arrangement)
+    if known is not None:
+        return new_array(growth.rearranged(array.value, arrangement))
+    storage = new_array(growth.rearranged(Array(array.storage, array.map).value, arrangement)).storage
+    storage.link_to(array.storage, is_view, array.map.then(arrangement))
+    return Array(storage, part=array.part)
 
 
-def _is_evenly_spaced(array: Array, without_gaps: bool) -> Value:
-    """Whether one stride leads through all the elements in C order. Axes of length 1 have no say."""
+def _require_view(array: Array, shape: Shape, error: Exception) -> None:
     b = builder()
-    even, is_set, wanted = b.constant(not array.part), b.constant(without_gaps), b.size(1)
-    for extent, step in zip(reversed(array.extents), reversed(array.steps())):
-        if step is None:
-            return b.constant(False)
-        counts = b.compare("not_equal", extent, 1)
-        differs = b.apply("bitwise_and", is_set, b.apply("not_equal", b.size(step), wanted))
-        even = b.apply("bitwise_and", even, b.apply("invert", b.apply("bitwise_and", counts, differs)))
-        is_set = b.apply("bitwise_or", is_set, counts)
-        wanted = b.apply("where", counts, b.size(step * extent), wanted)
-    return even
-
-
-def _copy_or_view(array: Array, arrangement: IndexMap, is_view: Value) -> Array:
-    """A rearranged copy, which acts as a view if the run-time sizes make it one in NumPy."""
-    made, known = new_array(builder().view(array.value, map=arrangement)), constant_of(is_view)
-    if known is None or known:
-        made.storage.link_to(array.storage, is_view, array.map.then(arrangement))
-        made.storage.is_even_view = {x: _is_evenly_spaced(array, without_gaps=x) for x in (False, True)}
-    return made
-
-
-def _view_unless_gapped(array: Array, arrangement: IndexMap, must_be_dense: bool) -> Array:
-    """An array that has left a branch or a loop is dense, but what it stands for on some path may not be."""
-    b, is_view = builder(), builder().constant(True)
-    for flag, storage, view in forms.ancestors(array)[1:]:
-        original = Array(storage, view, part=array.part)
-        if not (ops.is_contiguous(original) if must_be_dense else _is_strided(original.viewed(arrangement))):
-            is_view = b.apply("bitwise_and", is_view, b.apply("invert", flag))
-    if array.storage.is_even_view:
-        is_view = b.apply("bitwise_or", is_view, array.storage.is_even_view[must_be_dense])
-    return array.viewed(arrangement) if constant_of(is_view) else _copy_or_view(array, arrangement, is_view)
+    is_empty = b.compare("equal", sizes.product(shape), 0)
+    require(b.apply("bitwise_or", layouts.can_reshape(array, shape), is_empty), copier(error))
 
 
 @implements(np.reshape)
 def reshape(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
     array = ops.as_array(a)
-    if order == "K":
+    if order in ("K", "k"):
         raise NotNative
-    if order == "F" or ops.layout(order or "C", array, array.ndim):
+    if ops.layout(order or "C", array, array.ndim):
         return transpose(reshape(transpose(array), ops.shape_tuple(ops.to_sizes(shape)[::-1]), copy=copy))
-    arrangement = maps.reshape(array.extents, _new_shape(array.extents, shape))
-    view = array.viewed(arrangement)
-    if _is_strided(view) and not copy:
-        return like_input(a, _view_unless_gapped(array, arrangement, must_be_dense=False))
+    new = _new_shape(array.extents, shape)
     if copy is False:
-        fail(ValueError("Unable to avoid creating a copy while reshaping."))
-    b = builder()
-    if copy or array.part:
-        return new_array(b.view(array.value, map=arrangement))
-    keeps_shape = b.constant(array.ndim == view.ndim)
-    for old, new in zip(array.extents, view.extents):
-        keeps_shape = b.apply("bitwise_and", keeps_shape, b.compare("equal", old, new))
-    is_view = b.apply("bitwise_or", keeps_shape, _is_evenly_spaced(array, without_gaps=False))
-    return _copy_or_view(array, arrangement, is_view)
+        _require_view(array, new, ValueError("Unable to avoid creating a copy while reshaping."))
+    is_view = layouts.can_reshape(array, new) if copy is None else builder().constant(not copy)
+    return like_input(a, view_or_copy(array, new, is_view))
 
 
 implements(method="reshape")(lambda a, *shape, **options: reshape(a, _packed(shape), **options))
@@ -158,25 +155,37 @@ implements(method="reshape")(lambda a, *shape, **options: reshape(a, _packed(sha
 
 def set_shape(array: Array, shape: Any) -> None:
     """`array.shape = shape`."""
-    view = array.viewed(maps.reshape(array.extents, _new_shape(array.extents, shape)))
-    if not _is_strided(view):
-        fail(AttributeError("Incompatible shape for in-place modification. Use `.reshape()` to make a copy."))
-    array.map = view.map
+    new = _new_shape(array.extents, shape)
+    message = "Incompatible shape for in-place modification. Use `.reshape()` to make a copy."
+    _require_view(array, new, AttributeError(message))
+    array.map = array.map.then(maps.reshape(array.extents, new))
 
 
 @implements(np.ravel, method="ravel")
 def ravel(a: Any, order: Any = "C") -> Array:
     array = ops.as_array(a)
-    array = transpose(array, ops.layout(order or "C", array, array.ndim) or range(array.ndim))
-    flat = maps.reshape(array.extents, (sizes.product(array.extents),))
-    if ops.is_contiguous(array):
-        return _view_unless_gapped(array, flat, must_be_dense=True)
-    return _copy_or_view(array, flat, _is_evenly_spaced(array, without_gaps=True))
+    axes = (
+        ops.memory_order([array], array.ndim)
+        if order in ("K", "k")
+        else ops.layout(order or "C", array, array.ndim)
+    )
+    array = transpose(array, axes or range(array.ndim))
+    return view_or_copy(array, (sizes.product(array.extents),), layouts.is_dense(array))
 
 
 @implements(method="flatten")
 def flatten(a: Any, order: Any = "C") -> Array:
     return new_array(ravel(a, order).value)
+
+
+def in_layout(array: Array, axes: list[int] | None) -> Array:
+    """The array if it is dense with its axes in this order, and otherwise a copy that is."""
+    ordered = transpose(array, axes or range(array.ndim))
+    is_dense = layouts.is_dense(ordered)
+    if constant_of(is_dense) or 0 in array.extents:
+        return array
+    made = view_or_copy(ordered, ordered.extents, is_dense)
+    return transpose(made, [axes.index(k) for k in range(array.ndim)]) if axes else made
 
 
 @implements(np.expand_dims)
@@ -220,12 +229,13 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
 @implements(np.diagonal, method="diagonal")
 def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, *, writeable: bool = False) -> Array:
     array, shift = ops.as_array(a), ops.to_size(offset)
+    require(ops.between(shift, -(2**31), 2**31 - 1), lambda: OverflowError("the offset does not fit a C int"))
     if array.ndim < 2:
         fail(ValueError("diag requires an array of at least two dimensions"))
     pair = ops.to_axes((axis1, axis2), array.ndim)
     starts = dict(zip(pair, (sizes.maximum(-shift, 0), sizes.maximum(shift, 0))))
     length = sizes.maximum(sizes.minimum(*(array.extents[k] - start for k, start in starts.items())), 0)
-    others = [k for k in range(array.ndim) if k not in pair]
+    length, others = growth.extent(length), [k for k in range(array.ndim) if k not in pair]
     along = maps.AXES[len(others)].size
     indices: list[Size] = [
         starts[k] + along if k in pair else maps.AXES[others.index(k)].size for k in range(array.ndim)
@@ -251,9 +261,14 @@ def astype(
         array.dtype, kind, casting
     ):
         raise NotNative
-    if not copy and kind == array.dtype and (order == "K" or (order == "C" and ops.is_contiguous(array))):
-        return x
-    return like_input(x, new_array(builder().cast(array.value, kind), ops.layout(order, array, array.ndim)))
+    axes = ops.layout(order, array, array.ndim)
+    if not copy and kind == array.dtype:
+        return x if order in ("K", "k", None) or not array.ndim else in_layout(array, axes)
+    return like_input(x, new_array(builder().cast(array.value, kind), axes))
+
+
+def _read_only(array: Array) -> Array:
+    return Array(array.storage, array.map, writeable=False)
 
 
 def _part(name: str) -> Any:
@@ -265,7 +280,9 @@ def _part(name: str) -> Any:
         if x.dtype.kind == "c":
             return Array(x.storage, x.map, x.writeable, name)
         return (
-            x if name == "real" else Array(new_array(b.full(x.extents, 0, x.dtype)).storage, writeable=False)
+            x
+            if name == "real"
+            else _read_only(new_array(b.full(x.extents, 0, x.dtype), ops.layout("A", x, x.ndim)))
         )
 
     return get

@@ -8,7 +8,7 @@ import numpy as np
 
 from plait.capture.numpy import creation
 from plait.capture.numpy import operands as ops
-from plait.capture.numpy.composing import demand, known, traced, unboxed
+from plait.capture.numpy.composing import composition, demand, known, traced, unboxed
 from plait.capture.numpy.ufuncs import call_ufunc
 from plait.capture.table import NotNative, implements
 from plait.capture.trace import assume, builder
@@ -20,9 +20,7 @@ from plait.ir.dtypes import FLOAT64
 @implements(np.ptp)
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
     array = traced(a)
-    return call_ufunc(
-        np.subtract, array.max(axis, keepdims=keepdims), array.min(axis, keepdims=keepdims), out=out
-    )
+    return call_ufunc(np.subtract, array.max(axis, out, keepdims), array.min(axis, None, keepdims), out=out)
 
 
 def _spread_weights(weights: Any, array: Any, axis: Any) -> Any:
@@ -36,7 +34,7 @@ def _spread_weights(weights: Any, array: Any, axis: Any) -> Any:
     return new_array(builder().view(weights.value, map=maps.spread(array.extents, axes)))
 
 
-@implements(np.average)
+@composition(np.average)
 def average(
     a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
 ) -> Any:
@@ -44,6 +42,7 @@ def average(
     axes = ops.to_axes(axis, array.ndim)
     if weights is None:
         mean = array.mean(axes, keepdims=keepdims)
+        demand(traced(mean).size > 0, "division by zero", ZeroDivisionError)
         total = integer(sizes.product(array.extents[k] for k in axes))
     else:
         if traced(weights).ndim == array.ndim == len(axes) and list(axes) != sorted(axes):
@@ -51,7 +50,8 @@ def average(
         shares = _spread_weights(traced(weights), array, axis)
         dtype = ops.common_dtype(array, shares, *([np.float64(0)] if array.dtype.kind in "biu" else []))
         total = shares.sum(axes, dtype, keepdims=keepdims)
-        demand(total != 0, "Weights sum to zero, can't be normalized", ZeroDivisionError)
+        own = total if traced(weights).ndim == array.ndim else traced(weights).sum(dtype=dtype)
+        demand(own != 0, "Weights sum to zero, can't be normalized", ZeroDivisionError)
         mean = traced(np.multiply(array, shares, dtype=dtype)).sum(axes, keepdims=keepdims) / total
     return (mean, unboxed(creation.full(mean.shape, total, mean.dtype))) if known(returned) else mean
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from plait.capture.numpy import operands as ops
+from plait.capture.numpy import releases
 from plait.capture.numpy.operands import operand, value_of
 from plait.capture.table import FUNCTIONS, NotNative, implements
 from plait.capture.trace import as_program, builder, fail, require
@@ -73,8 +74,6 @@ def _power(base: Value, exponent: Value) -> Value:
         return b.full(base.shape, 1, dtype)
     if power == -1 and dtypes.is_inexact(dtype):
         return apply("divide", 1, base)
-    if power == 0.5 and base.shape:  # NumPy takes this shortcut only for arrays
-        return apply("sqrt", base)
     if power in range(1, _LARGEST_MULTIPLIED_POWER + 1):
         # Each product rounds, so beyond a cube they must be wider to stay within 2 ULP.
         if dtype.kind in "iuc" or power <= (2 if dtype in dtypes.HALVES else 3):
@@ -82,6 +81,29 @@ def _power(base: Value, exponent: Value) -> Value:
         if dtype != FLOAT64:
             return b.cast(_repeated_product(b.cast(base, FLOAT64), int(power)), dtype)
     return apply("power", base, exponent)
+
+
+def _takes_root(base: Any, exponent: Any) -> bool:
+    """Whether NumPy would take an exponent of 0.5 for `sqrt`: one exponent, and not between two scalars."""
+    if not isinstance(exponent, Array):
+        return isinstance(base, Array)
+    if not exponent.ndim:
+        return isinstance(base, Array) or releases.POWER_TAKES_ROOTS
+    is_spread = set(exponent.extents) == {1} and set(ops.extents_of(base)) - {1}
+    return bool(is_spread) and releases.POWER_TAKES_ROOTS
+
+
+def _power_or_root(base: Value, exponent: Value) -> Value:
+    """A square root differs from the power at -0.0, which it keeps, and at minus infinity."""
+    known = constant_of(uniform(exponent) or exponent)
+    if known is not None:
+        return apply("sqrt", base) if known == 0.5 else _power(base, exponent)
+    one = builder().constant(1, base.dtype)
+    sign = apply("where", apply("signbit", base), -1, one)
+    as_root = apply("where", apply("equal", base, -math.inf), math.nan, sign)
+    return apply(
+        "multiply", _power(base, exponent), apply("where", apply("equal", exponent, 0.5), as_root, one)
+    )
 
 
 def _scaled_by(factor: float) -> Lowering:
@@ -109,8 +131,8 @@ def _modf(x: Value) -> tuple[Value, Value]:
 
 
 def _reciprocal(x: Value) -> Value:
-    if x.dtype.kind == "c":  # unlike `1 / x`, it has no infinite part at zero
-        undefined = builder().constant(complex(math.nan, math.nan), x.dtype)
+    if x.dtype.kind == "c":  # at zero it need not be `1 / x`
+        undefined = builder().constant(releases.COMPLEX_RECIPROCAL_OF_ZERO, x.dtype)
         return apply("where", apply("equal", x, 0), undefined, apply("divide", 1, x))
     if dtypes.is_inexact(x.dtype):
         return apply("divide", 1, x)
@@ -207,6 +229,15 @@ def deliver(value: Value, out: Any, order: Sequence[int] | None = None, casting:
     return store_out(out, ops.with_extents(value, out.extents))
 
 
+def _result_order(order: Any, operands: Sequence[Any], rank: int) -> list[int] | None:
+    if order in ("K", "k", None):
+        return ops.memory_order(operands, rank)
+    if order in ("A", "a"):
+        arrays = [x for x in operands if isinstance(x, Array)]
+        order = "F" if all(ops.is_contiguous(x.T) for x in arrays) else "C"
+    return ops.layout(order, None, rank)
+
+
 def call_ufunc(
     ufunc: np.ufunc,
     *args: Any,
@@ -238,6 +269,13 @@ def call_ufunc(
     ):  # with nothing to defer to, Python numbers take their defaults
         keys = [ops.dtype_of(x) for x in inputs] if len(keys) == 1 else [np.result_type(*keys)] * len(keys)
     wanted = None if dtype is None else ops.supported(dtype)
+    if (
+        wanted is not None
+        and releases.CASTS_PYTHON_NUMBERS_UNSAFELY
+        and wanted.kind in "biu"
+        and float in [key for key in keys if isinstance(key, type)]
+    ):
+        raise NotNative
     with as_program():
         loop = resolve(ufunc, (*keys, *(x if x is None else x.dtype for x in outs)), wanted, casting)
     if not dtypes.SUPPORTED.issuperset(loop):
@@ -271,11 +309,9 @@ def call_ufunc(
         ]
         if chosen is not None and ufunc is np.power and loop[1].kind == "i":
             arguments[1] = apply("where", chosen, arguments[1], 0)  # what is masked off must not raise
-        values = LOWERINGS[ufunc](*arguments)
-    if order in ("K", None):
-        axes = ops.memory_order(inputs, len(shape))
-    else:
-        axes = ops.layout(order, inputs[0], len(shape))
+        is_root = ufunc is np.power and dtypes.kind(loop[0]) == "f" and _takes_root(*inputs)
+        values = _power_or_root(*arguments) if is_root else LOWERINGS[ufunc](*arguments)
+    axes = _result_order(order, [*inputs, *targets, mask], len(shape))
     results = [
         result(b.broadcast(b.cast(value, kind), shape), axes)
         if target is None
@@ -304,10 +340,8 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
         raise NotNative
     b, inputs = builder(), [operand(item) for item in (condition, x, y)]
     dtype, shape = ops.common_dtype(*inputs[1:]), ops.broadcast_shapes(*map(ops.extents_of, inputs))
-    # Unlike a ufunc, `where` lets a Python int wrap around.
-    choices = [
-        b.cast(value_of(item), dtype) if dtype.kind in "iu" else value_of(item, dtype) for item in inputs[1:]
-    ]
+    wraps = dtype.kind in "iu" and releases.WHERE_WRAPS_INTS
+    choices = [b.cast(value_of(item), dtype) if wraps else value_of(item, dtype) for item in inputs[1:]]
     chosen = b.apply(
         "where", *(ops.broadcast(value, shape) for value in (truth(value_of(inputs[0])), *choices))
     )
@@ -324,7 +358,12 @@ def clip(
         for bound in (a_min if min is None else min, a_max if max is None else max)
     ]
     for side, bound in enumerate(bounds):  # a Python int beyond the dtype's range is no limit at all
-        if x.dtype.kind in "iu" and bound is not None and ops.promotion_key(bound) is int:
+        if (
+            releases.CLIPS_TO_ANY_INT
+            and x.dtype.kind in "iu"
+            and bound is not None
+            and ops.promotion_key(bound) is int
+        ):
             limit = (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)[side]
             if not isinstance(bound, Tracer):
                 bounds[side] = None if (bound <= limit, bound >= limit)[side] else bound

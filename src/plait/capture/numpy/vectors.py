@@ -8,15 +8,16 @@ import numpy as np
 
 from plait.capture.numpy import creation, products, shapes
 from plait.capture.numpy import operands as ops
-from plait.capture.numpy.composing import demand, if_present, known, rehearse, traced, unboxed
+from plait.capture.numpy.composing import composition, demand, if_present, known, rehearse, traced, unboxed
 from plait.capture.numpy.ufuncs import deliver
 from plait.capture.table import NotNative, implements
+from plait.capture.tracers import new_array
 from plait.ir import dtypes
 
 _TOO_FEW_AXES = "an input operand does not have enough dimensions"
 
 
-@implements(np.inner)
+@composition(np.inner)
 def inner(a: Any, b: Any, /) -> Any:
     left, right = traced(a), traced(b)
     return unboxed(products.tensordot(left, right, (-1, -1))) if left.ndim and right.ndim else left * right
@@ -27,7 +28,7 @@ def vdot(a: Any, b: Any, /) -> Any:
     return products.dot(traced(a).ravel().conj(), traced(b).ravel())
 
 
-@implements(np.vecdot, np.linalg.vecdot)
+@composition(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1) -> Any:
     left, right = traced(x1), traced(x2)
     demand(left.ndim > 0 and right.ndim > 0, f"vecdot: {_TOO_FEW_AXES}")
@@ -35,14 +36,14 @@ def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1) -> Any:
     return deliver((row @ column)[..., 0, 0].value, out)
 
 
-@implements(*if_present("matvec"))
+@composition(*if_present("matvec"))
 def matvec(x1: Any, x2: Any, /, out: Any = None) -> Any:
     matrix, vector = traced(x1), traced(x2)
     demand(matrix.ndim > 1 and vector.ndim > 0, f"matvec: {_TOO_FEW_AXES}")
     return deliver((matrix @ vector[..., None])[..., 0].value, out)
 
 
-@implements(*if_present("vecmat"))
+@composition(*if_present("vecmat"))
 def vecmat(x1: Any, x2: Any, /, out: Any = None) -> Any:
     vector, matrix = traced(x1), traced(x2)
     demand(matrix.ndim > 1 and vector.ndim > 0, f"vecmat: {_TOO_FEW_AXES}")
@@ -62,7 +63,7 @@ def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axi
         raise NotNative
     parts = [left[..., j] * right[..., k] - left[..., k] * right[..., j] for j, k in ((1, 2), (2, 0), (0, 1))]
     stacked = creation.stack(parts, -1) if left.ndim + right.ndim > 2 else creation.array(parts)
-    return shapes.moveaxis(stacked, -1, axisc)
+    return shapes.moveaxis(new_array(stacked.value), -1, axisc)
 
 
 @implements(np.trace, method="trace")
@@ -90,7 +91,7 @@ def _extreme(x: Any, order: Any, axes: Any, keepdims: Any) -> Any:
     return x.max(axes, keepdims=keepdims, initial=0) if order > 0 else x.min(axes, keepdims=keepdims)
 
 
-@implements(np.linalg.vector_norm)
+@composition(np.linalg.vector_norm)
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
     array = _floating(x)
     axes, size = ops.to_axes(axis, array.ndim), traced(abs(array))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture.numpy import growth, shapes
 from plait.capture.numpy import operands as ops
-from plait.capture.numpy import shapes
 from plait.capture.numpy.composing import demand, demand_at_most, traced
 from plait.capture.table import NotNative, implements
 from plait.capture.tracers import Array
@@ -52,13 +52,13 @@ def sliding_window_view(
     x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: Any = False
 ) -> Array:
     array, widths = ops.as_array(x), ops.to_shape(window_shape)
-    given = range(array.ndim) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
+    given = range(array.ndim) if axis is None else axis if ops.is_sequence(axis) else [axis]
     axes = [ops.to_axis(k, array.ndim) for k in given]
     demand(len(axes) == len(widths), "`window_shape` must have one length for each axis that it slides along")
     shape, indices = list(array.extents), list[Size](position.size for position in maps.AXES[: array.ndim])
     for k, width, position in zip(axes, widths, maps.AXES[array.ndim :]):
         demand_at_most(width, shape[k], "window shape cannot be larger than input array shape")
-        shape[k] = sizes.maximum(shape[k] - width + 1, 0)
+        shape[k] = growth.extent(sizes.maximum(shape[k] - width + 1, 0))
         indices[k] += position.size
     return array.viewed(IndexMap((*shape, *widths), tuple(indices), injective=False), ops.flag(writeable))
 

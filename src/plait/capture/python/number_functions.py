@@ -9,6 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from plait.capture.numpy import operands as ops
+from plait.capture.numpy import releases
+from plait.capture.numpy.composing import single
 from plait.capture.numpy.python_numbers import require_as_python
 from plait.capture.numpy.ufuncs import apply
 from plait.capture.python import protocols
@@ -30,10 +32,12 @@ def _traced(*originals: Any) -> Callable[[Callable[..., Any]], None]:
                     return original(*args, **kwargs)
             if kwargs or not all(isinstance(x, Tracer) or ops.is_scalar(x) for x in args):
                 return current().call_library(original, args, kwargs)
-            if any(ops.extents_of(x) for x in args):
-                fail(TypeError("only 0-dimensional arrays can be converted to Python scalars"))
+            # Which types convert to a number differs between functions, and between releases of NumPy.
+            if isinstance(error := releases.answer(original, *single(args)), TypeError):
+                fail(error)
+            error = TypeError("only length-1 arrays can be converted to Python scalars")
             try:
-                return implementation(*args)
+                return implementation(*(ops.only_element(x, error) if ops.extents_of(x) else x for x in args))
             except NotNative:
                 return current().call_library(original, args, kwargs)
 
