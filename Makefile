@@ -2,7 +2,7 @@ PYTHON ?= python3
 # The oldest release that pyproject.toml allows. It has wheels for Python 3.11 and 3.12.
 NUMPY ?= numpy==2.0.0
 
-.PHONY: test lint demo bench fuzz soak compatibility
+.PHONY: test lint demo bench fuzz fuzz-python fuzz-calls sweep soak compatibility
 
 test: lint
 	.venv/bin/python -m pytest -q -n auto
@@ -16,7 +16,16 @@ demo: .venv/installed
 	.venv/bin/python examples/rbm.py
 
 fuzz: .venv/installed
-	.venv/bin/python tests/fuzz.py
+	.venv/bin/python tests/fuzz.py $(ARGS)
+
+fuzz-python: .venv/installed
+	.venv/bin/python tests/fuzz.py --python $(ARGS)
+
+fuzz-calls: .venv/installed
+	.venv/bin/python tests/fuzz.py --calls $(ARGS)
+
+sweep: .venv/installed
+	.venv/bin/python tests/sweep.py $(ARGS)
 
 soak: .venv/installed
 	.venv/bin/python tests/soak.py $(ARGS)

@@ -205,12 +205,13 @@ def resident_bytes():
 
 
 def growth(action, count):
-    for _ in range(count // 10):
-        action()
-    before = resident_bytes()
-    for _ in range(count):
-        action()
-    return resident_bytes() - before
+    """It collects between rounds, as free-threaded Python lets garbage pile up and keeps its pages."""
+    sizes = []
+    for _ in range(11):
+        for _ in range(count // 10):
+            action()
+        sizes.append(resident_bytes())
+    return sizes[-1] - sizes[0]
 
 
 @on_linux

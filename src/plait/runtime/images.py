@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import mmap
 import os
 import struct
@@ -35,7 +36,9 @@ class Image(NamedTuple):
 
 def _checked(result: int) -> int:
     if result == -1:
-        raise MemoryError(f"there is no memory for machine code: {os.strerror(ctypes.get_errno())}")
+        code = ctypes.get_errno()
+        kind = MemoryError if code == errno.ENOMEM else OSError  # a security policy may forbid it
+        raise kind(f"machine code cannot be mapped: {os.strerror(code)}")
     return result
 
 
