@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.numpy import creation, grids, releases
+from plait.capture.numpy import creation, degenerate, grids, releases
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import counting, demand, integers, known, picked, traced, unboxed
 from plait.capture.numpy.series import neighbours
@@ -189,7 +189,8 @@ def _weights_for(array: Any, weights: Any) -> Any:
 def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     slots = integers(x)
     demand(slots.ndim == 1, "the values to count must have one axis")
-    amounts = _weights_for(slots, None if slots.extents == (0,) else weights)  # none gives integers
+    is_weighted = weights is not None and not degenerate.is_at_most(slots.extents[0], 0)
+    amounts = _weights_for(slots, weights) if is_weighted else None
     (least,) = ops.to_shape([minlength])
     demand(slots >= 0, "'list' argument must have no negative elements")
     highest = sizes.minimum(ops.to_size(slots.max(initial=-1)), 2**62)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from plait.capture import lists
-from plait.capture.numpy import layouts, releases, shapes
+from plait.capture.numpy import degenerate, layouts, releases, shapes
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import rehearse
 from plait.capture.numpy.ufuncs import apply, deliver
@@ -179,7 +179,9 @@ def _nested(item: Any, dtype: DType, is_inner: bool = False) -> Value:
 
 
 def _is_empty_range(item: Any) -> bool:
-    return isinstance(item, range) and not item
+    if not ops.is_range(item):
+        return False
+    return degenerate.is_at_most(lists.range_length(*ops.to_sizes((item.start, item.stop, item.step))), 0)
 
 
 def _side_by_side(columns: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from plait.capture import control
-from plait.capture.numpy import creation, layouts, releases, shapes
+from plait.capture.numpy import creation, degenerate, layouts, releases, shapes
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import (
     composition,
@@ -200,7 +200,7 @@ def _fastest_first(shape: Any, order: Any) -> list[tuple[int, Any]]:
 @implements(np.unravel_index)
 def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
     rest, axes, found = integers(indices), _fastest_first(shape, order), {}
-    if not axes or (ops.is_sequence(indices) and 0 in rest.extents):
+    if not axes or (ops.is_sequence(indices) and degenerate.is_at_most(sizes.product(rest.extents), 0)):
         raise NotNative
     total = integer(sizes.product(ops.to_size(extent) for _, extent in axes))
     demand((rest >= 0) & (rest < total), "an index is out of bounds for an array of this shape")

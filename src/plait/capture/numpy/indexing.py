@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from plait.capture.errors import copier
-from plait.capture.numpy import growth, layouts, releases
+from plait.capture.numpy import degenerate, growth, layouts, releases
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.ufuncs import apply, truth
 from plait.capture.predication import Selection
@@ -185,7 +185,7 @@ def index_operand(item: Any) -> Any:
     """A sequence as an array. One without elements would be of floats, but counts as integers."""
     if not ops.is_sequence(item):
         return item
-    array = ops.operand(item)
+    array = current().call(np.array, (item, INT64 if ops.is_range(item) else None), {})
     return array.astype(INT64) if 0 in array.extents else array
 
 
@@ -238,8 +238,9 @@ def _mask_over(mask: Value, shape: Shape) -> Value:
 
 def _gathered_order(rest: Array, index_arrays: Sequence[Any], rank: int, before: int) -> layouts.Order:
     """The `rank` axes of the index arrays are outermost, wherever they stand among the `rest`."""
-    follows_indices = sizes.at_most(sizes.product(rest.extents), 1)
-    outer = (follows_indices and ops.memory_order(index_arrays, rank)) or range(rank)
+    outer = ops.memory_order(index_arrays, rank)
+    if not outer or not degenerate.is_at_most(sizes.product(rest.extents), 1):
+        outer = list(range(rank))  # the layout of the index arrays counts only if they select elements
     inner = layouts.joined_order([rest]) or range(rest.ndim)
     return [before + k for k in outer] + [k if k < before else k + rank for k in inner]
 

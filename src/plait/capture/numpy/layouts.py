@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture.numpy import degenerate
 from plait.capture.storage import Storage
 from plait.capture.table import NotNative
 from plait.capture.trace import builder
@@ -66,6 +67,18 @@ def is_plain(x: Any) -> bool:
     return not isinstance(x, Array) or (x.map.is_identity(x.storage.shape) and 0 not in x.storage.strides)
 
 
+def _votes(arrays: Sequence[Array]) -> list[list[Any]]:
+    """Their magnitudes. Unless the arrays are alike, it matters which axes turn out to have length 1."""
+    found = [_magnitudes(x) for x in arrays]
+    orders = {tuple(sorted(range(len(own)), key=lambda k: own[k] or 0)) for own in found}
+    if len({x.extents for x in arrays}) == 1 and (len(orders) == 1 or arrays[0].ndim == 2):
+        return found
+    return [
+        [None if degenerate.is_at_most(extent, 1) else step for extent, step in zip(x.extents, own)]
+        for x, own in zip(arrays, found)
+    ]
+
+
 def _sorted_by_votes(axes: Sequence[int], votes: Any) -> list[int]:
     """NumPy's insertion sort. An axis passes another if all that have a say agree that it should."""
     order: list[int] = []
@@ -85,7 +98,7 @@ def memory_order(operands: Sequence[Any], rank: int) -> Order:
     arrays = [x for x in operands if isinstance(x, Array) and x.ndim > 1]
     if all(map(is_plain, arrays)):
         return None
-    strides = [[0] * (rank - x.ndim) + [step or 0 for step in _magnitudes(x)] for x in arrays]
+    strides = [[0] * (rank - x.ndim) + [step or 0 for step in own] for x, own in zip(arrays, _votes(arrays))]
     inward = _sorted_by_votes(
         range(rank)[::-1], lambda axis, other: [s[axis] < s[other] for s in strides if s[axis] and s[other]]
     )
@@ -96,7 +109,7 @@ def joined_order(arrays: Sequence[Array]) -> Order:
     """That of a concatenation, and of a copy with `order="K"`. Repeated axes go innermost."""
     if arrays[0].ndim < 2 or all(map(is_plain, arrays)):
         return None
-    strides: list[list[Any]] = [_magnitudes(x) for x in arrays]
+    strides = _votes(arrays)
     return _sorted_by_votes(
         range(arrays[0].ndim),
         lambda axis, other: [s[axis] > s[other] for s in strides if None not in (s[axis], s[other])],

@@ -10,7 +10,7 @@ import numpy as np
 
 from plait.capture import control
 from plait.capture.heap import Cell
-from plait.capture.numpy import creation, releases
+from plait.capture.numpy import creation, degenerate, releases
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import composition, demand, known, python_bool, rehearse, traced, unboxed
 from plait.capture.numpy.ufuncs import apply, call_ufunc, deliver, where
@@ -83,7 +83,10 @@ def polyval(p: Any, x: Any) -> Any:
     (count,), nothing = coefficients.extents, np.zeros_like(points)
     if isinstance(count, int) and count <= _MOST_UNROLLED_TERMS:
         return functools.reduce(lambda so_far, c: so_far * points + c, coefficients, nothing)
-    total = Cell("the polynomial", unboxed(nothing.astype(ops.common_dtype(points, coefficients))))
+    dtype = ops.common_dtype(points, coefficients)
+    if (dtype != points.dtype or not points.ndim) and degenerate.is_at_most(count, 0):
+        return nothing
+    total = Cell("the polynomial", unboxed(nothing.astype(dtype)))
 
     def add_term(k: Any) -> bool:
         current().heap.set(total, total.value * points + coefficients[k])
