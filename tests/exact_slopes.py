@@ -28,17 +28,23 @@ def forward(function, position):
     return slope
 
 
-def _exact(function, point, positions, digits):
+def _differences(function, point, positions, digits, step):
     """Central differences, with so many digits that nothing is lost."""
     sizes = [abs(math.log10(abs(x))) for x in point if x]
     with mp.workdps(digits + int(4 * max(sizes, default=0))):
-        total, steps = 0, [mp.mpf(min(abs(x), 1) or 1) * mp.mpf(10) ** -20 for x in point]
+        total, steps = 0, [mp.mpf(min(abs(x), 1) or 1) * step for x in point]
         for signs in itertools.product((1, -1), repeat=len(positions)):
             moved = [mp.mpmathify(x) for x in point]
             for sign, position in zip(signs, positions):
                 moved[position] += sign * steps[position]
             total += math.prod(signs) * function(*moved)
         return complex(total / math.prod(2 * steps[position] for position in positions))
+
+
+def _exact(*problem):
+    """All that differences leave of a zero is noise, which changes with the step."""
+    first, second = _differences(*problem, 1e-20), _differences(*problem, 3e-21)
+    return first if first == second or abs(first - second) < 1e-9 * abs(first) else 0j
 
 
 @dataclass
@@ -50,6 +56,8 @@ class Case:
     has_complex: bool = False
     roundings: int = 200
     digits: int = 400
+    floor: float = 0
+    """The size of terms that cancel in a second derivative, and so leave their rounding in it."""
 
     def faults(self, dtype):
         limits = np.finfo(dtype)
@@ -82,11 +90,11 @@ class Case:
             for x, value, got, wanted in zip(points, values, result.tolist(), exact[positions])
             if np.isfinite(value)
             and max(abs(wanted.real), abs(wanted.imag)) < float(limits.max) / 16
-            and not abs(got - wanted) <= self._slack(wanted, limits)
+            and not abs(got - wanted) <= self._slack(abs(wanted) + self.floor * (len(modes) - 1), limits)
         ]
 
-    def _slack(self, wanted, limits):
-        return self.roundings * float(limits.eps) * abs(wanted) + 16 * float(limits.tiny)
+    def _slack(self, size, limits):
+        return self.roundings * float(limits.eps) * size + 16 * float(limits.tiny)
 
 
 def positive(huge, far):
@@ -134,6 +142,32 @@ def _holomorphic(name, exact, points):
     return {name: Case(getattr(np, name), exact, points, has_complex=True)}
 
 
+def _at(*points):
+    return lambda huge, far: list(points)
+
+
+def _special(name, exact, points, **options):
+    return {name: Case(getattr(special, name), exact, points, **{"digits": 100, **options})}
+
+
+def _bessel(letter, exact, points, suffix="", **options):
+    """The functions of orders 0 and 1, and that of any order."""
+    general = getattr(special, f"{letter}v{suffix}")
+    return {
+        **_special(f"{letter}0{suffix}", lambda x: exact(0, x), points, **options),
+        **_special(f"{letter}1{suffix}", lambda x: exact(1, x), points, **options),
+        f"{letter}v{suffix}": Case(
+            lambda x: general(3, x), lambda x: exact(3, x), points, digits=100, **options
+        ),
+    }
+
+
+def _log_of_sum(x, y):
+    return mp.log(mp.exp(x) + mp.exp(y))
+
+
+_SHAPES = _at((2, 3), (2, 1e-12), (1e12, 0.5), (1e6, 1e6), (1e-9, 1e-9), (-0.3, 2))
+
 CASES = {
     **_holomorphic("sqrt", mp.sqrt, positive),
     **_holomorphic("reciprocal", lambda x: 1 / x, positive),
@@ -161,7 +195,7 @@ CASES = {
     "cbrt": Case(np.cbrt, mp.cbrt, positive),
     "hypot": Case(np.hypot, mp.hypot, sides),
     "arctan2": Case(np.arctan2, mp.atan2, sides),
-    "logaddexp": Case(np.logaddexp, lambda x, y: mp.log(mp.exp(x) + mp.exp(y)), gaps),
+    "logaddexp": Case(np.logaddexp, _log_of_sum, gaps),
     "logaddexp2": Case(np.logaddexp2, lambda x, y: mp.log(2**x + 2**y, 2), gaps),
     "erf": Case(special.erf, mp.erf, lambda huge, far: [0, 1 / huge, 0.3, -2, far**0.5]),
     "erfc": Case(special.erfc, mp.erfc, lambda huge, far: [0, 1 / huge, 0.3, -2, far**0.5]),
@@ -170,6 +204,54 @@ CASES = {
         lambda x: mp.loggamma(x).real,
         lambda huge, far: [*positive(huge, far), 0.5, -0.25, -1.5, -3.001, -1e-6],
         digits=80,
+    ),
+    "sinc": Case(
+        np.sinc, mp.sincpi, _at(0, 1e-30, 1e-9, -1e-4, 0.3, 0.63, 0.64, -1.2, 7.3), has_complex=True
+    ),
+    **_special("expit", lambda x: 1 / (1 + mp.exp(-x)), saturating, digits=900, floor=1e-2),
+    **_special("log_expit", lambda x: -mp.log1p(mp.exp(-x)), saturating, digits=900),
+    **_special("logit", lambda p: mp.log(p / (1 - p)), _at(1e-15, 0.3, 0.5, 1 - 1e-6)),
+    **_special("ndtr", mp.ncdf, _at(0, 1e-20, 0.3, -2, 9, -11)),
+    **_special(
+        "log_ndtr", lambda x: mp.log(mp.ncdf(x)), _at(0, 0.3, -2, 9, -11, -12, -300, -1e12), roundings=1e4
+    ),
+    **_special("ndtri", lambda p: mp.sqrt(2) * mp.erfinv(2 * p - 1), _at(1e-15, 0.3, 0.5, 1 - 1e-6)),
+    **_special("erfinv", mp.erfinv, _at(0, 1e-20, 0.3, -0.999)),
+    **_special("erfcinv", lambda p: mp.erfinv(1 - p), _at(1e-15, 0.3, 1, 1.999)),
+    **_special(
+        "erfcx", lambda x: mp.erfc(x) * mp.exp(x * x), _at(0, -3, 2, 7.9, 8.1, 1e4, 1e9), roundings=2e4
+    ),
+    **_special("gamma", mp.gamma, _at(1e-9, 0.3, 2, 25, -0.3, -2.99)),
+    **_special("loggamma", mp.loggamma, _at(1e-9, 0.3, 2, 1e4, 1e20)),
+    **_special("digamma", mp.digamma, _at(1e-9, 0.3, 2, 1e4, 1e12, -0.3, -2.999)),
+    "polygamma": Case(
+        lambda x: special.polygamma(2, x), lambda x: mp.psi(2, x), _at(1e-5, 2, 1e5), digits=80
+    ),
+    **_special("betaln", lambda a, b: mp.log(abs(mp.beta(a, b))), _SHAPES),
+    **_special("beta", mp.beta, _at((2, 3), (0.5, 0.05), (30, 0.5), (-0.3, 2))),
+    **_special("xlogy", lambda x, y: x * mp.log(y), _at((0, 2), (2, 1), (1e-20, 1e-10), (-3, 1e15))),
+    **_special("xlog1py", lambda x, y: x * mp.log1p(y), _at((0, 2), (2, 0), (2, 1e-20), (-3, -0.999))),
+    **_special("entr", lambda x: -x * mp.log(x), positive),
+    **_special("rel_entr", lambda x, y: x * mp.log(x / y), _at((1, 1), (1e-15, 2), (2, 1e-15), (1e15, 3))),
+    **_bessel("j", mp.besselj, _at(0, 1e-9, 0.3, -2, 40)),
+    **_bessel("y", mp.bessely, _at(1e-9, 0.3, 2, 40)),
+    **_bessel("i", mp.besseli, _at(0, 1e-9, 0.3, -2, 40)),
+    **_bessel("k", mp.besselk, _at(1e-9, 0.3, 2, 40)),
+    **_bessel(
+        "i",
+        lambda v, x: mp.besseli(v, x) * mp.exp(-abs(x)),
+        _at(1e-9, 0.3, -2, 49, 53, -70, 1e4, 1e8),
+        suffix="e",
+        roundings=5e4,
+    ),
+    "logsumexp": Case(
+        lambda x, y: special.logsumexp(np.stack([x, y, x - np.inf]), 0), _log_of_sum, gaps, floor=1
+    ),
+    "logaddexp.reduce": Case(
+        lambda x, y: np.logaddexp.reduce(np.stack([x, y, x - np.inf])), _log_of_sum, gaps, floor=1
+    ),
+    "prod": Case(
+        lambda x, y: np.stack([x, y, x]).prod(0), lambda x, y: x * y * x, _at((0, 0), (0, 2), (2, 0)), floor=1
     ),
 }
 

@@ -3,6 +3,7 @@
 import exact_slopes
 import numpy as np
 import pytest
+import scipy.linalg
 from exact_slopes import forward, reverse
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -21,6 +22,11 @@ import plait
         ("arctanh", "complex64"),
         ("hypot", "float32"),
         ("power", "float64"),
+        ("sinc", "float64"),
+        ("erfcx", "float64"),
+        ("betaln", "float32"),
+        ("i0e", "float64"),
+        ("logaddexp.reduce", "float64"),
     ],
 )
 def test_against_mpmath(name, dtype):
@@ -59,3 +65,17 @@ def test_infinite_operands():
 
     point, ones = (np.array([np.inf]), np.array([2.0])), np.ones(1)
     assert_array_equal(np.ravel(plait.jvp(limits, point, (ones, 3 * ones))[1]), [1, 0, 1, 0])
+
+
+def test_fourth_derivative_of_sinc_at_zero():
+    fourth = plait.grad(plait.grad(plait.grad(plait.grad(np.sinc))))
+    assert_allclose(fourth(0.0), np.pi**4 / 5)
+
+
+def test_library_functions_that_scale_their_arguments():
+    for size in (1e-200, 1e200):
+        value, gradient = plait.value_and_grad(lambda x: scipy.linalg.norm(x))(np.array([3, 4]) * size)
+        assert_allclose([value / size, *gradient], [5, 0.6, 0.8])
+    a = np.array([[0.5, 1], [-2, 0.1]])
+    tangent = plait.jvp(lambda a: scipy.linalg.expm(a), (a,), (1e100 * a,))[1]
+    assert_allclose(tangent, 1e100 * a @ scipy.linalg.expm(a))

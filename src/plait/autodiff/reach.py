@@ -14,7 +14,7 @@ from contextvars import ContextVar
 
 from plait.autodiff.activity import Activity, own_ops
 from plait.ir import dtypes
-from plait.ir.dtypes import BOOL, INT64
+from plait.ir.dtypes import BOOL, INT64, DType
 from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import Block, Op, Value
 from plait.ir.maps import IndexMap
@@ -38,6 +38,9 @@ class Results:
     def is_returned(self, position: int) -> bool:
         """Whether some of it is, unchanged, a result of the differentiated function."""
         return self.is_used(position) and self._reach.is_returned(self._values[position])
+
+    def dtype(self, position: int) -> DType:
+        return self._values[position].dtype
 
     def used(self, position: int) -> Value:
         return self._reach.used(self._values[position])

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from plait.capture.numpy.composing import traced
+from plait.capture.numpy import operands as ops
+from plait.capture.numpy.composing import along, traced
 from plait.capture.trace import current
 from plait.capture.tracers import Tracer
+from plait.ir import dtypes
+from plait.transforms.annotations import stop_gradient
 
 Linearised = tuple[Any, Callable[..., Any]]
 """What a rule returns: a value, and its differential or its pullback."""
@@ -49,8 +53,41 @@ def hermitian_from(a: Any, lower: Any) -> Any:
     return off_diagonal + adjoint(off_diagonal) + np.triu(np.tril(traced(a).real))
 
 
-def reciprocal_or_zero(x: Any) -> Any:
-    return np.where(x == 0, 0, 1 / np.where(x == 0, 1, x))
+def epsilon(x: Any) -> float:
+    return float(dtypes.epsilon(dtypes.real_part(x.dtype)))
+
+
+def inverse_unless(is_left_out: Any, x: Any) -> Any:
+    return np.where(is_left_out, 0, 1 / np.where(is_left_out, 1, x))
+
+
+def power_of_two_near(size: Any) -> Any:
+    """A constant to divide by, exactly, to bring numbers into range. It is 1 where there is none."""
+    size = traced(stop_gradient(size))
+    exponent = np.floor(np.log2(np.where((size > 0) & np.isfinite(size), size, 1)))
+    limits = np.finfo(size.dtype)
+    return np.exp2(np.clip(exponent, limits.minexp, limits.maxexp - 2))
+
+
+def polynomial(coefficients: Sequence[Any], x: Any) -> Any:
+    """The constant term comes first."""
+    return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))
+
+
+def resized(x: Any, length: Any, axis: int) -> Any:
+    """Cut, or padded with zeros."""
+    if x.extents[axis] == ops.to_size(length):
+        return x
+    shape = list(x.shape)
+    shape[axis] = length
+    whole = call(np.zeros, tuple(shape), x.dtype)
+    common = along(axis % x.ndim, slice(call(min, length, x.shape[axis])))
+    whole[common] = x[common]
+    return whole
+
+
+def positions_along(x: Any, axis: int) -> Any:
+    return traced(call(np.arange, x.shape[axis])).reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
 
 
 def summed_to(cotangent: Any, like: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The tangents of matrix factorisations and inverses, for both NumPy's and SciPy's functions."""
+"""The tangents of triangular factors and of pseudo-inverses, for both NumPy's and SciPy's functions."""
 
 from __future__ import annotations
 
@@ -6,46 +6,33 @@ from typing import Any
 
 import numpy as np
 
+from plait.autodiff import reach
 from plait.capture.numpy.composing import traced
+from plait.derivatives.bases import demand_derivative, free_together, used_along, with_complement
 from plait.derivatives.common import (
     adjoint,
     call,
     diagonal,
     either,
+    epsilon,
     eye_like,
     hermitian_from,
-    reciprocal_or_zero,
+    inverse_unless,
+    positions_along,
+    resized,
     triangle,
 )
 from plait.transforms.annotations import stop_gradient
 from plait.transforms.control_flow import cond
 
-
-def _gaps(values: Any) -> Any:
-    return values[..., None, :] - values[..., :, None]
-
-
-def trace_of_product(a: Any, b: Any) -> Any:
-    return (np.swapaxes(a, -1, -2) * traced(b)).sum((-2, -1))
-
-
-def adjugate(a: Any, determinant: Any) -> Any:
-    """`det(a) * inv(a)`, which exists for a singular matrix too."""
-    scale = traced(determinant)[..., None, None]
-
-    def from_inverse() -> Any:
-        return scale * np.linalg.inv(np.where(scale == 0, eye_like(a), a))
-
-    def from_singular_values() -> Any:
-        # In fixed singular bases the matrix is diagonal, and its adjugate is expanded to first order there.
-        u, s, vh = np.linalg.svd(stop_gradient(a))
-        inner, is_diagonal = adjoint(u) @ a @ adjoint(vh), eye_like(a) == 1
-        but_one = np.where(is_diagonal, 1, diagonal(inner)[..., None, :]).prod(-1)
-        but_two = np.where(is_diagonal[:, None] | is_diagonal, 1, s[..., None, None, :]).prod(-1)
-        expanded = np.where(is_diagonal, but_one[..., None], -inner * but_two)
-        return traced(np.linalg.det(u @ vh))[..., None, None] * adjoint(vh) @ expanded @ adjoint(u)
-
-    return call(cond, (scale == 0).any(), from_singular_values, from_inverse)
+_DEPENDENT = (
+    "a column of the matrix depends on those before it, so from there on its QR factors are arbitrary",
+    "leave that column out, or use only the factors before it",
+)
+_COMPLEMENT = (
+    "the result depends on the columns that only complete the basis, which are arbitrary for this matrix",
+    "leave them out, or use them only through the projector onto all of them",
+)
 
 
 def cholesky_tangent(factor: Any, da: Any, lower: Any) -> Any:
@@ -57,61 +44,79 @@ def cholesky_tangent(factor: Any, da: Any, lower: Any) -> Any:
     return either(lower, tangent, adjoint(tangent))
 
 
-def eigh_tangents(w: Any, v: Any, da: Any, db: Any = None) -> tuple[Any, Any]:
-    """For `a v = b v w`, given Hermitian tangents. Vectors of equal eigenvalues are held apart."""
-    inner = adjoint(v) @ da @ v
-    stretch: Any = 0
-    if db is not None:
-        metric = adjoint(v) @ db @ v
-        inner = inner - metric * w[..., None, :]
-        stretch = np.where(_gaps(w) == 0, metric / 2, 0)
-    return diagonal(inner).real, v @ (inner * reciprocal_or_zero(_gaps(w)) - stretch)
+def _with_reflected_complement(whole: Any, dq: Any) -> Any:
+    """Householder's reflections are a function of the leading columns, unless one of them was skipped."""
+    count = dq.shape[-1]
+    moved = whole[..., :count] - eye_like(dq)
+    top = moved[..., :count, :]
+    is_skipped = traced(np.linalg.slogdet(stop_gradient(top))[1] < -1)[
+        ..., None, None
+    ]  # each gives 1 to 2, or 0
+    inverse = np.linalg.inv(np.where(is_skipped, eye_like(top), top))
+    ratio = moved[..., count:, :] @ inverse
+    d_ratio = (dq[..., count:, :] - ratio @ dq[..., :count, :]) @ inverse
+    tangent = with_complement(whole, dq)
+    reflected = dq @ adjoint(ratio) + moved @ adjoint(d_ratio)
+    tangent[..., count:] = np.where(is_skipped, tangent[..., count:], reflected)
+    return free_together(
+        tangent, whole, is_skipped[..., 0] & (positions_along(whole, -1) >= count), _COMPLEMENT
+    )
 
 
-def _with_complement(basis: Any, tangent: Any) -> Any:
-    """The columns that only complete a basis are not unique. They turn as little as keeps them orthogonal."""
-    count = tangent.shape[-1]
-    turn = -basis[..., :count] @ (adjoint(tangent) @ basis[..., count:])
-    whole = np.zeros_like(basis)
-    whole[..., :count], whole[..., count:] = tangent, turn
-    return whole
-
-
-def singular_values_tangent(a: Any, da: Any) -> Any:
-    u, _, vh = np.linalg.svd(traced(a), full_matrices=False)
-    return ((adjoint(u) @ traced(da)) * vh.conj()).sum(-1).real
-
-
-def svd_tangents(factors: Any, da: Any, is_full: Any) -> tuple[Any, Any, Any]:
-    whole_u, s, whole_vh = factors
-    u, v = whole_u[..., : s.shape[-1]], adjoint(whole_vh)[..., : s.shape[-1]]
-    da_v, columns = da @ v, s[..., None, :]
-    inner = adjoint(u) @ da_v
-    apart = (inner + adjoint(inner)) * reciprocal_or_zero(2 * _gaps(s))
-    together = (inner - adjoint(inner)) * reciprocal_or_zero(2 * (columns + s[..., None]))
-    du = u @ (apart + together) + (da_v - u @ inner) * reciprocal_or_zero(columns)
-    dv = v @ (apart - together) + (adjoint(da) @ u - v @ adjoint(inner)) * reciprocal_or_zero(columns)
-    if is_full:
-        du, dv = _with_complement(whole_u, du), _with_complement(adjoint(whole_vh), dv)
-    return du, diagonal(inner).real, adjoint(dv)
-
-
-def qr_tangents(whole_q: Any, whole_r: Any, da: Any, is_full: bool) -> tuple[Any, Any]:
-    rank = call(min, whole_r.shape[-2], whole_r.shape[-1])
+def qr_differential(whole_q: Any, whole_r: Any, is_full: bool) -> Any:
+    results, rank = reach.results(), call(min, whole_r.shape[-2], whole_r.shape[-1])
     q, r = whole_q[..., :rank], whole_r[..., :rank, :]
-    scaled = da[..., :rank] @ np.linalg.inv(r[..., :rank])
-    inner = adjoint(q) @ scaled
-    below = np.tril(inner) * (1 - eye_like(inner) / 2)
-    rotation = below - adjoint(below)
-    dq, dr = scaled + q @ (rotation - inner), np.triu(adjoint(q) @ da - rotation @ r)
-    if not is_full:
-        return dq, dr
-    padded = np.zeros_like(whole_r)
-    padded[..., :rank, :] = dr
-    return _with_complement(whole_q, dq), padded
+    sizes = abs(stop_gradient(r[..., :rank]))
+    is_dependent = diagonal(sizes) <= max(4 * epsilon(r), 1e-13) * sizes.max(-2, initial=0)
+    is_arbitrary = np.cumsum(is_dependent, -1) > 0
+
+    def check() -> None:
+        columns = used_along(results, 0, -2)
+        rows = np.triu(used_along(results, 1)[..., :rank, :], 1).any(-1) | (
+            diagonal(used_along(results, 1)) & (np.cumsum(is_arbitrary, -1) > 1)
+        )
+        demand_derivative(~(is_arbitrary & (columns[..., :rank] | rows)), *_DEPENDENT)
+        demand_derivative(~(is_dependent.any(-1) & columns[..., rank:].any(-1)), *_DEPENDENT)
+
+    results.checks.append(check)
+
+    def differential(da: Any) -> tuple[Any, Any]:
+        square = np.where(is_arbitrary[..., None, :], eye_like(sizes), r[..., :rank])
+        scaled = traced(da)[..., :rank] @ np.linalg.inv(square)
+        inner = adjoint(q) @ scaled
+        below = np.tril(inner) * (1 - eye_like(inner) / 2)
+        rotation = below - adjoint(below)
+        dq, dr = scaled + q @ (rotation - inner), np.triu(adjoint(q) @ traced(da) - rotation @ r)
+        if is_full and results.is_used(0) and q.extents != whole_q.extents:
+            dq = _with_reflected_complement(whole_q, dq)
+        return dq if results.is_used(0) else None, resized(dr, whole_r.shape[-2], -2)
+
+    return differential
 
 
-def pinv_tangent(a: Any, p: Any, da: Any) -> Any:
-    """Among matrices of the same rank."""
+def _from_cut_values(a: Any, rank: Any, da: Any) -> Any:
+    """What the singular values below the cutoff add, by pulling on the vectors of those above it."""
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    is_kept = positions_along(s, -1) < rank[..., None]
+    is_pair = is_kept[..., None] & ~is_kept[..., None, :]
+    kept, inner = inverse_unless(~is_kept, s)[..., None], adjoint(u) @ da @ adjoint(vh)
+    ratio = np.where(is_pair, s[..., None, :] * kept, 0)
+    weight = ratio / (1 - ratio * ratio) * kept * kept
+    upper, lower = weight * (inner + ratio * adjoint(inner)), weight * (adjoint(inner) + ratio * inner)
+    return adjoint(vh) @ (upper + adjoint(lower)) @ adjoint(u)
+
+
+def cutoff_tangent(a: Any, p: Any, da: Any) -> Any:
+    """The part of a pseudo-inverse's tangent that is there only if more than rounding was cut off."""
+    fixed, inverse = stop_gradient((a, p))
+    rank = np.rint(traced((np.swapaxes(fixed, -1, -2) * inverse).sum((-2, -1)).real))
+    lost = abs(fixed - fixed @ (inverse @ fixed)).max((-2, -1), initial=0)
+    matters = lost * abs(inverse).max((-2, -1), initial=0) > epsilon(a) ** (2 / 3)
+    matters = traced(matters & (rank < call(min, a.shape[-2], a.shape[-1]))).any()
+    return call(cond, matters, lambda: _from_cut_values(a, rank, da), lambda: np.zeros_like(p))
+
+
+def pinv_tangent(a: Any, p: Any, da: Any, has_cutoff: bool) -> Any:
     left, right = p @ adjoint(p) @ adjoint(da), adjoint(da) @ adjoint(p) @ p
-    return left + right - (p @ da + left @ a) @ p - (p @ a) @ right
+    tangent = left + right - (p @ da + left @ a) @ p - (p @ a) @ right
+    return tangent + cutoff_tangent(a, p, da) if has_cutoff else tangent

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from plait.capture.numpy import operands as ops
-from plait.capture.numpy.composing import along, traced
-from plait.capture.rules.registry import composition, derivative
+from plait.capture.numpy.composing import traced
 from plait.capture.tracers import Tracer
-from plait.derivatives.common import Linearised, call
+from plait.derivatives.common import Linearised, call, positions_along, resized
+from plait.derivatives.signatures import composition, forward, named_by, reverse
 
 OPPOSITE_NORM = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
 """A transform's adjoint is its inverse with the scale moved to the other direction."""
@@ -21,29 +21,17 @@ _INVERSES = {"fft": "ifft", "ifft": "fft", "rfft": "irfft", "irfft": "rfft"}
 def linear(function: Any, pull: Callable[..., Any]) -> None:
     """`pull` takes the cotangent and then the arguments. Unlike a transpose, it sees the input's shape."""
 
-    @derivative(of=function, wrt=0, mode="forward")
-    def transform(x: Any, *args: Any, **options: Any) -> Linearised:
-        return call(function, x, *args, **options), lambda dx: call(function, dx, *args, **options)
+    @forward(of=function, like=pull)
+    def transform(x: Any, **options: Any) -> Linearised:
+        return call(function, x, **options), lambda dx: call(function, dx, **options)
 
-    @derivative(of=function, wrt=0)
-    def adjoint_transform(x: Any, *args: Any, **options: Any) -> Linearised:
-        return call(function, x, *args, **options), lambda g: pull(g, traced(x), *args, **options)
+    @reverse(of=function, like=pull)
+    def adjoint_transform(x: Any, **options: Any) -> Linearised:
+        def pullback(g: Any) -> Any:
+            back = pull(g, traced(x), **named_by(pull, options))
+            return back if traced(x).dtype.kind == "c" else back.real
 
-
-def resized(x: Any, length: Any, axis: int) -> Any:
-    """Cut, or padded with zeros."""
-    if x.extents[axis] == ops.to_size(length):
-        return x
-    shape = list(x.shape)
-    shape[axis] = length
-    whole = call(np.zeros, tuple(shape), x.dtype)
-    common = along(axis % x.ndim, slice(call(min, length, x.shape[axis])))
-    whole[common] = x[common]
-    return whole
-
-
-def positions_along(x: Any, axis: int) -> Any:
-    return traced(call(np.arange, x.shape[axis])).reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
+        return call(function, x, **options), pullback
 
 
 def _multiplicity(half: Any, length: Any, axis: int) -> Any:
@@ -55,7 +43,7 @@ def _multiplicity(half: Any, length: Any, axis: int) -> Any:
 def _one_axis(module: Any, name: str) -> None:
     inverse = getattr(module, _INVERSES[name])
 
-    def pull(g: Any, x: Any, n: Any = None, axis: Any = -1, norm: Any = None, *_: Any, **__: Any) -> Any:
+    def pull(g: Any, x: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
         axis, length = ops.to_axis(axis, x.ndim), g.shape[axis]
         if name == "rfft":
             length = x.shape[axis] if n is None else n
@@ -68,12 +56,17 @@ def _one_axis(module: Any, name: str) -> None:
     linear(getattr(module, name), pull)
 
 
+def _listed(option: Any) -> Any:
+    return None if option is None else [option] if ops.is_scalar(option) else call(list, option)
+
+
 def lengths_and_axes(x: Any, s: Any, axes: Any) -> list[tuple[Any, Any]]:
-    s, axes = (item if item is None or isinstance(item, tuple | list) else (item,) for item in (s, axes))
+    s, axes = _listed(s), _listed(axes)
     if axes is None:
         axes = range(-(x.ndim if s is None else len(s)), 0)
     lengths = [None] * len(axes) if s is None else s
-    return [(x.shape[k] if isinstance(n, int) and n == -1 else n, k) for n, k in zip(lengths, axes)]
+    pairs = ((n, ops.to_axis(k, x.ndim)) for n, k in zip(lengths, axes))
+    return [(n if n is None else n + (n == -1) * (x.shape[k] + 1), k) for n, k in pairs]
 
 
 def _many_axes(module: Any, name: str, suffix: str) -> None:
@@ -82,10 +75,10 @@ def _many_axes(module: Any, name: str, suffix: str) -> None:
 
     @composition(of=getattr(module, name + suffix))
     def axis_by_axis(x: Any, s: Any = None, axes: Any = usual_axes, norm: Any = None, **options: Any) -> Any:
-        if options.get("out") is not None:
-            return NotImplemented
-        *others, last = lengths_and_axes(traced(x), s, axes)
-        steps = [(on_last, *last), *((on_others, *other) for other in reversed(others))]
+        pairs = lengths_and_axes(traced(x), s, axes)
+        if not pairs:
+            return x
+        steps = [(on_last, *pairs[-1]), *((on_others, *other) for other in reversed(pairs[:-1]))]
         for function, length, axis in reversed(steps) if name == "irfft" else steps:
             x = call(function, x, length, axis, norm, **options)
         return x

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from plait.autodiff import reach
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import traced
-from plait.capture.rules.registry import composition, derivative
-from plait.derivatives import factors
-from plait.derivatives.common import Linearised, adjoint, call, hermitian_from
+from plait.derivatives import determinants, factors, spectra
+from plait.derivatives.common import Linearised, adjoint, call, hermitian_from, positions_along
+from plait.derivatives.signatures import composition, forward
 from plait.derivatives.systems import System, solver
+from plait.transforms.annotations import stop_gradient
 
 
 @solver(np.linalg.solve)
@@ -25,60 +27,61 @@ def solve(a: Any) -> System:
     )
 
 
-@derivative(of=np.linalg.inv, mode="forward")
+@forward(of=np.linalg.inv)
 def inv(a: Any) -> Linearised:
     inverse = np.linalg.inv(traced(a))
     return inverse, lambda da: -inverse @ traced(da) @ inverse
 
 
-@derivative(of=np.linalg.det, mode="forward")
+@forward(of=np.linalg.det)
 def det(a: Any) -> Linearised:
-    determinant = np.linalg.det(traced(a))
-    adjugate = factors.adjugate(traced(a), determinant)
-    return determinant, lambda da: factors.trace_of_product(adjugate, da)
+    return np.linalg.det(traced(a)), determinants.differential(a)
 
 
-@derivative(of=np.linalg.slogdet, mode="forward")
+@forward(of=np.linalg.slogdet)
 def slogdet(a: Any) -> Linearised:
     (sign, logarithm), inverse = np.linalg.slogdet(traced(a)), np.linalg.inv(traced(a))
 
     def differential(da: Any) -> Any:
-        change = factors.trace_of_product(inverse, da)
+        change = determinants.trace_of_product(inverse, da)
         return 1j * sign * change.imag if change.dtype.kind == "c" else None, change.real
 
     return (sign, logarithm), differential
 
 
-@derivative(of=np.linalg.cholesky, wrt=0, mode="forward")
+@forward(of=np.linalg.cholesky)
 def cholesky(a: Any, *, upper: Any = False) -> Linearised:
     factor = np.linalg.cholesky(traced(a), upper=upper)
     return factor, lambda da: factors.cholesky_tangent(factor, da, not upper)
 
 
-@derivative(of=np.linalg.eigh, wrt=0, mode="forward")
+@forward(of=np.linalg.eigh)
 def eigh(a: Any, UPLO: Any = "L") -> Linearised:
     w, v = np.linalg.eigh(traced(a), UPLO)
-    return (w, v), lambda da: factors.eigh_tangents(w, v, hermitian_from(da, UPLO.upper() == "L"))
+    lower = UPLO.upper() == "L"
+    differential = spectra.eigh_differential(w, v, lower)
+    return (w, v), lambda da: differential(hermitian_from(da, lower))
 
 
-@derivative(of=np.linalg.eigvalsh, wrt=0, mode="forward")
+@forward(of=np.linalg.eigvalsh)
 def eigvalsh(a: Any, UPLO: Any = "L") -> Linearised:
     (w, _), differential = eigh(a, UPLO)
     return w, lambda da: differential(da)[0]
 
 
-@derivative(of=np.linalg.svd, wrt=0, mode="forward")
+@forward(of=np.linalg.svd)
 def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Linearised:
     def as_read(matrix: Any) -> Any:
         return hermitian_from(matrix, lower=True) if hermitian else traced(matrix)
 
-    result = call(np.linalg.svd, a, full_matrices, compute_uv, hermitian)
+    result = call(np.linalg.svd, a, compute_uv and full_matrices, True, hermitian)
     if not compute_uv:
-        return result, lambda da: factors.singular_values_tangent(as_read(a), as_read(da))
-    return result, lambda da: factors.svd_tangents(result, as_read(da), full_matrices)
+        return result[1], lambda da: spectra.singular_values_tangent(result, as_read(da))
+    differential = spectra.svd_differential(result, full_matrices)
+    return result, lambda da: differential(as_read(da))
 
 
-@derivative(of=np.linalg.svdvals, mode="forward")
+@forward(of=np.linalg.svdvals)
 def svdvals(x: Any) -> Linearised:
     return svd(x, compute_uv=False)
 
@@ -88,38 +91,54 @@ def triangle_of_qr(a: Any, mode: Any = "reduced") -> Any:
     return np.linalg.qr(traced(a))[1] if mode == "r" else NotImplemented
 
 
-@derivative(of=np.linalg.qr, wrt=0, mode="forward")
+@forward(of=np.linalg.qr)
 def qr(a: Any, mode: Any = "reduced") -> Any:
     if mode not in ("reduced", "complete"):
         return NotImplemented
     q, r = np.linalg.qr(traced(a), mode)
-    return (q, r), lambda da: factors.qr_tangents(q, r, traced(da), mode == "complete")
+    return (q, r), factors.qr_differential(q, r, mode == "complete")
 
 
-@derivative(of=np.linalg.pinv, wrt=0, mode="forward")
-def pinv(a: Any, rcond: Any = None, hermitian: Any = False, **options: Any) -> Linearised:
+@forward(of=np.linalg.pinv)
+def pinv(a: Any, rcond: Any = None, hermitian: Any = False, rtol: Any = ...) -> Linearised:
     def as_read(matrix: Any) -> Any:
         return hermitian_from(matrix, lower=True) if hermitian else traced(matrix)
 
-    inverse = call(np.linalg.pinv, a, rcond, hermitian, **options)
-    return inverse, lambda da: factors.pinv_tangent(as_read(a), inverse, as_read(da))
+    inverse = call(np.linalg.pinv, a, rcond, hermitian, **({} if rtol is ... else {"rtol": rtol}))
+    has_cutoff = rcond is not None or rtol is not ...
+    return inverse, lambda da: factors.pinv_tangent(as_read(a), inverse, as_read(da), has_cutoff)
 
 
-@derivative(of=np.linalg.lstsq, wrt=(0, 1), mode="forward")
+def _cutoff_for(values: Any, rank: Any) -> Any:
+    """One that keeps that many singular values. LAPACK has its own reading of `rcond`."""
+    is_kept, largest = positions_along(values, -1) < rank, values.max(initial=0)
+    last_kept, first_cut = (
+        np.where(is_kept, values, largest).min(initial=np.inf),
+        np.where(is_kept, 0, values),
+    )
+    return (last_kept + first_cut.max(initial=0)) / np.where(largest == 0, 1, 2 * largest)
+
+
+@forward(of=np.linalg.lstsq, wrt=(0, 1))
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Linearised:
     a, b = traced(a), traced(b)
-    x, squares, _, _ = result = np.linalg.lstsq(a, b, rcond)
-    inverse, residual = call(np.linalg.pinv, a, rtol=rcond), b - a @ x
+    x, squares, rank, values = np.linalg.lstsq(a, b, rcond)
+    wide = traced(a, x.dtype)
+    inverse, residual = call(np.linalg.pinv, wide, _cutoff_for(stop_gradient(values), rank)), b - a @ x
+    decomposed = np.linalg.svd(a, full_matrices=False) if reach.results().is_used(2) else None
 
     def differential(da: Any, db: Any) -> Any:
         change = traced(db) - traced(da) @ x
         across = adjoint(traced(da)) @ (adjoint(inverse) @ x)
         within = change + adjoint(inverse) @ (adjoint(traced(da)) @ residual) - a @ across
+        dx = inverse @ within + across
+        if rcond is not None:
+            dx = dx + factors.cutoff_tangent(wide, inverse, traced(da, x.dtype)) @ b
         d_squares = traced(2 * (residual.conj() * change).real.sum(0)).reshape(-1)
-        d_values = factors.singular_values_tangent(a, da)
-        return inverse @ within + across, d_squares[: squares.shape[0]], None, d_values
+        d_values = decomposed and spectra.singular_values_tangent(decomposed, da)
+        return dx, d_squares[: squares.shape[0]], None, d_values
 
-    return result, differential
+    return (x, squares, rank, decomposed[1] if decomposed else values), differential
 
 
 @composition(of=np.linalg.matrix_power)

@@ -10,27 +10,32 @@ import numpy as np
 
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import demand, traced
-from plait.capture.rules.registry import composition
 from plait.derivatives.common import call
+from plait.derivatives.signatures import composition, named_by
 from plait.transforms.annotations import stop_gradient
 
 
-def _order(a: Any, axis: Any) -> Any:
-    return np.argsort(stop_gradient(a), axis, kind="stable")
+def _order(a: Any, axis: Any, **direction: Any) -> Any:
+    return np.argsort(stop_gradient(a), axis, stable=True, **direction)
+
+
+def _direction(descending: Any) -> dict[str, Any]:
+    """Only the releases that have this option can be given it."""
+    return {} if descending is None else {"descending": descending}
 
 
 @composition(of=np.sort)
-def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
+def sort(a: Any, axis: Any = -1, descending: Any = None) -> Any:
     array, axis = (traced(a).ravel(), -1) if axis is None else (traced(a), axis)
-    return np.take_along_axis(array, _order(array, axis), axis)
+    return np.take_along_axis(array, _order(array, axis, **_direction(descending)), axis)
 
 
 @composition(of=np.partition)
-def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Any:
+def partition(a: Any, kth: Any, axis: Any = -1, descending: Any = None) -> Any:
     array, axis = (traced(a).ravel(), -1) if axis is None else (traced(a), axis)
     # `argpartition` may arrange each side differently, so the elements are matched by their ranks.
-    ranks = np.argsort(_order(np.partition(stop_gradient(array), kth, axis, kind), axis), axis)
-    return np.take_along_axis(sort(array, axis), ranks, axis)
+    arranged = np.partition(stop_gradient(array), kth, axis, **_direction(descending))
+    return np.take_along_axis(sort(array, axis), np.argsort(_order(arranged, axis), axis), axis)
 
 
 class _Ranked:
@@ -50,11 +55,7 @@ class _Ranked:
 
 
 @composition(of=np.median)
-def median(
-    a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False
-) -> Any:
-    if out is not None:
-        return NotImplemented
+def median(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
     ranked = _Ranked(a, axis)
     low, high = ranked.rows[(ranked.count - 1) // 2], ranked.rows[ranked.count // 2]
     return ranked.finished(low / 2 + high / 2, keepdims)
@@ -70,16 +71,8 @@ _PLACES: dict[str, Callable[[Any], Any]] = {
 
 
 @composition(of=np.quantile)
-def quantile(
-    a: Any,
-    q: Any,
-    axis: Any = None,
-    out: Any = None,
-    overwrite_input: Any = False,
-    method: Any = "linear",
-    keepdims: Any = False,
-) -> Any:
-    if out is not None or method not in _PLACES:
+def quantile(a: Any, q: Any, axis: Any = None, method: Any = "linear", keepdims: Any = False) -> Any:
+    if method not in _PLACES:
         return NotImplemented
     ranked, fraction = _Ranked(a, axis), traced(q, np.float64)
     demand((fraction >= 0) & (fraction <= 1), "Quantiles must be in the range [0, 1]")
@@ -92,8 +85,6 @@ def quantile(
     return ranked.finished(low + share * step, keepdims)
 
 
-@composition(of=np.percentile)
-def percentile(a: Any, q: Any, *args: Any, **options: Any) -> Any:
-    if "weights" in options:
-        return NotImplemented
-    return quantile(a, traced(q) / 100, *args, **options)
+@composition(of=np.percentile, like=quantile)
+def percentile(a: Any, q: Any, **options: Any) -> Any:
+    return quantile(a, traced(q) / 100, **named_by(quantile, options))

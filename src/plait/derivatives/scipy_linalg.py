@@ -2,19 +2,54 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 
-from plait.capture.numpy.composing import traced
-from plait.capture.rules.registry import composition, derivative
+from plait.capture.numpy.composing import demand, traced
 from plait.capture.trace import current, refuse
-from plait.derivatives import factors
-from plait.derivatives.common import Linearised, adjoint, call, either, eye_like, hermitian_from, triangle
+from plait.derivatives import determinants, factors, spectra
+from plait.derivatives.common import (
+    Linearised,
+    adjoint,
+    call,
+    either,
+    eye_like,
+    hermitian_from,
+    positions_along,
+    power_of_two_near,
+    resized,
+    triangle,
+)
+from plait.derivatives.signatures import composition, forward, reverse
 from plait.derivatives.systems import System, solver
 
 _TRANSPOSITIONS = {"N": 0, "T": 1, "C": 2}
+_FULL = np.array([[4.0, 1.0], [2.0, 3.0]])
+
+
+def _solves_batches() -> bool:
+    try:
+        return bool(scipy.linalg.solve(np.ones((3, 1, 1)), np.ones((3, 1, 1))).size)
+    except ValueError:
+        return False
+
+
+_solver = functools.partial(solver, has_batches=_solves_batches())
+
+
+def _leaves_the_rest(function: Any, **options: Any) -> bool:
+    """Whether the elements that a function does not read are still there in its result."""
+    result = function(_FULL, **options)
+    return bool(((result[0] if isinstance(result, tuple) else result) == _FULL).any())
+
+
+def _checked(a: Any, check_finite: Any) -> Any:
+    if check_finite:
+        demand(np.isfinite(traced(a)), "array must not contain infs or NaNs")
+    return traced(a)
 
 
 def _as_assumed(a: Any, structure: Any, lower: Any) -> Any:
@@ -47,16 +82,8 @@ def _transposable_system(solve: Any, trans: int, change: Any) -> System:
     )
 
 
-@solver(scipy.linalg.solve)
-def solve(
-    a: Any,
-    lower: Any = False,
-    overwrite_a: Any = False,
-    overwrite_b: Any = False,
-    check_finite: Any = True,
-    assume_a: Any = None,
-    transposed: Any = False,
-) -> System:
+@_solver(scipy.linalg.solve)
+def solve(a: Any, lower: Any = False, assume_a: Any = None, transposed: Any = False) -> System:
     def as_read(matrix: Any) -> Any:
         return _transposed(_as_assumed(matrix, assume_a, lower), int(transposed))
 
@@ -67,10 +94,8 @@ def solve(
     )
 
 
-@solver(scipy.linalg.solve_triangular)
-def solve_triangular(
-    a: Any, trans: Any = 0, lower: Any = False, unit_diagonal: Any = False, *_: Any, **__: Any
-) -> System:
+@_solver(scipy.linalg.solve_triangular)
+def solve_triangular(a: Any, trans: Any = 0, lower: Any = False, unit_diagonal: Any = False) -> System:
     def solve(b: Any, how: int) -> Any:
         return call(scipy.linalg.solve_triangular, a, b, how, lower, unit_diagonal, check_finite=False)
 
@@ -79,8 +104,8 @@ def solve_triangular(
     )
 
 
-@solver(scipy.linalg.cho_solve)
-def cho_solve(c_and_lower: Any, *_: Any, **__: Any) -> System:
+@_solver(scipy.linalg.cho_solve)
+def cho_solve(c_and_lower: Any) -> System:
     factor, lower = c_and_lower
 
     def solve(b: Any) -> Any:
@@ -94,9 +119,9 @@ def cho_solve(c_and_lower: Any, *_: Any, **__: Any) -> System:
     return System(solve, solve, change)
 
 
-def _row_order(pivots: Any) -> Any:
+def _row_order(pivots: Any, lu: Any) -> Any:
     """From LAPACK's successive swaps, the order of the rows in `a[order] = l @ u`."""
-    order = np.zeros(pivots.shape, np.intp) + np.arange(pivots.shape[-1])
+    order = np.zeros(lu.shape[:-1], np.intp) + np.arange(lu.shape[-2])
     for batch in np.ndindex(pivots.shape[:-1]):
         rows = order[batch]
         for row, other in enumerate(pivots[batch]):
@@ -105,14 +130,19 @@ def _row_order(pivots: Any) -> Any:
 
 
 def _unpacked(lu: Any, pivots: Any) -> tuple[Any, Any, Any]:
-    order = current().call_library(_row_order, (pivots,), {}, shapes=[traced(pivots).extents])
-    return np.tril(lu, -1) + eye_like(lu), np.triu(lu), order[..., None]
+    """The factors are padded until they are square."""
+    lu = traced(lu)
+    order = current().call_library(_row_order, (pivots, lu), {}, shapes=[traced(lu).extents[:-1]])
+    lower = resized(np.tril(lu, -1), lu.shape[-2], -1)
+    return lower + eye_like(lower), resized(np.triu(lu), lu.shape[-1], -2), order[..., None]
 
 
-@derivative(of=scipy.linalg.lu_factor, wrt=0, mode="forward")
-def lu_factor(a: Any, *args: Any, **options: Any) -> Linearised:
-    lu, pivots = call(scipy.linalg.lu_factor, a, *args, **options)
+@forward(of=scipy.linalg.lu_factor)
+def lu_factor(a: Any, **options: Any) -> Linearised:
+    lu, pivots = call(scipy.linalg.lu_factor, a, **options)
     lower, upper, order = _unpacked(lu, pivots)
+    # Nothing is eliminated with the last row, so its pivot may be zero.
+    upper = np.where(positions_along(upper, -2) < lu.shape[-2] - 1, upper, eye_like(upper))
 
     def differential(da: Any) -> Any:
         inner = np.linalg.inv(lower) @ np.take_along_axis(traced(da), order, -2) @ np.linalg.inv(upper)
@@ -121,8 +151,8 @@ def lu_factor(a: Any, *args: Any, **options: Any) -> Linearised:
     return (lu, pivots), differential
 
 
-@solver(scipy.linalg.lu_solve)
-def lu_solve(lu_and_piv: Any, trans: Any = 0, *_: Any, **__: Any) -> System:
+@_solver(scipy.linalg.lu_solve)
+def lu_solve(lu_and_piv: Any, trans: Any = 0) -> System:
     def solve(b: Any, how: int) -> Any:
         return call(scipy.linalg.lu_solve, lu_and_piv, b, how, check_finite=False)
 
@@ -131,7 +161,7 @@ def lu_solve(lu_and_piv: Any, trans: Any = 0, *_: Any, **__: Any) -> System:
         permuted = np.tril(tangent[0], -1) @ upper + lower @ np.triu(tangent[0])
         return np.take_along_axis(permuted, np.argsort(order, -2), -2)
 
-    return _transposable_system(solve, trans, change)
+    return _transposable_system(solve, int(trans), change)
 
 
 def _shifted(x: Any, offset: int) -> Any:
@@ -140,11 +170,11 @@ def _shifted(x: Any, offset: int) -> Any:
     return np.where((rows >= 0) & (rows < x.shape[0]), np.roll(x, offset, 0), 0)
 
 
-@derivative(of=scipy.linalg.solve_banded, wrt=(1, 2), mode="forward")
-def solve_banded(l_and_u: Any, ab: Any, b: Any, *args: Any, **options: Any) -> Any:
+@forward(of=scipy.linalg.solve_banded, wrt=(1, 2))
+def solve_banded(l_and_u: Any, ab: Any, b: Any, **options: Any) -> Any:
     if traced(ab).ndim > 2 or traced(b).ndim > 2:
         return NotImplemented
-    (below, above), x = map(int, l_and_u), call(scipy.linalg.solve_banded, l_and_u, ab, b, *args, **options)
+    (below, above), x = map(int, l_and_u), call(scipy.linalg.solve_banded, l_and_u, ab, b, **options)
 
     def differential(d_ab: Any, db: Any) -> Any:
         bands = range(below + above + 1)
@@ -154,8 +184,8 @@ def solve_banded(l_and_u: Any, ab: Any, b: Any, *args: Any, **options: Any) -> A
     return x, differential
 
 
-@derivative(of=scipy.linalg.solve_banded, wrt=2)
-def solve_banded_for_right_side(l_and_u: Any, ab: Any, b: Any, *args: Any, **options: Any) -> Any:
+@reverse(of=scipy.linalg.solve_banded, wrt=2)
+def solve_banded_for_right_side(l_and_u: Any, ab: Any, b: Any, **options: Any) -> Any:
     if traced(ab).ndim > 2 or traced(b).ndim > 2:
         return NotImplemented
     below, above = map(int, l_and_u)
@@ -164,118 +194,131 @@ def solve_banded_for_right_side(l_and_u: Any, ab: Any, b: Any, *args: Any, **opt
         bands = [_shifted(traced(ab)[k].conj(), k - above) for k in reversed(range(below + above + 1))]
         return call(scipy.linalg.solve_banded, (above, below), np.stack(bands), g, check_finite=False)
 
-    return call(scipy.linalg.solve_banded, l_and_u, ab, b, *args, **options), pullback
+    return call(scipy.linalg.solve_banded, l_and_u, ab, b, **options), pullback
 
 
-@derivative(of=scipy.linalg.inv, wrt=0, mode="forward")
-def inv(a: Any, *args: Any, **options: Any) -> Linearised:
-    inverse = call(scipy.linalg.inv, a, *args, **options)
-    structure, lower = options.get("assume_a"), options.get("lower", False)
-    return inverse, lambda da: -inverse @ _as_assumed(da, structure, lower) @ inverse
+@forward(of=scipy.linalg.inv)
+def inv(a: Any, assume_a: Any = None, lower: Any = False, **options: Any) -> Linearised:
+    structure = {} if assume_a is None else {"assume_a": assume_a, "lower": lower}
+    result = call(scipy.linalg.inv, a, **structure, **options)
+    has_rest = assume_a is not None and _leaves_the_rest(scipy.linalg.inv, assume_a=assume_a)
+    inverse = _as_assumed(result, assume_a, lower) if has_rest else result
+
+    def differential(da: Any) -> Any:
+        read = _as_assumed(da, assume_a, lower)
+        return (da - read if has_rest else 0) - inverse @ read @ inverse
+
+    return result, differential
 
 
-@derivative(of=scipy.linalg.det, wrt=0, mode="forward")
-def det(a: Any, *args: Any, **options: Any) -> Linearised:
-    determinant = call(scipy.linalg.det, a, *args, **options)
-    adjugate = factors.adjugate(traced(a), traced(determinant, traced(a).dtype))
-    return determinant, lambda da: factors.trace_of_product(adjugate, da)
+@forward(of=scipy.linalg.det)
+def det(a: Any, **options: Any) -> Linearised:
+    return call(scipy.linalg.det, a, **options), determinants.differential(a)
 
 
-@derivative(of=scipy.linalg.cholesky, wrt=0, mode="forward")
-def cholesky(a: Any, lower: Any = False, *args: Any, **options: Any) -> Linearised:
-    factor = call(scipy.linalg.cholesky, a, lower, *args, **options)
+@forward(of=scipy.linalg.cholesky)
+def cholesky(a: Any, lower: Any = False, **options: Any) -> Linearised:
+    factor = call(scipy.linalg.cholesky, a, lower, **options)
     return factor, lambda da: factors.cholesky_tangent(factor, da, lower)
 
 
-@derivative(of=scipy.linalg.cho_factor, wrt=0, mode="forward")
-def cho_factor(a: Any, lower: Any = False, *args: Any, **options: Any) -> Linearised:
-    """SciPy leaves the other triangle unspecified, so its tangent is zero."""
-    result = call(scipy.linalg.cho_factor, a, lower, *args, **options)
-    return result, lambda da: (factors.cholesky_tangent(result[0], da, lower), None)
+@forward(of=scipy.linalg.cho_factor)
+def cho_factor(a: Any, lower: Any = False, **options: Any) -> Linearised:
+    result, has_rest = (
+        call(scipy.linalg.cho_factor, a, lower, **options),
+        _leaves_the_rest(scipy.linalg.cho_factor),
+    )
+
+    def differential(da: Any) -> Any:
+        rest = traced(da) - triangle(traced(da), lower) if has_rest else 0
+        return factors.cholesky_tangent(result[0], da, lower) + rest, None
+
+    return result, differential
 
 
-def _eigenpairs(a: Any, b: Any, lower: Any, options: dict[str, Any]) -> Any:
-    if options.get("type", 1) != 1 or options.get("subset_by_value") is not None:
-        return NotImplemented
-    subset, only_values = options.pop("subset_by_index", None), options.pop("eigvals_only", False)
-    chosen = slice(None) if subset is None else slice(subset[0], subset[1] + 1)
+@forward(of=scipy.linalg.eigh, wrt=(0, 1))
+def eigh(
+    a: Any,
+    b: Any = None,
+    lower: Any = True,
+    eigvals_only: Any = False,
+    subset_by_index: Any = None,
+    **options: Any,
+) -> Any:
+    if subset_by_index is not None and not eigvals_only:
+        return NotImplemented  # the whole decomposition may give the vectors other signs
+    chosen = slice(None) if subset_by_index is None else slice(subset_by_index[0], subset_by_index[1] + 1)
     w, v = call(scipy.linalg.eigh, a, b, lower=lower, **options)
-
-    def selected(values: Any, vectors: Any) -> Any:
-        return values[..., chosen] if only_values else (values[..., chosen], vectors[..., chosen])
+    of_hermitian = spectra.eigh_differential(w, v, lower, chosen)
 
     def differential(da: Any, db: Any = None) -> Any:
-        metric = None if b is None else hermitian_from(db, lower)
-        return selected(*factors.eigh_tangents(w, v, hermitian_from(da, lower), metric))
+        tangents = of_hermitian(hermitian_from(da, lower), None if b is None else hermitian_from(db, lower))
+        return tangents[0] if eigvals_only else tangents
 
-    return selected(w, v), differential
-
-
-@derivative(of=scipy.linalg.eigh, wrt=(0, 1), mode="forward")
-def eigh(a: Any, b: Any = None, *, lower: Any = True, **options: Any) -> Any:
-    if options.get("subset_by_index") is not None and not options.get("eigvals_only"):
-        return NotImplemented  # the whole decomposition may give the vectors other signs
-    return _eigenpairs(a, b, lower, options)
+    return w[..., chosen] if eigvals_only else (w, v), differential
 
 
-@derivative(of=scipy.linalg.eigvalsh, wrt=(0, 1), mode="forward")
-def eigvalsh(a: Any, b: Any = None, *, lower: Any = True, **options: Any) -> Any:
-    return _eigenpairs(a, b, lower, options | {"eigvals_only": True})
+@forward(of=scipy.linalg.eigvalsh, wrt=(0, 1))
+def eigvalsh(a: Any, b: Any = None, lower: Any = True, subset_by_index: Any = None, **options: Any) -> Any:
+    return eigh(a, b, lower, True, subset_by_index, **options)
 
 
-@derivative(of=scipy.linalg.svd, wrt=0, mode="forward")
-def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, *args: Any, **options: Any) -> Linearised:
-    result = call(scipy.linalg.svd, a, full_matrices, compute_uv, *args, **options)
+@forward(of=scipy.linalg.svd)
+def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, **options: Any) -> Linearised:
+    result = call(scipy.linalg.svd, a, compute_uv and full_matrices, **options)
     if not compute_uv:
-        return result, lambda da: factors.singular_values_tangent(a, da)
-    return result, lambda da: factors.svd_tangents(result, traced(da), full_matrices)
+        return result[1], lambda da: spectra.singular_values_tangent(result, da)
+    return result, spectra.svd_differential(result, full_matrices)
 
 
-@derivative(of=scipy.linalg.svdvals, wrt=0, mode="forward")
-def svdvals(a: Any, *args: Any, **options: Any) -> Linearised:
-    return call(scipy.linalg.svdvals, a, *args, **options), lambda da: factors.singular_values_tangent(a, da)
+@forward(of=scipy.linalg.svdvals)
+def svdvals(a: Any, **options: Any) -> Linearised:
+    return svd(a, compute_uv=False, **options)
 
 
 @composition(of=scipy.linalg.qr)
-def qr(
-    a: Any,
-    overwrite_a: Any = False,
-    lwork: Any = None,
-    mode: Any = "full",
-    pivoting: Any = False,
-    check_finite: Any = True,
-) -> Any:
-    if pivoting or mode == "raw":
+def qr(a: Any, mode: Any = "full", check_finite: Any = True) -> Any:
+    if mode not in ("full", "economic", "r"):
         return NotImplemented
-    q, r = np.linalg.qr(traced(a), "reduced" if mode == "economic" else "complete")
+    q, r = np.linalg.qr(_checked(a, check_finite), "reduced" if mode == "economic" else "complete")
     return (r,) if mode == "r" else (q, r)
 
 
-@derivative(of=scipy.linalg.pinv, wrt=0, mode="forward")
-def pinv(a: Any, **options: Any) -> Any:
-    if options.get("return_rank"):
-        return NotImplemented
-    inverse = call(scipy.linalg.pinv, a, **options)
-    return inverse, lambda da: factors.pinv_tangent(traced(a), inverse, traced(da))
+@forward(of=scipy.linalg.pinv)
+def pinv(a: Any, atol: Any = None, rtol: Any = None, return_rank: Any = False, **options: Any) -> Any:
+    result = call(scipy.linalg.pinv, a, atol=atol, rtol=rtol, return_rank=return_rank, **options)
+    inverse, has_cutoff = result[0] if return_rank else result, atol is not None or rtol is not None
+
+    def differential(da: Any) -> Any:
+        tangent = factors.pinv_tangent(traced(a), inverse, traced(da), has_cutoff)
+        return (tangent, None) if return_rank else tangent
+
+    return result, differential
 
 
 @composition(of=scipy.linalg.norm)
 def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True) -> Any:
-    return np.linalg.norm(traced(a), ord, axis, keepdims)
+    array = _checked(a, check_finite)
+    if array.ndim != 1 or ord not in (None, 2):
+        return np.linalg.norm(array, ord, axis, keepdims)
+    unit = power_of_two_near(abs(array).max(initial=0))  # unlike NumPy's, this one does not overflow
+    return np.linalg.norm(array / unit, ord, axis, keepdims) * unit
 
 
 def _exponential_along(a: Any, direction: Any) -> Any:
     """The derivative of the exponential is a corner of the exponential of a block matrix."""
     size = a.shape[-1]
-    rows = [np.concatenate([a, direction], -1), np.concatenate([np.zeros_like(a), a], -1)]
-    return call(scipy.linalg.expm, np.concatenate(rows, -2))[..., :size, size:]
+    # A large direction would make SciPy square so often that `a` is lost.
+    unit = power_of_two_near(abs(direction).max((-2, -1), keepdims=True, initial=0))
+    rows = [np.concatenate([a, direction / unit], -1), np.concatenate([np.zeros_like(a), a], -1)]
+    return call(scipy.linalg.expm, np.concatenate(rows, -2))[..., :size, size:] * unit
 
 
-@derivative(of=scipy.linalg.expm, mode="forward")
+@forward(of=scipy.linalg.expm)
 def expm(A: Any) -> Linearised:
     return call(scipy.linalg.expm, A), lambda da: _exponential_along(traced(A), traced(da))
 
 
-@derivative(of=scipy.linalg.expm)
+@reverse(of=scipy.linalg.expm)
 def expm_reverse(A: Any) -> Linearised:
     return call(scipy.linalg.expm, A), lambda g: _exponential_along(adjoint(traced(A)), g)

@@ -16,9 +16,13 @@ import scipy.special
 
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import traced
-from plait.capture.rules.registry import composition, derivative
+from plait.capture.numpy.special import ufunc_of
+from plait.capture.numpy.ufuncs import apply
+from plait.capture.rules.registry import derivative
 from plait.capture.trace import refuse
-from plait.derivatives.common import call
+from plait.capture.tracers import new_array
+from plait.derivatives.common import call, polynomial
+from plait.derivatives.signatures import composition
 from plait.transforms.annotations import stop_gradient
 
 _ROOT_PI = math.sqrt(math.pi)
@@ -26,35 +30,47 @@ _ROOT_PI = math.sqrt(math.pi)
 
 class _OnTracers:
     def __getattr__(self, name: str) -> Any:
-        return functools.partial(call, getattr(scipy.special, name))
+        return functools.partial(call, ufunc_of(getattr(scipy.special, name)))
 
 
 special = _OnTracers()
 
 
+def _scaled(tangent: Any, slope: Any, like: Any) -> Any:
+    """A tangent of zero gives zero, even if the slope is infinite."""
+    first, second = (np.broadcast_to(traced(x, like.dtype), like.shape) for x in (tangent, slope))
+    return new_array(apply("scale", traced(first).value, traced(second).value))
+
+
 def _elementwise(name: str, *slopes: Callable[..., Any] | None) -> None:
     """Each slope takes the result and then the arguments. None is for an order, which has no derivative."""
-    function = getattr(scipy.special, name)
+    public = getattr(scipy.special, name)
     known = {position: slope for position, slope in enumerate(slopes) if slope}
 
-    def register(wrt: tuple[int, ...]) -> None:
+    def register(function: Any, wrt: tuple[int, ...]) -> None:
         @derivative(of=function, wrt=wrt, mode="forward")
         def slope_rule(*args: Any) -> Any:
             if len(args) != len(slopes):  # the next one is `out`
                 return NotImplemented
             operands = [x if ops.is_scalar(x) else traced(x) for x in args]
-            y = call(function, *operands)
+            y = call(ufunc_of(function), *operands)
             partials = [known[position](y, *operands) for position in wrt]
 
             def differential(*tangents: Any) -> Any:
-                first, *rest = (partial * traced(dx) for partial, dx in zip(partials, tangents))
-                return np.broadcast_to(traced(sum(rest, first)), traced(y).shape)
+                first, *rest = (_scaled(dx, partial, traced(y)) for partial, dx in zip(partials, tangents))
+                return sum(rest, first)
 
             return y, differential
 
-    # With a rule for each argument alone, an infinite slope in one that is constant cannot spoil the other.
-    for wrt in {tuple(known), *((position,) for position in known)}:
-        register(wrt)
+    # With a rule for each argument alone, a slope in one that is constant is never computed.
+    for function in {public, ufunc_of(public)}:
+        for wrt in {tuple(known), *((position,) for position in known)}:
+            register(function, wrt)
+
+
+def _wide(x: Any) -> Any:
+    """For a slope that cancels by more than single precision can spare."""
+    return traced(x, np.result_type(traced(x).dtype, np.float64))
 
 
 def _ratio(x: Any, y: Any) -> Any:
@@ -70,12 +86,40 @@ def _log_ndtr_slope(y: Any, x: Any) -> Any:
     return call(np.where, x.real < 0, in_tail, elsewhere) / math.sqrt(2 * math.pi)
 
 
+def _erfcx_slope(y: Any, x: Any) -> Any:
+    """Far to the right the two terms cancel, and the asymptotic series takes over."""
+    x = _wide(x)
+    is_far = x.real > 8
+    inverse = 1 / np.where(is_far, x, 1)
+    series = polynomial(
+        [0, *(float(math.prod(range(-1, -2 * k, -2))) for k in range(1, 17))], inverse * inverse / 2
+    )
+    return np.where(is_far, 2 / _ROOT_PI * series, 2 * x * special.erfcx(x) - 2 / _ROOT_PI)
+
+
 def _beta_slope(a: Any, b: Any) -> Any:
-    return special.digamma(a) - special.digamma(a + b)
+    """`digamma(a) - digamma(a + b)`, by the recurrence and the series, with each difference taken exactly."""
+    a, b = _wide(a), _wide(b)
+    total = sum(b / (a + b + step) / (a + step) for step in range(10))
+    shifted = a + 10
+    growth = np.log1p(b / shifted)
+    total = total + growth + b / (shifted + b) / (2 * shifted)
+    for k, coefficient in enumerate((1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760), start=1):
+        total = total - coefficient * shifted ** (-2 * k) * np.expm1(-2 * k * growth)
+    return np.where((a > 0) & (b > 0), -total, special.digamma(a) - special.digamma(a + b))
 
 
 def _scaled_bessel_slope(y: Any, order: Any, x: Any) -> Any:
-    return (special.ive(order - 1, x) + special.ive(order + 1, x)) / 2 - np.sign(x) * y
+    """Far out the terms from the neighbouring orders cancel, and the asymptotic series takes over."""
+    x, order = _wide(x), _wide(order)
+    is_far = abs(x) > 50 + 2 * order * order
+    far, near = np.where(is_far, x, 50), np.where(is_far, 1, x)
+    term, total, weighted = 1, 1, 0
+    for k in range(1, 13):
+        term = term * (((2 * k - 1) ** 2 - 4 * order * order) / (8 * k)) / abs(far)
+        total, weighted = total + term, weighted + k * term
+    below, own, above = (special.ive(order + step, near) for step in (-1, 0, 1))
+    return np.where(is_far, -y * (0.5 + weighted / total) / far, (below + above) / 2 - np.sign(near) * own)
 
 
 def _bessel(name: str, sign_below: int, sign_above: int) -> Callable[..., Any]:
@@ -99,7 +143,7 @@ _elementwise("i1", lambda y, x: _iv(y, 1, x))
 _elementwise("k0", lambda y, x: -special.k1(x))
 _elementwise("k1", lambda y, x: _kv(y, 1, x))
 _elementwise("ive", None, lambda y, v, x: _scaled_bessel_slope(y, v, _real(x)))
-_elementwise("i0e", lambda y, x: special.i1e(x) - np.sign(x) * y)
+_elementwise("i0e", lambda y, x: _scaled_bessel_slope(y, 0, x))
 _elementwise("i1e", lambda y, x: _scaled_bessel_slope(y, 1, x))
 
 _elementwise("expit", lambda y, x: y * special.expit(-x))
@@ -112,7 +156,7 @@ _elementwise("rel_entr", lambda _, x, y: np.log(x / y) + 1, lambda _, x, y: -_ra
 
 _elementwise("erf", lambda y, x: 2 / _ROOT_PI * np.exp(-x * x))
 _elementwise("erfc", lambda y, x: -2 / _ROOT_PI * np.exp(-x * x))
-_elementwise("erfcx", lambda y, x: 2 * x * y - 2 / _ROOT_PI)
+_elementwise("erfcx", _erfcx_slope)
 _elementwise("erfinv", lambda y, x: _ROOT_PI / 2 * np.exp(y * y))
 _elementwise("erfcinv", lambda y, x: -_ROOT_PI / 2 * np.exp(y * y))
 _elementwise("ndtri", lambda y, p: math.sqrt(2 * math.pi) * np.exp(y * y / 2))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait.capture.numpy.composing import traced
-from plait.capture.rules.registry import derivative
 from plait.derivatives.common import Linearised, call, summed_to
+from plait.derivatives.signatures import forward, named_by, reverse
 
 
 @dataclass
@@ -19,30 +19,33 @@ class System:
     """The tangent of `A`, from that of the solver's first argument."""
 
 
-def solver(function: Any) -> Callable[[Callable[..., System]], Callable[..., System]]:
-    """Decorates a function of all the solver's arguments but `b`."""
+def solver(
+    function: Any, has_batches: bool = True
+) -> Callable[[Callable[..., System]], Callable[..., System]]:
+    """Decorates a function of the solver's first argument and of its options.
+
+    Without batches, the first axis of `b` is solved for, however many it has.
+    """
+
+    def by_columns(solve: Callable[..., Any], b: Any, *arrays: Any) -> Any:
+        if traced(b).ndim == 1:
+            return solve(*(traced(x)[..., None] for x in arrays))[..., 0]
+        if traced(b).ndim == 2 or has_batches:
+            return solve(*map(traced, arrays))
+        return solve(*(traced(x).reshape(traced(b).shape[0], -1) for x in arrays)).reshape(traced(b).shape)
 
     def register(describe: Callable[..., System]) -> Callable[..., System]:
-        @derivative(of=function, wrt=(0, 1), mode="forward")
-        def solve(a: Any, b: Any, *args: Any, **options: Any) -> Linearised:
-            x, system = call(function, a, b, *args, **options), describe(a, *args, **options)
+        @forward(of=function, wrt=(0, 1), like=describe)
+        def solve(a: Any, b: Any, **options: Any) -> Linearised:
+            x, system = call(function, a, b, **options), describe(a, **named_by(describe, options))
+            return x, lambda da, db: by_columns(
+                lambda x, db: system.solve(db - system.change(da) @ x), b, x, db
+            )
 
-            def differential(da: Any, db: Any) -> Any:
-                if traced(b).ndim > 1:
-                    return system.solve(traced(db) - system.change(da) @ x)
-                return system.solve(traced(db)[..., None] - system.change(da) @ x[..., None])[..., 0]
-
-            return x, differential
-
-        @derivative(of=function, wrt=1)
-        def solve_for_right_side(a: Any, b: Any, *args: Any, **options: Any) -> Linearised:
-            solve_adjoint = describe(a, *args, **options).solve_adjoint
-
-            def pullback(g: Any) -> Any:
-                is_vector = traced(b).ndim == 1
-                return summed_to(solve_adjoint(g[..., None])[..., 0] if is_vector else solve_adjoint(g), b)
-
-            return call(function, a, b, *args, **options), pullback
+        @reverse(of=function, wrt=1, like=describe)
+        def solve_for_right_side(a: Any, b: Any, **options: Any) -> Linearised:
+            solve_adjoint = describe(a, **named_by(describe, options)).solve_adjoint
+            return call(function, a, b, **options), lambda g: summed_to(by_columns(solve_adjoint, b, g), b)
 
         return describe
 

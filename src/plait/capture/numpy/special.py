@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 from typing import Any
 
@@ -12,23 +13,30 @@ import scipy.special
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import known, traced
 from plait.capture.numpy.ufuncs import Lowering, apply, register_ufunc, where
-from plait.capture.table import NotNative, implements
+from plait.capture.table import FUNCTIONS, NotNative, implements
 from plait.capture.trace import builder, current
 from plait.capture.tracers import new_array
 from plait.ir.dtypes import FLOAT64
 from plait.ir.graph import Value
 
 
-def _register_real(ufunc: Any, lowering: Lowering) -> None:
+def ufunc_of(function: Any) -> Any:
+    """With `SCIPY_ARRAY_API` set, SciPy's ufuncs are wrapped in plain functions."""
+    inner = inspect.unwrap(function)
+    return inner if isinstance(inner, np.ufunc) else function
+
+
+def _register_real(function: Any, lowering: Lowering) -> None:
     def on_reals(*values: Value) -> Any:
         if values[0].dtype.kind == "c":
             raise NotNative
         return lowering(*values)
 
-    register_ufunc(ufunc, on_reals)
+    register_ufunc(ufunc_of(function), on_reals)
+    FUNCTIONS[function] = FUNCTIONS[ufunc_of(function)]
 
 
-def _register_slow(ufunc: Any, lowering: Lowering) -> None:
+def _register_slow(function: Any, lowering: Lowering) -> None:
     """In float64 these go through long double, and SciPy's own loop is several times faster.
 
     So a float64 array is left to SciPy, unless it is being differentiated.
@@ -39,7 +47,7 @@ def _register_slow(ufunc: Any, lowering: Lowering) -> None:
             raise NotNative
         return lowering(x)
 
-    _register_real(ufunc, unless_slower)
+    _register_real(function, unless_slower)
 
 
 def _times_logarithm(logarithm: str, x: Value, y: Value) -> Value:

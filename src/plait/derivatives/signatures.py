@@ -1,0 +1,84 @@
+"""Registers a built-in rule against the signature that the installed library has.
+
+A rule takes the required parameters in order, and names the options that it handles. A call that gives any
+other option is refused, so one that a later release adds can never be ignored.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from plait.capture import libraries
+from plait.capture.rules import registry
+from plait.capture.trace import refuse
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+INERT = frozenset(
+    {"overwrite_a", "overwrite_ab", "overwrite_b", "overwrite_input", "overwrite_x", "check_finite"}
+    | {"driver", "lapack_driver", "lwork", "workers", "device", "xp", "kind", "stable"}
+)
+"""Options that choose how a result is found, and not what it is. A rule with `**options` is given them."""
+_ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
+
+
+def options_of(function: Any) -> dict[str, Any]:
+    """With their defaults."""
+    parameters = inspect.signature(function).parameters.values()
+    return {x.name: x.default for x in parameters if x.default is not x.empty}
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return value is default or (type(value) in (bool, int, str) and value == default)
+
+
+def _adapted(original: Any, rule: Callable[..., Any], like: Callable[..., Any]) -> Callable[..., Any]:
+    signature, defaults, handled = inspect.signature(original), options_of(original), options_of(like)
+    takes_rest = any(x.kind is x.VAR_KEYWORD for x in inspect.signature(rule).parameters.values())
+
+    @functools.wraps(rule)
+    def adapted(*args: Any, **kwargs: Any) -> Any:
+        required, options = [], {}
+        for name, value in signature.bind(*args, **kwargs).arguments.items():
+            if signature.parameters[name].kind in registry.VARIADIC:
+                refuse(f"`{libraries.public_name(original)}` has no derivative rule for these arguments")
+            elif name not in defaults:
+                required.append(value)
+            elif name in handled or (name in INERT and takes_rest):
+                options[name] = value
+            elif name not in INERT and not _is_default(value, defaults[name]):
+                cause = f"`{libraries.public_name(original)}` has no derivative rule for a call with `{name}`"
+                refuse(cause, "leave that argument out, or register a rule with `@plait.derivative`")
+        return rule(*required, **options)
+
+    adapted.__signature__, adapted.handled = _ANY_ARGUMENTS, handled  # type: ignore[attr-defined]
+    return adapted
+
+
+def _decorator(register: Callable[[Any], Any], of: Any, like: Any) -> Callable[[F], F]:
+    def decorate(rule: F) -> F:
+        register(_adapted(of, rule, like or rule))
+        return rule
+
+    return decorate
+
+
+def forward(of: Any, wrt: Any = 0, like: Any = None) -> Callable[[F], F]:
+    """like: the function that names the options, if the rule only passes them on."""
+    return _decorator(registry.derivative(of, wrt, "forward"), of, like)
+
+
+def reverse(of: Any, wrt: Any = 0, like: Any = None) -> Callable[[F], F]:
+    return _decorator(registry.derivative(of, wrt), of, like)
+
+
+def composition(of: Any, like: Any = None) -> Callable[[F], F]:
+    return _decorator(registry.composition(of), of, like)
+
+
+def named_by(function: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Those of the options that a function takes."""
+    return {name: value for name, value in options.items() if name in options_of(function)}
