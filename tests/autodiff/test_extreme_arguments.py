@@ -4,6 +4,7 @@ import exact_slopes
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.special
 from exact_slopes import forward, reverse
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -79,3 +80,7 @@ def test_library_functions_that_scale_their_arguments():
     a = np.array([[0.5, 1], [-2, 0.1]])
     tangent = plait.jvp(lambda a: scipy.linalg.expm(a), (a,), (1e100 * a,))[1]
     assert_allclose(tangent, 1e100 * a @ scipy.linalg.expm(a))
+
+
+def test_an_infinite_slope_at_a_python_float():
+    assert plait.grad(scipy.special.logit)(0.0) == np.inf

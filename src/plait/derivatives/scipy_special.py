@@ -54,7 +54,9 @@ def _elementwise(name: str, *slopes: Callable[..., Any] | None) -> None:
                 return NotImplemented
             operands = [x if ops.is_scalar(x) else traced(x) for x in args]
             y = call(ufunc_of(function), *operands)
-            partials = [known[position](y, *operands) for position in wrt]
+            # As arrays, since a Python float would raise where a slope is infinite.
+            arrays = [traced(x, ops.common_dtype(x, traced(y).real)) for x in operands]
+            partials = [known[position](y, *arrays) for position in wrt]
 
             def differential(*tangents: Any) -> Any:
                 first, *rest = (_scaled(dx, partial, traced(y)) for partial, dx in zip(partials, tangents))
