@@ -40,7 +40,7 @@ def native_loop(count, *calls):
                 fn.ret(status)
     fn.ret(fn.const(I32, 0))
     imports = {name: ctypes.cast(library[name], ctypes.c_void_p).value for name, _, _ in calls}
-    code = loader.load(str(module), ["run"], imports)
+    code = loader.load(str(module), imports)
 
     def run():
         if status := ctypes.CFUNCTYPE(ctypes.c_int)(code["run"])():

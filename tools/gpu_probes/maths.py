@@ -71,7 +71,7 @@ def on_cpu(name, inputs):
     with fn.loop(0, count, type.lanes) as index:
         args = [array.offset(type.scalar, index).load(type) for array in arrays]
         out.offset(type.scalar, index).store(maths.call(name, host, *args))
-    library, result = loader.load(str(module), ["run"]), np.empty_like(inputs[0])
+    library, result = loader.load(str(module)), np.empty_like(inputs[0])
     run = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(fn.params))(library["run"])
     run(len(result), result.ctypes.data, *(array.ctypes.data for array in inputs))
     return result
