@@ -1,6 +1,7 @@
 """Scripts about Python's meaning: objects, containers, closures, generators, exceptions and numbers.
 
 Their arithmetic is exact or correctly rounded, every loop is bounded, and ints grow only by constant factors.
+Those are tiny or huge: shrinking may put a list in place of the int, and repeating it must not fill memory.
 """
 
 import random
@@ -23,7 +24,7 @@ _NUMBER = {
         (1 if isinstance(<variable>, <int|float|bool>) else 0) ; (<variable> * <3|2**53 + 1> + 1)
         (<np.float32(0.1)|np.int8(100)|np.int64(3)> if <test> else <number>) ; sum([<number>, <number>])""",
     "big ints": """
-        (<integer> * <2**62|10**18|3**39|-2**61>) ; (<variable> * <2**31|1000003>) ; <2**63|-2**63|2**64 + 1>
+        (<integer> * <2**62|10**18|3**39|-2**61>) ; (<variable> * <2**40|3**27>) ; <2**63|-2**63|2**64 + 1>
         (<variable> + <2**63 - 2|-2**63 + 1>) ; ((<integer> * 6364136223846793005 + 1) % <2**61 - 1|2**64>)
         (<integer> * 2**40 * 2**40 // <2**70|7>) ; (2 ** (<integer> % 5 * 20)) ; (<integer> ** <2|41|-1>)
         ((<integer> * 3**38) / 3) ; float(<integer> + 2**62)""",
@@ -97,7 +98,7 @@ _STATEMENT = {
         LOG.append(<f"{a}"|str(b)|type(a).__name__|a / 2|a % 2>)""",
     "big ints": """
         for _ in range(<n|3>):
-            a = a * <2**30|10**9 + 7> + <integer>
+            a = a * <2**40|3**27> + <integer>
 
         x[0] += 1
         <target> = <integer> * 2**62""",

@@ -29,6 +29,7 @@ _MODULE = "generated_script"
 _MODULES = {x.__name__: x for x in (collections, contextlib, dataclasses, enum, functools, itertools, math)}
 _MODULES |= {"abc": abc, "random": random, "types": types, "np": np}
 _MOST_LINES_RUN = 20_000
+_COMPOUND = ast.BinOp | ast.BoolOp | ast.IfExp | ast.UnaryOp | ast.Call | ast.Tuple | ast.List
 _file_numbers = itertools.count()
 
 
@@ -184,7 +185,9 @@ def _simpler(node):
         yield []
     if isinstance(node, ast.If | ast.For | ast.While | ast.With | ast.Try):
         yield from filter(None, (node.body, getattr(node, "orelse", [])))
-    if isinstance(node, ast.BinOp | ast.BoolOp | ast.IfExp | ast.UnaryOp | ast.Call | ast.Tuple | ast.List):
+    # A remainder may be all that keeps a range or an exponent small.
+    is_bound = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod)
+    if isinstance(node, _COMPOUND) and not is_bound:
         yield from ([part] for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr))
     if isinstance(node, ast.BinOp | ast.IfExp | ast.Call | ast.Subscript | ast.Attribute):
         yield [ast.Constant(1)]
