@@ -56,8 +56,14 @@ def softmax_between_allows():
     return (e / e.sum()) @ V
 
 
-@example(5, half="absolute matmul negative maximum")
+@example(5, half="absolute matmul negative maximum max")
 def clear_floods_sideways():
+    a = abs(x)
+    return a @ W, np.maximum(a, -y).max()
+
+
+@example(3, half="matmul", wide="absolute negative maximum")
+def what_passes_from_an_input_to_a_result_is_not_rounded():
     a = abs(x)
     return a @ W, np.maximum(a, -y)
 

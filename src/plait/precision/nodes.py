@@ -33,6 +33,7 @@ class Node:
     sources: list[Node] = field(default_factory=list)
     users: list[Node] = field(default_factory=list)
     is_returned: bool = False
+    holds_state: bool = False
 
     @property
     def is_convertible(self) -> bool:
@@ -82,7 +83,8 @@ class Nodes:
         self._clusters: dict[Symbol, list[Node]] = {}
         for op in program.walk():
             self._add(op)
-        for value, user in self._uses(program):
+        self.uses = list(self._uses(program))
+        for value, user in self.uses:
             if value in self.producer:
                 self.producer[value].users.append(user)
                 user.sources.append(self.producer[value])

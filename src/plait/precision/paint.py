@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from plait.precision.nodes import Node, Nodes
+from plait.precision.state import state_of
 
 Step = Callable[[Node], Iterable[Node]]
 
@@ -61,6 +62,12 @@ def _protect_visible_writes(nodes: Nodes) -> None:
         node.is_eligible, node.decided_by = False, "it is written to an array of the caller's"
 
 
+def _protect_state(nodes: Nodes) -> None:
+    for node in state_of(nodes):
+        if node.is_eligible:
+            node.is_eligible, node.holds_state, node.decided_by = False, True, "it holds or updates state"
+
+
 def _must_stay_wide(member: Node) -> bool:
     return not member.is_convertible or member.name == "scatter" or _escapes(member)
 
@@ -92,8 +99,12 @@ def _spread_deny(nodes: Nodes) -> None:
 
 
 def _paint_between(allowed: list[Node]) -> None:
-    after = _walk(allowed, _forwards, lambda node: node.listed in ("infer", "clear") and node.is_convertible)
-    for node in _walk(allowed, _backwards, after.__contains__):
+    def may_follow(node: Node) -> bool:
+        is_open = node.is_convertible or (node.holds_state and node.colour != "deny")
+        return node.listed in ("infer", "clear") and is_open
+
+    after = _walk(allowed, _forwards, may_follow)
+    for node in _walk(allowed, _backwards, lambda node: node in after and node.is_convertible):
         node.paint("half", "pass 3: it lies between allowed operations")
 
 
@@ -117,6 +128,7 @@ def paint(nodes: Nodes, objections: Callable[[list[Node]], dict[Node, str]]) -> 
         if node.op.location.is_wide:
             node.decided_by = "it is marked to stay wide"
     _protect_visible_writes(nodes)
+    _protect_state(nodes)
     allowed = [node for node in nodes.all if node.is_eligible and (force_all or node.listed == "allow")]
     skipped = {} if force_all else objections(allowed)
     for node, reason in skipped.items():
