@@ -47,7 +47,7 @@ done:
 
 @functools.cache
 def _routine() -> tuple[Any, loader.Library]:
-    library = loader.load(_ROUTINE, ["plait_fold"])
+    library = loader.load(_ROUTINE)
     signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
     return signature(library["plait_fold"]), library
 

@@ -7,6 +7,7 @@ has them too. So a process is a rank unless an ancestor with the same variables 
 from __future__ import annotations
 
 import contextlib
+import mmap
 import os
 import signal
 import sys
@@ -19,7 +20,7 @@ _SECONDS_TO_FORWARD_OUTPUT = 0.5
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _RANKS = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 _IDENTITY = (*_SIZES, *_RANKS, "PMI_FD", "PMIX_NAMESPACE")
-_MARK = "plait-rank"
+_MARK = b"/plait/sharding/launch.py"
 
 
 def _announced(names: tuple[str, ...]) -> str | None:
@@ -50,7 +51,7 @@ def _ancestors_in_the_job() -> Iterator[Path]:
 
 
 def is_child_of_a_rank() -> bool:
-    signs = [b"/libmpi"] if _running_mpi() else [b"/libmpi", f"/memfd:{_MARK}".encode()]
+    signs = [b"/libmpi"] if _running_mpi() else [b"/libmpi", _MARK]
     with contextlib.suppress(OSError):  # the launcher's own processes may be another user's
         for ancestor in _ancestors_in_the_job():
             if any(map((ancestor / "maps").read_bytes().__contains__, signs)):
@@ -104,11 +105,7 @@ def take_up_rank() -> object:
     if not may_have_company():
         return None
     end_job_on_exceptions()
-    if sys.platform != "linux":
-        return None
-    import mmap
-
-    # A named mapping can be seen from outside, and unlike a variable it is not passed on to a new program.
-    with open(os.memfd_create(_MARK), "r+b") as file:
-        file.truncate(1)
-        return mmap.mmap(file.fileno(), 1)
+    # A mapped file can be seen from outside, and unlike a variable it is not passed on to a new program.
+    with contextlib.suppress(OSError), open(__file__, "rb") as file:
+        return mmap.mmap(file.fileno(), 1, access=mmap.ACCESS_READ)
+    return None
