@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from plait import variants
-from plait.capture import control, direct
+from plait.capture import control, direct, watching
 from plait.capture.direct import FRAMEWORKS as FRAMEWORKS
 from plait.capture.direct import Direct as Direct
+from plait.capture.direct import Framework as Framework
+from plait.capture.direct import apply_to_values as apply_to_values
 from plait.capture.errors import Raised
 from plait.capture.heap import Cell as Cell
 from plait.capture.heap import now as now
@@ -49,6 +51,19 @@ def live(owner: Any, attribute: str, name: str) -> Any:
     """An array that is an attribute, as an input of the program, which each call reads afresh."""
     outside = current().outside
     return outside.take(getattr(owner, attribute), f"{outside.guards.constant(owner)}.{attribute}", name)
+
+
+def steadily(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """For calls with no code of the user's between them. Only the first looks for changed attributes."""
+
+    def call(argument: Any) -> Any:
+        token = watching.PERIOD.set(call)
+        try:
+            return function(argument)
+        finally:
+            watching.PERIOD.reset(token)
+
+    return call
 
 
 def window(array: Any, spans: Sequence[tuple[Any, int]]) -> Any:
@@ -117,7 +132,7 @@ def _elements(graph: Block) -> int:
 
 def run_once(function: Callable[..., Any], *args: Any, options: Options | None = None) -> Any:
     """Trace this one call and run it. The function may look at the values of its tracers."""
-    entry = Direct(function)
+    entry = Direct(function, is_watched=False)
     with compiling():
         captured = capture(entry, args, {}, is_single_use=True)
         if captured.error is not None or captured.graph is None:
@@ -147,6 +162,6 @@ def abstractly(function: Callable[[list[Any]], None], types: Sequence[tuple[Sequ
     if is_capturing():
         return run()
     with compiling():
-        error = capture(Direct(run), (), {}).error
+        error = capture(Direct(run, is_watched=False), (), {}).error
     if error is not None:
         raise error

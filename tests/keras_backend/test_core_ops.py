@@ -219,6 +219,15 @@ def test_branches_and_loops_settle_on_one_dtype(function):
     assert_agree(ops.grad(function)(X), np.ones_like(X))
 
 
+def test_a_narrow_first_branch_or_state_loses_nothing():
+    def function(x):
+        large = ops.cast(ops.sum(x * x) > 0, "int32") * 1000
+        chosen = ops.cond(large < 0, lambda: ops.zeros((), "int8"), lambda: large)
+        return chosen, ops.fori_loop(0, 2, lambda i, total: total + large, ops.zeros((), "uint8"))
+
+    assert_agree([function(X), compiled(function)(X)], [(np.array(1000, "i"), np.array(2000, "i"))] * 2)
+
+
 def test_a_scan_may_start_from_an_integer():
     wanted = np.asarray(X.sum(1).cumsum()[:-1].sum())
     assert_agree([_scan_from_an_integer(X), compiled(_scan_from_an_integer)(X)], [wanted] * 2)

@@ -104,12 +104,12 @@ def test_fourier_transforms():
     check(function, normal(2, 16), normal(16, 2).T, normal(6))
 
 
-def test_istft_away_from_the_ends():
+def test_istft():
     def function(x, y):
         return {
-            "hann": ops.istft((x, y), 8, 2, 8)[:, 2:-2],
-            "short": ops.istft((x, y), 7, 3, 9, 20, "hamming")[:, 3:],
-            "none": ops.istft((x, y), 8, 4, 8, window=None, center=False)[:, 4:-4],
+            "hann": ops.istft((x, y), 8, 2, 8),
+            "short": ops.istft((x, y), 7, 3, 9, 20, "hamming"),
+            "none": ops.istft((x, y), 8, 4, 8, window=None, center=False),
         }
 
     check(function, normal(2, 9, 5), normal(5, 9, 2).T)
@@ -119,7 +119,7 @@ def test_istft_undoes_stft_and_pads_to_the_length():
     x = normal(64)
     restored = ops.istft(ops.stft(x, 16, 4, 16), 16, 4, 16, length=80)
     assert restored.shape == (80,)
-    assert_agree(restored[4:60], x[4:60])
+    assert_agree(restored[:64], x)
 
 
 def result_dtypes(evaluate):

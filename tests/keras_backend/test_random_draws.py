@@ -174,6 +174,18 @@ def test_gradients_of_the_parameters():
     assert slope == pytest.approx(1, abs=0.03)
 
 
+def test_a_gamma_variate_keeps_its_quantile():
+    from scipy.special import gammainc, gammaincinv
+
+    alpha = np.array([1, 1.2, 3, 40], "f")
+    slopes = ops.grad(lambda alpha: random.gamma((4,), alpha, seed=2))(alpha)
+    quantiles = gammainc(alpha.astype(float), random.gamma((4,), alpha, seed=2))
+    above, below = (gammaincinv(alpha.astype(float) + step, quantiles) for step in (1e-5, -1e-5))
+    np.testing.assert_allclose(slopes, (above - below) / 2e-5, rtol=1e-4)
+    mean_slope = ops.grad(lambda a: random.beta((9999,), a, 2.0, seed=1) / 9999)(np.float32(0.5))
+    assert mean_slope == pytest.approx(2 / 2.5**2, abs=0.015)
+
+
 @pytest.mark.parametrize("dtype", [None, "bfloat16"])
 def test_shapes_and_dtypes_are_those_of_jax(dtype):
     def described(results):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from keras import layers, ops
-from keras_oracle import assert_agree, compiled
+from keras_oracle import assert_agree, compiled, on_jax
 
 import plait
 
@@ -192,6 +192,21 @@ def test_the_gradient_of_gammainc_by_its_shape():
 @pytest.mark.parametrize("dtype", ["int64", "uint8", "float32", "str", "object"])
 def test_to_categorical_counts_the_classes(dtype):
     assert_agree(keras.utils.to_categorical(np.array([[0], [2]]).astype(dtype)), np.eye(3, dtype="f")[::2])
+
+
+def test_to_categorical_checks_the_labels_that_one_hot_ignores():
+    with pytest.raises(IndexError):
+        keras.utils.to_categorical(np.array([1, 2, 3]), 3)
+    assert not ops.one_hot(np.array([-1, 3]), 3).any()
+
+
+def test_a_masked_start_of_an_unrolled_layer_is_zero():
+    def function():
+        layer, state = layers.GRU(2, unroll=True, return_sequences=True), ops.ones((2, 2))
+        mask = ops.array([[False, True, False], [False, False, False]])
+        return layer(ops.ones((2, 3, 1)), initial_state=state, mask=mask) == 0
+
+    assert_agree(function(), on_jax(function))
 
 
 def test_a_numpy_scalar_in_a_config_is_saved_as_a_number(tmp_path):

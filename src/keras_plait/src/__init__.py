@@ -2,7 +2,7 @@
 
 from keras.src.backend.common.name_scope import name_scope
 
-from keras_plait.src import distribution_lib, ops, random, rnn
+from keras_plait.src import distribution_lib, eager, operators, ops, random, rnn, settings
 from keras_plait.src.devices import device_scope
 from keras_plait.src.output_specs import compute_output_spec
 from keras_plait.src.variable import Variable
@@ -14,7 +14,13 @@ SUPPORTS_GRADIENT = True
 SUPPORTS_RAGGED_TENSORS = False
 SUPPORTS_SPARSE_TENSORS = False
 
-tracing.FRAMEWORKS.update(["keras", "keras_plait"])
+for _module in (ops, ops.core, ops.image, ops.linalg, ops.math, ops.nn, ops.numpy, random, rnn):
+    eager.export(_module)
+tracing.FRAMEWORKS.append(
+    tracing.Framework(
+        "keras", "keras_plait", eager.EagerTensor, operators.operate, settings.BOOKKEEPING, settings.current
+    )
+)
 
 __all__ = [
     "IS_THREAD_SAFE",

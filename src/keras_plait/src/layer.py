@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextvars
 from typing import Any
 
-import numpy as np
 from keras.src import tree
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 
-from keras_plait.src import logits
+from keras_plait.src import eager, logits
 from keras_plait.src.tensors import is_tensor
 
 RUNNING: contextvars.ContextVar[Any] = contextvars.ContextVar("keras_plait_layer", default=None)
@@ -19,6 +18,7 @@ RUNNING: contextvars.ContextVar[Any] = contextvars.ContextVar("keras_plait_layer
 def _copied(x: Any) -> Any:
     if not is_tensor(x):
         return x
+    x = eager.plain(x)
     copy, mask = logits.pass_on(x, x.copy()), get_keras_mask(x)
     if mask is not None:
         set_keras_mask(copy, mask)
@@ -43,13 +43,11 @@ class BackendLayer:
         self._supports_jit = value
 
     def _dispatch_call(self, *args: Any, **kwargs: Any) -> Any:
-        if _runs_user_code(self):  # its `x += 1` must not reach the other users of `x`
+        if _runs_user_code(self):  # its `x[0] = 1` must not reach the other users of `x`
             args, kwargs = tree.map_structure(_copied, (args, kwargs))
         token = RUNNING.set(self)
         try:
-            result = super()._dispatch_call(*args, **kwargs)  # type: ignore[misc]
+            result = eager.called_back(super()._dispatch_call)(*args, **kwargs)  # type: ignore[misc]
         finally:
             RUNNING.reset(token)
-        if any(isinstance(x, np.generic) for x in tree.flatten(result)):  # a scalar cannot be given a mask
-            return tree.map_structure(lambda x: np.asarray(x) if isinstance(x, np.generic) else x, result)
-        return result
+        return eager.from_layer(result)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +16,9 @@ import plait
 from keras_plait.src.tensors import dtype_name, is_tensor, numpy_dtype
 from plait import tracing
 
-# An extent of the result that differs between these two runs depends on an unknown one.
-_GUESSES = (83, 89)
+# An extent of the result that differs between these runs depends on an unknown one.
+_GUESSES = (83, 139)
+_SHORTEST = 2  # it shows up `x[:, :10]`, but many functions refuse it
 
 
 def _spec(x: Any) -> Any:
@@ -54,4 +56,8 @@ def _common(first: Any, second: Any) -> Any:
 def compute_output_spec(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     is_open = any(isinstance(x, KerasTensor) and None in x.shape for x in tree.flatten((args, kwargs)))
     specs = [_specs_with(guess, fn, (args, kwargs)) for guess in _GUESSES[: 1 + is_open]]
-    return tree.map_structure(_common, specs[0], specs[-1])
+    spec = tree.map_structure(_common, specs[0], specs[-1])
+    if is_open:
+        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+            return tree.map_structure(_common, spec, _specs_with(_SHORTEST, fn, (args, kwargs)))
+    return spec

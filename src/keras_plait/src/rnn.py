@@ -13,6 +13,8 @@ from keras_plait.src.ops.control_flow import scan
 from keras_plait.src.tensors import Tensor, convert_to_tensor, together
 from plait import nn
 
+__all__ = ["bidirectional_gru", "bidirectional_lstm", "gru", "lstm", "rnn"]
+
 Result = tuple[Any, Any, Any]
 """The last output, the outputs in the order in which they were computed, and the last state."""
 
@@ -86,11 +88,15 @@ def _tensors(*values: Any) -> list[Tensor]:
 
 
 def _result(
-    outputs: Tensor, states: list[Tensor], mask: Any, return_sequences: bool, go_backwards: bool
+    outputs: Tensor, states: list[Tensor], mask: Any, return_sequences: bool, go_backwards: bool, unroll: bool
 ) -> Result:
     last = states[0]
     if mask is not None and getattr(RUNNING.get(), "zero_output_for_mask", False):
         outputs, last = _where(mask, outputs, 0), _where(mask[:, 0 if go_backwards else -1], last, 0)
+    elif mask is not None and unroll:  # Keras's unrolled loop starts from an output of zeros
+        order = slice(None, None, -1 if go_backwards else 1)
+        has_begun = np.cumsum(mask[:, order].astype("int32"), axis=1)[:, order] > 0
+        outputs, last = _where(has_begun, outputs, 0), _where(np.any(mask, axis=1), last, 0)
     return last, outputs[:, :: -1 if go_backwards else 1] if return_sequences else last[:, None], states
 
 
@@ -114,7 +120,7 @@ def lstm(
     mask = None if mask is None else _time_mask(mask)
     options = {"mask": mask, "reverse": go_backwards, "activation": activation}
     outputs, state = nn.lstm(x, kernel, *rest, state=(h, c), gate_activation=recurrent_activation, **options)
-    return _result(outputs, list(state), mask, return_sequences, go_backwards)
+    return _result(outputs, list(state), mask, return_sequences, go_backwards, unroll)
 
 
 def gru(
@@ -138,7 +144,7 @@ def gru(
     outputs, h = nn.gru(
         x, kernel, recurrent_kernel, *biases, state=h, gate_activation=recurrent_activation, **options
     )
-    return _result(outputs, [h], mask, return_sequences, go_backwards)
+    return _result(outputs, [h], mask, return_sequences, go_backwards, unroll)
 
 
 def _leave_to_each_direction(*args: Any, **kwargs: Any) -> Result:

@@ -12,7 +12,7 @@ from keras.src import tree
 
 import plait
 from keras_plait.precision import chosen_precision
-from keras_plait.src import distribution_lib
+from keras_plait.src import distribution_lib, eager
 from keras_plait.src.ops.gradients import on_tracers
 from keras_plait.src.tensors import Tensor, convert_to_tensor, is_tensor
 from plait import tracing
@@ -58,22 +58,10 @@ def as_arrays(data: Any) -> Any:
     return tree.map_structure(lambda x: x if x is None else convert_to_tensor(x), data)
 
 
-def _statistics(layer: Any) -> list[bytes]:
-    """`adapt` and `load_weights` leave these in plain attributes, which a trace takes for constants."""
-    found = (getattr(layer, name, None) for name in ("mean", "variance", "bin_boundaries"))
-    return [np.asarray(x).tobytes() for x in found if isinstance(x, np.ndarray | list)]
-
-
 def circumstances(model: Any) -> tuple[Any, ...]:
-    """What a trace takes for granted, and a user may change without calling `compile`."""
-    optimizer = getattr(model, "optimizer", None)
-    rate = getattr(getattr(optimizer, "inner_optimizer", optimizer), "_learning_rate", None)
-    variables = [(id(variable), variable.trainable) for variable in model.variables]
-    modes = model.run_eagerly, model.jit_compile, chosen_precision(), distribution_lib.active()
-    layers = [
-        (id(layer), hasattr(type(layer), "adapt") and _statistics(layer)) for layer in model._flatten_layers()
-    ]
-    return variables, layers, id(rate), rate, *modes  # holding `rate` keeps its id from being used again
+    """What a `Step` takes for granted. Its compiled function watches the rest of the model."""
+    variables = [id(variable) for variable in model.variables] if distribution_lib.active() else []
+    return variables, model.run_eagerly, model.jit_compile, chosen_precision(), distribution_lib.active()
 
 
 class Step:
@@ -88,8 +76,10 @@ class Step:
             self.compiled = plait.jit(tracing.Direct(self._run), strict=True, precision=chosen_precision())
 
     def _run(self, data: Any) -> Any:
-        step = getattr(self.model, f"{self.kind}_step")
-        data = tree.map_structure(lambda x: x.copy() if is_tensor(x) else x, data)  # a layer may do `x += 1`
+        step = eager.called_back(getattr(self.model, f"{self.kind}_step"))
+        data = tree.map_structure(
+            lambda x: x.copy() if is_tensor(x) else x, data
+        )  # a layer may do `x[0] = 1`
         try:
             if _takes_state(step):
                 groups = state_of(self.model, self.kind)

@@ -109,6 +109,8 @@ def convert_to_tensor(x: Any, dtype: Any = None, sparse: Any = None, ragged: Any
         return _from_python(x, numpy_dtype(dtype or _joined([type(x)])))
     elif x is None or isinstance(x, dict):
         raise ValueError(f"Cannot convert {x!r} to a tensor.")
+    elif isinstance(x, np.ndarray) and hasattr(x, "__plait_value__"):
+        x = x.__plait_value__()  # the array that holds an eager tensor's mask and logits
     elif type(x) is not np.ndarray:
         x = x.toarray() if hasattr(x, "toarray") else np.asarray(x)
     if dtype is None or dtype_name(x) == (name := standardize_dtype(dtype)):

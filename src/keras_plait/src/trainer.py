@@ -135,7 +135,11 @@ class Trainer(BaseTrainer):
         return self._make_function("predict", force)
 
     def _build_from(self, batches: Batches) -> None:
-        if any(self._get_unbuilt_components()) and (first := batches.first()) is not None:
+        if any(self._get_unbuilt_components()):
+            if (first := batches.first()) is None:
+                raise ValueError(
+                    "The model cannot be built, as the dataset is empty. Pass at least one sample."
+                )
             self._symbolic_build(data_batch=first)
         batches.reset()  # as the other backends do, which gives each epoch the same shuffle as theirs
 
@@ -147,12 +151,34 @@ class Trainer(BaseTrainer):
         finally:
             self._eval_epoch_iterator = None
 
+    @contextlib.contextmanager
+    def _finalising(self, epochs: int) -> Iterator[None]:
+        """An interrupted `fit` leaves the moving averages in the weights too."""
+        try:
+            yield
+        finally:
+            if hasattr(self.optimizer, "finalize_variable_values") and epochs > 0:
+                self.optimizer.finalize_variable_values(self.trainable_weights)
+
+    def _step_for_epoch(self, kind: str, callbacks: Any) -> Callable[[Any], Any]:
+        """Between two batches, only a callback of the user's can change the model."""
+
+        def step(data: Any) -> Any:
+            return getattr(self, f"{kind}_function")(data)
+
+        names = [f"on_{prefix}batch_{side}" for prefix in ("", f"{kind}_") for side in ("begin", "end")]
+        hooks = (getattr(callback, name, None) for callback in callbacks.callbacks for name in names)
+        are_stock = all(str(getattr(hook, "__module__", "")).startswith("keras.src.") for hook in hooks)
+        is_ours = isinstance(getattr(self, f"{kind}_function"), Step)
+        return tracing.steadily(step) if are_stock and is_ours else step
+
     def _run_epoch(self, kind: str, batches: Batches, callbacks: Any, stop: str) -> Logs:
         begin, end = (getattr(callbacks, f"on_{kind}_batch_{side}") for side in ("begin", "end"))
         logs: Logs = {}
+        step = self._step_for_epoch(kind, callbacks)
         for first_step, last_step, data in batches:
             begin(first_step)
-            logs = getattr(self, f"{kind}_function")(data)
+            logs = step(data)
             end(last_step, logs)
             if getattr(self, stop):
                 batches.close()
@@ -198,7 +224,7 @@ class Trainer(BaseTrainer):
         val_x, val_y, val_weight = unpack_x_y_sample_weight(validation_data)
         self.stop_training, logs = False, None
         self.make_train_function()
-        with contextlib.closing(batches), self._keeping_validation_batches():
+        with contextlib.closing(batches), self._keeping_validation_batches(), self._finalising(epochs):
             callbacks.on_train_begin()
             for epoch in range(self._initial_epoch or initial_epoch, epochs):
                 self.reset_metrics()
@@ -220,8 +246,6 @@ class Trainer(BaseTrainer):
                 callbacks.on_epoch_end(epoch, logs)
                 if self.stop_training:
                     break
-        if hasattr(self.optimizer, "finalize_variable_values") and epochs > 0:
-            self.optimizer.finalize_variable_values(self.trainable_weights)
         callbacks.on_train_end(logs=logs)
         return self.history
 
@@ -285,9 +309,10 @@ class Trainer(BaseTrainer):
         self.make_predict_function()
         with contextlib.closing(batches):
             callbacks.on_predict_begin()
+            step = self._step_for_epoch("predict", callbacks)
             for first_step, last_step, data in batches:
                 callbacks.on_predict_batch_begin(first_step)
-                outputs.append(self.predict_function(data))
+                outputs.append(step(data))
                 callbacks.on_predict_batch_end(last_step, {"outputs": outputs[-1]})
                 if self.stop_predicting:
                     break

@@ -12,7 +12,7 @@ import numpy as np
 from keras.src.backend.common import KerasVariable
 
 import plait
-from keras_plait.src import distribution_lib
+from keras_plait.src import distribution_lib, eager
 from keras_plait.src.tensors import Tensor, convert_to_tensor, is_traced, result_dtype
 from plait import tracing
 
@@ -100,9 +100,9 @@ class Variable(KerasVariable):
     @property
     def value(self) -> Tensor:
         """`x += 1` on it must not change the variable: a small one is copied, and a large one refuses."""
-        x = super().value
+        x = eager.plain(super().value)
         is_copied = type(x) is np.ndarray and not x.flags.writeable and x.nbytes <= _MOST_COPIED_BYTES
-        return x.copy() if is_copied else x
+        return eager.handed_out(x.copy() if is_copied else x)
 
     def _initialize(self, value: Any) -> None:
         value, distribution = convert_to_tensor(value, self._dtype), distribution_lib.active()
@@ -142,7 +142,7 @@ class Variable(KerasVariable):
         return convert_to_tensor(value, dtype)
 
     def __plait_value__(self) -> Tensor:
-        return self.value
+        return eager.plain(self.value)
 
     def __getitem__(self, key: Any) -> Tensor:
         return self.value[_unwrapped(key)]

@@ -42,6 +42,8 @@ def _by_group(x: Any, groups: int, rows: int = -1) -> Any:
 
 
 def _correlate(x: Any, kernel: Any, plan: _Plan) -> Any:
+    if type(x) is np.ndarray and x.dtype.itemsize == 2:  # NumPy has no BLAS for 16 bits
+        return _correlate(widened(x), widened(kernel), plan).astype(x.dtype)
     patches, rank, groups = windows(x, plan.axes), len(plan.axes), plan.groups
     shape = (*patches.shape[: rank + 1], kernel.shape[-1])
     if groups > 1 and kernel.shape[-2] == 1:  # the channels do not mix, so they lie along the vectors

@@ -77,7 +77,7 @@ _BREADTHS = {"b": 0, "i": 1, "u": 1, "f": 2, "V": 2, "c": 3}  # bfloat16's kind 
 class _Dtypes:
     """Each leaf of a loop's state, or of the results of branches, keeps the dtype that it had first.
 
-    It changes only to a broader kind, as when a sum of floats starts from `0`.
+    It changes only so as to lose nothing, as when a sum of floats starts from `0`.
     """
 
     def __init__(self, is_native: bool) -> None:
@@ -85,11 +85,16 @@ class _Dtypes:
         self._is_native, self.have_changed = is_native, False
 
     def _leaf(self, position: int, x: Any) -> Any:
+        is_number = isinstance(x, bool | int | float)
         if not _is_numeric(x) or (x := convert_to_tensor(x)).dtype.kind not in _BREADTHS:
             return x
         dtype = self._known.setdefault(position, x.dtype)
-        if _BREADTHS[x.dtype.kind] > _BREADTHS[dtype.kind]:
-            self._known[position], self.have_changed = np.dtype(result_dtype(x)), True
+        excess = _BREADTHS[x.dtype.kind] - _BREADTHS[dtype.kind]
+        wider = np.dtype(result_dtype(x)) if excess > 0 else dtype
+        if not (excess or is_number or x.dtype == dtype or dtype.itemsize >= 4):
+            wider = np.dtype(result_dtype(x, np.zeros((), dtype)))
+        if wider != dtype:
+            self._known[position], self.have_changed = wider, True
             # A native loop cannot change its types midway. It is traced again.
             dtype = dtype if self._is_native else self._known[position]
         return x if x.dtype == dtype else convert_to_tensor(x, dtype)

@@ -9,8 +9,10 @@ import numpy as np
 
 import plait
 from keras_plait.src.ops.control_flow import while_loop
+from keras_plait.src.ops.math.incomplete_gamma import slope_by_shape
 from keras_plait.src.random.source import Source, drawn
 from keras_plait.src.tensors import Tensor, applied, convert_to_tensor, is_traced
+from plait import tracing
 
 # Hörmann's rejection method for the binomial holds from this mean on.
 _LEAST_MEAN_FOR_REJECTION = 10
@@ -45,20 +47,35 @@ def _first_accepted(source: Source, propose: Callable[[Source], tuple[Tensor, Te
     return _settled(source, step)
 
 
+def _at_fixed_quantile(shape: Tensor, logarithm: Tensor) -> tuple[Tensor, Any]:
+    """A variate moves with its shape so as to keep its probability. The sampler's own slope is biased."""
+    from scipy.special import gammaln
+
+    def pullback(upstream: Tensor) -> tuple[Tensor, Tensor]:
+        x = np.exp(logarithm)
+        density = np.exp(shape * logarithm - x - applied(gammaln, shape))
+        return -upstream * slope_by_shape(shape, x) / density, np.zeros_like(logarithm)
+
+    return logarithm.copy(), pullback
+
+
 def _log_gamma_variate(source: Source, alpha: Tensor) -> Tensor:
-    """By Marsaglia and Tsang's method. Its derivative holds the accepted normal variate fixed."""
-    centre = np.where(alpha < 1, alpha + 1, alpha) - 1 / 3
-    fixed = plait.stop_gradient(centre) if is_traced(centre) else centre  # a constant must stay concrete
+    """By Marsaglia and Tsang's method."""
+    shape = np.where(alpha < 1, alpha + 1, alpha)
+    centre = (plait.stop_gradient(shape) if is_traced(shape) else shape) - 1 / 3  # a constant stays concrete
 
     def propose(source: Source) -> tuple[Tensor, Tensor]:
         x = source.fork(0).normal().astype(np.float64)
-        root = 1 + x / np.sqrt(9 * fixed)
-        bound = x * x / 2 + fixed * (1 - root * root * root + 3 * np.log(root))
+        root = 1 + x / np.sqrt(9 * centre)
+        bound = x * x / 2 + centre * (1 - root * root * root + 3 * np.log(root))
         return x, (root <= 0) | (np.log(source.fork(1).fine_uniform()) > bound)
 
     root = 1 + _first_accepted(source.fork(0), propose) / np.sqrt(9 * centre)
+    logarithm = np.log(centre) + 3 * np.log(root)
+    if is_traced(shape):
+        logarithm = tracing.with_pullback(_at_fixed_quantile, np.broadcast_arrays(shape, logarithm), {})
     shrinking = np.where(alpha < 1, np.log(source.fork(1).fine_uniform()) / alpha, 0)
-    return np.where(alpha < 0, np.nan, np.log(centre) + 3 * np.log(root) + shrinking)
+    return np.where(alpha < 0, np.nan, logarithm + shrinking)
 
 
 def gamma(shape: Any, alpha: Any, dtype: Any = None, seed: Any = None) -> Tensor:

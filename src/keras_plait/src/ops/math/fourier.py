@@ -134,10 +134,10 @@ def _overlap_added(frames: Tensor, stride: int) -> Tensor:
     return total.reshape(*batch, rows * stride)[..., : (count - 1) * stride + length]
 
 
-def _synthesis_window(window: Tensor, stride: int) -> Tensor:
-    """It undoes `window` wherever the frames overlap in full, so the ends fade, as on TensorFlow."""
-    energy = np.sum(np.square(_in_hops(window, stride)), 0)[np.arange(window.shape[0]) % stride]
-    return window / np.where(energy > 0, energy, 1)
+def _window_energy(window: Tensor, count: int, stride: int) -> Tensor:
+    """What the frames' windows, applied twice, add up to. It is 1 where they have lost the signal."""
+    energy = _overlap_added(np.broadcast_to(np.square(window), (count, window.shape[0])), stride)
+    return np.where(energy > 1e-10, energy, 1)
 
 
 def istft(
@@ -153,9 +153,10 @@ def istft(
     if spectra.ndim < 2:
         raise ValueError(f"Input `x` must have at least 2 dimensions. Received shape: {spectra.shape}")
     window, frames = _window(window, sequence_length, fft_length), np.fft.irfft(spectra, fft_length)
-    if window is not None:
-        frames = frames * _synthesis_window(window, sequence_stride)
-    signal, start = _overlap_added(frames, sequence_stride), fft_length // 2 if center else 0
+    gain = fft_length / sequence_stride if window is None else 1  # other backends add bare frames up
+    window = np.ones(fft_length, "float32") if window is None else window
+    energy = _window_energy(window, frames.shape[-2], sequence_stride) / gain
+    signal, start = _overlap_added(frames * window, sequence_stride) / energy, fft_length // 2 * bool(center)
     end = signal.shape[-1] - start if length is None else start + length
     return narrowed(
         _padded(signal, 0, max(end - signal.shape[-1], 0))[..., start:end], convert_to_tensor(x[0])

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from keras.src.backend.common.backend_utils import canonicalize_axis
 
-from keras_plait.src.tensors import Tensor, convert_to_tensor, numpy_dtype
+from keras_plait.src import eager
+from keras_plait.src.tensors import Tensor, convert_to_tensor, is_traced, numpy_dtype
 
 
 def _matches(x: Tensor, num_classes: int, axis: int, sparse: bool) -> Tensor:
@@ -21,13 +22,18 @@ def _matches(x: Tensor, num_classes: int, axis: int, sparse: bool) -> Tensor:
 
 
 def one_hot(
-    x: Any, num_classes: int | None, axis: int = -1, dtype: Any = None, sparse: bool = False
+    x: Any, num_classes: Any, axis: int | None = None, dtype: Any = None, sparse: bool = False
 ) -> Tensor:
-    """`to_categorical` sends every ndarray here: also digits as text, and with no number of classes."""
+    """`to_categorical`, which gives no axis, takes every ndarray for a tensor and sends it here.
+
+    On other backends it accepts digits as text and no number of classes, and checks the labels.
+    """
     x = convert_to_tensor(x)
     x = x.astype(np.int64) if x.dtype.kind in "USO" else x
     num_classes = int(np.max(x)) + 1 if num_classes is None else num_classes
-    return _matches(x, num_classes, axis, sparse).astype(numpy_dtype(dtype))
+    if axis is None and not is_traced(x) and not eager.is_in_keras():
+        x = np.arange(num_classes)[x.astype(np.int64)]
+    return _matches(x, num_classes, -1 if axis is None else axis, sparse).astype(numpy_dtype(dtype))
 
 
 def multi_hot(x: Any, num_classes: int, axis: int = -1, dtype: Any = None, sparse: bool = False) -> Tensor:
