@@ -120,7 +120,7 @@ def test_reductions_that_skip_nans():
     check(lambda x: each(f"{names} nanmedian median", x, axis=1), HOLES, gradient=False)
     check(
         lambda x: (
-            each("nansum nanmax nanmean nanstd", x, axis=0)
+            each("nansum nanmax nanmean nanvar", x, axis=0)
             | each("nanquantile nanpercentile", x, q=[0.3, 1], axis=0, keepdims=True)
         ),
         HOLES,

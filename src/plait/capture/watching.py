@@ -254,16 +254,11 @@ class Watch:
         """The plain arrays that are held, each with a way to put another in its place."""
         for record in self._records:
             holder = record.holder
-            if isinstance(holder, list | dict):
-                is_whole = _CONTENTS in record.expected
-                keys = (
-                    range(len(holder))
-                    if isinstance(holder, list)
-                    else holder
-                    if is_whole
-                    else record.expected
-                )
-                places = [(functools.partial(holder.__setitem__, key), holder[key]) for key in keys]
+            if isinstance(holder, list):
+                places = [(functools.partial(holder.__setitem__, k), x) for k, x in enumerate(holder)]
+            elif isinstance(holder, dict):
+                items = holder if _CONTENTS in record.expected else record.read()
+                places = [(functools.partial(holder.__setitem__, key), x) for key, x in items.items()]
             else:
                 put = type.__setattr__ if isinstance(holder, type) else object.__setattr__
                 places = [(functools.partial(put, holder, key), x) for key, x in record.read().items()]
