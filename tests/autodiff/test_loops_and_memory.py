@@ -164,7 +164,7 @@ def calls():
 @pytest.fixture
 def no_budget(monkeypatch):
     monkeypatch.setattr(checkpoints, "TAPE_BUDGET_BYTES", 1)
-    monkeypatch.setattr(checkpoints, "_SMALL_ITERATION_BYTES", 0)
+
     monkeypatch.setattr(checkpoints, "_TAPE_PER_APPENDED_BYTE", 0)
 
 

@@ -12,6 +12,7 @@ The runs lengthen as the loop goes on, so memory grows with the square root of a
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -26,7 +27,6 @@ from plait.ir.rewrite import Rewriter
 from plait.ir.sizes import Size
 
 TAPE_BUDGET_BYTES = 2**26
-_SMALL_ITERATION_BYTES = 2**14  # with less than this, a loop of unknown length is not worth compiling thrice
 _SHORT_LOOP = 16
 _LEAST_SAVING = 4  # a run's tape is at least this many times the state that is kept in its place
 _TAPE_PER_APPENDED_BYTE = 256  # each checkpoint keeps all of a list so far, so its items must be small
@@ -92,22 +92,31 @@ def _fitting_iterations(layout: Layout, loop: Op, taped: list[Value]) -> Size | 
     """How long a run should be; None if cutting the loop would gain nothing."""
     limit, state = loop.attrs["count"], _state_bytes(layout, loop)
     each = _bytes_per_iteration(layout, loop, ((value, value.type) for value in taped))
-    likely = sizes.estimate(each)
-    shortest_run = max(TAPE_BUDGET_BYTES // likely, _SHORT_LOOP)
-    # Cutting every level of a nest in case its sizes grow would multiply the code.
     around = [outer.attrs for outer in layout.loops(loop)]
     is_outermost = all(isinstance(attrs["count"], int) and "is_cut" not in attrs for attrs in around)
-    may_grow = is_outermost and not isinstance(each, int)
-    if limit is not None and sizes.at_most(limit, _SHORT_LOOP if may_grow else shortest_run):
+    # The loops around it that have not been cut keep a tape for each time that it runs.
+    budget = TAPE_BUDGET_BYTES // (
+        max(math.prod(attrs["count"] for attrs in around), 1) if is_outermost else 1
+    )
+    likely = max(sizes.estimate(each), 1)
+    if limit is not None and sizes.at_most(limit, _SHORT_LOOP):
         return None
-    if not (may_grow or likely >= _SMALL_ITERATION_BYTES or (isinstance(limit, int) and is_counted(loop))):
+    if is_outermost:  # whatever the sizes turn out to be
+        if limit is not None and sizes.interval(limit)[1] * sizes.interval(each)[1] <= budget:
+            return None
+    # Cutting every level of a nest in case its sizes grow would multiply the code.
+    elif likely * (sizes.TYPICAL_SIZE if limit is None else sizes.estimate(limit)) <= budget:
         return None
-    if sizes.estimate(state) * _LEAST_SAVING > likely * shortest_run:
+    if (
+        isinstance(limit, int)
+        and isinstance(each, int)
+        and sizes.at_most(limit * each, state * _LEAST_SAVING)
+    ):
         return None
     appended = _appended_bytes(layout, loop)
     if appended != 0 and sizes.estimate(appended) * _TAPE_PER_APPENDED_BYTE > likely:
         return None
-    room = sizes.maximum(TAPE_BUDGET_BYTES, state * _LEAST_SAVING)
+    room = sizes.maximum(budget, state * _LEAST_SAVING)
     return sizes.maximum(sizes.floor_divide(room, sizes.maximum(each, 1)), 1)
 
 

@@ -91,6 +91,7 @@ def _join_branches(test: Value, blocks: list[Block], states: Sequence[State | No
         raise PathEnded
     slots = dict.fromkeys(slot for state in states for slot in state or ())
     full = [{**{slot: slot.value for slot in slots}, **state} if state else {} for state in states]
+
     join, outputs = Join(region), list[Value]()
     for step in (join.widen, join.note_aliases, join.pack):
         for block, state in zip(blocks, full):
@@ -101,6 +102,7 @@ def _join_branches(test: Value, blocks: list[Block], states: Sequence[State | No
     op = b.append("if", [test], {}, [], blocks)
     merged = join.unpack(outputs)
     op.set_outputs(outputs)
+    current().budget.spend_join(len(slots) + len(outputs))
     _commit(merged)
     return merged[_RESULT]
 
@@ -187,6 +189,7 @@ def _emit_loop(
                 _commit(join.unpack(block.params))
                 next_go, final = ops.value_of(body(block.params[0].size), BOOL), changes
             b.location = location
+            trace.budget.spend_join(len(final) + len(block.params))
             newly = {slot: slot.value for slot in final if slot not in initial}
             initial.update(newly)
             try:
@@ -223,5 +226,15 @@ def _emit_loop(
     )
     merged = join.unpack(outputs)
     op.set_outputs(outputs)
+    if go is True and (count is None or sizes.at_most(1, count)):  # the first values do not come out
+        merged.update({slot: _as_last(merged[slot], last) for slot, last in final.items()})
     _commit(merged)
     return True
+
+
+def _as_last(merged: Any, last: Any) -> Any:
+    """A number after a loop that has surely run, with only the type that the body gives it."""
+    is_settled = isinstance(last, Scalar) and last.origins is None
+    if not (is_settled and isinstance(merged, Scalar) and merged.origins and merged.dtype == last.dtype):
+        return merged
+    return python_number(merged.value) if last.weak else Scalar(merged.value)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import functools
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 
 from plait.capture import forms, lists
 from plait.capture.heap import Cell, Slot
+from plait.capture.listed_views import Parent, listed_views
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Either, Foreign, Function, Instance, own_attributes
 from plait.capture.storage import Storage
@@ -23,6 +26,24 @@ from plait.ir.sizes import Size
 def strided_view(base: Any, start: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]) -> Any:
     first = base[(*(slice(k, k + 1) for k in start), ...)]
     return np.lib.stride_tricks.as_strided(first, shape, [step * base.itemsize for step in steps])
+
+
+def _view_or_copy(parents: Sequence[Any], record: Any, copy: Any) -> Any:
+    number, *start = record.tolist()
+    if not number or parents[number - 1] is None:
+        return copy
+    base, *layout = parents[number - 1]
+    return strided_view(base, tuple(start[: base.ndim]), *layout) if layout else base
+
+
+@functools.lru_cache(maxsize=1024)
+def _compiled(source: str) -> types.CodeType:
+    return compile(source, "<string>", "exec")
+
+
+def _names_in(code: types.CodeType) -> list[str]:
+    inner = (x for x in code.co_consts if isinstance(x, types.CodeType))
+    return [*code.co_names, *(name for x in inner for name in _names_in(x))]
 
 
 def read_only(array: Any) -> Any:
@@ -58,6 +79,7 @@ class Exporter:
             self._uses.update(
                 {storage for _, storage, _ in forms.ancestors(array)} if is_result else [array.storage]
             )
+        self._uses.update(parent.storage for parent in listed_views().parents if is_result)
 
     def constant(self, value: Any) -> str:
         return (
@@ -157,19 +179,41 @@ class Exporter:
             return value
 
         item, lines = rows.form.item.unpack(element), self.lines
+        for leaf, array in enumerate(
+            forms.arrays_in(item) if self.is_result or self._is_writing_back else ()
+        ):
+            if table := listed_views().table(rows.form.key, leaf, rows.length):
+                parents = "".join(self._parent(parent, array) + ", " for parent in listed_views().parents)
+                record, copy = f"{self._variable(table)}[{row}]", self._variable(array.value)
+                copy += ".copy('K')" * self._is_writing_back
+                self._names[array.value] = f"{self.constant(_view_or_copy)}(({parents}), {record}, {copy})"
         self.lines = _NO_LINES
         text = self._build(item)
         self.lines = lines
         return f"[{text} for {row} in range({self._number(builder().size(rows.length))})]"
 
+    def _parent(self, parent: Parent, like: Array) -> str:
+        storage = parent.storage
+        if (storage.dtype, len(parent.shape)) != (like.dtype, like.ndim) or not (
+            storage.source or self.is_result
+        ):
+            return "None"
+        if parent.source:
+            return f"({self.external(parent.source)},)"
+        base = self.external(storage.source) if storage.source else self._view(Array(storage))
+        return f"({base}, {self._sizes(parent.shape)}, {self._sizes(parent.steps)})"
+
     def _scalar(self, scalar: Scalar) -> str:
         if scalar.origins is not None:
-            number, types = scalar.origins
+            number, kinds, exact = scalar.origins
             plain = self._number(scalar.value)
-            casts = (
-                f"{self.constant(kind)}({plain}{'' if np.dtype(kind).kind == 'c' else '.real'})"
-                for kind in types
-            )
+
+            def source(dtype: np.dtype[Any]) -> str:
+                if exact and dtype.kind in "iu":
+                    return f"{self._number(exact)}{' % 2**64' * (dtype.kind == 'u')}"
+                return plain if dtype.kind == "c" else f"{plain}.real"
+
+            casts = (f"{self.constant(kind)}({source(np.dtype(kind))})" for kind in kinds)
             return (
                 "("
                 + "".join(f"{cast} if {self._number(number)} == {k} else " for k, cast in enumerate(casts))
@@ -181,7 +225,8 @@ class Exporter:
         if array.source is not None and (self.is_result or self._is_writing_back):
             return self.external(array.source)
         if not self.is_result or self.lines is _NO_LINES:
-            return self._copy(array) + ".copy('K')" * self._is_writing_back
+            is_restored = self.lines is _NO_LINES and "(" in self._names.get(array.value, "")
+            return self._copy(array) + ".copy('K')" * (self._is_writing_back and not is_restored)
         if self.outside.sharding is not None:  # a rank's share of a view is no view of its share
             return self._variable(array.value, id(array))
         text = (
@@ -253,8 +298,10 @@ class Exporter:
     def function(self, result: str) -> Callable[..., Any]:
         """A function of the values that runs the lines and gives `result`."""
         params = ", ".join(f"r{k}" for k in range(len(self.values)))
-        namespace = dict(self.outside.guards.namespace)
-        exec("\n    ".join([f"def build({params}):", *self.lines, f"return {result}"]), namespace)
+        code = _compiled("\n    ".join([f"def build({params}):", *self.lines, f"return {result}"]))
+        constants = self.outside.guards.namespace
+        namespace = {name: constants[name] for name in _names_in(code) if name in constants}
+        exec(code, namespace)
         return namespace["build"]
 
 

@@ -16,11 +16,12 @@ import numpy as np
 from plait.capture import heap
 from plait.capture.errors import NeedsUnrolling
 from plait.capture.heap import DEAD, Snapshot
+from plait.capture.listed_views import listed_views
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Either, Foreign, Function, Instance, Partial, new_instance, own_attributes
 from plait.capture.storage import Storage, refuse_listed
 from plait.capture.trace import builder, current, refuse, repeat
-from plait.capture.tracers import PYTHON_DTYPES, Array, Int, Opaque, Scalar, Symbolic, python_number
+from plait.capture.tracers import PYTHON_DTYPES, Array, Int, Opaque, Origins, Scalar, Symbolic, python_number
 from plait.ir import dtypes, maps, sizes
 from plait.ir.builder import convert
 from plait.ir.dtypes import INT64, DType
@@ -51,7 +52,7 @@ class Region:
             case Int():
                 return self.sees(sizes.symbols(value.expression))
             case Scalar() | Opaque():
-                return self.sees([value.value, *(getattr(value, "origins", None) or ())[:1]])
+                return self.sees([value.value, *filter(None, (getattr(value, "origins", None) or ())[::2])])
             case Array():
                 return value.storage.block in self.blocks and self.sees(value.map.symbols())
             case Either():
@@ -135,6 +136,8 @@ class Number(Form):
     dtype: DType
     weak: bool
     nonnegative: bool
+    keeps_exact: bool = False
+    """Whether its integers travel apart, since its dtype might round them."""
     span: tuple[int, int] = field(default=(0, 0), compare=False)
     """The range of the Python ints among its values."""
     floats: tuple[float | complex | None, ...] = field(default=(), compare=False)
@@ -170,14 +173,22 @@ class Number(Form):
                 return None
             dtype, weak = INT64, True
         nonnegative = self.nonnegative and other.nonnegative and dtype == INT64
-        return Number(types, dtype, weak, nonnegative, span, self.floats + other.floats)
+        keeps_exact = self._needs_exact(dtype) or other._needs_exact(dtype)
+        return Number(types, dtype, weak, nonnegative, keeps_exact, span, self.floats + other.floats)
+
+    def _needs_exact(self, dtype: DType) -> bool:
+        if self.keeps_exact or self.dtype.kind not in "iu" or not dtypes.is_inexact(dtype):
+            return self.keeps_exact
+        limits = np.iinfo(self.dtype)
+        largest = max(map(abs, self.span)) if self.types == (int,) else limits.max
+        return convert(largest | 1, dtype).real.item() != largest | 1 or largest >= 2**53
 
     def pack(self, value: Any, region: Region) -> list[Value]:
         b = builder()
         packed = [b.constant(0, self.dtype) if value is DEAD else b.cast(ops.value_of(value), self.dtype)]
         if len(self.types) == 1:
             return packed
-        number, types = (b.size(0), self.types[:1]) if value is DEAD else _origins(value)
+        number, types, exact = (b.size(0), self.types[:1], None) if value is DEAD else _origins(value)
         renumbered = b.size(self.types.index(types[0]))
         for position, kind in enumerate(types[1:], start=1):
             renumbered = b.apply(
@@ -186,21 +197,26 @@ class Number(Form):
                 b.size(self.types.index(kind)),
                 renumbered,
             )
-        return [*packed, renumbered]
+        if not self.keeps_exact:
+            return [*packed, renumbered]
+        has_integer = value is not DEAD and any(np.dtype(kind).kind in "iu" for kind in types)
+        return [
+            *packed,
+            renumbered,
+            exact or (b.cast(ops.value_of(value), INT64) if has_integer else b.size(0)),
+        ]
 
     def unpack(self, new: New) -> Any:
         value = new(Type(self.dtype), 0 if self.nonnegative else None)
         number = python_number(value) if self.weak else Scalar(value)
         if len(self.types) > 1:
-            number.origins = (new(INDEX), self.types)
+            number.origins = Origins(new(INDEX), self.types, new(INDEX) if self.keeps_exact else None)
         return number
 
 
-def _origins(number: Any) -> tuple[Value, tuple[type, ...]]:
-    return getattr(number, "origins", None) or (
-        builder().size(0),
-        (getattr(number, "python_type", type(number)),),
-    )
+def _origins(number: Any) -> Origins:
+    own = getattr(number, "python_type", type(number))
+    return getattr(number, "origins", None) or Origins(builder().size(0), (own,), None)
 
 
 def _number_form(number: Any) -> Number:
@@ -211,7 +227,8 @@ def _number_form(number: Any) -> Number:
         span = max(span[0], sizes.INT64_MIN), min(span[1], sizes.INT64_MAX)
     is_float = ops.is_weak(number) and dtypes.is_inexact(dtype)
     floats = (None if isinstance(number, Scalar) else number,) if is_float else ()
-    return Number(_origins(number)[1], dtype, ops.is_weak(number), nonnegative, span, floats)
+    _, types, exact = _origins(number)
+    return Number(types, dtype, ops.is_weak(number), nonnegative, exact is not None, span, floats)
 
 
 @dataclass
@@ -439,8 +456,9 @@ class Growing(Symbolic):
             return b.read(next(columns), map=maps.packed(position * sizes.product(type.shape), type.shape))
 
         item = self.form.item.unpack(read)
-        for array in arrays_in(item):
+        for leaf, array in enumerate(arrays_in(item)):
             array.storage.is_listed = True
+            listed_views().take(self.form.key, leaf, position, array)
         return item
 
     def put(self, position: Size, item: Any) -> None:
@@ -448,6 +466,8 @@ class Growing(Symbolic):
         for column, value in zip(self.form.columns(), self.form.item.pack(item, Region())):
             b.reserve(column, (position + 1) * sizes.product(value.shape))
             b.write(column, value, map=maps.packed(position * sizes.product(value.shape), value.shape))
+        for leaf, own in enumerate(_array_leaves(self.form.item, item)):
+            listed_views().put(self.form.key, leaf, position, own, () if own is None else ancestors(own))
         for array in arrays_in(item):
             for storage in (array.storage, *array.storage.choices):
                 # An earlier write in a loop comes after this, in the next iteration.
@@ -466,6 +486,14 @@ def arrays_in(value: Any) -> list[Array]:
     split = decompose(value)
     items = split[1] if split else value.options if isinstance(value, Either) else ()
     return [array for item in items for array in arrays_in(item)]
+
+
+def _array_leaves(form: Form, value: Any) -> Iterator[Array | None]:
+    """For each array that a value of this form may have, the one that this value has."""
+    if isinstance(form, ArrayForm):
+        yield None if value is DEAD else value
+    for _, part, item in form.parts(value, Region()):
+        yield from _array_leaves(part, item)
 
 
 def _types_of(form: Form) -> list[Type]:
@@ -491,12 +519,15 @@ class Rows(Form):
     def column_types(self) -> list[Type]:
         return _types_of(self.item)
 
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return self.slot, *self.column_types
+
     def columns(self) -> list[Value]:
-        b, stores, types = builder(), current().list_stores, self.column_types
-        key = (self.slot, *types)
+        b, stores, key = builder(), current().list_stores, self.key
         if key not in stores:
             with b.back_in(b.program):
-                stores[key] = [b.growable(type.dtype) for type in types]
+                stores[key] = [b.growable(type.dtype) for type in key[1:]]
         return stores[key]
 
     def merge(self, other: Form) -> Form | None:
@@ -509,6 +540,8 @@ class Rows(Form):
         for column, table in zip(self.columns(), tables):
             builder().reserve(column, sizes.product(table.shape))
             builder().write(column, table, map=maps.packed(0, table.shape))
+        for leaf, _ in enumerate(_array_leaves(self.item, DEAD)):
+            listed_views().clear(self.key, leaf, length)
         return Growing(self, length)
 
     def filled(self, items: list[Any]) -> Growing:

@@ -72,6 +72,13 @@ class Snapshot:
 Slot = Cell | Contents
 
 
+class Footprint(set[Any]):
+    """The slots and storages that a stretch of code has read; `written` has those that it has changed."""
+
+    def __init__(self) -> None:
+        self.written: set[Any] = set()
+
+
 class Heap:
     def __init__(self) -> None:
         self.changed_externals: dict[Slot, Any] = {}
@@ -86,6 +93,7 @@ class Heap:
         self.on_pinned: Callable[[Slot], None] = lambda slot: None
         self._contents: dict[int, Contents] = {}
         self._journals: list[tuple[int, dict[Slot, Any]]] = []
+        self._footprints: list[Footprint] = []
 
     def adopt(self, value: Any, block: Block, external: bool = False) -> None:
         """Note the birth of any containers in a value that are new."""
@@ -106,7 +114,20 @@ class Heap:
     def slot_of(self, container: Any) -> Contents | None:
         return self._contents.get(id(container))
 
+    @contextmanager
+    def recording(self) -> Iterator[Footprint]:
+        self._footprints.append(Footprint())
+        try:
+            yield self._footprints[-1]
+        finally:
+            self._footprints.pop()
+
+    def note_use(self, place: Any, is_write: bool = False) -> None:
+        for footprint in self._footprints:
+            (footprint.written if is_write else footprint).add(place)
+
     def will_change(self, slot: Slot) -> None:
+        self.note_use(slot, is_write=True)
         if slot in self.pinned:
             self.on_pinned(slot)
         if slot.born == 0 and self.defers_changes and slot not in self.changed_externals:

@@ -17,6 +17,8 @@ import numpy as np
 
 NUMERIC = ("numpy", "scipy", "ml_dtypes")
 _HEAP_TYPE = 1 << 9
+_MAKING_CLASSES = ("builtins", "types", "abc")
+"""Where a class of the user's says it is, if it comes from `exec`, `type` or `make_dataclass`."""
 # Their functions do not say that they belong there.
 _ALSO_PUBLIC = (
     *("numpy", "numpy.lib.scimath", "numpy.lib.stride_tricks", "scipy.special", "scipy.linalg.blas"),
@@ -30,6 +32,8 @@ def package_of(value: Any) -> str:
     if isinstance(value, np.ufunc):
         return "numpy"
     name = getattr(value, "__module__", None)
+    if isinstance(value, type) and value.__flags__ & _HEAP_TYPE and name in _MAKING_CLASSES:
+        return name if getattr(sys.modules[name], value.__name__, None) is value else ""
     if not isinstance(name, str) and hasattr(value, "__self__"):
         return package_of(value.__self__ if isinstance(value.__self__, type) else type(value.__self__))
     return name.partition(".")[0] if isinstance(name, str) else ""
@@ -59,7 +63,8 @@ def public_path(function: Any) -> str | None:
     home = type(owner).__module__ if isinstance(owner, np.random.RandomState) else str(home)
     parts = list(itertools.takewhile(lambda part: not part.startswith("_"), home.split(".")))
     modules = [".".join(parts[:k]) for k in range(1, len(parts) + 1) if parts[0] in NUMERIC]
-    for module in (*modules, *_ALSO_PUBLIC):
+    is_elsewhere = is_library(parts[0]) and parts[0] not in (*NUMERIC, "builtins") if parts else False
+    for module in () if is_elsewhere else (*modules, *_ALSO_PUBLIC):
         if name := _exports(module, function):
             return f"{module}.{name}"
     path = None if owner is None or isinstance(owner, types.ModuleType) else public_path(owner)
@@ -105,6 +110,8 @@ def is_layer(function: Any) -> bool:
 def owns(value: Any) -> bool:
     """Whether it is a function or a fixed object of a library."""
     if isinstance(value, types.FunctionType):  # not `__module__`, which `functools.wraps` copies
+        if value.__code__.co_qualname.startswith("__create_fn__"):  # `dataclass` wrote it for the user
+            return False
         return is_library(str(value.__globals__.get("__name__")).partition(".")[0]) and not (
             value.__closure__ and package_of(value) not in (*NUMERIC, "plait")
         )

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from plait.capture import forms, libraries, library_shapes, purity, trials
+from plait.capture import float_errors, forms, libraries, library_shapes, purity, trials
 from plait.capture.errors import CompileError, PathEnded, located
 from plait.capture.export import Exporter
 from plait.capture.held_arrays import shares
@@ -64,12 +64,14 @@ def _objects_in(value: Any) -> Iterator[Opaque]:
 
 def refuse_effects(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     """A pure function may yet be given one that is not, or be asked to print."""
-    name, named = libraries.public_name(function), library_shapes.named_arguments(function, args, kwargs)
+    named = library_shapes.named_arguments(function, args, kwargs)
     if option := purity.talking_option(function, named | kwargs):
+        name = libraries.public_name(function)
         refuse(f"`{name}` prints or plots when it is given `{option}`", "leave that option out")
     for value in (*args, *kwargs.values()):
         if not isinstance(value, Symbolic) and not purity.is_harmless_argument(value):
-            refuse(f"`{name}` is given `{libraries.public_name(value)}`, which is not a pure function")
+            name, given = map(libraries.public_name, (function, value))
+            refuse(f"`{name}` is given `{given}`, which is not a pure function")
 
 
 def _kinds(value: Any) -> Any:
@@ -214,7 +216,7 @@ class _Call:
             )
         exporter.lines.append(f"result = {self._invocation(exporter, function, stand_in, args, kwargs)}")
         exporter.lines.append(f"arrays = {arrays}")
-        run = _locating(np.errstate(all="ignore")(exporter.function(results.extraction(exporter))))
+        run = _locating(float_errors.in_force()(exporter.function(results.extraction(exporter))))
         callee = Callee(
             self.name,
             run,
@@ -244,9 +246,7 @@ class _Call:
         samples = f"{exporter.constant(sample)}({args}, {kwargs}, {arrays})"
         invocation = self._invocation(exporter, function, stand_in, args, kwargs)
         run = _locating(
-            np.errstate(all="ignore")(
-                exporter.function(f"{exporter.constant(stop)}({samples}, {invocation})")
-            )
+            float_errors.in_force()(exporter.function(f"{exporter.constant(stop)}({samples}, {invocation})"))
         )
         self._append(Callee(self.name, run, has_effect=self.has_effect, may_raise=True), exporter.values, [])
         current().has_stubs = True
@@ -293,6 +293,7 @@ def call_library(
     may_raise: make the call even if nothing uses its result.
     shapes: those of the arrays and scalars in the result, if the caller knows them.
     """
+    current().budget.spend_join()
     name = name or libraries.public_name(function)
     documented = _documented(function, args, name)
     if name.endswith(".shuffle") and any(isinstance(x, list) for x in (*args, *kwargs.values())):

@@ -10,7 +10,7 @@ from plait.capture.errors import NeedsUnrolling
 from plait.capture.forms import ArrayForm, Composite, Form, Growing, Number, Region, growing
 from plait.capture.heap import Contents
 from plait.capture.numpy import operands as ops
-from plait.capture.trace import builder, current, refuse, spend_unrolling
+from plait.capture.trace import assume, builder, current, refuse, spend_unrolling
 from plait.capture.tracers import Symbolic, new_array
 from plait.ir import maps, sizes
 from plait.ir.graph import Value, size_of
@@ -21,11 +21,16 @@ __all__ = ["Range", "append", "growing", "make_growing", "range_length", "table"
 
 def range_length(start: Size, stop: Size, step: Size) -> Size:
     """It is negative for some empty ranges."""
+    b, (low, high) = builder(), sizes.interval(stop - start)
+    is_huge = any(isinstance(bound, int) and abs(bound) >= 2**62 for bound in (start, stop))
+    is_given = all(x in b.program.params for x in sizes.all_symbols([start, stop]))
+    if start != 0 and (is_huge or is_given) and not sizes.INT64_MIN < low <= high <= sizes.INT64_MAX:
+        overflows = b.apply("subtract_overflows", b.size(stop), b.size(start))
+        assume(b.apply("invert", overflows), "a range needs more than 64 bits", "use smaller bounds")
     if sizes.at_most(1, step):
         return sizes.ceil_divide(stop - start, step)
     if sizes.at_most(step, -1):
         return sizes.ceil_divide(start - stop, -step)
-    b = builder()
     return -size_of(b.apply("floor_divide", b.size(start - stop), b.size(step)))
 
 
@@ -92,7 +97,7 @@ def table(rows: Growing) -> Any:
                 NeedsUnrolling,
             )
         buffer, type = next(buffers)
-        if isinstance(form, Number) and len(form.types) > 1:
+        for _ in range((len(form.types) > 1) + form.keeps_exact if isinstance(form, Number) else 0):
             next(buffers)
         return new_array(column(rows, buffer, type.shape))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import collections
 import enum
 import functools
@@ -383,9 +384,29 @@ class Outside(Inputs):
             if isinstance(member, types.MemberDescriptorType)
         ]
 
+    def require_same(self, owner: Any, name: str) -> Any:
+        """An attribute that is compiled in."""
+        value, constant = getattr(owner, name), self.guards.constant
+        label = getattr(owner, "__name__", type(owner).__name__)
+        self.guards.require(f"{constant(owner)}.{name} == {constant(value)}", f"{label}.{name} changed")
+        return value
+
+    def is_subclass(self, cls: type, classes: Any) -> bool:
+        """Bases can be replaced, and an abstract class can adopt others."""
+        answer, constant = issubclass(cls, classes), self.guards.constant
+        asked = classes if isinstance(classes, tuple) else (classes,)
+        if not libraries.is_library(libraries.package_of(cls)) or any(
+            isinstance(x, abc.ABCMeta) and not (answer and libraries.is_library(libraries.package_of(x)))
+            for x in asked
+        ):
+            condition = f"issubclass({constant(cls)}, {constant(classes)}) == {answer}"
+            self.guards.require(condition, f"the bases of {cls.__name__} changed")
+        return answer
+
     def class_member(self, cls: type, name: str, after: type | None = None) -> Any:
         """What the class or a base defines, as it is stored, or UNBOUND. `after` is as for `super`."""
         guards, path = self.guards, f"{cls.__name__}.{name}"
+        self.require_same(cls, "__mro__")
         for base in cls.__mro__[cls.__mro__.index(after) + 1 if after else 0 :]:
             holder = guards.constant(base.__dict__) if base is not object else "{}"
             if (id(base), name) in self._variables:

@@ -7,7 +7,8 @@ arrays, and the compaction is left as dead code.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from plait.ir import maps
@@ -26,6 +27,13 @@ class Selection(NamedTuple):
     """Its leading axes are the mask's."""
 
 
+class Step(NamedTuple):
+    name: str
+    operands: Sequence[Value]
+    result: Value
+    block: Block
+
+
 class PredicatingBuilder(Builder):
     def __init__(self) -> None:
         super().__init__()
@@ -34,6 +42,27 @@ class PredicatingBuilder(Builder):
         """The true positions of each mask, and the block in which they were found."""
         self.catcher: Catcher | None = None
         """The innermost `try` that is being captured."""
+        self.steps: list[Step] | None = None
+
+    @contextmanager
+    def noting_steps(self) -> Iterator[list[Step]]:
+        """Lists the arithmetic that is asked for, even if it is folded or has been done before."""
+        self.steps = []
+        try:
+            yield self.steps
+        finally:
+            self.steps = None
+
+    def _noted(self, name: str, operands: Sequence[Value], result: Value) -> Value:
+        if self.steps is not None and result not in operands:
+            self.steps.append(Step(name, operands, result, self.block))
+        return result
+
+    def scan(self, x: Value, op: str, axis: int) -> Value:
+        return self._noted("scan", [x], super().scan(x, op, axis))
+
+    def matmul(self, left: Value, right: Value) -> Value:
+        return self._noted("matmul", [left, right], super().matmul(left, right))
 
     def append(
         self,
@@ -60,7 +89,7 @@ class PredicatingBuilder(Builder):
         )
 
     def apply(self, name: str, *operands: Value) -> Value:
-        result = super().apply(name, *operands)
+        result = self._noted(name, operands, super().apply(name, *operands))
         if self.selections and result.shape and result not in self.selections:
             inputs = [uniform(operand) or operand for operand in operands]
             found = [self.selections.get(x) for x in inputs if x.shape]
@@ -70,7 +99,7 @@ class PredicatingBuilder(Builder):
         return result
 
     def cast(self, x: Value, dtype: DType) -> Value:
-        result = super().cast(x, dtype)
+        result = self._noted("cast", [x], super().cast(x, dtype))
         if x in self.selections and result not in self.selections:
             self.selections[result] = Selection(
                 self.selections[x].mask, super().cast(self.selections[x].whole, dtype)
@@ -80,7 +109,8 @@ class PredicatingBuilder(Builder):
     def reduce(self, x: Value, op: str, axes: Sequence[int]) -> Value:
         selection = self.selections.get(x)
         if selection is None or 0 not in axes:
-            return super().reduce(x, op, axes)
+            return self._noted("reduce", [x], super().reduce(x, op, axes))
         rank, neutral = len(selection.mask.shape), self.constant(identity(op, x.dtype), x.dtype)
         padded = self.apply("where", self.spread_mask(selection), selection.whole, neutral)
-        return super().reduce(padded, op, [*range(rank), *(axis + rank - 1 for axis in axes if axis)])
+        spread = [*range(rank), *(axis + rank - 1 for axis in axes if axis)]
+        return self._noted("reduce", [padded], super().reduce(padded, op, spread))

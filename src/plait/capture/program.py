@@ -13,7 +13,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from plait.capture import control, library_calls, numpy, python
+from plait.capture import control, float_errors, library_calls, numpy, python
+from plait.capture.budget import Budget, OverBudget
 from plait.capture.errors import CompileError
 from plait.capture.export import Exporter
 from plait.capture.guards import History, Restart
@@ -100,6 +101,7 @@ def _capture(
     outside.guards.require(f"len(args) == {len(args)} and {keywords}", "it was called with other arguments")
     try:
         with trace.active(), control.path():
+            float_errors.adopt_callers_modes()
             target = outside.take(function, "function", "the function")
             named = enumerate(zip(_positional_names(function, len(args)), args))
             given = tuple(
@@ -135,7 +137,8 @@ def _capture(
             )
             wrapped.__cause__, error = error, wrapped
         if error.location == NOWHERE:
-            error.location = location_of(function)
+            is_here = isinstance(error, OverBudget) and trace.builder.location != NOWHERE
+            error.location = trace.builder.location if is_here else location_of(function)
         return Captured(outside, error=error)
     return captured
 
@@ -152,12 +155,13 @@ def capture(
     """The most general program that can be had. What the function needs to know is made a constant."""
     dtypes.notice_bfloat16()
     lists_read: set[str] = set()
-    fixes_extents = False
+    fixes_extents, budget = False, Budget()
 
     def attempt(history: History | None, grows_lists: bool, assume_large: bool = True) -> Captured:
         nonlocal fixes_extents
         trace = _new_trace(Outside(history, assume_large, lists_read), grows_lists)
         trace.outside.fixes_extents, trace.lessons = fixes_extents, lessons or {}
+        trace.budget = budget
         trace.peeker = Peeker({"args": args, "kwargs": kwargs}) if is_single_use else None
         try:
             captured = _capture(trace, function, args, kwargs, static)
@@ -166,7 +170,7 @@ def capture(
         if trace.outside.sharding and trace.outside.is_symbolic and not fixes_extents:
             fixes_extents = True
             return attempt(history, grows_lists)
-        if captured.error is None:
+        if captured.error is None or isinstance(captured.error, OverBudget):
             return captured
         if read := [log.path for log in trace.outside.logs.values() if log.cause == captured.error.cause]:
             lists_read.update(read)

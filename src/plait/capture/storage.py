@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from plait.capture.heap import now
 from plait.capture.trace import builder, current, fail, only_if, refuse, require
 from plait.ir import maps
 from plait.ir.dtypes import DType
@@ -33,6 +34,7 @@ class Link:
 class Storage:
     def __init__(self, contents: Value, block: Block | None = None, writeable: bool = True) -> None:
         self.contents, self.block, self.writeable = contents, block or builder().block, writeable
+        self.born = now()
         self.source: str | None = None
         """For an array of the caller's, the Python expression for it."""
         self.argument: tuple[str, str, bool] | None = None
@@ -85,6 +87,7 @@ class Storage:
 
     def read(self, map: IndexMap, *lookups: Value) -> Value:
         b = builder()
+        current().heap.note_use(self)
         # The rest of a loop's body may write it. If nothing does, `simplify` removes the buffer.
         if self.contents.is_buffer or b.loops_since(self.block):
             return b.read(self.buffer(), *lookups, map=map)
@@ -148,6 +151,7 @@ class Storage:
     def _note_write(self) -> None:
         if self.is_listed:
             refuse_listed()
+        current().heap.note_use(self, is_write=True)
         self.written_in.update(builder().open_blocks())
         if self.source is not None:
             current().outside.note_write(self)

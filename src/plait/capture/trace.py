@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
+from plait.capture.budget import Budget
 from plait.capture.errors import (
     DEFAULT_FIX,
     CompileError,
@@ -54,6 +55,7 @@ class Trace:
     def __init__(self) -> None:
         self.builder, self.heap = PredicatingBuilder(), Heap()
         self.heap.on_pinned = _refuse_change
+        self.budget = Budget()
         self.unrolled = 0
         self.recursive_calls = 0
         self.grows_lists = True
@@ -66,6 +68,10 @@ class Trace:
         self.differentiations = 0
         """How many have been captured so far."""
         self.rules_in_use: tuple[Any, ...] = ()
+        self.error_modes: dict[str, str] = {}
+        """What NumPy would do here about each kind of floating-point error, if more than warn."""
+        self.drives_held = False
+        """Whether a generator is running that outlives its loop."""
         self.has_direct_code = False
         self.direct_caller: Location | None = None
         """While code runs directly on tracers, the line that called it."""

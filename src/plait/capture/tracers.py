@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -159,12 +159,21 @@ for _name in (f"__{prefix}{operation}__" for operation in BINARY for prefix in (
     setattr(Tracer, _name, _from_table(_name))
 
 
+class Origins(NamedTuple):
+    """For a number to which branches gave different types."""
+
+    which: Value
+    """The position of the type that it really has."""
+    types: tuple[type, ...]
+    exact: Value | None
+    """Its value if that is an integer, where its dtype might round that."""
+
+
 class Scalar(Tracer):
     """A NumPy scalar or, if it is weak, a Python number."""
 
     extents = ()
-    origins: tuple[Value, tuple[type, ...]] | None = None
-    """If branches gave it different types: the number of the one that it really has, and the types."""
+    origins: Origins | None = None
 
     def __init__(self, value: Value, weak: bool = False) -> None:
         self._value, self.dtype, self.weak = value, value.dtype, weak

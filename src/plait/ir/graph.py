@@ -173,10 +173,15 @@ class Block:
     results: list[Value] = field(default_factory=list)
 
     def walk(self) -> Iterator[Op]:
-        for op in self.ops:
-            yield op
-            for block in op.blocks:
-                yield from block.walk()
+        pending = [iter(self.ops)]  # recursive generators would pass each operation up through every level
+        while pending:
+            for op in pending[-1]:
+                yield op
+                if op.blocks:
+                    pending += [iter(block.ops) for block in reversed(op.blocks)]
+                    break
+            else:
+                pending.pop()
 
     def defined(self) -> set[Value]:
         """Every value defined in it, at any depth."""

@@ -171,10 +171,15 @@ def bodies(statement: Statement) -> list[list[Statement]]:
 
 
 def flattened(body: list[Statement]) -> Iterator[Statement]:
-    for statement in body:
-        yield statement
-        for inner in bodies(statement):
-            yield from flattened(inner)
+    pending = [iter(body)]  # recursive generators would pass each statement up through every level
+    while pending:
+        for statement in pending[-1]:
+            yield statement
+            if inner := bodies(statement):
+                pending += map(iter, reversed(inner))
+                break
+        else:
+            pending.pop()
 
 
 def memories(statement: Statement) -> list[Memory]:

@@ -13,6 +13,7 @@ from plait.capture.errors import PathEnded
 from plait.capture.forms import Region
 from plait.capture.heap import Cell
 from plait.capture.joins import Join
+from plait.capture.numpy import operands
 from plait.capture.objects import Function, Instance, Partial, Transformed, Wrapper
 from plait.capture.python.variables import parameters
 from plait.capture.rules.uses import Key
@@ -73,6 +74,11 @@ def _may_overlap(array: Array, access: Op) -> bool:
     return own.is_buffer and any(x.regions & own.regions for x in buffers)
 
 
+def _is_dense(array: Array) -> bool:
+    order = operands.memory_order([array], array.ndim) or range(array.ndim)
+    return operands.is_contiguous(array.viewed(maps.transpose(array.extents, order)))
+
+
 def _share_memory(first: Array, second: Array) -> bool:
     if first.storage is second.storage:
         return not maps.disjoint(first.map, second.map)
@@ -92,8 +98,10 @@ class Enclosure:
         self._leaves = [leaf for tree in inputs.values() for leaf in tree.leaves()]
         self._written: list[int] = []
         returns = self._capture(run, in_place=[])
-        if self._written and any(map(primitives.is_observable, self.block.walk())):
-            # An exception must find the writes so far in the caller's arrays, so those cannot be copies.
+        # An exception must find the writes so far in the caller's arrays, so those cannot be copies. Nor can
+        # an array with gaps, as reshaping it may copy.
+        has_gaps = not all(_is_dense(self._leaves[k]) for k in self._written)
+        if self._written and (has_gaps or any(map(primitives.is_observable, self.block.walk()))):
             returns = self._capture(run, in_place=self._written)
         if not returns:
             Inliner(builder()).inline(self.block, self.primals)

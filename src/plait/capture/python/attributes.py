@@ -26,6 +26,7 @@ from plait.capture.objects import (
     cell_of,
     own_attributes,
 )
+from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import bound, is_users_value, lifted, special, type_of, users_member
 from plait.capture.trace import as_program, builder, current, fail, refuse
 from plait.capture.tracers import Array, Opaque, Scalar, Symbolic, Tracer
@@ -66,6 +67,7 @@ def _instance_attribute(instance: Instance, name: str) -> Any:
         fallback = special(instance, "__getattr__")
         return fallback(name) if fallback else fail(_no_attribute(instance, name))
 
+    current().heap.note_use(cell_of(instance, name))
     own = cell_of(instance, name).value
     return control.on_each_option(resolve, own) if is_maybe_unbound(own) else resolve(own)
 
@@ -100,11 +102,46 @@ def _is_class_attribute(value: Any, name: str) -> bool:
     return True
 
 
+def _class_attribute(value: Any, name: str) -> Any:
+    cls, outside = value if isinstance(value, type) else type(value), current().outside
+    of_meta = outside.class_member(type(cls), name) if value is cls and _is_users(type(cls)) else UNBOUND
+    if isinstance(of_meta, Descriptor) and of_meta.kind is property:
+        return current().call(of_meta.getter, (cls,), {})
+    if (member := outside.class_member(cls, name)) is not UNBOUND:
+        return bound(member, value)
+    if isinstance(of_meta, Function):
+        return Partial(of_meta, (cls,))
+    if value is cls and (
+        hasattr(type, name) or hasattr(type(cls), "__getattr__") or isinstance(of_meta, Descriptor)
+    ):
+        refuse(f"the attribute `{name}` of a class is not supported")
+    return fail(_no_attribute(value, name)) if of_meta is UNBOUND else of_meta
+
+
+def _is_users(cls: type) -> bool:
+    return not libraries.is_library(libraries.package_of(cls))
+
+
+def _member_attribute(member: enum.Enum, name: str) -> Any:
+    """A member of an enum is one fixed object, but what it holds may change."""
+    outside, path = current().outside, f"{type(member).__name__}.{member.name}.{name}"
+    source = outside.guards.constant(member)
+    if not hasattr(member, name):
+        outside.guards.require(f"not hasattr({source}, {name!r})", f"{path} was set")
+        fail(_no_attribute(member, name))
+    found = getattr(member, name)
+    if isinstance(found, types.BuiltinMethodType) or name in ("name", "_name_", "__class__"):
+        return found
+    return outside.take(found, f"{source}.{name}", path, static=name in ("value", "_value_"))
+
+
 @lifted
 def get_attribute(value: Any, name: str) -> Any:
     outside = current().outside
     if isinstance(value, Instance):
         return _instance_attribute(value, name)
+    if is_mixed(value):
+        return get_attribute(as_each_type(value), name)
     if isinstance(value, Log) and name in ("append", "extend"):
         return Partial(current().call_method, (value, name))
     if isinstance(value, Super):
@@ -124,8 +161,11 @@ def get_attribute(value: Any, name: str) -> Any:
     if is_users_value(value) and (member := users_member(type(value), name)) is not UNBOUND:
         return bound(member, value)
     if _is_class_attribute(value, name):
-        member = outside.class_member(value if isinstance(value, type) else type(value), name)
-        return fail(_no_attribute(value, name)) if member is UNBOUND else bound(member, value)
+        return _class_attribute(value, name)
+    if isinstance(value, enum.Enum) and _is_users(type(value)):
+        return _member_attribute(value, name)
+    if isinstance(value, type) and name in _ABOUT_A_CLASS and _is_users(value):
+        return outside.require_same(value, name)
     is_captures_own = isinstance(value, Symbolic) and not isinstance(value, Tracer | Foreign)
     if is_captures_own and name not in _OWN_ATTRIBUTES.get(type(value), getattr(value, "READABLE", ())):
         refuse(f"the attribute `{name}` of a function or an iterator is not supported")

@@ -23,7 +23,9 @@ from plait.capture.objects import Either, Function, Instance, Partial, cell_of
 from plait.capture.purity import Conduct
 from plait.capture.python import attributes, iteration, protocols
 from plait.capture.python.iteration import Indexed, Producer, for_each, indexed
+from plait.capture.python.mixed_numbers import as_each_type, as_index
 from plait.capture.python.protocols import binary, truth
+from plait.capture.python.running_ahead import ahead
 from plait.capture.table import NotNative, implements
 from plait.capture.trace import as_program, builder, current, fail, refuse, require
 from plait.capture.tracers import BINARY, Array, Int, Opaque, Scalar, Tracer, integer
@@ -43,7 +45,7 @@ implements(setattr)(attributes.set_attribute)
 implements(object.__setattr__)(attributes.store_attribute)
 implements(object.__init__)(lambda instance: None)
 implements(super)(attributes.Super)
-implements(type)(lambda value: protocols.type_of(value))
+implements(type)(lambda value: control.on_each_option(protocols.type_of, as_each_type(value)))
 implements(callable)(lambda x: hasattr(x._class, "__call__") if isinstance(x, Instance) else callable(x))  # noqa: B004
 implements(functools.partial)(lambda function, /, *args, **kwargs: Partial(function, args, kwargs))
 implements(list)(lambda iterable=(): iteration.collect(iterable))
@@ -102,11 +104,17 @@ def _isinstance(value: Any, classes: Any) -> Any:
     if not isinstance(value, Scalar) or not value.origins:
         kind = protocols.type_of(value)
         with as_program():
-            return issubclass(kind, classes)
-    number, kinds = value.origins
+            return current().outside.is_subclass(kind, classes)
+    number, kinds, _ = value.origins
     with as_program():
         answers = [issubclass(kind, classes) for kind in kinds]
     return control.switch(number, [functools.partial(bool, answer) for answer in answers])
+
+
+@implements(issubclass)
+def _issubclass(cls: Any, classes: Any) -> bool:
+    with as_program():
+        return current().outside.is_subclass(cls, classes)
 
 
 @implements(getattr)
@@ -130,7 +138,7 @@ def _hasattr(value: Any, name: str) -> Any:
 
 @implements(range)
 def _range(*bounds: Any) -> Any:
-    known = [integer(ops.to_size(bound)) for bound in bounds]
+    known = [integer(ops.to_size(as_index(bound))) for bound in bounds]
     if not protocols.has_symbolic(known) or len(known) > 3:
         with as_program():
             return range(*known)
@@ -200,6 +208,20 @@ def _zip_generator(columns: list[Any], place: int) -> Producer:
     return Producer(drive)
 
 
+def _listed(columns: list[Any], strict: bool) -> list[Any]:
+    """With lists in place of the generators, which are taken no further than the other columns reach."""
+    listed = [Indexed(x.length, x.item, x.unrolled) if isinstance(x, Indexed) else x for x in columns]
+    for position, column in enumerate(listed):
+        if isinstance(column, Producer):
+            lengths = [x.length for x in listed if isinstance(x, Indexed) and x.length != _ENDLESS]
+            if lengths:
+                column = _islice(
+                    column, integer(sizes.maximum(functools.reduce(sizes.minimum, lengths), 0) + strict)
+                )
+            listed[position] = indexed(column)
+    return listed
+
+
 @implements(zip)
 def _zip(*iterables: Any, strict: bool = False) -> Any:
     columns = [iteration.lazily(iterable) for iterable in iterables]
@@ -207,7 +229,8 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
     is_unrolled = any(isinstance(column, Indexed) and column.unrolled for column in columns)
     if len(generators) == 1 and len(columns) > 1 and not (strict or is_unrolled):
         return _zip_generator(columns, generators[0])
-    columns = [indexed(column) if isinstance(column, Producer) else column for column in columns]
+    if generators:
+        return ahead(lambda: _zip(*_listed(columns, strict), strict=strict))
     for column in columns[1:] if strict else ():
         lengths = (sizes.maximum(x.length, 0) for x in (column, columns[0]))
         require(
@@ -384,19 +407,28 @@ def _extreme(name: str, *args: Any, key: Any = None, default: Any = UNBOUND) -> 
     """Python keeps the first of equal items, and does not treat NaN specially."""
 
     def better(best: Any, item: Any) -> Any:
-        if key is None and all(
-            type(x) in (int, Int) and not getattr(x, "origins", None) for x in (best, item)
-        ):
+        if all(type(x) in (int, Int) and not getattr(x, "origins", None) for x in (best, item)):
             choose = sizes.maximum if name == "gt" else sizes.minimum
             return integer(choose(ops.to_size(best), ops.to_size(item)))
-        scores = [x if key is None else current().call(key, (x,), {}) for x in (item, best)]
+        scores = (item, best) if key is None else (item[0], best[0])
         return control.branch(truth(binary(name, *scores)), lambda: item, lambda: best)
 
     items = args[0] if len(args) == 1 else args
-    if default is not UNBOUND:
-        items = iteration.collect(items)
-        return control.branch(truth(items), lambda: _extreme(name, items, key=key), lambda: default)
-    return _fold(items, better, UNBOUND, ValueError("iterable argument is empty"))
+    if key is not None:
+        items = _map(Partial(_scored, (key,)), items)
+
+    def found(candidates: Any) -> Any:
+        best = _fold(candidates, better, UNBOUND, ValueError("iterable argument is empty"))
+        return best if key is None else protocols.get_item(best, 1)
+
+    if default is UNBOUND:
+        return found(items)
+    items = iteration.collect(items)
+    return control.branch(truth(items), lambda: found(items), lambda: default)
+
+
+def _scored(key: Any, item: Any) -> Any:
+    return current().call(key, (item,), {}), item
 
 
 implements(max)(functools.partial(_extreme, "gt"))

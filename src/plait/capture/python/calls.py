@@ -10,11 +10,14 @@ import inspect
 import types
 from typing import Any
 
-from plait.capture import control, direct, libraries, table
+import numpy as np
+
+from plait.capture import control, direct, float_errors, libraries, table
 from plait.capture.heap import UNBOUND
 from plait.capture.objects import Either, Function, Instance, Partial, Wrapper, new_instance
-from plait.capture.python import attributes, library_functions, methods, protocols, sourceless
-from plait.capture.python.iteration import Producer
+from plait.capture.python import attributes, library_functions, methods, mixed_numbers, protocols, sourceless
+from plait.capture.python.iteration import Producer, hold
+from plait.capture.python.mixed_numbers import as_each_type
 from plait.capture.python.source import definition_of
 from plait.capture.python.statements import Frame
 from plait.capture.python.variables import variables_of
@@ -74,6 +77,9 @@ def _follow(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         return sourceless.run(function, args, kwargs)
     variables, bound = variables_of(function.node), bind(function, function.node.args, args, kwargs)
 
+    for value in bound.values():
+        hold(value)
+
     def run(consume: Any = None) -> Any:
         before = b.location
         frame = Frame(function, variables, consume)
@@ -91,7 +97,9 @@ def _follow(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     return Producer(run) if variables.is_generator else run()
 
 
-def _init_dataclass(instance: Instance, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def _init_dataclass(
+    instance: Instance, init: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> None:
     cls: Any = instance._class
     with as_program():
         given = inspect.signature(cls).bind(*args, **kwargs).arguments
@@ -101,6 +109,8 @@ def _init_dataclass(instance: Instance, args: tuple[Any, ...], kwargs: dict[str,
         path = f"{outside.guards.constant(field)}.default"
         if name in given:
             attributes.store_attribute(instance, name, given[name])
+        elif field.init and field.default_factory is dataclasses.MISSING:
+            attributes.store_attribute(instance, name, init.default(name))
         elif field.default is not dataclasses.MISSING:
             attributes.store_attribute(instance, name, outside.take(field.default, path, name))
         elif field.default_factory is not dataclasses.MISSING:
@@ -115,8 +125,12 @@ def _construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if issubclass(cls, tuple) and hasattr(cls, "_make"):
         if "_fields" not in next(vars(base) for base in cls.__mro__ if "__new__" in vars(base)):
             refuse(f"creating a {cls.__name__}, which has its own `__new__`, is not supported")
+        outside, maker = current().outside, cls.__new__
+        source = f"{outside.guards.constant(maker)}.__defaults__"
+        defaults = outside.take(maker.__defaults__, source, f"the defaults of {cls.__name__}") or ()
+        omitted = zip(cls._fields[: len(args) - 1 if args else None : -1], defaults[::-1])  # type: ignore[attr-defined]
         with as_program():
-            return cls(*args, **kwargs)
+            return cls(*args, **(dict(omitted) | kwargs))
     if issubclass(cls, enum.Enum) and not protocols.has_symbolic(args):
         with as_program():
             return cls(*args, **kwargs)
@@ -131,7 +145,7 @@ def _construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     instance = Instance(cls)
     init = protocols.special(instance, "__init__")
     if init and dataclasses.is_dataclass(cls) and protocols.is_generated(init.func):
-        _init_dataclass(instance, args, kwargs)
+        _init_dataclass(instance, init.func, args, kwargs)
     elif init:
         init(*args, **kwargs)
     elif args or kwargs:
@@ -195,6 +209,16 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return methods.call_method(function.__self__, function.__name__, *args, **kwargs)
     if any(isinstance(x, Either) for x in (function, *args, *kwargs.values())):
         return _spread_eithers(function, args, kwargs)
+    if mixed_numbers.matters_to_call(function, (*args, *kwargs.values())):
+        spread = {name: as_each_type(x) for name, x in kwargs.items()}
+        return _spread_eithers(function, tuple(map(as_each_type, args)), spread)
+    if (
+        (function is np.array or function is np.asarray)
+        and len(args) == 1
+        and not kwargs
+        and isinstance(args[0], list | tuple)
+    ):
+        mixed_numbers.require_a_float(args[0])
     if isinstance(function, Opaque) and callable(function.sample):
         return methods.call_method(function, "__call__", *args, **kwargs)
     if not callable(function):
@@ -203,7 +227,9 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if implementation is not None:
         try:
             is_numeric = libraries.package_of(function) in libraries.NUMERIC
-            return table.invoke(implementation, args, kwargs, getattr(function, "__name__", "") * is_numeric)
+            name = getattr(function, "__name__", "") * is_numeric
+            run = functools.partial(table.invoke, implementation, args, kwargs, name)
+            return float_errors.watched(function, args, kwargs, run) if is_numeric else run()
         except table.NotNative:
             pass
     return library_functions.call(function, args, kwargs)

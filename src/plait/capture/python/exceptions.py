@@ -40,7 +40,7 @@ def _emit(callee: Callee, operands: Sequence[Value], outputs: list[Value]) -> No
 
 
 @contextlib.contextmanager
-def _catching(catcher: Catcher | None) -> Iterator[None]:
+def catching(catcher: Catcher | None) -> Iterator[None]:
     b = builder()
     before, b.catcher = b.catcher, catcher
     try:
@@ -76,7 +76,7 @@ class Catcher:
     def run(self, body: Callable[[], None], otherwise: Callable[[], None]) -> None:
         with self._forks:
             try:
-                with _catching(self):
+                with catching(self):
                     body()
             except Raised as raised:
                 self._handle(raised)
@@ -92,7 +92,7 @@ class Catcher:
 
     def fork(self, condition: Value, failing: Callable[[], None]) -> None:
         """Go on where the condition holds. `failing` is the other path, which must raise."""
-        with _catching(self._outer):
+        with catching(self._outer):
             self._forks.enter_context(control.forked(condition, lambda: self._guarded(failing)))
         self._level = self._here()
 
@@ -125,7 +125,7 @@ class Catcher:
         """Takes the place of `emit_check`."""
         kind = _usual_kind(failure, details)
         if constant_of(condition) or (kind is not None and _position(self._kinds, kind) == _UNHANDLED):
-            with _catching(self._outer):
+            with catching(self._outer):
                 emit_check(condition, failure, *details)
         elif self.can_fork():
             self.fork(condition, functools.partial(_raise, Raised(failure, kind, details)))
@@ -172,7 +172,7 @@ class Finalizer(Catcher):
         return True
 
     def fork(self, condition: Value, failing: Callable[[], None]) -> None:
-        with _catching(self._outer), control.path():
+        with catching(self._outer), control.path():
             control.branch(python_number(condition), lambda: None, lambda: self._guarded(failing))
 
 

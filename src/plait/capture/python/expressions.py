@@ -15,10 +15,13 @@ from plait.capture.numpy.wide_integers import Deferred
 from plait.capture.objects import Either, Function
 from plait.capture.python import attributes, iteration, protocols
 from plait.capture.python.iteration import Consumer, Producer, for_each, items_of
+from plait.capture.python.mixed_numbers import as_index
 from plait.capture.python.protocols import truth
 from plait.capture.python.source import Definition
 from plait.capture.python.variables import assigned, parameters
 from plait.capture.trace import as_program, current, fail, refuse, require
+from plait.capture.tracers import integer
+from plait.ir import sizes
 from plait.ir.graph import Location
 
 OPERATORS: dict[type, str] = {
@@ -73,6 +76,7 @@ class Expressions:
         return f"_{classes[-1].lstrip('_')}{name}" if classes else name
 
     def evaluate(self, node: ast.expr) -> Any:
+        self.trace.budget.spend_expression()
         method = getattr(self, "on_" + type(node).__name__, None)
         if method is None:
             self.at(node)
@@ -82,6 +86,7 @@ class Expressions:
     def _adopted(self, value: Any) -> Any:
         if isinstance(value, list | dict | set | tuple):
             self.trace.heap.adopt(value, self.trace.builder.block)
+            self.trace.heap.note_use(self.trace.heap.slot_of(value))
         return value
 
     def test(self, node: ast.expr) -> Any:
@@ -93,6 +98,7 @@ class Expressions:
         return truth(value)
 
     def assign(self, target: ast.expr, value: Any) -> None:
+        iteration.hold(value)
         if isinstance(target, ast.Name):
             self.trace.heap.set(self.variable(target.id), value)
         elif isinstance(target, ast.Subscript):
@@ -114,7 +120,16 @@ class Expressions:
         star = next((k for k, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
         wrong_count = ValueError(f"the number of values to unpack is not the {len(targets)} expected")
         if star is None:
+            if isinstance(value, Producer | iteration.Cursor):  # Python takes one item more, and no others
+                value = self.trace.call(itertools.islice, (value, len(targets) + 1), {})
             found = iteration.indexed(value)
+            if value is found:  # making its items may have effects
+                count = sizes.minimum(found.length, len(targets) + 1)
+                control.branch(
+                    integer(found.length) != len(targets),
+                    lambda: for_each(iteration.Indexed(count, found.item, found.unrolled), lambda _: True),
+                    lambda: None,
+                )
             require(
                 self.trace.builder.compare("equal", found.length, len(targets)),
                 lambda: ValueError(*wrong_count.args),
@@ -131,7 +146,8 @@ class Expressions:
 
     def on_Name(self, node: ast.Name) -> Any:
         own = self.cell(node.id)
-        value = (own or self.variable(node.id)).value
+        self.trace.heap.note_use(cell := own or self.variable(node.id))
+        value = cell.value
         assert value is not DEAD, node.id
         if value is not UNBOUND and not attributes.is_maybe_unbound(value):
             return value
@@ -168,7 +184,9 @@ class Expressions:
         return protocols.get_item(container, key)
 
     def on_Slice(self, node: ast.Slice) -> slice:
-        return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
+        return slice(
+            *(part and as_index(self.evaluate(part)) for part in (node.lower, node.upper, node.step))
+        )
 
     def on_BinOp(self, node: ast.BinOp) -> Any:
         name = OPERATORS[type(node.op)]

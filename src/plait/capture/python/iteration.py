@@ -51,6 +51,13 @@ class Producer(OneShot):
     """A generator. It pushes its items, so that its loops become the consumer's."""
 
     drive: Callable[[Consumer], None]
+    is_held: bool = False
+    """Whether a variable refers to it. If so, it is not closed when its loop ends."""
+
+
+def hold(value: Any) -> None:
+    if isinstance(value, Producer):
+        value.is_held = True
 
 
 class Cursor(Symbolic):
@@ -158,7 +165,12 @@ def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) ->
     items = lazily(iterable)
     if isinstance(items, Producer):
         items.use()
-        items.drive(consume)
+        trace = current()
+        outer, trace.drives_held = trace.drives_held, trace.drives_held or items.is_held
+        try:
+            items.drive(consume)
+        finally:
+            trace.drives_held = outer
         return
     length = items.length
 

@@ -14,13 +14,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from plait.capture import forms, libraries, library_calls, purity, table
+from plait.capture import float_errors, forms, libraries, library_calls, purity, table
 from plait.capture.heap import CONTAINERS
 from plait.capture.numpy import creation
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Partial
 from plait.capture.purity import Conduct
 from plait.capture.python import iteration, protocols, real_or_complex
+from plait.capture.python.running_ahead import ahead
 from plait.capture.trace import as_program, current, refuse
 from plait.capture.tracers import Array, Opaque, Symbolic, Tracer
 from plait.ir import dtypes
@@ -107,6 +108,14 @@ def _is_method_of_first(function: Any, name: str, args: tuple[Any, ...]) -> bool
     return getattr(protocols.type_of(args[0]), name, None) is function
 
 
+def _runs_code(argument: Any) -> bool:
+    return isinstance(argument, iteration.OneShot) or callable(argument)
+
+
+def _collected(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(iteration.collect(x) if isinstance(x, iteration.OneShot) else x for x in args)
+
+
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     trace, package = current(), libraries.package_of(function)
     name = getattr(function, "__name__", repr(function))
@@ -115,13 +124,14 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return function(*args, **kwargs)
     if package == "plait" or (package == "functools" and name == "wraps"):
         return function(*args, **kwargs) if package == "plait" else lambda wrapper: wrapper
-    if function is np.errstate and any(mode not in ("ignore", "warn", None) for mode in kwargs.values()):
-        fix = "test the result with `np.isfinite` instead"
-        refuse("compiled code cannot act on floating-point errors", fix)
-    if any(function is known for known in (*_READ_ONLY_TYPES, np.errstate, warnings.catch_warnings)):
+    if function is np.errstate:
+        return float_errors.ErrorState(**kwargs)
+    if any(function is known for known in (*_READ_ONLY_TYPES, warnings.catch_warnings)):
         with as_program():
             return function(*map(_example, args), **kwargs)
-    args = tuple(iteration.collect(x) if isinstance(x, iteration.OneShot) else x for x in args)
+    if package == "itertools" and name != "tee" and any(map(_runs_code, (*args, *kwargs.values()))):
+        return ahead(lambda: iteration.indexed(_call_plain(function, package, _collected(args), kwargs)))
+    args = _collected(args)
     if _is_method_of_first(function, name, args):
         return trace.call_method(args[0], name, *args[1:], **kwargs)
     if isinstance(function, types.MethodDescriptorType) and args and isinstance(args[0], CONTAINERS):
@@ -140,12 +150,12 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     library_calls.refuse_effects(function, args, kwargs)
     if conduct is not Conduct.PURE:
         return trace.call_library(function, args, kwargs, conduct=conduct)
-    is_constant = not protocols.has_symbolic((args, kwargs))
+    is_constant = not protocols.has_symbolic((args, kwargs)) and not float_errors.modes()
     if is_constant and (result := _folded(function, args, kwargs)) is not NotImplemented:
         return result
     if function is np.real_if_close:
         return real_or_complex.real_if_close(*args, **kwargs)
     if real_or_complex.applies(function, args):
         return real_or_complex.call(function, args, kwargs)
-    may_raise = not isinstance(function, np.ufunc)
+    may_raise = not isinstance(function, np.ufunc) or bool(float_errors.modes())
     return trace.call_library(function, args, kwargs, may_raise=may_raise)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import types
 from typing import Any
 
 import numpy as np
 
-from plait.capture import control, library_calls, lists, purity, table
+from plait.capture import control, float_errors, library_calls, lists, purity, table
 from plait.capture.errors import NeedsUnrolling
 from plait.capture.forms import Growing
 from plait.capture.heap import CONTAINERS, Cell
@@ -42,13 +43,19 @@ def is_bound(function: Any) -> bool:
     return is_method and isinstance(function.__self__, _PLAIN_VALUES)
 
 
-def _at_run_time(
-    owner: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], written: list[Array]
-) -> Any:
+@functools.cache
+def _method(name: str) -> Any:
     def method(target: Any, *given: Any, **named: Any) -> Any:
         return getattr(target, name)(*given, **named)
 
     method.__name__ = name
+    return method
+
+
+def _at_run_time(
+    owner: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], written: list[Array]
+) -> Any:
+    method = _method(name)
     label = f"{protocols.type_of(owner).__name__}.{name}"
     if not isinstance(owner, Opaque):
         return current().call_library(method, [owner, *args], kwargs, name=label, written=written)
@@ -68,7 +75,8 @@ def _on_tracer(tracer: Tracer, name: str, args: tuple[Any, ...], kwargs: dict[st
         return None
     if name in table.METHODS:
         try:
-            return table.invoke(table.METHODS[name], (tracer, *args), kwargs, name)
+            run = functools.partial(table.invoke, table.METHODS[name], (tracer, *args), kwargs, name)
+            return float_errors.watched(_method(name), (tracer, *args), kwargs, run)
         except table.NotNative:
             pass
     if name in _UNSUPPORTED_ON_ARRAYS:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control, forms, libraries, lists, table
+from plait.capture import control, float_errors, forms, libraries, lists, table
 from plait.capture.errors import NeedsUnrolling
 from plait.capture.heap import CONTAINERS, UNBOUND
 from plait.capture.numpy import indexing
@@ -30,7 +30,8 @@ from plait.capture.objects import (
     Wrapper,
     getattr_of,
 )
-from plait.capture.python import iteration
+from plait.capture.python import iteration, mixed_numbers
+from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse, require
 from plait.capture.tracers import Array, Int, Opaque, Scalar, Symbolic, Tracer, integer, python_number
 from plait.ir import sizes
@@ -148,7 +149,7 @@ def bound(member: Any, owner: Any) -> Any:
 
 
 def type_of(value: Any) -> type:
-    if isinstance(value, Scalar) and value.origins is not None:
+    if is_mixed(value):
         refuse("the type of this number depends on run-time control flow", "give it one type", NeedsUnrolling)
     if isinstance(usable(value), Opaque):
         return type(value.sample)
@@ -221,14 +222,21 @@ def _range_item(numbers: Any, key: Any) -> Any:
     return lists.Range(start, start + step * count, step)
 
 
-def _has_either(key: Any) -> bool:
-    return type(key) is tuple and any(isinstance(part, Either) for part in key)
+def _parts_to_spread(key: Any) -> list[Any] | None:
+    """The parts of a key, if what one of them is depends on the path taken."""
+    parts = key if type(key) is tuple else (key,)
+    spread = [as_each_type(x) if is_mixed(x) and x.dtype.kind not in "iu" else x for x in parts]
+    return spread if any(isinstance(part, Either) for part in spread) else None
+
+
+def _rejoined(key: Any, parts: tuple[Any, ...]) -> Any:
+    return parts if type(key) is tuple else parts[0]
 
 
 @lifted
 def get_item(container: Any, key: Any) -> Any:
-    if _has_either(key):
-        return control.on_each_option(lambda *parts: get_item(container, parts), *key)
+    if spread := _parts_to_spread(key):
+        return control.on_each_option(lambda *parts: get_item(container, _rejoined(key, parts)), *spread)
     if isinstance(container, Tracer):
         return container[usable(key)]
     if isinstance(container, np.generic) and has_symbolic(key):
@@ -271,8 +279,10 @@ def _set_at_run_time(items: list[Any], key: Any, value: Any) -> None:
 def set_item(container: Any, key: Any, value: Any) -> None:
     if isinstance(container, Either) or isinstance(key, Either):
         control.on_each_option(lambda target, place: set_item(target, place, value), container, key)
-    elif _has_either(key):
-        control.on_each_option(lambda *parts: set_item(container, parts, value), *key)
+    elif spread := _parts_to_spread(key):
+        control.on_each_option(lambda *parts: set_item(container, _rejoined(key, parts), value), *spread)
+    elif isinstance(container, Array) and is_mixed(value) and value.origins.exact:
+        set_item(container, key, as_each_type(value))
     elif value is None and isinstance(container, Array):  # as from a function that may fall off its end
         with as_program():
             number = np.array(None, container.dtype)[()]
@@ -281,6 +291,9 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         control.on_each_option(set_item, container, key, value)
     elif isinstance(usable(container), Tracer | Instance):
         container[key] = value
+        is_number = isinstance(value, Tracer) or ops.is_scalar(value)
+        if isinstance(container, Array) and is_number and float_errors.modes():  # for the errors of its cast
+            current().call(np.array, (value, container.dtype), {})
     elif isinstance(container, Opaque):
         current().call_library(operator.setitem, [container, key, value], {})
     elif isinstance(container, list) and (isinstance(key, Tracer) or lists.growing(container)):
@@ -453,32 +466,19 @@ def _users_operator(name: str, left: Any, right: Any) -> Any:
     return method(left) if method else NotImplemented
 
 
-def _type_matters(name: str, number: Any, other: Any) -> bool:
-    """For a number that is a Python int on only some paths: whether one type cannot serve for them all."""
-    if not isinstance(number, Scalar) or not number.origins or not ops.is_weak(other):
-        return False
-    if name in (*_REFLECTED, "ne") or ops.dtype_of(other).kind not in "ib" or int not in number.origins[1]:
-        return False
-    kinds = [np.dtype(kind) for kind in number.origins[1]]
-    wraps_early = any(x.kind == "u" or (x.kind == "i" and x.itemsize < 4) for x in kinds)
-    return wraps_early or (number.dtype.kind == "f" and name.removeprefix("i") in ("floordiv", "mod"))
-
-
-def _as_each_type(number: Any) -> Either:
-    which, kinds = number.origins
-    values = (builder().cast(number.value, np.dtype(kind)) for kind in kinds)
-    is_numpy = (issubclass(kind, np.generic) for kind in kinds)
-    return Either(which, [Scalar(x) if strong else python_number(x) for x, strong in zip(values, is_numpy)])
-
-
 @lifted
 def binary(name: str, left: Any, right: Any) -> Any:
     """The operator of this name in the module `operator`; `iadd` and the like too."""
+    if not (is_mixed(left) or is_mixed(right)):
+        return _binary(name, left, right)
+    types = mixed_numbers.result_types(name, (left, right))
+    if types is None:
+        return binary(name, *((as_each_type(left), right) if is_mixed(left) else (left, as_each_type(right))))
+    return mixed_numbers.tagged(_binary(name, left, right), types, (left, right))
+
+
+def _binary(name: str, left: Any, right: Any) -> Any:
     function = getattr(operator, f"__{name}__")
-    if _type_matters(name, left, right):
-        return binary(name, _as_each_type(left), right)
-    if _type_matters(name, right, left):
-        return binary(name, left, _as_each_type(right))
     if isinstance(left, Log) and name == "iadd":
         current().call_method(left, "extend", right)
         return left
@@ -503,9 +503,12 @@ def binary(name: str, left: Any, right: Any) -> Any:
             return answer
     if name.startswith("i") and isinstance(left, CONTAINERS):
         changing(left)
-    if isinstance(left, np.generic) and isinstance(right, Symbolic | list | tuple):
+    is_watched = bool(float_errors.modes()) and ops.is_scalar(left) and ops.is_scalar(right)
+    if isinstance(left, np.generic) and (is_watched or isinstance(right, Symbolic | list | tuple)):
         left = Scalar(ops.value_of(left))
-    elif isinstance(right, np.generic) and isinstance(left, list | tuple) and name not in ("mul", "imul"):
+    elif isinstance(right, np.generic) and (
+        is_watched or (isinstance(left, list | tuple) and "mul" not in name)
+    ):
         right = Scalar(ops.value_of(right))
     if isinstance(left, Tracer | Instance) or isinstance(right, Tracer | Instance):
         for array, other in ((left, right), (right, left)):
@@ -515,7 +518,10 @@ def binary(name: str, left: Any, right: Any) -> Any:
             if isinstance(array, Array) and not is_numeric:
                 refuse(f"an operator between an array and a {type_of(other).__name__} is not supported")
         try:
-            return function(left, right)
+            # An operator between scalars reports more than its ufunc does.
+            if not all(map(ops.is_scalar, (left, right))) or all(map(ops.is_weak, (left, right))):
+                return function(left, right)
+            return float_errors.watched(function, (left, right), {}, lambda: function(left, right))
         except TypeError as error:
             if "unsupported operand" not in str(error) and "not supported between" not in str(error):
                 raise
@@ -532,7 +538,14 @@ def binary(name: str, left: Any, right: Any) -> Any:
 def unary(name: str, value: Any) -> Any:
     if method := special(value, f"__{name}__"):
         return method()
-    if isinstance(usable(value), Symbolic):
+    if is_mixed(value):
+        types = mixed_numbers.result_types(name, (value,))
+        if types is None:
+            return unary(name, as_each_type(value))
+        return mixed_numbers.tagged(getattr(operator, name)(value), types, (value,))
+    if isinstance(usable(value), Opaque):
+        return current().call_library(getattr(operator, name), [value], {})
+    if isinstance(value, Symbolic):
         return getattr(operator, name)(value)
     with as_program(), np.errstate(all="ignore"):
         return getattr(operator, name)(value)

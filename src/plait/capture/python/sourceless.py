@@ -9,6 +9,7 @@ from __future__ import annotations
 import builtins
 import contextvars
 import dis
+import enum
 import inspect
 import sys
 import types
@@ -68,10 +69,33 @@ class Routed:
         return np.dtype(self._target)
 
 
+def _watch_fixed_object(value: Any) -> None:
+    """A named tuple or a member of an enum is handed over as it is, so all that it offers must be fixed."""
+    cls, outside = type(value), current().outside
+    bases = [base for base in cls.__mro__ if not libraries.is_library(libraries.package_of(base))]
+    names = {name for holder in (*bases, value) for name in getattr(holder, "__dict__", ()) if name[0] != "_"}
+    if isinstance(value, enum.Enum):
+        names = (names - cls.__members__.keys()) | {"value"}
+    for name in sorted(names - set(getattr(cls, "_fields", ()))):
+        is_computed = name != "value" and hasattr(inspect.getattr_static(value, name), "__get__")
+        if is_computed or not _is_immutable(getattr(value, name)):
+            cause = f"a function that has no source uses a {cls.__name__}, whose `{name}` may change"
+            refuse(cause, "define the function in a file or a notebook")
+        outside.require_same(value, name) if isinstance(value, enum.Enum) else outside.require_same(cls, name)
+
+
+def _is_immutable(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_immutable, value))
+    return value is None or isinstance(value, int | float | complex | str | bytes | np.generic | enum.Enum)
+
+
 def routed(value: Any) -> Any:
     """What code that capture cannot watch may be given."""
     if lists.growing(value):
         refuse("a list of run-time length is used by a function that has no source")
+    if protocols.is_users_value(value):
+        _watch_fixed_object(value)
     if isinstance(value, (*CONTAINERS, tuple)):
         if not isinstance(value, tuple):
             protocols.changing(value)

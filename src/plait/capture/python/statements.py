@@ -15,20 +15,21 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
-import numpy as np
-
 from plait.capture import control, libraries
-from plait.capture.errors import Failure, Raised
+from plait.capture.errors import Failure, PathEnded, Raised
 from plait.capture.export import Exporter
+from plait.capture.float_errors import ErrorState
 from plait.capture.heap import DEAD, UNBOUND, Cell
 from plait.capture.objects import Function, Partial
 from plait.capture.python import attributes, patterns, protocols
-from plait.capture.python.exceptions import Catcher, Finalizer, Handler, exception_of
+from plait.capture.python.exceptions import Catcher, Finalizer, Handler, catching, exception_of
 from plait.capture.python.expressions import OPERATORS, Expressions
 from plait.capture.python.iteration import Consumer, for_each, or_unrolled
 from plait.capture.python.variables import Names, Variables, assigned
 from plait.capture.trace import as_program, refuse, spend_unrolling
 from plait.capture.tracers import Opaque, Tracer
+
+_DEEPEST = 16
 
 
 def _always_leaves(body: Sequence[ast.stmt]) -> bool:
@@ -61,8 +62,17 @@ def _always_raises(body: Sequence[ast.stmt]) -> bool:
 
 
 def _jumps(body: Sequence[ast.stmt]) -> bool:
-    jumps = ast.Return | ast.Break | ast.Continue
-    return any(isinstance(node, jumps) for statement in body for node in ast.walk(statement))
+    return any(map(_has_jump, body))
+
+
+@functools.lru_cache(maxsize=4096)
+def _has_jump(statement: ast.stmt) -> bool:
+    return any(isinstance(node, ast.Return | ast.Break | ast.Continue) for node in ast.walk(statement))
+
+
+def _caused(exception: BaseException, cause: BaseException | None) -> BaseException:
+    exception.__cause__ = cause
+    return exception
 
 
 class Frame(Expressions):
@@ -75,6 +85,9 @@ class Frame(Expressions):
         self.result = Cell("the result", DEAD)
         self.loops: list[ast.stmt] = []
         self.handling: list[Raised] = []
+        self.tries: list[tuple[ast.Try, Callable[[], None] | None]] = []
+        """Those whose bodies are running, each with its `finally` if that is what applies."""
+        self.consumers_catcher, self.is_held = self.trace.builder.catcher, self.trace.drives_held
         self.kept = variables.always
         """The variables that may be read from anywhere."""
 
@@ -105,6 +118,18 @@ class Frame(Expressions):
         return control.any_of(self.continuing.value, self.breaking.value, self.returning.value)
 
     def block(self, body: Sequence[ast.stmt]) -> None:
+        """What follows a jump nests inside a branch. A long block is cut up, so as not to nest deeply."""
+        jumping = (
+            [k for k, statement in enumerate(body) if _jumps([statement])] if len(body) > _DEEPEST else []
+        )
+        starts = [0, *jumping[_DEEPEST::_DEEPEST]]
+        first, *others = (body[start:end] for start, end in zip(starts, [*starts[1:], len(body)]))
+        self._nesting(first)
+        for part in others:
+            if self.stopped() is not True:
+                self.unless(self.stopped(), functools.partial(self.closed, part))
+
+    def _nesting(self, body: Sequence[ast.stmt]) -> None:
         for position, statement in enumerate(body):
             rest = body[position + 1 :]
             self.at(statement)
@@ -181,12 +206,43 @@ class Frame(Expressions):
         value = node.value.value and self.evaluate(node.value.value)
 
         def hand_over(item: Any) -> Any:
-            assert self.consume is not None
-            go = self.consume(item)
+            go = self._hand_over(item)
             self.set(self.returning, control.negate(go))
             return go
 
         hand_over(value) if isinstance(node.value, ast.Yield) else for_each(value, hand_over)
+
+    def _hand_over(self, item: Any) -> Any:
+        """What the consumer raises is none of the generator's business, but it does close the generator."""
+        trace, consume, outcome = self.trace, self.consume, []
+        assert consume is not None
+
+        def run(finishers: Sequence[Callable[[], None]]) -> None:
+            if finishers:
+                return Finalizer(finishers[0]).run(lambda: run(finishers[1:]), lambda: None)
+            outer, trace.drives_held = trace.drives_held, False
+            try:
+                outcome.append(consume(item))
+            finally:
+                trace.drives_held = outer
+
+        if not self.tries:
+            run(())
+            return outcome[0]
+        clauses = [clause for node, finish in self.tries if not finish for clause in node.handlers]
+        sees_closing = any(issubclass(GeneratorExit, self._caught_by(clause)) for clause in clauses)
+        finishers = [finish for _, finish in self.tries if finish]
+        with catching(self.consumers_catcher), control.path():
+            run(() if self.is_held else finishers)
+        may_stop = not outcome or outcome[0] is not True
+        if may_stop and (sees_closing or (finishers and self.is_held)):
+            refuse(
+                "a generator is left unfinished inside a `try`, and when it is closed cannot be followed",
+                "write the call of the generator in the `for` statement, and handle only `Exception`",
+            )
+        if not outcome:
+            raise PathEnded
+        return outcome[0]
 
     def do_Pass(self, node: ast.stmt) -> None:
         pass
@@ -329,16 +385,27 @@ class Frame(Expressions):
 
         self._loop(node, run)
 
-    def throw(self, exception: Any) -> None:
+    def throw(self, exception: Any, cause: Any = UNBOUND) -> None:
         """`exception` is a class, or a call of one that has been put off until run time."""
         call = exception if isinstance(exception, Partial) else Partial(exception, ())
         kind, args, kwargs = call.func, call.args, call.keywords
         if not isinstance(kind, type) or not issubclass(kind, BaseException):
             refuse("only a new exception can be raised", "write `raise SomeError(...)`")
         exporter = Exporter(is_result=False)
-        build = exporter.function(
-            f"{exporter.constant(kind)}(*{exporter.expression(args)}, **{exporter.expression(kwargs)})"
-        )
+
+        def made(kind: type, args: Any, kwargs: Any) -> str:
+            return f"{exporter.constant(kind)}(*{exporter.expression(args)}, **{exporter.expression(kwargs)})"
+
+        text = made(kind, args, kwargs)
+        if cause is not UNBOUND:
+            cause = Partial(cause, ()) if isinstance(cause, type) else cause
+            given = (
+                made(cause.func, cause.args, cause.keywords)
+                if isinstance(cause, Partial)
+                else exporter.expression(cause)
+            )
+            text = f"{exporter.constant(_caused)}({text}, {given})"
+        build = exporter.function(text)
         location = self.trace.builder.location
         raise Raised(Failure(build, location, is_users=True, kind=kind), kind, exporter.values)
 
@@ -352,7 +419,7 @@ class Frame(Expressions):
         if isinstance(exception, Opaque) and isinstance(exception.sample, Exception):
             failure = Failure(lambda caught: caught, self.trace.builder.location, is_users=True)
             raise Raised(failure, None, [exception.value])
-        self.throw(exception)
+        self.throw(exception, self.evaluate(node.cause) if node.cause else UNBOUND)
 
     def do_Assert(self, node: ast.Assert) -> None:
         def failed() -> None:
@@ -365,14 +432,16 @@ class Frame(Expressions):
             control.branch(holds, lambda: None, failed)
 
     def do_With(self, node: ast.With) -> None:
-        for item in node.items:
-            manager = self.evaluate(item.context_expr)
-            if (
-                not isinstance(manager, np.errstate | warnings.catch_warnings | contextlib.nullcontext)
-                or item.optional_vars
-            ):
-                refuse(f"`with {ast.unparse(item.context_expr)}` is not supported")
-        self.block(node.body)
+        with contextlib.ExitStack() as states:
+            for item in node.items:
+                manager = self.evaluate(item.context_expr)
+                if item.optional_vars or not isinstance(
+                    manager, ErrorState | warnings.catch_warnings | contextlib.nullcontext
+                ):
+                    refuse(f"`with {ast.unparse(item.context_expr)}` is not supported")
+                if isinstance(manager, ErrorState):
+                    states.enter_context(manager)
+            self.block(node.body)
 
     def do_Try(self, node: ast.Try) -> None:
         if _jumps(node.finalbody):
@@ -386,11 +455,22 @@ class Frame(Expressions):
         finally:
             self.kept = outer
 
+    def _caught_by(self, clause: ast.ExceptHandler) -> Any:
+        return self.evaluate(clause.type) if clause.type else BaseException
+
+    def _trying(self, node: ast.Try, finish: Callable[[], None] | None, run: Callable[[], None]) -> None:
+        self.tries.append((node, finish))
+        try:
+            run()
+        finally:
+            self.tries.pop()
+
     def _try_except(self, node: ast.Try) -> None:
-        loops = list(self.loops)
+        loops, modes = list(self.loops), self.trace.error_modes
 
         def handle(clause: ast.ExceptHandler, raised: Raised) -> None:
             inner, self.loops = self.loops, list(loops)
+            inner_modes, self.trace.error_modes = self.trace.error_modes, modes
             self.handling.append(raised)
             try:
                 if clause.name:
@@ -400,14 +480,11 @@ class Frame(Expressions):
                     self.set(self.variable(clause.name), UNBOUND)
             finally:
                 self.handling.pop()
-                self.loops = inner
+                self.loops, self.trace.error_modes = inner, inner_modes
 
-        handlers = [
-            Handler(self.evaluate(x.type) if x.type else BaseException, functools.partial(handle, x))
-            for x in node.handlers
-        ]
+        handlers = [Handler(self._caught_by(x), functools.partial(handle, x)) for x in node.handlers]
         Catcher(handlers).run(
-            lambda: self.block(node.body),
+            lambda: self._trying(node, None, lambda: self.block(node.body)),
             lambda: self.unless(self.stopped(), lambda: self.closed(node.orelse, self.variables.after[node])),
         )
 
@@ -418,6 +495,7 @@ class Frame(Expressions):
             for flag, value in flags.items():
                 self.set(flag, value)
 
-        Finalizer(finish).run(
-            lambda: self._try_except(node) if node.handlers else self.block(node.body), finish
-        )
+        def body() -> None:
+            self._try_except(node) if node.handlers else self.block(node.body)
+
+        Finalizer(finish).run(lambda: self._trying(node, finish, body), finish)

@@ -12,6 +12,7 @@ import numpy as np
 
 from plait.autodiff.prepare import Inliner, Mode
 from plait.capture import control, libraries, trees
+from plait.capture.budget import OverBudget
 from plait.capture.errors import DEFAULT_FIX, CompileError, PathEnded
 from plait.capture.heap import UNBOUND
 from plait.capture.numpy import mapping
@@ -61,6 +62,8 @@ def _call_body(function: Any, original: Any, args: tuple[Any, ...], kwargs: dict
     try:
         with trace.heap.undone() as changes, b.provisional():
             result = calls.call_directly(function, args, kwargs)
+    except OverBudget:
+        raise
     except CompileError:
         b.location = location
         return trace.call_library(original, args, kwargs, name=name_of(original))

@@ -1,0 +1,170 @@
+"""Numbers whose type depends on the path taken, such as one that is an int here and a float there.
+
+Such a number is one value of a common dtype, with a tag for its real type. Where every type would compute the
+same thing, it is computed once and the result gets a tag. Otherwise there is a branch for each type.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from plait.capture import control, forms, libraries, lists
+from plait.capture.numpy import operands as ops
+from plait.capture.objects import Either
+from plait.capture.trace import assume, builder, current
+from plait.capture.tracers import PYTHON_DTYPES, Array, Origins, Scalar, Tracer, integer, python_number
+from plait.ir import dtypes, sizes
+from plait.ir.graph import Value
+
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_ON_NUMBERS = (int, round, divmod, pow, operator.index)
+_RAISING_IN_PYTHON = ("truediv", "floordiv", "mod")
+
+
+def is_mixed(value: Any) -> bool:
+    return isinstance(value, Scalar) and value.origins is not None
+
+
+def as_each_type(number: Any) -> Any:
+    """An `Either`, if it is such a number."""
+    if not is_mixed(number):
+        return number
+    which, kinds, exact = number.origins
+
+    def as_type(kind: type) -> Any:
+        dtype = np.dtype(kind)
+        value = builder().cast(exact if exact and dtype.kind in "iu" else number.value, dtype)
+        return Scalar(value) if issubclass(kind, np.generic) else python_number(value)
+
+    return Either(which, [as_type(kind) for kind in kinds])
+
+
+def as_index(number: Any) -> Any:
+    """It raises on the paths where it is a float."""
+    if not is_mixed(number) or number.dtype.kind in "iu":
+        return number
+    return control.on_each_option(lambda x: integer(ops.to_size(x)), as_each_type(number))
+
+
+def differs_in_dtype(value: Any) -> bool:
+    return is_mixed(value) and len({*map(np.dtype, value.origins.types)}) > 1
+
+
+def _examples(value: Any) -> list[Any]:
+    """One of each type that it may have."""
+    if isinstance(value, Array):
+        return [np.ones(1, value.dtype)]
+    if is_mixed(value):
+        return [kind(1) for kind in value.origins.types]
+    return [(value.python_type if isinstance(value, Tracer) else type(value))(1)]
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Tracer | np.generic) or type(value) in PYTHON_DTYPES
+
+
+def _common(value: Any) -> Any:
+    return value.python_type(1) if is_mixed(value) else _examples(value)[0]
+
+
+def _promote_alike(operands: Sequence[Any]) -> bool:
+    common = np.result_type(*map(_common, operands))
+    return all(np.result_type(*each) == common for each in itertools.product(*map(_examples, operands)))
+
+
+def matters_to_call(function: Any, arguments: Sequence[Any]) -> bool:
+    """Whether a function of these may do something else for each type."""
+    if not any(map(is_mixed, arguments)):
+        return False
+    if function not in _ON_NUMBERS and libraries.package_of(function) not in ("math", *libraries.NUMERIC):
+        return False
+    numbers = [x for x in arguments if _is_number(x)]
+    return any(map(differs_in_dtype, arguments)) or not _promote_alike(numbers)
+
+
+def _is_nonzero(number: Any) -> bool:
+    if isinstance(number, Tracer):
+        return number.dtype == dtypes.INT64 and sizes.differ(ops.to_size(number), 0)
+    return bool(number)
+
+
+def result_types(name: str, operands: Sequence[Any]) -> list[type] | None:
+    """The type that an operator gives for each choice of types. None if it must be done for each."""
+    if not all(map(_is_number, operands)) or any(is_mixed(x) and x.origins.exact for x in operands):
+        return None
+    name = name if name == "invert" else name.removeprefix("i")
+    function = getattr(operator, f"__{name}__")
+    try:
+        results = [function(*each) for each in itertools.product(*map(_examples, operands))]
+        common = np.asarray(function(*map(_common, operands))).dtype
+    except (TypeError, ValueError):
+        return None
+    is_exact_comparison = name in _COMPARISONS and any(
+        type(x) in (int, bool) and abs(x) < 2**11 for x in operands
+    )
+    if any(np.asarray(x).dtype != common for x in results) or not (
+        is_exact_comparison or _promote_alike(operands)
+    ):
+        return None
+    if name == "pow":
+        may_raise = type(operands[1]) is not int or not 0 <= operands[1] <= 3
+    else:
+        may_raise = name in _RAISING_IN_PYTHON and not _is_nonzero(operands[1])
+    return None if may_raise and any(type(x) in PYTHON_DTYPES for x in results) else [*map(type, results)]
+
+
+def tagged(result: Any, types: Sequence[type], operands: Sequence[Any]) -> Any:
+    """The result of an operator, with the tag that `result_types` implies."""
+    kinds, b = tuple(dict.fromkeys(types)), builder()
+    if not isinstance(result, Scalar) or len(kinds) == 1:
+        return result
+    choice: sizes.Size = 0
+    for number in filter(is_mixed, operands):
+        choice = choice * len(number.origins.types) + ops.to_size(python_number(number.origins.which))
+    which = b.size(0)
+    for position, kind in enumerate(types):
+        which = b.apply("where", b.compare("equal", choice, position), b.size(kinds.index(kind)), which)
+    number = Scalar(result.value)
+    number.origins = Origins(which, kinds, None)
+    return number
+
+
+def _is_inexact(which: Value, kinds: Sequence[type]) -> Value:
+    b = builder()
+    tests = (
+        b.apply("equal", which, b.size(k))
+        for k, kind in enumerate(kinds)
+        if dtypes.is_inexact(np.dtype(kind))
+    )
+    return functools.reduce(
+        functools.partial(b.apply, "bitwise_or"), tests, b.full(which.shape, False, dtypes.BOOL)
+    )
+
+
+def require_a_float(items: Any) -> None:
+    """An array of these is made with the common dtype, which is NumPy's unless they are all integers."""
+    b, rows = builder(), lists.growing(items)
+    if current().differentiating:  # integers have no derivative, so their dtype does not show
+        return
+    if rows is not None:
+        form = rows.form.item
+        if not isinstance(form, forms.Number) or len({np.dtype(x).kind in "fc" for x in form.types}) == 1:
+            return
+        tags = lists.column(rows, rows.form.columns()[1], ())
+        found = b.reduce(_is_inexact(tags, form.types), "bitwise_or", [0])
+        found = b.apply("bitwise_or", found, b.compare("equal", rows.length, 0))
+    else:
+        plain = [x for x in items if not is_mixed(x)]
+        if not any(is_mixed(x) and dtypes.is_inexact(x.dtype) for x in items) or not all(
+            ops.is_scalar(x) and not dtypes.is_inexact(ops.dtype_of(x)) for x in plain
+        ):
+            return
+        tests = (_is_inexact(*x.origins[:2]) for x in items if is_mixed(x))
+        found = functools.reduce(functools.partial(b.apply, "bitwise_or"), tests)
+    assume(found, "the dtype of this array depends on the path by which its items came", "give `dtype=`")

@@ -1,0 +1,264 @@
+"""Numbers of several types, generators, views in lists, and classes that change."""
+
+import abc
+import collections
+import dataclasses
+import enum
+import itertools
+import math
+import types
+
+import numpy as np
+import pytest
+from oracle import assert_same, check
+
+import plait
+
+X = np.arange(12.0).reshape(3, 4)
+STAMPS = np.array([5, 1, 3]) + 1_700_000_000_000_000_001
+
+
+def check_or_fall_back(function, *args, **options):
+    check(function, *args, compiled=plait.jit(function), **options)
+
+
+def earliest(times):
+    best = math.inf
+    for t in times:
+        best = min(best, t)
+    out = np.zeros(2, int)
+    out[0] = best
+    return best, best - times[0], int(best), out
+
+
+def test_a_large_int_beside_a_float_stays_exact():
+    compiled = check(earliest, STAMPS)
+    check(earliest, STAMPS[:2], compiled=compiled)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda v: v * 2,
+        lambda v: -v // 2,
+        lambda v: (v / 2, v > 2, abs(v), v**2, 0.5 - v),
+        lambda v: v * np.ones(2, np.float32),
+        lambda v: np.arange(3) + v,
+        lambda v: np.full(2, v),
+        lambda v: (type(v), f"{v}", v.real),
+        lambda v: X[0, v],
+        lambda v: list(range(v)),
+        lambda v: 1 / (v - v),
+    ],
+)
+def test_arithmetic_follows_the_type_of_the_path_taken(use):
+    def f(x):
+        return use(3 if x[0] > 1 else 2.5 if x[0] > 0 else x[0])
+
+    compiled = plait.jit(f, strict=True)
+    for first in (2.0, 0.5, -1.0):
+        check(f, np.array([first]), raises=..., compiled=compiled)
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+@pytest.mark.parametrize("n", [3, 50])
+def test_an_array_of_such_numbers(n):
+    def f(x):
+        return np.array([max(0, v) for v in x])
+
+    check(f, np.linspace(-1, 1, n))
+    check_or_fall_back(f, -np.ones(n))
+
+
+def guarded(x, log):
+    for v in x:
+        try:
+            yield v
+        except ValueError:
+            log.append(-1.0)
+
+
+def closing(x, log):
+    try:
+        for v in x:
+            yield v + 1
+    finally:
+        log.append(x[0])
+
+
+@pytest.mark.parametrize("generator", [guarded, closing])
+@pytest.mark.parametrize("limit", [2, 9])
+def test_a_generator_is_closed_by_its_consumers_exception_but_does_not_see_it(generator, limit):
+    def f(x, log):
+        for v in generator(x, log):
+            if v > limit:
+                raise ValueError("too large")
+            x[0] += v
+
+    check(f, np.arange(5.0), [], raises=...)
+
+
+def held(x, log):
+    items = closing(x, log)
+    first = next(items)
+    x += 1
+    return first
+
+
+def reading(x, log):
+    total = 0.0
+    for a, b in zip((x.sum() for _ in range(3)), (x[k] for k in range(3))):
+        x += 1
+        total += a * b
+    return total
+
+
+def noting(x, log):
+    def noted():
+        for v in x:
+            log.append(v)
+            yield v
+
+    return [len(log) for _ in itertools.chain(noted(), noted())]
+
+
+def endless(x, log):
+    def naturals():
+        n = 0
+        while True:
+            yield (n := n + 1)
+
+    return [a * b for a, b, _ in zip(naturals(), naturals(), (v for v in x))]
+
+
+def raising_too_late(x, log):
+    return list(zip((x[k] for k in range(9)), (v for v in x[:2])))
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+@pytest.mark.parametrize("function", [held, reading, noting, endless, raising_too_late])
+def test_generators_are_lazy(function):
+    check_or_fall_back(function, np.arange(5.0), [])
+
+
+def test_generators_that_nothing_disturbs_compile():
+    def f(x):
+        pairs = zip((v * 2 for v in x), (v + 1 for v in x[1:]))
+        return sum(a * b for a, b in pairs), list(itertools.accumulate(v for v in x[:3]))
+
+    check(f, np.arange(5.0))
+
+
+def test_a_key_is_called_once_for_each_item_and_unpacking_takes_one_more():
+    def f(x, log):
+        def noted(v):
+            log.append(v)
+            return -v
+
+        best = max(x, key=noted)
+        a, b = map(noted, x)
+        return best, a, b
+
+    check(f, np.arange(5.0), [], raises=ValueError)
+    check(f, np.arange(2.0), [])
+
+
+def test_an_exception_keeps_its_cause():
+    def f(x):
+        try:
+            return np.linalg.inv(x)
+        except np.linalg.LinAlgError as error:
+            raise KeyError("no inverse") from error
+
+    with pytest.raises(KeyError) as caught:
+        plait.jit(f, strict=True)(np.zeros((2, 2)))
+    assert isinstance(caught.value.__cause__, np.linalg.LinAlgError)
+
+
+def chosen_rows(x):
+    found = [(row[::2], row * 2) for row in x if row[0] > 1]
+    return found[::-1]
+
+
+def trajectory(x):
+    states = [x]
+    while states[-1][0, 1] < 5:
+        states.append(states[-1] * 2)
+    return states
+
+
+def one_array_repeated(x):
+    own, items = x * 2, []
+    for k in range(3):
+        if x[k, 0] > 1:
+            items.append(own[1])
+    return own, items
+
+
+@pytest.mark.parametrize("function", [chosen_rows, trajectory, one_array_repeated])
+def test_views_in_a_list_of_run_time_length_stay_views(function):
+    check(function, X)
+    check(function, np.asfortranarray(X))
+
+
+def test_the_callers_array_is_itself_in_the_callers_list():
+    def f(x, log):
+        for row in x:
+            if row[0] > 1:
+                log.append(x)
+
+    plait.jit(f, strict=True)(X, log := [])
+    assert [item is X for item in log] == [True, True]
+
+
+def test_a_gradient_sees_the_gaps_of_its_argument():
+    def f(a):
+        a.ravel()[:] *= 2
+        return a.sum()
+
+    gapped = X.copy()[:, :3]
+    assert_same(plait.value_and_grad(f)(gapped), (X[:, :3].sum(), np.ones((3, 3))))
+    assert (gapped == X[:, :3]).all()
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_a_range_longer_than_64_bits():
+    compiled = plait.jit(lambda n: len(range(-n, n, 3)))
+    assert [compiled(n) for n in (9, 10, 2**62 + 5)] == [6, 7, (2**63 + 12) // 3]
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+@pytest.mark.parametrize("has_source", [True, False])
+def test_classes_and_their_members_do_not_go_stale(has_source):
+    class Meta(type):
+        unit = 2.0
+
+    class Mode(enum.Enum):
+        FAST = [1.0]  # noqa: RUF012
+
+    Mode.FAST.gain = 1.0
+    old, new = type("Old", (), {"k": 2.0}), type("New", (), {"k": 7.0})
+    child, shape = type("Child", (old,), {}), type("Shape", (abc.ABC,), {})
+    point = collections.namedtuple("Point", "x y", defaults=[1.0])
+    options = dataclasses.make_dataclass("Options", [("rate", float, 0.5)])
+    config = Meta("Config", (), {"__module__": "builtins", "rate": 1.0})
+    s = types.SimpleNamespace(**locals())
+    cases = [
+        (lambda: s.Mode.FAST.gain, lambda: setattr(Mode.FAST, "gain", 5.0)),
+        (lambda: s.Mode.FAST.value[0], lambda: Mode.FAST.value.insert(0, 3.0)),
+        (lambda: s.child().k, lambda: setattr(child, "__bases__", (new,))),
+        (lambda: isinstance(s.child(), s.shape), lambda: shape.register(child)),
+        (lambda: s.point(0.0).y, lambda: setattr(point.__new__, "__defaults__", (4.0,))),
+        (lambda: s.options().rate, lambda: setattr(options.__init__, "__defaults__", (4.0,))),
+        (lambda: s.config.rate, lambda: setattr(config, "rate", 4.0)),
+        (lambda: s.config.unit, lambda: setattr(Meta, "unit", 4.0)),
+        (lambda: s.config.__name__, lambda: setattr(config, "__name__", "Other")),
+    ]
+    for function, change in cases:
+        if not has_source:
+            function.__code__ = function.__code__.replace(co_filename="<nowhere>")
+        compiled = plait.jit(function, strict=has_source)
+        before = compiled()
+        assert before == function()
+        change()
+        assert before != compiled() == function()
