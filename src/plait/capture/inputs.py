@@ -38,6 +38,7 @@ class Inputs:
         """Whether the extents of arrays are constants, as they must be to be cut."""
         self._expressions: dict[Symbol, str] = {}
         self._symbols: dict[tuple[int, ...], Value] = {}
+        self._values: dict[Symbol, int] = {}
         self._sharded: dict[str, Any] = {}
         self._arrays: list[tuple[Any, Symbol, Storage]] = []
 
@@ -54,6 +55,15 @@ class Inputs:
     def text(self, size: Size) -> str:
         """A Python expression for a size that depends only on the program's parameters."""
         return sizes.show(size, self._expressions.__getitem__)
+
+    def is_positive(self, size: Size) -> bool | None:
+        """Whether it is in this call, which becomes a guard. None unless the caller's ints decide it."""
+        if not sizes.symbols(size) <= self._values.keys():
+            return None
+        answer = sizes.evaluate(size, self._values.__getitem__) > 0
+        self.guards.namespace["div"] = sizes.floor_divide
+        self.guards.require(f"({self.text(size)} > 0) is {answer}", "a length went to or from 0 or 1")
+        return answer
 
     def _size(self, value: int, expression: str, path: str, is_extent: bool = False) -> Size:
         """A constant, which the caller must guard, until it has been seen to change."""
@@ -84,6 +94,7 @@ class Inputs:
         )
         # A size that varies may well grow, so the cost models should not plan for a tiny one.
         self._symbols[signature] = self.param(Value(INDEX, low, high, max(value, 64)), name)
+        self._values[self._symbols[signature]] = value
         return self._symbols[signature].size
 
     def _integer(self, value: Any, name: str, path: str, static: bool) -> Any:

@@ -19,6 +19,7 @@ from plait.capture.heap import UNBOUND, Cell, Slot
 from plait.capture.inputs import Inputs
 from plait.capture.lists import Range, slot_for
 from plait.capture.objects import Descriptor, Foreign, Function, Instance, Log, Partial, Transformed, Wrapper
+from plait.capture.placeholders import PLACEHOLDER
 from plait.capture.precision_scope import InPrecision
 from plait.capture.trace import builder, current, refuse
 from plait.capture.tracers import PYTHON_DTYPES, Opaque, Scalar, Symbolic, integer
@@ -103,7 +104,7 @@ class Outside(Inputs):
         if is_direct := direct.claims(value):
             direct.admit()
         is_fixed = libraries.owns(value) and not isinstance(value, _BY_EQUALITY)
-        if is_direct or is_fixed or isinstance(value, _BY_IDENTITY):
+        if is_direct or is_fixed or isinstance(value, _BY_IDENTITY) or value is PLACEHOLDER:
             guards.require(f"{name} is {guards.constant(value)}", f"{path} changed")
             return value
         self._require_type(value, name, path)

@@ -29,6 +29,7 @@ class Link:
     child: Storage
     parent: Storage
     map: IndexMap
+    writeable: bool = True
 
 
 class Storage:
@@ -42,8 +43,6 @@ class Storage:
         self.layout: Layout | None = None
         """The layout that the user has given it."""
         self.links: list[Link] = []
-        self.is_even_view: dict[bool, Value] = {}
-        """For a reshaped copy, whether NumPy has an evenly spaced view; under True, one without gaps."""
         self.overlapping: list[Storage] = []
         """Other arrays of the caller's that share memory with it."""
         self.choices: list[Storage] = []
@@ -69,8 +68,8 @@ class Storage:
     def strides(self) -> Shape:
         return self.contents.buffer_type.strides if self.contents.is_buffer else maps.c_strides(self.shape)
 
-    def link_to(self, parent: Storage, flag: Value, map: IndexMap) -> None:
-        link = Link(flag, self, parent, map)
+    def link_to(self, parent: Storage, flag: Value, map: IndexMap, writeable: bool = True) -> None:
+        link = Link(flag, self, parent, map, writeable)
         self.links.append(link)
         parent.links.append(link)
 
@@ -120,7 +119,7 @@ class Storage:
             if other in done or other.block not in b.open_blocks():
                 continue
             applies = link.flag if own is self else b.apply("bitwise_and", link.flag, self._is_choice(own))
-            if not other.writeable:
+            if not other.writeable or (other is link.parent and not link.writeable):
                 require(b.apply("invert", applies), lambda: ValueError(READ_ONLY))
                 continue
             if other is link.parent or link.map.is_identity(self.shape):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from plait.capture.numpy import python_numbers
-from plait.capture.numpy.operands import is_scalar, is_weak, promotion_key, value_of
+from plait.capture.numpy.operands import is_scalar, is_sequence, is_weak, promotion_key, value_of
 from plait.capture.table import METHODS
 from plait.capture.trace import current
 from plait.capture.tracers import Array, Tracer, python_number
@@ -66,8 +66,8 @@ def _operator(name: str, ufunc: Any, reflected: bool = False) -> Callable[..., A
             operands = (operands[0], python_number(value_of(operands[1])))
         if all(map(is_weak, operands)):
             return python_numbers.operate(function, ufunc, *operands)
-        is_sequence = isinstance(other, list | tuple | range) and not any(map(is_weak, operands))
-        if not (isinstance(other, Tracer | np.ndarray) or is_scalar(other) or is_sequence):
+        is_array_like = is_sequence(other) and not any(map(is_weak, operands))
+        if not (isinstance(other, Tracer | np.ndarray) or is_scalar(other) or is_array_like):
             return NotImplemented
         if name == "pow" and isinstance(operands[0], Array) and type(operands[1]) is int and operands[1] == 2:
             return current().call(

@@ -11,6 +11,7 @@ import numpy as np
 
 from plait.capture import control
 from plait.capture.errors import LeftCompiledRange
+from plait.capture.numpy import python_complex
 from plait.capture.numpy.operands import dtype_of, to_size, value_of
 from plait.capture.numpy.ufuncs import COMPARISONS, LOWERINGS, apply
 from plait.capture.numpy.wide_integers import exact_quotient
@@ -247,4 +248,7 @@ def operate(function: Callable[..., Any], ufunc: Any, *operands: Any) -> Any:
         return python_number(exact_quotient(*(value_of(x, INT64) for x in operands)))
     if name == "power" and dtype in (FLOAT64, COMPLEX128):
         return python_number(_float_power(*values))
+    if dtype == COMPLEX128 and name in python_complex.OPERATIONS:
+        first, second = (value_of(x, COMPLEX128 if dtype_of(x) == dtype else FLOAT64) for x in operands)
+        return python_number(python_complex.operate(name, first, second))
     return python_number(LOWERINGS[ufunc](*values))  # type: ignore[arg-type]

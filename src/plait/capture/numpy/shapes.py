@@ -126,7 +126,7 @@ def view_or_copy(array: Array, shape: Shape, is_view: Value) -> Array:
     if known is not None:
         return new_array(growth.rearranged(array.value, arrangement))
     storage = new_array(growth.rearranged(Array(array.storage, array.map).value, arrangement)).storage
-    storage.link_to(array.storage, is_view, array.map.then(arrangement))
+    storage.link_to(array.storage, is_view, array.map.then(arrangement), array.writeable)
     return Array(storage, part=array.part)
 
 

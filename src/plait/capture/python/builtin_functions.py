@@ -21,7 +21,7 @@ from plait.capture.numpy import indexing
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Either, Function, Instance, Partial, cell_of
 from plait.capture.purity import Conduct
-from plait.capture.python import attributes, iteration, protocols
+from plait.capture.python import attributes, iteration, protocols, summing
 from plait.capture.python.iteration import Indexed, Producer, for_each, indexed
 from plait.capture.python.mixed_numbers import as_each_type, as_index
 from plait.capture.python.protocols import binary, truth
@@ -382,7 +382,7 @@ def _reduce(function: Any, iterable: Any, initial: Any = UNBOUND) -> Any:
     return _fold(iterable, lambda a, b: current().call(function, (a, b), {}), initial, empty)
 
 
-implements(sum)(lambda iterable, /, start=0: _fold(iterable, functools.partial(binary, "add"), start))
+implements(sum)(lambda iterable, /, start=0: summing.add_up(_fold, iterable, start))
 implements(math.prod)(
     lambda iterable, /, *, start=1: _fold(iterable, functools.partial(binary, "mul"), start)
 )

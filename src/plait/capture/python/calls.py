@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control, direct, float_errors, libraries, table
+from plait.capture import control, direct, float_errors, libraries, placeholders, table
 from plait.capture.heap import UNBOUND
 from plait.capture.objects import Either, Function, Instance, Partial, Wrapper, new_instance
 from plait.capture.python import attributes, library_functions, methods, mixed_numbers, protocols, sourceless
@@ -167,7 +167,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         else (function, args, kwargs)
     )
     if isinstance(function, Partial | functools.partial):
-        return call(function.func, (*function.args, *args), {**function.keywords, **kwargs})
+        return call(function.func, placeholders.filled(function.args, args), {**function.keywords, **kwargs})
     if isinstance(function, Wrapper) and current().has_direct_code:
         outside = current().outside
         return call(

@@ -32,7 +32,7 @@ from plait.capture.objects import (
 )
 from plait.capture.python import iteration, mixed_numbers
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
-from plait.capture.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse, require
+from plait.capture.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse
 from plait.capture.tracers import Array, Int, Opaque, Scalar, Symbolic, Tracer, integer, python_number
 from plait.ir import sizes
 from plait.ir.dtypes import BOOL
@@ -101,10 +101,8 @@ def special(instance: Any, name: str) -> Any:
 def truth(value: Any) -> Any:
     """A bool, or a traced one."""
     if isinstance(value, Tracer):
-        b = builder()
         if value.extents:
-            require(b.compare("equal", sizes.product(value.extents), 1), lambda: ValueError(_AMBIGUOUS))
-            value = value[(0,) * value.ndim]
+            return python_number(indexing.truth_of(value, ValueError(_AMBIGUOUS)))
         return python_number(ops.value_of(value, BOOL))
     if isinstance(value, Instance):
         method = special(value, "__bool__") or special(value, "__len__")
@@ -512,7 +510,9 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         right = Scalar(ops.value_of(right))
     if isinstance(left, Tracer | Instance) or isinstance(right, Tracer | Instance):
         for array, other in ((left, right), (right, left)):
-            is_numeric = isinstance(other, Tracer | list | tuple | range | np.ndarray) or ops.is_scalar(other)
+            is_numeric = (
+                isinstance(other, Tracer | np.ndarray) or ops.is_sequence(other) or ops.is_scalar(other)
+            )
             if isinstance(array, Array) and other is None and name in ("eq", "ne"):
                 return current().call(np.full_like, (array, name == "ne", bool), {})[()]
             if isinstance(array, Array) and not is_numeric:
