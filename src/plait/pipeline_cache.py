@@ -68,7 +68,7 @@ class Fingerprint:
             return self.text((item.dtype, item.shape, item.tobytes().hex()))
         self.live.append(item)
         return (
-            self.text((item.size_count, item.has_effect, item.written, item.may_raise))
+            self.text((item.size_count, item.has_effect, item.written, item.may_raise, item.role))
             if isinstance(item, Callee)
             else "?"
         )

@@ -74,7 +74,7 @@ def test_inert_options_by_position_and_by_name():
 
 def test_lengths_and_axes_in_any_form():
     def transforms(a):
-        return np.fft.fftn(a, axes=[0, 1]), scipy.fft.rfftn(a, np.array([-1, 4])), scipy.fft.dctn(a, axes=1)
+        return np.fft.fftn(a, axes=range(2)), scipy.fft.rfftn(a, np.array([-1, 4])), scipy.fft.dctn(a, axes=1)
 
     slopes.check(transforms, (A,))
 

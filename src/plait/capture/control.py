@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from plait.capture import forms
+from plait.capture import forms, pauses
 from plait.capture.errors import NeedsUnrolling, PathEnded, Raised
 from plait.capture.forms import Composite, Form, Number, Region, Same, Union
 from plait.capture.heap import UNBOUND, Cell
@@ -181,12 +181,21 @@ def _emit_loop(
     join = Join(region)
     initial: dict[Any, Any] = {cell: cell.value for cell in changing if ops.is_scalar(cell.value)}
     join.forms.update({cell: forms.opened(value, region) for cell, value in initial.items()})
+    is_outermost = not b.loops_since(b.program)
+    may_pause = pauses.can_pause() and (is_outermost or pauses.pauses().is_waiting(count, go))
+    flags, needs_pause = pauses.pauses().flags, False
+    if is_outermost:
+        flags.clear()
     for _ in range(_MOST_ROUNDS):
+        watched = dict(flags) if may_pause and trace.watches_flags else {}
+        trace.has_flags |= bool(watched)
         block, final = Block([iteration_number(count)]), {}
         with b.inside(block, repeats=True):
             next_go = b.constant(False)
             with trace.heap.undone() as changes, path():
                 _commit(join.unpack(block.params))
+                if needs_pause or watched:
+                    pauses.pause(watched, branch)
                 next_go, final = ops.value_of(body(block.params[0].size), BOOL), changes
             b.location = location
             trace.budget.spend_join(len(final) + len(block.params))
@@ -206,6 +215,15 @@ def _emit_loop(
             ):
                 return False
             is_stable &= not join.note_aliases(final)
+            is_long = (
+                may_pause and bool(trace.heap.changed_externals or flags) and pauses.may_be_long(count, block)
+            )
+            if is_long and is_outermost and not needs_pause and any(slot.born == 0 for slot in final):
+                needs_pause, is_stable = True, False
+            if is_outermost and not is_long and not watched:
+                flags.clear()
+            is_stable &= not (may_pause and trace.watches_flags) or flags == watched
+
             if is_stable:
                 block.results = [next_go, *join.pack(final)]
         if not join.note_aliases(initial) and is_stable:
@@ -220,6 +238,10 @@ def _emit_loop(
         refuse(
             "a Python object made in a loop is used by a later iteration, or after it", kind=NeedsUnrolling
         )
+    if is_outermost:
+        flags.clear()
+        if is_long and not needs_pause:
+            trace.before_failing()  # it may be interrupted
     op, outputs = (
         b.append("loop", [first_go, *join.pack(initial)], {"count": count}, [], [block]),
         [Value(INDEX, 0)],

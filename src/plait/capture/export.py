@@ -15,6 +15,7 @@ from plait.capture.heap import Cell, Slot
 from plait.capture.listed_views import Parent, listed_views
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Either, Foreign, Function, Instance, own_attributes
+from plait.capture.originals import originals
 from plait.capture.storage import Storage
 from plait.capture.trace import builder, current, refuse
 from plait.capture.tracers import Array, Opaque, Scalar, Symbolic
@@ -115,6 +116,13 @@ class Exporter:
         return self._names[id(value)]
 
     def _build(self, value: Any) -> str:
+        number = originals().of_copy(value) if self.is_result or self._is_writing_back else None
+        if number is None:
+            return self._new(value)
+        callers = "".join(self.external(source) + ", " for source in originals().sources)
+        return f"(({callers})[{self._number(number)} - 1] if {self._number(number)} else {self._new(value)})"
+
+    def _new(self, value: Any) -> str:
         match value:
             case Scalar():
                 return self._scalar(value)
@@ -224,6 +232,9 @@ class Exporter:
     def _array(self, array: Array) -> str:
         if array.source is not None and (self.is_result or self._is_writing_back):
             return self.external(array.source)
+        is_whole = array.map.is_identity(array.storage.shape) and not array.part
+        if (holder := array.storage.holder) and self.is_result and is_whole and array.ndim < 2:
+            return self._variable(holder)
         if not self.is_result or self.lines is _NO_LINES:
             is_restored = self.lines is _NO_LINES and "(" in self._names.get(array.value, "")
             return self._copy(array) + ".copy('K')" * (self._is_writing_back and not is_restored)

@@ -19,6 +19,7 @@ from plait.capture.heap import DEAD, Snapshot
 from plait.capture.listed_views import listed_views
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Either, Foreign, Function, Instance, Partial, new_instance, own_attributes
+from plait.capture.originals import originals
 from plait.capture.storage import Storage, refuse_listed
 from plait.capture.trace import builder, current, refuse, repeat
 from plait.capture.tracers import PYTHON_DTYPES, Array, Int, Opaque, Origins, Scalar, Symbolic, python_number
@@ -301,7 +302,7 @@ def _array_form(array: Array, region: Region) -> ArrayForm:
     shape = tuple(n if region.sees(sizes.symbols(n)) and sizes.at_most(0, n) else None for n in array.extents)
     order = ops.memory_order([array], array.ndim) or []
     own_order = None if order == sorted(order) else tuple(order)
-    is_cut_off = array.storage.is_held and array.storage.block not in region.blocks
+    is_cut_off = array.storage.holder is not None and array.storage.block not in region.blocks
     form = ArrayForm(array.dtype, shape, is_listed=array.storage.is_listed or is_cut_off, order=own_order)
     pool = array.storage.choices or [array.storage]
     if all(storage.block in region.blocks for storage in pool) and region.sees(array.map.symbols()):
@@ -368,25 +369,31 @@ class Composite(Form):
     copies: tuple[heap.Slot, ...] = ()
     """The slots of the older objects that it may be a copy of."""
     region: Region | None = field(default=None, compare=False)
+    may_be_callers: bool = False
+    """If so, it has one more value: the number of that object in `Originals`."""
 
     def merge(self, other: Form) -> Form | None:
         assert self.region is not None
         if not isinstance(other, Composite) or self.kind != other.kind:
             return _merge_lists(self, other, self.region)
         forms = tuple(unify(a, b, self.region) for a, b in zip(self.forms, other.forms))
-        return Composite(self.kind, forms, tuple(dict.fromkeys(self.copies + other.copies)), self.region)
+        copies = tuple(dict.fromkeys(self.copies + other.copies))
+        return Composite(self.kind, forms, copies, self.region, self.may_be_callers or other.may_be_callers)
 
     def parts(self, value: Any, region: Region) -> Iterator[tuple[Any, Form, Any]]:
         split = decompose(value)
         return zip(range(len(self.forms)), self.forms, split[1] if split else [DEAD] * len(self.forms))
 
     def pack(self, value: Any, region: Region) -> list[Value]:
-        return [x for _, form, item in self.parts(value, region) for x in form.pack(item, region)]
+        packed = [x for _, form, item in self.parts(value, region) for x in form.pack(item, region)]
+        return [*packed, originals().number(value)] if self.may_be_callers else packed
 
     def unpack(self, new: New) -> Any:
         trace, value = current(), compose(self.kind, [form.unpack(new) for form in self.forms])
         trace.heap.adopt(value, trace.builder.block)
-        if self.copies:
+        if self.may_be_callers:
+            originals().note_copy(value, new(INDEX))
+        if self.copies or self.may_be_callers:
             trace.heap.pinned.update(self.copies, slots_of(value))
         return value
 
@@ -695,7 +702,13 @@ def opened(value: Any, region: Region) -> Form:
         opened(rows, region)
         return CopiedList(rows.form.item, copies)
     if split := decompose(value):
-        return Composite(split[0], tuple(describe(item, region) for item in split[1]), copies, region)
+        return Composite(
+            split[0],
+            tuple(describe(item, region) for item in split[1]),
+            copies,
+            region,
+            originals().may_be_callers(value),
+        )
     if not region.outlasts(value):
         cause = "a function or an iterator made inside a run-time branch or loop is used after it"
         refuse(cause, "define it before the branch or loop", NeedsUnrolling)

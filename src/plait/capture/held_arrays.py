@@ -79,7 +79,8 @@ class Shares:
     def add(self, name: str, array: Array, holder: Value, is_argument: bool) -> None:
         share = _Share(name, array, holder, is_argument)
         self._shares.append(share)
-        array.storage.is_held |= not is_argument
+        if not is_argument:
+            array.storage.holder = holder
         array.storage.watchers.append(lambda: self._after_write(share))
         builder().undos.append(lambda: self._shares.remove(share))
 

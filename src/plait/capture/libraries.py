@@ -20,10 +20,7 @@ _HEAP_TYPE = 1 << 9
 _MAKING_CLASSES = ("builtins", "types", "abc")
 """Where a class of the user's says it is, if it comes from `exec`, `type` or `make_dataclass`."""
 # Their functions do not say that they belong there.
-_ALSO_PUBLIC = (
-    *("numpy", "numpy.lib.scimath", "numpy.lib.stride_tricks", "scipy.special", "scipy.linalg.blas"),
-    "scipy.linalg.lapack",
-)
+_ALSO_PUBLIC = ("numpy", "numpy.lib.scimath", "numpy.lib.stride_tricks", "scipy.special")
 
 
 def package_of(value: Any) -> str:
@@ -86,11 +83,12 @@ def public_name(function: Any) -> str:
     return public_path(function) or (name if is_bare else f"{package}.{name}")
 
 
-def parameter_names(function: Any) -> list[str]:
+def defaults_of(function: Any) -> dict[str, Any]:
     try:
-        return list(inspect.signature(function).parameters)
+        parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
-        return []
+        return {}
+    return {x.name: x.default for x in parameters if x.default is not x.empty}
 
 
 def copy_with_strides(array: Any) -> Any:

@@ -32,20 +32,13 @@ from plait.ir.primitives import Callee
 _MOST_RESULTS = 256
 
 
-def emit_call(
-    name: str, exporter: Exporter, result: str, outputs: Sequence[Value] = (), **options: Any
-) -> None:
-    """Call the exporter's code. `result` is the expression for the outputs other than sizes."""
-    callee = Callee(name, exporter.function(result), **options)
-    builder().append("call", exporter.values, {"callee": callee}, outputs)
-
-
 def write_back_now() -> None:
     exporter = Exporter(is_result=False)
     exporter.write_back()
     if exporter.lines:
         exporter.lines.insert(0, f"if {exporter.constant(is_rehearsing)}(): return ()")
-        emit_call("write back", exporter, "()", has_effect=True)
+        callee = Callee("write back", exporter.function("()"), has_effect=True, role="rare")
+        builder().append_unguarded("call", exporter.values, {"callee": callee}, [])
 
 
 def _objects_in(value: Any) -> Iterator[Opaque]:
@@ -143,6 +136,8 @@ class _Call:
     def _outcome(self, function: Any, written: Sequence[Array]) -> tuple[trials.Outcome, bool]:
         if self.key in current().lessons:
             return self._on_lesson(function, written), True
+        if self.name.startswith("scipy.sparse") and any(x.dtype.kind in "iu" for x in self.arrays):
+            raise trials.Rejected  # its C code would follow made-up indices out of bounds
         trial = self._trial(function, written)
         outcome = trial.run()
         structure, is_steady = flatten(outcome.result)[0], True
@@ -164,7 +159,8 @@ class _Call:
         raise trials.Rejected
 
     def returned_argument(self, function: Any) -> int | None:
-        return self._trial(function, self.written).returned_argument()
+        is_learnt = self.key in current().lessons
+        return None if is_learnt else self._trial(function, self.written).returned_argument()
 
     def _keeps(self, exporter: Exporter, outcome: trials.Outcome) -> tuple[int, ...]:
         """A generator remembers nothing of the arguments of its draws."""

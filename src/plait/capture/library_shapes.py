@@ -196,8 +196,10 @@ def _register_transforms(names: str, kind: str) -> None:
 
     def many_axes(first: Any, s: Any = None, axes: Any = None, **_: Any) -> list[Prediction]:
         shape: Prediction = _shape(first)
+        if kind == "same" and s is None:
+            return [shape]
         if s is None:
-            last = axes[-1] if isinstance(axes, tuple | list) else -1 if axes is None else axes
+            last = axes[-1] if isinstance(axes, tuple | list | range) else -1 if axes is None else axes
             return [_transformed(shape, last, None, kind)]
         lengths = ops.to_sizes(s)
         if axes is not None or not all(sizes.at_most(1, n) for n in lengths):  # -1 keeps an axis as it is

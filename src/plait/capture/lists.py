@@ -89,7 +89,10 @@ def table(rows: Growing) -> Any:
 
     def of(form: Form) -> Any:
         if isinstance(form, Composite) and issubclass(form.kind[0], tuple | list):
-            return tuple(map(of, form.forms))
+            columns = tuple(map(of, form.forms))
+            if form.may_be_callers:
+                next(buffers)
+            return columns
         if not isinstance(form, Number | ArrayForm):
             refuse(
                 "the items of this list differ in type or shape",

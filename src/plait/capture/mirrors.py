@@ -54,6 +54,12 @@ class Mirror:
     def undo(self) -> None:
         self.update(self.first)
 
+    def read(self, key: Any, kind: type) -> Any:
+        """The present value of a flag, which is then no news to write back."""
+        self.known = self.known.copy()
+        self.known[key] = kind(self.target[key])
+        return self.known[key]
+
 
 class VariableMirror(Mirror):
     """Its target is an object, a name in it, and whether that is an attribute."""
@@ -64,6 +70,11 @@ class VariableMirror(Mirror):
         if not is_unchanged(self.known, new):
             store(*self.target, new)  # type: ignore[call-arg]
             self.known = new
+
+    def read(self, key: Any, kind: type) -> Any:
+        holder, name, is_attribute = self.target
+        self.known = kind(getattr(holder, name) if is_attribute else holder[name])
+        return self.known
 
 
 class ListMirror(Mirror):

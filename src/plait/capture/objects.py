@@ -171,6 +171,11 @@ class Either(Symbolic):
         refuse(cause, "give it one type and rank", NeedsUnrolling)
 
     __bool__ = __hash__ = __index__ = __iter__ = __len__ = __str__ = __lt__ = __gt__ = _refuse
+    __getitem__ = __array__ = __float__ = __neg__ = __abs__ = __le__ = __ge__ = _refuse
+
+
+for _name in (f"__{prefix}{operation}__" for operation in BINARY for prefix in ("", "r")):
+    setattr(Either, _name, Either._refuse)
 
 
 @dataclass(eq=False)

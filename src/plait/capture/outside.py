@@ -108,7 +108,7 @@ class Outside(Inputs):
             guards.require(f"{name} is {guards.constant(value)}", f"{path} changed")
             return value
         self._require_type(value, name, path)
-        if kind is np.ndarray:
+        if direct.is_array(value):
             return self._array(value, name, path)
         if issubclass(kind, Sharded):
             return self._sharded_array(value, name, path)

@@ -155,13 +155,13 @@ def capture(
     """The most general program that can be had. What the function needs to know is made a constant."""
     dtypes.notice_bfloat16()
     lists_read: set[str] = set()
-    fixes_extents, budget = False, Budget()
+    fixes_extents, watches_flags, budget = False, True, Budget()
 
     def attempt(history: History | None, grows_lists: bool, assume_large: bool = True) -> Captured:
-        nonlocal fixes_extents
+        nonlocal fixes_extents, watches_flags
         trace = _new_trace(Outside(history, assume_large, lists_read), grows_lists)
         trace.outside.fixes_extents, trace.lessons = fixes_extents, lessons or {}
-        trace.budget = budget
+        trace.budget, trace.watches_flags = budget, watches_flags
         trace.peeker = Peeker({"args": args, "kwargs": kwargs}) if is_single_use else None
         try:
             captured = _capture(trace, function, args, kwargs, static)
@@ -172,6 +172,9 @@ def capture(
             return attempt(history, grows_lists)
         if captured.error is None or isinstance(captured.error, OverBudget):
             return captured
+        if trace.has_flags:  # what a flag switches on may not compile
+            watches_flags = False
+            return attempt(history, grows_lists, assume_large)
         if read := [log.path for log in trace.outside.logs.values() if log.cause == captured.error.cause]:
             lists_read.update(read)
             return attempt(history, grows_lists, assume_large)

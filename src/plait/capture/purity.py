@@ -43,7 +43,8 @@ _IMPURE = {
     "load_npz save_npz tofile dump",
     "settings": "seterr seterrcall setbufsize set_printoptions printoptions errstate set_default_printstyle "
     "set_backend skip_backend set_global_backend register_backend set_workers use_solver set_bit_generator "
-    "set_link_color_palette frompyfunc",
+    "set_link_color_palette frompyfunc geterr",
+    "raw routines, which trust their arguments": "get_blas_funcs get_lapack_funcs",
     "output": "info show_config show_runtime show_options linprog_verbose_callback test dendrogram plot "
     "convex_hull_plot_2d delaunay_plot_2d voronoi_plot_2d",
     "addresses, which differ for the copies that a call is given": "nditer nested_iters may_share_memory "
@@ -52,12 +53,10 @@ _IMPURE = {
 IMPURE = frozenset(" ".join(_IMPURE.values()).split())
 """The functions and methods of those modules that are not declared."""
 
-_READING = (
-    "geterr geterrcall getbufsize get_printoptions get_workers datetime64 array2string array_str array_repr"
-)
+_READING = "geterrcall getbufsize get_printoptions get_workers datetime64 array2string array_str array_repr"
 _DRAWING = (
     "rvs resample sample random "
-    "onenormest expm_multiply logm fractional_matrix_power linprog eigs eigsh svds lobpcg"  # to start from
+    "onenormest expm_multiply logm fractional_matrix_power linprog eigs eigsh svds lobpcg qmc_quad"
 )
 _SEEDS = frozenset({"rng", "random_state", "seed"})
 _TALKING = ("show", "verbose", "verbosityLevel", "iprint", "printmessg", "plot", "ax")
@@ -93,7 +92,7 @@ def is_plain(function: Any) -> bool:
 
 
 def _takes_a_seed(function: Any) -> bool:
-    return not _SEEDS.isdisjoint(libraries.parameter_names(function))
+    return not _SEEDS.isdisjoint(libraries.defaults_of(function))
 
 
 def _of_scipy(function: Any, path: str) -> Conduct:
@@ -106,7 +105,7 @@ def _of_scipy(function: Any, path: str) -> Conduct:
 
 def _of_numeric(function: Any, path: str) -> Conduct | None:
     module, name = libraries.module_and_name(path)
-    if name.rpartition(".")[2] in IMPURE:
+    if name.rpartition(".")[2] in IMPURE or module.endswith((".blas", ".lapack")):
         return None
     if module == "numpy.random":
         return Conduct.READS if isinstance(function, type) or name == "default_rng" else Conduct.DRAWS
@@ -159,7 +158,7 @@ def is_harmless_argument(value: Any) -> bool:
 def talking_option(function: Any, named: dict[str, Any]) -> str | None:
     """The option, if there is one, that asks a function to print or to draw."""
     options = named.get("options")
-    given = {**named, **(options if isinstance(options, dict) else {})}
+    given = {**libraries.defaults_of(function), **named, **(options if isinstance(options, dict) else {})}
     # In `scipy.linalg`, `disp` only chooses what is returned.
     talking = _TALKING if "linalg" in str(getattr(function, "__module__", "")) else (*_TALKING, "disp")
     is_quiet = (x is None or (isinstance(x, int) and x <= 0) for x in map(given.get, talking))

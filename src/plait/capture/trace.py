@@ -70,6 +70,8 @@ class Trace:
         self.rules_in_use: tuple[Any, ...] = ()
         self.error_modes: dict[str, str] = {}
         """What NumPy would do here about each kind of floating-point error, if more than warn."""
+        self.watches_flags, self.has_flags = True, False
+        """Whether a loop may read again the caller's flags that end it, and whether any does."""
         self.drives_held = False
         """Whether a generator is running that outlives its loop."""
         self.has_direct_code = False
@@ -199,7 +201,9 @@ def emit_check(condition: Value, failure: Failure, *details: Value) -> None:
 
         def failing() -> None:
             trace.before_failing()
-            trace.builder.append("call", details, {"callee": Callee("raise", raise_it, has_effect=True)}, [])
+            trace.builder.append(
+                "call", details, {"callee": Callee("raise", raise_it, has_effect=True, role="rare")}, []
+            )
 
         only_if(trace.builder.apply("invert", condition), failing)
         return

@@ -13,6 +13,7 @@ from plait.cpu.evaluate import Scope
 from plait.cpu.nest import Cell
 from plait.cpu.numbers import Number
 from plait.ir import sizes
+from plait.ir.primitives import DUE, INTERRUPTED
 from plait.ir.sizes import Shape, Size, Symbol
 from plait.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Val
 from plait.llvm.target import Target
@@ -22,6 +23,8 @@ from plait.runtime import arena
 DETAIL_WORDS = 16
 _WORK_BETWEEN_CLOCK_READS = 2**22
 _NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 10**8  # each one has to wait for the GIL
+_PATIENCE = 10  # how many of those may be missed while waiting for a pause
+_WORK_OF_A_PAUSE = 4
 
 
 def clock(fn: Function) -> Val:
@@ -49,6 +52,10 @@ class Frame:
         self._on_check, self._on_no_memory, self._on_exception = fn.label(), fn.label(), fn.label()
         self._tags: dict[Any, str] = {}
         self.can_fail = self.can_pause = False
+        self.awaits_pause = False
+        """Whether a loop around this point has a pause, which is the better place for an interrupt."""
+        self._is_spent = fn.variable(fn.const(I1, 0))
+        self._interrupt = fn.stack(PTR, 3)
         self._reserved: dict[Memory, Cell] = {}
 
     def get(self, item: Symbol | Memory) -> Any:
@@ -162,18 +169,42 @@ class Frame:
 
     def _on_pause(self) -> None:
         fn, state = self.fn, self._thread_state.get()
-        fn.jump_unless(fn.call(self._signal_checker(), I1, state, self._last_check), self._on_exception)
+        self._is_spent.set(fn.const(I1, 1))
+        checker = self._signal_checker(_PATIENCE if self.awaits_pause else 1)
+        fn.jump_unless(fn.call(checker, I1, state, self._last_check), self._on_exception)
 
-    def _signal_checker(self) -> str:
+    def pause(self) -> Val:
+        """See `Callee.role`."""
+        fn, state = self.fn, self.fn.variable(self.fn.index(0))
+        state.set(fn.index(0))
+        self.spend(_WORK_OF_A_PAUSE)
+        with fn.when((self._budget.get() < 0) | self._is_spent.get(), rare=True):
+            self._budget.set(_WORK_BETWEEN_CLOCK_READS)
+            self._is_spent.set(fn.const(I1, 0))
+            before = self._last_check.load(I64)
+            is_fine = fn.call(self._signal_checker(), I1, self._thread_state.get(), self._last_check)
+            state.set(self._last_check.load(I64).ne(before).select(fn.index(DUE), fn.index(0)))
+            with fn.when(~is_fine):
+                fn.call("PyErr_Fetch", VOID, *(self._interrupt.offset(PTR, k) for k in range(3)))
+                self._release_gil()
+                state.set(fn.index(INTERRUPTED))
+        return state.get()
+
+    def resume_interrupt(self) -> None:
+        self._take_gil()
+        self.fn.call("PyErr_Restore", VOID, *(self._interrupt.offset(PTR, k).load(PTR) for k in range(3)))
+        self.fn.jump_unless(self.fn.const(I1, 0), self._on_exception)
+
+    def _signal_checker(self, intervals: int = 1) -> str:
         """A function that gives false, holding the GIL, if a handler raised."""
-        module, name = self.fn.module, "check_signals"
+        module, name = self.fn.module, f"check_signals{intervals}"
         if name not in module.functions:
             fn = module.function(name, I1, [PTR, PTR], attributes="noinline cold")
             state, last_check = fn.params
             now = clock(fn)
             with fn.when(last_check.load(I64).eq(0)):
                 last_check.store(now)
-            with fn.when(now - last_check.load(I64) > _NANOSECONDS_BETWEEN_SIGNAL_CHECKS):
+            with fn.when(now - last_check.load(I64) > intervals * _NANOSECONDS_BETWEEN_SIGNAL_CHECKS):
                 last_check.store(now)
                 fn.call("PyEval_RestoreThread", VOID, state)
                 with fn.when(fn.call("PyErr_CheckSignals", I32).ne(0)):

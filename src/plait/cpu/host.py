@@ -189,6 +189,10 @@ class _Host:
             case s.Loop(count=count):
                 stop = self.fn.index(sizes.INT64_MAX) if count is None else frame.size(count)
                 self.loop(statement, self.fn.index(0), stop)
+            case s.Call() if statement.callee.role == "pause":
+                frame.set(statement.outputs[0][0], frame.pause())
+            case s.Call() if statement.callee.role == "resume":
+                frame.resume_interrupt()
             case s.Call():
                 self.call(statement)
 
@@ -314,7 +318,8 @@ class _Host:
         fn, frame = self.fn, self.frame
         is_scalar = s.is_scalar_code(loop.body)
         self.has_scalar_loop |= is_scalar
-        finished = fn.label()
+        finished, was_awaiting = fn.label(), frame.awaits_pause
+        frame.awaits_pause |= any(isinstance(x, s.Call) and x.callee.role == "pause" for x in loop.body)
         frame.set(loop.done, first)
 
         def iterate(start: Val, stop: Val) -> None:
@@ -341,6 +346,7 @@ class _Host:
                     frame.spend(_UNINTERRUPTED_ITERATIONS * len(loop.body))
                     frame.allow_interrupt()
         fn.start(finished)
+        frame.awaits_pause = was_awaiting
         if is_scalar and self.loop_depth:
             frame.spend(frame.get(loop.done) * len(loop.body))
 

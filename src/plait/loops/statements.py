@@ -204,7 +204,9 @@ def memories(statement: Statement) -> list[Memory]:
 
 
 def is_array_work(statement: Statement) -> bool:
-    return isinstance(statement, Matmul | Call) or (isinstance(statement, Kernel) and statement.has_loops())
+    if isinstance(statement, Call):
+        return not statement.callee.role
+    return isinstance(statement, Matmul) or (isinstance(statement, Kernel) and statement.has_loops())
 
 
 def is_scalar_code(body: list[Statement]) -> bool:

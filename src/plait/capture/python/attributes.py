@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control, libraries, lists
+from plait.capture import control, direct, libraries, lists
 from plait.capture.heap import UNBOUND
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy import shapes
@@ -26,6 +26,7 @@ from plait.capture.objects import (
     cell_of,
     own_attributes,
 )
+from plait.capture.pauses import pauses
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import bound, is_users_value, lifted, special, type_of, users_member
 from plait.capture.trace import as_program, builder, current, fail, refuse
@@ -68,7 +69,7 @@ def _instance_attribute(instance: Instance, name: str) -> Any:
         return fallback(name) if fallback else fail(_no_attribute(instance, name))
 
     current().heap.note_use(cell_of(instance, name))
-    own = cell_of(instance, name).value
+    pauses().note_read(cell_of(instance, name), None, own := cell_of(instance, name).value)
     return control.on_each_option(resolve, own) if is_maybe_unbound(own) else resolve(own)
 
 
@@ -177,6 +178,8 @@ def get_attribute(value: Any, name: str) -> Any:
         return Partial(current().call_method, (Scalar(ops.value_of(value)), name))
     with as_program():
         found = getattr(value, name)
+    if direct.claims(value) and direct.is_array(found) and vars(value).get(name) is found:
+        return outside.take(found, f"{outside.guards.constant(value)}.{name}", name)
     return ops.operand(found) if type(found) is np.ndarray else found
 
 

@@ -21,7 +21,7 @@ from plait.capture.numpy import indexing
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Either, Function, Instance, Partial, cell_of
 from plait.capture.purity import Conduct
-from plait.capture.python import attributes, iteration, protocols, summing
+from plait.capture.python import attributes, iteration, methods, protocols, summing
 from plait.capture.python.iteration import Indexed, Producer, for_each, indexed
 from plait.capture.python.mixed_numbers import as_each_type, as_index
 from plait.capture.python.protocols import binary, truth
@@ -168,6 +168,7 @@ def _count(start: Any = 0, step: Any = 1) -> Indexed:
 @implements(itertools.islice)
 def _islice(iterable: Any, *bounds: Any) -> Indexed | Producer:
     part, items = slice(*bounds), iteration.lazily(iterable)
+    items = items if len(bounds) == 1 else iteration.pushing(items)
     if isinstance(items, Indexed):
         start, step, count = indexing.slice_bounds(part, sizes.maximum(items.length, 0))
         return Indexed(count, lambda k: items.item(integer(start + step * ops.to_size(k))), items.unrolled)
@@ -225,6 +226,8 @@ def _listed(columns: list[Any], strict: bool) -> list[Any]:
 @implements(zip)
 def _zip(*iterables: Any, strict: bool = False) -> Any:
     columns = [iteration.lazily(iterable) for iterable in iterables]
+    if len({getattr(column, "length", None) for column in columns}) > 1:  # Python takes one item too many
+        columns = [*map(iteration.pushing, columns[:-1]), columns[-1]]
     generators = [k for k, column in enumerate(columns) if isinstance(column, Producer)]
     is_unrolled = any(isinstance(column, Indexed) and column.unrolled for column in columns)
     if len(generators) == 1 and len(columns) > 1 and not (strict or is_unrolled):
@@ -299,6 +302,12 @@ def _reversed(sequence: Any) -> Indexed:
     )
 
 
+def _may_have_effects(function: Any) -> bool:
+    if isinstance(function, Partial):
+        return function.func is not _scored and _may_have_effects(function.func)
+    return isinstance(function, Function | Instance) or function is print or methods.is_bound(function)
+
+
 @implements(map)
 def _map(function: Any, *iterables: Any) -> Indexed | Producer:
     def on_row(row: Any) -> Any:
@@ -307,7 +316,7 @@ def _map(function: Any, *iterables: Any) -> Indexed | Producer:
     rows = iteration.lazily(iterables[0]) if len(iterables) == 1 else _zip(*iterables)
     if isinstance(rows, Producer):
         return Producer(lambda consume: for_each(rows, lambda row: consume(on_row(row))))
-    return Indexed(rows.length, lambda k: on_row(rows.item(k)), rows.unrolled)
+    return Indexed(rows.length, lambda k: on_row(rows.item(k)), rows.unrolled, _may_have_effects(function))
 
 
 @implements(filter)

@@ -134,7 +134,7 @@ class Catcher:
 
     def guard_call(self, callee: Callee, operands: Sequence[Value]) -> tuple[Callee, Sequence[Value]]:
         """A call has no results if it raises, so it is tried first. Gives the call to make then."""
-        if callee.name in ("print", "write back", "raise"):
+        if callee.name in ("print", "raise"):
             return callee, operands
         if not self.can_fork() or callee.written:
             self._refuse()

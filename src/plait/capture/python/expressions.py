@@ -13,6 +13,7 @@ from plait.capture.heap import DEAD, UNBOUND, Cell, now
 from plait.capture.numpy import wide_integers
 from plait.capture.numpy.wide_integers import Deferred
 from plait.capture.objects import Either, Function
+from plait.capture.pauses import pauses
 from plait.capture.python import attributes, iteration, protocols
 from plait.capture.python.iteration import Consumer, Producer, for_each, items_of
 from plait.capture.python.mixed_numbers import as_index
@@ -89,6 +90,16 @@ class Expressions:
             self.trace.heap.note_use(self.trace.heap.slot_of(value))
         return value
 
+    def exit_test(self, node: ast.expr) -> Any:
+        """As `test`, for one that may end a loop."""
+        if isinstance(node, ast.BoolOp):
+            return self._short_circuit(node, node.values, self.exit_test)
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            return control.negate(self.exit_test(node.operand))
+        with pauses().exit_test(outcome := list[Any]()):
+            outcome.append(self.test(node))
+        return outcome[0]
+
     def test(self, node: ast.expr) -> Any:
         """The truth of an expression, without forming the value of an `and` or an `or`."""
         if isinstance(node, ast.BoolOp):
@@ -147,7 +158,7 @@ class Expressions:
     def on_Name(self, node: ast.Name) -> Any:
         own = self.cell(node.id)
         self.trace.heap.note_use(cell := own or self.variable(node.id))
-        value = cell.value
+        pauses().note_read(cell, None, value := cell.value)
         assert value is not DEAD, node.id
         if value is not UNBOUND and not attributes.is_maybe_unbound(value):
             return value
@@ -181,7 +192,10 @@ class Expressions:
     def on_Subscript(self, node: ast.Subscript) -> Any:
         container, key = self.evaluate(node.value), self.evaluate(node.slice)
         self.at(node)
-        return protocols.get_item(container, key)
+        item = protocols.get_item(container, key)
+        if isinstance(container, list | dict) and type(key) in (int, str):
+            pauses().note_read(self.trace.heap.slot_of(container), key, item)
+        return item
 
     def on_Slice(self, node: ast.Slice) -> slice:
         return slice(

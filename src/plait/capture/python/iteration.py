@@ -44,6 +44,15 @@ class Indexed(OneShot):
     item: Callable[[Any], Any]
     unrolled: bool = False
     """Whether the position must be known while compiling."""
+    is_computed: bool = False
+    """Whether making an item runs the user's code, so that it matters which are made."""
+
+
+def pushing(items: Indexed | Producer) -> Indexed | Producer:
+    """A `Producer` in place of computed items."""
+    if isinstance(items, Producer) or not items.is_computed:
+        return items
+    return Producer(lambda consume: for_each(Indexed(items.length, items.item, items.unrolled), consume))
 
 
 @dataclass(eq=False)

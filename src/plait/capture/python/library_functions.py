@@ -45,8 +45,8 @@ def late_registration(function: Any) -> Callable[..., Any] | None:
 
 def _example(value: Any) -> Any:
     """Something of the same type, dtype and rank."""
-    if not isinstance(value, Tracer):
-        return value
+    if not isinstance(protocols.usable(value), Tracer):
+        return value.sample if isinstance(value, Opaque) else value
     return np.zeros((1,) * value.ndim, value.dtype) if isinstance(value, Array) else value.python_type(0)
 
 

@@ -57,6 +57,10 @@ def _breaks(nodes: Iterable[ast.AST]) -> bool:
     )
 
 
+def _ends_loop(body: Sequence[ast.stmt]) -> bool:
+    return bool(body) and isinstance(body[-1], ast.Break | ast.Return)
+
+
 def _always_raises(body: Sequence[ast.stmt]) -> bool:
     return bool(body) and isinstance(body[-1], ast.Raise) and not _jumps(body)
 
@@ -152,7 +156,9 @@ class Frame(Expressions):
 
     def conditional(self, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
         """Whether it has run the rest of the block too, which belongs in a branch if the other leaves."""
-        condition, bodies = self.test(node.test), [node.body, node.orelse]
+        b, bodies = self.trace.builder, [node.body, node.orelse]
+        is_exit = bool(self.loops) and len(b.loops_since(b.program)) == 1 and any(map(_ends_loop, bodies))
+        condition = self.exit_test(node.test) if is_exit else self.test(node.test)
         if not isinstance(condition, Tracer):
             self.block(bodies[not condition])
             return False
@@ -367,7 +373,12 @@ class Frame(Expressions):
 
     def do_While(self, node: ast.While) -> None:
         def step(iteration: Any = None) -> Any:
-            return control.branch(self._iterate(node), lambda: self.test(node.test), lambda: False)
+            return control.branch(self._iterate(node), again, lambda: False)
+
+        def again() -> Any:
+            b = self.trace.builder
+            waits = len(b.loops_since(b.program)) == 1 or not _has_jump(node)
+            return self.exit_test(node.test) if waits else self.test(node.test)
 
         def run(changing: list[Cell]) -> None:
             def as_loop(go: Any) -> None:

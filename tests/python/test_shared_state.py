@@ -1,0 +1,180 @@
+"""Compiled code shares its objects with other threads and with signal handlers."""
+
+import collections
+import io
+import signal
+import threading
+import types
+
+import numpy as np
+import pytest
+from oracle import check
+
+import plait
+
+RUNNING = True
+
+
+def test_only_what_changes_is_written():
+    def f(items, table, members, state, x, stream):
+        print(end="|", file=stream)
+        items[0] = x[0]
+        items.append(x[1])
+        table["a"] += 1
+        del table["b"]
+        members.add(3)
+        if x[0] > 5:
+            state.best = items[1] = x[0]
+
+    class OtherThread(io.StringIO):
+        def write(self, text):
+            items[1:] = [7.0, 8.0]
+            table["c"] = table["d"] = 9
+            members.add(4)
+            state.best = 6.0
+
+    items, table, members = [0.0, np.nan], {"a": 0, "b": 0, "c": 0}, {1}
+    state = types.SimpleNamespace(best=0.0)
+    plait.jit(f, strict=True)(items, table, members, state, np.array([1.0, 2.0]), OtherThread())
+    assert (items, table, members, state.best) == ([1, 7, 8, 2], {"a": 1, "c": 9, "d": 9}, {1, 3, 4}, 6)
+
+
+def test_the_order_of_keys_and_the_signs_of_zeros_are_written():
+    def f(table, ordered, items):
+        table["a"] = table.pop("a")
+        ordered.move_to_end("b", last=False)
+        items[0] = -items[0]
+        items.insert(1, 5.0)
+
+    arguments = {"a": 1, "b": 2}, collections.OrderedDict(a=1, b=2), [0.0, 1.0]
+    plait.jit(f, strict=True)(*arguments)
+    assert repr(arguments) == repr(({"b": 2, "a": 1}, collections.OrderedDict(b=2, a=1), [-0.0, 5.0, 1.0]))
+
+
+def test_threads_keep_each_others_appends():
+    compiled, log, x = plait.jit(lambda log, x: log.append(np.sin(x).sum()), strict=True), [], np.ones(10**5)
+    threads = [threading.Thread(target=lambda: [compiled(log, x) for _ in range(25)]) for _ in range(4)]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, threads))
+    assert len(log) == 100
+
+
+def in_a_loop(s):
+    while True:
+        s.u += 1
+        s.v = s.v + 1
+        s.table["t"] += 1
+
+
+def with_an_inner_loop(s):
+    for _ in range(2**60):
+        for k in range(4):
+            s.u[k] += 1
+        s.v = s.v + 1
+        s.table["t"] += 1
+
+
+def before_a_loop(s):
+    s.u += 1
+    s.v = s.v + 1
+    s.table["t"] += 1
+    while s.work[0] >= 0:
+        s.work[0] += 1
+
+
+def one_long_step(s):
+    s.u += 1
+    s.work[0] = np.sin(np.arange(3 * 10**7) * s.u[0]).sum()
+    s.v = s.v + 1
+    s.table["t"] += 1
+
+
+@pytest.mark.parametrize("function", [in_a_loop, with_an_inner_loop, before_a_loop, one_long_step])
+def test_an_interrupt_leaves_objects_in_step_with_arrays(function):
+    s = types.SimpleNamespace(u=np.zeros(4), v=np.zeros(4), work=np.zeros(1), table={"t": 0.0})
+    compiled, deadline = plait.jit(function, strict=True), threading.Event()
+
+    def interrupt():
+        while not s.u[0] and not deadline.wait(0.001):
+            pass
+        signal.raise_signal(signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt).start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            while True:
+                compiled(s)
+    finally:
+        deadline.set()
+        signal.signal(signal.SIGINT, previous)
+    assert s.u[0] == s.v[0] == s.table["t"] > 0
+
+
+def until_attribute(s):
+    while not s.stop:
+        s.u += 1
+    return s.stop
+
+
+def until_global(s):
+    while RUNNING and s.u[0] >= 0:
+        s.u += 1
+    return not RUNNING
+
+
+def until_item(s):
+    for _ in range(2**60):
+        if s.flags["stop"] == 1:
+            return True
+        s.u[0] += 1
+
+
+def until_element(s):
+    while not s.array[0]:
+        s.u[0] += 1
+    return True
+
+
+def paused(s):
+    for _ in range(20):
+        while not s.stop:
+            s.u += 1
+    return True
+
+
+@pytest.mark.parametrize("function", [until_attribute, until_global, until_item, until_element, paused])
+def test_a_loop_sees_another_threads_flag(function, monkeypatch):
+    s = types.SimpleNamespace(u=np.zeros(4), stop=False, flags={"stop": 0}, array=np.zeros(1, bool))
+    compiled, results = plait.jit(function, strict=True), []
+    worker = threading.Thread(target=lambda: results.append(compiled(s)), daemon=True)
+    worker.start()
+    while not s.u[0] and worker.is_alive():
+        worker.join(0.01)
+    s.stop = s.array[0] = True
+    s.flags["stop"] = 1
+    monkeypatch.setitem(globals(), "RUNNING", False)
+    worker.join(30)
+    assert (results, s.stop, s.flags) == ([True], True, {"stop": 1})
+
+
+def test_what_a_flag_switches_on_need_not_compile():
+    def f(x, options):
+        while x[0] < 9:
+            x += 1
+            if options["debug"]:
+                breakpoint()
+                break
+
+    check(f, np.zeros(2), {"debug": False})
+
+
+def test_the_callers_object_comes_back_as_itself():
+    def f(x, first, others):
+        if x[0] > 0:
+            first = types.SimpleNamespace(v=2.0)
+        return first, [other for other in others if other.v > x[0]]
+
+    first, *others = (types.SimpleNamespace(v=v) for v in (1.0, -3.0, 4.0, 5.0))
+    same, chosen = plait.jit(f, strict=True)(np.zeros(1), first, others)
+    assert list(map(id, [same, *chosen])) == list(map(id, [first, *others[1:]]))
