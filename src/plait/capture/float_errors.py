@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy._core.umath import _extobj_contextvar  # type: ignore[attr-defined]
+from numpy._core.umath import _extobj_contextvar
 
 from plait.capture import forms
 from plait.capture.errors import Failure
@@ -45,7 +45,7 @@ _ARITHMETIC = ("add", "subtract", "multiply")
 
 
 def _acting() -> dict[str, str]:
-    return {kind: mode for kind, mode in np.geterr().items() if mode not in _PASSIVE}
+    return {kind: str(mode) for kind, mode in np.geterr().items() if mode not in _PASSIVE}
 
 
 def adopt_callers_modes() -> None:
