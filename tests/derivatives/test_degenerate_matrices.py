@@ -47,9 +47,15 @@ def logarithm(a):
     return (v * np.log(w) @ v.T)[1, 0]
 
 
+def one_element(a):
+    w, v = la.eigh(a)
+    return np.sum(np.log(w) * v[0] * v[1])
+
+
 def test_a_function_of_a_matrix_is_refused_at_a_tie_even_if_every_cotangent_is_zero():
     for a in (np.eye(3), np.diag([1.0, 1, 2]), LOWER_TIE, np.diag([1, 1 + 1e-12, 2])):
         assert_refused(logarithm, a, "eigenvalues are equal")
+    assert_refused(one_element, LOWER_TIE, "eigenvalues are equal", [reverse])
     assert_right(logarithm, np.diag([1, 1 + 1e-7, 2]))
 
 
@@ -60,8 +66,8 @@ def leading_components(a):
 
 
 def projector(a):
-    v = sla.eigh(a)[1][:, :2]
-    return np.sum(v @ v.T * WEIGHTS)
+    w, v = sla.eigh(a)
+    return np.sum(v[:, :2] @ v[:, :2].T * WEIGHTS) * np.sum(w[:2] * np.log(w[:2]))
 
 
 def polar(a):

@@ -58,6 +58,11 @@ def test_a_refusal_names_the_call_and_the_option():
         plait.grad(lambda a: sla.eigvalsh(a, A, type=2)[0])(A)
 
 
+def test_a_vector_for_a_matrix_is_refused():
+    with pytest.raises(plait.CompileError, match="atleast_2d"):
+        plait.grad(lambda x: sla.cholesky(x).sum())(np.ones(1))
+
+
 def test_inert_options_by_position_and_by_name():
     def inert(a):
         return (

@@ -43,7 +43,11 @@ class Results:
         return self._values[position].dtype
 
     def used(self, position: int) -> Value:
-        return self._reach.used(self._values[position])
+        return self._reach.used(self._values[position], _FURTHEST, None)
+
+    def used_singly(self, position: int) -> Value:
+        """Leaves out uses that reduce it to a scalar before it has met any other array that varies."""
+        return self._reach.used(self._values[position], _FURTHEST, self._values[position])
 
 
 _results: ContextVar[Results] = ContextVar("results")
@@ -94,32 +98,50 @@ class Reach:
         views = (op.output for op in self._users[old] if op is not None and op.name == "view")
         return old in self.block.results[: self.count] or any(map(self.is_returned, views))
 
-    def used(self, old: Value, reach: int = _FURTHEST) -> Value:
+    def _is_made_of(self, source: Value, old: Value, reach: int) -> bool:
+        if old is source or old not in self.active or not old.shape:
+            return True
+        if old.op is None or not reach or old.op.name not in (*ELEMENTWISE, "cast", "view"):
+            return False
+        return all(self._is_made_of(source, x, reach - 1) for x in old.op.inputs)
+
+    def used(self, old: Value, reach: int, source: Value | None) -> Value:
+        """A reduction to a scalar does not count if `source` is the only array that varies in it."""
         b, shape = self.rewriter.builder, self.rewriter.shape(old.shape)
         mask = b.full(shape, False, BOOL)
         for op in self._users[old] if old in self.active else ():
             if op is None or op not in self._here or not reach:
                 return b.full(shape, True, BOOL)
             if op.name == "view":
-                mask = b.apply("bitwise_or", mask, self._through_view(op, reach - 1))
+                mask = b.apply("bitwise_or", mask, self._through_view(op, reach - 1, source))
             elif op.name in (*ELEMENTWISE, "cast") and op.output.shape == old.shape:
-                mask = b.apply("bitwise_or", mask, self._through_elementwise(op, old, reach - 1))
-            else:
+                mask = b.apply("bitwise_or", mask, self._through_elementwise(op, old, reach - 1, source))
+            elif (
+                op.name != "reduce"
+                or op.output.shape
+                or not (source and self._is_made_of(source, old, _FURTHEST))
+            ):
                 return b.full(shape, True, BOOL)
         return mask
 
-    def _through_view(self, op: Op, reach: int) -> Value:
+    def _through_view(self, op: Op, reach: int, source: Value | None) -> Value:
         b, view, lookups = self.rewriter.builder, self.rewriter.map(op.map), self.rewriter.all(op.inputs[1:])
         counts = b.buffer(b.full(self.rewriter.shape(op.inputs[0].shape), 0, INT64))
         if not lookups and (repeated := view.unused_axes()):  # a broadcast may be far larger than its source
             once = tuple(1 if k in repeated else n for k, n in enumerate(view.shape))
             b.write(counts, b.constant(1, INT64), map=IndexMap(once, view.indices, injective=False))
         else:
-            b.write(counts, b.cast(self.used(op.output, reach), INT64), *lookups, map=view, combine="add")
+            b.write(
+                counts, b.cast(self.used(op.output, reach, source), INT64), *lookups, map=view, combine="add"
+            )
         return b.apply("not_equal", b.read(counts), b.constant(0, INT64))
 
-    def _through_elementwise(self, op: Op, old: Value, reach: int) -> Value:
-        b, mask, inputs = self.rewriter.builder, self.used(op.output, reach), self.rewriter.all(op.inputs)
+    def _through_elementwise(self, op: Op, old: Value, reach: int, source: Value | None) -> Value:
+        b, mask, inputs = (
+            self.rewriter.builder,
+            self.used(op.output, reach, source),
+            self.rewriter.all(op.inputs),
+        )
         if op.name in ("maximum", "minimum", "fmax", "fmin"):
             is_chosen = b.apply("equal", self.rewriter.value(old), self.rewriter.value(op.output))
         elif op.name == "where" and op.inputs[1] is not op.inputs[2]:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from plait.capture import libraries
 from plait.capture.rules import registry
 from plait.capture.trace import refuse
+from plait.capture.tracers import Tracer
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -35,6 +36,18 @@ def _is_default(value: Any, default: Any) -> bool:
     return value is default or (type(value) in (bool, int, str) and value == default)
 
 
+def _refuse_missing_axes(original: Any, name: str, value: Any) -> None:
+    """SciPy takes a number or a vector for a matrix in some functions, each in its own way."""
+    public, rank = libraries.public_name(original), getattr(value, "ndim", 0)
+    least = 2 if name in ("a", "A", "ab") else 1
+    is_array = isinstance(value, Tracer | int | float | complex)
+    if public.startswith("scipy.linalg.") and public != "scipy.linalg.norm" and is_array and rank < least:
+        refuse(
+            f"`{public}` has no derivative rule if `{name}` has {rank} axes",
+            f"pass `np.atleast_{least}d({name})`",
+        )
+
+
 def _adapted(original: Any, rule: Callable[..., Any], like: Callable[..., Any]) -> Callable[..., Any]:
     signature, defaults, handled = inspect.signature(original), options_of(original), options_of(like)
     takes_rest = any(x.kind is x.VAR_KEYWORD for x in inspect.signature(rule).parameters.values())
@@ -46,6 +59,7 @@ def _adapted(original: Any, rule: Callable[..., Any], like: Callable[..., Any]) 
             if signature.parameters[name].kind in registry.VARIADIC:
                 refuse(f"`{libraries.public_name(original)}` has no derivative rule for these arguments")
             elif name not in defaults:
+                _refuse_missing_axes(original, name, value)
                 required.append(value)
             elif name in handled or (name in INERT and takes_rest):
                 options[name] = value

@@ -4,7 +4,7 @@ Vectors of tied values are any basis of the space that they share, and here they
 that space. That is right for a result that depends on the space alone. Other results are refused at run time:
 
 - one that uses some vectors of a tie and not the others, or whose cotangent would turn them among themselves;
-- one that uses both the values and the vectors, such as a function of the matrix. It may well be smooth, but
+- one that pairs the values with their vectors, such as a function of the matrix. It may well be smooth, but
   its derivative needs the slope of that function, which neither a tangent nor a cotangent carries.
 """
 
@@ -17,6 +17,7 @@ import numpy as np
 
 from plait.autodiff import reach
 from plait.capture.numpy.composing import traced
+from plait.capture.tracers import new_array
 from plait.derivatives.bases import (
     demand_derivative,
     free_in_pairs,
@@ -92,7 +93,7 @@ def eigh_differential(w: Any, v: Any, lower: Any, chosen: slice = slice(None)) -
     has_vectors, cause = results.is_used(1), _complaint("eigenvalues")
 
     def check() -> None:
-        used = used_along(results, 0), used_along(results, 1, -2)
+        used = new_array(results.used_singly(0)), used_along(results, 1, -2)
         demand_derivative(~_misuses_ties(ties, *used, results.is_returned(1)), *cause)
 
     results.checks += [check] * has_vectors
@@ -123,7 +124,7 @@ def singular_values_tangent(factors: Any, da: Any) -> Any:
 
 def _check_singular_vectors(results: reach.Results, s: Any, position: int, length: Any, cause: Any) -> None:
     """The columns that complete a basis count as vectors of zeros."""
-    count, values = s.shape[-1], used_along(results, 1)
+    count, values = s.shape[-1], traced(new_array(results.used_singly(1)))
     vectors, is_zero = used_along(results, position, -1 if position else -2), s <= _resolution(s)
     demand_derivative(
         ~_misuses_ties(_ties(s), values, vectors[..., :count], results.is_returned(position)), *cause
