@@ -164,3 +164,10 @@ def test_a_fallback_does_not_keep_its_arguments():
     del x
     gc.collect()
     assert watcher() is None
+
+
+def test_samples_of_unknown_size_stay_small():
+    def f(cutoff):
+        return scipy.signal.sos2zpk(scipy.signal.butter(2, cutoff, output="sos")), scipy.sparse.issparse(X)
+
+    check(f, 0.3, rtol=1e-12)

@@ -218,3 +218,29 @@ def test_an_extent_that_depends_on_an_unknown_one_is_unknown():
     layer = layer_of(lambda x: [x[:, :10], x[:, 100:], x[:, :1], x[..., :2]])
     shapes = [x.shape for x in layer(keras.Input((None, 4), batch_size=5))]
     assert shapes == [(5, None, 4), (5, None, 4), (5, 1, 4), (5, None, 2)]
+
+
+def test_a_layer_may_call_a_compiled_function():
+    doubled = plait.jit(lambda x: 2 * x, strict=True)
+    assert_agree(layer_of(doubled)(X), 2 * X)
+
+
+def test_compiled_code_may_write_to_a_layers_array():
+    layer = layers.Identity()
+    layer.counts = np.zeros(1)
+
+    @plait.jit(strict=True)
+    def counted(x):
+        layer.counts[0] += 1
+        return layer(x)
+
+    counted(X), counted(X)
+    assert layer.counts == 2
+
+
+def test_branches_of_two_dtypes_are_refused_by_name():
+    def function(x):
+        return plait.cond(x.sum() > 0, lambda: x.astype("float16"), lambda: x) * 2
+
+    with pytest.raises(plait.CompileError, match="depends on run-time control flow"):
+        compiled(function)(X)

@@ -262,3 +262,20 @@ def test_classes_and_their_members_do_not_go_stale(has_source):
         assert before == function()
         change()
         assert before != compiled() == function()
+
+
+@pytest.mark.parametrize(
+    "use", [lambda y: y.ravel().fill(2), lambda y: y.ravel("K").copy(), lambda y: y.strides]
+)
+def test_an_order_that_depends_on_the_path(use):
+    def f(x, n):
+        y = x.T * 2 if n[0] > 0 else x.T.copy()
+        return use(y), y.sum()
+
+    compiled = check(f, X, np.ones(1))
+    check(f, X, -np.ones(1), compiled=compiled)
+
+
+def test_an_int_enum_in_arithmetic():
+    level = enum.IntEnum("Level", "LOW HIGH")
+    check(lambda rate, x: (level.HIGH + rate, level.HIGH * x.astype("f4")), 0.5, X)

@@ -17,6 +17,7 @@ from plait.capture import heap
 from plait.capture.errors import NeedsUnrolling
 from plait.capture.heap import DEAD, Snapshot
 from plait.capture.listed_views import listed_views
+from plait.capture.merged_orders import merged_orders
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Either, Foreign, Function, Instance, Partial, new_instance, own_attributes
 from plait.capture.originals import originals
@@ -254,6 +255,9 @@ class ArrayForm(Form):
         if self.map is not None and self.map == other.map and _interchangeable(pool):
             return replace(self, pool=pool)
         shape = tuple(m if m == n else None for m, n in zip(self.shape, other.shape))
+        if self.order != other.order and not merged_orders().may_merge:
+            return None
+        merged_orders().has_merged |= self.order != other.order
         order = self.order if self.order == other.order else None
         return ArrayForm(self.dtype, shape, is_listed=self.is_listed or other.is_listed, order=order)
 

@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from plait.capture import control, float_errors, library_calls, numpy, python
@@ -19,6 +19,7 @@ from plait.capture.errors import CompileError
 from plait.capture.export import Exporter
 from plait.capture.guards import History, Restart
 from plait.capture.held_arrays import shares
+from plait.capture.merged_orders import MergedOrders
 from plait.capture.outside import Outside
 from plait.capture.peeking import Peeker
 from plait.capture.python import calls, methods, sourceless
@@ -82,9 +83,9 @@ def _positional_names(function: Any, count: int) -> list[str]:
     return names[:count] + [f"argument {position}" for position in range(len(names), count)]
 
 
-def _new_trace(outside: Outside, grows_lists: bool) -> Trace:
+def _new_trace(outside: Outside) -> Trace:
     trace = Trace()
-    trace.outside, trace.grows_lists = outside, grows_lists
+    trace.outside = outside
     trace.call, trace.call_method = calls.call, methods.call_method
     trace.call_with_rules = sites.intercept
     trace.namespace, trace.expose = sourceless.Routed, sourceless.exposed
@@ -143,6 +144,25 @@ def _capture(
     return captured
 
 
+@dataclass(frozen=True)
+class _Approach:
+    """Choices that may have to be made another way, once a capture has shown what the function needs."""
+
+    history: History | None
+    assumes_large: bool = True
+    grows_lists: bool = True
+    fixes_extents: bool = False
+    watches_flags: bool = True
+    merges_orders: bool = True
+
+    def trace(self, lists_read: set[str]) -> Trace:
+        trace = _new_trace(Outside(self.history, self.assumes_large, lists_read))
+        trace.grows_lists, trace.watches_flags = self.grows_lists, self.watches_flags
+        trace.outside.fixes_extents = self.fixes_extents
+        trace.part(MergedOrders).may_merge = self.merges_orders
+        return trace
+
+
 def capture(
     function: Any,
     args: tuple[Any, ...],
@@ -154,36 +174,34 @@ def capture(
 ) -> Captured:
     """The most general program that can be had. What the function needs to know is made a constant."""
     dtypes.notice_bfloat16()
-    lists_read: set[str] = set()
-    fixes_extents, watches_flags, budget = False, True, Budget()
+    lists_read, budget = set[str](), Budget()
 
-    def attempt(history: History | None, grows_lists: bool, assume_large: bool = True) -> Captured:
-        nonlocal fixes_extents, watches_flags
-        trace = _new_trace(Outside(history, assume_large, lists_read), grows_lists)
-        trace.outside.fixes_extents, trace.lessons = fixes_extents, lessons or {}
-        trace.budget, trace.watches_flags = budget, watches_flags
+    def attempt(approach: _Approach) -> Captured:
+        trace = approach.trace(lists_read)
+        trace.budget, trace.lessons = budget, lessons or {}
         trace.peeker = Peeker({"args": args, "kwargs": kwargs}) if is_single_use else None
+        outside, orders = trace.outside, trace.part(MergedOrders)
         try:
             captured = _capture(trace, function, args, kwargs, static)
         except Restart:
-            return attempt(trace.outside.history, grows_lists, assume_large=False)
-        if trace.outside.sharding and trace.outside.is_symbolic and not fixes_extents:
-            fixes_extents = True
-            return attempt(history, grows_lists)
+            return attempt(replace(approach, history=outside.history, assumes_large=False))
+        if outside.sharding and outside.is_symbolic and not approach.fixes_extents:
+            return attempt(replace(approach, fixes_extents=True, assumes_large=True))
+        if captured.error is None and orders.has_merged and orders.is_told and not trace.has_direct_code:
+            return attempt(replace(approach, merges_orders=False))
         if captured.error is None or isinstance(captured.error, OverBudget):
             return captured
         if trace.has_flags:  # what a flag switches on may not compile
-            watches_flags = False
-            return attempt(history, grows_lists, assume_large)
-        if read := [log.path for log in trace.outside.logs.values() if log.cause == captured.error.cause]:
+            return attempt(replace(approach, watches_flags=False))
+        if read := [log.path for log in outside.logs.values() if log.cause == captured.error.cause]:
             lists_read.update(read)
-            return attempt(history, grows_lists, assume_large)
-        if history is not None and (trace.outside.is_symbolic or trace.outside.logs or lists_read):
-            specialised = attempt(None, grows_lists)
-        elif grows_lists and trace.list_stores:
-            specialised = attempt(history, grows_lists=False)
+            return attempt(approach)
+        if approach.history is not None and (outside.is_symbolic or outside.logs or lists_read):
+            specialised = attempt(replace(approach, history=None, assumes_large=True))
+        elif approach.grows_lists and trace.list_stores:
+            specialised = attempt(replace(approach, grows_lists=False, assumes_large=True))
         else:
             return captured
         return captured if specialised.error else specialised
 
-    return attempt(history, grows_lists=True)
+    return attempt(_Approach(history))

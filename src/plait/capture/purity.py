@@ -29,7 +29,13 @@ class Conduct(enum.Enum):
 
 PURE_MODULES = (
     *("numpy", "numpy.char", "numpy.dtypes", "numpy.fft", "numpy.linalg", "numpy.strings", "ml_dtypes"),
-    *("numpy.lib.array_utils", "numpy.lib.scimath", "numpy.lib.stride_tricks"),
+    *(
+        "numpy.lib.array_utils",
+        "numpy.lib.scimath",
+        "numpy.lib.stride_tricks",
+        "numpy.lib.recfunctions",
+        "numpy.rec",
+    ),
 )
 PURE_PACKAGES = (
     *("numpy.polynomial", "scipy.cluster", "scipy.constants", "scipy.differentiate", "scipy.fft"),
@@ -48,7 +54,7 @@ _IMPURE = {
     "output": "info show_config show_runtime show_options linprog_verbose_callback test dendrogram plot "
     "convex_hull_plot_2d delaunay_plot_2d voronoi_plot_2d",
     "addresses, which differ for the copies that a call is given": "nditer nested_iters may_share_memory "
-    "shares_memory as_strided require byte_bounds from_dlpack",
+    "shares_memory as_strided require byte_bounds",
 }
 IMPURE = frozenset(" ".join(_IMPURE.values()).split())
 """The functions and methods of those modules that are not declared."""
@@ -98,7 +104,7 @@ def _takes_a_seed(function: Any) -> bool:
 def _of_scipy(function: Any, path: str) -> Conduct:
     name = path.rpartition(".")[2]
     is_simulated = name in ("cdf", "logcdf") and "multivariate" in path
-    is_estimated = name == "expm" and "sparse" in path
+    is_estimated = name in ("expm", "norm") and "sparse" in path
     draws = is_simulated or is_estimated or name in _DRAWING.split() or _takes_a_seed(function)
     return Conduct.DRAWS if draws else Conduct.PURE
 

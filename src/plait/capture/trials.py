@@ -23,7 +23,7 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any], tuple[Any, ...]]
 
 _STYLES = ("rising", "falling", "uniform", "zero")
 _MOST_ELEMENTS = 2**16
-_MOST_ELEMENTS_UNSHRUNK = 2**22
+
 _WIDEST_GAP = 3  # sizes that differ by less stay that far apart, as bin edges and counts must
 
 
@@ -157,7 +157,7 @@ class Trial:
             for extents in self._with_unknowns(shrunk, start, [small.get(n, n) for n in self.integers]):
                 if self._elements(extents) <= _MOST_ELEMENTS:
                     yield extents, small
-        if self._elements(self.likely) <= _MOST_ELEMENTS_UNSHRUNK:
+        if self._elements(self.likely) <= _MOST_ELEMENTS:
             yield self.likely, {}
 
     def _sample(self, position: int, extents: dict[Size, int], style: str) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 
 from plait.capture import control, direct, libraries, lists
 from plait.capture.heap import UNBOUND
+from plait.capture.merged_orders import merged_orders
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy import shapes
 from plait.capture.objects import (
@@ -173,6 +174,7 @@ def get_attribute(value: Any, name: str) -> Any:
     if isinstance(value, Tracer | Foreign):
         if not hasattr(type_of(value), name):
             fail(_no_attribute(value, name))
+        merged_orders().note_use(name, (value,))
         return getattr(value, name)
     if isinstance(value, np.generic) and callable(getattr(value, name, None)):
         return Partial(current().call_method, (Scalar(ops.value_of(value)), name))

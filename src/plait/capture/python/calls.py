@@ -14,6 +14,7 @@ import numpy as np
 
 from plait.capture import control, direct, float_errors, libraries, placeholders, table
 from plait.capture.heap import UNBOUND
+from plait.capture.merged_orders import merged_orders
 from plait.capture.objects import Either, Function, Instance, Partial, Wrapper, new_instance
 from plait.capture.python import attributes, library_functions, methods, mixed_numbers, protocols, sourceless
 from plait.capture.python.iteration import Producer, hold
@@ -229,7 +230,9 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
             is_numeric = libraries.package_of(function) in libraries.NUMERIC
             name = getattr(function, "__name__", "") * is_numeric
             run = functools.partial(table.invoke, implementation, args, kwargs, name)
-            return float_errors.watched(function, args, kwargs, run) if is_numeric else run()
+            result = float_errors.watched(function, args, kwargs, run) if is_numeric else run()
+            merged_orders().note_use(name, (*args, *kwargs.values()), result)
+            return result
         except table.NotNative:
             pass
     return library_functions.call(function, args, kwargs)

@@ -12,6 +12,7 @@ from plait.capture import control, float_errors, library_calls, lists, purity, t
 from plait.capture.errors import NeedsUnrolling
 from plait.capture.forms import Growing
 from plait.capture.heap import CONTAINERS, Cell
+from plait.capture.merged_orders import merged_orders
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Either, Log
 from plait.capture.python import iteration, protocols
@@ -76,7 +77,9 @@ def _on_tracer(tracer: Tracer, name: str, args: tuple[Any, ...], kwargs: dict[st
     if name in table.METHODS:
         try:
             run = functools.partial(table.invoke, table.METHODS[name], (tracer, *args), kwargs, name)
-            return float_errors.watched(_method(name), (tracer, *args), kwargs, run)
+            result = float_errors.watched(_method(name), (tracer, *args), kwargs, run)
+            merged_orders().note_use(name, (tracer, *args, *kwargs.values()), result)
+            return result
         except table.NotNative:
             pass
     if name in _UNSUPPORTED_ON_ARRAYS:

@@ -475,6 +475,13 @@ def binary(name: str, left: Any, right: Any) -> Any:
     return mixed_numbers.tagged(_binary(name, left, right), types, (left, right))
 
 
+def _as_python_number(value: Any, other: Any) -> Any:
+    """A member of an `IntEnum` is an int to Python's arithmetic, though not to NumPy's."""
+    if isinstance(value, enum.Enum) and isinstance(other, Scalar) and other.weak:
+        return int(value) if isinstance(value, int) else float(value) if isinstance(value, float) else value
+    return value
+
+
 def _binary(name: str, left: Any, right: Any) -> Any:
     function = getattr(operator, f"__{name}__")
     if isinstance(left, Log) and name == "iadd":
@@ -486,6 +493,7 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         same = identical(usable(left), usable(right))
         return same if name == "eq" else control.negate(same)
     usable(left), usable(right)
+    left, right = _as_python_number(left, right), _as_python_number(right, left)
     if (
         isinstance(left, Opaque)
         or isinstance(right, Opaque)
