@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from generated.worker import Lost, Worker
 from swept import calls, catalogue, declarations, judge, sandbox
 
-_SECONDS_FOR_A_JOB = 120
+_SECONDS_FOR_A_JOB = 60
 _JOBS_FOR_A_WORKER = 3000
 _MODES = {"jit": judge.under_jit, "grad": judge.under_grad, "purity": declarations.as_declared}
 _NO_FAULT = (judge.RIGHT, judge.REFUSED, judge.UNCHECKED)

@@ -221,13 +221,13 @@ def _family_size(cls):
 
 def _members(owner, value, kinship):
     """Calls of its methods and reads of its attributes. What many inherit is called on only a few."""
-    for name in [*filter(catalogue.is_safe, dir(value)), *["__call__"] * callable(value)]:
+    for name in [*filter(catalogue.is_safe, map(str, dir(value))), *["__call__"] * callable(value)]:
         definer = next((cls for cls in type(value).__mro__ if name in vars(cls)), type(value))
         heirs = max(kinship, 1 if definer is type(value) else _family_size(definer))
         if zlib.crc32(f"{owner}.{name}".encode()) % max(heirs // _OWNERS_OF_AN_INHERITED_MEMBER, 1):
             continue
         member = owner if name == "__call__" else f"{owner}.{name}"
-        if not _returns(member):
+        if not name.isidentifier() or not _returns(member):
             continue
         if callable(evaluate(member)):
             yield from (call for call, _ in itertools.islice(_accepted(member), 1))

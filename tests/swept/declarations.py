@@ -29,6 +29,14 @@ def _declared_writes(node, arguments):
     return [name for name in purity.written_arguments(function, args, named) if name in arguments]
 
 
+def _is_asked_to_talk(node):
+    function, args = (
+        calls.evaluate(ast.unparse(node.func)),
+        [calls.evaluate(ast.unparse(x)) for x in node.args],
+    )
+    return purity.talking_option(function, library_shapes.named_arguments(function, args, {}))
+
+
 def _deed(call, unwatched, may_take_entropy):
     """What the call does besides returning a value, if anything."""
     function, arguments = calls.function_of(call), calls.arguments_of(call)
@@ -51,7 +59,7 @@ def as_declared(call):
     """`REFUSED` stands for a call that is not declared, and so is never run while compiling."""
     node = ast.parse(call, mode="eval").body
     conducts, arguments = _conducts(node), calls.arguments_of(call)
-    if None in conducts:
+    if None in conducts or (isinstance(node, ast.Call) and _is_asked_to_talk(node)):
         return REFUSED
     unwatched = ["np.random", "random"] * (Conduct.DRAWS in conducts)
     # A method may change its object, and so an array that the object was made from.

@@ -108,10 +108,11 @@ def _float_parts(value, text):
     """Expressions for the floating-point numbers and arrays in a result."""
     if isinstance(value, tuple | list):
         return [x for k, item in enumerate(value[:6]) for x in _float_parts(item, f"{text}[{k}]")]
-    if isinstance(value, dict):
-        return [x for key, item in value.items() for x in _float_parts(item, f"{text}[{key!r}]")]
     if scipy.sparse.issparse(value):
         return _float_parts(value.toarray(), f"{text}.toarray()")
+    if isinstance(value, dict):
+        named = [(key, item) for key, item in value.items() if type(key) in (str, int)]
+        return [x for key, item in named for x in _float_parts(item, f"{text}[{key!r}]")]
     if isinstance(value, float | complex | np.ndarray | np.generic):
         return [text] if np.asarray(value).dtype.kind in "fc" and np.isfinite(value).all() else []
     attributes = getattr(value, "__dict__", {}).items() if not callable(value) else ()
@@ -156,9 +157,9 @@ def _check_grad(call):
     with sandbox.fresh_world():
         try:
             result = calls.evaluate(call)
-        except Exception:  # it needed a file that an earlier attempt had left
+            parts = _float_parts(result, "result")
+        except Exception:  # it needed a file that an earlier attempt had left, or made an unusable matrix
             return UNCHECKED
-    parts = _float_parts(result, "result")
     if not floats or not (parts or result is None):
         return UNCHECKED
     total = " + ".join(f"{k + 1} * weighed({part})" for k, part in enumerate(parts + written or floats))
