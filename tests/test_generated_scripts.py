@@ -19,7 +19,7 @@ import plait
 
 @pytest.mark.parametrize(
     ("write", "seeds", "least_compiled"),
-    [(python_script, range(53, 92), 0.6), (call_script, range(64, 94), 0.85)],
+    [(python_script, range(100), 0.6), (call_script, range(70), 0.85)],
 )
 def test_scripts_agree_with_python_and_most_compile(write, seeds, least_compiled):
     verdicts = {seed: judge_script(write(seed)) for seed in seeds}
