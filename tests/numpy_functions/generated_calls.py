@@ -111,7 +111,7 @@ def generate(seed, patterns=PATTERNS):
     expression = _spelled(patterns[seed % len(patterns)], rng)
     names = sorted(set(re.findall(r"\b\w\b", re.sub(r"'.*?'", "", expression))) & {*AXES_OF, *NUMBERS})
     extents = {axis: rng.choice([0, 1, 1, 2, 2, 3, 3, 3, 3, 4, 4, 4, 6]) for axis in "pqr"}
-    dtypes = [np.dtype(rng.choice("dddddddfflllB?D")) for _ in range(2)]
+    dtypes = [np.dtype(rng.choice("dddddddffflllB?DbLeFi")) for _ in range(2)]
     edges = _EDGES if rng.random() < 0.3 and all(dtype.kind != "c" for dtype in dtypes) else ()
     operands = {name: _operand(name, extents, dtypes[rng.random() < 0.2], edges, rng) for name in names}
     return expression, operands, rng.choice(["fixed", "varying", "varying apart"])
@@ -164,7 +164,7 @@ def _values_differ(got, wanted):
     return not np.allclose(got, wanted, slack, slack, equal_nan=True)
 
 
-def _difference(got, wanted, has_calls):
+def _difference(got, wanted, has_calls, is_fixed):
     """Each is the arguments after the call, and what it returned or raised."""
     if _structure(got) != _structure(wanted):
         return f"outcome: {got[1]!r:.150} for {wanted[1]!r:.150}"
@@ -172,13 +172,15 @@ def _difference(got, wanted, has_calls):
     for x, y in pairs:
         if type(y) is not bool and _values_differ(x, y):
             return f"values: {x!r:.150} for {y!r:.150}"
-    if has_calls:  # the layout of what a library returns is not these functions' doing
+    # The layout of what a library returns is not these functions' doing, and an empty array has none.
+    if has_calls or not all(map(np.size, wanted[0])):
         return None
     arrays = [(x, y) for x, y in pairs if isinstance(y, np.ndarray) and y.size]
+    count = sum(isinstance(x, np.ndarray) for x in wanted[0])  # then comes the result, and then its probes
     for position, (x, y) in enumerate(arrays):
         if _order(x, y) != _order(y, y) and (y.flags.forc or np.diff(sorted(np.abs(y.strides))).all()):
             return f"order: {_order(x, y)} for {_order(y, y)}"
-        if x.flags.writeable != y.flags.writeable:
+        if x.flags.writeable != y.flags.writeable and (is_fixed or position <= count):
             return f"writeable: {x.flags.writeable} at {position}"
         for earlier, (p, q) in enumerate(arrays[:position]):
             if np.shares_memory(x, p) != np.shares_memory(y, q):
@@ -214,7 +216,7 @@ def disagreement(expression, operands, sizes="fixed", native=False):
 
     with warnings.catch_warnings(action="ignore"):
         wanted = _outcome(function, operands)
-        return _difference(_outcome(compiled, operands), wanted, bool(calls))
+        return _difference(_outcome(compiled, operands), wanted, bool(calls), sizes == "fixed")
 
 
 def _described(x):

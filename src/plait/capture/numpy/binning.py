@@ -144,8 +144,13 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     if period is not None or any(item.dtype.kind == "c" for item in given) or any(y.ndim for y in given[3:]):
         raise NotNative
     points, knots, heights = (traced(item, FLOAT64) for item in given[:3])
+    if knots.extents == (0,):
+        raise NotNative
     demand(knots.ndim == heights.ndim == 1, "xp and fp must have one axis")
-    demand(knots.size > 0, "array of sample points is empty")
+    demand(
+        (knots.size > 0) | (releases.INTERPOLATES_NOTHING & (points.size == 0)),
+        "array of sample points is empty",
+    )
     demand(knots.size == heights.size, "fp and xp are not of the same length.")
     passed = traced(searchsorted(knots, points, "right"))
     below, above = np.maximum(passed - 1, 0), np.minimum(passed, knots.size - 1)
@@ -156,9 +161,9 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     line = where(np.isnan(line), where(np.isnan(from_above) & (y0 == y1), y0, from_above), line)
     line = where((points == x0) | (below == above), y0, line)
     if left is not None:
-        line = where(points < knots[0], traced(left, FLOAT64), line)
+        line = where(points < x0, traced(left, FLOAT64), line)
     if right is not None:
-        line = where(points > knots[-1], traced(right, FLOAT64), line)
+        line = where(points > x1, traced(right, FLOAT64), line)
     return unboxed(where(np.isnan(points) & (knots.size > 1), points, line))
 
 

@@ -165,7 +165,7 @@ def as_columns(values: Sequence[Value]) -> tuple[Any, ...]:
 
 @implements(np.nonzero, method="nonzero")
 def nonzero(a: Any) -> tuple[Array, ...]:
-    return as_columns(coordinates(a))
+    return as_columns(coordinates(np.atleast_1d(ops.as_array(a)) if releases.FINDS_NONZERO_SCALARS else a))
 
 
 @dataclass
@@ -186,7 +186,8 @@ def index_operand(item: Any) -> Any:
     if not ops.is_sequence(item):
         return item
     array = current().call(np.array, (item, INT64 if ops.is_range(item) else None), {})
-    return array.astype(INT64) if 0 in array.extents else array
+    is_empty = array.dtype.kind == "f" and degenerate.is_at_most(sizes.product(array.extents), 0)
+    return array.astype(INT64) if is_empty else array
 
 
 def _classified(item: Any) -> Any:
@@ -377,6 +378,10 @@ def truth_of(array: Any, failure: Exception) -> Value:
 
 def stored_value(value: Any, array: Array, is_element: bool = False, is_view: bool = False) -> Value:
     """What an assignment makes of its right-hand side."""
+    if ops.is_sequence(value) and is_element:
+        if isinstance(error := releases.answer(np.zeros(1, array.dtype).__setitem__, 0, [0]), Exception):
+            fail(error)
+        return ops.value_of(current().call(bool, (value,), {}), array.dtype)
     if ops.is_sequence(value):
         return ops.value_of(current().call(np.array, (value, array.dtype), {}))
     if is_element and ops.extents_of(ops.operand(value)):

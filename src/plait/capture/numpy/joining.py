@@ -11,7 +11,7 @@ import numpy as np
 from plait.capture import lists
 from plait.capture.numpy import creation, grids, growth, layouts
 from plait.capture.numpy import operands as ops
-from plait.capture.numpy.composing import along, demand, if_present, replaced, traced
+from plait.capture.numpy.composing import along, demand, if_present, rehearse, replaced, traced
 from plait.capture.table import NotNative, implements
 from plait.capture.trace import current
 from plait.capture.tracers import Array, integer, new_array
@@ -99,8 +99,8 @@ def _is_count(indices_or_sections: Any) -> bool:
 @implements(np.array_split)
 def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
     array = traced(ary)
-    demand(
-        -array.ndim <= ops.static_int(axis, "an axis") < array.ndim, "tuple index out of range", IndexError
+    rehearse(
+        np.array_split, array, 1 if _is_count(indices_or_sections) else [0], ops.static_int(axis, "an axis")
     )
     k = ops.to_axis(axis, array.ndim)
     if _is_count(indices_or_sections):

@@ -135,7 +135,7 @@ def layout(order: Any, like: Any, rank: int) -> Order:
         raise NotNative
     if letter == "K":
         return joined_order([like]) if like.ndim == rank else None
-    if letter == "A" and not is_contiguous(like) and is_contiguous(transposed(like)):
+    if letter == "A" and not turns_out_dense(like) and turns_out_dense(transposed(like)):
         letter = "F"
     return list(range(rank))[::-1] if letter == "F" else None
 
@@ -147,6 +147,15 @@ def is_contiguous(array: Array) -> bool:
         extent == 1 or step == stride for extent, step, stride in zip(array.extents, array.steps(), wanted)
     )
     return (dense and not array.part) or 0 in array.extents
+
+
+def turns_out_dense(array: Array) -> bool:
+    """Like `is_contiguous`, but also if that is only so because some of the arguments' axes have length 1."""
+    if is_contiguous(array):
+        return True
+    gaps = (step - wanted for step, wanted in zip(true_steps(array), maps.c_strides(array.extents)))
+    misfits = (sizes.minimum(n - 1, sizes.maximum(gap, -gap)) for n, gap in zip(array.extents, gaps))
+    return all(degenerate.is_at_most(misfit, 0) for misfit in misfits)
 
 
 def _steps(address: Size, rank: int) -> Shape:

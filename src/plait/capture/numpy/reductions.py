@@ -233,7 +233,9 @@ def _average(value: Value, axes: Sequence[int], mask: Value | None, count: Value
     return b.cast(b.apply("divide", b.cast(total, wide), b.cast(count, wide)), total.dtype)
 
 
-def _moment_dtype(array: Array, dtype: Any) -> DType:
+def _moment_dtype(array: Array, dtype: Any, out: Any) -> DType:
+    if isinstance(out, Array) and not dtypes.is_inexact(out.dtype):
+        raise NotNative  # NumPy then rounds the sum, and again the quotient
     return (
         ops.supported(dtype)
         if dtype is not None
@@ -248,7 +250,11 @@ def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Any:
     b, array = builder(), ops.as_array(a)
-    kind, axes, mask = _moment_dtype(array, dtype), ops.to_axes(axis, array.ndim), _mask(where, array.extents)
+    kind, axes, mask = (
+        _moment_dtype(array, dtype, out),
+        ops.to_axes(axis, array.ndim),
+        _mask(where, array.extents),
+    )
     value = b.cast(array.value, FLOAT32 if kind in dtypes.HALVES else kind)
     return finish(
         b.cast(_average(value, axes, mask, _count(array, axes, mask)), kind),
@@ -272,7 +278,11 @@ def _spread(
     where: Any = True,
 ) -> Any:
     b, array = builder(), ops.as_array(a)
-    kind, axes, mask = _moment_dtype(array, dtype), ops.to_axes(axis, array.ndim), _mask(where, array.extents)
+    kind, axes, mask = (
+        _moment_dtype(array, dtype, out),
+        ops.to_axes(axis, array.ndim),
+        _mask(where, array.extents),
+    )
     if not dtypes.is_inexact(kind) or (dtype is not None and "c" in (array.dtype.kind, kind.kind)):
         raise NotNative
     value, count = b.cast(array.value, kind), _count(array, axes, mask)

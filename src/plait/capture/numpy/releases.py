@@ -28,6 +28,9 @@ COUNTS_AS_PYTHON_INT = type(np.count_nonzero(_INTEGERS)) is int
 ROUNDS_INTEGERS_WITHOUT_COPYING = np.round(_INTEGERS) is _INTEGERS
 CONVERTS_ONE_ELEMENT = _allows(float, _BYTE)
 """Whether an array with axes and one element passes for a number."""
+FINDS_NONZERO_SCALARS = _allows(np.nonzero, 1)
+INTERPOLATES_NOTHING = _allows(np.interp, [], [], [])
+RESHAPE_TAKES_COPY = _allows(np.reshape, _BYTE, 1, copy=True)
 EMPTY_IS_FALSE = _allows(bool, _BYTE[:0])
 WHERE_WRAPS_INTS = _allows(np.where, True, _BYTE, -1)
 CONCATENATE_WRAPS_INTS = _allows(np.concatenate, [_BYTE, -1], axis=None)

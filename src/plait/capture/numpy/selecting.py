@@ -38,6 +38,8 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
     length = array.shape[k]
     if known(mode) not in ("raise", "wrap", "clip"):
         raise NotNative
+    if out is not None and not (isinstance(out, Array) and out.dtype == array.dtype and out.writeable):
+        raise NotNative
     if mode == "raise":
         rows = sizes.minimum(sizes.product(array.extents[:k]), 1)  # NumPy checks the indices for each
         positions = indexing.checked_positions(chosen.value, array.extents[k], k, rows)

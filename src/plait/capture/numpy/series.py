@@ -114,6 +114,10 @@ def _as_floats(x: Any) -> Any:
 
 
 def _derivative(array: Any, axis: int, spacing: Any, edge_order: int) -> Any:
+    if ops.extents_of(spacing):
+        demand(spacing.ndim == 1, "distances must be either scalars or 1d")
+        demand(spacing.size == array.shape[axis], "when 1d, distances must match the length of their axis")
+        demand(spacing.size > 1, "there is no distance between fewer than two points", IndexError)
     message = "Shape of array too small to calculate a numerical gradient"
     demand_at_most(edge_order + 1, array.extents[axis], message)
     whole = creation.uninitialised(array.extents, array.dtype, ops.layout("K", array, array.ndim))
@@ -125,8 +129,6 @@ def _derivative(array: Any, axis: int, spacing: Any, edge_order: int) -> Any:
     if not ops.extents_of(spacing):
         store(_even_slopes, spacing)
         return whole
-    demand(spacing.ndim == 1, "distances must be either scalars or 1d")
-    demand(spacing.size == f.shape[-1], "when 1d, distances must match the length of the corresponding axis")
     gaps = diff(_as_floats(new_array(ops.with_extents(spacing.value, f.extents[-1:]))))
     is_even = python_bool((gaps == gaps[0]).all())
     control.branch(is_even, lambda: store(_even_slopes, gaps[0]), lambda: store(_uneven_slopes, gaps))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from plait.capture.errors import copier
-from plait.capture.numpy import growth, layouts
+from plait.capture.numpy import growth, layouts, releases
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.python_numbers import OUTGROWN
 from plait.capture.table import NotNative, implements
@@ -136,7 +136,6 @@ def _require_view(array: Array, shape: Shape, error: Exception) -> None:
     require(b.apply("bitwise_or", layouts.can_reshape(array, shape), is_empty), copier(error))
 
 
-@implements(np.reshape)
 def reshape(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
     array = ops.as_array(a)
     if order in ("K", "k"):
@@ -150,7 +149,14 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
     return like_input(a, view_or_copy(array, new, is_view))
 
 
-implements(method="reshape")(lambda a, *shape, **options: reshape(a, _packed(shape), **options))
+@implements(np.reshape)
+def _reshape_function(a: Any, shape: Any = None, order: Any = "C", *, copy: Any = None) -> Any:
+    if shape is None or (copy is not None and not releases.RESHAPE_TAKES_COPY):
+        raise NotNative
+    return reshape(a, shape, order, copy=copy)
+
+
+implements(method="reshape")(lambda a, *shape, **options: _reshape_function(a, _packed(shape), **options))
 
 
 def set_shape(array: Array, shape: Any) -> None:

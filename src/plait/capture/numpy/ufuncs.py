@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture.numpy import layouts, releases
 from plait.capture.numpy import operands as ops
-from plait.capture.numpy import releases
 from plait.capture.numpy.operands import operand, value_of
 from plait.capture.table import FUNCTIONS, NotNative, implements
 from plait.capture.trace import as_program, builder, fail, require
@@ -216,6 +216,8 @@ def deliver(value: Value, out: Any, order: Sequence[int] | None = None, casting:
         (out,) = out
     if out is None:
         return result(value, order)
+    if isinstance(out, Array) and not out.writeable:
+        fail(ValueError("output array is read-only"))
     if (
         not isinstance(out, Array)
         or out.ndim != len(value.shape)
@@ -234,7 +236,7 @@ def _result_order(order: Any, operands: Sequence[Any], rank: int) -> list[int] |
         return ops.memory_order(operands, rank)
     if order in ("A", "a"):
         arrays = [x for x in operands if isinstance(x, Array)]
-        order = "F" if all(ops.is_contiguous(x.T) for x in arrays) else "C"
+        order = "F" if all(layouts.turns_out_dense(x.T) for x in arrays) else "C"
     return ops.layout(order, None, rank)
 
 
@@ -370,6 +372,8 @@ def clip(
             elif x.dtype.itemsize < 8 or limit == 0:
                 bounds[side] = integer((sizes.maximum, sizes.minimum)[side](ops.to_size(bound), limit))
     low, high = bounds
+    if low is None and high is None and not releases.CLIPS_TO_ANY_INT:
+        raise NotNative
     if low is None or high is None:
         ufunc, rest = (
             (np.minimum, [high])

@@ -73,7 +73,7 @@ implements(operator.index)(lambda x: integer(ops.to_size(x)))
 
 @_traced(round)
 def _round(x: Any, digits: Any = None) -> Any:
-    if digits is not None:
+    if digits is not None or ops.dtype_of(x).kind == "c":
         raise NotNative
     return _to_int(round, "rint", x)
 
