@@ -20,8 +20,8 @@ calls the library's own code at that point, and carries on.
 
 A native function is also a library call when it is given a rarely used option, such as
 `np.pad(mode="median")`, `np.linalg.norm(matrix, 2)`, `np.histogram(bins="auto")` or `np.interp(period=...)`.
-So are `erfc`, `gammaln` and `ndtr` of a float64 array, which SciPy computes faster, and `reduce` of `power` and
-`arctan2`, whose results in NumPy depend on the CPU.
+So are `erfc`, `gammaln` and `ndtr` of a float64 array, which SciPy computes faster, and `reduce` of
+`power` and `arctan2`, whose results in NumPy depend on the CPU.
 `plait.explain(f, *args).library_calls` lists the library calls of a program.
 
 `python tools/function_table.py` writes this page.
