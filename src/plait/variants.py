@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
+import collections
+import functools
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -90,21 +91,12 @@ def _launch(captured: Captured, program: Program, has_calls: bool) -> list[str]:
         call = ["try:", *_indented(call), f"except BaseException: {note_failure}(); raise"]
     if not captured.writes_back or outside.sharding:
         return [*lines, *call, *fetches, *_sharded_results(captured), *captured.lines]
-    # Python handles a Ctrl-C as soon as the call returns. `extend` notes the return before that, so that the
+    # Python handles a Ctrl-C as soon as the call returns. A defaultdict notes the return before that, so the
     # caller's objects can still be brought into line with the arrays.
-    call = [
-        f"ended.extend({constant(itertools.starmap)}(native, [({operands},)]))",
-        "if ended[0]: return MISS",
-    ]
-    again = [
-        "except BaseException:",
-        "    if ended == [0]:",
-        *_indented(_indented(captured.lines)),
-        "    raise",
-    ]
-    if fetches:
-        call, again = [*call, *fetches, "ended.append(0)"], [again[0], "    if ended == [0, 0]:", *again[2:]]
-    return [*lines, "ended = []", "try:", *_indented([*call, *captured.lines]), *again]
+    memo = f"ended = {constant(collections.defaultdict)}({constant(functools.partial)}(native, {operands}))"
+    call = ["if ended[0]: return MISS", *fetches, *["ended[1] = 0"] * bool(fetches), *captured.lines]
+    again = [f"if ended.get({int(bool(fetches))}) == 0:", *_indented(captured.lines), "raise"]
+    return [*lines, memo, "try:", *_indented(call), "except BaseException:", *_indented(again)]
 
 
 def _agreement(captured: Captured, options: pipeline.Options) -> list[str]:

@@ -2,6 +2,7 @@
 
 import ctypes
 import multiprocessing
+import random
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -272,3 +273,44 @@ def test_a_pullback_keeps_only_its_own_tape():
     plait.grad(lambda x: by_carries(x, 3).sum())(normal(500, 500))
     _, pull = plait.vjp(newton, normal(2, 2), 0)
     assert sum(array.size for array in pull.args[0]) < 1000
+
+
+def small_steps(x, steps):
+    x = x[0]
+    for _ in range(steps * 100):
+        x = np.sin(x)
+    return x
+
+
+def small_steps_until(x, steps):
+    x, time = x[0], 0.0
+    while time < steps:
+        x, time = np.sin(x), time + 0.01
+    return x
+
+
+def noisy_steps(x, steps):
+    for _ in range(steps):
+        x = np.sin(x) + np.random.normal(size=x.shape)
+    return x
+
+
+def test_small_steps_and_draws_keep_to_the_budget():
+    cases = [(function, [9, 64], 2000) for function in (small_steps, small_steps_until, noisy_steps)]
+    assert_scratch_is_under(25e6, cases, budget=2**20)
+
+
+def test_draws_are_repeated_on_copies_of_their_generators(monkeypatch):
+    def walk(x, rng, steps):
+        for _ in range(steps):
+            x = np.sin(x * rng.random(3) * np.random.rand()) + random.random()
+        return x.sum()
+
+    outcomes = []
+    for budget in (2**26, 1):
+        monkeypatch.setattr(checkpoints, "TAPE_BUDGET_BYTES", budget)
+        np.random.seed(0)
+        random.seed(0)
+        value, slope = plait.value_and_grad(walk)(normal(3), rng := np.random.default_rng(0), 40)
+        outcomes.append([value, *slope, rng.random(), np.random.rand(), random.random()])
+    assert_allclose(*outcomes, rtol=1e-12)

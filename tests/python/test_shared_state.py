@@ -178,3 +178,12 @@ def test_the_callers_object_comes_back_as_itself():
     first, *others = (types.SimpleNamespace(v=v) for v in (1.0, -3.0, 4.0, 5.0))
     same, chosen = plait.jit(f, strict=True)(np.zeros(1), first, others)
     assert list(map(id, [same, *chosen])) == list(map(id, [first, *others[1:]]))
+
+
+def test_stop_iteration_leaves_a_function_that_changes_objects():
+    def f(x, state):
+        state.calls += 1
+        if x[0] > 0:
+            raise StopIteration
+
+    check(f, np.ones(1), types.SimpleNamespace(calls=0), raises=StopIteration)

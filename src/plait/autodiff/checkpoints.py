@@ -13,16 +13,19 @@ The runs lengthen as the loop goes on, so memory grows with the square root of a
 from __future__ import annotations
 
 import math
+import pickle
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+import numpy as np
 
 from plait.autodiff.activity import own_ops
 from plait.autodiff.primals import Layout
 from plait.autodiff.reverse import plan_reverse
 from plait.ir import primitives, sizes
 from plait.ir.builder import Builder, iteration_number
-from plait.ir.graph import FLAG, INDEX, Block, Op, Type, Value, size_of, values_in
-from plait.ir.primitives import is_counted
+from plait.ir.graph import FLAG, INDEX, OBJECT, Block, Op, Type, Value, size_of, values_in
+from plait.ir.primitives import Callee, is_counted
 from plait.ir.rewrite import Rewriter
 from plait.ir.sizes import Size
 
@@ -30,6 +33,10 @@ TAPE_BUDGET_BYTES = 2**26
 _SHORT_LOOP = 16
 _LEAST_SAVING = 4  # a run's tape is at least this many times the state that is kept in its place
 _TAPE_PER_APPENDED_BYTE = 256  # each checkpoint keeps all of a list so far, so its items must be small
+
+
+_SAVE = Callee("save generators", lambda *sources: [np.frombuffer(pickle.dumps(sources), np.uint8)], 1)
+_LOAD = Callee("copy generators", lambda state: pickle.loads(state.tobytes()))
 
 
 def outer_buffers(block: Block) -> list[Value]:
@@ -40,15 +47,39 @@ def has_effect(op: Op) -> bool:
     return op.name == "call" and op.attrs["callee"].has_effect
 
 
+def is_draw(op: Op) -> bool:
+    return op.name == "call" and bool(op.attrs["callee"].generators)
+
+
+def saved_generators(
+    builder: Builder, block: Block, renamed: Callable[[Value], Value]
+) -> Callable[[], dict[Value, Value]]:
+    """Saves, as bytes, those that the block draws from. The result makes copies in those states."""
+    drawn = {op.inputs[k] for op in block.walk() if is_draw(op) for k in op.attrs["callee"].generators}
+    generators = [x for x in block.free_values() if x in drawn]
+    if not generators:
+        return dict
+    length = Value(INDEX, lower=0)
+    state = Value(Type(np.dtype(np.uint8), (length.size,)))
+    builder.append("call", [*map(renamed, generators)], {"callee": _SAVE}, [length, state])
+
+    def copies() -> dict[Value, Value]:
+        made = builder.append("call", [state], {"callee": _LOAD}, [Value(OBJECT) for _ in generators])
+        return dict(zip(generators, made.outputs))
+
+    return copies
+
+
 def can_run_again(block: Block) -> bool:
     """Whether it can be turned into a function of the contents of its buffers."""
     buffers, written = outer_buffers(block), primitives.written_regions(block.ops)
     chosen_here = {x for op in block.walk() if op.name == "choose" for x in op.inputs}
     regions = [region for buffer in buffers for region in buffer.regions & written]
-    draws = any(has_effect(op) and (op.outputs or primitives.written_buffers(op)) for op in block.walk())
+    effects = (op for op in block.walk() if has_effect(op) and not is_draw(op))
+    is_needed = any(op.outputs or primitives.written_buffers(op) for op in effects)
     is_chosen_twice = any(x in chosen_here and x.made_by("choose") for x in buffers)
     only_reads_a_list = any(x.buffer_type.growable and not x.regions & written for x in buffers)
-    return not (draws or is_chosen_twice or only_reads_a_list) and len(regions) == len(set(regions))
+    return not (is_needed or is_chosen_twice or only_reads_a_list) and len(regions) == len(set(regions))
 
 
 def _widest(extent: Size, changing: set[Value]) -> Size:

@@ -12,7 +12,7 @@ Before                                 After
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from plait.autodiff import checkpoints, kinks
 from plait.autodiff.activity import Activity
@@ -70,14 +70,18 @@ def _along(b: Builder, block: Block, parameter: Value, kind: type[Forward]) -> B
 
 
 def _corrections(
-    b: Builder, block: Block, results: list[Value], contents: dict[Value, Value]
+    b: Builder,
+    block: Block,
+    results: list[Value],
+    contents: dict[Value, Value],
+    generators: Callable[[], dict[Value, Value]],
 ) -> Sequence[Value]:
     """`contents` has what the buffers that the block writes held before it. Empty if none is needed."""
     count = len(results)
     # With parameters of its own, it shares no operation with the function.
     with b.inside(Block([Value(x.type) for x in block.params])) as again:
         copier = Silent(b)
-        copier.values = {buffer: b.buffer(held) for buffer, held in contents.items()}
+        copier.values = {buffer: b.buffer(held) for buffer, held in contents.items()} | generators()
         again.results = copier.inline(block, again.params)[:count]
     resolved = resolve(b, again, count, "forward")
     if not checkpoints.can_run_again(resolved):  # a rule counts its uses
@@ -117,8 +121,9 @@ def with_curvature(builder: Builder, block: Block, count: int) -> Block:
         return block
     with b.inside(Block(block.params)) as whole:
         contents = {buffer: b.read(buffer) for buffer in written}
+        generators = checkpoints.saved_generators(b, block, lambda x: x)
         whole.results = Rewriter(b).inline(block, block.params)
-        corrections = _corrections(b, block, whole.results[:count], contents)
+        corrections = _corrections(b, block, whole.results[:count], contents, generators)
         for position, (result, twice) in enumerate(zip(whole.results, corrections)):
             if dtypes.is_inexact(result.dtype):
                 zero = b.constant(0, result.dtype)

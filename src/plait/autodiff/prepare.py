@@ -62,7 +62,7 @@ class Silent(Rewriter):
     """Leaves out the checks and the printing of code that has already run once."""
 
     def rewrite(self, op: Op) -> None:
-        if op.name != "check" and not checkpoints.has_effect(op):
+        if op.name != "check" and (checkpoints.is_draw(op) or not checkpoints.has_effect(op)):
             self.copy(op)
 
 
@@ -195,10 +195,11 @@ class _Resolver(Rewriter):
             final_shapes.update((x, value.shape) for x, value in zip(written, contents))
             return outputs + contents
 
+        generators = checkpoints.saved_generators(b, body, self.value)
         results = run(Rewriter, given)
         moving = [k for k, x in enumerate([*op.outputs, *written]) if x in self.active]
         with b.inside(Block([Value(results[k].type) for k in moving])) as pullback:
-            again = {x: b.apply("copy", value) for x, value in given.items()}
+            again = {x: b.apply("copy", value) for x, value in given.items()} | generators()
             with b.inside(Block([Value(given[x].type) for x in varying])) as replay:
                 replayed = run(Silent, again | dict(zip(varying, replay.params)))
                 replay.results = [replayed[k] for k in moving]

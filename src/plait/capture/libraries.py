@@ -165,8 +165,13 @@ def has_state(sample: Any) -> bool:
     return not isinstance(sample, str | bytes)
 
 
+def is_generator(value: Any) -> bool:
+    """Whether it is a random generator whose state can be saved."""
+    return type(value) is random.Random or isinstance(value, np.random.Generator | np.random.RandomState)
+
+
 def is_stateful(value: Any) -> bool:
-    """Whether it is a random generator, a logger or a stream."""
+    """Whether it is a random generator or a part of one, a logger or a stream."""
     is_numpys = type(value).__module__.startswith("numpy.random") and not callable(value)
     return is_numpys or isinstance(value, random.Random | logging.Logger | io.TextIOBase)
 

@@ -79,7 +79,7 @@ def _kinds(value: Any) -> Any:
 def _documented(function: Any, args: Sequence[Any], name: str) -> Any:
     """What has the call's signature: for a method that is looked up at run time, that method."""
     owner, method = args[0] if args else None, getattr(function, "__name__", "")
-    if isinstance(owner, Opaque) and name == f"{type(owner.sample).__name__}.{method}":
+    if isinstance(owner, Opaque) and name == f"{owner.name}.{method}":
         return getattr(type(owner.sample), method, function)
     return getattr(np, method, function) if name == f"ndarray.{method}" else function
 
@@ -174,6 +174,16 @@ class _Call:
         ]
         return tuple(k for k, operand in enumerate(exporter.values) if operand in changed)
 
+    def _generators(self, exporter: Exporter, results: Results) -> tuple[int, ...]:
+        stateful = [x for x in self.objects if libraries.has_state(x.sample)]
+        if self.conduct is not Conduct.PURE or results.has_objects:
+            return ()
+        if not all(libraries.is_generator(x.sample) for x in stateful):
+            return ()
+        return tuple(
+            k for k, operand in enumerate(exporter.values) if any(operand is x.value for x in stateful)
+        )
+
     def _invocation(self, exporter: Exporter, function: Any, stand_in: Any, args: str, kwargs: str) -> str:
         conduct = self.conduct
         if not self.has_effect:
@@ -199,7 +209,7 @@ class _Call:
     ) -> Callee:
         """`stand_in` takes the function's place in a rehearsal."""
         # An operand is memory that native code reuses, so no object may be left pointing into it.
-        is_brief = self.name.startswith(("print", "numpy.random"))
+        is_brief = self.name.startswith(("print", "numpy.random", "Generator."))
         may_keep = results.has_objects or self.needs_copies or (self.has_effect and not is_brief)
         exporter, (args, kwargs, arrays) = self._export(
             self.arrays if may_keep else [*self.written, *results.viewed]
@@ -221,6 +231,7 @@ class _Call:
             (),
             may_raise,
             self._keeps(exporter, outcome),
+            self._generators(exporter, results),
         )
         self._append(callee, exporter.values, results.extents + results.outputs)
         return callee

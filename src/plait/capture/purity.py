@@ -61,7 +61,7 @@ IMPURE = frozenset(" ".join(_IMPURE.values()).split())
 
 _READING = "geterrcall getbufsize get_printoptions get_workers datetime64 array2string array_str array_repr"
 _DRAWING = (
-    "rvs resample sample random "
+    "rvs resample sample random fisher_exact "
     "onenormest expm_multiply logm fractional_matrix_power linprog eigs eigsh svds lobpcg qmc_quad"
 )
 _SEEDS = frozenset({"rng", "random_state", "seed"})
@@ -126,8 +126,8 @@ def conduct_of(function: Any) -> Conduct | None:
     """None unless it is declared."""
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
     package = libraries.package_of(function)
-    if isinstance(owner, random.Random | np.random.RandomState):
-        return Conduct.DRAWS
+    if isinstance(owner, random.Random | np.random.RandomState):  # capture calls these on the generator
+        return Conduct.READS if isinstance(owner, random.SystemRandom) else None
     if function is random.Random or (package == "time" and name.removesuffix("_ns") in _CLOCKS):
         return Conduct.READS
     if function is time.sleep or (package == "logging" and name in _LOG_LEVELS):

@@ -8,8 +8,6 @@ arrays, with a stand-in for each call that has an effect.
 from __future__ import annotations
 
 import contextvars
-import copy
-import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,8 +17,7 @@ from plait.capture import libraries
 from plait.capture.errors import LeftCompiledRange
 from plait.capture.purity import Conduct
 
-_generators: contextvars.ContextVar[dict[int, Any] | None] = contextvars.ContextVar("plait", default=None)
-"""During a rehearsal, its copies of the generators that Python and NumPy keep."""
+_is_rehearsing = contextvars.ContextVar("plait_rehearsing", default=False)
 
 
 class Untried(LeftCompiledRange):
@@ -36,13 +33,6 @@ def do_nothing(*args: Any, **kwargs: Any) -> None:
 
 def stand_in_for(function: Any, conduct: Conduct) -> Any:
     """What returns the same kind of result as the function, but has no effect."""
-    owner = getattr(function, "__self__", None)
-
-    def on_a_copy(*args: Any, **kwargs: Any) -> Any:
-        copies = _generators.get()
-        own = copy.copy(owner) if isinstance(owner, random.Random) else copy.deepcopy(owner)
-        own = own if copies is None else copies.setdefault(id(owner), own)
-        return getattr(own, function.__name__)(*args, **kwargs)
 
     def keeping_state(*args: Any, **kwargs: Any) -> Any:
         state = np.random.get_state(legacy=False)
@@ -53,20 +43,18 @@ def stand_in_for(function: Any, conduct: Conduct) -> Any:
 
     if conduct is not Conduct.DRAWS:
         return do_nothing if conduct is Conduct.REPORTS else function
-    if isinstance(owner, random.SystemRandom):
-        return function
-    return on_a_copy if isinstance(owner, random.Random | np.random.RandomState) else keeping_state
+    return keeping_state
 
 
 def is_rehearsing() -> bool:
-    return _generators.get() is not None
+    return _is_rehearsing.get()
 
 
 def rehearse(
     native: Callable[..., Any], objects: dict[int, Any], operands: Sequence[Any], written: Any
 ) -> None:
     """Raises `Untried` if the real run would. `written` has the positions of the operands to copy."""
-    token = _generators.set({})
+    token = _is_rehearsing.set(True)
     try:
         copies = [libraries.copy_with_strides(x) if k in written else x for k, x in enumerate(operands)]
         stand_ins = {id(x): libraries.stand_in(x) or x for x in objects.values()}
@@ -77,4 +65,4 @@ def rehearse(
     except Exception:  # the real run will raise it, after the effects that come before
         pass
     finally:
-        _generators.reset(token)
+        _is_rehearsing.reset(token)

@@ -264,7 +264,8 @@ for _name in (f"__i{operation}__" for operation in BINARY if operation != "divmo
 class Opaque(Symbolic):
     """A Python object that exists only at run time, such as a string or a random generator."""
 
-    def __init__(self, value: Value, sample: Any) -> None:
+    def __init__(self, value: Value, sample: Any, name: str = "") -> None:
+        self.name = name or type(sample).__name__
         self.value, self.sample = value, sample
         """`sample` is a throwaway object of the same kind, on which calls can be tried."""
 

@@ -66,8 +66,7 @@ def note_effect(function: Any, conduct: Conduct, args: Sequence[Any], kwargs: di
         return
     journal.is_complete &= conduct is not Conduct.REPORTS
     if conduct is Conduct.DRAWS:
-        owner = getattr(function, "__self__", None)
-        journal.save_generator(owner if isinstance(owner, random.Random) else np.random)
+        journal.save_generator(np.random)
     for value in filter(libraries.is_stateful, (*args, *kwargs.values())):
         journal.save_generator(value)
 

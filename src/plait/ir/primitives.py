@@ -59,6 +59,8 @@ class Callee:
     """Whether it is made even if nothing uses its results, for the sake of its exceptions."""
     keeps: tuple[int, ...] = ()
     """The positions of the objects in which it may store something of its other operands."""
+    generators: tuple[int, ...] = ()
+    """If its only effect is to advance random generators, their positions."""
     role: str = ""
     """For the calls that Plait adds. A "rare" one is seldom made. A "pause" gives 0, `DUE` every tenth of a
     second, or `INTERRUPTED` if a signal handler has raised. A "resume" raises that exception."""

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import importlib
 import logging
+import random
 import sys
 import types
 import warnings
@@ -146,6 +147,10 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             conduct=Conduct.READS,
             stand_in=lambda *_, **__: libraries.stand_in(logging.root),
         )
+    if libraries.is_generator(owner := getattr(function, "__self__", None)):
+        home = "random" if isinstance(owner, random.Random) else "numpy.random"
+        source = trace.outside.object(trace.outside.guards.constant(owner))
+        return trace.call_method(Opaque(source, libraries.stand_in(owner), home), name, *args, **kwargs)
     conduct = purity.conduct_of(function) or _refuse_undeclared(function)
     library_calls.refuse_effects(function, args, kwargs)
     if conduct is not Conduct.PURE:

@@ -57,7 +57,7 @@ def _at_run_time(
     owner: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], written: list[Array]
 ) -> Any:
     method = _method(name)
-    label = f"{protocols.type_of(owner).__name__}.{name}"
+    label = f"{owner.name if isinstance(owner, Opaque) else protocols.type_of(owner).__name__}.{name}"
     if not isinstance(owner, Opaque):
         return current().call_library(method, [owner, *args], kwargs, name=label, written=written)
     conduct = purity.conduct_of_method(owner.sample, name) or refuse(f"`{label}` is not supported")

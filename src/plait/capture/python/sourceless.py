@@ -53,7 +53,10 @@ class Routed:
         return routed(attributes.get_attribute(self._target, name))
 
     def __getitem__(self, key: Any) -> Any:
-        return protocols.get_item(self._target, key)
+        return routed(protocols.get_item(self._target, key))
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(routed, current().call(list, (self._target,), {}))
 
     def __setattr__(self, name: str, value: Any) -> None:
         attributes.set_attribute(self._target, name, value)
