@@ -178,3 +178,10 @@ def test_writes_through_output_parameters_arrive(function):
 
 def test_c_code_that_ignores_the_read_only_flag():
     check(lambda mask, labels: scipy.ndimage.label(mask, None, labels), np.eye(4) > 0, np.zeros((4, 4), "i4"))
+
+
+def test_functions_and_distributions_imported_by_name():
+    from scipy.fft import fft
+    from scipy.stats import norm
+
+    check(lambda x: (fft(x), norm.logpdf(x)), X, rtol=1e-14)

@@ -122,6 +122,9 @@ def owns(value: Any) -> bool:
     kind = type(value)
     if kind.__name__ in _NUMPY_SINGLETONS:
         return package_of(kind) in ("numpy", "builtins", "_cython")
+    if callable(value) and not isinstance(value, type) and package_of(value) == "scipy":
+        # Such as `scipy.fft.fft` and `scipy.stats.norm`.
+        return kind.__name__ == "cython_function_or_method" or public_path(value) is not None
     return kind.__name__ == "cython_function_or_method"
 
 
