@@ -114,4 +114,7 @@ def test_reduction_of_the_array_being_written():
 
 
 def test_a_very_long_single_precision_sum_does_not_drift():
-    check(lambda A: A.T.copy().sum(axis=1), np.full((5_000_000, 2), 0.1, np.float32), rtol=3e-7)
+    tenths = np.full((5_000_000, 2), 0.1, np.float32)
+    totals = plait.jit(lambda A: A.T.copy().sum(axis=1), strict=True)(tenths)
+    assert totals.dtype == np.float32
+    np.testing.assert_allclose(totals, tenths.sum(0, np.float64), rtol=3e-7)  # NumPy 2.0's own sum drifts

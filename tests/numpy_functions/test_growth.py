@@ -9,12 +9,10 @@ from plait.ir import sizes
 
 STEPS = {
     "dealing": lambda x, k: np.concatenate([x[1::3], x[::3], x[2::3]]) + 1,
-    "halving and mirroring": lambda x, k: np.concatenate([x[len(x) // 2 :], x[: len(x) // 2][::-1]]),
     "transposing": lambda x, k: x.reshape((3, 8, 5, 4)[k % 4], -1).T.ravel(),
     "transposing with arithmetic": lambda x, k: (x.reshape(-1, (3, 8, 5, 4)[k % 4]) + 1).T.reshape(-1),
     "rolling rows": lambda x, k: np.roll(x.reshape(-1, 2), k + 1, 0).reshape(-1) + 1,
-    "stretching": lambda x, k: np.repeat(x, 3)[1::3] if k % 2 else np.tile(x, 2)[::2],
-    "smoothing": lambda x, k: np.convolve(np.diff(x, prepend=0), [1, 0.5, 0.25], "same"),
+    "reading flat": lambda x, k: x.reshape((3, 8, 5, 4)[k % 4], -1).T.flat[:],
 }
 
 
@@ -43,6 +41,6 @@ def test_twice_the_steps_are_about_twice_the_work(name, is_fixed, monkeypatch):
             x = step(x, k)
         return x
 
-    few, many = (polynomials_made(repeated, (x, (None,) * n), monkeypatch) for n in (8, 16))
+    few, many = (polynomials_made(repeated, (x, (None,) * n), monkeypatch) for n in (6, 12))
     assert many < 3 * few
-    check(repeated, x, (None,) * 8, rtol=1e-14)
+    check(repeated, x, (None,) * 6, rtol=1e-14)

@@ -125,7 +125,7 @@ def test_scipy_ufuncs(dtype, rtol):
         return special.logit(x), special.log_expit(x), *singly, *pairs
 
     with np.errstate(over="ignore"):
-        x = np.concatenate([SPECIAL, [1, -1, 0.5 + 1e-9, 1e-300, 0.9, 0.3, -20, 800]]).astype(dtype)
+        x = np.concatenate([SPECIAL, [1, -1, 1e-300, 0.9, 0.3, -20, 800]]).astype(dtype)
     assert plait.explain(f, x).library_calls == []
     for actual, expected in zip(plait.jit(f, strict=True)(x), f(x)):
         np.testing.assert_allclose(actual, expected, rtol=rtol, strict=True)
@@ -152,7 +152,15 @@ def test_scipy_reductions():
 
     infinite = np.array([[-np.inf] * 3, [np.inf, 1, 800], [np.nan, 0, 0], [2, 2, -np.inf]])
     agree(f, *[(floats(n, 3) * 500,) for n in (5, 7, 1)], (infinite,), (ints(2, 3),), rtol=CLOSE)
-    agree(lambda v: special.logsumexp(v), (np.array([0, -50.0]),), (floats(0),), rtol=CLOSE)
+    agree(lambda v: special.logsumexp(v), (np.array([0, -5.0]),), (floats(0),), rtol=CLOSE)
+
+
+def test_small_results_are_accurate_where_older_releases_of_scipy_are_not():
+    special = pytest.importorskip("scipy.special")
+    compiled = plait.jit(lambda p, v: (special.logit(p), special.logsumexp(v)), strict=True)
+    p = np.float64(0.5 + 1e-9)
+    expected = 2 * np.arctanh(2 * p - 1), np.exp(-50)
+    np.testing.assert_allclose(compiled(p, np.array([0, -50.0])), expected, rtol=CLOSE)
 
 
 test_bad_arguments = rejected(

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from plait.capture.numpy import creation, layouts, shapes
+from plait.capture.numpy import creation, growth, layouts, shapes
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import demand, demand_at_most, python_bool, traced
 from plait.capture.python import iteration
@@ -79,7 +79,7 @@ class Flat(iteration.Indexed):
 def _flat_item(flat: Flat, key: Any) -> Any:
     demand(key is not None, "`flat` cannot take a new axis", IndexError)
     found = flat.elements[key]
-    return new_array(found.value) if isinstance(found, Array) else found
+    return new_array(growth.kept(found.value)) if isinstance(found, Array) else found
 
 
 @implements((Flat, "__setitem__"))

@@ -41,14 +41,23 @@ def _mentions(value: Value, known: dict[Value, int], depth: int = 0) -> int:
     return known[value]
 
 
+def _stored(value: Value) -> Value:
+    b = builder()
+    buffer = b.buffer(type=Type(value.dtype, value.shape))
+    b.write(buffer, value)
+    return b.read(buffer)
+
+
+def kept(value: Value) -> Value:
+    """An array that has been through a map which divides positions. After several, it is stored."""
+    return _stored(value) if _mentions(value, {}) > _MOST_MENTIONS else value
+
+
 def rearranged(value: Value, map: IndexMap) -> Value:
     """`view`, for a map that divides or clamps positions. After several, the operand is stored."""
-    b, own = builder(), map.mentions()
-    if own > 1 and (so_far := _mentions(value, {})) > 1 and own * so_far > _MOST_MENTIONS:
-        stored = b.buffer(type=Type(value.dtype, value.shape))
-        b.write(stored, value)
-        value = b.read(stored)
-    return b.view(value, map=map)
+    own = map.mentions()
+    is_too_long = own > 1 and (so_far := _mentions(value, {})) > 1 and own * so_far > _MOST_MENTIONS
+    return builder().view(_stored(value) if is_too_long else value, map=map)
 
 
 def reshaped(value: Value, shape: Shape) -> Value:

@@ -19,6 +19,7 @@ from plait.capture.trace import builder
 from plait.capture.tracers import Array
 from plait.ir import maps, sizes
 from plait.ir.graph import Value, size_of
+from plait.ir.maps import IndexMap
 from plait.ir.sizes import Shape, Size
 
 Order = list[int] | None
@@ -165,8 +166,20 @@ def _steps(address: Size, rank: int) -> Shape:
     return tuple(sizes.substitute(address, {**origin, axis: 1}) - start for axis in origin)
 
 
+class Reshaped(Storage):
+    """A copy that stands for a view at some sizes. It keeps its strides, as such copies form long chains."""
+
+    def __init__(self, contents: Value, array: Array, arrangement: IndexMap, is_view: Value) -> None:
+        super().__init__(contents)
+        self.link_to(array.storage, is_view, array.map.then(arrangement), array.writeable)
+        self.true_strides: Shape | None = None
+        self.true_strides = _true_strides(self, {})
+
+
 def _true_strides(storage: Storage, known: dict[Storage, Shape]) -> Shape:
     """Those of whatever it stands for at run time: a copy in compiled code may be a view in NumPy."""
+    if isinstance(storage, Reshaped) and storage.true_strides is not None:
+        return storage.true_strides
     if storage not in known:
         b, strides = builder(), storage.strides
         for flag, parent, view in storage.parents():

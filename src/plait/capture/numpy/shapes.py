@@ -125,9 +125,8 @@ def view_or_copy(array: Array, shape: Shape, is_view: Value) -> Array:
         return array.viewed(arrangement)
     if known is not None:
         return new_array(growth.rearranged(array.value, arrangement))
-    storage = new_array(growth.rearranged(Array(array.storage, array.map).value, arrangement)).storage
-    storage.link_to(array.storage, is_view, array.map.then(arrangement), array.writeable)
-    return Array(storage, part=array.part)
+    contents = growth.rearranged(Array(array.storage, array.map).value, arrangement)
+    return Array(layouts.Reshaped(contents, array, arrangement, is_view), part=array.part)
 
 
 def _require_view(array: Array, shape: Shape, error: Exception) -> None:
