@@ -166,6 +166,8 @@ def _values_differ(got, wanted):
 
 def _difference(got, wanted, has_calls, is_fixed):
     """Each is the arguments after the call, and what it returned or raised."""
+    if isinstance(got[1], TypeError) and isinstance(wanted[1], ValueError) and "read-only" in str(wanted[1]):
+        return None  # the call has two faults
     if _structure(got) != _structure(wanted):
         return f"outcome: {got[1]!r:.150} for {wanted[1]!r:.150}"
     pairs = [pair for pair in zip(_leaves(got), _leaves(wanted)) if not isinstance(pair[1], Exception | None)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.numpy import creation, growth
+from plait.capture.numpy import creation, degenerate, growth, layouts
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import (
     LONGEST_AXIS,
@@ -156,7 +156,8 @@ def _repeated(x: Value, spread: Shape, axes: list[int], merged: Shape) -> Any:
 def tile(A: Any, reps: Any) -> Any:
     counts = ops.to_shape(reps)
     array = creation.array(traced(A), copy=None, ndmin=len(counts))
-    if set(counts) <= {1}:
+    is_once = (degenerate.is_at_most(sizes.maximum(n - 1, 1 - n), 0) for n in counts)
+    if not layouts.is_plain(array) and all(is_once):  # a plain copy keeps the layout
         return creation.array(array)
     pairs = list(zip((1,) * (array.ndim - len(counts)) + counts, array.extents))
     spread = tuple(extent for pair in pairs for extent in pair)

@@ -329,7 +329,7 @@ implements(np.argmin, method="argmin")(functools.partial(_position_of, "minimum"
 @implements(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     b, array = builder(), ops.as_array(a)
-    axes = ops.to_axes(axis, array.ndim)
+    axes = reduced_axes(axis, array.ndim)
     count = b.reduce(b.cast(truth(array.value), INT64), "add", axes)
     if axis is None and not keepdims and releases.COUNTS_AS_PYTHON_INT:
         return python_number(count)
