@@ -171,3 +171,29 @@ def test_samples_of_unknown_size_stay_small():
         return scipy.signal.sos2zpk(scipy.signal.butter(2, cutoff, output="sos")), scipy.sparse.issparse(X)
 
     check(f, 0.3, rtol=1e-12)
+
+
+def test_a_function_with_a_rule_may_keep_or_raise_its_argument():
+    def checked(x):
+        if x.view(np.int64)[0] < 0:
+            raise ValueError(x)
+        return x
+
+    with plait.scoped_rules():
+        plait.derivative(of=checked)(lambda x: (checked(x), lambda g: g))
+        compiled = plait.jit(lambda x: checked(x * 2).sum(), strict=True)
+        with pytest.raises(ValueError) as caught:
+            compiled(-np.ones(1000))
+        compiled(np.ones(1000))
+    assert (caught.value.args[0] == -2).all()
+
+
+def test_a_result_of_unknown_length_stays_inside_its_try():
+    def f(x, cutoff):
+        try:
+            b, _ = scipy.signal.butter(3, cutoff)
+        except ValueError:
+            return x * 0
+        return x * b.sum()
+
+    check(f, X, 1.5, compiled=check(f, X, 0.5, rtol=1e-14))

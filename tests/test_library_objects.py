@@ -185,3 +185,7 @@ def test_functions_and_distributions_imported_by_name():
     from scipy.stats import norm
 
     check(lambda x: (fft(x), norm.logpdf(x)), X, rtol=1e-14)
+
+
+def test_a_static_method_of_a_librarys_class():
+    check(lambda x: scipy.spatial.transform.Rotation.from_quat(x[:4]).apply(x[:3]), X, rtol=1e-14)

@@ -7,7 +7,21 @@ from typing import Any
 
 from plait.capture import rehearsal, undoing
 from plait.capture.program import Captured
-from plait.ir import primitives
+from plait.ir import primitives, sizes
+from plait.ir.graph import Block, Op
+
+_SAVING_SPEED = 4
+"""Roughly how many elements are copied in the time of one of the program's operations."""
+
+
+def _likely_work(block: Block) -> int:
+    def of(op: Op) -> int:
+        count = op.attrs["count"] if op.name == "loop" else 1
+        runs = sizes.TYPICAL_SIZE if count is None else sizes.estimate(count)
+        own = sizes.estimate(*op.map.shape) if op.name in ("read", "write") else 1
+        return own + runs * sum(map(_likely_work, op.blocks))
+
+    return sum(map(of, block.ops))
 
 
 def guarded(native: Callable[..., Any], captured: Captured) -> Callable[..., Any]:
@@ -18,7 +32,9 @@ def guarded(native: Callable[..., Any], captured: Captured) -> Callable[..., Any
         return native
     regions = primitives.written_regions(graph.ops)
     written = [k for k, param in enumerate(graph.params) if param.is_buffer and param.regions & regions]
-    real = undoing.undoably(native, written, captured.has_growth) if captured.may_outgrow else native
+    elements = sum(sizes.estimate(*graph.params[k].shape) for k in written)
+    is_worth_it = _likely_work(graph) * _SAVING_SPEED >= elements
+    real = undoing.undoably(native, written, is_worth_it) if captured.may_outgrow else native
     if not captured.has_stubs:
         return real
 

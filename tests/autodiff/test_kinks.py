@@ -34,6 +34,13 @@ def summed_in_a_loop(x):
     return math.cos(math.sqrt(total))
 
 
+def listed(x):
+    lengths = []
+    while len(lengths) < 3 and x[0] > 0:
+        lengths.append(abs(residual(x)[len(lengths)]))
+    return np.sum(np.array(lengths) ** 2) + 0 * np.random.default_rng(0).random() * np.random.rand()
+
+
 def matern(x):
     n = norm(residual(x))
     return (1 + n) * np.exp(-n)
@@ -59,6 +66,9 @@ SMOOTH = [
     (lambda x: np.linalg.solve(np.eye(1) * (1 + (2 * norm(residual(x))) ** 2), np.ones(1))[0], -8),
     (stored_then_squared, 2),
     (summed_in_a_loop, -1),
+    (listed, 2),
+    (lambda x: plait.checkpoint(norm)(residual(x)) ** 2, 2),
+    (lambda x: np.cos(np.sqrt(np.cumsum(residual(x) ** 2))[-1]), -1),
     (matern, -1),
     (changes_its_argument, 1),
 ]

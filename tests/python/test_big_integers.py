@@ -41,6 +41,12 @@ def every_kind_of_effect(x, state, rng):
     return seed
 
 
+def cube_of_a_size(x, state, rng):
+    x += 1
+    state.calls += 10**6
+    return x.sum() / (state.calls * state.calls * state.calls * state.calls)
+
+
 def huge_float(x, state, rng):
     x += 1
     return int(x[0] * 1e30)
@@ -48,7 +54,13 @@ def huge_float(x, state, rng):
 
 @pytest.mark.parametrize(
     ("function", "size"),
-    [(products, 10**5), (sums_of_two, 10**5), (every_kind_of_effect, 9), (huge_float, 9)],
+    [
+        (products, 10**4),
+        (sums_of_two, 10**4),
+        (every_kind_of_effect, 9),
+        (huge_float, 10**5),
+        (cube_of_a_size, 10**5),
+    ],
 )
 def test_the_call_is_taken_back_and_made_by_python(function, size, capsys):
     outcomes = []

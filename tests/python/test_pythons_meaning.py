@@ -279,3 +279,22 @@ def test_an_order_that_depends_on_the_path(use):
 def test_an_int_enum_in_arithmetic():
     level = enum.IntEnum("Level", "LOW HIGH")
     check(lambda rate, x: (level.HIGH + rate, level.HIGH * x.astype("f4")), 0.5, X)
+
+
+def test_an_array_is_not_made_on_the_path_that_lacks_it():
+    def f(x, n):
+        table = np.ones((n, n)) if x[0] > 0 else None
+        return 0.0 if table is None else table[-1].sum()
+
+    compiled = check(f, np.ones(1), 9)
+    check(f, np.ones(1), 10, compiled=compiled)
+    check(f, -np.ones(1), 10**8, compiled=compiled)
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_an_array_of_an_empty_list():
+    def f(x):
+        return np.array([row * 2 for row in x if row[0] < 0])
+
+    check(f, X - 1)
+    check_or_fall_back(f, X)

@@ -11,6 +11,7 @@ import pytest
 from oracle import check
 
 import plait
+from plait.capture import mirrors
 
 RUNNING = True
 
@@ -187,3 +188,18 @@ def test_stop_iteration_leaves_a_function_that_changes_objects():
             raise StopIteration
 
     check(f, np.ones(1), types.SimpleNamespace(calls=0), raises=StopIteration)
+
+
+def test_a_list_that_only_grows_is_written_back_item_by_item(monkeypatch):
+    def f(log, rng):
+        for _ in range(100):
+            log.append(rng.random())
+
+    built, update_from = [], mirrors.ListMirror.update_from
+    monkeypatch.setattr(
+        mirrors.ListMirror,
+        "update_from",
+        lambda self, k, rest: (built.extend(rest), update_from(self, k, rest)),
+    )
+    check(f, [0.5], np.random.default_rng(0))
+    assert len(built) <= 102

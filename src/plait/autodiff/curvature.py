@@ -17,7 +17,7 @@ from collections.abc import Callable, Sequence
 from plait.autodiff import checkpoints, kinks
 from plait.autodiff.activity import Activity
 from plait.autodiff.forward import Forward, push_forward
-from plait.autodiff.prepare import Silent, prepare, resolve, rewritten
+from plait.autodiff.prepare import Silent, buffer_like, contents_of, prepare, resolve, rewritten
 from plait.ir import dtypes, maps, primitives
 from plait.ir.builder import Builder
 from plait.ir.graph import Block, Op, Type, Value
@@ -53,6 +53,16 @@ class _Values(Silent):
             super().rewrite(op)
 
 
+class _Opener(Rewriter):
+    """Opens the checkpoints that hold lengths, so that a square outside one finds its length."""
+
+    def rewrite(self, op: Op) -> None:
+        if op.name == "checkpoint" and may_have_kinks(op.blocks[0]):
+            self.bind(op.outputs, self.inline(op.blocks[0]))
+        else:
+            self.copy(op)
+
+
 def may_have_kinks(block: Block) -> bool:
     """The built-in rules of the norms use lengths."""
     return any(
@@ -81,7 +91,9 @@ def _corrections(
     # With parameters of its own, it shares no operation with the function.
     with b.inside(Block([Value(x.type) for x in block.params])) as again:
         copier = Silent(b)
-        copier.values = {buffer: b.buffer(held) for buffer, held in contents.items()} | generators()
+        copier.values = {
+            buffer: buffer_like(b, buffer, held) for buffer, held in contents.items()
+        } | generators()
         again.results = copier.inline(block, again.params)[:count]
     resolved = resolve(b, again, count, "forward")
     if not checkpoints.can_run_again(resolved):  # a rule counts its uses
@@ -117,12 +129,12 @@ def with_curvature(builder: Builder, block: Block, count: int) -> Block:
     """The same function, whose first `count` results have right second derivatives at kinks."""
     b, regions = builder, primitives.written_regions(block.ops)
     written = [x for x in checkpoints.outer_buffers(block) if x.regions & regions]
-    if not checkpoints.can_run_again(block) or any(x.buffer_type.growable for x in written):
+    if not checkpoints.can_run_again(block):
         return block
     with b.inside(Block(block.params)) as whole:
-        contents = {buffer: b.read(buffer) for buffer in written}
+        contents = {buffer: contents_of(b, buffer) for buffer in written}
         generators = checkpoints.saved_generators(b, block, lambda x: x)
-        whole.results = Rewriter(b).inline(block, block.params)
+        whole.results = _Opener(b).inline(block, block.params)
         corrections = _corrections(b, block, whole.results[:count], contents, generators)
         for position, (result, twice) in enumerate(zip(whole.results, corrections)):
             if dtypes.is_inexact(result.dtype):
@@ -130,4 +142,4 @@ def with_curvature(builder: Builder, block: Block, count: int) -> Block:
                 half = b.apply("multiply", twice, b.constant(0.5, result.dtype))
                 term = b.apply("where", b.apply("equal", half, zero), half, zero)
                 whole.results[position] = b.apply("add", result, term)
-    return whole if corrections else block
+    return whole

@@ -36,6 +36,11 @@ def _known(value: Value) -> object:
     return constant_of(uniform(value) or value)
 
 
+def _is_positive(value: Value) -> bool:
+    known = constant_of(uniform(value) or value)
+    return known is not None and bool(known > 0)
+
+
 def is_root(op: Op) -> bool:
     is_half_power = op.name == "power" and _known(op.inputs[1]) == 0.5
     return (op.name == "sqrt" or is_half_power) and op.output.dtype.kind != "c"
@@ -79,7 +84,7 @@ class _Squares:
             return []
         if op.name == "buffer":
             return [*op.inputs, *(x for region in value.regions for x in self._sources[region])]
-        if op.name in ("view", "read", "cast") or (op.name == "reduce" and op.attrs["op"] == "add"):
+        if op.name in ("view", "read", "cast") or (op.name in ("reduce", "scan") and op.attrs["op"] == "add"):
             return [op.inputs[0]]
         return [*op.inputs[op.name == "where" :]] if op.name in ("add", "where") else [None]
 
@@ -149,6 +154,8 @@ class Lengths(Rewriter):
             terms = total.inputs if (total := op.inputs[0].made_by("add")) else []
             others = [x for x in terms if x not in self._squares]
             stationary = self._where_stationary(others[0] if len(others) == 1 else op.inputs[0], _REACH)
+            if stationary is None and self.seed and not any(_is_positive(x) for x in terms):
+                stationary = b.constant(True)  # it may be, for all that is known
             if stationary is None:
                 return b.apply(op.name, first, *rest)
             is_kink = b.apply("bitwise_and", stationary, self._is_zero(op.inputs[0]))

@@ -82,7 +82,7 @@ def attach(
     return builder.append("attach", [*values, *inputs], {}, [Value(x.type) for x in values], [closed]).outputs
 
 
-def _contents(builder: Builder, buffer: Value, shape: Shape | None = None) -> Value:
+def contents_of(builder: Builder, buffer: Value, shape: Shape | None = None) -> Value:
     """A growable buffer is read as far as `shape`, or else as far as it goes."""
     if not buffer.buffer_type.growable:
         return builder.read(buffer)
@@ -99,7 +99,7 @@ def _refill(builder: Builder, buffer: Value, contents: Value) -> None:
         builder.write(buffer, contents)
 
 
-def _buffer_like(builder: Builder, model: Value, contents: Value) -> Value:
+def buffer_like(builder: Builder, model: Value, contents: Value) -> Value:
     if not model.buffer_type.growable:
         return builder.buffer(contents)
     buffer = builder.growable(model.dtype)
@@ -182,16 +182,16 @@ class _Resolver(Rewriter):
         ]
         written = [x for x in free if x.is_buffer and x.regions & primitives.written_regions(body.ops)]
         varying = [x for x in free if x in self.active]
-        given = {x: _contents(b, self.value(x)) if x.is_buffer else self.value(x) for x in free}
+        given = {x: contents_of(b, self.value(x)) if x.is_buffer else self.value(x) for x in free}
         final_shapes: dict[Value, Shape] = {}
 
         def run(kind: type[Rewriter], inputs: dict[Value, Value]) -> list[Value]:
             copier = kind(b)
             copier.values = self.values | inputs
             for buffer in (x for x in inputs if x.is_buffer):
-                copier.values[buffer] = _buffer_like(b, buffer, inputs[buffer])
+                copier.values[buffer] = buffer_like(b, buffer, inputs[buffer])
             outputs = copier.inline(body)
-            contents = [_contents(b, copier.value(x), final_shapes.get(x)) for x in written]
+            contents = [contents_of(b, copier.value(x), final_shapes.get(x)) for x in written]
             final_shapes.update((x, value.shape) for x, value in zip(written, contents))
             return outputs + contents
 

@@ -93,7 +93,7 @@ def _join_branches(test: Value, blocks: list[Block], states: Sequence[State | No
     full = [{**{slot: slot.value for slot in slots}, **state} if state else {} for state in states]
 
     join, outputs = Join(region), list[Value]()
-    for step in (join.widen, join.note_aliases, join.pack):
+    for step in (join.widen, join.spare_absent_arrays, join.note_aliases, join.pack):
         for block, state in zip(blocks, full):
             with b.inside(block):
                 packed = step(state)

@@ -98,7 +98,7 @@ def forget_frames(error: BaseException | None) -> None:
 def located(exception: BaseException, location: Location, is_users: bool = False) -> BaseException:
     if isinstance(exception, CompileError):
         exception.location = location
-    elif not is_users and type(exception) in _PLAIN_EXCEPTIONS and len(exception.args) == 1:
+    elif not is_users and type(exception) in _PLAIN_EXCEPTIONS and [*map(type, exception.args)] == [str]:
         exception.args = (f"{str(exception.args[0]).rstrip()} (at {location})",)
     chain = exception.__traceback__
     for place in reversed(location.chain()):

@@ -177,7 +177,7 @@ class Exporter:
         )
         return pairs if type(container) is dict else f"{self.constant(type(container))}({pairs})"
 
-    def _rows(self, rows: forms.Growing) -> str:
+    def _rows(self, rows: forms.Growing, start: str = "0") -> str:
         buffers, row = iter(rows.form.columns()), f"row{len(self._names)}"
 
         def element(type: Type, lower: Size | None = None) -> Value:
@@ -198,7 +198,7 @@ class Exporter:
         self.lines = _NO_LINES
         text = self._build(item)
         self.lines = lines
-        return f"[{text} for {row} in range({self._number(builder().size(rows.length))})]"
+        return f"[{text} for {row} in range({start}, {self._number(builder().size(rows.length))})]"
 
     def _parent(self, parent: Parent, like: Array) -> str:
         storage = parent.storage
@@ -303,8 +303,14 @@ class Exporter:
                     "give the rule its own",
                 )
             current().heap.written_back.add(slot)
-            new = self.expression(slot.value) if isinstance(slot, Cell) else self.contents(slot.container)
-            self.lines.append(f"{self.external(self.outside.mirror(slot))}.update({new})")
+            mirror = self.external(self.outside.mirror(slot))
+            if isinstance(slot, Cell):
+                self.lines.append(f"{mirror}.update({self.expression(slot.value)})")
+            elif (rows := lists.growing(slot.container)) is None:
+                self.lines.append(f"{mirror}.update({self.contents(slot.container)})")
+            else:  # a loop may come here for each item that it appends
+                start = f"{mirror}.settled({self.constant(slot.rewrites)})"
+                self.lines.append(f"{mirror}.update_from({start}, {self._rows(rows, start)})")
 
     def function(self, result: str) -> Callable[..., Any]:
         """A function of the values that runs the lines and gives `result`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from plait.ir.graph import Block
@@ -48,6 +48,8 @@ class Contents:
     container: Any
     born: int
     block: Block
+    rewrites: list[bool] = field(default_factory=list)
+    """Empty if the program does nothing to it but append. Code that runs later may look at this."""
 
     @property
     def name(self) -> str:

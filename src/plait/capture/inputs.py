@@ -65,6 +65,17 @@ class Inputs:
         self.guards.require(f"({self.text(size)} > 0) is {answer}", "a length went to or from 0 or 1")
         return answer
 
+    def fits_64_bits(self, size: Size) -> bool:
+        """Whether the caller's ints show that it does. If they decide it either way, that becomes a guard."""
+        if not sizes.symbols(size) <= self._values.keys():
+            return False
+        answer = abs(sizes.evaluate(size, self._values.__getitem__)) <= sizes.INT64_MAX
+        self.guards.namespace["div"] = sizes.floor_divide
+        condition = f"(abs({self.text(size)}) <= {sizes.INT64_MAX}) is {answer}"
+        self.guards.require(condition, "whether an int needs more than 64 bits changed")
+
+        return answer
+
     def _size(self, value: int, expression: str, path: str, is_extent: bool = False) -> Size:
         """A constant, which the caller must guard, until it has been seen to change."""
         self.integers[path] = value

@@ -19,6 +19,7 @@ from plait.ir.sizes import Shape, Size
 
 State = Mapping[Any, Any]
 Path = tuple[Any, ...]
+_MOST_ABSENT_ELEMENTS = 2**22
 
 
 class _Alias(NamedTuple):
@@ -50,6 +51,17 @@ class Join:
             self.forms[slot] = forms.unify(old, forms.describe(value, self.region), self.region)
             changed |= self.forms[slot] != old
         return changed
+
+    def spare_absent_arrays(self, state: State) -> None:
+        """A path that lacks an array passes an empty one, unless one as large as it exists anyway."""
+        given = {sizes.product(x.shape) for x in builder().program.params if x.is_buffer}
+        pending = [(form, state.get(slot, DEAD)) for slot, form in self.forms.items()]
+        for form, value in pending:
+            pending += [(part, item) for _, part, item in form.parts(value, self.region)]
+            if isinstance(form, ArrayForm) and value is DEAD and not form.pool and None not in form.shape:
+                count = sizes.product(form.shape)  # type: ignore[arg-type]
+                if count not in given and sizes.interval(count)[1] > _MOST_ABSENT_ELEMENTS:
+                    form.shape = (None, *form.shape[1:])
 
     def note_aliases(self, state: State) -> bool:
         count = len(self._aliases)

@@ -64,6 +64,10 @@ def public_path(function: Any) -> str | None:
     for module in () if is_elsewhere else (*modules, *_ALSO_PUBLIC):
         if name := _exports(module, function):
             return f"{module}.{name}"
+    scope, _, member = getattr(function, "__qualname__", "").rpartition(".")
+    cls = getattr(sys.modules.get(home), scope, None) if owner is None and modules else None
+    if isinstance(cls, type) and getattr(cls, member, None) is function and (path := public_path(cls)):
+        return f"{path}.{member}"
     if parts[:1] == ["scipy"] and (name := getattr(function, "__name__", "_"))[0] != "_":
         public = (x for x in list(sys.modules) if x.startswith("scipy.") and "._" not in x)
         if home := next((x for x in sorted(public) if vars(sys.modules[x]).get(name) is function), ""):

@@ -16,9 +16,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from plait.capture import float_errors, forms, libraries, library_shapes, purity, trials
-from plait.capture.errors import CompileError, PathEnded, located
+from plait.capture.errors import CompileError, PathEnded, kept, located
 from plait.capture.export import Exporter
-from plait.capture.held_arrays import shares
+from plait.capture.held_arrays import arrays_inside, is_shared, shares
 from plait.capture.library_results import Results, flatten
 from plait.capture.objects import Either, Foreign, Function, Instance, Partial
 from plait.capture.purity import Conduct
@@ -202,6 +202,7 @@ class _Call:
             shares().before_use()
         if current().heap.changed_externals:
             write_back_now()  # it may raise
+        current().has_effects |= callee.has_effect
         builder().append("call", operands, {"callee": callee}, outputs)
 
     def emit(
@@ -211,6 +212,7 @@ class _Call:
         # An operand is memory that native code reuses, so no object may be left pointing into it.
         is_brief = self.name.startswith(("print", "numpy.random", "Generator."))
         may_keep = results.has_objects or self.needs_copies or (self.has_effect and not is_brief)
+        may_keep |= not libraries.is_library(libraries.package_of(function))
         exporter, (args, kwargs, arrays) = self._export(
             self.arrays if may_keep else [*self.written, *results.viewed]
         )
@@ -267,6 +269,10 @@ def _locating(function: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return function(*operands)
         except Exception as exception:
+            borrowed = [x for x in operands if type(x) is np.ndarray and x.base is not None]
+            held = arrays_inside([exception.args, vars(exception)])
+            if any(is_shared(x, borrowed) for x in held):  # it would outlive that memory
+                return run(*map(kept, operands))
             if not isinstance(exception, CompileError) and exception.__traceback__ is not None:
                 exception.__traceback__ = _library_frames(exception.__traceback__)
             raise located(exception, location)  # noqa: B904  (it is the same exception)

@@ -12,7 +12,7 @@ from plait.capture.heap import Contents
 from plait.capture.numpy import operands as ops
 from plait.capture.trace import assume, builder, current, refuse, spend_unrolling
 from plait.capture.tracers import Symbolic, new_array
-from plait.ir import maps, sizes
+from plait.ir import dtypes, maps, sizes
 from plait.ir.graph import Value, size_of
 from plait.ir.sizes import Size
 
@@ -77,6 +77,16 @@ def append(items: list[Any], item: Any) -> None:
     rows = make_growing(items, item)
     rows.put(rows.length, item)
     items[:] = [Growing(rows.form, rows.length + 1)]
+
+
+def require_an_item(items: Any) -> None:
+    """An array of a list's items has their axes and dtype, but that of an empty list is plain float64."""
+    rows = growing(items)
+    if rows is None or current().differentiating:  # nothing that is empty has a derivative
+        return
+    if not isinstance(rows.form.item, Number) or rows.form.item.dtype != dtypes.FLOAT64:
+        cause = "the shape or the dtype of this array depends on whether the list is empty"
+        assume(builder().compare("less", 0, rows.length), cause, "test for an empty list first")
 
 
 def column(rows: Growing, buffer: Value, shape: sizes.Shape) -> Value:

@@ -91,6 +91,18 @@ class ListMirror(Mirror):
         else:
             del target[len(new) : len(old)]
 
+    def settled(self, is_rewritten: Any) -> int:
+        """How many items cannot have changed."""
+        return 0 if is_rewritten else len(self.known)
+
+    def update_from(self, start: int, rest: list[Any]) -> None:
+        if not start:
+            return self.update(rest)
+        if self.known is self.first:
+            self.known = self.first.copy()
+        self.known += rest
+        self.target += rest
+
 
 class LogMirror(ListMirror):
     """For a list that is only added to. It knows just the items that this call has added."""

@@ -16,6 +16,7 @@ from plait.ir.builder import Builder, uniform
 from plait.ir.dtypes import DType
 from plait.ir.elementwise import identity
 from plait.ir.graph import Block, Op, Value
+from plait.ir.sizes import Symbol
 
 if TYPE_CHECKING:
     from plait.capture.python.exceptions import Catcher
@@ -75,6 +76,8 @@ class PredicatingBuilder(Builder):
         if name == "call" and self.catcher is not None:
             callee, inputs = self.catcher.guard_call(attrs["callee"], inputs)
             attrs = {**attrs, "callee": callee}
+            for output in outputs:  # a region knows its values by their age, and the `try` has just begun one
+                output.order = Symbol().order
         return super().append(name, inputs, attrs, outputs, blocks)
 
     def append_unguarded(

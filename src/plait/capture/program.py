@@ -51,8 +51,7 @@ class Captured:
     writes_back: bool = False
     has_stubs: bool = False
     may_outgrow: bool = False
-    has_growth: bool = False
-    """These three are as on `Trace`."""
+    """These two are as on `Trace`."""
 
 
 @contextmanager
@@ -122,10 +121,7 @@ def _capture(
             outside.finish()
             shares().prune(trace.builder.program)
         captured.has_stubs, captured.may_outgrow = trace.has_stubs, trace.may_outgrow
-        captured.has_growth, captured.writes_back = (
-            trace.has_growth,
-            bool(trace.heap.written_back and captured.lines),
-        )
+        captured.writes_back = bool(trace.heap.written_back and captured.lines)
     except Restart:
         raise
     except Exception as error:

@@ -64,6 +64,7 @@ _DRAWING = (
     "rvs resample sample random fisher_exact "
     "onenormest expm_multiply logm fractional_matrix_power linprog eigs eigsh svds lobpcg qmc_quad"
 )
+_ASSERTIONS = ("assert_", "allclose", "equal", "_less", "_ulp", "_nulp")
 _SEEDS = frozenset({"rng", "random_state", "seed"})
 _TALKING = ("show", "verbose", "verbosityLevel", "iprint", "printmessg", "plot", "ax")
 _WRITING_FIRST = ("copyto", "put", "putmask", "place", "fill_diagonal", "put_along_axis", "shuffle", "at")
@@ -115,6 +116,8 @@ def _of_numeric(function: Any, path: str) -> Conduct | None:
         return None
     if module == "numpy.random":
         return Conduct.READS if isinstance(function, type) or name == "default_rng" else Conduct.DRAWS
+    if path == "numpy.lib.NumpyVersion" or (module == "numpy.testing" and name.endswith(_ASSERTIONS)):
+        return Conduct.PURE
     if module not in PURE_MODULES and not f"{module}.".startswith(tuple(f"{x}." for x in PURE_PACKAGES)):
         return None
     if name in _READING.split():
@@ -151,6 +154,13 @@ def conduct_of_method(sample: Any, name: str) -> Conduct | None:
     return _of_scipy(getattr(sample, name, None), path) if is_scipys else Conduct.PURE
 
 
+def is_seeded(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether it makes a generator from a seed, rather than from the system's entropy."""
+    makers = (np.random.default_rng, np.random.RandomState, random.Random)
+    seeds = [*args, *kwargs.values()]
+    return any(function is maker for maker in makers) and len(seeds) == 1 and seeds[0] is not None
+
+
 def is_harmless_argument(value: Any) -> bool:
     """False for a function that is not pure, which the library might call."""
     if isinstance(value, type):
@@ -164,7 +174,9 @@ def is_harmless_argument(value: Any) -> bool:
 def talking_option(function: Any, named: dict[str, Any]) -> str | None:
     """The option, if there is one, that asks a function to print or to draw."""
     options = named.get("options")
-    given = {**libraries.defaults_of(function), **named, **(options if isinstance(options, dict) else {})}
+    # Elsewhere, a `disp` that is on by default asks for an exception.
+    defaults = libraries.defaults_of(function) if getattr(function, "__name__", "").startswith("fmin") else {}
+    given = {**defaults, **named, **(options if isinstance(options, dict) else {})}
     # In `scipy.linalg`, `disp` only chooses what is returned.
     talking = _TALKING if "linalg" in str(getattr(function, "__module__", "")) else (*_TALKING, "disp")
     is_quiet = (x is None or (isinstance(x, int) and x <= 0) for x in map(given.get, talking))

@@ -83,10 +83,10 @@ class Trace:
         """Real arguments for the calls that rejected made-up ones."""
         self.has_stubs = False
         """Whether there are such calls for which real arguments have yet to be found."""
+        self.has_effects = False
+        """Whether a library call so far has had one."""
         self.may_outgrow = False
-        """Whether the program checks that a number stays within its compiled type."""
-        self.has_growth = False
-        """Whether such a number is likely to grow without bound, as a running product does."""
+        """Whether, after an effect, the program checks that a number stays within its compiled type."""
         self._parts: dict[type, Any] = {}
 
     def part(self, kind: type[T]) -> T:
@@ -222,9 +222,31 @@ def require(condition: Value, make: Callable[..., BaseException], *details: Valu
         raise Raised(failure, type(make(*values)) if all(x is not None for x in values) else None, details)
 
 
+def restartable(make: Callable[..., BaseException]) -> Callable[..., BaseException]:
+    """For a check that may raise `LeftCompiledRange`, after which the call should be made again."""
+    trace, b = current(), builder()
+    if (
+        trace.has_effects
+        or trace.outside.writes_arrays
+        or trace.heap.changed_externals
+        or b.loops_since(b.program)
+    ):
+        trace.may_outgrow = True
+        return make
+
+    def before_any_effect(*details: Any) -> BaseException:
+        error = make(*details)
+        if isinstance(error, LeftCompiledRange) and not is_sharded:
+            error.printed = 0
+        return error
+
+    is_sharded = trace.outside.sharding is not None
+    return before_any_effect
+
+
 def assume(condition: Value, cause: str, fix: str) -> None:
     """The compiled code is right only if the condition holds at run time."""
     if constant_of(condition) is not None and not constant_of(condition):
         refuse(cause, fix)
-    current().may_outgrow |= constant_of(condition) is None
-    require(condition, lambda: LeftCompiledRange(cause, fix))
+    if not constant_of(condition):
+        require(condition, restartable(lambda: LeftCompiledRange(cause, fix)))

@@ -20,8 +20,8 @@ from plait.capture.errors import LeftCompiledRange
 from plait.capture.mirrors import Mirror
 from plait.capture.purity import Conduct
 
-SMALL_BYTES = 2**15
-"""Arrays up to this size in all are saved even if the program is unlikely to need them."""
+SMALL_BYTES = 2**17
+"""Arrays up to this size in all are saved even if that takes longer than the program does."""
 
 
 class _Journal:
@@ -71,11 +71,11 @@ def note_effect(function: Any, conduct: Conduct, args: Sequence[Any], kwargs: di
         journal.save_generator(value)
 
 
-def undoably(native: Callable[..., Any], written: Sequence[int], is_likely: bool) -> Callable[..., Any]:
+def undoably(native: Callable[..., Any], written: Sequence[int], is_worth_it: bool) -> Callable[..., Any]:
     """`written` has the positions of the operands that it may change."""
 
     def run(objects: dict[int, Any] | None, *operands: Any) -> Any:
-        if not is_likely and sum(operands[k].nbytes for k in written) > SMALL_BYTES:
+        if not is_worth_it and sum(operands[k].nbytes for k in written) > SMALL_BYTES:
             return native(objects, *operands)
         journal = _Journal()
         for position in written:

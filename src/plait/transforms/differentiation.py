@@ -21,7 +21,7 @@ from plait.capture.errors import CompileError
 from plait.capture.rules.sites import NoForwardRule
 from plait.capture.rules.uses import Key, split_arguments
 from plait.capture.trace import builder, current, fail, refuse
-from plait.capture.tracers import Array
+from plait.capture.tracers import Array, Opaque
 from plait.ir.graph import Block, Value
 from plait.transforms.enclosure import Enclosure, copier, parameter_names, transformed
 
@@ -89,6 +89,9 @@ class Differentiation:
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 fail(TypeError("with `has_aux=True`, the function must return a pair: (output, aux)"))
             output, aux = result if has_aux else (result, None)
+            if trees.flatten(output, lambda x: isinstance(x, Opaque)).leaves():
+                fix = "return arrays and numbers, or pass it as `aux` with `has_aux=True`"
+                refuse("a differentiated function returns an object or a string made at run time", fix)
             return trees.flatten(output, trees.is_numeric), aux
 
         passes = current().differentiations

@@ -15,16 +15,15 @@ from plait.capture.numpy import python_complex
 from plait.capture.numpy.operands import dtype_of, to_size, value_of
 from plait.capture.numpy.ufuncs import COMPARISONS, LOWERINGS, apply
 from plait.capture.numpy.wide_integers import exact_quotient
-from plait.capture.trace import as_program, assume, builder, current, refuse, require
+from plait.capture.trace import as_program, assume, builder, current, refuse, require, restartable
 from plait.capture.tracers import PYTHON_TYPES, Scalar, integer, python_number
 from plait.ir import sizes
 from plait.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64
-from plait.ir.graph import INDEX, Value, constant_of, values_in
+from plait.ir.graph import Value
 from plait.ir.sizes import Size
 
 OUTGROWN = ("a Python int needs more than 64 bits", "use floats, or NumPy integers, which wrap around")
 _MOST_TERMS, _MOST_DEGREE = 8, 3
-_MOST_TRACED = 64
 _CHANGING_TYPE = (int, round, math.trunc, math.floor, math.ceil, operator.pow)
 
 
@@ -46,30 +45,7 @@ def require_as_python(condition: Value, function: Callable[..., Any], *operands:
             )
         return LeftCompiledRange(*OUTGROWN)
 
-    current().may_outgrow |= function in _CHANGING_TYPE and not constant_of(condition)
-    require(condition, failure, *operands)
-
-
-def _is_carried(size: Size) -> bool:
-    """Whether it is computed from what an earlier iteration of a loop has left in a variable or a list."""
-    inputs, pending = set(builder().program.params), values_in(sizes.symbols(size))
-    for value in pending:
-        is_iteration = value.upper is not None
-        if (
-            value.buffer_type.growable
-            if value.is_buffer
-            else not (value.op or is_iteration or value in inputs)
-        ):
-            return True
-        if value.op and len(pending) < _MOST_TRACED:
-            sources = (*value.op.uses(), *(x for block in value.op.blocks for x in block.results))
-            pending += [x for x in sources if x not in pending and (x.type == INDEX or x.is_buffer)]
-    return False
-
-
-def _assume_no_overflow(condition: Value, is_growth: bool) -> None:
-    current().has_growth |= is_growth
-    assume(condition, *OUTGROWN)
+    require(condition, restartable(failure) if function in _CHANGING_TYPE else failure, *operands)
 
 
 def fits_int64(size: Size) -> bool:
@@ -86,11 +62,8 @@ def _is_simple(size: Size) -> bool:
 def _ring(name: str, left: Size, right: Size) -> Any:
     b = builder()
     exact = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}[name](left, right)
-    if not fits_int64(exact):
-        is_huge = any(isinstance(x, int) and abs(x) >= 2**30 for x in (left, right))
-        is_growth = is_huge or (any if name == "multiply" else all)(map(_is_carried, (left, right)))
-        overflows = b.apply(name + "_overflows", b.size(left), b.size(right))
-        _assume_no_overflow(b.apply("invert", overflows), is_growth)
+    if not fits_int64(exact) and not (name == "multiply" and current().outside.fits_64_bits(exact)):
+        assume(b.apply("invert", b.apply(name + "_overflows", b.size(left), b.size(right))), *OUTGROWN)
     return integer(exact) if _is_simple(exact) else python_number(b.apply(name, b.size(left), b.size(right)))
 
 
@@ -123,9 +96,7 @@ def _shift(name: str, left: Size, right: Size) -> Any:
     require_as_python(b.compare("less_equal", 0, right), operator.rshift, b.size(left), b.size(right))
     shifted = b.apply(name, b.size(left), b.size(right))
     if name == "left_shift":
-        _assume_no_overflow(
-            b.apply("equal", b.apply("right_shift", shifted, b.size(right)), b.size(left)), True
-        )
+        assume(b.apply("equal", b.apply("right_shift", shifted, b.size(right)), b.size(left)), *OUTGROWN)
     return python_number(shifted)
 
 
@@ -152,7 +123,7 @@ def _natural_power(base: Size, exponent: Size) -> Any:
     cause, fix = "a negative power of a Python int is a float", "convert the base with `float`"
     assume(b.compare("less_equal", 0, exponent), cause, fix)
     roughly = b.apply("power", b.cast(b.size(base), FLOAT64), b.cast(b.size(exponent), FLOAT64))
-    _assume_no_overflow(apply("less", apply("absolute", roughly), 2.0**63), True)
+    assume(apply("less", apply("absolute", roughly), 2.0**63), *OUTGROWN)
     return python_number(b.apply("power", b.size(base), b.size(exponent)))
 
 

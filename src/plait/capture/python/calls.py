@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control, direct, float_errors, libraries, placeholders, table
+from plait.capture import control, direct, float_errors, libraries, lists, placeholders, table
 from plait.capture.heap import UNBOUND
 from plait.capture.merged_orders import merged_orders
 from plait.capture.objects import Either, Function, Instance, Partial, Wrapper, new_instance
@@ -220,6 +220,7 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         and isinstance(args[0], list | tuple)
     ):
         mixed_numbers.require_a_float(args[0])
+        lists.require_an_item(args[0])
     if isinstance(function, Opaque) and callable(function.sample):
         return methods.call_method(function, "__call__", *args, **kwargs)
     if not callable(function):

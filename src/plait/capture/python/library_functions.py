@@ -81,6 +81,8 @@ def _call_plain(function: Any, package: str, args: tuple[Any, ...], kwargs: dict
         refuse(f"`{function.__name__}` is not supported on a list of run-time length")
     if package == "itertools":  # it calls what it is given as its items are taken
         args = tuple(Partial(x, ()) if callable(x) and not isinstance(x, Symbolic) else x for x in args)
+    if package == "fractions" and protocols.has_symbolic((args, kwargs)):
+        refuse(f"`{function.__name__}` is not supported on a run-time value")
     with as_program():
         return function(*args, **kwargs)
 
@@ -153,6 +155,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return trace.call_method(Opaque(source, libraries.stand_in(owner), home), name, *args, **kwargs)
     conduct = purity.conduct_of(function) or _refuse_undeclared(function)
     library_calls.refuse_effects(function, args, kwargs)
+    if purity.is_seeded(function, args, kwargs):
+        return trace.call_library(function, args, kwargs, may_raise=True)
     if conduct is not Conduct.PURE:
         return trace.call_library(function, args, kwargs, conduct=conduct)
     is_constant = not protocols.has_symbolic((args, kwargs)) and not float_errors.modes()

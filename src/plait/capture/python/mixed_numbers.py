@@ -16,6 +16,7 @@ import numpy as np
 
 from plait.capture import control, forms, libraries, lists
 from plait.capture.numpy import operands as ops
+from plait.capture.numpy.python_numbers import OUTGROWN
 from plait.capture.objects import Either
 from plait.capture.trace import assume, builder, current
 from plait.capture.tracers import PYTHON_DTYPES, Array, Origins, Scalar, Tracer, integer, python_number
@@ -23,6 +24,7 @@ from plait.ir import dtypes, sizes
 from plait.ir.graph import Value
 
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_RING = {"add": "add", "sub": "subtract", "mul": "multiply"}
 _ON_NUMBERS = (int, round, divmod, pow, operator.index)
 _RAISING_IN_PYTHON = ("truediv", "floordiv", "mod")
 
@@ -94,9 +96,20 @@ def _is_nonzero(number: Any) -> bool:
     return bool(number)
 
 
+def _may_be_integer(number: Any) -> bool:
+    return any(np.asarray(x).dtype.kind in "iub" for x in _examples(number))
+
+
+def _is_small(number: Any) -> bool:
+    return type(number) in (int, bool) and abs(number) < 2**11
+
+
 def result_types(name: str, operands: Sequence[Any]) -> list[type] | None:
     """The type that an operator gives for each choice of types. None if it must be done for each."""
-    if not all(map(_is_number, operands)) or any(is_mixed(x) and x.origins.exact for x in operands):
+    if not all(map(_is_number, operands)):
+        return None
+    integral = [x for x in operands if _may_be_integer(x) and not (name in _COMPARISONS and _is_small(x))]
+    if len(integral) == len(operands) and any(is_mixed(x) and x.origins.exact for x in operands):
         return None
     name = name if name == "invert" else name.removeprefix("i")
     function = getattr(operator, f"__{name}__")
@@ -105,9 +118,7 @@ def result_types(name: str, operands: Sequence[Any]) -> list[type] | None:
         common = np.asarray(function(*map(_common, operands))).dtype
     except (TypeError, ValueError):
         return None
-    is_exact_comparison = name in _COMPARISONS and any(
-        type(x) in (int, bool) and abs(x) < 2**11 for x in operands
-    )
+    is_exact_comparison = name in _COMPARISONS and any(map(_is_small, operands))
     if any(np.asarray(x).dtype != common for x in results) or not (
         is_exact_comparison or _promote_alike(operands)
     ):
@@ -132,6 +143,39 @@ def tagged(result: Any, types: Sequence[type], operands: Sequence[Any]) -> Any:
         which = b.apply("where", b.compare("equal", choice, position), b.size(kinds.index(kind)), which)
     number = Scalar(result.value)
     number.origins = Origins(which, kinds, None)
+    return number
+
+
+def in_both_types(name: str, operands: Sequence[Any]) -> Any:
+    """A sum or a product of ints and floats, done both ways: a branch on the type would be unpredictable.
+
+    NotImplemented for other operators and types.
+    """
+    b, primitive = builder(), _RING.get(name.removeprefix("i"))
+    if primitive is None or not all(_is_number(x) and not isinstance(x, Array) for x in operands):
+        return NotImplemented
+    examples = [*map(_examples, operands)]
+    if not {type(x) for each in examples for x in each} <= {int, float, np.int64, np.float64}:
+        return NotImplemented
+    if any(type(x) is int and abs(x) > sizes.INT64_MAX for x in operands):
+        return NotImplemented
+    types = [type(first + second) for first, second in itertools.product(*examples)]
+    if len({*map(np.dtype, types)}) == 1:
+        return NotImplemented
+    rough = b.apply(primitive, *(ops.value_of(x, dtypes.FLOAT64) for x in operands))
+    whole = [(is_mixed(x) and x.origins.exact) or b.cast(ops.value_of(x), dtypes.INT64) for x in operands]
+    which, kinds, _ = tagged(Scalar(rough), types, operands).origins
+    if int in kinds:
+        overflows = b.apply(
+            "bitwise_and",
+            b.apply("equal", which, b.size(kinds.index(int))),
+            b.apply(f"{primitive}_overflows", *whole),
+        )
+        assume(b.apply("invert", overflows), *OUTGROWN)
+    exact = b.apply(primitive, *whole)
+    value = b.apply("where", _is_inexact(which, kinds), rough, b.cast(exact, dtypes.FLOAT64))
+    number = Scalar(value, weak=all(kind in PYTHON_DTYPES for kind in kinds))
+    number.origins = Origins(which, kinds, exact)
     return number
 
 

@@ -265,6 +265,7 @@ def _set_at_run_time(items: list[Any], key: Any, value: Any) -> None:
     if isinstance(key, slice):
         refuse("assigning to a slice of a list of run-time length is not supported", kind=NeedsUnrolling)
     if lists.growing(items) or (current().grows_lists and not forms.arrays_in((value, items))):
+        changing(items)
         rows = lists.make_growing(items, value)
         rows.put(list_position(key, rows.length), value)
         return
@@ -309,6 +310,7 @@ def changing(container: Any) -> None:
     """Call this before changing a container in place."""
     if isinstance(container, CONTAINERS):
         current().heap.will_change(lists.slot_for(container))
+        lists.slot_for(container).rewrites[:] = [True]
     elif isinstance(container, Symbolic | types.MappingProxyType) or hasattr(container, "__setitem__"):
         refuse(f"changing a {type_of(container).__name__} in place is not supported")
 
@@ -470,6 +472,8 @@ def binary(name: str, left: Any, right: Any) -> Any:
     if not (is_mixed(left) or is_mixed(right)):
         return _binary(name, left, right)
     types = mixed_numbers.result_types(name, (left, right))
+    if types is None and (answer := mixed_numbers.in_both_types(name, (left, right))) is not NotImplemented:
+        return answer
     if types is None:
         return binary(name, *((as_each_type(left), right) if is_mixed(left) else (left, as_each_type(right))))
     return mixed_numbers.tagged(_binary(name, left, right), types, (left, right))

@@ -14,7 +14,7 @@ from plait.capture.heap import now
 from plait.capture.python.exceptions import Catcher, catching
 from plait.capture.python.iteration import Consumer, Producer, for_each
 from plait.capture.storage import Storage
-from plait.capture.trace import builder, current, emit_check, refuse
+from plait.capture.trace import builder, current, emit_check, refuse, restartable
 from plait.ir import sizes
 from plait.ir.graph import Block, Value, constant_of
 from plait.ir.primitives import Callee
@@ -38,8 +38,8 @@ class _Doubting(Catcher):
     def check(self, condition: Value, failure: Failure, details: Sequence[Value]) -> None:
         with catching(self._outer):
             cause = "an iterator that cannot run in step with its loop raises"
-            current().may_outgrow = True
-            emit_check(condition, Failure(lambda: LeftCompiledRange(cause, _FIX), builder().location))
+            make = restartable(lambda: LeftCompiledRange(cause, _FIX))
+            emit_check(condition, Failure(make, builder().location))
 
     def guard_call(self, callee: Callee, operands: Sequence[Value]) -> tuple[Callee, Sequence[Value]]:
         return callee, operands

@@ -66,7 +66,7 @@ def _call_body(function: Any, original: Any, args: tuple[Any, ...], kwargs: dict
         raise
     except CompileError:
         b.location = location
-        return trace.call_library(original, args, kwargs, name=name_of(original))
+        return trace.call_library(original, args, kwargs, name=name_of(original), may_raise=True)
     for slot, value in changes.items():
         trace.heap.set(slot, value)
     return result
