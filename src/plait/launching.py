@@ -10,8 +10,8 @@ from plait.capture.program import Captured
 from plait.ir import primitives, sizes
 from plait.ir.graph import Block, Op
 
-_SAVING_SPEED = 4
-"""Roughly how many elements are copied in the time of one of the program's operations."""
+_WORK_FOR_SAVING = 16
+"""With this many operations for each element of the written arrays, a copy of them goes unnoticed."""
 
 
 def _likely_work(block: Block) -> int:
@@ -33,7 +33,7 @@ def guarded(native: Callable[..., Any], captured: Captured) -> Callable[..., Any
     regions = primitives.written_regions(graph.ops)
     written = [k for k, param in enumerate(graph.params) if param.is_buffer and param.regions & regions]
     elements = sum(sizes.estimate(*graph.params[k].shape) for k in written)
-    is_worth_it = _likely_work(graph) * _SAVING_SPEED >= elements
+    is_worth_it = captured.will_outgrow or _likely_work(graph) >= _WORK_FOR_SAVING * elements
     real = undoing.undoably(native, written, is_worth_it) if captured.may_outgrow else native
     if not captured.has_stubs:
         return real

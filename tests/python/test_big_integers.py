@@ -58,7 +58,7 @@ def huge_float(x, state, rng):
         (products, 10**4),
         (sums_of_two, 10**4),
         (every_kind_of_effect, 9),
-        (huge_float, 10**5),
+        (huge_float, 9),
         (cube_of_a_size, 10**5),
     ],
 )

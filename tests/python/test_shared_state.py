@@ -75,6 +75,35 @@ def with_an_inner_loop(s):
         s.table["t"] += 1
 
 
+def in_an_inner_loop(s):
+    for _ in range(3):
+        for _ in range(2**50):
+            s.u += 1
+            s.v = s.v + 1
+            s.table["t"] += 1
+
+
+def with_a_finally(s):
+    v = s.v
+    try:
+        while True:
+            s.u += 1
+            v = v + 1
+    finally:
+        s.v, s.table["t"] = v, float(v[0])
+
+
+def with_a_handler(s):
+    t = 0.0
+    try:
+        for _ in range(2**50):
+            s.u += 1
+            t += 1
+    except KeyboardInterrupt:
+        s.v, s.table["t"] = s.v + t, t
+        raise
+
+
 def before_a_loop(s):
     s.u += 1
     s.v = s.v + 1
@@ -90,7 +119,18 @@ def one_long_step(s):
     s.table["t"] += 1
 
 
-@pytest.mark.parametrize("function", [in_a_loop, with_an_inner_loop, before_a_loop, one_long_step])
+@pytest.mark.parametrize(
+    "function",
+    [
+        in_a_loop,
+        with_an_inner_loop,
+        in_an_inner_loop,
+        with_a_finally,
+        with_a_handler,
+        before_a_loop,
+        one_long_step,
+    ],
+)
 def test_an_interrupt_leaves_objects_in_step_with_arrays(function):
     s = types.SimpleNamespace(u=np.zeros(4), v=np.zeros(4), work=np.zeros(1), table={"t": 0.0})
     compiled, deadline = plait.jit(function, strict=True), threading.Event()
@@ -137,6 +177,22 @@ def until_element(s):
     return True
 
 
+def in_an_inner_test(s):
+    for _ in range(2**30):
+        for _ in range(2**30):
+            s.u += 1
+            if s.stop:
+                return True
+
+
+def also_set_by_the_loop(s):
+    while not s.stop:
+        s.u += 1
+        if s.u[0] < 0:
+            s.stop = True
+    return True
+
+
 def paused(s):
     for _ in range(20):
         while not s.stop:
@@ -144,7 +200,18 @@ def paused(s):
     return True
 
 
-@pytest.mark.parametrize("function", [until_attribute, until_global, until_item, until_element, paused])
+@pytest.mark.parametrize(
+    "function",
+    [
+        until_attribute,
+        until_global,
+        until_item,
+        until_element,
+        in_an_inner_test,
+        also_set_by_the_loop,
+        paused,
+    ],
+)
 def test_a_loop_sees_another_threads_flag(function, monkeypatch):
     s = types.SimpleNamespace(u=np.zeros(4), stop=False, flags={"stop": 0}, array=np.zeros(1, bool))
     compiled, results = plait.jit(function, strict=True), []
@@ -203,3 +270,12 @@ def test_a_list_that_only_grows_is_written_back_item_by_item(monkeypatch):
     )
     check(f, [0.5], np.random.default_rng(0))
     assert len(built) <= 102
+
+
+def test_a_loop_that_waits_for_what_cannot_be_watched_is_refused():
+    def f(s):
+        while s.state == "running":
+            s.u += 1
+
+    with pytest.raises(plait.CompileError, match="another thread"):
+        plait.jit(f, strict=True)(types.SimpleNamespace(state="running", u=np.zeros(2)))

@@ -177,26 +177,19 @@ def _emit_loop(
 ) -> bool:
     """False, having done nothing, if the first iteration should be peeled off."""
     trace, b = current(), builder()
+    watch = pauses.Watch(count, branch)
     location, region, first_go = b.location, Region(), ops.value_of(go, BOOL)
     join = Join(region)
     initial: dict[Any, Any] = {cell: cell.value for cell in changing if ops.is_scalar(cell.value)}
     join.forms.update({cell: forms.opened(value, region) for cell, value in initial.items()})
-    is_outermost = not b.loops_since(b.program)
-    may_pause = pauses.can_pause() and (is_outermost or pauses.pauses().is_waiting(count, go))
-    flags, needs_pause = pauses.pauses().flags, False
-    if is_outermost:
-        flags.clear()
     for _ in range(_MOST_ROUNDS):
-        watched = dict(flags) if may_pause and trace.watches_flags else {}
-        trace.has_flags |= bool(watched)
         block, final = Block([iteration_number(count)]), {}
         with b.inside(block, repeats=True):
             next_go = b.constant(False)
             with trace.heap.undone() as changes, path():
                 _commit(join.unpack(block.params))
-                if needs_pause or watched:
-                    pauses.pause(watched, branch)
-                next_go, final = ops.value_of(body(block.params[0].size), BOOL), changes
+                iteration = functools.partial(body, block.params[0].size)
+                next_go, final = ops.value_of(watch.iteration(iteration), BOOL), changes
             b.location = location
             trace.budget.spend_join(len(final) + len(block.params))
             newly = {slot: slot.value for slot in final if slot not in initial}
@@ -215,15 +208,7 @@ def _emit_loop(
             ):
                 return False
             is_stable &= not join.note_aliases(final)
-            is_long = (
-                may_pause and bool(trace.heap.changed_externals or flags) and pauses.may_be_long(count, block)
-            )
-            if is_long and is_outermost and not needs_pause and any(slot.born == 0 for slot in final):
-                needs_pause, is_stable = True, False
-            if is_outermost and not is_long and not watched:
-                flags.clear()
-            is_stable &= not (may_pause and trace.watches_flags) or flags == watched
-
+            is_stable &= watch.is_settled(final, block)
             if is_stable:
                 block.results = [next_go, *join.pack(final)]
         if not join.note_aliases(initial) and is_stable:
@@ -238,10 +223,7 @@ def _emit_loop(
         refuse(
             "a Python object made in a loop is used by a later iteration, or after it", kind=NeedsUnrolling
         )
-    if is_outermost:
-        flags.clear()
-        if is_long and not needs_pause:
-            trace.before_failing()  # it may be interrupted
+    watch.before_loop()
     op, outputs = (
         b.append("loop", [first_go, *join.pack(initial)], {"count": count}, [], [block]),
         [Value(INDEX, 0)],
@@ -251,6 +233,7 @@ def _emit_loop(
     if go is True and (count is None or sizes.at_most(1, count)):  # the first values do not come out
         merged.update({slot: _as_last(merged[slot], last) for slot, last in final.items()})
     _commit(merged)
+    watch.after_loop()
     return True
 
 

@@ -232,9 +232,8 @@ class Exporter:
     def _array(self, array: Array) -> str:
         if array.source is not None and (self.is_result or self._is_writing_back):
             return self.external(array.source)
-        is_whole = array.map.is_identity(array.storage.shape) and not array.part
-        if (holder := array.storage.holder) and self.is_result and is_whole and array.ndim < 2:
-            return self._variable(holder)
+        if (holder := array.storage.holder) and self.is_result and holder[1] == array.map and not array.part:
+            return self._variable(holder[0])
         if not self.is_result or self.lines is _NO_LINES:
             is_restored = self.lines is _NO_LINES and "(" in self._names.get(array.value, "")
             return self._copy(array) + ".copy('K')" * (self._is_writing_back and not is_restored)

@@ -80,7 +80,7 @@ class Shares:
         share = _Share(name, array, holder, is_argument)
         self._shares.append(share)
         if not is_argument:
-            array.storage.holder = holder
+            array.storage.holder = holder, array.map
         array.storage.watchers.append(lambda: self._after_write(share))
         builder().undos.append(lambda: self._shares.remove(share))
 

@@ -9,7 +9,7 @@ import numpy as np
 from plait.capture.guards import LARGE, Guards, History, Restart
 from plait.capture.objects import Foreign
 from plait.capture.storage import Storage
-from plait.capture.trace import as_program, builder, refuse
+from plait.capture.trace import as_program, builder, current, refuse
 from plait.capture.tracers import Array, Scalar, integer, new_array
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import INT64
@@ -73,6 +73,7 @@ class Inputs:
         self.guards.namespace["div"] = sizes.floor_divide
         condition = f"(abs({self.text(size)}) <= {sizes.INT64_MAX}) is {answer}"
         self.guards.require(condition, "whether an int needs more than 64 bits changed")
+        current().will_outgrow |= not answer
 
         return answer
 

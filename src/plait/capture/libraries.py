@@ -65,7 +65,7 @@ def public_path(function: Any) -> str | None:
         if name := _exports(module, function):
             return f"{module}.{name}"
     scope, _, member = getattr(function, "__qualname__", "").rpartition(".")
-    cls = getattr(sys.modules.get(home), scope, None) if owner is None and modules else None
+    cls = getattr(sys.modules.get(home or ""), scope, None) if owner is None and modules else None
     if isinstance(cls, type) and getattr(cls, member, None) is function and (path := public_path(cls)):
         return f"{path}.{member}"
     if parts[:1] == ["scipy"] and (name := getattr(function, "__name__", "_"))[0] != "_":

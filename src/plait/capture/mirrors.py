@@ -54,11 +54,14 @@ class Mirror:
     def undo(self) -> None:
         self.update(self.first)
 
-    def read(self, key: Any, kind: type) -> Any:
-        """The present value of a flag, which is then no news to write back."""
+    def news(self, key: Any, own: Any) -> Any:
+        """A flag's value if another thread has changed it, and otherwise the program's own."""
+        present = self.target[key]
+        if is_unchanged(self.known[key], present):
+            return own
         self.known = self.known.copy()
-        self.known[key] = kind(self.target[key])
-        return self.known[key]
+        self.known[key] = present
+        return present
 
 
 class VariableMirror(Mirror):
@@ -71,10 +74,10 @@ class VariableMirror(Mirror):
             store(*self.target, new)  # type: ignore[call-arg]
             self.known = new
 
-    def read(self, key: Any, kind: type) -> Any:
+    def news(self, key: Any, own: Any) -> Any:
         holder, name, is_attribute = self.target
-        self.known = kind(getattr(holder, name) if is_attribute else holder[name])
-        return self.known
+        before, self.known = self.known, getattr(holder, name) if is_attribute else holder[name]
+        return own if is_unchanged(before, self.known) else self.known
 
 
 class ListMirror(Mirror):

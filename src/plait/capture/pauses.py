@@ -1,82 +1,79 @@
 """Keeps a long loop in touch with the caller's objects, for Ctrl-C and for other threads' stop flags.
 
-The program holds variables and attributes in registers. So an outermost loop starts each iteration with a
-`pause`, which costs a subtraction and is due ten times a second. Then Python's signal handlers run, and the
-flags in the loop's exit tests are read again. If a handler raises, the objects are written back first.
+The program holds variables and attributes in registers. So a loop that changes them, or that may end on one,
+starts each iteration with a `pause`, which costs a subtraction and is due ten times a second. Then Python's
+signal handlers run, changes are written back, and the flags in the loop's exit tests are read again.
 """
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from plait.capture.errors import Failure
 from plait.capture.heap import Cell, Slot
-from plait.capture.trace import builder, current, only_if
-from plait.capture.tracers import PYTHON_DTYPES, python_number
+from plait.capture.numpy import operands as ops
+from plait.capture.trace import builder, current, emit_check, only_if
+from plait.capture.tracers import PYTHON_DTYPES, Scalar, python_number
 from plait.ir import primitives, sizes
-from plait.ir.graph import INDEX, Block, Location, Op, Type, Value
+from plait.ir.dtypes import BOOL
+from plait.ir.graph import INDEX, OBJECT, Block, Location, Op, Type, Value
 from plait.ir.primitives import Callee
 
 _PAUSE = Callee("pause", lambda: [0], has_effect=True, role="pause")
-_RESUME = Callee("interrupt", list, has_effect=True, role="resume")
+_INTERRUPT = Callee("interrupt", list, has_effect=True, role="interrupt")
 _BRIEF_WORK = 2**22
 
-Flag = tuple[Slot, Any]
-"""A variable, or a container and a key in it."""
+Flags = dict[tuple[Slot, Any], type]
+"""Each is a variable, or a container and a key in it."""
+Branch = Callable[[Any, Callable[[], Any], Callable[[], Any]], Any]
 
 
-class Pauses:
+class ExitTests:
     def __init__(self) -> None:
-        self.flags: dict[Flag, type] = {}
-        """Those that the exit tests of the current loop read."""
-        self._read: dict[Flag, type] | None = None
-        self._waiting: set[Location] = set()
-
-    def is_waiting(self, count: sizes.Size | None, go: Any) -> bool:
-        """Whether an inner loop is a `while` that seemed endless, before its flag became a run-time value."""
-        if count is None and go is True:
-            self._waiting.add(builder().location)
-        return builder().location in self._waiting
+        self.flags: dict[Location, Flags] = defaultdict(dict)
+        """Those of each loop."""
+        self.loop: Location | None = None
+        self._read: dict[tuple[Slot, Any], Any] | None = None
 
     @contextlib.contextmanager
-    def exit_test(self, outcome: list[Any]) -> Iterator[None]:
-        """Only a test that nothing in the program can change is waiting for another thread."""
+    def noting(self, outcome: list[Any]) -> Iterator[None]:
+        """A test may be waiting for another thread if it is a flag itself, or nothing else can change it."""
         outer, self._read = self._read, {}
         try:
             yield
-            if outcome and type(outcome[0]) is bool:
-                self.flags.update(self._read)
+            for flag, value in self._read.items() if self.loop and outcome else ():
+                if type(outcome[0]) is bool or outcome[0].value is getattr(value, "value", None):
+                    self.flags[self.loop][flag] = int if type(value) is int else bool  # type: ignore[index]
         finally:
             self._read = outer
 
     def note_read(self, slot: Slot | None, key: Any, value: Any) -> None:
-        is_flag = type(value) is bool or (type(value) is int and value in (0, 1))
-        if self._read is not None and is_flag and slot in current().outside.targets and slot is not None:
-            self._read[slot, key] = type(value)
+        if self._read is None or slot is None or slot not in current().outside.targets:
+            return
+        is_traced_bool = isinstance(value, Scalar) and value.weak and value.dtype == BOOL
+        if is_traced_bool or type(value) is bool or (type(value) is int and value in (0, 1)):
+            self._read[slot, key] = value
 
 
-def pauses() -> Pauses:
-    return current().part(Pauses)
+def exit_tests() -> ExitTests:
+    return current().part(ExitTests)
 
 
-def can_pause() -> bool:
-    """Not in a derivative, whose loops may run twice."""
+def _call(callee: Callee, operands: list[Value], output: Type) -> Value:
+    return builder().append_unguarded("call", operands, {"callee": callee}, [Value(output)]).output
+
+
+def _read_again(slot: Slot, key: Any, kind: type) -> None:
     trace = current()
-    return not (
-        trace.differentiating or trace.has_direct_code or trace.outside.sharding or trace.rules_in_use
+    own = slot.value if isinstance(slot, Cell) else slot.container[key]
+    operands = [trace.outside.object(trace.outside.mirror(slot)), ops.value_of(own, PYTHON_DTYPES[kind])]
+    callee = Callee(
+        "read a flag", lambda mirror, own: [kind(mirror.news(key, own))], has_effect=True, role="rare"
     )
-
-
-def _call(callee: Callee, operands: list[Value], *outputs: Value) -> list[Value]:
-    return builder().append_unguarded("call", operands, {"callee": callee}, outputs).outputs
-
-
-def _read_again(flag: Flag, kind: type) -> None:
-    (slot, key), trace = flag, current()
-    mirror = trace.outside.object(trace.outside.mirror(slot))
-    callee = Callee("read a flag", lambda mirror: [mirror.read(key, kind)], has_effect=True, role="rare")
-    value = python_number(*_call(callee, [mirror], Value(Type(PYTHON_DTYPES[kind]))))
+    value = python_number(_call(callee, operands, Type(PYTHON_DTYPES[kind])))
     if isinstance(slot, Cell):
         trace.heap.set(slot, value)
     else:
@@ -84,39 +81,97 @@ def _read_again(flag: Flag, kind: type) -> None:
         slot.container[key] = value
 
 
-def pause(flags: dict[Flag, type], branch: Callable[..., Any]) -> None:
-    b, trace = builder(), current()
-    (state,) = _call(_PAUSE, [], Value(INDEX))
-
-    def interrupted() -> None:
-        trace.before_failing()
-        _call(_RESUME, [])
-
-    def due() -> None:
-        for flag, kind in flags.items():
-            _read_again(flag, kind)
-
-    only_if(b.apply("equal", state, b.size(primitives.INTERRUPTED)), interrupted)
-    if flags:
-        branch(python_number(b.apply("equal", state, b.size(primitives.DUE))), due, lambda: None)
-
-
-def _most_work(block: Block) -> int:
-    def of(op: Op) -> int:
-        count = op.attrs["count"] if op.name == "loop" else 1
-        elements = max(
-            (sizes.product(x.shape) for x in op.outputs if not x.is_buffer), key=_largest, default=1
-        )
-        return _largest(elements) + (_BRIEF_WORK if count is None else _largest(count)) * sum(
-            map(_most_work, op.blocks)
-        )
-
-    return sum(map(of, block.ops))
+def _raise_interrupt(is_interrupted: Value) -> None:
+    b = builder()
+    failure = Failure(lambda caught: caught, b.location, is_users=True, kind=KeyboardInterrupt)
+    (exception,) = b.branch(
+        is_interrupted, lambda: [_call(_INTERRUPT, [], OBJECT)], lambda: [current().outside.object("None")]
+    )
+    emit_check(b.apply("invert", is_interrupted), failure, exception)
 
 
 def _largest(size: sizes.Size) -> int:
     return int(sizes.interval(size)[1])
 
 
-def may_be_long(count: sizes.Size | None, body: Block) -> bool:
-    return count is None or _largest(count) * _most_work(body) > _BRIEF_WORK
+def _most_work(block: Block) -> int:
+    def of(op: Op) -> int:
+        count = op.attrs["count"] if op.name == "loop" else 1
+        elements = (_largest(sizes.product(x.shape)) for x in op.outputs if not x.is_buffer)
+        runs = _BRIEF_WORK if count is None else _largest(count)
+        return max(elements, default=1) + runs * sum(map(_most_work, op.blocks))
+
+    return sum(map(of, block.ops))
+
+
+class Watch:
+    """Decides, over the rounds in which one loop is captured, whether it pauses."""
+
+    def __init__(self, count: sizes.Size | None, branch: Branch) -> None:
+        trace, b = current(), builder()
+        self._count, self._branch, self._location = count, branch, b.location
+        # The loops of a derivative may run twice.
+        self._is_possible = not (
+            trace.differentiating or trace.has_direct_code or trace.outside.sharding or trace.rules_in_use
+        )
+        self._is_outermost = not b.loops_since(b.program)
+        self._is_handled = self._is_outermost and b.catcher is not None and b.catcher.takes(KeyboardInterrupt)
+        self._pauses = self._is_long = False
+        self._flags: Flags = {}
+        self._interrupted = Cell("whether the loop was interrupted", False)
+
+    def iteration(self, body: Callable[[], Any]) -> Any:
+        """Gives what the body does: whether to go on."""
+        tests = exit_tests()
+        outer, tests.loop = tests.loop, self._location
+        try:
+            return self._paused(body) if self._pauses else body()
+        finally:
+            tests.loop = outer
+
+    def _paused(self, body: Callable[[], Any]) -> Any:
+        b, trace = builder(), current()
+        state = _call(_PAUSE, [], INDEX)
+        is_due, is_interrupted = (
+            b.apply("equal", state, b.size(x)) for x in (primitives.DUE, primitives.INTERRUPTED)
+        )
+
+        def keep_in_touch() -> None:
+            for (slot, key), kind in self._flags.items():
+                _read_again(slot, key, kind)
+            if not any(getattr(slot, "rewrites", None) for slot in trace.heap.changed_externals):
+                trace.before_failing()  # a long list that is rewritten would take too long
+
+        self._branch(python_number(is_due), keep_in_touch, lambda: None)
+        if not self._is_handled:
+            only_if(is_interrupted, lambda: self._leave(b.constant(True)))
+            return body()
+        trace.heap.set(self._interrupted, python_number(is_interrupted))
+        return self._branch(python_number(is_interrupted), lambda: False, body)
+
+    def _leave(self, is_interrupted: Value) -> None:
+        b = builder()
+        catcher, b.catcher = b.catcher, None
+        _raise_interrupt(is_interrupted)
+        b.catcher = catcher
+
+    def is_settled(self, changed: Iterable[Slot], body: Block) -> bool:
+        trace = current()
+        flags = dict(exit_tests().flags[self._location]) if trace.watches_flags else {}
+        if not self._is_possible or not (flags or self._is_handled or trace.heap.changed_externals):
+            return True
+        self._is_long = self._count is None or _largest(self._count) * _most_work(body) > _BRIEF_WORK
+        is_needed = bool(flags) or self._is_handled or any(slot.born == 0 for slot in changed)
+        before = self._pauses, self._flags
+        if self._is_long and is_needed:
+            self._pauses, self._flags = True, flags
+            trace.has_flags |= bool(flags)
+        return before == (self._pauses, self._flags)
+
+    def before_loop(self) -> None:
+        if self._is_long and self._is_outermost and not self._pauses:
+            current().before_failing()  # it may be interrupted
+
+    def after_loop(self) -> None:
+        if self._interrupted.value is not False:
+            _raise_interrupt(self._interrupted.value.value)

@@ -51,7 +51,8 @@ class Captured:
     writes_back: bool = False
     has_stubs: bool = False
     may_outgrow: bool = False
-    """These two are as on `Trace`."""
+    will_outgrow: bool = False
+    """These three are as on `Trace`."""
 
 
 @contextmanager
@@ -121,6 +122,7 @@ def _capture(
             outside.finish()
             shares().prune(trace.builder.program)
         captured.has_stubs, captured.may_outgrow = trace.has_stubs, trace.may_outgrow
+        captured.will_outgrow = trace.will_outgrow
         captured.writes_back = bool(trace.heap.written_back and captured.lines)
     except Restart:
         raise

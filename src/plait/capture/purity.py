@@ -188,4 +188,5 @@ def written_arguments(function: Any, args: Sequence[Any], named: dict[str, Any])
     if isinstance(function, np.ufunc):
         return [named.get("out"), *args[function.nin :]]
     writes_first = getattr(function, "__name__", "") in _WRITING_FIRST and not inspect.isclass(function)
+    writes_first |= named.get("copy") is False and getattr(function, "__name__", "") == "laplacian"
     return [named.get("out"), named.get("output"), *args[:writes_first]]

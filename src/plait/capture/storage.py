@@ -51,8 +51,8 @@ class Storage:
         self.written_in: set[Block] = set()
         self.is_listed = False
         """A list of run-time length holds a copy of it, which a write would leave behind."""
-        self.holder: Value | None = None
-        """The array in a library's object that it is a copy of."""
+        self.holder: tuple[Value, IndexMap] | None = None
+        """The array in a library's object that it is a copy of, and which view of it that is."""
         self.watchers: list[Callable[[], None]] = []
         """Called after each write."""
 

@@ -87,6 +87,8 @@ class Trace:
         """Whether a library call so far has had one."""
         self.may_outgrow = False
         """Whether, after an effect, the program checks that a number stays within its compiled type."""
+        self.will_outgrow = False
+        """Whether the caller's ints make one too large, on some path."""
         self._parts: dict[type, Any] = {}
 
     def part(self, kind: type[T]) -> T:
@@ -222,8 +224,11 @@ def require(condition: Value, make: Callable[..., BaseException], *details: Valu
         raise Raised(failure, type(make(*values)) if all(x is not None for x in values) else None, details)
 
 
-def restartable(make: Callable[..., BaseException]) -> Callable[..., BaseException]:
-    """For a check that may raise `LeftCompiledRange`, after which the call should be made again."""
+def restartable(make: Callable[..., BaseException], is_remote: bool = False) -> Callable[..., BaseException]:
+    """For a check that may raise `LeftCompiledRange`, after which the call should be made again.
+
+    Nothing is saved for the sake of one that `is_remote`, such as a count reaching 2**63.
+    """
     trace, b = current(), builder()
     if (
         trace.has_effects
@@ -231,7 +236,7 @@ def restartable(make: Callable[..., BaseException]) -> Callable[..., BaseExcepti
         or trace.heap.changed_externals
         or b.loops_since(b.program)
     ):
-        trace.may_outgrow = True
+        trace.may_outgrow |= not is_remote or trace.will_outgrow
         return make
 
     def before_any_effect(*details: Any) -> BaseException:
@@ -244,9 +249,9 @@ def restartable(make: Callable[..., BaseException]) -> Callable[..., BaseExcepti
     return before_any_effect
 
 
-def assume(condition: Value, cause: str, fix: str) -> None:
+def assume(condition: Value, cause: str, fix: str, is_remote: bool = False) -> None:
     """The compiled code is right only if the condition holds at run time."""
     if constant_of(condition) is not None and not constant_of(condition):
         refuse(cause, fix)
     if not constant_of(condition):
-        require(condition, restartable(lambda: LeftCompiledRange(cause, fix)))
+        require(condition, restartable(lambda: LeftCompiledRange(cause, fix), is_remote))

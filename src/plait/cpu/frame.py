@@ -190,10 +190,18 @@ class Frame:
                 state.set(fn.index(INTERRUPTED))
         return state.get()
 
-    def resume_interrupt(self) -> None:
+    def interrupt(self) -> Val:
+        """Puts the exception of the last pause among the call's objects, and gives its key."""
+        fn, parts = self.fn, [self._interrupt.offset(PTR, k) for k in range(3)]
         self._take_gil()
-        self.fn.call("PyErr_Restore", VOID, *(self._interrupt.offset(PTR, k).load(PTR) for k in range(3)))
-        self.fn.jump_unless(self.fn.const(I1, 0), self._on_exception)
+        fn.call("PyErr_NormalizeException", VOID, *parts)
+        address = parts[1].load(PTR).convert("ptrtoint", I64)
+        key = fn.call("PyLong_FromLongLong", PTR, address)
+        fn.call("PyDict_SetItem", I32, fn.params[1].load(PTR), key, parts[1].load(PTR))
+        for reference in (key, *(part.load(PTR) for part in parts)):
+            fn.call("Py_DecRef", VOID, reference)
+        self._release_gil()
+        return address
 
     def _signal_checker(self, intervals: int = 1) -> str:
         """A function that gives false, holding the GIL, if a handler raised."""

@@ -191,8 +191,8 @@ class _Host:
                 self.loop(statement, self.fn.index(0), stop)
             case s.Call() if statement.callee.role == "pause":
                 frame.set(statement.outputs[0][0], frame.pause())
-            case s.Call() if statement.callee.role == "resume":
-                frame.resume_interrupt()
+            case s.Call() if statement.callee.role == "interrupt":
+                frame.set(statement.outputs[0][0], frame.interrupt())
             case s.Call():
                 self.call(statement)
 

@@ -63,7 +63,7 @@ class Callee:
     """If its only effect is to advance random generators, their positions."""
     role: str = ""
     """For the calls that Plait adds. A "rare" one is seldom made. A "pause" gives 0, `DUE` every tenth of a
-    second, or `INTERRUPTED` if a signal handler has raised. A "resume" raises that exception."""
+    second, or `INTERRUPTED` if a signal handler has raised. An "interrupt" gives that exception."""
 
 
 DUE, INTERRUPTED = 1, 2

@@ -62,8 +62,10 @@ def _is_simple(size: Size) -> bool:
 def _ring(name: str, left: Size, right: Size) -> Any:
     b = builder()
     exact = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}[name](left, right)
-    if not fits_int64(exact) and not (name == "multiply" and current().outside.fits_64_bits(exact)):
-        assume(b.apply("invert", b.apply(name + "_overflows", b.size(left), b.size(right))), *OUTGROWN)
+    if not fits_int64(exact) and not current().outside.fits_64_bits(exact):
+        fits = b.apply("invert", b.apply(name + "_overflows", b.size(left), b.size(right)))
+        is_count = name != "multiply" and any(max(map(abs, sizes.interval(x))) < 2**32 for x in (left, right))
+        assume(fits, *OUTGROWN, is_remote=is_count)
     return integer(exact) if _is_simple(exact) else python_number(b.apply(name, b.size(left), b.size(right)))
 
 

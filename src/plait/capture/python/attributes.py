@@ -27,7 +27,7 @@ from plait.capture.objects import (
     cell_of,
     own_attributes,
 )
-from plait.capture.pauses import pauses
+from plait.capture.pauses import exit_tests
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import bound, is_users_value, lifted, special, type_of, users_member
 from plait.capture.trace import as_program, builder, current, fail, refuse
@@ -70,7 +70,7 @@ def _instance_attribute(instance: Instance, name: str) -> Any:
         return fallback(name) if fallback else fail(_no_attribute(instance, name))
 
     current().heap.note_use(cell_of(instance, name))
-    pauses().note_read(cell_of(instance, name), None, own := cell_of(instance, name).value)
+    exit_tests().note_read(cell_of(instance, name), None, own := cell_of(instance, name).value)
     return control.on_each_option(resolve, own) if is_maybe_unbound(own) else resolve(own)
 
 

@@ -87,6 +87,12 @@ class Catcher:
     def _here() -> Any:
         return builder().block, current().heap.depth
 
+    def takes(self, kind: type) -> bool:
+        """Whether this `try`, or one around it, has something to do with such an exception."""
+        return _position(self._kinds, kind) != _UNHANDLED or (
+            self._outer is not None and self._outer.takes(kind)
+        )
+
     def can_fork(self) -> bool:
         return bool(self._level == self._here())
 

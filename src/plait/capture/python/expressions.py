@@ -13,7 +13,7 @@ from plait.capture.heap import DEAD, UNBOUND, Cell, now
 from plait.capture.numpy import wide_integers
 from plait.capture.numpy.wide_integers import Deferred
 from plait.capture.objects import Either, Function
-from plait.capture.pauses import pauses
+from plait.capture.pauses import exit_tests
 from plait.capture.python import attributes, iteration, protocols
 from plait.capture.python.iteration import Consumer, Producer, for_each, items_of
 from plait.capture.python.mixed_numbers import as_index
@@ -96,7 +96,7 @@ class Expressions:
             return self._short_circuit(node, node.values, self.exit_test)
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             return control.negate(self.exit_test(node.operand))
-        with pauses().exit_test(outcome := list[Any]()):
+        with exit_tests().noting(outcome := list[Any]()):
             outcome.append(self.test(node))
         return outcome[0]
 
@@ -158,7 +158,7 @@ class Expressions:
     def on_Name(self, node: ast.Name) -> Any:
         own = self.cell(node.id)
         self.trace.heap.note_use(cell := own or self.variable(node.id))
-        pauses().note_read(cell, None, value := cell.value)
+        exit_tests().note_read(cell, None, value := cell.value)
         assert value is not DEAD, node.id
         if value is not UNBOUND and not attributes.is_maybe_unbound(value):
             return value
@@ -194,7 +194,7 @@ class Expressions:
         self.at(node)
         item = protocols.get_item(container, key)
         if isinstance(container, list | dict) and type(key) in (int, str):
-            pauses().note_read(self.trace.heap.slot_of(container), key, item)
+            exit_tests().note_read(self.trace.heap.slot_of(container), key, item)
         return item
 
     def on_Slice(self, node: ast.Slice) -> slice:

@@ -137,7 +137,11 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     args = _collected(args)
     if _is_method_of_first(function, name, args):
         return trace.call_method(args[0], name, *args[1:], **kwargs)
-    if isinstance(function, types.MethodDescriptorType) and args and isinstance(args[0], CONTAINERS):
+    if (
+        isinstance(function, types.MethodDescriptorType)
+        and args
+        and isinstance(args[0], (Tracer, *CONTAINERS))
+    ):
         return trace.call_method(args[0], name, *args[1:], **kwargs)
     if purity.is_plain(function) or function is contextlib.nullcontext:
         return _call_plain(function, package, args, kwargs)

@@ -28,6 +28,7 @@ from plait.capture.python.iteration import Consumer, for_each, or_unrolled
 from plait.capture.python.variables import Names, Variables, assigned
 from plait.capture.trace import as_program, refuse, spend_unrolling
 from plait.capture.tracers import Opaque, Tracer
+from plait.ir.graph import Op, constant_of
 
 _DEEPEST = 16
 
@@ -59,6 +60,16 @@ def _breaks(nodes: Iterable[ast.AST]) -> bool:
 
 def _ends_loop(body: Sequence[ast.stmt]) -> bool:
     return bool(body) and isinstance(body[-1], ast.Break | ast.Return)
+
+
+def _is_endless(op: Op) -> bool:
+    goes = (op.inputs[0], op.blocks[0].results[0]) if op.name == "loop" and op.attrs["count"] is None else ()
+    return bool(goes) and all(map(constant_of, goes))
+
+
+def _looks_for_an_end(loop: ast.While) -> bool:
+    returns = any(isinstance(node, ast.Return) for node in ast.walk(loop))
+    return not isinstance(loop.test, ast.Constant) or returns or _breaks(loop.body)
 
 
 def _always_raises(body: Sequence[ast.stmt]) -> bool:
@@ -156,8 +167,8 @@ class Frame(Expressions):
 
     def conditional(self, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
         """Whether it has run the rest of the block too, which belongs in a branch if the other leaves."""
-        b, bodies = self.trace.builder, [node.body, node.orelse]
-        is_exit = bool(self.loops) and len(b.loops_since(b.program)) == 1 and any(map(_ends_loop, bodies))
+        bodies = [node.body, node.orelse]
+        is_exit = bool(self.loops) and any(map(_ends_loop, bodies))
         condition = self.exit_test(node.test) if is_exit else self.test(node.test)
         if not isinstance(condition, Tracer):
             self.block(bodies[not condition])
@@ -373,16 +384,19 @@ class Frame(Expressions):
 
     def do_While(self, node: ast.While) -> None:
         def step(iteration: Any = None) -> Any:
-            return control.branch(self._iterate(node), again, lambda: False)
-
-        def again() -> Any:
-            b = self.trace.builder
-            waits = len(b.loops_since(b.program)) == 1 or not _has_jump(node)
-            return self.exit_test(node.test) if waits else self.test(node.test)
+            return control.branch(self._iterate(node), lambda: self.exit_test(node.test), lambda: False)
 
         def run(changing: list[Cell]) -> None:
             def as_loop(go: Any) -> None:
+                ops = self.trace.builder.block.ops
+                count = len(ops)
                 control.loop(None, go, step, changing)
+                if any(map(_is_endless, ops[count:])) and _looks_for_an_end(node):
+                    self.at(node)
+                    refuse(
+                        "only another thread can end this loop, and compiled code cannot watch what it tests",
+                        "test an attribute or a global that is True or False",
+                    )
 
             def unrolled() -> None:
                 go = first
