@@ -129,3 +129,41 @@ def test_a_root_that_crosses_zero_keeps_its_infinite_slope():
     assert plait.grad(np.sqrt)(0.0) == np.inf
     assert list(plait.grad(lambda x: np.sqrt(np.sum(signs * x * x)))(np.ones(2))) == [np.inf, -np.inf]
     assert plait.grad(lambda x: np.sqrt(x) ** 2)(0.0) == 1
+
+
+def stable_sigmoid(x):
+    e = np.exp(-np.abs(x))
+    return np.where(x >= 0, 1 / (1 + e), e / (1 + e))
+
+
+def sigmoid_with_one_division(x):
+    e = np.exp(-np.abs(x))
+    return np.where(x > 0, 1, e) / (1 + e)
+
+
+def softplus(x):
+    tail = np.log1p(np.exp(-abs(x)))
+    return np.where(x < 0, tail, x + tail)
+
+
+@pytest.mark.parametrize(
+    ("function", "slope", "curvature"),
+    [
+        (stable_sigmoid, 0.25, 0),
+        (sigmoid_with_one_division, 0.25, 0),
+        (softplus, 0.5, 0.25),
+        (lambda x: np.where(x > 0, np.sin(x), np.sin(np.minimum(x, 0))), 1, 0),
+        (lambda x: np.sign(x) * np.tanh(2 * abs(x)), 2, 0),
+        (lambda x: np.sign(x) * np.exp(abs(x)), 0, 0),
+        (lambda x: np.where(x > 0, x, 0) + abs(x), 0, 0),
+    ],
+)
+def test_a_kink_takes_the_side_of_the_choice_around_it(function, slope, curvature):
+    def total(x):
+        return function(x).sum()
+
+    x = np.array([0.0, -0.0])
+    value, gradient = plait.value_and_grad(total)(x)
+    assert value == total(x)
+    assert_allclose(gradient, slope)
+    assert_allclose(plait.hessian(total)(x), curvature * np.eye(2), atol=1e-15)

@@ -17,7 +17,7 @@ from collections.abc import Callable, Sequence
 from plait.autodiff import checkpoints, kinks
 from plait.autodiff.activity import Activity
 from plait.autodiff.forward import Forward, push_forward
-from plait.autodiff.prepare import Silent, buffer_like, contents_of, prepare, resolve, rewritten
+from plait.autodiff.prepare import Silent, buffer_like, contents_of, prepare, resolve, rewritten, with_sides
 from plait.ir import dtypes, maps, primitives
 from plait.ir.builder import Builder
 from plait.ir.graph import Block, Op, Type, Value
@@ -131,6 +131,7 @@ def with_curvature(builder: Builder, block: Block, count: int) -> Block:
     written = [x for x in checkpoints.outer_buffers(block) if x.regions & regions]
     if not checkpoints.can_run_again(block):
         return block
+    block = with_sides(b, block)  # the search for zeros would count as another use of a kink
     with b.inside(Block(block.params)) as whole:
         contents = {buffer: contents_of(b, buffer) for buffer in written}
         generators = checkpoints.saved_generators(b, block, lambda x: x)

@@ -16,6 +16,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Any
 
 from plait.autodiff.activity import Activity, own_ops
 from plait.ir import maps
@@ -32,17 +33,16 @@ Seed = Callable[[Value, Value], Value]
 """What a length is where it is zero, given those places and its square."""
 
 
-def _known(value: Value) -> object:
+def known(value: Value) -> Any:
     return constant_of(uniform(value) or value)
 
 
 def _is_positive(value: Value) -> bool:
-    known = constant_of(uniform(value) or value)
-    return known is not None and bool(known > 0)
+    return known(value) is not None and bool(known(value) > 0)
 
 
 def is_root(op: Op) -> bool:
-    is_half_power = op.name == "power" and _known(op.inputs[1]) == 0.5
+    is_half_power = op.name == "power" and known(op.inputs[1]) == 0.5
     return (op.name == "sqrt" or is_half_power) and op.output.dtype.kind != "c"
 
 
@@ -53,7 +53,7 @@ def is_length(op: Op) -> bool:
 def _squared(op: Op) -> Value | None:
     """What the operation is the square of."""
     is_square = op.name == "multiply" and op.inputs[0] is op.inputs[1]
-    return op.inputs[0] if is_square or (op.name == "power" and _known(op.inputs[1]) == 2) else None
+    return op.inputs[0] if is_square or (op.name == "power" and known(op.inputs[1]) == 2) else None
 
 
 class _Squares:
@@ -80,7 +80,7 @@ class _Squares:
         op = value.op
         if op is None or op.name in ("loop", "if"):
             return self._sources.get(value, [None])
-        if _known(value) == 0 or (_squared(op) is not None and value.dtype.kind != "c"):
+        if known(value) == 0 or (_squared(op) is not None and value.dtype.kind != "c"):
             return []
         if op.name == "buffer":
             return [*op.inputs, *(x for region in value.regions for x in self._sources[region])]
@@ -170,7 +170,7 @@ class Lengths(Rewriter):
         """Where a value is zero and so is its slope. None if that is not known to be anywhere."""
         if old not in self.active or old in self._squares:
             is_zero = self._is_zero(old)
-            return None if _known(is_zero) is not None and not _known(is_zero) else is_zero
+            return None if known(is_zero) is not None and not known(is_zero) else is_zero
         key = old, self.builder.block
         if key not in self._stationary and old.op is not None and reach:
             self._stationary[key] = self._stationary_result(old.op, reach - 1)
@@ -188,8 +188,8 @@ class Lengths(Rewriter):
             return functools.reduce(
                 either, filter(None, (of(0), of(1))), both(*map(self._is_zero, op.inputs))
             )
-        if op.name == "power" and (exponent := _known(op.inputs[1])) is not None:
-            return self._is_zero(op.inputs[0]) if exponent.real > 1 else None  # type: ignore[attr-defined]
+        if op.name == "power" and (exponent := known(op.inputs[1])) is not None:
+            return self._is_zero(op.inputs[0]) if exponent.real > 1 else None
         if op.name == "matmul":
             return self._between_zeros(*op.inputs)
         if op.name in ("add", "subtract", "maximum", "fmax", "minimum", "fmin", "where"):

@@ -16,6 +16,7 @@ from plait.autodiff import checkpoints, kinks
 from plait.autodiff.activity import Activity, own_ops
 from plait.autodiff.reach import Reach
 from plait.autodiff.reverse import linearize
+from plait.autodiff.sides import Sides
 from plait.ir import dtypes, maps, primitives, sizes
 from plait.ir.builder import Builder
 from plait.ir.graph import OBJECT, Block, Location, Op, Value
@@ -323,9 +324,14 @@ def _refuse_overlaps(block: Block, active: Activity) -> None:
             raise NotDifferentiable(cause, "pass a copy of one of them", place)
 
 
+def with_sides(builder: Builder, block: Block) -> Block:
+    block = _simplified(block)
+    return rewritten(sides, block) if (sides := Sides(builder, block)).kinks else block
+
+
 def resolve(builder: Builder, block: Block, count: int, mode: Mode, has_curvature: bool = False) -> Block:
     """The first part of `prepare`: rules and checkpoints."""
-    block = _simplified(block)
+    block = with_sides(builder, block)
     while True:
         active = Activity(block, block.results[:count])
         if not any(_is_unresolved(op, active) for op in own_ops(block)):

@@ -234,21 +234,25 @@ class Exporter:
             return self.external(array.source)
         if (holder := array.storage.holder) and self.is_result and holder[1] == array.map and not array.part:
             return self._variable(holder[0])
-        if not self.is_result or self.lines is _NO_LINES:
+        is_live = self._is_writing_back and self.outside.sharding is None and self.lines is not _NO_LINES
+        is_callers = is_live and any(storage.source for _, storage, _ in forms.ancestors(array))
+        if not (self.is_result or is_callers) or self.lines is _NO_LINES:
             is_restored = self.lines is _NO_LINES and "(" in self._names.get(array.value, "")
             return self._copy(array) + ".copy('K')" * (self._is_writing_back and not is_restored)
         if self.outside.sharding is not None:  # a rank's share of a view is no view of its share
             return self._variable(array.value, id(array))
-        text = (
-            self._view(array) if array.storage.source or self._uses[array.storage] > 1 else self._copy(array)
-        )
+        text = self._view(array) if self._is_shared(array.storage) else self._copy(array)
+        text += ".copy('K')" * (not self.is_result and not array.storage.source)
         for flag, storage, view in forms.ancestors(array)[1:]:
-            if storage.source or self._uses[storage] > 1:
+            if self._is_shared(storage):
                 original = self._view(Array(storage, view, part=array.part))
                 text = f"({original} if {self._number(flag)} else {text})"
         return (
             text if array.writeable or not array.storage.writeable else f"{self.constant(read_only)}({text})"
         )
+
+    def _is_shared(self, storage: Storage) -> bool:
+        return storage.source is not None or (self.is_result and self._uses[storage] > 1)
 
     def _copy(self, array: Array) -> str:
         order = ops.memory_order([array], array.ndim) or list(range(array.ndim))
@@ -267,7 +271,10 @@ class Exporter:
 
     def _view(self, array: Array) -> str:
         storage = array.storage
-        base = storage.source or self._variable(storage.read(maps.identity(storage.shape)), storage)
+        if storage.source:
+            base = self.external(storage.source)
+        else:
+            base = self._variable(storage.read(maps.identity(storage.shape)), storage)
         if not array.map.is_identity(storage.shape):
             # A linked reshape is strided only while its flag holds, so steps are measured, not read off.
             address, origin = array.address(), dict.fromkeys(maps.AXES[: array.ndim], 0)

@@ -480,7 +480,7 @@ class Growing(Symbolic):
         for leaf, own in enumerate(_array_leaves(self.form.item, item)):
             listed_views().put(self.form.key, leaf, position, own, () if own is None else ancestors(own))
         for array in arrays_in(item):
-            for storage in (array.storage, *array.storage.choices):
+            for storage in (x for _, own, _ in ancestors(array) for x in (own, *own.overlapping)):
                 # An earlier write in a loop comes after this, in the next iteration.
                 if any(block in storage.written_in for block in b.loops_since(storage.block)):
                     refuse_listed()

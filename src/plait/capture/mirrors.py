@@ -91,8 +91,8 @@ class ListMirror(Mirror):
         self.known = new  # no signal is handled between this and the change of length
         if len(new) > len(old):
             target += new[len(old) :]
-        else:
-            del target[len(new) : len(old)]
+        elif gone := len(old) - len(new):  # another thread may have popped the same items
+            del target[min(len(new), max(len(target) - gone, 0)) : len(old)]
 
     def settled(self, is_rewritten: Any) -> int:
         """How many items cannot have changed."""
