@@ -298,3 +298,84 @@ def test_an_array_of_an_empty_list():
 
     check(f, X - 1)
     check_or_fall_back(f, X)
+
+
+def rectified(x):
+    return np.array([max(0, v) for v in x])
+
+
+@pytest.mark.parametrize("x", [np.array([-1.0, 2.5]), np.array([-1.0, -2.0])])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: rectified(x) * 1.5,
+        lambda x: rectified(x) / 2,
+        lambda x: rectified(x).mean(),
+        lambda x: np.sqrt(rectified(x)),
+        lambda x: np.mean([v if v > 0 else 0 for v in x]),
+        lambda x: np.linalg.norm([max(x[0], 0), max(x[1], 0)]),
+    ],
+)
+def test_a_list_that_may_be_all_ints_compiles_where_it_is_converted_anyway(function, x):
+    check(function, x)
+
+
+@pytest.mark.parametrize(
+    "use", [lambda a: a, lambda a: a * 2, lambda a: a[1:], np.zeros_like, lambda a: a.dtype.kind, np.sum]
+)
+def test_a_list_that_turns_out_to_be_all_ints_gives_an_array_of_ints(use):
+    def f(x):
+        return use(rectified(x))
+
+    check(f, np.array([-1.0, 2.5]))
+    check_or_fall_back(f, np.array([-1.0, -2.0]))
+
+
+def carried_into_a_list(x, n):
+    items, state = [], x
+    for _ in range(n):
+        items.append(state)
+        state = state * 2
+    x[0] = 7
+    return np.array(items)
+
+
+def chosen_into_a_list(x, n):
+    items = [x if k % 2 else x * 2 for k in range(n)]
+    x[0] = 7
+    return np.array(items)
+
+
+@pytest.mark.parametrize("function", [carried_into_a_list, chosen_into_a_list])
+def test_a_write_reaches_a_list_that_may_hold_the_array(function):
+    compiled = plait.jit(function)
+    for n in (2, 3, 4):
+        check(function, X, n, compiled=compiled)
+
+
+def test_a_view_that_is_logged_before_a_loop_stays_a_view():
+    def f(x, log):
+        log.append(x[:2])
+        while x[0, 0] < 3:
+            x += 1
+
+    compiled, log, x = plait.jit(f, strict=True), [], X.copy()
+    for _ in range(3):
+        compiled(x, log)
+    assert [np.shares_memory(item, x) for item in log] == [True] * 3
+
+
+@pytest.mark.parametrize("limit", [0.5, 5.5, 100.0])
+def test_chain_and_starmap_take_one_item_at_a_time(limit):
+    def f(x, log, limit):
+        def noted(a, b):
+            log.append(a)
+            return a + b
+
+        pairs = itertools.starmap(noted, [(x[0, 0], 1), (x[1, 1], 2), (x[2, 2], 3)])
+        for item in itertools.chain((noted(v, 0) for v in x[0]), [1.5], pairs):
+            if item > limit:
+                return item
+        return -1.0
+
+    check(f, X, [], limit)

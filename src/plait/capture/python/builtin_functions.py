@@ -23,6 +23,7 @@ from plait.capture.objects import Either, Function, Instance, Partial, cell_of
 from plait.capture.purity import Conduct
 from plait.capture.python import attributes, iteration, methods, protocols, summing
 from plait.capture.python.iteration import Indexed, Producer, for_each, indexed
+from plait.capture.python.library_functions import runs_code
 from plait.capture.python.mixed_numbers import as_each_type, as_index
 from plait.capture.python.protocols import binary, truth
 from plait.capture.python.running_ahead import ahead
@@ -310,10 +311,39 @@ def _may_have_effects(function: Any) -> bool:
 
 @implements(map)
 def _map(function: Any, *iterables: Any) -> Indexed | Producer:
-    def on_row(row: Any) -> Any:
-        return current().call(function, (row,) if len(iterables) == 1 else row, {})
+    if len(iterables) == 1:
+        return _each_call(function, iterables[0], lambda item: (item,))
+    return _each_call(function, _zip(*iterables), tuple)
 
-    rows = iteration.lazily(iterables[0]) if len(iterables) == 1 else _zip(*iterables)
+
+@implements(itertools.starmap)
+def _starmap(function: Any, rows: Any) -> Indexed | Producer:
+    return _each_call(function, rows, lambda row: current().call(tuple, (row,), {}))
+
+
+@implements(itertools.chain)
+def _chain(*iterables: Any) -> Producer:
+    if not any(runs_code(x) or lists.growing(x) for x in iterables):
+        raise NotNative
+
+    def drive(consume: iteration.Consumer) -> None:
+        goes_on = Cell("the state of a chain", True)
+
+        def step(item: Any) -> Any:
+            current().heap.set(goes_on, consume(item))
+            return goes_on.value
+
+        for items in iterables:
+            control.branch(goes_on.value, functools.partial(for_each, items, step, [goes_on]), lambda: None)
+
+    return Producer(drive)
+
+
+def _each_call(function: Any, iterable: Any, arguments: Callable[[Any], Any]) -> Indexed | Producer:
+    def on_row(row: Any) -> Any:
+        return current().call(function, arguments(row), {})
+
+    rows = iteration.lazily(iterable)
     if isinstance(rows, Producer):
         return Producer(lambda consume: for_each(rows, lambda row: consume(on_row(row))))
     return Indexed(rows.length, lambda k: on_row(rows.item(k)), rows.unrolled, _may_have_effects(function))

@@ -16,7 +16,15 @@ from plait.capture import control, direct, float_errors, libraries, lists, place
 from plait.capture.heap import UNBOUND
 from plait.capture.merged_orders import merged_orders
 from plait.capture.objects import Either, Function, Instance, Partial, Wrapper, new_instance
-from plait.capture.python import attributes, library_functions, methods, mixed_numbers, protocols, sourceless
+from plait.capture.python import (
+    attributes,
+    doubtful_arrays,
+    library_functions,
+    methods,
+    mixed_numbers,
+    protocols,
+    sourceless,
+)
 from plait.capture.python.iteration import Producer, hold
 from plait.capture.python.mixed_numbers import as_each_type
 from plait.capture.python.source import definition_of
@@ -219,8 +227,13 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         and not kwargs
         and isinstance(args[0], list | tuple)
     ):
-        mixed_numbers.require_a_float(args[0])
         lists.require_an_item(args[0])
+        if has_a_float := mixed_numbers.has_a_float(args[0]):
+            return doubtful_arrays.Doubtful(_call_library(function, args, kwargs), has_a_float)
+    return _call_library(function, doubtful_arrays.for_call(function, args, kwargs), kwargs)
+
+
+def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if isinstance(function, Opaque) and callable(function.sample):
         return methods.call_method(function, "__call__", *args, **kwargs)
     if not callable(function):

@@ -111,7 +111,7 @@ def _is_method_of_first(function: Any, name: str, args: tuple[Any, ...]) -> bool
     return getattr(protocols.type_of(args[0]), name, None) is function
 
 
-def _runs_code(argument: Any) -> bool:
+def runs_code(argument: Any) -> bool:
     return isinstance(argument, iteration.OneShot) or callable(argument)
 
 
@@ -132,7 +132,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if any(function is known for known in (*_READ_ONLY_TYPES, warnings.catch_warnings)):
         with as_program():
             return function(*map(_example, args), **kwargs)
-    if package == "itertools" and name != "tee" and any(map(_runs_code, (*args, *kwargs.values()))):
+    if package == "itertools" and name != "tee" and any(map(runs_code, (*args, *kwargs.values()))):
         return ahead(lambda: iteration.indexed(_call_plain(function, package, _collected(args), kwargs)))
     args = _collected(args)
     if _is_method_of_first(function, name, args):

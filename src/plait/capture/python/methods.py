@@ -15,7 +15,7 @@ from plait.capture.heap import CONTAINERS, Cell
 from plait.capture.merged_orders import merged_orders
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Either, Log
-from plait.capture.python import iteration, protocols
+from plait.capture.python import doubtful_arrays, iteration, protocols
 from plait.capture.trace import as_program, builder, current, refuse, repeat, require
 from plait.capture.tracers import Array, Opaque, Symbolic, Tracer
 from plait.ir import sizes
@@ -135,7 +135,7 @@ def _search(items: Any, name: str, wanted: Any) -> Any:
 
 def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(owner, Tracer):
-        return _on_tracer(owner, name, args, kwargs)
+        return _on_tracer(doubtful_arrays.for_method(name, owner, bool(args or kwargs)), name, args, kwargs)
     if isinstance(owner, Log) and name in ("append", "extend"):
         return call_method(owner.added, name, *args, **kwargs)
     if isinstance(owner, Either):

@@ -191,24 +191,25 @@ def _is_inexact(which: Value, kinds: Sequence[type]) -> Value:
     )
 
 
-def require_a_float(items: Any) -> None:
-    """An array of these is made with the common dtype, which is NumPy's unless they are all integers."""
+def has_a_float(items: Any) -> Value | None:
+    """An array of these is made with the common dtype, which is NumPy's unless they are all integers.
+
+    None if that cannot be.
+    """
     b, rows = builder(), lists.growing(items)
     if current().differentiating:  # integers have no derivative, so their dtype does not show
-        return
+        return None
     if rows is not None:
         form = rows.form.item
         if not isinstance(form, forms.Number) or len({np.dtype(x).kind in "fc" for x in form.types}) == 1:
-            return
+            return None
         tags = lists.column(rows, rows.form.columns()[1], ())
         found = b.reduce(_is_inexact(tags, form.types), "bitwise_or", [0])
-        found = b.apply("bitwise_or", found, b.compare("equal", rows.length, 0))
-    else:
-        plain = [x for x in items if not is_mixed(x)]
-        if not any(is_mixed(x) and dtypes.is_inexact(x.dtype) for x in items) or not all(
-            ops.is_scalar(x) and not dtypes.is_inexact(ops.dtype_of(x)) for x in plain
-        ):
-            return
-        tests = (_is_inexact(*x.origins[:2]) for x in items if is_mixed(x))
-        found = functools.reduce(functools.partial(b.apply, "bitwise_or"), tests)
-    assume(found, "the dtype of this array depends on the path by which its items came", "give `dtype=`")
+        return b.apply("bitwise_or", found, b.compare("equal", rows.length, 0))
+    plain = [x for x in items if not is_mixed(x)]
+    if not any(is_mixed(x) and dtypes.is_inexact(x.dtype) for x in items) or not all(
+        ops.is_scalar(x) and not dtypes.is_inexact(ops.dtype_of(x)) for x in plain
+    ):
+        return None
+    tests = (_is_inexact(*x.origins[:2]) for x in items if is_mixed(x))
+    return functools.reduce(functools.partial(b.apply, "bitwise_or"), tests)

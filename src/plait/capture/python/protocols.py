@@ -30,7 +30,7 @@ from plait.capture.objects import (
     Wrapper,
     getattr_of,
 )
-from plait.capture.python import iteration, mixed_numbers
+from plait.capture.python import doubtful_arrays, iteration, mixed_numbers
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse
 from plait.capture.tracers import Array, Int, Opaque, Scalar, Symbolic, Tracer, integer, python_number
@@ -470,7 +470,7 @@ def _users_operator(name: str, left: Any, right: Any) -> Any:
 def binary(name: str, left: Any, right: Any) -> Any:
     """The operator of this name in the module `operator`; `iadd` and the like too."""
     if not (is_mixed(left) or is_mixed(right)):
-        return _binary(name, left, right)
+        return _binary(name, *doubtful_arrays.for_operator(name, left, right))
     types = mixed_numbers.result_types(name, (left, right))
     if types is None and (answer := mixed_numbers.in_both_types(name, (left, right))) is not NotImplemented:
         return answer
