@@ -16,6 +16,7 @@ import math
 import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,12 +32,20 @@ from plait.ir.sizes import Size
 
 TAPE_BUDGET_BYTES = 2**26
 _SHORT_LOOP = 16
+_SMALL_STEP_BYTES = 512
 _LEAST_SAVING = 4  # a run's tape is at least this many times the state that is kept in its place
 _TAPE_PER_APPENDED_BYTE = 256  # each checkpoint keeps all of a list so far, so its items must be small
 
 
 _SAVE = Callee("save generators", lambda *sources: [np.frombuffer(pickle.dumps(sources), np.uint8)], 1)
 _LOAD = Callee("copy generators", lambda state: pickle.loads(state.tobytes()))
+
+
+class Runs(NamedTuple):
+    """Numbers of iterations: of the run that is taped at once, and of the first checkpoint."""
+
+    first: Size
+    later: Size
 
 
 def outer_buffers(block: Block) -> list[Value]:
@@ -147,31 +156,50 @@ def _fitting_iterations(layout: Layout, loop: Op, taped: list[Value]) -> Size | 
     appended = _appended_bytes(layout, loop)
     if appended != 0 and sizes.estimate(appended) * _TAPE_PER_APPENDED_BYTE > likely:
         return None
+    return _fitting(budget, state, each)
+
+
+def _fitting(budget: int, state: Size, each: Size) -> Size:
     room = sizes.maximum(budget, state * _LEAST_SAVING)
     return sizes.maximum(sizes.floor_divide(room, sizes.maximum(each, 1)), 1)
 
 
-def long_loops(block: Block, count: int) -> dict[Op, Size]:
-    """The loops to cut, each with the number of its iterations that fit the budget."""
+def _inner_runs(layout: Layout, loop: Op, taped: list[Value]) -> Runs | None:
+    """For steps of a large state inside a loop that is cut: one of its iterations may outgrow the budget."""
+    limit, state = loop.attrs["count"], _state_bytes(layout, loop)
+    each = _bytes_per_iteration(layout, loop, ((value, value.type) for value in taped))
+    is_small = not any(value.shape for value in taped) or sizes.at_most(each, _SMALL_STEP_BYTES)
+    if is_small or sizes.estimate(each) < sizes.estimate(state) or _appended_bytes(layout, loop) != 0:
+        return None
+    if limit is not None and sizes.interval(limit)[1] * sizes.interval(each)[1] <= TAPE_BUDGET_BYTES:
+        return None
+    fitting = _fitting(TAPE_BUDGET_BYTES, state, each)
+    # The outer loop has allowed for so many iterations of a `while`.
+    return Runs(sizes.minimum(fitting, sizes.TYPICAL_SIZE) if limit is None else fitting, fitting)
+
+
+def long_loops(block: Block, count: int) -> dict[Op, Runs]:
+    """The loops to cut. Each level that is cut doubles the code, so a nest has two at most."""
     if not any(op.name == "loop" for op in block.walk()):
         return {}
     backward, taped = plan_reverse(block, count), defaultdict[Op, list[Value]](list)
     for value, tape in backward.primals.tapes.items():
         for loop in tape.loops:
             taped[loop].append(value)
-    chosen: dict[Op, Size] = {}
+    chosen: dict[Op, Runs] = {}
     for loop in sorted(taped, key=lambda op: len(backward.layout.loops(op))):
-        around = backward.layout.loops(loop)
-        if loop.attrs.get("is_cut") or any(x in chosen for x in around) or not can_run_again(loop.blocks[0]):
+        levels = sum(x in chosen for x in backward.layout.loops(loop))
+        if loop.attrs.get("is_cut") or levels > 1 or not can_run_again(loop.blocks[0]):
             continue
-        fitting = _fitting_iterations(backward.layout, loop, taped[loop])
-        if fitting is not None:
-            chosen[loop] = fitting
+        if levels and (runs := _inner_runs(backward.layout, loop, taped[loop])):
+            chosen[loop] = runs
+        elif not levels and (fitting := _fitting_iterations(backward.layout, loop, taped[loop])) is not None:
+            chosen[loop] = Runs(fitting, fitting)
     return chosen
 
 
 class Cutter(Rewriter):
-    def __init__(self, builder: Builder, loops: dict[Op, Size]) -> None:
+    def __init__(self, builder: Builder, loops: dict[Op, Runs]) -> None:
         super().__init__(builder)
         self.loops = loops
 
@@ -194,7 +222,7 @@ class Cutter(Rewriter):
         if op not in self.loops:
             self.copy(op)
             return
-        b, fitting, limit = self.builder, self.size(self.loops[op]), op.attrs["count"]
+        b, (first, fitting), limit = self.builder, self.shape(self.loops[op]), op.attrs["count"]
 
         def receivers() -> list[Value]:
             return [Value(INDEX, lower=0), Value(FLAG), *self.fresh(op.outputs[1:])]
@@ -207,7 +235,7 @@ class Cutter(Rewriter):
         state = [b.size(0), *self.all(op.inputs)]
         is_surely_long = isinstance(limit, int) and isinstance(fitting, int) and is_counted(op)
         if not is_surely_long:  # if it is short, nothing need run twice
-            state = self.run_of(op, state, fitting)
+            state = self.run_of(op, state, first)
         with b.inside(Block([iteration_number(None), *receivers()]), repeats=True) as runs:
             with b.inside(Block()) as checkpoint:
                 checkpoint.results = self.run_of(op, runs.params[1:], fitting + runs.params[0].size)

@@ -43,7 +43,7 @@ def _point_of(op: Op) -> tuple[_Point, int] | None:
 
 
 def _sign_in(op: Op, point: _Point) -> Value | None:
-    signs = (x for x in op.inputs if x.made_by("sign") and _Point(x.op.inputs[0], 0) == point)
+    signs = (x for x in op.inputs if (sign := x.made_by("sign")) and _Point(sign.inputs[0], 0) == point)
     return next(signs, None) if op.name == "multiply" else None
 
 
@@ -106,7 +106,8 @@ class Sides(Rewriter):
             else:
                 slope = variable if side == _BENDS[op.name] else b.constant(0, variable.dtype)
             self._give_slope(op, self._is_at(point), slope)
-        elif point := self._signed.get(op):
+        elif op in self._signed:
+            point = self._signed[op]
             factor = self.value(op.inputs[op.inputs[0] is _sign_in(op, point)])
             is_continuous = b.apply("equal", factor, b.constant(0, factor.dtype))
             self._give_slope(op, b.apply("bitwise_and", self._is_at(point), is_continuous), factor)

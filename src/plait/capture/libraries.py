@@ -70,8 +70,8 @@ def public_path(function: Any) -> str | None:
         return f"{path}.{member}"
     if parts[:1] == ["scipy"] and (name := getattr(function, "__name__", "_"))[0] != "_":
         public = (x for x in list(sys.modules) if x.startswith("scipy.") and "._" not in x)
-        if home := next((x for x in sorted(public) if vars(sys.modules[x]).get(name) is function), ""):
-            return f"{home}.{name}"
+        if found := next((x for x in sorted(public) if vars(sys.modules[x]).get(name) is function), ""):
+            return f"{found}.{name}"
     path = None if owner is None or isinstance(owner, types.ModuleType) else public_path(owner)
     return path and f"{path}.{function.__name__}"
 
