@@ -2,7 +2,7 @@ PYTHON ?= python3
 # The oldest release that pyproject.toml allows. It has wheels for Python 3.11 and 3.12.
 NUMPY ?= numpy==2.0.0
 
-.PHONY: test lint demo bench fuzz fuzz-python fuzz-calls sweep slopes soak compatibility
+.PHONY: test lint demo bench fuzz fuzz-python fuzz-calls fuzz-functions sweep slopes soak compatibility
 
 test: lint
 	.venv/bin/python -m pytest -q -n auto
@@ -23,6 +23,9 @@ fuzz-python: .venv/installed
 
 fuzz-calls: .venv/installed
 	.venv/bin/python tests/fuzz.py --calls $(ARGS)
+
+fuzz-functions: .venv/installed
+	.venv/bin/python tests/numpy_functions/generated_calls.py $(ARGS)
 
 slopes: .venv/installed
 	.venv/bin/python tests/exact_slopes.py

@@ -59,9 +59,16 @@ def test_python_numbers_take_the_dtype_of_what_they_are_joined_to():
     agree(lambda x, k: np.concatenate((x, k), None), *((ints(2, dtype=np.uint8), k) for k in (1, 7, 300)))
 
 
-def test_an_exponent_of_a_half_is_a_root_for_arrays_alone():
+def test_an_exponent_of_a_half_is_a_root_where_numpy_takes_it_for_one():
     def powers(x, r):
-        return x**r, x[0] ** r, x ** np.full(3, r), np.float_power(x, 0.5)
+        return (
+            x**r,
+            x[0] ** r,
+            x ** np.full(3, r),
+            np.float_power(x, 0.5),
+            np.power(x[0], r),
+            np.power(x, 0.5),
+        )
 
     agree(powers, (np.array([-np.inf, -0.0, 4]), 0.5), (np.array([-np.inf, -0.0, 4]), 2.0))
 
@@ -121,3 +128,10 @@ def test_the_gradient_of_a_reduction_by_logaddexp():
     x = np.array([[0.5, -np.inf, 1], [-np.inf, -np.inf, 2], [1, -np.inf, 3]])
     slope = plait.grad(lambda x: np.logaddexp.reduce(np.logaddexp.reduce(x)))(x)
     np.testing.assert_allclose(slope, np.exp(x) / np.exp(x).sum())
+
+
+@pytest.mark.parametrize(
+    "function", [np.zeros, np.eye, lambda k: np.full((2, k), 1.5), lambda k: np.ones(1).reshape(k)]
+)
+def test_a_bool_is_not_an_extent(function):
+    check(lambda k: function(k), True, raises=TypeError)

@@ -55,7 +55,7 @@ def require_room(shape: Shape, dtype: DType) -> None:
 
 @implements(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Array:
-    extents, value = ops.to_shape(shape), ops.operand(fill_value)
+    extents, value = ops.to_shape(ops.without_bools(shape)), ops.operand(fill_value)
     kind = ops.dtype_of(value) if dtype is None else ops.supported(dtype)
     require_room(extents, kind)
     # A Python float is cast like an array, but a Python int has to fit.
@@ -86,7 +86,7 @@ def uninitialised(shape: Shape, dtype: DType, order: Sequence[int] | None = None
 
 @implements(np.empty, np.ndarray)
 def empty(shape: Any, dtype: Any = None, *, order: Any = "C") -> Array:
-    extents, kind = ops.to_shape(shape), ops.supported(dtype)
+    extents, kind = ops.to_shape(ops.without_bools(shape)), ops.supported(dtype)
     require_room(extents, kind)
     return uninitialised(extents, kind, ops.layout(order, None, len(extents)))
 
@@ -96,7 +96,7 @@ def _like(
 ) -> Array:
     model = ops.as_array(a)
     extents, kind = (
-        model.extents if shape is None else ops.to_shape(shape),
+        model.extents if shape is None else ops.to_shape(ops.without_bools(shape)),
         ops.supported(model.dtype if dtype is None else dtype),
     )
     axes = ops.layout(order, model, len(extents))

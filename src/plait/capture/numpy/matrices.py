@@ -31,7 +31,7 @@ def _whole(*numbers: Any) -> Shape:
 
 @implements(np.eye)
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C") -> Any:
-    shape, kind = ops.to_shape((N, N if M is None else M)), ops.supported(dtype)
+    shape, kind = ops.to_shape(ops.without_bools((N, N if M is None else M))), ops.supported(dtype)
     creation.require_room(shape, kind)
     return (_diagonal_numbers(shape) == integer(*_whole(k))).astype(kind, order)
 

@@ -201,6 +201,14 @@ def to_shape(x: Any) -> Shape:
     return tuple(sizes.maximum(extent, 0) for extent in shape)
 
 
+def without_bools(shape: Any) -> Any:
+    """NumPy takes a bool as an index or a count, but not as an extent."""
+    extents = shape if isinstance(shape, tuple | list) else [shape]
+    if any(is_scalar(x) and dtype_of(x) == BOOL for x in extents if type(x) is not int):
+        fail(TypeError("expected a sequence of integers or a single integer, got a bool"))
+    return shape
+
+
 def to_axis(axis: Any, rank: int) -> int:
     axis = static_int(axis, "an axis")
     if not -rank <= axis < rank:

@@ -10,6 +10,7 @@ import numpy as np
 
 from plait.capture.numpy import python_numbers
 from plait.capture.numpy.operands import is_scalar, is_sequence, is_weak, promotion_key, value_of
+from plait.capture.numpy.ufuncs import POWER_SPELLING
 from plait.capture.table import METHODS
 from plait.capture.trace import current
 from plait.capture.tracers import Array, Tracer, python_number
@@ -56,6 +57,14 @@ def _is_float64(x: Any) -> bool:
     return (x.python_type if isinstance(x, Tracer) else type(x)) is np.float64
 
 
+def _call(ufunc: Any, operands: tuple[Any, ...], **options: Any) -> Any:
+    token = POWER_SPELLING.set(operator.pow)
+    try:
+        return current().call(ufunc, operands, options)
+    finally:
+        POWER_SPELLING.reset(token)
+
+
 def _operator(name: str, ufunc: Any, reflected: bool = False) -> Callable[..., Any]:
     function = divmod if name == "divmod" else getattr(operator, f"__{name}__")
 
@@ -73,13 +82,13 @@ def _operator(name: str, ufunc: Any, reflected: bool = False) -> Callable[..., A
             return current().call(
                 np.square, operands[:1], {}
             )  # as NumPy does, which shows in the dtype of bools
-        return current().call(ufunc, operands, {})
+        return _call(ufunc, operands)
 
     return method
 
 
 def _in_place(ufunc: Any) -> Callable[..., Any]:
-    return lambda array, other: current().call(ufunc, (array, other), {"out": array})
+    return lambda array, other: _call(ufunc, (array, other), out=array)
 
 
 for _name, _ufunc in (_BINARY | _OTHERS).items():

@@ -37,8 +37,7 @@ CONCATENATE_WRAPS_INTS = _allows(np.concatenate, [_BYTE, -1], axis=None)
 CLIPS_TO_ANY_INT = _allows(np.clip, _BYTE, -1, 1)
 CASTS_PYTHON_NUMBERS_UNSAFELY = _allows(np.add, _BYTE, 0.5, dtype=np.uint8)
 COMPLEX_RECIPROCAL_OF_ZERO = complex(answer(np.reciprocal, np.zeros(1, complex))[0])
-POWER_TAKES_ROOTS = bool(np.isnan(answer(np.power, np.full(2, -np.inf), 0.5)[0]))
-"""Whether the ufunc, and not only the operator, takes a scalar exponent of 0.5 for `sqrt`."""
+SIMPLE_POWERS_KEEP_THE_DTYPE = (_BYTE ** np.int64(2)).dtype == _BYTE.dtype
 SPARSE_GRIDS: type = type(np.meshgrid(_INTEGERS, sparse=True, copy=False))
 DIGITIZES_WITH_NAN = _allows(np.digitize, 0.0, [0.0, np.nan])
 SEARCHES_FROM_THE_LAST_KEY = bool(np.searchsorted([0, 2, 0], [1, 2])[1] != np.searchsorted([0, 2, 0], 2))

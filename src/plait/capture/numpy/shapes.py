@@ -95,7 +95,7 @@ def _with_unknown_found(given: Shape, count: Size) -> Shape:
 
 
 def _new_shape(old: Shape, wanted: Any) -> Shape:
-    b, given, count = builder(), ops.to_sizes(wanted), sizes.product(old)
+    b, given, count = builder(), ops.to_sizes(ops.without_bools(wanted)), sizes.product(old)
     unknown = [axis for axis, extent in enumerate(given) if isinstance(extent, int) and extent < 0]
     if len(unknown) > 1:
         fail(ValueError("can only specify one unknown dimension"))
@@ -226,7 +226,7 @@ def flip(m: Any, axis: Any = None) -> Any:
 
 @implements(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
-    source, wanted = ops.as_array(array), ops.to_shape(shape)
+    source, wanted = ops.as_array(array), ops.to_shape(ops.without_bools(shape))
     ops.require_broadcast(source.extents, wanted, "could not broadcast an array of shape {} to shape {}")
     return source.viewed(ops.broadcast_map(source.extents, wanted), writeable=False)
 

@@ -11,7 +11,8 @@ import numpy as np
 import scipy.special
 
 from plait.capture.numpy import operands as ops
-from plait.capture.numpy.composing import known, traced
+from plait.capture.numpy import releases
+from plait.capture.numpy.composing import demand, known, traced
 from plait.capture.numpy.ufuncs import Lowering, apply, register_ufunc, where
 from plait.capture.table import FUNCTIONS, NotNative, implements
 from plait.capture.trace import builder, current
@@ -134,6 +135,8 @@ def logsumexp(
     if b is not None or known(return_sign):
         raise NotNative
     array = _real_array(a)
+    if isinstance(error := releases.answer(scipy.special.logsumexp, []), Exception):
+        demand(array.size > 0, str(error), type(error))
     array = traced(array, ops.common_dtype(array, 0.0))
     peak = _peak(array, axis, initial=-math.inf)
     peak = where(np.isfinite(peak), peak, 0)

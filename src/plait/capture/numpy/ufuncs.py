@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from plait.capture.numpy import layouts, releases
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.operands import operand, value_of
 from plait.capture.table import FUNCTIONS, NotNative, implements
-from plait.capture.trace import as_program, builder, fail, require
+from plait.capture.trace import as_program, assume, builder, fail, require
 from plait.capture.tracers import Array, Tracer, integer, new_array, result
 from plait.ir import dtypes, sizes
 from plait.ir.builder import uniform
@@ -24,6 +26,7 @@ from plait.ir.graph import Value, constant_of
 Lowering = Callable[..., Value | tuple[Value, ...]]
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 _LARGEST_MULTIPLIED_POWER = 16
+POWER_SPELLING: ContextVar[Callable[[Any, Any], Any]] = ContextVar("power_spelling", default=np.power)
 
 
 def apply(name: str, *operands: Value | float) -> Value:
@@ -83,14 +86,34 @@ def _power(base: Value, exponent: Value) -> Value:
     return apply("power", base, exponent)
 
 
+def _holding(x: Any, number: float) -> Any:
+    """A small operand of the same kind, all of whose elements are this number."""
+    if not isinstance(x, Array):
+        return (x.python_type if isinstance(x, Tracer) else type(x))(number)
+    sample = layouts.miniature(x)
+    sample[...] = number
+    return sample
+
+
 def _takes_root(base: Any, exponent: Any) -> bool:
-    """Whether NumPy would take an exponent of 0.5 for `sqrt`: one exponent, and not between two scalars."""
-    if not isinstance(exponent, Array):
-        return isinstance(base, Array)
-    if not exponent.ndim:
-        return isinstance(base, Array) or releases.POWER_TAKES_ROOTS
-    is_spread = set(exponent.extents) == {1} and set(ops.extents_of(base)) - {1}
-    return bool(is_spread) and releases.POWER_TAKES_ROOTS
+    """Whether NumPy takes an exponent of 0.5 for `sqrt`, which depends on the spelling and the release."""
+    if dtypes.kind(ops.dtype_of(exponent)) != "f":
+        return False
+    if dtypes.kind(ops.dtype_of(base)) != "f":  # no integer tells the two apart
+        return not isinstance(exponent, Tracer)
+    found = releases.answer(POWER_SPELLING.get(), _holding(base, -math.inf), _holding(exponent, 0.5))
+    return not isinstance(found, Exception) and bool(np.isnan(found).all())
+
+
+def _assume_promotion(base: Any, exponent: Any, dtype: DType) -> None:
+    """In early releases of NumPy 2, the dtype of `array ** scalar` depends on the scalar's value."""
+    if not isinstance(base, Array) or ops.extents_of(exponent) or ops.dtype_of(exponent).kind == "c":
+        return
+    for simple in (-1, 0, 0.5, 1, 2):
+        found = releases.answer(operator.pow, _holding(base, 1), releases.answer(_holding, exponent, simple))
+        if getattr(found, "dtype", dtype) != dtype:
+            cause = f"this release of NumPy gives `{base.dtype} ** {simple}` the dtype {found.dtype}"
+            assume(apply("not_equal", value_of(exponent, FLOAT64), simple), cause, "use a Python number")
 
 
 def _power_or_root(base: Value, exponent: Value) -> Value:
@@ -282,6 +305,8 @@ def call_ufunc(
         loop = resolve(ufunc, (*keys, *(x if x is None else x.dtype for x in outs)), wanted, casting)
     if not dtypes.SUPPORTED.issuperset(loop):
         raise NotNative
+    if ufunc is np.power and releases.SIMPLE_POWERS_KEEP_THE_DTYPE and POWER_SPELLING.get() is operator.pow:
+        _assume_promotion(inputs[0], inputs[1], loop[-1])
     mask = None if where is True else operand(where)
     if mask is not None and ops.dtype_of(mask) != BOOL and isinstance(where, Array):
         fail(
