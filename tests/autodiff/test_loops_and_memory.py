@@ -295,6 +295,22 @@ def noisy_steps(x, steps):
     return x
 
 
+def steps_between_outputs(x, steps):
+    for _ in range(steps // 2000 + 1):
+        x = until_time(x, steps // 2)
+    return x
+
+
+def test_an_inner_loop_keeps_to_the_budget(monkeypatch):
+    assert_scratch_is_under(25e6, [(steps_between_outputs, [9, 64], 4000)], budget=2**20)
+    x, slopes = normal(9, 9), []
+    for budget in (2**40, 2**12):
+        monkeypatch.setattr(checkpoints, "TAPE_BUDGET_BYTES", budget)
+        gradient = plait.grad(lambda x, steps: steps_between_outputs(x, steps).sum())
+        slopes.append([gradient(x.copy(), steps) for steps in (3, 40, 2001)])
+    assert_allclose(*slopes, rtol=1e-12)
+
+
 def test_small_steps_and_draws_keep_to_the_budget():
     cases = [(function, [9, 64], 2000) for function in (small_steps, small_steps_until, noisy_steps)]
     assert_scratch_is_under(25e6, cases, budget=2**20)

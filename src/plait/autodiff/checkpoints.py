@@ -169,7 +169,7 @@ def _inner_runs(layout: Layout, loop: Op, taped: list[Value]) -> Runs | None:
     limit, state = loop.attrs["count"], _state_bytes(layout, loop)
     each = _bytes_per_iteration(layout, loop, ((value, value.type) for value in taped))
     is_small = not any(value.shape for value in taped) or sizes.at_most(each, _SMALL_STEP_BYTES)
-    if is_small or sizes.estimate(each) < sizes.estimate(state) or _appended_bytes(layout, loop) != 0:
+    if is_small or 2 * sizes.estimate(each) < sizes.estimate(state) or _appended_bytes(layout, loop) != 0:
         return None
     if limit is not None and sizes.interval(limit)[1] * sizes.interval(each)[1] <= TAPE_BUDGET_BYTES:
         return None

@@ -157,7 +157,8 @@ class Trial:
             for extents in self._with_unknowns(shrunk, start, [small.get(n, n) for n in self.integers]):
                 if self._elements(extents) <= _MOST_ELEMENTS:
                     yield extents, small
-        if self._elements(self.likely) <= _MOST_ELEMENTS:
+        is_guess = any(n == sizes.TYPICAL_SIZE and not isinstance(x, int) for x, n in self.likely.items())
+        if self._elements(self.likely) <= (sizes.TYPICAL_SIZE if is_guess else _MOST_ELEMENTS):
             yield self.likely, {}
 
     def _sample(self, position: int, extents: dict[Size, int], style: str) -> Any:

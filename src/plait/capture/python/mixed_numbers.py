@@ -165,7 +165,11 @@ def in_both_types(name: str, operands: Sequence[Any]) -> Any:
     rough = b.apply(primitive, *(ops.value_of(x, dtypes.FLOAT64) for x in operands))
     whole = [(is_mixed(x) and x.origins.exact) or b.cast(ops.value_of(x), dtypes.INT64) for x in operands]
     which, kinds, _ = tagged(Scalar(rough), types, operands).origins
-    if int in kinds:
+    # Ints that a float holds exactly have room for a sum, or for a small factor.
+    fit_floats = [is_mixed(x) and not x.origins.exact and x.dtype == dtypes.FLOAT64 for x in operands]
+    small = [type(x) is int and abs(x) < 2**10 for x in operands]
+    has_room = all(map(operator.or_, fit_floats, small)) and (primitive != "multiply" or any(small))
+    if int in kinds and not has_room:
         overflows = b.apply(
             "bitwise_and",
             b.apply("equal", which, b.size(kinds.index(int))),
