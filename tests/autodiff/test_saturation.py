@@ -63,3 +63,13 @@ def test_a_pole_that_the_argument_crosses_gives_no_zero():
 
 def test_an_overflow_that_reaches_the_result_has_an_infinite_slope():
     assert plait.jvp(lambda x: 1 + np.exp(x), (1000.0,), (1.0,)) == (np.inf, np.inf)
+
+
+def test_an_overflow_that_went_through_memory():
+    def f(x):
+        grown = np.empty(2)
+        for i in range(2):
+            grown[i] = np.exp(-x[i])
+        return 1 / (1 + grown)
+
+    assert_allclose(plait.jvp(f, (np.array([800.0, -800.0]),), (np.ones(2),))[1], 0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 from plait.autodiff.partials import is_flat
@@ -85,6 +85,8 @@ class Activity:
                     for second in _nodes(target):
                         onward[first].append(second)
                         back[second].append(first)
+        self._block, self._onward = block, onward
+        self._downstream: dict[Callable[[Op], bool], set[Symbol]] = {}
         self.varied = _reach(onward, block.params)
         self._active = self.varied & _reach(back, results)
         choices = [op.output for op in own_ops(block) if op.name == "choose"]
@@ -93,6 +95,13 @@ class Activity:
 
     def __contains__(self, value: Value) -> bool:
         return not self._active.isdisjoint(_nodes(value))
+
+    def follows(self, value: Value, is_source: Callable[[Op], bool]) -> bool:
+        """Whether it may depend on an active result of such an operation."""
+        if is_source not in self._downstream:
+            sources = (x for op in own_ops(self._block) if is_source(op) for x in op.outputs if x in self)
+            self._downstream[is_source] = _reach(self._onward, sources)
+        return not self._downstream[is_source].isdisjoint(_nodes(value))
 
     def touches(self, op: Op) -> bool:
         """Whether the operation, or any in its blocks, has something to do with the derivative."""

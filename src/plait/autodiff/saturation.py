@@ -2,7 +2,7 @@
 
 A tangent overflows with its value, and then meets a slope that has underflowed: `inf * 0`. What overflowed
 stays so for every input nearby, so the product is zero. That is not so of an infinity from a pole, as in
-`1 / (1 / x)` at zero, and there the NaN stays. So it does if the infinity cannot be traced to its source.
+`1 / (1 / x)` at zero, and there the NaN stays. So it does if memory or a loop hides which of the two it is.
 """
 
 from __future__ import annotations
@@ -33,6 +33,12 @@ _POLE_REACH, _EXPONENTIAL_REACH = 8, 4
 """How many operations back each is looked for."""
 
 Tangents = Callable[[Value], Value]
+
+
+def _may_have_a_pole(op: Op) -> bool:
+    if op.name in _POLES:
+        return not op.inputs[_POLES[op.name]].made_by("constant")
+    return op.name in ("attach", "ruled", "call")
 
 
 class Saturation:
@@ -104,7 +110,7 @@ class Saturation:
     def _traced_pole(self, old: Value, reach: int) -> Term | None:
         b, op = self.builder, old.op
         if op is None or not reach or op.name not in (*ELEMENTWISE, "cast", "view", "reduce"):
-            return self._primal(old).isinf()
+            return self._primal(old).isinf() if self.active.follows(old, _may_have_a_pole) else None
         found = [pole for x in op.inputs if (pole := self._pole(x, reach - 1)) is not None]
         if op.name in _POLES and (critical := op.inputs[_POLES[op.name]]) in self.active:
             x = self._primal(critical)

@@ -65,13 +65,13 @@ def public_path(function: Any) -> str | None:
         if name := _exports(module, function):
             return f"{module}.{name}"
     scope, _, member = getattr(function, "__qualname__", "").rpartition(".")
-    cls = getattr(sys.modules.get(home or ""), scope, None) if owner is None and modules else None
+    cls = getattr(sys.modules.get(home), scope, None) if owner is None and modules else None
     if isinstance(cls, type) and getattr(cls, member, None) is function and (path := public_path(cls)):
         return f"{path}.{member}"
-    if parts[:1] == ["scipy"] and (name := getattr(function, "__name__", "_"))[0] != "_":
+    if parts[:1] == ["scipy"] and (own := getattr(function, "__name__", "_"))[0] != "_":
         public = (x for x in list(sys.modules) if x.startswith("scipy.") and "._" not in x)
-        if found := next((x for x in sorted(public) if vars(sys.modules[x]).get(name) is function), ""):
-            return f"{found}.{name}"
+        if found := next((x for x in sorted(public) if vars(sys.modules[x]).get(own) is function), ""):
+            return f"{found}.{own}"
     path = None if owner is None or isinstance(owner, types.ModuleType) else public_path(owner)
     return path and f"{path}.{function.__name__}"
 
