@@ -2,6 +2,7 @@
 
 import abc
 import collections
+import contextlib
 import dataclasses
 import enum
 import itertools
@@ -379,3 +380,43 @@ def test_chain_and_starmap_take_one_item_at_a_time(limit):
         return -1.0
 
     check(f, X, [], limit)
+
+
+def test_a_view_that_is_logged_in_a_branch_is_a_view_of_the_result():
+    def f(x, log):
+        y = x * 2
+        if x[0, 1] > 0:
+            log.append(y[:2])
+        while x[0, 0] < 3:
+            x += 1
+        return y
+
+    compiled, log = plait.jit(f, strict=True), []
+    for _ in range(4):
+        assert np.shares_memory(compiled(X.copy(), log), log[-1])
+    assert len(log) == 4
+
+
+def in_a_context(items):
+    with contextlib.closing(items), contextlib.nullcontext(items):
+        return 1
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        in_a_context,
+        lambda items: repr(items)[:4],
+        lambda items: len(itertools.tee(items)),
+        lambda items: type(items).__name__,
+        lambda items: isinstance(items, types.GeneratorType),
+        np.size,
+    ],
+)
+def test_a_function_that_takes_no_items_does_not_run_a_generator(use):
+    def items(x):
+        yield x
+        raise KeyError
+
+    with pytest.warns(plait.FallbackWarning):
+        assert plait.jit(lambda x: use(items(x)))(X) == use(items(X))

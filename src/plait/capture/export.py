@@ -312,7 +312,7 @@ class Exporter:
             mirror = self.external(self.outside.mirror(slot))
             if isinstance(slot, Cell):
                 self.lines.append(f"{mirror}.update({self.expression(slot.value)})")
-            elif (rows := lists.growing(slot.container)) is None:
+            elif (rows := lists.growing(slot.container)) is None or self.is_result:
                 self.lines.append(f"{mirror}.update({self.contents(slot.container)})")
             else:  # a loop may come here for each item that it appends
                 start = f"{mirror}.settled({self.constant(slot.rewrites)})"

@@ -85,14 +85,28 @@ class ListMirror(Mirror):
 
     def update(self, new: list[Any]) -> None:
         old, target = self.known, self.target
-        for position, (before, after) in enumerate(zip(old, new)):
+        kept = min(len(self.first), len(old))
+        for position, (before, after) in enumerate(zip(old[:kept], new)):
             if not is_unchanged(before, after):
                 target[position] = after
+        self._renew(kept, new)
         self.known = new  # no signal is handled between this and the change of length
         if len(new) > len(old):
             target += new[len(old) :]
         elif gone := len(old) - len(new):  # another thread may have popped the same items
             del target[min(len(new), max(len(target) - gone, 0)) : len(old)]
+
+    def _renew(self, start: int, new: list[Any]) -> None:
+        """Changes items that this call has added. Other threads' items may have come between them."""
+        old, target = self.known, self.target
+        changed = [k for k in range(start, min(len(old), len(new))) if not is_unchanged(old[k], new[k])]
+        place = len(target)
+        for position in range(len(old) - 1, changed[0] - 1, -1) if changed else ():
+            place = next((k for k in reversed(range(place)) if is_unchanged(old[position], target[k])), -1)
+            if place < 0:
+                return
+            if position < len(new):
+                target[place] = new[position]
 
     def settled(self, is_rewritten: Any) -> int:
         """How many items cannot have changed."""
@@ -113,6 +127,7 @@ class LogMirror(ListMirror):
     __slots__ = ()
 
     def update(self, new: list[Any]) -> None:
+        self._renew(0, new)
         added, self.known = new[len(self.known) :], new
         self.target += added
 

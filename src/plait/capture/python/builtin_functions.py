@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 import operator
+import types
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -33,6 +34,7 @@ from plait.capture.tracers import BINARY, Array, Int, Opaque, Scalar, Tracer, in
 from plait.ir import sizes
 
 _ENDLESS = 2**62
+_ITERATORS = (types.GeneratorType, zip, map, filter, enumerate, reversed, itertools.chain, itertools.islice)
 
 implements(len)(protocols.length)
 implements(bool, operator.truth)(lambda value=False: truth(value))
@@ -102,6 +104,10 @@ def _warn(*args: Any, **options: Any) -> None:
 
 @implements(isinstance)
 def _isinstance(value: Any, classes: Any) -> Any:
+    if isinstance(value, iteration.OneShot):
+        with as_program():
+            verdicts = {issubclass(kind, classes) for kind in _ITERATORS}
+        return verdicts.pop() if len(verdicts) == 1 else refuse("the exact type of an iterator is tested")
     if not isinstance(value, Scalar) or not value.origins:
         kind = protocols.type_of(value)
         with as_program():

@@ -243,6 +243,8 @@ def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         try:
             is_numeric = libraries.package_of(function) in libraries.NUMERIC
             name = getattr(function, "__name__", "") * is_numeric
+            if (is_numeric and function is not np.fromiter) or function is type:
+                library_functions.refuse_iterators(function, args)
             run = functools.partial(table.invoke, implementation, args, kwargs, name)
             result = float_errors.watched(function, args, kwargs, run) if is_numeric else run()
             merged_orders().note_use(name, (*args, *kwargs.values()), result)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import itertools
 import logging
+import operator
 import random
 import sys
 import types
@@ -115,6 +117,17 @@ def runs_code(argument: Any) -> bool:
     return isinstance(argument, iteration.OneShot) or callable(argument)
 
 
+def _takes_every_item(function: Any, package: str) -> bool:
+    if package == "builtins" or isinstance(function, types.MethodDescriptorType):
+        return function not in (ascii, format, id, repr, str)
+    return package in ("math", "itertools") or function in (np.fromiter, operator.countOf)
+
+
+def refuse_iterators(function: Any, args: tuple[Any, ...]) -> None:
+    if any(isinstance(x, iteration.OneShot) for x in args):
+        refuse(f"`{libraries.public_name(function)}` is given an iterator", "make a list of it first")
+
+
 def _collected(args: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(iteration.collect(x) if isinstance(x, iteration.OneShot) else x for x in args)
 
@@ -134,6 +147,10 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return function(*map(_example, args), **kwargs)
     if package == "itertools" and name != "tee" and any(map(runs_code, (*args, *kwargs.values()))):
         return ahead(lambda: iteration.indexed(_call_plain(function, package, _collected(args), kwargs)))
+    if function is itertools.tee and args and isinstance(args[0], iteration.OneShot):
+        args = (ahead(functools.partial(iteration.collect, args[0])), *args[1:])
+    if not _takes_every_item(function, package):
+        refuse_iterators(function, args)
     args = _collected(args)
     if _is_method_of_first(function, name, args):
         return trace.call_method(args[0], name, *args[1:], **kwargs)
