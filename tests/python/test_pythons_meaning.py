@@ -196,7 +196,16 @@ def one_array_repeated(x):
     return own, items
 
 
-@pytest.mark.parametrize("function", [chosen_rows, trajectory, one_array_repeated])
+def part_of_a_shrunken_view(x):
+    rest, items = x[0], []
+    while rest[0] < 1:
+        rest = rest[1:]
+    if x[1, 1] > 1:
+        items.append(rest[:2])
+    return rest, items
+
+
+@pytest.mark.parametrize("function", [chosen_rows, trajectory, one_array_repeated, part_of_a_shrunken_view])
 def test_views_in_a_list_of_run_time_length_stay_views(function):
     check(function, X)
     check(function, np.asfortranarray(X))

@@ -33,8 +33,8 @@ def _view_or_copy(parents: Sequence[Any], record: Any, copy: Any) -> Any:
     number, *start = record.tolist()
     if not number or parents[number - 1] is None:
         return copy
-    base, *layout = parents[number - 1]
-    return strided_view(base, tuple(start[: base.ndim]), *layout) if layout else base
+    base, *steps = parents[number - 1]
+    return strided_view(base, tuple(start[: base.ndim]), copy.shape, *steps) if steps else base
 
 
 @functools.lru_cache(maxsize=1024)
@@ -202,14 +202,14 @@ class Exporter:
 
     def _parent(self, parent: Parent, like: Array) -> str:
         storage = parent.storage
-        if (storage.dtype, len(parent.shape)) != (like.dtype, like.ndim) or not (
+        if (storage.dtype, len(parent.steps)) != (like.dtype, like.ndim) or not (
             storage.source or self.is_result
         ):
             return "None"
         if parent.source:
             return f"({self.external(parent.source)},)"
         base = self.external(storage.source) if storage.source else self._view(Array(storage))
-        return f"({base}, {self._sizes(parent.shape)}, {self._sizes(parent.steps)})"
+        return f"({base}, {self._sizes(parent.steps)})"
 
     def _scalar(self, scalar: Scalar) -> str:
         if scalar.origins is not None:

@@ -22,10 +22,9 @@ _MOST_AXES = 4
 
 
 class Parent(NamedTuple):
-    """A view, but for where it starts."""
+    """A view, but for where it starts and ends."""
 
     storage: Storage
-    shape: sizes.Shape
     steps: sizes.Shape
     source: str | None
     """If it is the very object that the caller has, the expression for that."""
@@ -54,11 +53,11 @@ class ListedViews:
             return None
         steps = whole.steps()
         known = [step for step in steps if step is not None]
-        is_fixed = all(x in b.program.params for x in values_in(sizes.all_symbols([*known, *view.shape])))
+        is_fixed = all(x in b.program.params for x in values_in(sizes.all_symbols(known)))
         is_callers = storage.source is not None and view.is_identity(storage.shape)
         source = array.source if storage is array.storage else None
         source = source or (storage.source if is_callers else None)
-        return Parent(storage, view.shape, tuple(known), source) if is_fixed and known == steps else None
+        return Parent(storage, tuple(known), source) if is_fixed and known == steps else None
 
     def put(self, key: Any, leaf: int, position: Size, array: Any, ancestors: Sequence[Any]) -> None:
         b, place = builder(), maps.packed(position * self.WORDS, (self.WORDS,))
