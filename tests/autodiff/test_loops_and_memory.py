@@ -311,8 +311,17 @@ def test_an_inner_loop_keeps_to_the_budget(monkeypatch):
     assert_allclose(*slopes, rtol=1e-12)
 
 
-def test_small_steps_and_draws_keep_to_the_budget():
-    cases = [(function, [9, 64], 2000) for function in (small_steps, small_steps_until, noisy_steps)]
+def recorded_steps(x, steps):
+    rows = []
+    for _ in range(steps):
+        x = np.sin(x)
+        rows.append(x[0].copy())
+    return np.array(rows)
+
+
+def test_small_steps_draws_and_records_keep_to_the_budget():
+    functions = (small_steps, small_steps_until, noisy_steps, recorded_steps)
+    cases = [(function, [9, 64], 2000) for function in functions]
     assert_scratch_is_under(25e6, cases, budget=2**20)
 
 

@@ -287,3 +287,48 @@ def test_write_in_a_loop_that_is_captured_again(x):
         y += 1
         parts = [*(parts or []), x[x > i]]
     return y, np.concatenate(parts)
+
+
+def test_a_loop_over_a_dict_sees_values_that_it_changes():
+    def f(table):
+        seen = []
+        for key, value in table.items():
+            table["last"] = value + 1
+            seen.append((key, value))
+        return seen
+
+    check(f, {"first": 1.5, "last": 0.0})
+
+
+def adds_a_key(x):
+    table = {"only": x}
+    for value in table.values():
+        table["new"] = value
+
+
+def appends_in_the_last_iteration(x):
+    pending = [1, 2]
+    for position, item in enumerate(pending):
+        if item == 2:
+            pending.append(3)
+        x = x + position
+    return x
+
+
+def appends_unless_it_stops(x):
+    pending = [1]
+    for item in pending:
+        if x[0] > item:
+            break
+        if item < 3:
+            pending.append(item + 1)
+        x = x - 1
+    return x
+
+
+def test_a_container_that_grows_in_the_last_iteration():
+    x = np.zeros(2)
+    check(adds_a_key, x, raises=RuntimeError, compiled=plait.jit(adds_a_key))
+    for function in (appends_in_the_last_iteration, appends_unless_it_stops):
+        with pytest.warns(plait.FallbackWarning):
+            assert np.array_equal(plait.jit(function)(x), function(x))

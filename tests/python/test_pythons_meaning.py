@@ -429,3 +429,14 @@ def test_a_function_that_takes_no_items_does_not_run_a_generator(use):
 
     with pytest.warns(plait.FallbackWarning):
         assert plait.jit(lambda x: use(items(x)))(X) == use(items(X))
+
+
+@pytest.mark.parametrize("counts", [np.array([2, 1]), np.array([2, -3])])
+def test_a_number_that_may_be_numpys_keeps_its_type(counts):
+    def f(counts):
+        least = 0
+        for count in counts:
+            least = min(least, count)
+        return divmod(least, 2), pow(least, 2), round(least, 1), abs(least), -least, sum([least, 1])
+
+    check(f, counts)

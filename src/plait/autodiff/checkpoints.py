@@ -52,6 +52,15 @@ def outer_buffers(block: Block) -> list[Value]:
     return [value for value in block.free_values() if value.is_buffer]
 
 
+def is_only_written(buffer: Value, block: Block) -> bool:
+    """If so, running the block again does not need its contents."""
+    uses = (op for op in block.walk() if buffer in op.inputs)
+    return all(
+        op.name in ("reserve", "capacity") or (op.name == "write" and op.attrs["combine"] in (None, "add"))
+        for op in uses
+    )
+
+
 def has_effect(op: Op) -> bool:
     return op.name == "call" and op.attrs["callee"].has_effect
 
@@ -122,7 +131,9 @@ def _state_bytes(layout: Layout, loop: Op) -> Size:
 
 
 def _appended_bytes(layout: Layout, loop: Op) -> Size:
-    lists = {x for x in outer_buffers(loop.blocks[0]) if x.buffer_type.growable}
+    """To the lists that it also reads."""
+    (body,) = loop.blocks
+    lists = {x for x in outer_buffers(body) if x.buffer_type.growable and not is_only_written(x, body)}
     writes = (op for op in own_ops(loop.blocks[0]) if op.name == "write" and op.inputs[0] in lists)
     arrays = ((op, Type(op.inputs[0].dtype, op.map.shape)) for op in writes if op in layout.home)
     return _bytes_per_iteration(layout, loop, arrays)

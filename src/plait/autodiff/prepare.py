@@ -182,6 +182,7 @@ class _Resolver(Rewriter):
             if x.is_buffer or (dtypes.is_inexact(x.dtype) and not x.made_by("constant"))
         ]
         written = [x for x in free if x.is_buffer and x.regions & primitives.written_regions(body.ops)]
+        unread = [x for x in written if checkpoints.is_only_written(x, body)]
         varying = [x for x in free if x in self.active]
         given = {x: contents_of(b, self.value(x)) if x.is_buffer else self.value(x) for x in free}
         final_shapes: dict[Value, Shape] = {}
@@ -200,7 +201,10 @@ class _Resolver(Rewriter):
         results = run(Rewriter, given)
         moving = [k for k, x in enumerate([*op.outputs, *written]) if x in self.active]
         with b.inside(Block([Value(results[k].type) for k in moving])) as pullback:
-            again = {x: b.apply("copy", value) for x, value in given.items()} | generators()
+            again = {
+                x: b.full(value.shape, 0, x.dtype) if x in unread else b.apply("copy", value)
+                for x, value in given.items()
+            } | generators()
             with b.inside(Block([Value(given[x].type) for x in varying])) as replay:
                 replayed = run(Silent, again | dict(zip(varying, replay.params)))
                 replay.results = [replayed[k] for k in moving]

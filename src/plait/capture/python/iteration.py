@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from plait.capture.trace import UNROLL_LIMIT, as_program, builder, current, fail
 from plait.capture.tracers import Array, Opaque, Symbolic, Tracer, integer
 from plait.ir import sizes
 from plait.ir.sizes import Size
+
+_KEYED = (dict, set, type({}.keys()), type({}.values()), type({}.items()))
 
 Consumer = Callable[[Any], Any]
 """Takes an item, and says whether to go on."""
@@ -136,10 +139,30 @@ def indexed(iterable: Any) -> Indexed:
         with as_program():
             iterable = list(itertools.islice(iterable, UNROLL_LIMIT + 1))
         spend_unrolling(len(iterable) * (len(iterable) > UNROLL_LIMIT))
+    if isinstance(iterable, _KEYED):
+        keys = list(getattr(iterable, "mapping", iterable))
+        return _live(len(keys), lambda: _with_same_keys(iterable, keys))
     with as_program():
         items = iterable if isinstance(iterable, list) else list(iterable)
-    length = len(items)
-    return Indexed(length, lambda k: _unchanged(items, length)[k], unrolled=True)
+    return _live(len(items), functools.partial(_unchanged, items, len(items)))
+
+
+class _Sources(list[Callable[[], Any]]):
+    """The containers that the latest item came from. Python looks at them once more after the last."""
+
+
+def _live(length: int, items: Callable[[], Any]) -> Indexed:
+    def item(position: int) -> Any:
+        current().part(_Sources).append(items)
+        return items()[position]
+
+    return Indexed(length, item, unrolled=True)
+
+
+def _with_same_keys(container: Any, keys: list[Any]) -> list[Any]:
+    if list(getattr(container, "mapping", container)) != keys:
+        refuse("a dict or a set changes its keys while it is being iterated over", "loop over a copy")
+    return list(container)
 
 
 def _unchanged(items: list[Any], length: Size) -> Any:
@@ -186,11 +209,20 @@ def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) ->
     def unrolled() -> None:
         assert isinstance(length, int)
         spend_unrolling(max(length, 0))
-        go = True
+        go, sources = True, list[Callable[[], Any]]()
+
+        def step(position: int) -> Any:
+            current().part(_Sources).clear()
+            item = items.item(position)
+            sources[:] = current().part(_Sources)
+            return consume(item)
+
         for position in range(length):
-            go = control.branch(go, lambda: consume(items.item(position)), lambda: False)  # noqa: B023
+            go = control.branch(go, functools.partial(step, position), lambda: False)
             if go is False:
                 return
+        for source in sources:
+            source()
 
     if items.unrolled and not isinstance(length, int):
         ops.static_size(length, "the length of a loop that also runs over a Python container")

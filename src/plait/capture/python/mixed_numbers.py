@@ -25,7 +25,7 @@ from plait.ir.graph import Value
 
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _RING = {"add": "add", "sub": "subtract", "mul": "multiply"}
-_ON_NUMBERS = (int, round, divmod, pow, operator.index)
+_ON_NUMBERS = (int, operator.index)
 _RAISING_IN_PYTHON = ("truediv", "floordiv", "mod")
 
 
@@ -84,6 +84,8 @@ def matters_to_call(function: Any, arguments: Sequence[Any]) -> bool:
     """Whether a function of these may do something else for each type."""
     if not any(map(is_mixed, arguments)):
         return False
+    if function in (divmod, pow, round):  # these keep a NumPy scalar one
+        return True
     if function not in _ON_NUMBERS and libraries.package_of(function) not in ("math", *libraries.NUMERIC):
         return False
     numbers = [x for x in arguments if _is_number(x)]
