@@ -332,3 +332,12 @@ def test_a_container_that_grows_in_the_last_iteration():
     for function in (appends_in_the_last_iteration, appends_unless_it_stops):
         with pytest.warns(plait.FallbackWarning):
             assert np.array_equal(plait.jit(function)(x), function(x))
+
+
+def test_the_callers_list_is_itself_where_a_branch_returns_it():
+    def f(x, items):
+        return items if x[0] > 0 else [v for v in x if v < 0]
+
+    compiled, items = plait.jit(f, strict=True), [1.0, 2.0]
+    assert compiled(np.ones(3), items) is items
+    assert compiled(-np.ones(3), items) == [-1.0] * 3

@@ -605,6 +605,7 @@ class CopiedList(Form):
 
     item: Form
     copies: tuple[heap.Slot, ...] = ()
+    may_be_callers: bool = False
 
     def merge(self, other: Form) -> Form | None:
         return _merge_copied_lists(self, other, Region())
@@ -616,7 +617,7 @@ class CopiedList(Form):
             rows = Rows(heap.Contents([], heap.now(), b.block), self.item).filled(items)
         columns = zip(rows.form.columns(), rows.form.column_types)
         tables = (b.read(column, map=maps.packed(0, (rows.length, *type.shape))) for column, type in columns)
-        return [b.size(rows.length), *tables]
+        return [b.size(rows.length), *tables, *([originals().number(value)] if self.may_be_callers else [])]
 
     def unpack(self, new: New) -> Any:
         length = new(INDEX, 0).size
@@ -626,7 +627,9 @@ class CopiedList(Form):
         slot = current().heap.slot_of(items)
         assert slot is not None
         items.append(Rows(slot, self.item).holding(length, tables))
-        if self.copies:
+        if self.may_be_callers:
+            originals().note_copy(items, new(INDEX))
+        if self.copies or self.may_be_callers:
             current().heap.pinned.update(self.copies, [slot])
         return items
 
@@ -634,6 +637,7 @@ class CopiedList(Form):
 def _merge_copied_lists(first: Form, second: Form, region: Region) -> Form | None:
     items: list[Form] = []
     copies: list[heap.Slot] = []
+    may_be_callers = False
     for form in (first, second):
         if isinstance(form, CopiedList):
             items.append(form.item)
@@ -642,7 +646,8 @@ def _merge_copied_lists(first: Form, second: Form, region: Region) -> Form | Non
         else:
             return None
         copies += form.copies
-    return CopiedList(_common_item(items, region), tuple(dict.fromkeys(copies)))
+        may_be_callers |= form.may_be_callers
+    return CopiedList(_common_item(items, region), tuple(dict.fromkeys(copies)), may_be_callers)
 
 
 @dataclass
@@ -704,7 +709,7 @@ def opened(value: Any, region: Region) -> Form:
     copies = tuple(slots_of(value)) if region.outlasts(value) else ()
     if rows := growing(value):
         opened(rows, region)
-        return CopiedList(rows.form.item, copies)
+        return CopiedList(rows.form.item, copies, originals().may_be_callers(value))
     if split := decompose(value):
         return Composite(
             split[0],
