@@ -440,3 +440,14 @@ def test_a_number_that_may_be_numpys_keeps_its_type(counts):
         return divmod(least, 2), pow(least, 2), round(least, 1), abs(least), -least, sum([least, 1])
 
     check(f, counts)
+
+
+def test_zip_asks_a_generator_for_one_item_more_than_a_later_tuple_has():
+    def f(x, log):
+        def items():
+            yield x[0]
+            log.append("asked")
+
+        return [a * b for a, b in zip(items(), (2,))]
+
+    check_or_fall_back(f, X, [])

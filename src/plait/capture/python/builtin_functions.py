@@ -221,11 +221,13 @@ def _listed(columns: list[Any], strict: bool) -> list[Any]:
     listed = [Indexed(x.length, x.item, x.unrolled) if isinstance(x, Indexed) else x for x in columns]
     for position, column in enumerate(listed):
         if isinstance(column, Producer):
-            lengths = [x.length for x in listed if isinstance(x, Indexed) and x.length != _ENDLESS]
+            lengths = [
+                sizes.maximum(x.length, 0) + (strict or k > position)  # a later column ends it one item late
+                for k, x in enumerate(listed)
+                if isinstance(x, Indexed) and x.length != _ENDLESS
+            ]
             if lengths:
-                column = _islice(
-                    column, integer(sizes.maximum(functools.reduce(sizes.minimum, lengths), 0) + strict)
-                )
+                column = _islice(column, integer(functools.reduce(sizes.minimum, lengths)))
             listed[position] = indexed(column)
     return listed
 
