@@ -451,3 +451,36 @@ def test_zip_asks_a_generator_for_one_item_more_than_a_later_tuple_has():
         return [a * b for a, b in zip(items(), (2,))]
 
     check_or_fall_back(f, X, [])
+
+
+def after_a_loop(x):
+    for _ in range(int(x[1])):
+        x += 1
+    return x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[:],
+        lambda x: x.T,
+        lambda x: x.ravel(),
+        lambda x: x.view(),
+        lambda x: x.real,
+        lambda x: x.astype(float, copy=False),
+        lambda x: np.array(x, copy=None),
+        lambda x: np.add(x, 1, out=x),
+        lambda x: np.clip(x, 0, 1, out=x),
+        lambda x: x.conj(),
+        lambda x: x.squeeze(),
+        lambda x: x if x[1] > 0 else -x,
+        np.asarray,
+        np.ascontiguousarray,
+        np.asfortranarray,
+        np.atleast_1d,
+        after_a_loop,
+    ],
+)
+def test_a_result_is_the_argument_itself_only_where_numpys_is(function):
+    x = np.arange(3.0)
+    assert (plait.jit(lambda x: function(x), strict=True)(x) is x) == (function(x) is x)

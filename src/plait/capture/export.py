@@ -29,6 +29,13 @@ def strided_view(base: Any, start: tuple[int, ...], shape: tuple[int, ...], step
     return np.lib.stride_tricks.as_strided(first, shape, [step * base.itemsize for step in steps])
 
 
+def _itself_or(array: Any, view: Any) -> Any:
+    """A view of all of an argument that leaves a branch or a loop is taken to be that argument."""
+    return (
+        array if (view.shape, view.strides, view.dtype) == (array.shape, array.strides, array.dtype) else view
+    )
+
+
 def _view_or_copy(parents: Sequence[Any], record: Any, copy: Any) -> Any:
     number, *start = record.tolist()
     if not number or parents[number - 1] is None:
@@ -242,10 +249,15 @@ class Exporter:
         if self.outside.sharding is not None:  # a rank's share of a view is no view of its share
             return self._variable(array.value, id(array))
         text = self._view(array) if self._is_shared(array.storage) else self._copy(array)
-        text += ".copy('K')" * (not self.is_result and not array.storage.source)
+        if not array.storage.source:
+            text += ".copy('K')" * (not self.is_result)
+        elif array.map.is_identity(array.storage.shape):  # another object, with a shape and flags of its own
+            text += "[...]"
         for flag, storage, view in forms.ancestors(array)[1:]:
             if self._is_shared(storage):
                 original = self._view(Array(storage, view, part=array.part))
+                if storage.source:
+                    original = f"{self.constant(_itself_or)}({self.external(storage.source)}, {original})"
                 text = f"({original} if {self._number(flag)} else {text})"
         return (
             text if array.writeable or not array.storage.writeable else f"{self.constant(read_only)}({text})"

@@ -211,6 +211,8 @@ def squeeze(a: Any, axis: Any = None) -> Any:
         )
         axis = tuple(k for k, extent in enumerate(extents) if extent == 1)
     axes = ops.to_axes(axis, array.ndim)
+    if not axes and array is a:
+        return a
     for k in axes:
         message = "cannot select an axis to squeeze out which has size not equal to one"
         require(builder().compare("equal", array.extents[k], 1), lambda: ValueError(message))  # noqa: B023
