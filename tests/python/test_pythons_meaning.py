@@ -205,7 +205,16 @@ def part_of_a_shrunken_view(x):
     return rest, items
 
 
-@pytest.mark.parametrize("function", [chosen_rows, trajectory, one_array_repeated, part_of_a_shrunken_view])
+def appended_after_the_loop(x):
+    own, items = x * 2, [row * 1 for row in x if row[0] > 1]
+    items.append(own[1])
+    return own, items
+
+
+@pytest.mark.parametrize(
+    "function",
+    [chosen_rows, trajectory, one_array_repeated, part_of_a_shrunken_view, appended_after_the_loop],
+)
 def test_views_in_a_list_of_run_time_length_stay_views(function):
     check(function, X)
     check(function, np.asfortranarray(X))

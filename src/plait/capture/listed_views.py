@@ -48,7 +48,7 @@ class ListedViews:
 
     def _parent(self, array: Array, storage: Storage, view: IndexMap) -> Parent | None:
         b, whole = builder(), Array(storage, view)
-        is_lasting = storage.source is not None or (storage.block is b.program and b.block is not b.program)
+        is_lasting = storage.source is not None or storage.block is b.program
         if not is_lasting or storage.choices or array.part or len(storage.shape) > _MOST_AXES:
             return None
         steps = whole.steps()
