@@ -493,3 +493,33 @@ def after_a_loop(x):
 def test_a_result_is_the_argument_itself_only_where_numpys_is(function):
     x = np.arange(3.0)
     assert (plait.jit(lambda x: function(x), strict=True)(x) is x) == (function(x) is x)
+
+
+@pytest.mark.parametrize("level", [0.0, 3.0])
+@pytest.mark.parametrize("finish", [lambda made: made, lambda made: [*vars(made)]])
+def test_an_attribute_that_is_set_on_one_path(level, finish):
+    def f(x):
+        made = types.SimpleNamespace(first=1)
+        while x[0] > 1:
+            made.later, x[0] = 2.0, x[0] - 1
+        return finish(made)
+
+    check_or_fall_back(f, np.full(2, level))
+
+
+class Layer:
+    bias = None
+
+    def __init__(self, x):
+        self.weights = x[0] if self.bias is None else x[2]
+        self.bias = x[1]
+
+
+def test_attributes_keep_their_order():
+    def f(x, given):
+        given.bias += 1
+        made = Layer(x)
+        return [np.concatenate([*vars(each).values()]) for each in (given, made)], made
+
+    check(f, X, Layer(X.copy()))
+    assert [*vars(plait.jit(f, strict=True)(X, Layer(X.copy()))[1])] == ["weights", "bias"]

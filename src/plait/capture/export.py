@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from plait.capture import forms, lists
-from plait.capture.heap import Cell, Slot
+from plait.capture.heap import UNBOUND, Cell, Slot
 from plait.capture.listed_views import Parent, listed_views
 from plait.capture.numpy import operands as ops
 from plait.capture.objects import Either, Foreign, Function, Instance, own_attributes
@@ -63,7 +63,8 @@ def read_only(array: Any) -> Any:
 def build_instance(cls: type, attributes: dict[str, Any]) -> Any:
     instance: Any = cls.__new__(cls)  # type: ignore[call-overload]
     for name, value in attributes.items():
-        object.__setattr__(instance, name, value)
+        if value is not UNBOUND:  # it was set on another path
+            object.__setattr__(instance, name, value)
     return instance
 
 

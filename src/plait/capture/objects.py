@@ -146,10 +146,17 @@ def cell_of(instance: Instance, name: str) -> Cell:
 
 
 def own_attributes(instance: Instance) -> dict[str, Any]:
-    if instance._source is not None:
-        for name in current().outside.attribute_names(instance):
-            cell_of(instance, name)
-    return {name: cell.value for name, cell in sorted(instance._cells.items()) if cell.value is not UNBOUND}
+    """In the order in which they were first set."""
+    given = () if instance._source is None else current().outside.attribute_names(instance)
+    cells = {name: cell_of(instance, name) for name in given} | instance._cells
+    return {name: cell.value for name, cell in cells.items() if cell.value is not UNBOUND}
+
+
+def set_own(instance: Instance, name: str, value: Any) -> None:
+    cell = cell_of(instance, name)
+    if cell.value is UNBOUND:  # a lookup may have made the cell earlier
+        instance._cells[name] = instance._cells.pop(name)
+    current().heap.set(cell, value)
 
 
 def new_instance(cls: type, attributes: dict[str, Any]) -> Instance:

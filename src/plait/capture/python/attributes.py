@@ -26,6 +26,7 @@ from plait.capture.objects import (
     Partial,
     cell_of,
     own_attributes,
+    set_own,
 )
 from plait.capture.pauses import exit_tests
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
@@ -52,8 +53,12 @@ def _no_attribute(value: Any, name: str) -> AttributeError:
 
 
 def _instance_attribute(instance: Instance, name: str) -> Any:
-    if name in ("__class__", "__dict__"):
-        return instance._class if name == "__class__" else types.MappingProxyType(own_attributes(instance))
+    if name == "__class__":
+        return instance._class
+    if name == "__dict__":
+        if any(map(is_maybe_unbound, (attributes := own_attributes(instance)).values())):
+            refuse("which attributes this object has depends on the path taken", "set them all in `__init__`")
+        return types.MappingProxyType(attributes)
     member = current().outside.class_member(instance._class, name)
     if isinstance(member, Descriptor) and member.kind is property:
         return bound(member, instance)
@@ -64,7 +69,7 @@ def _instance_attribute(instance: Instance, name: str) -> Any:
         if member is not UNBOUND and not isinstance(member, types.MemberDescriptorType):
             found = bound(member, instance)
             if isinstance(member, Descriptor) and member.kind is functools.cached_property:
-                current().heap.set(cell_of(instance, name), found)
+                set_own(instance, name, found)
             return found
         fallback = special(instance, "__getattr__")
         return fallback(name) if fallback else fail(_no_attribute(instance, name))
@@ -195,7 +200,7 @@ def store_attribute(instance: Instance, name: str, value: Any) -> None:
     elif not instance._class.__dictoffset__ and not isinstance(member, types.MemberDescriptorType):
         fail(_no_attribute(instance, name))
     else:
-        current().heap.set(cell_of(instance, name), value)
+        set_own(instance, name, value)
 
 
 def set_attribute(target: Any, name: str, value: Any) -> None:

@@ -125,6 +125,8 @@ def result_types(name: str, operands: Sequence[Any]) -> list[type] | None:
         is_exact_comparison or _promote_alike(operands)
     ):
         return None
+    if name in ("pow", "lshift") and any(type(x) is int for x in results):  # it may outgrow 64 bits
+        return None
     if name == "pow":
         may_raise = type(operands[1]) is not int or not 0 <= operands[1] <= 3
     else:
@@ -146,6 +148,16 @@ def tagged(result: Any, types: Sequence[type], operands: Sequence[Any]) -> Any:
     number = Scalar(result.value)
     number.origins = Origins(which, kinds, None)
     return number
+
+
+def require_room(name: str, result: Any, operands: Sequence[Any]) -> None:
+    """It was computed as a NumPy integer, which wraps round. Where it is a Python int, it must not have."""
+    b, primitive = builder(), _RING.get(name.removeprefix("i"))
+    if primitive and is_mixed(result) and result.dtype == dtypes.INT64 and int in result.origins.types:
+        is_python = b.apply("equal", result.origins.which, b.size(result.origins.types.index(int)))
+        overflows = b.apply(f"{primitive}_overflows", *(ops.value_of(x, dtypes.INT64) for x in operands))
+        is_remote = primitive != "multiply"
+        assume(b.apply("invert", b.apply("bitwise_and", overflows, is_python)), *OUTGROWN, is_remote)
 
 
 def in_both_types(name: str, operands: Sequence[Any]) -> Any:

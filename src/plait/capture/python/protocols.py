@@ -476,7 +476,9 @@ def binary(name: str, left: Any, right: Any) -> Any:
         return answer
     if types is None:
         return binary(name, *((as_each_type(left), right) if is_mixed(left) else (left, as_each_type(right))))
-    return mixed_numbers.tagged(_binary(name, left, right), types, (left, right))
+    result = mixed_numbers.tagged(_binary(name, left, right), types, (left, right))
+    mixed_numbers.require_room(name, result, (left, right))
+    return result
 
 
 def _as_python_number(value: Any, other: Any) -> Any:
