@@ -89,7 +89,9 @@ def test_it_is_loud_after_an_effect_that_cannot_be_taken_back(caplog):
     assert len(caplog.records) == 2
 
 
-@pytest.mark.parametrize("grow", [lambda a: a * 2**40 * 2**40, lambda a: a << 70, lambda a: (a * 2**40) ** 2])
+@pytest.mark.parametrize(
+    "grow", [lambda a: a * 2**40 * 2**40, lambda a: a << 70, lambda a: a + 2**63, lambda a: (a * 2**40) ** 2]
+)
 def test_an_int_that_might_have_been_numpys_outgrows_64_bits(grow):
     def f(counts, least):
         for count in counts:

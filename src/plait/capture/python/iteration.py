@@ -18,7 +18,7 @@ from plait.capture.tracers import Array, Opaque, Symbolic, Tracer, integer
 from plait.ir import sizes
 from plait.ir.sizes import Size
 
-_KEYED: tuple[type, ...] = (dict, set, type({}.keys()), type({}.values()), type({}.items()))
+_KEYED: tuple[type[Any], ...] = (dict, set, type({}.keys()), type({}.values()), type({}.items()))
 
 Consumer = Callable[[Any], Any]
 """Takes an item, and says whether to go on."""

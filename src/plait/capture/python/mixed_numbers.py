@@ -106,9 +106,13 @@ def _is_small(number: Any) -> bool:
     return type(number) in (int, bool) and abs(number) < 2**11
 
 
+def _is_huge(number: Any) -> bool:
+    return type(number) is int and abs(number) > sizes.INT64_MAX
+
+
 def result_types(name: str, operands: Sequence[Any]) -> list[type] | None:
     """The type that an operator gives for each choice of types. None if it must be done for each."""
-    if not all(map(_is_number, operands)):
+    if not all(map(_is_number, operands)) or any(map(_is_huge, operands)):
         return None
     integral = [x for x in operands if _may_be_integer(x) and not (name in _COMPARISONS and _is_small(x))]
     if len(integral) == len(operands) and any(is_mixed(x) and x.origins.exact for x in operands):
@@ -171,7 +175,7 @@ def in_both_types(name: str, operands: Sequence[Any]) -> Any:
     examples = [*map(_examples, operands)]
     if not {type(x) for each in examples for x in each} <= {int, float, np.int64, np.float64}:
         return NotImplemented
-    if any(type(x) is int and abs(x) > sizes.INT64_MAX for x in operands):
+    if any(map(_is_huge, operands)):
         return NotImplemented
     types = [type(first + second) for first, second in itertools.product(*examples)]
     if len({*map(np.dtype, types)}) == 1:
