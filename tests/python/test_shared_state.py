@@ -119,9 +119,16 @@ def one_long_step(s):
     s.table["t"] += 1
 
 
+def a_long_step_before_a_loop(s):
+    one_long_step(s)
+    while s.work[0] < 1e300:
+        s.work[0] += 1
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        a_long_step_before_a_loop,
         in_a_loop,
         with_an_inner_loop,
         in_an_inner_loop,

@@ -37,7 +37,7 @@ def write_back_now() -> None:
     exporter.write_back()
     if exporter.lines:
         exporter.lines.insert(0, f"if {exporter.constant(is_rehearsing)}(): return ()")
-        callee = Callee("write back", exporter.function("()"), has_effect=True, role="rare")
+        callee = Callee("write back", exporter.function("()"), has_effect=True, role="write back")
         builder().append_unguarded("call", exporter.values, {"callee": callee}, [])
 
 

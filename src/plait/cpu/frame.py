@@ -56,6 +56,7 @@ class Frame:
         """Whether a loop around this point has a pause, which is the better place for an interrupt."""
         self._is_spent = fn.variable(fn.const(I1, 0))
         self._interrupt = fn.stack(PTR, 3)
+        self._set_aside = fn.stack(PTR, 3)
         self._reserved: dict[Memory, Cell] = {}
 
     def get(self, item: Symbol | Memory) -> Any:
@@ -152,8 +153,15 @@ class Frame:
 
     def call_python(self, site: Any, words: Val) -> None:
         self._take_gil()
-        result = self._ask_python(self._site(site), words)
-        self.fn.jump_unless(result.convert("ptrtoint", I64).ne(0), self._on_exception)
+        result = self._ask_python(number := self._site(site), words)
+        is_fine = result.convert("ptrtoint", I64).ne(0)
+        if site.callee.role == "write back":
+            with self.fn.when(~is_fine, rare=True):
+                parts = [self._set_aside.offset(PTR, k) for k in range(3)]
+                self.fn.call("PyErr_Fetch", VOID, *parts)
+                self.fn.call("Py_DecRef", VOID, self._ask_python(number, words))
+                self.fn.call("PyErr_Restore", VOID, *(part.load(PTR) for part in parts))
+        self.fn.jump_unless(is_fine, self._on_exception)
         self.fn.call("Py_DecRef", VOID, result)
         self._release_gil()
 

@@ -62,7 +62,8 @@ class Callee:
     generators: tuple[int, ...] = ()
     """If its only effect is to advance random generators, their positions."""
     role: str = ""
-    """For the calls that Plait adds. A "rare" one is seldom made. A "pause" gives 0, `DUE` every tenth of a
+    """For the calls that Plait adds. A "rare" one is seldom made. A "write back" is repeated if it raises,
+    since a pending signal is handled as soon as Python runs. A "pause" gives 0, `DUE` every tenth of a
     second, or `INTERRUPTED` if a signal handler has raised. An "interrupt" gives that exception."""
 
 
