@@ -523,3 +523,13 @@ def test_attributes_keep_their_order():
 
     check(f, X, Layer(X.copy()))
     assert [*vars(plait.jit(f, strict=True)(X, Layer(X.copy()))[1])] == ["weights", "bias"]
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_the_default_of_an_attribute_that_a_loop_sets(count):
+    def f(x, state):
+        for v in x:
+            state.total = getattr(state, "total", 0.5) + v
+        return getattr(state, "total", None)
+
+    check(f, np.arange(float(count)), types.SimpleNamespace())

@@ -79,6 +79,9 @@ class ErrorState(Symbolic):
             pass
         self._options, self._before = options, current().error_modes
 
+    def __call__(self, function: Any) -> None:
+        refuse("`np.errstate` is applied to a function in compiled code", "use it in a `with` statement")
+
     def __enter__(self) -> None:
         self._before = current().error_modes
         with np.errstate(all="ignore", **self._before), np.errstate(**self._options):  # type: ignore[arg-type]

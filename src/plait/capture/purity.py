@@ -67,7 +67,17 @@ _DRAWING = (
 _ASSERTIONS = ("assert_", "allclose", "equal", "_less", "_ulp", "_nulp")
 _SEEDS = frozenset({"rng", "random_state", "seed"})
 _TALKING = ("show", "verbose", "verbosityLevel", "iprint", "printmessg", "plot", "ax")
-_WRITING_FIRST = ("copyto", "put", "putmask", "place", "fill_diagonal", "put_along_axis", "shuffle", "at")
+_WRITING_FIRST = (
+    "assign_fields_by_name",
+    "copyto",
+    "put",
+    "putmask",
+    "place",
+    "fill_diagonal",
+    "put_along_axis",
+    "shuffle",
+    "at",
+)
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time")
 _LOG_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 

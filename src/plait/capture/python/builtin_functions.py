@@ -126,6 +126,17 @@ def _issubclass(cls: Any, classes: Any) -> bool:
 
 @implements(getattr)
 def _getattr(value: Any, name: str, *default: Any) -> Any:
+    if (
+        default
+        and isinstance(value, Instance)
+        and attributes.is_maybe_unbound((cell := cell_of(value, name)).value)
+    ):
+
+        def knowing(own: Any) -> Any:  # so that a missing one is known to be missing while compiling
+            current().heap.set(cell, own)
+            return _getattr(value, name, *default)
+
+        return control.on_each_option(knowing, cell.value)
     try:
         return attributes.get_attribute(value, name)
     except Raised as raised:
