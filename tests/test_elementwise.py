@@ -75,8 +75,10 @@ def test_ufuncs_on_scalars(dtype):
     x, y = all_pairs(edge_values(dtype), edge_values(dtype))
     function = function_of("x, y", ufunc_calls(x, y))
     compiled, faults = plait.jit(function, strict=True), []
-    results = [compiled(*pair) for pair in zip(x, y)]
-    for text, expected in function(x, y).items():
+    results, on_arrays = [compiled(*pair) for pair in zip(x, y)], function(x, y)
+    if (power := "np.power(x, y)") in on_arrays:  # a scalar exponent of 0.5 may mean `sqrt`
+        on_arrays[power] = np.array([np.power(*pair) for pair in zip(x, y)])
+    for text, expected in on_arrays.items():
         for k, column in enumerate(outputs(expected)):
             scalars = [outputs(result[text])[k] for result in results]
             assert isinstance(scalars[0], np.generic), text
