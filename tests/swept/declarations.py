@@ -23,7 +23,10 @@ def _conducts(node):
 def _declared_writes(node, arguments):
     """The names of the arguments that a call of a function may write."""
     args = [ast.unparse(x) for x in node.args]
-    named = {x.arg: ast.unparse(x.value) for x in node.keywords}
+    named = {
+        x.arg: x.value.value if isinstance(x.value, ast.Constant) else ast.unparse(x.value)
+        for x in node.keywords
+    }
     function = calls.evaluate(ast.unparse(node.func))
     named |= library_shapes.named_arguments(function, args, named)
     return [name for name in purity.written_arguments(function, args, named) if name in arguments]
