@@ -54,6 +54,8 @@ def changes_its_argument(x):
 SMOOTH = [
     (lambda x: norm(residual(x)) ** 2, 2),
     (lambda x: scipy.linalg.norm(residual(x)) ** 2, 2),
+    (lambda x: plait.value_and_grad(norm)(residual(x))[0] ** 2, 2),
+    (lambda x: plait.jvp(lambda r: np.cos(norm(r)), (residual(x),), (np.ones(3),))[0], -1),
     (lambda x: norm(residual(x)[:, None], "fro") ** 2, 2),
     (lambda x: np.sum(abs(residual(x)) ** 2), 2),
     (lambda x: np.sum(abs(np.fft.fft(residual(x))) ** 2), 6),
@@ -141,6 +143,13 @@ def sigmoid_with_one_division(x):
     return np.where(x > 0, 1, e) / (1 + e)
 
 
+def scalar_sigmoid(v):
+    e = math.exp(-abs(v))
+    if v >= 0:
+        return 1 / (1 + e)
+    return e / (1 + e)
+
+
 def softplus(x):
     tail = np.log1p(np.exp(-abs(x)))
     return np.where(x < 0, tail, x + tail)
@@ -155,7 +164,14 @@ def softplus(x):
         (lambda x: np.where(x > 0, np.sin(x), np.sin(np.minimum(x, 0))), 1, 0),
         (lambda x: np.sign(x) * np.tanh(2 * abs(x)), 2, 0),
         (lambda x: np.sign(x) * np.exp(abs(x)), 0, 0),
-        (lambda x: np.where(x > 0, x, 0) + abs(x), 0, 0),
+        (lambda x: np.where(x > 0, x, 0) + np.log1p(np.exp(-abs(x))), 0.5, 0.25),
+        (lambda x: np.array([max(v, 0) + math.log1p(math.exp(-abs(v))) for v in x]), 0.5, 0.25),
+        (lambda x: np.array([max(0.0, v) + math.log1p(math.exp(-abs(v))) for v in x]), 0.5, 0.25),
+        (lambda x: np.array([scalar_sigmoid(v) for v in x]), 0.25, 0),
+        (lambda x: np.copysign(np.tanh(2 * abs(x)), x), 2, 0),
+        (lambda x: np.copysign(np.sin(-3 * abs(x)), x), 3, 0),
+        (lambda x: np.where(x > 0, x, 0) + abs(x), -1, 0),
+        (lambda x: np.where(x > 0, x, 0) + abs(x).sum(), 0, 0),
     ],
 )
 def test_a_kink_takes_the_side_of_the_choice_around_it(function, slope, curvature):
@@ -167,3 +183,27 @@ def test_a_kink_takes_the_side_of_the_choice_around_it(function, slope, curvatur
     assert value == total(x)
     assert_allclose(gradient, slope)
     assert_allclose(plait.hessian(total)(x), curvature * np.eye(2), atol=1e-15)
+
+
+def doubled(x):
+    return 2 * x
+
+
+@plait.derivative(of=doubled)
+def _(x):
+    return 2 * x, lambda g: 2 * g
+
+
+def test_curvature_that_cannot_be_found_is_an_error():
+    def second(function):
+        return plait.jacobian(plait.grad(function))
+
+    bent = plait.grad(lambda x: plait.grad(lambda y: np.cos(norm(doubled(y))))(x) @ V)
+    assert_allclose(bent(W), second(lambda y: np.cos(norm(2 * y)))(W) @ V)
+    with pytest.raises(plait.CompileError, match="second derivative is needed"):
+        bent(np.zeros(2))
+    for function, expected in (
+        (lambda y: norm(doubled(y)) ** 2, 8 * V),
+        (lambda y: abs(doubled(y)).sum(), 0),
+    ):
+        assert_allclose(plait.grad(lambda x, f=function: plait.grad(f)(x) @ V)(np.zeros(2)), expected)

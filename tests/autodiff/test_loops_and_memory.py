@@ -339,3 +339,31 @@ def test_draws_are_repeated_on_copies_of_their_generators(monkeypatch):
         value, slope = plait.value_and_grad(walk)(normal(3), rng := np.random.default_rng(0), 40)
         outcomes.append([value, *slope, rng.random(), np.random.rand(), random.random()])
     assert_allclose(*outcomes, rtol=1e-12)
+
+
+def steps_then_an_index_error(u, places):
+    for k in range(40):
+        u[:] = np.sin(u)
+        u[places[k]] += 1
+    return u.sum()
+
+
+def steps_then_a_singular_matrix(u, places):
+    for k in range(40):
+        u[:] = np.sin(u)
+        u += np.linalg.solve(np.eye(3) * (places[k] < 3), u)
+    return u.sum()
+
+
+@pytest.mark.parametrize("function", [steps_then_an_index_error, steps_then_a_singular_matrix])
+def test_an_exception_in_a_checkpoint_leaves_the_writes_before_it(function, monkeypatch):
+    places = np.arange(40) % 3
+    plain = plait.grad(function)(normal(3), places)
+    monkeypatch.setattr(checkpoints, "TAPE_BUDGET_BYTES", 1)
+    for gradient in (plait.grad(function), plait.grad(plait.checkpoint(function))):
+        assert_allclose(gradient(normal(3), places), plain, rtol=1e-12)
+        ours, numpys, bad = normal(3), normal(3), np.where(np.arange(40) == 30, 3, places)
+        for call, u in ((gradient, ours), (function, numpys)):
+            with pytest.raises((IndexError, np.linalg.LinAlgError)):
+                call(u, bad)
+        assert_allclose(ours, numpys, rtol=1e-12)

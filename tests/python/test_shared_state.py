@@ -4,6 +4,7 @@ import collections
 import io
 import signal
 import threading
+import time
 import types
 
 import numpy as np
@@ -231,6 +232,28 @@ def test_a_loop_sees_another_threads_flag(function, monkeypatch):
     monkeypatch.setitem(globals(), "RUNNING", False)
     worker.join(30)
     assert (results, s.stop, s.flags) == ([True], True, {"stop": 1})
+
+
+@pytest.mark.parametrize(
+    "ends", [lambda s: s.state == "stop", lambda s: s.result is not None, lambda s: len(s.commands) > 0]
+)
+def test_a_change_to_a_constant_of_an_exit_test_is_an_error(ends):
+    def f(s):
+        for _ in range(2**60):
+            s.u += 1
+            if ends(s):
+                break
+
+    def change_when_running():
+        while not s.u[0]:
+            time.sleep(0.01)
+        s.state, s.result = "stop", 1.0
+        s.commands.append("stop")
+
+    s = types.SimpleNamespace(u=np.zeros(4), state="run", result=None, commands=[])
+    threading.Thread(target=change_when_running, daemon=True).start()
+    with pytest.raises(plait.CompileError, match="stop the loop with a bool"):
+        plait.jit(f, strict=True)(s)
 
 
 def test_what_a_flag_switches_on_need_not_compile():

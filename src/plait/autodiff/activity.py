@@ -42,13 +42,17 @@ def _flows(op: Op, with_steps: bool) -> Iterator[tuple[Value, Value]]:
         yield from ((source, output) for source in sources for output in op.outputs)
 
 
+def _own_blocks(op: Op) -> list[Block]:
+    """Not those that bring their own derivative, nor those that only tidy up before an exception."""
+    return [] if op.name in ("attach", "ruled") or op.attrs.get("is_passive") else op.blocks
+
+
 def own_ops(block: Block) -> Iterator[Op]:
-    """The operations at any depth, but not inside those that bring their own derivative."""
+    """The operations, at any depth, that are differentiated one by one."""
     for op in block.ops:
         yield op
-        if op.name not in ("attach", "ruled"):
-            for inner in op.blocks:
-                yield from own_ops(inner)
+        for inner in _own_blocks(op):
+            yield from own_ops(inner)
 
 
 def _stored_in_objects(calls: Sequence[Op]) -> Iterator[tuple[Value, Value]]:
@@ -109,5 +113,5 @@ class Activity:
             return op.inputs[0] in self
         if op.name == "call" and any(op.inputs[k] in self for k in op.attrs["callee"].keeps):
             return True
-        inner = (x for block in op.blocks for x in block.ops) if op.name not in ("attach", "ruled") else ()
+        inner = (x for block in _own_blocks(op) for x in block.ops)
         return any(output in self for output in op.outputs) or any(map(self.touches, inner))

@@ -12,16 +12,30 @@ Before                                 After
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from plait.autodiff import checkpoints, kinks
-from plait.autodiff.activity import Activity
+from plait.autodiff.activity import Activity, own_ops
 from plait.autodiff.forward import Forward, push_forward
-from plait.autodiff.prepare import Silent, buffer_like, contents_of, prepare, resolve, rewritten, with_sides
+from plait.autodiff.partials import PARTIALS
+from plait.autodiff.prepare import (
+    Mode,
+    Silent,
+    buffer_like,
+    contents_of,
+    prepare,
+    resolve,
+    rewritten,
+    with_sides,
+)
 from plait.ir import dtypes, maps, primitives
 from plait.ir.builder import Builder
 from plait.ir.graph import Block, Op, Type, Value
 from plait.ir.rewrite import Rewriter
+
+
+class CannotRepeat(Exception):
+    """The function has an effect that must not happen again."""
 
 
 class _Frozen(Forward):
@@ -79,25 +93,41 @@ def _along(b: Builder, block: Block, parameter: Value, kind: type[Forward]) -> B
     return derivative
 
 
-def _corrections(
-    b: Builder,
-    block: Block,
-    results: list[Value],
-    contents: dict[Value, Value],
-    generators: Callable[[], dict[Value, Value]],
-) -> Sequence[Value]:
-    """`contents` has what the buffers that the block writes held before it. Empty if none is needed."""
+class _Start:
+    """What the buffers that a block writes and the generators that it draws from hold before it."""
+
+    def __init__(self, builder: Builder, block: Block) -> None:
+        if not checkpoints.can_run_again(block):
+            raise CannotRepeat
+        self.builder, regions = builder, primitives.written_regions(block.ops)
+        written = (x for x in checkpoints.outer_buffers(block) if x.regions & regions)
+        self.contents = {buffer: contents_of(builder, buffer) for buffer in written}
+        self.generators = checkpoints.saved_generators(builder, block, lambda x: x)
+
+    def repeated(self, block: Block, count: int) -> Block:
+        """The block without its effects. With parameters of its own, it shares no operation with it."""
+        b = self.builder
+        with b.inside(Block([Value(x.type) for x in block.params])) as again:
+            copier = Silent(b)
+            copier.values = {
+                x: buffer_like(b, x, held) for x, held in self.contents.items()
+            } | self.generators()
+            again.results = copier.inline(block, again.params)[:count]
+        return again
+
+
+def plain_values(builder: Builder, block: Block, count: int, primals: Sequence[Value]) -> list[Value]:
+    """The results with their kinks as they were written, for an enclosing differentiation to find."""
+    return Rewriter(builder).inline(_Start(builder, block).repeated(block, count), primals)
+
+
+def _corrections(b: Builder, block: Block, results: list[Value], start: _Start) -> Sequence[Value]:
+    """Empty if none is needed."""
     count = len(results)
-    # With parameters of its own, it shares no operation with the function.
-    with b.inside(Block([Value(x.type) for x in block.params])) as again:
-        copier = Silent(b)
-        copier.values = {
-            buffer: buffer_like(b, buffer, held) for buffer, held in contents.items()
-        } | generators()
-        again.results = copier.inline(block, again.params)[:count]
+    again = start.repeated(block, count)
     resolved = resolve(b, again, count, "forward")
     if not checkpoints.can_run_again(resolved):  # a rule counts its uses
-        return ()
+        raise CannotRepeat
     active, is_met = Activity(resolved, resolved.results), b.buffer(b.constant(False))
     u, v = Value(Type(dtypes.FLOAT64)), Value(Type(dtypes.FLOAT64))
 
@@ -127,16 +157,12 @@ def _corrections(
 
 def with_curvature(builder: Builder, block: Block, count: int) -> Block:
     """The same function, whose first `count` results have right second derivatives at kinks."""
-    b, regions = builder, primitives.written_regions(block.ops)
-    written = [x for x in checkpoints.outer_buffers(block) if x.regions & regions]
-    if not checkpoints.can_run_again(block):
-        return block
+    b = builder
     block = with_sides(b, block)  # the search for zeros would count as another use of a kink
     with b.inside(Block(block.params)) as whole:
-        contents = {buffer: contents_of(b, buffer) for buffer in written}
-        generators = checkpoints.saved_generators(b, block, lambda x: x)
+        start = _Start(b, block)
         whole.results = _Opener(b).inline(block, block.params)
-        corrections = _corrections(b, block, whole.results[:count], contents, generators)
+        corrections = _corrections(b, block, whole.results[:count], start)
         for position, (result, twice) in enumerate(zip(whole.results, corrections)):
             if dtypes.is_inexact(result.dtype):
                 zero = b.constant(0, result.dtype)
@@ -144,3 +170,35 @@ def with_curvature(builder: Builder, block: Block, count: int) -> Block:
                 term = b.apply("where", b.apply("equal", half, zero), half, zero)
                 whole.results[position] = b.apply("add", result, term)
     return whole
+
+
+def _is_bent(op: Op, active: Activity) -> bool:
+    """Whether it has a second derivative."""
+    if op.name in ("multiply", "scale", "matmul"):
+        return all(x in active for x in op.inputs)
+    if op.name == "divide":
+        return op.inputs[1] in active
+    return op.name == "attach" or (
+        op.name in PARTIALS and op.name not in ("add", "subtract", "negative", "copy")
+    )
+
+
+def refusing_kinks(
+    builder: Builder, block: Block, count: int, mode: Mode, failure: primitives.Failure
+) -> Block:
+    """For a function whose curvature cannot be found: it raises wherever that would be needed."""
+    b, block = builder, resolve(builder, block, count, mode, has_curvature=True)
+    active = Activity(block, block.results[:count])
+    bent = (op for op in own_ops(block) if active.touches(op) and _is_bent(op, active))
+    if not any(active.follows(x, kinks.is_length) for op in bent for x in op.inputs):
+        return block
+
+    def refuse(is_kink: Value, square: Value) -> Value:
+        b.check(
+            b.apply("invert", b.reduce(is_kink, "bitwise_or", range(len(is_kink.shape)))), failure=failure
+        )
+        return b.constant(0, square.dtype)
+
+    lengths = kinks.Lengths(b, block, active, True, refuse)
+    checked = rewritten(lengths, block)
+    return block if lengths.are_only_squared(block) else checked

@@ -63,8 +63,32 @@ class Silent(Rewriter):
     """Leaves out the checks and the printing of code that has already run once."""
 
     def rewrite(self, op: Op) -> None:
-        if op.name != "check" and (checkpoints.is_draw(op) or not checkpoints.has_effect(op)):
+        is_check = op.name == "check" or op.attrs.get("is_passive")
+        if not is_check and (checkpoints.is_draw(op) or not checkpoints.has_effect(op)):
             self.copy(op)
+
+
+class _Publishing(Rewriter):
+    """Runs a checkpoint on copies, and gives their contents to the caller's arrays before any exception."""
+
+    def __init__(self, builder: Builder, originals: dict[Value, Value]) -> None:
+        super().__init__(builder)
+        self.originals = originals
+
+    def rewrite(self, op: Op) -> None:
+        b = self.builder
+        if self.originals and primitives.is_observable(op):
+            with b.inside(Block()) as publishing:
+                for old, original in self.originals.items():
+                    _refill(b, original, contents_of(b, self.value(old)))
+            is_safe = self.value(op.inputs[0]) if op.name == "check" else b.constant(False)
+            b.append("if", [is_safe], {"is_passive": True}, [], [Block(), publishing])
+        self.copy(op)
+
+
+def _is_callers(buffer: Value) -> bool:
+    choice = buffer.made_by("choose")
+    return any(map(_is_callers, choice.inputs[1:])) if choice else buffer.op is None
 
 
 def attach(
@@ -187,8 +211,7 @@ class _Resolver(Rewriter):
         given = {x: contents_of(b, self.value(x)) if x.is_buffer else self.value(x) for x in free}
         final_shapes: dict[Value, Shape] = {}
 
-        def run(kind: type[Rewriter], inputs: dict[Value, Value]) -> list[Value]:
-            copier = kind(b)
+        def run(copier: Rewriter, inputs: dict[Value, Value]) -> list[Value]:
             copier.values = self.values | inputs
             for buffer in (x for x in inputs if x.is_buffer):
                 copier.values[buffer] = buffer_like(b, buffer, inputs[buffer])
@@ -198,7 +221,7 @@ class _Resolver(Rewriter):
             return outputs + contents
 
         generators = checkpoints.saved_generators(b, body, self.value)
-        results = run(Rewriter, given)
+        results = run(_Publishing(b, {x: self.value(x) for x in written if _is_callers(x)}), given)
         moving = [k for k, x in enumerate([*op.outputs, *written]) if x in self.active]
         with b.inside(Block([Value(results[k].type) for k in moving])) as pullback:
             again = {
@@ -206,7 +229,7 @@ class _Resolver(Rewriter):
                 for x, value in given.items()
             } | generators()
             with b.inside(Block([Value(given[x].type) for x in varying])) as replay:
-                replayed = run(Silent, again | dict(zip(varying, replay.params)))
+                replayed = run(Silent(b), again | dict(zip(varying, replay.params)))
                 replay.results = [replayed[k] for k in moving]
             prepared = prepare(b, replay, len(moving), "reverse", self.has_curvature)
             outputs, back = linearize(b, prepared, len(moving), [again[x] for x in varying])

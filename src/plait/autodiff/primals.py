@@ -215,7 +215,9 @@ class Primals(Rewriter):
             group = groups[min(op.inputs[0].regions, key=sizes.age)]
             if layout.start(op) >= first.get(group, UNBOUNDED):
                 saving[group] -= layout.bytes(op, Type(op.inputs[0].dtype, op.map.shape))
-        return {region: first[group] for group in first if saving[group] > 0 for region in group}
+        unseen = primitives.written_regions([op for op in ops if op.attrs.get("is_passive")])
+        gainful = (group for group in first if saving[group] > 0 and not group & unseen)
+        return {region: first[group] for group in gainful for region in group}
 
 
 def slot(tape: Tape, value: Value) -> maps.IndexMap:

@@ -1,7 +1,7 @@
-"""A kink inside a choice that is made at the same point takes the slope of the side that was chosen.
+"""A kink that meets a choice made at the same point takes the slope of the side that was chosen.
 
-The stable forms of smooth functions are written so: the sigmoid as a choice between functions of `abs(x)`, or
-`sign(x) * log1p(abs(x))`. The usual slope of `abs` at zero belongs to neither side, and would give 0.
+The stable forms of smooth functions are written so: `where(x > 0, x, 0) + log1p(exp(-abs(x)))`, or
+`sign(x) * log1p(abs(x))`. The usual slope of `abs` at zero belongs to neither side, and would be wrong.
 
 Before                                 After
     %a = abs %x                            %a = abs %x, with the slope of %x where %x == 0
@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
+from plait.autodiff import partials
 from plait.autodiff.activity import own_ops
 from plait.autodiff.kinks import known
 from plait.ir.builder import Builder
@@ -42,58 +43,76 @@ def _point_of(op: Op) -> tuple[_Point, int] | None:
     return None
 
 
-def _sign_in(op: Op, point: _Point) -> Value | None:
-    signs = (x for x in op.inputs if (sign := x.made_by("sign")) and _Point(sign.inputs[0], 0) == point)
-    return next(signs, None) if op.name == "multiply" else None
+def _magnitude(op: Op, point: _Point) -> Value | None:
+    """What the operation gives the sign of the point's variable to."""
+    if op.name == "copysign":
+        return op.inputs[0] if _Point(op.inputs[1], 0) == point else None
+    for own, other in (op.inputs, op.inputs[::-1]) if op.name == "multiply" else ():
+        if (sign := other.made_by("sign")) and _Point(sign.inputs[0], 0) == point:
+            return own
+    return None
 
 
-def _side_chosen(op: Op, point: _Point) -> int | None:
-    test = op.inputs[0].op if op.name == "where" else None
-    if test and test.name in _SIDE_OF_A_TIE and (found := _point_of(test)) and found[0] == point:
-        return _SIDE_OF_A_TIE[test.name] * found[1]
-    return 1 if _sign_in(op, point) else None
+def _choice(op: Op) -> tuple[_Point, int] | None:
+    """The point at which it chooses, and the side that it takes there."""
+    test = op.inputs[0].op if op.name in ("where", "if") else None
+    if test and test.name in _SIDE_OF_A_TIE and (found := _point_of(test)):
+        return found[0], _SIDE_OF_A_TIE[test.name] * found[1]
+    return None
+
+
+def _is_pointwise(op: Op) -> bool:
+    return op.name in ELEMENTWISE or op.name in ("cast", "if")
 
 
 class Sides(Rewriter):
     def __init__(self, builder: Builder, block: Block) -> None:
         super().__init__(builder)
         self.kinks: dict[Op, tuple[_Point, int]] = {}
-        self._signed: dict[Op, _Point] = {}
+        self._signed: dict[Op, tuple[_Point, list[Op]]] = {}
+        """With the operations from its kink to it."""
         self._uses: dict[Value, list[Op | None]] = defaultdict(list)
+        self._choices: dict[_Point, dict[Op, int]] = defaultdict(dict)
         ops = list(own_ops(block))
+        self._order = {op: position for position, op in enumerate(ops)}
+        for owner, inner in ((None, block), *((op, x) for op in ops for x in op.blocks)):
+            for value in inner.results:
+                self._uses[value].append(owner)
         for op in ops:
             for value in op.inputs:
                 self._uses[value].append(op)
-        for inner in (block, *(x for op in ops for x in op.blocks)):
-            for value in inner.results:
-                self._uses[value].append(None)
+            if choice := _choice(op):
+                inside = (x for inner in op.blocks for x in inner.ops)
+                self._choices[choice[0]].update(dict.fromkeys((op, *inside), choice[1]))
         for op in ops:
             if op.name in _BENDS and (found := _point_of(op)):
                 self._note(op, found[0])
 
-    def _reached(self, kink: Op, ends_here: Callable[[Op], object]) -> list[Op | None]:
-        """The operations where the elementwise paths from it end. None for one that leaves the block."""
-        pending, ends = [kink], []
-        for op in pending:
-            for user in self._uses[op.output]:
-                is_plain = user and user.name in ELEMENTWISE and user.name != "stop_gradient"
-                if not user or not is_plain or ends_here(user) or len(pending) > _REACH:
+    def _paths(self, start: Op, ends_here: Callable[[Op], object]) -> tuple[list[Op], list[Op | None]]:
+        """The pointwise operations that its slope passes through, and those where that ends."""
+        passed, ends = [start], []
+        for op in passed:
+            for user in (user for output in op.outputs for user in self._uses[output]):
+                if user and (partials.is_flat(user) or all(x.dtype.kind not in "fc" for x in user.outputs)):
+                    ends += [user] * (user.name not in ELEMENTWISE and user.name != "check")
+                elif not user or not _is_pointwise(user) or ends_here(user) or len(passed) > _REACH:
                     ends.append(user)
-                elif user not in pending:
-                    pending.append(user)
-        return ends
+                elif user not in passed:
+                    passed.append(user)
+        return passed, ends
 
     def _note(self, kink: Op, point: _Point) -> None:
-        """It takes a side if every path from it comes to a choice of that side, or rejoins one that did."""
-        ends = filter(None, self._reached(kink, lambda op: _side_chosen(op, point)))
-        choices = {op: side for op in ends if (side := _side_chosen(op, point))}
-
-        def is_settled(op: Op | None) -> bool:
-            return op is not None and (op in choices or any(x.op in choices for x in op.inputs))
-
-        if len(sides := set(choices.values())) == 1 and all(map(is_settled, self._reached(kink, is_settled))):
-            self.kinks[kink] = point, sides.pop()
-            self._signed |= {op: point for op in choices if op.name == "multiply"}
+        """It takes a side if every path from it meets a choice of that side, or something that did."""
+        passed, ends = self._paths(kink, lambda op: _magnitude(op, point))
+        signed = [op for op in ends if op and _magnitude(op, point)]
+        sides: dict[Op | None, set[int]] = defaultdict(set)
+        for choice, side in (*self._choices[point].items(), *((op, 1) for op in signed)):
+            for op in self._paths(choice, lambda _: False)[0]:
+                sides[op].add(side)
+        met = [sides.get(op) for op in ([kink] if kink in sides else self._paths(kink, sides.get)[1])]
+        if met and met[0] and len(met[0]) == 1 and all(x == met[0] for x in met):
+            self.kinks[kink] = point, min(met[0])
+            self._signed |= dict.fromkeys(signed, (point, sorted(passed, key=self._order.__getitem__)))
 
     def rewrite(self, op: Op) -> None:
         b = self.builder
@@ -107,10 +126,28 @@ class Sides(Rewriter):
                 slope = variable if side == _BENDS[op.name] else b.constant(0, variable.dtype)
             self._give_slope(op, self._is_at(point), slope)
         elif op in self._signed:
-            point = self._signed[op]
-            factor = self.value(op.inputs[op.inputs[0] is _sign_in(op, point)])
+            point, path = self._signed[op]
+            old = _magnitude(op, point)
+            assert old is not None
+            factor = self.value(old)
             is_continuous = b.apply("equal", factor, b.constant(0, factor.dtype))
+            if op.name == "copysign":  # which drops the sign of its first operand
+                factor = b.apply("multiply", factor, b.apply("sign", self._slope(old, path)))
             self._give_slope(op, b.apply("bitwise_and", self._is_at(point), is_continuous), factor)
+
+    def _slope(self, old: Value, path: list[Op]) -> Value:
+        """By the kink at the start of the path."""
+        b, slopes = self.builder, {path[0].output: self.builder.constant(1, path[0].output.dtype)}
+        for op in (op for op in path[1:] if op.name in ELEMENTWISE and op.output in self.values):
+            for position, operand in enumerate(op.inputs):
+                term = operand in slopes and partials.linear_map(
+                    b, op, position, slopes[operand], self.value, False
+                )
+                if term:
+                    slopes[op.output] = (
+                        b.apply("add", slopes[op.output], term) if op.output in slopes else term
+                    )
+        return slopes.get(old) or b.constant(0, old.dtype)
 
     def _is_at(self, point: _Point) -> Value:
         level = self.builder.constant(point.level, point.variable.dtype)

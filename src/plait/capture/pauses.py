@@ -8,11 +8,12 @@ signal handlers run, changes are written back, and the flags in the loop's exit 
 from __future__ import annotations
 
 import contextlib
+import enum
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from plait.capture.errors import Failure
+from plait.capture.errors import CompileError, Failure
 from plait.capture.heap import Cell, Slot
 from plait.capture.numpy import operands as ops
 from plait.capture.trace import builder, current, emit_check, only_if
@@ -25,9 +26,10 @@ from plait.ir.primitives import Callee
 _PAUSE = Callee("pause", lambda: [0], has_effect=True, role="pause")
 _INTERRUPT = Callee("interrupt", list, has_effect=True, role="interrupt")
 _BRIEF_WORK = 2**22
+_EMPTY = object()  # the key for whether a container is empty
 
-Flags = dict[tuple[Slot, Any], type]
-"""Each is a variable, or a container and a key in it."""
+Flags = dict[tuple[Slot, Any], type | None]
+"""Each is a variable, or a container and a key in it. One without a type is a constant of the program."""
 Branch = Callable[[Any, Callable[[], Any], Callable[[], Any]], Any]
 
 
@@ -45,17 +47,28 @@ class ExitTests:
         try:
             yield
             for flag, value in self._read.items() if self.loop and outcome else ():
-                if type(outcome[0]) is bool or outcome[0].value is getattr(value, "value", None):
-                    self.flags[self.loop][flag] = int if type(value) is int else bool  # type: ignore[index]
+                is_settled, flags = type(outcome[0]) is bool, self.flags[self.loop]  # type: ignore[index]
+                if not isinstance(value, int | Scalar) or isinstance(value, enum.Enum):
+                    flags.update({flag: None} if is_settled else {})
+                elif is_settled or outcome[0].value is getattr(value, "value", None):
+                    flags[flag] = int if type(value) is int else bool
         finally:
             self._read = outer
 
     def note_read(self, slot: Slot | None, key: Any, value: Any) -> None:
-        if self._read is None or slot is None or slot not in current().outside.targets:
+        targets = current().outside.targets
+        if self._read is None or slot is None or slot not in targets:
             return
         is_traced_bool = isinstance(value, Scalar) and value.weak and value.dtype == BOOL
-        if is_traced_bool or type(value) is bool or (type(value) is int and value in (0, 1)):
+        is_label = value is None or isinstance(value, str | enum.Enum)
+        if is_traced_bool or is_label or type(value) is bool or (type(value) is int and value in (0, 1)):
             self._read[slot, key] = value
+        elif (
+            type(value) in (list, dict, set)
+            and not value
+            and (own := current().heap.slot_of(value)) in targets
+        ):
+            self._read[own, _EMPTY] = value
 
 
 def exit_tests() -> ExitTests:
@@ -79,6 +92,26 @@ def _read_again(slot: Slot, key: Any, kind: type) -> None:
     else:
         trace.heap.will_change(slot)
         slot.container[key] = value
+
+
+def _require_unchanged(slot: Slot, key: Any) -> None:
+    trace, location = current(), builder().location
+
+    def look(mirror: Any) -> list[bool]:
+        return [
+            bool(mirror.target) == bool(mirror.known) if key is _EMPTY else mirror.news(key, _EMPTY) is _EMPTY
+        ]
+
+    callee = Callee("read a flag", look, has_effect=True, role="rare")
+    is_unchanged = _call(callee, [trace.outside.object(trace.outside.mirror(slot))], Type(BOOL))
+    cause = "another thread has changed a value that this loop's exit test was compiled for"
+    failure = Failure(
+        lambda: CompileError(cause, "stop the loop with a bool", location), location, is_users=True
+    )
+    b = builder()
+    catcher, b.catcher = b.catcher, None
+    emit_check(is_unchanged, failure)
+    b.catcher = catcher
 
 
 def _raise_interrupt(is_interrupted: Value) -> None:
@@ -138,7 +171,10 @@ class Watch:
 
         def keep_in_touch() -> None:
             for (slot, key), kind in self._flags.items():
-                _read_again(slot, key, kind)
+                if kind:
+                    _read_again(slot, key, kind)
+                else:
+                    _require_unchanged(slot, key)
             if not any(getattr(slot, "rewrites", None) for slot in trace.heap.changed_externals):
                 trace.before_failing()  # a long list that is rewritten would take too long
 

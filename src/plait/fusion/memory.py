@@ -106,11 +106,12 @@ def plan_memory(program: s.Program) -> s.Program:
     """Changes the program in place."""
     ends: list[int] = []
     kinds: list[str] = []
+    # A tape's large block must stay with tapes: moves would pass it round, and each tape would grow another.
+    growing = {x.memory for x in s.flattened(program.body) if isinstance(x, s.Reserve)}
     for memory, (start, end) in _lifetimes(program).items():
+        kind = "growing" if memory in growing else memory.kind
         # The most recently freed block is the one most likely to be in cache.
-        free = (
-            slot for slot, busy_until in enumerate(ends) if busy_until < start and kinds[slot] == memory.kind
-        )
+        free = (slot for slot, busy_until in enumerate(ends) if busy_until < start and kinds[slot] == kind)
         slot = program.slots[memory] = max(free, key=ends.__getitem__, default=len(ends))
-        ends[slot : slot + 1], kinds[slot : slot + 1] = [end], [memory.kind]
+        ends[slot : slot + 1], kinds[slot : slot + 1] = [end], [kind]
     return program

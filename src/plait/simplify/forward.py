@@ -38,7 +38,7 @@ class _Forwarder(Rewriter):
 
     def branch(self, op: Op) -> None:
         known = constant_of(self.value(op.inputs[0]))
-        if known is not None:
+        if known is not None and (known or not op.attrs.get("is_passive")):
             self.bind(op.outputs, self.inline(op.blocks[0 if known else 1]))
             return
         self.copy(op)

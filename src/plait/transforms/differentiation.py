@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import sys
 import warnings
@@ -17,7 +16,7 @@ from plait.autodiff.forward import push_forward
 from plait.autodiff.prepare import Mode, NotDifferentiable, prepare
 from plait.autodiff.reverse import Pullback, linearize
 from plait.capture import trees
-from plait.capture.errors import CompileError
+from plait.capture.errors import CompileError, Failure
 from plait.capture.rules.sites import NoForwardRule
 from plait.capture.rules.uses import Key, split_arguments
 from plait.capture.trace import builder, current, fail, refuse
@@ -26,6 +25,11 @@ from plait.ir.graph import Block, Value
 from plait.transforms.enclosure import Enclosure, copier, parameter_names, transformed
 
 Wrt = int | str | tuple[int | str, ...]
+_NO_CURVATURE = (
+    "a second derivative is needed where `abs` or a norm is zero, which takes forward mode and a second run; "
+    "but this function has a rule for reverse mode only, or an effect",
+    "write it in terms of the square of that length, or give the rule a `differential`",
+)
 
 
 class ScalarNeeded(CompileError, TypeError):
@@ -100,19 +104,28 @@ class Differentiation:
         self._is_innermost = passes == current().differentiations
         current().differentiations += 1
         self._is_nested = current().differentiating > 0
+        self._values: list[Value] = []
+        self._lacks_curvature = False
         if self._is_nested and curvature.may_have_kinks(self.call.block):
             self._add_curvature()
 
     def _add_curvature(self) -> None:
-        b, location = builder(), builder().location
-        # Without forward mode there is no way to find it, and the rule that is in the way decides.
-        with contextlib.suppress(NoForwardRule), _differentiating():
-            self.call.block = curvature.with_curvature(b, self.call.block, self.call.count)
+        b, location, call = builder(), builder().location, self.call
+        try:
+            self._values = curvature.plain_values(b, call.block, call.count, call.primals)
+            with _differentiating():
+                call.block = curvature.with_curvature(b, call.block, call.count)
+        except (NoForwardRule, curvature.CannotRepeat):
+            self._lacks_curvature = True
         b.location = location
 
     def prepared(self, mode: Mode) -> Block:
+        b, block, location = builder(), self.call.block, builder().location
         with _differentiating():
-            return prepare(builder(), self.call.block, self.call.count, mode, self._is_nested)
+            if self._lacks_curvature:
+                failure = Failure(lambda: CompileError(*_NO_CURVATURE, location), location, is_users=True)
+                block = curvature.refusing_kinks(b, block, self.call.count, mode, failure)
+            return prepare(b, block, self.call.count, mode, self._is_nested)
 
     def _emit(self, build: Callable[[], list[Value]]) -> list[Value]:
         b, location = builder(), builder().location
@@ -155,7 +168,9 @@ class Differentiation:
 
         values, (pullback,) = self._emit(build), found
         residuals = dict(zip(pullback.residuals, values))
-        return values[len(residuals) :], Pullback(pullback.graph, residuals)
+        return [*self._values, *values[len(residuals) + len(self._values) :]], Pullback(
+            pullback.graph, residuals
+        )
 
     def forward(self, tangents: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         block, count = self.prepared("forward"), self.call.count
@@ -165,7 +180,7 @@ class Differentiation:
             return moved + results
 
         values = self._emit(build)
-        return values[count:], values[:count]
+        return [*self._values, *values[count + len(self._values) :]], values[:count]
 
 
 def in_wrt_order(by_key: dict[Key, Any], keys: Sequence[Key], wrt: Wrt) -> Any:
