@@ -90,7 +90,7 @@ class Sides(Rewriter):
 
     def _paths(self, start: Op, ends_here: Callable[[Op], object]) -> tuple[list[Op], list[Op | None]]:
         """The pointwise operations that its slope passes through, and those where that ends."""
-        passed, ends = [start], []
+        passed, ends = [start], list[Op | None]()
         for op in passed:
             for user in (user for output in op.outputs for user in self._uses[output]):
                 if user and (partials.is_flat(user) or all(x.dtype.kind not in "fc" for x in user.outputs)):
