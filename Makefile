@@ -11,6 +11,7 @@ lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
 
 demo: .venv/installed
 	.venv/bin/python examples/rbm.py

@@ -8,10 +8,10 @@ import ml_dtypes
 import numpy as np
 
 import plait
+from plait.api.comparison import copy_keeping_layout as copy_arguments
 from plait.capture.program import capture, compiling
-from plait.comparison import copy_keeping_layout as copy_arguments
+from plait.dispatch.variants import interpreted_variant
 from plait.ir import dtypes
-from plait.variants import interpreted_variant
 
 _NUDGE_IN_EPSILONS = 4
 _NUDGED_RUNS = 8

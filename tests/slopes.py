@@ -7,7 +7,7 @@ import numpy as np
 import oracle
 
 import plait
-from plait.comparison import copy_keeping_layout as copy_arguments
+from plait.api.comparison import copy_keeping_layout as copy_arguments
 
 _STEP = 1e-6
 

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from plait.cpu import gemm
+from plait.backends.cpu import gemm
 from plait.llvm import target
 from plait.runtime import loader, threads
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import plait
-from plait.cpu import maths
+from plait.backends.scalar import maths
 from plait.llvm import target
 from plait.llvm.builder import F32, F64, I64, PTR, VOID, Module
 from plait.runtime import loader

@@ -9,10 +9,10 @@ import pytest
 from generated.nests import eager_passes
 
 import plait
-from plait import pipeline
+from plait.backends.cpu import tasks
 from plait.capture.guards import History
 from plait.capture.program import capture, compiling
-from plait.cpu import tasks
+from plait.dispatch import pipeline
 from plait.ir import sizes
 from plait.llvm import target
 from plait.loops import statements as s
@@ -161,7 +161,7 @@ def test_ctrl_c_leaves_the_first_iterations_of_a_threaded_loop_done(monkeypatch)
                 x = 3.9 * x * (1 - x)
             out[i] = x
 
-    monkeypatch.setattr("plait.pipeline_cache.lower", pipeline.lower)
+    monkeypatch.setattr("plait.dispatch.pipeline_cache.lower", pipeline.lower)
     monkeypatch.setattr(tasks, "_MOST_CHUNK_WORK", 2**24)  # which a busy machine also finishes in time
     compiled, out = plait.jit(orbits, strict=True), np.zeros((10**6, 2))
     assert "threaded" in str(plait.explain(orbits, out, 10**5))

@@ -15,7 +15,7 @@ import pytest
 import scipy.interpolate
 
 import plait
-from plait import comparison, profiling
+from plait.api import comparison, profiling
 
 TOTAL = 0.0
 
@@ -106,7 +106,7 @@ def test_messages_appear_once(tool, capsys, caplog, tmp_path):
 
 
 def test_other_threads_are_still_heard(capsys):
-    state = plait.repetition.Repetition(plait.jit(lambda x: x), (1.0,), {}).state
+    state = plait.api.repetition.Repetition(plait.jit(lambda x: x), (1.0,), {}).state
     with state.muted():
         print("mine")
         (thread := threading.Thread(target=print, args=["theirs"])).start()

@@ -9,8 +9,8 @@ from sweep import confined_worker, faults_among, verdicts_on
 from swept import catalogue, declarations, judge
 
 import plait
-from plait import dispatch
 from plait.capture import purity
+from plait.dispatch import dispatcher as dispatch
 
 SLICE = """
     numpy.copyto numpy.cumsum numpy.fill_diagonal numpy.nan_to_num numpy.polyfit numpy.save numpy.seterr

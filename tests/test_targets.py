@@ -7,8 +7,8 @@ from generated import disagreement, generate
 from test_elementwise import outputs, ufunc_calls, ufunc_faults
 
 import plait
-from plait import pipeline, pipeline_cache
 from plait.capture.program import capture, compiling
+from plait.dispatch import pipeline, pipeline_cache
 from plait.llvm import target
 from plait.llvm.target import Target
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import mpmath as mp  # type: ignore[import-untyped]
 
-OUTPUT = Path(__file__).resolve().parent.parent / "src/plait/cpu/maths/coefficients.py"
+OUTPUT = Path(__file__).resolve().parent.parent / "src/plait/backends/scalar/maths/coefficients.py"
 PRECISIONS = {"float": 24, "double": 53}
 GRID_POINTS = 300
 mp.mp.dps = 60

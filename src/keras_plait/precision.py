@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from plait.precision.policy import MixedPrecision, as_policy
+from plait.graph.precision.policy import MixedPrecision, as_policy
 
 _chosen = [as_policy(os.environ.get("PLAIT_KERAS_PRECISION") or None)]
 

@@ -3,89 +3,89 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from plait.sharding import launch as _launch
+from plait.mesh import launch as _launch
 
 if TYPE_CHECKING:
     from plait import nn as nn
+    from plait.api.comparison import compare as compare
+    from plait.api.distribution import from_local as from_local
+    from plait.api.distribution import gather as gather
+    from plait.api.distribution import shard as shard
+    from plait.api.explanation import explain as explain
+    from plait.api.loss_scale import LossScale as LossScale
+    from plait.api.profiling import profile as profile
+    from plait.api.sharded_array import ShardedArray as ShardedArray
+    from plait.api.sharded_checkpoints import CheckpointError as CheckpointError
+    from plait.api.sharded_checkpoints import load_sharded as load_sharded
+    from plait.api.sharded_checkpoints import save_sharded as save_sharded
+    from plait.api.transforms.annotations import checkpoint as checkpoint
+    from plait.api.transforms.annotations import keep_wide as keep_wide
+    from plait.api.transforms.annotations import stop_gradient as stop_gradient
+    from plait.api.transforms.checking import check_grad as check_grad
+    from plait.api.transforms.control_flow import cond as cond
+    from plait.api.transforms.control_flow import scan as scan
+    from plait.api.transforms.control_flow import while_loop as while_loop
+    from plait.api.transforms.differentiation import grad as grad
+    from plait.api.transforms.differentiation import value_and_grad as value_and_grad
+    from plait.api.transforms.jacobians import hessian as hessian
+    from plait.api.transforms.jacobians import jacobian as jacobian
+    from plait.api.transforms.products import jvp as jvp
+    from plait.api.transforms.products import vjp as vjp
+    from plait.api.transforms.vectorisation import vmap as vmap
     from plait.capture.errors import CompileError as CompileError
     from plait.capture.rules.registry import derivative as derivative
     from plait.capture.rules.registry import scoped_rules as scoped_rules
     from plait.capture.rules.registry import transpose as transpose
-    from plait.comparison import compare as compare
-    from plait.dispatch import FallbackWarning as FallbackWarning
-    from plait.dispatch import jit as jit
-    from plait.distribution import from_local as from_local
-    from plait.distribution import gather as gather
-    from plait.distribution import shard as shard
-    from plait.explanation import explain as explain
-    from plait.loss_scale import LossScale as LossScale
-    from plait.precision.policy import MixedPrecision as MixedPrecision
-    from plait.profiling import profile as profile
+    from plait.dispatch.dispatcher import FallbackWarning as FallbackWarning
+    from plait.dispatch.dispatcher import jit as jit
+    from plait.graph.precision.policy import MixedPrecision as MixedPrecision
+    from plait.mesh.layouts import UNSHARDED as UNSHARDED
+    from plait.mesh.layouts import Layout as Layout
+    from plait.mesh.layouts import Mesh as Mesh
+    from plait.mesh.world import RanksDisagree as RanksDisagree
     from plait.runtime.threads import get_num_threads as get_num_threads
     from plait.runtime.threads import set_num_threads as set_num_threads
-    from plait.sharded_array import ShardedArray as ShardedArray
-    from plait.sharded_checkpoints import CheckpointError as CheckpointError
-    from plait.sharded_checkpoints import load_sharded as load_sharded
-    from plait.sharded_checkpoints import save_sharded as save_sharded
-    from plait.sharding.layouts import UNSHARDED as UNSHARDED
-    from plait.sharding.layouts import Layout as Layout
-    from plait.sharding.layouts import Mesh as Mesh
-    from plait.sharding.world import RanksDisagree as RanksDisagree
-    from plait.transforms.annotations import checkpoint as checkpoint
-    from plait.transforms.annotations import keep_wide as keep_wide
-    from plait.transforms.annotations import stop_gradient as stop_gradient
-    from plait.transforms.checking import check_grad as check_grad
-    from plait.transforms.control_flow import cond as cond
-    from plait.transforms.control_flow import scan as scan
-    from plait.transforms.control_flow import while_loop as while_loop
-    from plait.transforms.differentiation import grad as grad
-    from plait.transforms.differentiation import value_and_grad as value_and_grad
-    from plait.transforms.jacobians import hessian as hessian
-    from plait.transforms.jacobians import jacobian as jacobian
-    from plait.transforms.products import jvp as jvp
-    from plait.transforms.products import vjp as vjp
-    from plait.transforms.vectorisation import vmap as vmap
 
 # Each name is imported when it is first used, as the compiler and LLVM take longer to load than NumPy does.
 _MODULES = {
-    "CheckpointError": "sharded_checkpoints",
+    "CheckpointError": "api.sharded_checkpoints",
     "CompileError": "capture.errors",
-    "FallbackWarning": "dispatch",
-    "Layout": "sharding.layouts",
-    "LossScale": "loss_scale",
-    "Mesh": "sharding.layouts",
-    "MixedPrecision": "precision.policy",
-    "RanksDisagree": "sharding.world",
-    "ShardedArray": "sharded_array",
-    "UNSHARDED": "sharding.layouts",
-    "check_grad": "transforms.checking",
-    "checkpoint": "transforms.annotations",
-    "compare": "comparison",
-    "cond": "transforms.control_flow",
+    "FallbackWarning": "dispatch.dispatcher",
+    "Layout": "mesh.layouts",
+    "LossScale": "api.loss_scale",
+    "Mesh": "mesh.layouts",
+    "MixedPrecision": "graph.precision.policy",
+    "RanksDisagree": "mesh.world",
+    "ShardedArray": "api.sharded_array",
+    "UNSHARDED": "mesh.layouts",
+    "check_grad": "api.transforms.checking",
+    "checkpoint": "api.transforms.annotations",
+    "compare": "api.comparison",
+    "cond": "api.transforms.control_flow",
     "derivative": "capture.rules.registry",
-    "explain": "explanation",
-    "from_local": "distribution",
-    "gather": "distribution",
+    "explain": "api.explanation",
+    "from_local": "api.distribution",
+    "gather": "api.distribution",
     "get_num_threads": "runtime.threads",
-    "grad": "transforms.differentiation",
-    "hessian": "transforms.jacobians",
-    "jacobian": "transforms.jacobians",
-    "jit": "dispatch",
-    "jvp": "transforms.products",
-    "keep_wide": "transforms.annotations",
-    "load_sharded": "sharded_checkpoints",
-    "profile": "profiling",
-    "save_sharded": "sharded_checkpoints",
-    "scan": "transforms.control_flow",
+    "grad": "api.transforms.differentiation",
+    "hessian": "api.transforms.jacobians",
+    "jacobian": "api.transforms.jacobians",
+    "jit": "dispatch.dispatcher",
+    "jvp": "api.transforms.products",
+    "keep_wide": "api.transforms.annotations",
+    "load_sharded": "api.sharded_checkpoints",
+    "profile": "api.profiling",
+    "save_sharded": "api.sharded_checkpoints",
+    "scan": "api.transforms.control_flow",
     "scoped_rules": "capture.rules.registry",
     "set_num_threads": "runtime.threads",
-    "shard": "distribution",
-    "stop_gradient": "transforms.annotations",
+    "shard": "api.distribution",
+    "stop_gradient": "api.transforms.annotations",
     "transpose": "capture.rules.registry",
-    "value_and_grad": "transforms.differentiation",
-    "vjp": "transforms.products",
-    "vmap": "transforms.vectorisation",
-    "while_loop": "transforms.control_flow",
+    "value_and_grad": "api.transforms.differentiation",
+    "vjp": "api.transforms.products",
+    "vmap": "api.transforms.vectorisation",
+    "while_loop": "api.transforms.control_flow",
 }
 __all__ = sorted(_MODULES)
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from slopes import normal
 
 import plait
-from plait.autodiff import checkpoints
+from plait.graph.autodiff import checkpoints
 from plait.runtime import arena
 
 

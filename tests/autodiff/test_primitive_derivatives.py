@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from slopes import normal
 
 import plait
-from plait.autodiff import partials
+from plait.graph.autodiff import partials
 from plait.ir.elementwise import ELEMENTWISE
 
 A, B = normal(3, 4), normal(3, 4, seed=1)

@@ -9,10 +9,12 @@ import numpy as np
 import oracle
 
 import plait
-from plait.cpu import tasks
+from plait.backends.cpu import tasks
 from plait.fusion import accumulate
+from plait.graph.canonical import row_products as products
 from plait.loops import expressions
-from plait.nests import layouts, passes, products, sharing, time_loops, vectorise
+from plait.lower import layouts
+from plait.nests import passes, sharing, time_loops, vectorise
 
 _EAGER_SETTINGS = {
     expressions: {"PARALLEL_WORK": 20},
@@ -40,7 +42,7 @@ def eager_passes():
     with contextlib.ExitStack() as stack:
         for module, settings in _EAGER_SETTINGS.items():
             stack.enter_context(mock.patch.multiple(module, **settings))
-        stack.enter_context(mock.patch("plait.pipeline_cache.lower", plait.pipeline.lower))
+        stack.enter_context(mock.patch("plait.dispatch.pipeline_cache.lower", plait.dispatch.pipeline.lower))
         yield
 
 

@@ -23,7 +23,7 @@ import numpy as np
 
 import plait
 from generated.snapshots import first_difference, snapshot
-from plait import variants
+from plait.dispatch import variants
 
 _MODULE = "generated_script"
 _MODULES = {x.__name__: x for x in (collections, contextlib, dataclasses, enum, functools, itertools, math)}

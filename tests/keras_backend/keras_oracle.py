@@ -115,7 +115,7 @@ def _jitted(function, *args):
 def compiled(function):
     """As a training step is: traced, and run as native code."""
     import plait
-    from plait.tracing import Direct
+    from plait.api.tracing import Direct
 
     return plait.jit(Direct(function), strict=True)
 

@@ -10,7 +10,7 @@ from keras import ops
 from keras_oracle import assert_agree, check, compiled, on_jax
 
 import plait
-from plait.tracing import Direct
+from plait.api.tracing import Direct
 
 X = np.linspace(-1, 2, 12, dtype="f").reshape(4, 3)
 

@@ -9,7 +9,7 @@ from keras import ops
 from keras_oracle import assert_agree, check, compiled, on_jax
 
 import plait
-from plait.tracing import Direct
+from plait.api.tracing import Direct
 
 image = ops.image
 FILL_MODES = ("constant", "nearest", "wrap", "mirror", "reflect")

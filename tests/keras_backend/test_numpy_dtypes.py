@@ -7,7 +7,7 @@ import pytest
 from keras import ops
 from keras_oracle import on_jax
 
-from plait import tracing
+from plait.api import tracing
 
 UNARY = """abs all angle any arccos argmax argsort array average bitwise_invert cbrt ceil conj copy corrcoef
     count_nonzero cov cumprod cumsum deg2rad diag diagflat diff exp fabs floor i0 imag isfinite isneginf

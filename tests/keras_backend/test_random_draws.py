@@ -9,7 +9,7 @@ from keras_oracle import assert_agree, compiled, on_jax
 from scipy import stats
 
 import plait
-from plait.tracing import Direct
+from plait.api.tracing import Direct
 
 COUNT = 100_000
 SIGNIFICANCE = 1e-3

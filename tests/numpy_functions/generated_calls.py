@@ -15,12 +15,12 @@ from pathlib import Path
 
 import numpy as np
 
-from plait import pipeline
+from plait.api.comparison import copy_keeping_layout
 from plait.capture.errors import CompileError
 from plait.capture.guards import History
 from plait.capture.program import capture, compiling
-from plait.comparison import copy_keeping_layout
-from plait.variants import interpreted_variant, native_variant
+from plait.dispatch import pipeline
+from plait.dispatch.variants import interpreted_variant, native_variant
 
 _LINES = Path(__file__).with_name("call_patterns.txt").read_text().splitlines()
 PATTERNS = [line for line in _LINES if line and not line.startswith("#")]

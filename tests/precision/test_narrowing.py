@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import plait
-from plait import pipeline
+from plait.dispatch import pipeline
 
 RNG = np.random.default_rng(0)
 x, y, W, V = (RNG.uniform(-0.5, 0.5, (8, 8)).astype(np.float32) for _ in range(4))

@@ -9,8 +9,8 @@ import pytest
 import soak
 from scripts import on_linux, run_script
 
-from plait import pipeline
 from plait.capture.program import capture, compiling
+from plait.dispatch import pipeline
 from plait.llvm import target
 from plait.llvm.target import Target
 from plait.runtime import linker, loader

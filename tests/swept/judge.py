@@ -9,7 +9,7 @@ import scipy.sparse
 from generated.snapshots import first_difference, is_identical, snapshot
 
 import plait
-from plait import dispatch
+from plait.dispatch import dispatcher as dispatch
 from swept import calls, sandbox
 
 RIGHT, REFUSED, UNCHECKED = "right", "refused", "unchecked"

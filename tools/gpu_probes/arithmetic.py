@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from plait.cpu import arithmetic, numbers
+from plait.backends.scalar import arithmetic, numbers
 from plait.ir import dtypes
 from plait.llvm import target
 from plait.llvm.builder import F16, F32, F64, I16, Type

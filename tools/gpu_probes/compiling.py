@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from cuda.bindings import driver
 
-from plait.cpu import maths
+from plait.backends.scalar import maths
 from plait.llvm import target
 from plait.llvm.builder import F32, F64, PTR, Module
 

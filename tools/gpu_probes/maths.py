@@ -9,7 +9,7 @@ import tempfile
 
 import numpy as np
 
-from plait.cpu import maths
+from plait.backends.scalar import maths
 from plait.llvm import target
 from plait.llvm.builder import F32, F64, I64, PTR, VOID, Module
 from plait.runtime import loader

@@ -6,7 +6,7 @@ from keras_plait.src import distribution_lib, eager, operators, ops, random, rnn
 from keras_plait.src.devices import device_scope
 from keras_plait.src.output_specs import compute_output_spec
 from keras_plait.src.variable import Variable
-from plait import tracing
+from plait.api import tracing
 
 IS_THREAD_SAFE = False  # callbacks would run in other threads, while a step updates the weights in place
 SUPPORTS_COMPLEX_DTYPES = True

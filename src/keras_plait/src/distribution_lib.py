@@ -12,8 +12,8 @@ from keras.src.backend.common import global_state
 
 import plait
 from keras_plait.src.tensors import Tensor, convert_to_tensor
-from plait import tracing
-from plait.sharding import collectives, launch, world
+from plait.api import tracing
+from plait.mesh import collectives, launch, world
 
 
 @functools.cache

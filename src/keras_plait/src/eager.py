@@ -15,7 +15,7 @@ import numpy as np
 from keras.src.backend.common import KerasVariable, global_state
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 
-from plait import tracing
+from plait.api import tracing
 
 _CALLED_BACK = contextvars.ContextVar("keras_plait_called_back", default=False)
 _TAKING_FUNCTIONS = (

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import ml_dtypes
 import numpy as np
 
-from plait import tracing
+from plait.api import tracing
 
 
 def _rounded(x: Any, dtype: np.dtype[Any]) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.tracing import Tracer
+from plait.api.tracing import Tracer
 
 
 class Origin(NamedTuple):

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from keras_plait.src.tensors import Tensor, convert_to_tensor, numpy_dtype, result_dtype
-from plait.tracing import Tracer
+from plait.api.tracing import Tracer
 
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 _BITWISE = {np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift}

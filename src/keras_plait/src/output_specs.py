@@ -14,7 +14,7 @@ from keras.src.backend.common.symbolic_scope import SymbolicScope
 
 import plait
 from keras_plait.src.tensors import dtype_name, is_tensor, numpy_dtype
-from plait import tracing
+from plait.api import tracing
 
 # An extent of the result that differs between these runs depends on an unknown one.
 _GUESSES = (83, 139)

@@ -15,7 +15,7 @@ from keras_plait.precision import chosen_precision
 from keras_plait.src import distribution_lib, eager
 from keras_plait.src.ops.gradients import on_tracers
 from keras_plait.src.tensors import Tensor, convert_to_tensor, is_tensor
-from plait import tracing
+from plait.api import tracing
 
 Variables = Sequence[Sequence[Any]]
 

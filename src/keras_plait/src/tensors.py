@@ -13,7 +13,7 @@ from keras.src.backend.config import floatx
 import plait
 from keras_plait.src import logits
 from keras_plait.src.float8 import TracedFloat8
-from plait.tracing import Tracer, as_traced, call, concrete
+from plait.api.tracing import Tracer, as_traced, call, concrete
 
 Tensor: TypeAlias = Any
 _PYTHON_NUMBERS = (bool, int, float, complex)

@@ -25,7 +25,7 @@ from keras_plait.src.output_specs import compute_output_spec
 from keras_plait.src.steps import Step, as_arrays, circumstances, joined, state_of, statelessly
 from keras_plait.src.tensors import Tensor, convert_to_tensor, dtype_name
 from keras_plait.src.variable import standing_in
-from plait import tracing
+from plait.api import tracing
 
 Logs = dict[str, Any]
 

@@ -14,7 +14,7 @@ from keras.src.backend.common import KerasVariable
 import plait
 from keras_plait.src import distribution_lib, eager
 from keras_plait.src.tensors import Tensor, convert_to_tensor, is_traced, result_dtype
-from plait import tracing
+from plait.api import tracing
 
 BY_ID: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
 """A stateless scope knows its variables only by their ids."""

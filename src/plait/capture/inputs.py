@@ -11,14 +11,14 @@ from plait.capture.objects import Foreign
 from plait.capture.storage import Storage
 from plait.capture.trace import as_program, builder, current, refuse
 from plait.capture.tracers import Array, Scalar, integer, new_array
+from plait.graph.partition.partitioner import Sharding
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import INT64
 from plait.ir.graph import INDEX, Buffer, Type, Value
 from plait.ir.sizes import Size, Symbol
-from plait.sharding.arrays import Sharded
-from plait.sharding.layouts import Layout, Mesh
-from plait.sharding.partition import Sharding
-from plait.sharding.world import rank_in
+from plait.mesh.arrays import Sharded
+from plait.mesh.layouts import Layout, Mesh
+from plait.mesh.world import rank_in
 
 _C_ORDER, _F_ORDER, _ALIGNED, _WRITEABLE = 0x1, 0x2, 0x100, 0x400
 
@@ -182,14 +182,14 @@ class Inputs:
         traced.source = name
         return traced
 
-    def _on_mesh(self, mesh: Mesh) -> Sharding:
-        self.sharding = self.sharding or Sharding(mesh)
+    def _on_mesh(self, mesh: Mesh, array_type: type) -> Sharding:
+        self.sharding = self.sharding or Sharding(mesh, array_type)
         if mesh != self.sharding.mesh:
             refuse(f"this mixes the meshes {self.sharding.mesh} and {mesh}", "put all the arrays on one mesh")
         return self.sharding
 
-    def laid_out(self, value: Value, layout: Layout) -> Array:
-        self._on_mesh(layout.mesh)
+    def laid_out(self, value: Value, layout: Layout, array_type: type) -> Array:
+        self._on_mesh(layout.mesh, array_type)
         with as_program():
             rank_in(layout.mesh)
         array = new_array(builder().relayout(value, layout.names))
@@ -223,7 +223,7 @@ class Inputs:
             )
         storage, buffer = local.storage, local.storage.contents
         buffer.type = Buffer(buffer.dtype, array.shape, maps.c_strides(array.shape), buffer.regions)
-        storage.layout = self._on_mesh(array.layout.mesh).params[buffer] = array.layout
+        storage.layout = self._on_mesh(array.layout.mesh, type(array)).params[buffer] = array.layout
         whole = Array(storage)
         whole.source = storage.source = name
         return whole

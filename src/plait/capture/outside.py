@@ -25,8 +25,8 @@ from plait.capture.trace import builder, current, refuse
 from plait.capture.tracers import PYTHON_DTYPES, Opaque, Scalar, Symbolic, integer
 from plait.ir import dtypes, sizes
 from plait.ir.graph import INDEX, OBJECT, Type, Value
-from plait.sharding.arrays import Sharded
-from plait.sharding.layouts import Layout, Mesh
+from plait.mesh.arrays import Sharded
+from plait.mesh.layouts import Layout, Mesh
 
 _BY_EQUALITY = (str, bytes, frozenset, np.dtype, np.bool_, types.BuiltinFunctionType, types.MethodWrapperType)
 _BY_IDENTITY = (type(None), bool, type(...), type, types.ModuleType, np.ufunc, enum.Enum)

@@ -13,7 +13,7 @@ from plait.ir.dtypes import DType
 from plait.ir.graph import Block, Value
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Shape
-from plait.sharding.layouts import Layout
+from plait.mesh.layouts import Layout
 
 READ_ONLY = "assignment destination is read-only"
 

@@ -25,7 +25,7 @@ import numpy as np
 from plait.capture import libraries
 from plait.capture.objects import Wrapper
 from plait.capture.tracers import Symbolic
-from plait.sharding.digests import digest
+from plait.mesh.digests import digest
 
 _ATOMS = (int, float, complex, str, bytes, np.generic, np.dtype, range, slice, type(None))
 _NOT_ENTERED = (*_ATOMS, types.CodeType, Symbolic, Wrapper)  # capture guards the last two

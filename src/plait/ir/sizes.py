@@ -290,6 +290,12 @@ def ceil_divide(dividend: Size, divisor: Size) -> Size:
     return floor_divide(dividend + divisor - 1, divisor)
 
 
+def span(extent: Size, length: Size, position: Size) -> tuple[Size, Size]:
+    """The start and the length of one of the pieces of this length that an extent is cut into."""
+    is_even = isinstance(extent, int) and isinstance(length, int) and extent % length == 0
+    return position * length, length if is_even else minimum(length, extent - position * length)
+
+
 _APPLY: dict[str, Callable[[Size, Size], Size]] = {"div": floor_divide, "min": minimum, "max": maximum}
 
 

@@ -20,8 +20,8 @@ from plait.ir import dtypes, maps, sizes
 from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import Block, Op, Value
 from plait.ir.rewrite import Rewriter
-from plait.nests.tiling import Cut, Mixed, Tile, parallel_loop, span
-from plait.simplify.dead_code import remove_dead_code
+from plait.ir.simplify.dead_code import remove_dead_code
+from plait.nests.tiling import Cut, Mixed, Tile, parallel_loop
 
 _LEAST_BYTES, _BAND_BYTES = 2**22, 2**18
 _FEWEST_ROWS, _MOST_ROWS, _PARTS = 4, 64, 32
@@ -158,7 +158,7 @@ class _Merger(Rewriter):
             def band(
                 position: Value, _: list[Value], part: sizes.Size = part, first: sizes.Size = first
             ) -> list[Value]:
-                tile = Tile(self, cut, *span(rows, height, first + position.size))
+                tile = Tile(self, cut, *sizes.span(rows, height, first + position.size))
                 tile.run(ops)
                 tile.store(kept, whole)
                 b.location = by_columns.op.location

@@ -204,9 +204,3 @@ def parallel_loop(b: Builder, count: Size) -> Iterator[Size]:
     with b.inside(Block([iteration_number(count)], results=[always]), repeats=True) as block:
         yield block.params[0].size
     b.append("loop", [always], {"count": count, "parallel": 1}, [Value(INDEX, lower=0)], [block])
-
-
-def span(extent: Size, length: Size, position: Size) -> tuple[Size, Size]:
-    """The start and the length of one tile."""
-    is_even = isinstance(extent, int) and isinstance(length, int) and extent % length == 0
-    return position * length, length if is_even else sizes.minimum(length, extent - position * length)

@@ -19,11 +19,11 @@ from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import Block, Op, Value
 from plait.ir.primitives import is_counted
 from plait.ir.rewrite import Rewriter
+from plait.ir.simplify.dead_code import remove_dead_code
 from plait.ir.sizes import Shape, Size
 from plait.loops.expressions import PARALLEL_WORK
 from plait.nests.independence import is_seen_after_failure, outer_accesses
-from plait.nests.tiling import Cut, Mixed, Tile, parallel_loop, span
-from plait.simplify.dead_code import remove_dead_code
+from plait.nests.tiling import Cut, Mixed, Tile, parallel_loop
 
 _FEWEST_STEPS = 4
 _TILE_BYTES, _LINE_BYTES = 2**15, 64
@@ -166,7 +166,7 @@ class _Splitter(Rewriter):
         )
 
         def run(position: Value, carries: list[Value]) -> list[Value]:
-            start, steps = span(count, length, position.size)
+            start, steps = sizes.span(count, length, position.size)
             return b.loop(
                 steps,
                 carries,
@@ -192,7 +192,7 @@ class _Tiler(Rewriter):
         wholes = {x: b.buffer(type=self.type(x.type)) for x in op.outputs[1:]}
         # There is always a first tile, as the loop's scalars are needed even from empty arrays.
         for position in parallel_loop(b, sizes.maximum(sizes.ceil_divide(extent, length), 1)):
-            tile = Tile(self, cut, *span(extent, length, position))
+            tile = Tile(self, cut, *sizes.span(extent, length, position))
             tile.run([op])
             for old, whole in wholes.items():
                 write = functools.partial(tile.store, old, whole)

@@ -15,15 +15,14 @@ from __future__ import annotations
 
 import functools
 
+from plait.graph.batching import Batcher
 from plait.ir import maps, primitives, sizes
 from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import Block, Op, Value
 from plait.ir.rewrite import Rewriter
+from plait.ir.simplify.dead_code import remove_dead_code
 from plait.ir.sizes import Size
-from plait.nests.batching import Batcher
 from plait.nests.independence import independence
-from plait.nests.tiling import span
-from plait.simplify.dead_code import remove_dead_code
 
 _FEWEST_ITERATIONS = 8
 _COSTLY = 20
@@ -132,7 +131,7 @@ class _Vectoriser(Rewriter):
 
         if self.lengths[op] != op.attrs["count"]:
             length = self.size(self.lengths[op])
-            b.loop(sizes.ceil_divide(count, length), [], lambda k, _: run(*span(count, length, k.size)))
+            b.loop(sizes.ceil_divide(count, length), [], lambda k, _: run(*sizes.span(count, length, k.size)))
         else:  # what does not depend on the iteration is valid only if there is one
             run() if sizes.at_most(1, count) else b.branch(b.compare("less", 0, count), run, list)
         self.values[op.output] = b.size(count)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.api.tracing import call
 from plait.capture.rules.registry import transpose
 from plait.nn.windows import (
     Axis,
@@ -24,7 +25,6 @@ from plait.nn.windows import (
     widened,
     windows,
 )
-from plait.tracing import call
 
 # A small gradient of the kernel cannot be divided between threads, so it is summed over parts of the batch.
 _BATCH_PARTS, _SMALL_KERNEL = 8, 2**16

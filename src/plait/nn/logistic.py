@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from plait.api.tracing import Tracer, call
 from plait.capture.rules.registry import derivative
-from plait.tracing import Tracer, call
 
 
 def _logistic(x: Any) -> Any:

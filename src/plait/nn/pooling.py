@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from plait.api.tracing import as_traced, call
 from plait.capture.rules.registry import derivative
 from plait.nn.windows import Axis, Padding, Sizes, floating, lay_out, widened, windows
-from plait.tracing import as_traced, call
 
 
 def _tap_axes(axes: tuple[Axis, ...]) -> tuple[int, ...]:

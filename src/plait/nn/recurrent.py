@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from plait.api.tracing import as_traced
+from plait.api.transforms.control_flow import scan
 from plait.nn.logistic import logistic
 from plait.nn.windows import floating
-from plait.tracing import as_traced
-from plait.transforms.control_flow import scan
 
 Activation = Callable[[Any], Any]
 State = tuple[Any, ...]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from plait.tracing import as_traced
+from plait.api.tracing import as_traced
 
 Sizes = int | Sequence[int]
 Padding = str | int | Sequence[int | Sequence[int]]

@@ -20,7 +20,7 @@ from keras_plait.src import added_losses
 from keras_plait.src.output_specs import compute_output_spec
 from keras_plait.src.tensors import Tensor, convert_to_tensor, is_tensor, is_traced, result_dtype, together
 from keras_plait.src.variable import BY_ID
-from plait import tracing
+from plait.api import tracing
 
 
 class _MergedState:

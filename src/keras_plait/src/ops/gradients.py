@@ -14,7 +14,7 @@ from keras.src.backend.common.backend_utils import standardize_argnums
 
 import plait
 from keras_plait.src.tensors import Tensor, convert_to_tensor, is_tensor
-from plait import tracing
+from plait.api import tracing
 
 
 def traced(structure: Any) -> Any:

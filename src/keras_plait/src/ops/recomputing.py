@@ -15,7 +15,7 @@ from keras_plait.src import added_losses
 from keras_plait.src.ops.control_flow import merging_state
 from keras_plait.src.ops.gradients import traced
 from keras_plait.src.tensors import Tensor
-from plait import tracing
+from plait.api import tracing
 
 
 def _checkpointed(call: Callable[[], Any]) -> Any:

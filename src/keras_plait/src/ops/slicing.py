@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from keras_plait.src.tensors import Tensor, convert_to_tensor, is_traced, together
-from plait import tracing
+from plait.api import tracing
 
 _REDUCTIONS = {"add": np.add, "max": np.maximum, "min": np.minimum, "mul": np.multiply}
 

@@ -12,7 +12,7 @@ from keras_plait.src.ops.control_flow import while_loop
 from keras_plait.src.ops.math.incomplete_gamma import slope_by_shape
 from keras_plait.src.random.source import Source, drawn
 from keras_plait.src.tensors import Tensor, applied, convert_to_tensor, is_traced
-from plait import tracing
+from plait.api import tracing
 
 # Hörmann's rejection method for the binomial holds from this mean on.
 _LEAST_MEAN_FOR_REJECTION = 10

@@ -14,7 +14,7 @@ import numpy as np
 from keras.src.random.seed_generator import draw_seed
 
 from keras_plait.src.tensors import Tensor, is_traced, numpy_dtype
-from plait import tracing
+from plait.api import tracing
 
 # The multipliers and shifts are those of `triple32`, which Chris Wellons found by a search for low bias.
 _MULTIPLIERS = np.uint32(0xED5AD4BB), np.uint32(0xAC4C1B51), np.uint32(0x31848BAB)

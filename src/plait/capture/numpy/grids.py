@@ -10,15 +10,7 @@ import numpy as np
 from plait.capture import control
 from plait.capture.numpy import creation, degenerate, layouts, releases, shapes
 from plait.capture.numpy import operands as ops
-from plait.capture.numpy.composing import (
-    composition,
-    counting,
-    demand,
-    integers,
-    known,
-    laid_out,
-    traced,
-)
+from plait.capture.numpy.composing import composition, counting, demand, integers, known, laid_out, traced
 from plait.capture.numpy.indexing import as_columns, index_operand
 from plait.capture.numpy.ufuncs import apply, call_ufunc, where
 from plait.capture.table import NotNative, implements

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from plait.autodiff.prepare import Inliner, Mode
 from plait.capture import control, libraries, trees
 from plait.capture.budget import OverBudget
 from plait.capture.errors import DEFAULT_FIX, CompileError, PathEnded
@@ -23,6 +22,7 @@ from plait.capture.rules.registry import RULES, VARIADIC, Rule, key_of, name_of,
 from plait.capture.rules.uses import Declined, Key, Use, split_arguments
 from plait.capture.trace import builder, current, refuse
 from plait.capture.tracers import Array, Symbolic, Tracer
+from plait.graph.autodiff.prepare import Inliner, Mode
 from plait.ir import dtypes, sizes
 from plait.ir.graph import INDEX, Block, Type, Value
 

@@ -6,8 +6,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from plait.autodiff.prepare import Mode, attach, prepare
-from plait.autodiff.reverse import linearize
 from plait.capture import control, trees
 from plait.capture.errors import CompileError
 from plait.capture.numpy import operands as ops
@@ -16,6 +14,8 @@ from plait.capture.rules.effects import with_effects
 from plait.capture.rules.registry import VARIADIC, Rule, name_of
 from plait.capture.trace import builder, current, refuse
 from plait.capture.tracers import Array, Tracer, new_array
+from plait.graph.autodiff.prepare import Mode, attach, prepare
+from plait.graph.autodiff.reverse import linearize
 from plait.ir import dtypes, primitives
 from plait.ir.graph import Block, Type, Value
 from plait.ir.rewrite import Rewriter

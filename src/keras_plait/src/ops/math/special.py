@@ -10,7 +10,7 @@ import plait
 from keras_plait.src.ops.math.incomplete_gamma import slope_by_shape
 from keras_plait.src.ops.math.widths import narrowed, widened
 from keras_plait.src.tensors import Tensor, applied, as_float, is_traced, promoted, together
-from plait import tracing
+from plait.api import tracing
 
 
 def _special(name: str, *xs: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import numpy as np
 from keras.src.backend.config import floatx
 
 from keras_plait.src.tensors import Tensor, convert_to_tensor, numpy_dtype, result_dtype
-from plait.tracing import Tracer
+from plait.api.tracing import Tracer
 
 HALVES = frozenset({np.dtype("float16"), np.dtype(ml_dtypes.bfloat16)})
 _FLOATS = HALVES | {np.dtype("float32")}

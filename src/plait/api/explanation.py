@@ -1,0 +1,282 @@
+"""`explain`: what a function compiles to, by the user's source line."""
+
+from __future__ import annotations
+
+import html
+import types
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from plait.capture.program import capture, compiling, location_of
+from plait.dispatch import pipeline
+from plait.dispatch.dispatcher import Compiled, jit
+from plait.graph.precision.narrow import Painting
+from plait.graph.precision.payoff import SKIPPED
+from plait.graph.precision.picture import svg
+from plait.ir import dtypes, printer, sizes
+from plait.ir.graph import Block, Location
+from plait.llvm import target
+from plait.loops import expressions as ex
+from plait.loops import printer as loop_printer
+from plait.loops import statements as s
+from plait.mesh.collectives import Collective
+
+
+@dataclass(frozen=True)
+class Item:
+    """One thing that the compiled program does, and the lines that it comes from."""
+
+    description: str
+    lines: tuple[Location, ...]
+
+    def __str__(self) -> str:
+        return f"{self.description} ({', '.join(map(str, self.lines))})"
+
+
+@dataclass(frozen=True)
+class Colour(Item):
+    """What mixed precision decided for one operation: "half", "deny", or "wide" if it is unpainted."""
+
+    operation: str
+    colour: str
+    decided_by: str
+
+
+@dataclass(frozen=True)
+class Temporary(Item):
+    """An array that is stored on the way. A size that is known only at run time is estimated."""
+
+    dtype: dtypes.DType
+    shape: tuple[int, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return sizes.estimate(*self.shape) * self.dtype.itemsize
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+@dataclass(frozen=True)
+class Communication(Item):
+    """A collective, such as an "all-reduce". `fallback` says why, if it is for want of a rule."""
+
+    kind: str
+    mesh_axes: tuple[str, ...]
+    nbytes: int
+    fallback: str
+
+
+def _extents(shape: sizes.Shape) -> str:
+    return " x ".join(str(extent) if isinstance(extent, int) else "?" for extent in shape) or "1"
+
+
+def _distinct(lines: list[Location], home: Location) -> tuple[Location, ...]:
+    """What a transformation adds, such as the seed of a gradient, has no line but the function's own."""
+    return tuple({(line.file, line.line): line for line in lines if line.line}.values()) or (home,)
+
+
+def _steps(kernel: ex.Kernel) -> list[str]:
+    named = (f"{x.detail} {x.op}" if x.op in ("reduce", "running") else x.op for x in ex.walk(kernel.roots()))
+    unnamed = "constant", "scalar", "size", "load", "stage", "fold", "so far"
+    return [name for name in dict.fromkeys(named) if name not in unnamed]
+
+
+def _describe(statement: s.Statement) -> str:
+    if isinstance(statement, s.Matmul):
+        fused = [step for x in statement.operands if isinstance(x, s.Tile) for step in _steps(x.kernel)]
+        shape = _extents((*statement.batch, statement.m, statement.n, statement.k))
+        return f"matmul {shape}" + (f", fused with {', '.join(fused)}" if fused else "")
+    assert isinstance(statement, ex.Kernel)
+    loops = statement.loops or max((x.loops for x in ex.walk(statement.roots())), key=len)
+    extents = _extents(tuple(loop.extent for loop in loops))
+    return f"loop over {extents}: {', '.join(_steps(statement)) or 'copy'}"
+
+
+def summarise(statement: s.Statement, home: Location) -> Item:
+    """For a unit of work of the function that is defined at `home`."""
+    if isinstance(statement, s.Call):
+        return Item(f"library call: {statement.callee.name or 'copy'}", _distinct([statement.location], home))
+    if isinstance(statement, s.Loop):
+        inner = (line for x in s.flattened(statement.body) if isinstance(x, ex.Kernel) for line in x.lines)
+        arrays = [_describe(x) for x in s.flattened(statement.body) if s.is_array_work(x)]
+        kind = "threaded " * (statement.parallel != 0) + (
+            f"loop of {'; '.join(arrays)}" if arrays else "scalar loop"
+        )
+        return Item(kind, _distinct([statement.location, *inner], home))
+    assert isinstance(statement, s.Matmul | ex.Kernel)
+    return Item(_describe(statement), _distinct(statement.lines, home))
+
+
+def _kernels(program: s.Program, home: Location) -> Iterator[Item]:
+    seen = set()
+    for statement in s.units_of_work(program.body):
+        key = id(getattr(statement, "lines", statement))  # the phases of a split reduction share their lines
+        if not isinstance(statement, s.Call) and key not in seen:
+            seen.add(key)
+            yield summarise(statement, home)
+
+
+class Explanation:
+    """Prints as text, and shows as HTML in a notebook."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.kernels: list[Item] = []
+        self.library_calls: list[Item] = []
+        self.casts: list[Item] = []
+        self.colours: list[Colour] = []
+        self._paintings: list[Painting] = []
+        self.collectives: list[Communication] = []
+        self.temporaries: list[Temporary] = []
+        self.rules: list[Item] = []
+        self.temporary_bytes = 0
+        """Array-sized scratch memory. A size that is known only at run time is estimated."""
+        self._stages: dict[str, Callable[[], str]] = {}
+
+    @property
+    def stages(self) -> list[str]:
+        return list(self._stages)
+
+    def stage(self, name: str) -> str:
+        """The IR after a pass, the LLVM IR (`"llvm"`) or the assembly (`"assembly"`)."""
+        name = {"asm": "assembly"}.get(name, name)
+        if name not in self._stages:
+            raise ValueError(f"there is no stage {name!r}; the stages are {', '.join(self._stages)}")
+        return self._stages[name]()
+
+    def _observe_painting(self, painting: Painting) -> None:
+        if not self._paintings:
+            self.casts = []
+        self._paintings.append(painting)
+        for node in painting.nodes:
+            if not node.is_input:
+                name = painting.dtype.name if node.colour == "half" else "float32"
+                text = f"{node.name} in {name} ({node.decided_by or 'no pass painted it'})"
+                lines = (node.op.location,)
+                self.colours.append(Colour(text, lines, node.name, node.colour, node.decided_by))
+        self.casts += [
+            Item(f"cast of {what} to {dtype.name}" + ", in a loop" * in_loop, (location,))
+            for what, dtype, location, in_loop in painting.casts
+        ]
+
+    def _observe(self, name: str, ir: Block | s.Program | Painting) -> None:
+        if isinstance(ir, Painting):
+            self._observe_painting(ir)
+            return
+        text = printer.show(ir) if isinstance(ir, Block) else loop_printer.show(ir)
+        self._stages[name] = lambda: text
+        if name != "simplify" or not isinstance(ir, Block):
+            return
+        casts = [op for op in ir.walk() if op.name == "cast" and op.output.shape]
+        names = ((dtypes.short_name(op.inputs[0].dtype), dtypes.short_name(op.output.dtype)) for op in casts)
+        self.casts = [Item(f"cast {a} to {b}", (op.location,)) for op, (a, b) in zip(casts, names)]
+
+    def _inspect(self, program: s.Program, home: Location) -> None:
+        self.kernels = list(_kernels(program, home))
+        slots: dict[int, int] = {}
+        for statement in s.flattened(program.body):
+            if isinstance(statement, s.Call) and isinstance(sent := statement.callee.run, Collective):
+                details = sent.kind, sent.names, sent.nbytes, sent.fallback
+                self.collectives.append(Communication(str(sent), (statement.location,), *details))
+            elif isinstance(statement, s.Call) and statement.callee.name:
+                self.library_calls.append(Item(statement.callee.name, (statement.location,)))
+            for made in s.allocations(statement):
+                if made.memory.kind == "scratch" and made.shape:
+                    dtype, slot = made.memory.dtype, program.slots[made.memory]
+                    what = f"{dtypes.short_name(dtype)}[{_extents(made.shape)}]"
+                    shape = tuple(sizes.estimate(extent) for extent in made.shape)
+                    item = Temporary(
+                        f"{what} is stored because {made.reason}", (made.location,), dtype, shape
+                    )
+                    self.temporaries.append(item)
+                    slots[slot] = max(slots.get(slot, 0), item.nbytes)
+        self.temporary_bytes = sum(slots.values())
+
+    def _summary(self) -> str:
+        counts = (
+            f"{_counted(len(self.kernels), 'kernel')}, {_counted(len(self.library_calls), 'library call')}"
+        )
+        summary = f"{self.name}: {counts}, {self.temporary_bytes:,} bytes of temporaries"
+        if self._paintings:
+            narrowed = sum(item.colour == "half" for item in self.colours)
+            summary += f"; {narrowed} of {_counted(len(self.colours), 'float32 operation')} narrowed"
+            summary += f", with {_counted(len(self.casts), 'cast')}"
+        if skipped := sum(item.decided_by.startswith(SKIPPED) for item in self.colours):
+            summary += f"; {SKIPPED} for {_counted(skipped, 'matmul')}, as it would be slower"
+        return summary
+
+    def _notes(self) -> list[tuple[Location, list[str]]]:
+        """Each source line, in order, with what is said about it."""
+        notes: dict[tuple[str, int], list[str]] = defaultdict(list)
+        fused: dict[tuple[str, int], list[str]] = defaultdict(list)
+        for number, kernel in enumerate(self.kernels, start=1):
+            keys = sorted({(line.file, line.line) for line in kernel.lines})
+            for key in keys[:-1]:
+                fused[key].append(str(number))
+            for key in keys[-1:]:
+                notes[key].append(f"kernel {number}: {kernel.description}")
+        for key, numbers in fused.items():
+            notes[key].insert(0, f"fused into kernel{'s' * (len(numbers) > 1)} {', '.join(numbers)}")
+        others = [*self.temporaries, *self.rules, *self.collectives]
+        others += [*self.colours, *self.casts] if self._paintings else []
+        for label, items in (("library call: ", self.library_calls), ("", others)):
+            for item in items:
+                for line in item.lines:
+                    notes[line.file, line.line].append(label + item.description)
+        return [
+            (Location(file, line, ""), list(dict.fromkeys(texts)))
+            for (file, line), texts in sorted(notes.items())
+            if line
+        ]
+
+    def __str__(self) -> str:
+        lines, file = [self._summary()], None
+        for place, notes in self._notes():
+            if place.file != file:
+                file = place.file
+                lines += ["", file]
+            lines += [f"{place.line:5}  {place.text}", *(f"         {note}" for note in notes)]
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        picture = "".join(map(svg, self._paintings))
+        cell = "<td style='text-align:left;vertical-align:top'>"
+        rows = (
+            f"<tr>{cell}{html.escape(str(place))}</td>{cell}<code>{html.escape(place.text)}</code></td>"
+            f"{cell}{'<br>'.join(map(html.escape, notes))}</td></tr>"
+            for place, notes in self._notes()
+        )
+        return f"<p><b>{html.escape(self._summary())}</b></p><table>{''.join(rows)}</table>{picture}"
+
+
+def as_compiled(fn: Any, args: tuple[Any, ...]) -> tuple[Compiled, tuple[Any, ...]]:
+    if isinstance(fn, types.MethodType) and isinstance(fn.__func__, Compiled):
+        return fn.__func__, (fn.__self__, *args)
+    return fn if isinstance(fn, Compiled) else jit(fn), args
+
+
+def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
+    """Compile a function for these arguments without running it, and say what it became."""
+    compiled, args = as_compiled(fn, args)
+    options, explanation = compiled.options, Explanation(getattr(fn, "__qualname__", repr(fn)))
+    with compiling():
+        captured = capture(compiled.callee, args, kwargs, None, options.static)
+        if captured.graph is None:
+            raise captured.error or AssertionError
+        program, emitted = pipeline.lower(
+            captured.graph, options, target.host(), explanation._observe, captured.outside.sharding
+        )
+    explanation._inspect(program, location_of(compiled.function))
+    explanation.rules = [Item(text, (line,)) for text, line in captured.notes]
+    modules = [(emitted.kernels, False), (emitted.host, emitted.optimise_host)]
+    explanation._stages["llvm"] = lambda: "\n".join(text for text, _ in modules)
+    explanation._stages["assembly"] = lambda: "".join(
+        target.assembly(x, target.host(), opt) for x, opt in modules if x
+    )
+    return explanation

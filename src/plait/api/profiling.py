@@ -1,0 +1,146 @@
+"""`profile`: where a compiled program spends its time, and how near each kernel is to the machine's limit."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from plait.api.explanation import Item, as_compiled, summarise
+from plait.api.repetition import Repetition, Run
+from plait.backends.cpu import host
+from plait.capture.numpy.operands import to_size
+from plait.capture.program import compiling, location_of
+from plait.capture.trace import repeat
+from plait.dispatch import pipeline, variants
+from plait.dispatch.dispatcher import jit
+from plait.llvm import target
+from plait.loops import statements as s
+from plait.runtime.threads import get_num_threads
+
+_SECONDS_OF_TIMING, _MOST_RUNS, _ROWS_SHOWN = 0.2, 20, 20
+_LARGEST_COPY, _MATMUL_SIDE = 2**28, 768
+
+
+@dataclass(frozen=True)
+class Measured(Item):
+    """One kernel, scalar loop or library call, summed over the `runs` that it has in one call."""
+
+    runs: int
+    seconds: float
+    nbytes: int
+    """The least that it must read and write. It is 0 where that is not known."""
+    flops: int
+    share_of_limit: float | None
+    """Its speed against a copy of as many bytes or, if that is slower, a large matmul of as many flops."""
+
+
+def _best_seconds(function: Callable[..., Any], *args: Any) -> float:
+    times = []
+    for _ in range(5):
+        start = time.perf_counter()
+        function(*args)
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+@jit
+def _copy(to: Any, source: Any, count: int) -> None:
+    repeat(to_size(count), lambda _: np.copyto(to, source))
+
+
+@functools.cache
+def _bytes_per_second(nbytes: int, threads: int) -> float:
+    """Of a copy that reads and writes this much in all, and so meets the same level of the cache."""
+    count = max(2**24 // nbytes, 1)
+    return nbytes * count / _best_seconds(_copy, *np.ones((2, nbytes // 16)), count)
+
+
+@functools.cache
+def _flops_per_second(dtype: Any, threads: int) -> float:
+    matrix = np.ones((_MATMUL_SIDE,) * 2, dtype)
+    return 2 * _MATMUL_SIDE**3 / _best_seconds(jit(np.matmul), matrix, matrix)
+
+
+def _measured(
+    item: Item, statement: s.Statement, runs: int, nanoseconds: int, nbytes: int, flops: int
+) -> Measured:
+    least, seconds = 0.0, max(nanoseconds, 1) * 1e-9
+    if nbytes:
+        each = min(max(2 ** (nbytes // runs).bit_length() // 2, 2**12), _LARGEST_COPY)
+        least = nbytes / _bytes_per_second(each, get_num_threads())
+    if isinstance(statement, s.Matmul):
+        least = max(least, flops / _flops_per_second(statement.workspace.dtype, get_num_threads()))
+    return Measured(
+        item.description, item.lines, runs, seconds, nbytes, flops, least / seconds if least else None
+    )
+
+
+@dataclass(frozen=True)
+class Profile:
+    """`kernels` has the slowest first. `seconds` is the time of the whole call."""
+
+    name: str
+    seconds: float
+    kernels: tuple[Measured, ...]
+
+    def __str__(self) -> str:
+        rows = [f"{self.name}: {self.seconds * 1e3:.3f} ms", "       ms  share    runs         MB  of limit"]
+        for x in self.kernels[:_ROWS_SHOWN]:
+            moved = f"{x.nbytes / 1e6:.2f}" if x.nbytes else ""
+            limit = "" if x.share_of_limit is None else f"{x.share_of_limit:.0%}"
+            figures = (
+                f"{x.seconds * 1e3:9.3f} {x.seconds / self.seconds:6.0%} {x.runs:7} {moved:>10} {limit:>9}"
+            )
+            rows += [f"{figures}  {x.description}", *(f"{'':47}{line}  {line.text}" for line in x.lines[-1:])]
+        if rest := self.kernels[_ROWS_SHOWN:]:
+            rows.append(f"{sum(x.seconds for x in rest) * 1e3:9.3f}  in {len(rest)} more")
+        return "\n".join(rows)
+
+    __repr__ = __str__
+
+
+def profile(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
+    """Time each kernel of a function. It runs several times on copies of the arguments; the best run counts.
+
+    Each run starts from the same state of everything else, which is left as one call would leave it.
+    Reading the clock adds some tens of nanoseconds to each run of a kernel.
+    """
+    compiled, args = as_compiled(fn, args)
+    repetition = Repetition(compiled, args, kwargs)
+    captured = repetition.captured
+    if captured.graph is None:
+        raise captured.error or AssertionError
+    with compiling():
+        program, _ = pipeline.lower(
+            captured.graph, compiled.options, target.host(), None, captured.outside.sharding
+        )
+        timed = s.units_of_work(program.body)
+        counters = np.zeros((len(timed), host.COUNTER_WORDS), np.int64)
+        lowered = program, host.emit(program, target.host(), timed)
+        variant = variants.native_variant(
+            captured, compiled.options, lowered, {"plait_counters": counters.ctypes.data}
+        )
+    call, runs = repetition.caller_of(variant), list[tuple[float, list[list[int]]]]()
+
+    def note(run: Run) -> None:
+        if run.result is variants.MISS:
+            raise ValueError("the arguments cannot be copied faithfully, so the function cannot be profiled")
+        runs.append((run.seconds, counters.tolist()))
+        counters[:] = 0
+
+    note(repetition.call(call))
+    # Every rank must make as many calls.
+    most = 2 if captured.outside.sharding else _MOST_RUNS if repetition.state.can_be_restored else 1
+    with repetition.aside():
+        while len(runs) < most and (len(runs) < 2 or sum(run[0] for run in runs) < _SECONDS_OF_TIMING):
+            note(repetition.call_again(call))
+    (seconds, best), home = min(runs), location_of(compiled.function)
+    kernels = (_measured(summarise(x, home), x, *counts) for x, counts in zip(timed, best) if counts[0])
+    return Profile(
+        getattr(fn, "__qualname__", repr(fn)), seconds, tuple(sorted(kernels, key=lambda x: -x.seconds))
+    )

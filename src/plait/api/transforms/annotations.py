@@ -1,0 +1,68 @@
+"""`stop_gradient`, `checkpoint` and `keep_wide`, which change nothing in plain NumPy."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+from plait.api.transforms.enclosure import Enclosure, transformed
+from plait.capture import trees
+from plait.capture.objects import Wrapper
+from plait.capture.trace import builder, current, is_capturing
+from plait.ir.graph import INDEX, Type, Value, size_of
+
+
+def stop_gradient(x: Any) -> Any:
+    """The same values, which differentiation takes as constants."""
+    if not is_capturing():
+        return x
+    tree = trees.flatten(x)
+    return tree.holding([builder().apply("stop_gradient", value) for value in tree.values()])
+
+
+def _checkpointed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not current().differentiating:
+        return current().call(function, args, kwargs)
+    call = Enclosure({}, lambda _: (trees.Tree(None), current().call(function, args, kwargs)))
+    body, outputs = call.block, dict[Value, Value]()
+    for result in body.results:  # an extent that is found inside comes before the array that has it
+        extents = {n: outputs[x].size for x in outputs if x.type == INDEX for n in [size_of(x)]}
+        outputs.setdefault(result, Value(Type(result.dtype, tuple(extents.get(n, n) for n in result.shape))))
+    order, body.results = body.results, list(outputs)
+    builder().append("checkpoint", [], {}, list(outputs.values()), [body])
+    return call.finish([outputs[result] for result in order])[1]
+
+
+class _Annotated(Wrapper):
+    """A function that is plain Python until compiled code calls it."""
+
+    def __init__(self, function: Callable[..., Any], transform: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.transform = function, transform
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return current().call(self, args, kwargs) if is_capturing() else self.function(*args, **kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+
+def checkpoint(fn: Callable[..., Any]) -> Any:
+    """The same function. In reverse mode it keeps only its inputs, and runs again for its gradient."""
+    return transformed(fn, _checkpointed) if is_capturing() else _Annotated(fn, _checkpointed)
+
+
+def _kept_wide(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    b = builder()
+    location, b.location = b.location, b.location._replace(is_wide=True)
+    try:
+        return current().call(function, args, kwargs)
+    finally:
+        b.location = location
+
+
+def keep_wide(fn: Callable[..., Any]) -> Any:
+    """The same function. Mixed precision leaves it, what it calls and its gradient in float32."""
+    return transformed(fn, _kept_wide) if is_capturing() else _Annotated(fn, _kept_wide)

@@ -1,0 +1,127 @@
+"""`check_grad`: holds derivatives against finite differences.
+
+The function is reduced to a scalar function of a scalar, `h(t) = <u, f(x + t v)>` for random `u` and `v`,
+so one comparison of numbers serves for every mode and order.
+"""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from plait.api.transforms.differentiation import Wrt, argument_keys, checked_wrt, grad, keyed
+from plait.api.transforms.enclosure import transformed
+from plait.api.transforms.products import jvp
+from plait.capture import trees
+from plait.capture.numpy import operands as ops
+from plait.capture.numpy.ufuncs import apply
+from plait.capture.rules.sites import NoForwardRule
+from plait.capture.rules.uses import split_arguments
+from plait.capture.trace import builder, current, fail
+from plait.capture.tracers import Scalar
+from plait.ir import sizes
+from plait.ir.dtypes import COMPLEX128, FLOAT64
+from plait.ir.graph import Value
+
+_STEP = 1e-5
+_ROUNDING = 1e-9  # of a central difference, relative to the function's value
+
+
+def _random(like: Value, seed: int) -> Value:
+    """Scattered numbers in [-1, 1], made in the program so that sizes may be run-time values."""
+    b, shape = builder(), like.shape
+    flat = b.reshape(b.iota((sizes.product(shape),)), shape) if shape else b.size(0)
+    parts = []
+    for frequency in (12.9898 + seed, 78.233 + seed)[: 1 + (like.dtype.kind == "c")]:
+        phase = apply("multiply", apply("add", b.cast(flat, FLOAT64), 1.0), frequency)
+        parts.append(apply("sin", apply("multiply", phase, phase)))
+    return b.apply("complex", *parts) if len(parts) == 2 else parts[0]
+
+
+def _widened(value: Value) -> Value:
+    return builder().cast(value, COMPLEX128 if value.dtype.kind == "c" else FLOAT64)
+
+
+@dataclass(frozen=True)
+class _AlongALine:
+    wrt: Wrt | None
+
+    def __call__(self, function: Any, t: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        b, seeds = builder(), itertools.count()
+        arguments = keyed(args, kwargs)
+        keys = list(arguments) if self.wrt is None else argument_keys(function, self.wrt, arguments)
+        if not trees.flatten(tuple(arguments[key] for key in keys)).leaves():
+            fail(TypeError("`check_grad` has no floating-point argument to check"))
+        for key in keys:
+            tree = trees.flatten(arguments[key])
+            starts = list(map(_widened, tree.values()))
+            steps = (b.apply("multiply", ops.value_of(t, x.dtype), _random(x, next(seeds))) for x in starts)
+            arguments[key] = tree.holding([b.apply("add", x, step) for x, step in zip(starts, steps)])
+        total = b.constant(0.0)
+        result = current().call(function, *split_arguments(arguments))
+        for value in map(_widened, trees.flatten(result).values()):
+            weighted = b.apply("real", b.apply("multiply", value, _random(value, next(seeds))))
+            total = b.apply("add", total, b.reduce(weighted, "add", range(len(value.shape))))
+        return Scalar(total)
+
+
+def _slope(function: Any, t: Any, args: Any, kwargs: Any) -> Any:
+    return jvp(function, (t, args, kwargs), (1.0, None, None))[1]
+
+
+def _measured_slope(values: list[float], rtol: float) -> tuple[float, float]:
+    """From five evenly spaced values: the slope at the middle one, and how far off it may be."""
+    near, far = (values[3] - values[1]) / (2 * _STEP), (values[4] - values[0]) / (4 * _STEP)
+    slope = near + (near - far) / 3
+    # A value that is small only by cancellation is as noisy as its terms, which a fourth difference shows.
+    noise = abs(values[0] - 4 * values[1] + 6 * values[2] - 4 * values[3] + values[4]) / _STEP
+    rounding = _ROUNDING * max(abs(values[2]), 1e-3) + min(10 * noise, 10 * _ROUNDING)
+    return slope, rtol * abs(slope) + rounding + abs(near - far) * 0.01
+
+
+def check_grad(
+    fn: Callable[..., Any],
+    /,
+    *args: Any,
+    wrt: Any = None,
+    order: int = 1,
+    modes: Sequence[str] | None = None,
+    rtol: float = 1e-6,
+    **kwargs: Any,
+) -> bool:
+    """Raise AssertionError unless the derivatives of `fn` at these arguments match finite differences.
+
+    By default it checks every floating-point argument, in float64, in reverse mode and, unless a rule
+    exists only for that, in forward mode. With `order=2` it checks each mode of each mode. It gives True.
+    """
+    if not set(modes or ()) <= {"forward", "reverse"}:
+        raise ValueError(f"the modes are 'forward' and 'reverse', not {modes!r}")
+
+    def at(function: Any, t: float) -> float:
+        return float(function(t, *copy.deepcopy((args, kwargs))))
+
+    def check(function: Any, applied: tuple[str, ...]) -> None:
+        measured, slack = _measured_slope([at(function, k * _STEP) for k in range(-2, 3)], rtol)
+        for mode in modes or ("reverse", "forward"):
+            derivative = grad(function) if mode == "reverse" else transformed(function, _slope)
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    claimed = at(derivative, 0.0)
+            except NoForwardRule:
+                if modes:
+                    raise
+                continue
+            if not abs(claimed - measured) <= slack:
+                name = " of ".join([mode, *applied])
+                raise AssertionError(
+                    f"the {name} derivative gives {claimed:.10g}, but finite differences give {measured:.10g}"
+                )
+            if len(applied) + 1 < order:
+                check(derivative, (mode, *applied))
+
+    check(transformed(fn, _AlongALine(None if wrt is None else checked_wrt(wrt))), ())
+    return True

@@ -1,0 +1,52 @@
+"""Matrix multiplication: register-tiled, cache-blocked and threaded.
+
+`void plait_gemm(ptr job)` takes an array of 64-bit words:
+
+    0..5    m, n, k, the most threads to use, scratch, context
+    6..9    left (m x k):   data, row stride, column stride, fill
+    10..13  right (k x n):  data, row stride, column stride, fill
+    14..17  result (m x n): data, row stride, accumulate, finish
+    18      the number of batch axes; then for each, outermost first, its extent and its strides in
+            left, right and result
+
+Strides count elements. Scratch is aligned to 64 bytes and has `SCRATCH_BYTES_PER_THREAD` for each thread.
+With `accumulate`, which excludes `finish`, the product is added to the result.
+
+`fill` and `finish` are null, or callbacks that stand in for an array in memory:
+
+    void f(ptr context, ptr block, i64 ld, i64 batch,
+           i64 row_start, i64 row_stop, i64 col_start, i64 col_stop)
+
+Element (r, c) is `block[(r - row_start) * ld + (c - col_start)]`, and blocks are never empty. `fill` writes
+a block of an operand, and may be asked for it again. `finish` receives each finished sum exactly once.
+
+Where `has_bfloat16_products`, a product of two bfloat16 operands may treat subnormal numbers as zero.
+
+`schedule` shares the job among threads, and `strategy` sends each piece to `dots` or to `blocked`, whose
+kernels are in `tiles` and `streaming`.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from plait.backends.cpu.gemm import schedule
+from plait.backends.cpu.gemm.config import SCRATCH_BYTES_PER_THREAD, Config, has_bfloat16_products
+from plait.backends.cpu.gemm.emit import QuickModule
+from plait.llvm.target import Target, host
+from plait.runtime import loader, threads
+
+__all__ = ["SCRATCH_BYTES_PER_THREAD", "has_bfloat16_products", "library", "module_text"]
+
+
+def module_text(compute: str, left: str, right: str, target: Target) -> str:
+    """LLVM IR that exports `plait_gemm` and imports `plait_parallel`. The result has the dtype `compute`."""
+    module = QuickModule(target)
+    schedule.define_gemm(module, Config(compute, left, right, target))
+    return str(module)
+
+
+@functools.cache
+def library(compute: str, left: str, right: str) -> loader.Library:
+    imports = {"plait_parallel": threads.library()["plait_parallel"]}
+    return loader.load(module_text(compute, left, right, host()), imports)

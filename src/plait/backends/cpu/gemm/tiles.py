@@ -1,0 +1,137 @@
+"""The register tiles: sums of outer products of a column of scalars and a row of vectors.
+
+There are only three shapes, since each takes milliseconds to compile: a full tile, a low one for the last
+rows, and a narrow one for the last columns.
+"""
+
+from __future__ import annotations
+
+from plait.backends.cpu.gemm.config import TILE_ROWS, Config
+from plait.backends.cpu.gemm.emit import (
+    blocks,
+    first_lanes,
+    multiply_add,
+    opaque,
+    prefetch,
+    quotient,
+    repeat,
+    smaller,
+)
+from plait.backends.cpu.gemm.records import Panels
+from plait.llvm.builder import I64, PTR, VOID, Module, Val, Variable
+
+_LOW_TILE_ROWS = 2
+_NARROW_TILE_ROWS = 8
+_PREFETCH_DEPTH = 8
+# A shallower tile is over before a prefetch of its result could help.
+_RESULT_PREFETCH_DEPTH = 128
+
+
+def _row_addresses(config: Config, first: Val, stride: Val, rows: Val, height: int) -> list[Val]:
+    """A strip that is short of rows repeats its last one, and so stores the same sums there again."""
+    addresses = [first]
+    for row in range(1, height):
+        addresses.append(addresses[-1].offset(config.element, (rows > row).select(stride, 0)))
+    return addresses
+
+
+def _sum_products(
+    config: Config,
+    panels: Panels,
+    left_rows: list[Val],
+    upcoming_rows: list[Val],
+    panel: Val,
+    width: int,
+    mask: Val | None,
+) -> list[list[Variable]]:
+    """One tile's loop along k. It also prefetches `upcoming_rows` of the left operand."""
+    fn, element, lanes = panel.fn, config.element, config.lanes
+    sums = [[fn.variable(fn.const(config.vector, 0)) for _ in range(width)] for _ in left_rows]
+    left_offset, right_row = fn.variable(fn.index(0)), fn.variable(panel)
+    depth, left_step, right_step = panels.depth, panels.left_depth_stride, panels.right_depth_stride
+    lookahead = right_step * _PREFETCH_DEPTH
+    with fn.when(depth > 0), repeat(fn, 0, depth, config.levels):
+        offset, right = left_offset.get(), right_row.get()
+        vectors = [right.offset(element, v * lanes).load(config.vector, mask) for v in range(width)]
+        if width > 1:
+            prefetch(right.offset(element, lookahead), width * config.target.vector_bytes)
+        for upcoming_row in upcoming_rows:
+            prefetch(upcoming_row.offset(element, offset))
+        for left_row, row_sums in zip(left_rows, sums):
+            scalar = left_row.offset(element, offset).load(element).splat(lanes)
+            for vector, total in zip(vectors, row_sums):
+                total.set(multiply_add(config, scalar, vector, total.get()))
+        left_offset.set(opaque(offset + left_step))
+        right_row.set(opaque(right.offset(element, right_step)))
+    return sums
+
+
+def _define_strip(module: Module, config: Config, height: int, width: int) -> str:
+    """Up to `height` rows, in tiles `width` vectors wide. Tiles of one vector may end in a partial one."""
+    fn = module.function(f"strip_{height}x{width}", VOID, [PTR, I64, I64])
+    panels, (row, rows) = Panels(fn.params[0]), fn.params[1:]
+    element, lanes = config.element, config.lanes
+    left_stride, result_stride = panels.left_row_stride, panels.result_stride
+    left = panels.left.offset(element, row * left_stride)
+    left_rows = _row_addresses(config, left, left_stride, rows, height)
+    panel = fn.variable(panels.right)
+
+    with blocks(fn, panels.columns, width * lanes) as (column, columns):
+        corner = panels.result.offset(element, row * result_stride + column)
+        upcoming_rows = []
+        if height == TILE_ROWS:
+            with fn.when(panels.depth >= _RESULT_PREFETCH_DEPTH), repeat(fn, 0, rows) as each:
+                # One byte more covers the last cache line of a row that is not aligned.
+                prefetch(corner.offset(element, each * result_stride), width * config.target.vector_bytes + 1)
+            # The tiles of this strip take turns to fetch the rows of the next.
+            share = width // 2
+            first = smaller(quotient(column, width * lanes) * share, height - share) + height
+            upcoming_rows = [left.offset(element, (first + each) * left_stride) for each in range(share)]
+        mask = first_lanes(columns, lanes) if width == 1 else None
+        right_mask = mask if config.has_masked_loads else None
+        sums = _sum_products(config, panels, left_rows, upcoming_rows, panel.get(), width, right_mask)
+        panel.set(panel.get().offset(element, panels.right_panel_stride))
+
+        cells = [
+            (start.offset(element, v * lanes), total)
+            for start, row_sums in zip(_row_addresses(config, corner, result_stride, rows, height), sums)
+            for v, total in enumerate(row_sums)
+        ]
+        with fn.when(panels.accumulate.ne(0)):
+            for address, total in cells:
+                total.set(total.get() + address.load(config.vector, mask))
+        for address, total in cells:
+            address.store(total.get(), mask)
+    return fn.name
+
+
+def define_wide_tiles(module: Module, config: Config) -> str:
+    """Define `wide_tiles(panels, rows)`, for columns that make up whole tiles."""
+    fn = module.function("wide_tiles", VOID, [PTR, I64])
+    panels, rows = fn.params
+    full, low = (
+        fn.symbol(_define_strip(module, config, height, config.tile_vectors))
+        for height in (TILE_ROWS, _LOW_TILE_ROWS)
+    )
+    position = fn.variable(fn.index(0))
+    with fn.forever() as done:
+        row = position.get()
+        is_low = rows - row <= 2 * _LOW_TILE_ROWS
+        count = smaller(rows - row, is_low.select(fn.index(_LOW_TILE_ROWS), TILE_ROWS))
+        fn.call(is_low.select(low, full), VOID, panels, row, count)
+        position.set(row + count)
+        fn.jump_unless(position.get() < rows, done)
+    return fn.name
+
+
+def define_narrow_tiles(module: Module, config: Config) -> str:
+    """Define `narrow_tiles(panels, rows)`, for any number of columns, in panels one vector wide.
+
+    On a target without masked loads, the right operand must be padded to whole vectors.
+    """
+    fn = module.function("narrow_tiles", VOID, [PTR, I64])
+    panels, rows = fn.params
+    strip = _define_strip(module, config, _NARROW_TILE_ROWS, 1)
+    with blocks(fn, rows, _NARROW_TILE_ROWS) as (row, count):
+        fn.call(strip, VOID, panels, row, count)
+    return fn.name

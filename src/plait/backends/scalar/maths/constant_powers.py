@@ -1,0 +1,67 @@
+"""`x ** y` for a small constant `y` that is whole or half-way between, by products and a square root.
+
+Every product keeps its rounding error, so the result is as accurate as the general function's.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from plait.backends.scalar.maths.floats import exact_product, fabs, fma, is_single
+from plait.llvm.builder import F32, F64, Val
+
+_LARGEST_EXPONENT = 16
+_SAFE_BINADES = 900  # within which no power, and no error of one, overflows or is subnormal
+Pair = tuple[Val, Val]
+
+
+def suits(y: float) -> bool:
+    return 0 < abs(y) <= _LARGEST_EXPONENT and (2 * y).is_integer()
+
+
+def _product(a: Pair, b: Pair) -> Pair:
+    high, low = exact_product(a[0], b[0])
+    return high, fma(a[0], b[1], fma(a[1], b[0], low))
+
+
+def _whole_power(x: Val, n: int) -> Pair:
+    if n <= 2:
+        return exact_product(x, x) if n == 2 else (x if n else x.like(1), x.like(0))
+    half = _whole_power(x, n // 2)
+    square = _product(half, half)
+    return _product(square, (x, x.like(0))) if n % 2 else square
+
+
+def _double_power(x: Val, y: float) -> Val:
+    n = int(abs(y))
+    if y.is_integer():
+        high, low = _whole_power(x, n)
+    else:
+        root = x.intrinsic("sqrt")
+        excess = fma(-root, root, x) * 0.5  # the error of the root, times the root
+        if n == 0:
+            reciprocal = 1 / root
+            high, low = root, excess * reciprocal
+        else:
+            high, low = exact_product(x, root)
+            high, low = high, fma(excess, root, low)
+            high, low = _product((high, low), _whole_power(x, n - 1)) if n > 1 else (high, low)
+    if y > 0:
+        return (high + low).intrinsic("copysign", high)
+    reciprocal = 1 / high
+    return fma(reciprocal, fma(-low, reciprocal, fma(-high, reciprocal, 1)), reciprocal)
+
+
+def power(x: Val, y: float, general: Callable[[], Val]) -> Val:
+    wide = x.convert("fpext", F64) if is_single(x) else x
+    size, limit = fabs(wide) if y.is_integer() else wide, 2.0 ** math.floor(_SAFE_BINADES / max(abs(y), 1))
+    is_safe = (size >= 1 / limit) & (size <= limit)
+    if y >= 1:
+        is_safe |= size.eq(0)
+    quick = _double_power(wide, y)
+    quick = quick.convert("fptrunc", F32) if is_single(x) else quick
+    result = x.fn.variable(quick)
+    with x.fn.when((~is_safe).any()):
+        result.set(is_safe.select(quick, general()))
+    return result.get()

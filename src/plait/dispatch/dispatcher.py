@@ -1,0 +1,259 @@
+"""`jit`: finds the compiled variant that applies to a call, or makes one."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+import types
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, overload
+
+from plait.capture.errors import CompileError, LeftCompiledRange, forget_frames
+from plait.capture.guards import History
+from plait.capture.objects import Wrapper
+from plait.capture.precision_scope import InPrecision
+from plait.capture.program import capture, compiling, location_of
+from plait.capture.rehearsal import Untried
+from plait.capture.trace import current, is_capturing
+from plait.capture.undoing import not_printing_again
+from plait.dispatch import variants
+from plait.dispatch.pipeline import Options
+from plait.dispatch.variants import MISS, Variant
+from plait.graph.precision.policy import as_policy
+
+_MOST_VARIANTS = 64
+_MOST_RACES = 16
+
+
+class FallbackWarning(UserWarning):
+    """A function could not be compiled, and runs as plain NumPy."""
+
+    __module__ = "plait"
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    compiles: int
+    disk_hits: int
+    fallbacks: int
+
+
+class _Callee(Wrapper):
+    def __init__(self, function: Any, transform: Callable[..., Any] | None) -> None:
+        self.function, self.transform = function, transform
+
+
+class Compiled(Wrapper):
+    """A function, or a transformation of one, that is compiled when it is called."""
+
+    def __init__(
+        self, function: Any, options: Options, strict: bool, transform: Callable[..., Any] | None = None
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.transform, self.options, self.strict = function, transform, options, strict
+        self.precision = options.precision if transform is None else None
+        self.recompiles: list[str] = []
+        """Why each compile happened."""
+        self.callee = function if transform is None else _Callee(function, transform)
+        self._variants: tuple[Variant, ...] = ()
+        self._history = History()
+        self._lessons: dict[Any, Any] = {}
+        self._warned: set[Any] = set()
+        self._hits = self._disk_hits = self._fallbacks = 0
+        # A transformation has no plain NumPy to fall back to.
+        self.can_run_plainly = not _is_transformed(self)
+        self._disabled = os.environ.get("PLAIT_DISABLE", "0") not in ("", "0") and self.can_run_plainly
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        known = self._variants
+        for variant in known:
+            try:
+                result = variant.run(self.callee, args, kwargs)
+            except LeftCompiledRange as error:
+                stop = error
+                break
+            except BaseException:  # the program's own
+                self._hits += variant.is_native
+                raise
+            if result is not MISS:
+                self._hits += variant.is_native
+                return result
+        else:
+            return self._miss(known, args, kwargs)
+        return self._left_range(stop, variant, args, kwargs)
+
+    def _miss(self, known: tuple[Variant, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if is_capturing() and self.precision is not None:
+            return InPrecision(self.precision)(self, *args, **kwargs)
+        if is_capturing():
+            return current().call(self, args, kwargs)
+        if self._disabled:
+            return self.function(*args, **kwargs)
+        for _ in range(_MOST_RACES):  # other threads may be changing what it reads
+            with compiling():
+                variant = self._compile(args, kwargs) if self._variants is known else None
+                known = self._variants
+            if variant is None:  # another thread has compiled something meanwhile
+                return self(*args, **kwargs)
+            try:
+                result = variant.run(self.callee, args, kwargs)
+            except LeftCompiledRange as error:
+                stop = error
+                break
+            if result is not MISS:
+                return result
+        else:
+            cause = "what the function reads keeps changing while it is being compiled"
+            return self._fall_back(
+                CompileError(cause, "keep it steady", location_of(self.function)), args, kwargs
+            )
+        return self._left_range(stop, variant, args, kwargs)
+
+    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant:
+        reason = self._why(args, kwargs)
+        captured = capture(
+            self.callee, args, kwargs, self._history, self.options.static, lessons=self._lessons
+        )
+        self._history.record(captured.outside.integers)
+        if not captured.has_stubs:
+            self._lessons = {}  # they hold copies of arguments
+        try:
+            variant = None if captured.error else variants.native_variant(captured, self.options)
+        except CompileError as error:
+            variant, captured.error = None, error
+        if captured.error and captured.outside.sharding:  # plain NumPy cannot run on sharded arrays
+            raise captured.error
+        if variant is None:
+            forget_frames(captured.error)
+            variant = variants.fallback_variant(captured, self._fall_back)
+        else:
+            self.recompiles.append(reason)
+            self._disk_hits += variant.from_disk
+        # Code that allows for overlap is valid, but slower, without it.
+        kept = (variant, *self._variants)[:_MOST_VARIANTS]
+        self._variants = tuple(sorted(kept, key=lambda x: x.assumes_overlap))
+        return variant
+
+    def _why(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        failures = [variant.guards.first_failure(self.callee, args, kwargs) for variant in self._variants]
+        if None in failures:
+            return "the arguments overlap in a new way"
+        return max(filter(None, failures), default=(0, "first call"))[1]
+
+    def _left_range(
+        self, error: LeftCompiledRange, variant: Variant, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if variant.has_effects and error.printed is None:
+            # It cannot be run again, and neither can a compiled function that called it.
+            raise CompileError(error.cause, error.fix, error.location).with_traceback(
+                error.__traceback__
+            ) from None
+        with not_printing_again(error.printed or 0):
+            if not isinstance(error, Untried) or error.key in self._lessons:
+                return self._fall_back(error, args, kwargs)
+            with compiling():
+                self._lessons[error.key] = error.arguments
+                self._variants = tuple(x for x in self._variants if x is not variant)
+            return self(*args, **kwargs)
+
+    def _fall_back(self, error: CompileError, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.strict or not self.can_run_plainly:
+            kind = CompileError if isinstance(error, LeftCompiledRange) else type(error)
+            raise kind(error.cause, error.fix, error.location) from error.__cause__
+        self._fallbacks += 1
+        if (error.location, error.cause) not in self._warned:
+            self._warned.add((error.location, error.cause))
+            name = getattr(self, "__qualname__", "the function")
+            warnings.warn(
+                f"{name} runs as plain NumPy. {error}", FallbackWarning, stacklevel=_depth_of_caller()
+            )
+        return self.function(*args, **kwargs)
+
+    def cache_info(self) -> CacheInfo:
+        """`hits` counts calls of code that was compiled already, and `compiles` new variants.
+
+        `disk_hits` are the compiles whose machine code came from the disk; `fallbacks` ran as plain NumPy.
+        """
+        return CacheInfo(self._hits, len(self.recompiles), self._disk_hits, self._fallbacks)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        found: Any = sys.modules.get(self.__module__)
+        for name in getattr(self, "__qualname__", "").split("."):
+            found = getattr(found, name, None)
+        if found is self:
+            return self.__qualname__
+        return Compiled, (self.function, self.options, self.strict, self.transform)
+
+    def __repr__(self) -> str:
+        return f"<compiled {getattr(self, '__qualname__', self.function)}>"
+
+
+def _is_transformed(function: Any) -> bool:
+    return isinstance(function, Wrapper) and (
+        function.transform is not None or _is_transformed(function.function)
+    )
+
+
+def _depth_of_caller() -> int:
+    """The `stacklevel`, for the function that calls this one, of the first frame outside Plait."""
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename in (__file__, "<plait dispatch>"):
+        frame, depth = frame.f_back, depth + 1
+    return depth
+
+
+def _static_parameters(function: Any, static: Iterable[str | int] | str | int) -> frozenset[str | int]:
+    """Each by its name and, if it has one, its position."""
+    chosen = [static] if isinstance(static, str | int) else list(static)
+    if not chosen:
+        return frozenset()
+    parameters = inspect.signature(function).parameters
+    names, kinds = list(parameters), {parameter.kind for parameter in parameters.values()}
+    for item in chosen:
+        if isinstance(item, str):
+            is_known = item in names or inspect.Parameter.VAR_KEYWORD in kinds
+        else:
+            is_known = 0 <= item < len(names) or inspect.Parameter.VAR_POSITIONAL in kinds
+        if not is_known:
+            raise ValueError(f"`static` names {item!r}, but the parameters are {', '.join(names)}")
+    named = (names[item] for item in chosen if isinstance(item, int) and item < len(names))
+    return frozenset([*chosen, *named])
+
+
+@overload
+def jit(
+    fn: Callable[..., Any],
+    *,
+    strict: bool = ...,
+    static: Any = ...,
+    fastmath: bool = ...,
+    precision: Any = ...,
+) -> Compiled: ...
+@overload
+def jit(
+    *, strict: bool = ..., static: Any = ..., fastmath: bool = ..., precision: Any = ...
+) -> Callable[[Callable[..., Any]], Compiled]: ...
+
+
+def jit(
+    fn: Any = None, *, strict: bool = False, static: Any = (), fastmath: bool = False, precision: Any = None
+) -> Any:
+    """Compile a NumPy function when it is first called.
+
+    strict: raise `CompileError` instead of running what cannot be compiled as plain NumPy.
+    static: names or positions of arguments whose numbers are compiled in as constants.
+    fastmath: allow fused multiply-adds and other changes to rounding.
+    precision: "bfloat16", "float16" or a `MixedPrecision`, to run costly float32 operations in 16 bits.
+    """
+    precision = as_policy(precision)
+    if fn is None:
+        return functools.partial(jit, strict=strict, static=static, fastmath=fastmath, precision=precision)
+    if not callable(fn):
+        raise TypeError(f"jit needs a function, not a {type(fn).__name__}")
+    return Compiled(fn, Options(_static_parameters(fn, static), fastmath, precision), strict)

@@ -1,0 +1,1 @@
+"""Gives the spellings of one computation one form."""

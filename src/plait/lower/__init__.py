@@ -1,0 +1,1 @@
+"""Graph IR to loop IR: what is stored, in which order, and what is fused."""

@@ -1,0 +1,1 @@
+"""Meshes, layouts and collectives: what ranks do together."""

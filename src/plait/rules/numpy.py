@@ -1,0 +1,60 @@
+"""Rules for NumPy."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from plait.api.transforms.annotations import stop_gradient
+from plait.capture.numpy import operands as ops
+from plait.capture.numpy.composing import along, demand_at_most, traced
+from plait.capture.rules.registry import composition, derivative
+from plait.rules import fourier
+from plait.rules import numpy_linalg as numpy_linalg
+from plait.rules import ordering as ordering
+from plait.rules.common import Linearised, call, polynomial
+from plait.rules.signatures import forward
+
+fourier.register_transforms(np.fft)
+
+
+@composition(of=np.subtract.reduce)
+def first_less_the_rest(array: Any, axis: Any = 0, *args: Any, keepdims: Any = False, **options: Any) -> Any:
+    x = traced(array)
+    if args or options or axis is None or isinstance(axis, tuple) or not x.ndim or x.dtype.kind not in "fc":
+        return NotImplemented
+    k = ops.to_axis(axis, x.ndim)
+    demand_at_most(1, x.extents[k], "zero-size array to reduction operation subtract which has no identity")
+    first, rest = x[along(k, slice(1))], x[along(k, slice(1, None))]
+    return first.sum(k, keepdims=keepdims) - rest.sum(k, keepdims=keepdims)
+
+
+def _log_of_sum(ufunc: np.ufunc, exponential: np.ufunc) -> None:
+    @derivative(of=ufunc.reduce, wrt=0, mode="forward")
+    def shares(array: Any, axis: Any = 0, *args: Any, keepdims: Any = False, **options: Any) -> Any:
+        x = traced(array)
+        if args or options or not x.ndim:
+            return NotImplemented
+        peak = stop_gradient(x).max(axis, keepdims=True, initial=-math.inf)
+        powers = exponential(np.where(np.isinf(x) & (x == peak), 0, x - peak))
+        weights = powers / powers.sum(axis, keepdims=True)
+        total = call(ufunc.reduce, x, axis, keepdims=keepdims)
+        return total, lambda dx: (weights * dx).sum(axis, keepdims=keepdims)
+
+
+_log_of_sum(np.logaddexp, np.exp)
+_log_of_sum(np.logaddexp2, np.exp2)
+
+_SINC_SLOPE = [(-1) ** k * 2 * k / math.factorial(2 * k + 1) for k in range(1, 17)]
+
+
+@forward(of=np.sinc)
+def sinc(x: Any) -> Linearised:
+    """The quotient cancels near zero, and more so with each derivative."""
+    t = math.pi * traced(x)
+    is_small = abs(stop_gradient(t)) < 2
+    near, far = np.where(is_small, t, 0), np.where(is_small, 1, t)
+    slope = np.where(
+        is_small, near * polynomial(_SINC_SLOPE, near * near), (np.cos(far) - np.sin(far) / far) / far
+    )
+    return call(np.sinc, x), lambda dx: math.pi * slope * dx

@@ -1,0 +1,178 @@
+"""Rules for `numpy.linalg`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from plait.api.transforms.annotations import stop_gradient
+from plait.capture.numpy import operands as ops
+from plait.capture.numpy.composing import traced
+from plait.graph.autodiff import reach
+from plait.rules import determinants, factors, spectra
+from plait.rules.common import Linearised, adjoint, call, hermitian_from, positions_along
+from plait.rules.signatures import composition, forward
+from plait.rules.systems import System, solver
+
+
+@solver(np.linalg.solve)
+def solve(a: Any) -> System:
+    return System(
+        solve=lambda b: np.linalg.solve(traced(a), b),
+        solve_adjoint=lambda b: np.linalg.solve(adjoint(traced(a)), b),
+        change=traced,
+    )
+
+
+@forward(of=np.linalg.inv)
+def inv(a: Any) -> Linearised:
+    inverse = np.linalg.inv(traced(a))
+    return inverse, lambda da: -inverse @ traced(da) @ inverse
+
+
+@forward(of=np.linalg.det)
+def det(a: Any) -> Linearised:
+    return np.linalg.det(traced(a)), determinants.differential(a)
+
+
+@forward(of=np.linalg.slogdet)
+def slogdet(a: Any) -> Linearised:
+    (sign, logarithm), inverse = np.linalg.slogdet(traced(a)), np.linalg.inv(traced(a))
+
+    def differential(da: Any) -> Any:
+        change = determinants.trace_of_product(inverse, da)
+        return 1j * sign * change.imag if change.dtype.kind == "c" else None, change.real
+
+    return (sign, logarithm), differential
+
+
+@forward(of=np.linalg.cholesky)
+def cholesky(a: Any, *, upper: Any = False) -> Linearised:
+    factor = np.linalg.cholesky(traced(a), upper=upper)
+    return factor, lambda da: factors.cholesky_tangent(factor, da, not upper)
+
+
+@forward(of=np.linalg.eigh)
+def eigh(a: Any, UPLO: Any = "L") -> Linearised:
+    w, v = np.linalg.eigh(traced(a), UPLO)
+    lower = UPLO.upper() == "L"
+    differential = spectra.eigh_differential(w, v, lower)
+    return (w, v), lambda da: differential(hermitian_from(da, lower))
+
+
+@forward(of=np.linalg.eigvalsh)
+def eigvalsh(a: Any, UPLO: Any = "L") -> Linearised:
+    (w, _), differential = eigh(a, UPLO)
+    return w, lambda da: differential(da)[0]
+
+
+@forward(of=np.linalg.svd)
+def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Linearised:
+    def as_read(matrix: Any) -> Any:
+        return hermitian_from(matrix, lower=True) if hermitian else traced(matrix)
+
+    result = call(np.linalg.svd, a, compute_uv and full_matrices, True, hermitian)
+    if not compute_uv:
+        return result[1], lambda da: spectra.singular_values_tangent(result, as_read(da))
+    differential = spectra.svd_differential(result, full_matrices)
+    return result, lambda da: differential(as_read(da))
+
+
+@forward(of=np.linalg.svdvals)
+def svdvals(x: Any) -> Linearised:
+    return svd(x, compute_uv=False)
+
+
+@composition(of=np.linalg.qr)
+def triangle_of_qr(a: Any, mode: Any = "reduced") -> Any:
+    return np.linalg.qr(traced(a))[1] if mode == "r" else NotImplemented
+
+
+@forward(of=np.linalg.qr)
+def qr(a: Any, mode: Any = "reduced") -> Any:
+    if mode not in ("reduced", "complete"):
+        return NotImplemented
+    q, r = np.linalg.qr(traced(a), mode)
+    return (q, r), factors.qr_differential(q, r, mode == "complete")
+
+
+@forward(of=np.linalg.pinv)
+def pinv(a: Any, rcond: Any = None, hermitian: Any = False, rtol: Any = ...) -> Linearised:
+    def as_read(matrix: Any) -> Any:
+        return hermitian_from(matrix, lower=True) if hermitian else traced(matrix)
+
+    inverse = call(np.linalg.pinv, a, rcond, hermitian, **({} if rtol is ... else {"rtol": rtol}))
+    has_cutoff = rcond is not None or rtol is not ...
+    return inverse, lambda da: factors.pinv_tangent(as_read(a), inverse, as_read(da), has_cutoff)
+
+
+def _cutoff_for(values: Any, rank: Any) -> Any:
+    """One that keeps that many singular values. LAPACK has its own reading of `rcond`."""
+    is_kept, largest = positions_along(values, -1) < rank, values.max(initial=0)
+    last_kept, first_cut = (
+        np.where(is_kept, values, largest).min(initial=np.inf),
+        np.where(is_kept, 0, values),
+    )
+    return (last_kept + first_cut.max(initial=0)) / np.where(largest == 0, 1, 2 * largest)
+
+
+@forward(of=np.linalg.lstsq, wrt=(0, 1))
+def lstsq(a: Any, b: Any, rcond: Any = None) -> Linearised:
+    a, b = traced(a), traced(b)
+    x, squares, rank, values = np.linalg.lstsq(a, b, rcond)
+    wide = traced(a, x.dtype)
+    inverse, residual = call(np.linalg.pinv, wide, _cutoff_for(stop_gradient(values), rank)), b - a @ x
+    decomposed = np.linalg.svd(a, full_matrices=False) if reach.results().is_used(2) else None
+
+    def differential(da: Any, db: Any) -> Any:
+        change = traced(db) - traced(da) @ x
+        across = adjoint(traced(da)) @ (adjoint(inverse) @ x)
+        within = change + adjoint(inverse) @ (adjoint(traced(da)) @ residual) - a @ across
+        dx = inverse @ within + across
+        if rcond is not None:
+            dx = dx + factors.cutoff_tangent(wide, inverse, traced(da, x.dtype)) @ b
+        d_squares = traced(2 * (residual.conj() * change).real.sum(0)).reshape(-1)
+        d_values = decomposed and spectra.singular_values_tangent(decomposed, da)
+        return dx, d_squares[: squares.shape[0]], None, d_values
+
+    return (x, squares, rank, decomposed[1] if decomposed else values), differential
+
+
+@composition(of=np.linalg.matrix_power)
+def matrix_power(a: Any, n: Any) -> Any:
+    exponent = ops.static_int(n, "the exponent of a matrix")
+    square = np.linalg.inv(traced(a)) if exponent < 0 else traced(a)
+    powers = []
+    for digit in reversed(f"{abs(exponent):b}"):
+        powers += [square] * int(digit)
+        square = square @ square
+    if not powers:
+        return np.zeros_like(square) + call(np.eye, square.shape[-1], dtype=square.dtype)
+    return functools.reduce(operator.matmul, powers)
+
+
+@composition(of=np.linalg.multi_dot)
+def multi_dot(arrays: Any) -> Any:
+    matrices = [traced(array) for array in arrays]
+    if matrices[-1].ndim == 1:  # starting from a vector needs no product of two matrices
+        return functools.reduce(lambda product, matrix: matrix @ product, reversed(matrices))
+    return functools.reduce(operator.matmul, matrices)
+
+
+@composition(of=np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    array = traced(x)
+    axes = ops.to_axes(axis, array.ndim)
+    if len(axes) != 2 or ord not in (2, -2, "nuc"):
+        return NotImplemented
+    values = np.linalg.svdvals(np.moveaxis(array, axes, (-2, -1)))
+    result = values.sum(-1) if ord == "nuc" else values[..., 0 if ord == 2 else -1]
+    return np.expand_dims(result, axes) if keepdims else result
+
+
+@composition(of=np.linalg.matrix_norm)
+def matrix_norm(x: Any, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+    return norm(x, ord, (-2, -1), keepdims)

@@ -1,0 +1,90 @@
+"""Rules for sorting and for order statistics. Equal elements keep their order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plait.api.transforms.annotations import stop_gradient
+from plait.capture.numpy import operands as ops
+from plait.capture.numpy.composing import demand, traced
+from plait.rules.common import call
+from plait.rules.signatures import composition, named_by
+
+
+def _order(a: Any, axis: Any, **direction: Any) -> Any:
+    return np.argsort(stop_gradient(a), axis, stable=True, **direction)
+
+
+def _direction(descending: Any) -> dict[str, Any]:
+    """Only the releases that have this option can be given it."""
+    return {} if descending is None else {"descending": descending}
+
+
+@composition(of=np.sort)
+def sort(a: Any, axis: Any = -1, descending: Any = None) -> Any:
+    array, axis = (traced(a).ravel(), -1) if axis is None else (traced(a), axis)
+    return np.take_along_axis(array, _order(array, axis, **_direction(descending)), axis)
+
+
+@composition(of=np.partition)
+def partition(a: Any, kth: Any, axis: Any = -1, descending: Any = None) -> Any:
+    array, axis = (traced(a).ravel(), -1) if axis is None else (traced(a), axis)
+    # `argpartition` may arrange each side differently, so the elements are matched by their ranks.
+    arranged = np.partition(stop_gradient(array), kth, axis, **_direction(descending))
+    return np.take_along_axis(sort(array, axis), np.argsort(_order(arranged, axis), axis), axis)
+
+
+class _Ranked:
+    """The elements along some axes, in order along the first axis."""
+
+    def __init__(self, a: Any, axis: Any) -> None:
+        array = traced(a)
+        self.axes = ops.to_axes(axis, array.ndim)
+        moved = np.moveaxis(array, self.axes, tuple(range(len(self.axes))))
+        self.count = math.prod(moved.shape[: len(self.axes)])
+        self.rows = sort(moved.reshape(self.count, *moved.shape[len(self.axes) :]), 0)
+
+    def finished(self, statistic: Any, keepdims: Any) -> Any:
+        result = np.where(np.isnan(self.rows[-1]), np.nan, statistic)
+        leading = result.ndim - (self.rows.ndim - 1)
+        return np.expand_dims(result, tuple(leading + axis for axis in self.axes)) if keepdims else result
+
+
+@composition(of=np.median)
+def median(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
+    ranked = _Ranked(a, axis)
+    low, high = ranked.rows[(ranked.count - 1) // 2], ranked.rows[ranked.count // 2]
+    return ranked.finished(low / 2 + high / 2, keepdims)
+
+
+_PLACES: dict[str, Callable[[Any], Any]] = {
+    "linear": lambda place: place,
+    "lower": np.floor,
+    "higher": np.ceil,
+    "nearest": np.rint,
+    "midpoint": lambda place: (np.floor(place) + np.ceil(place)) / 2,
+}
+
+
+@composition(of=np.quantile)
+def quantile(a: Any, q: Any, axis: Any = None, method: Any = "linear", keepdims: Any = False) -> Any:
+    if method not in _PLACES:
+        return NotImplemented
+    ranked, fraction = _Ranked(a, axis), traced(q, np.float64)
+    demand((fraction >= 0) & (fraction <= 1), "Quantiles must be in the range [0, 1]")
+    place = traced(_PLACES[method](fraction * (ranked.count - 1)))
+    index = traced(call(np.floor, place), np.intp)
+    low, high = ranked.rows[index], ranked.rows[np.minimum(index + 1, ranked.count - 1)]
+    share = traced(place - index).reshape((*place.shape, *[1] * (ranked.rows.ndim - 1)))
+    # An infinite neighbour that has no share must not make the result NaN.
+    step = np.where((share == 0) & np.isinf(high), 0, high - low)
+    return ranked.finished(low + share * step, keepdims)
+
+
+@composition(of=np.percentile, like=quantile)
+def percentile(a: Any, q: Any, **options: Any) -> Any:
+    return quantile(a, traced(q) / 100, **named_by(quantile, options))

@@ -1,0 +1,324 @@
+"""Rules for `scipy.linalg`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from plait.capture.numpy.composing import demand, traced
+from plait.capture.trace import current, refuse
+from plait.rules import determinants, factors, spectra
+from plait.rules.common import (
+    Linearised,
+    adjoint,
+    call,
+    either,
+    eye_like,
+    hermitian_from,
+    positions_along,
+    power_of_two_near,
+    resized,
+    triangle,
+)
+from plait.rules.signatures import composition, forward, reverse
+from plait.rules.systems import System, solver
+
+_TRANSPOSITIONS = {"N": 0, "T": 1, "C": 2}
+_FULL = np.array([[4.0, 1.0], [2.0, 3.0]])
+
+
+def _solves_batches() -> bool:
+    try:
+        return bool(scipy.linalg.solve(np.ones((3, 1, 1)), np.ones((3, 1, 1))).size)
+    except ValueError:
+        return False
+
+
+_solver = functools.partial(solver, has_batches=_solves_batches())
+
+
+def _leaves_the_rest(function: Any, **options: Any) -> bool:
+    """Whether the elements that a function does not read are still there in its result."""
+    result = function(_FULL, **options)
+    return bool(((result[0] if isinstance(result, tuple) else result) == _FULL).any())
+
+
+def _checked(a: Any, check_finite: Any) -> Any:
+    if check_finite:
+        demand(np.isfinite(traced(a)), "array must not contain infs or NaNs")
+    return traced(a)
+
+
+def _as_assumed(a: Any, structure: Any, lower: Any) -> Any:
+    """The matrix that SciPy sees when it is told of a structure."""
+    a = traced(a)
+    if structure in (None, "gen", "general", "banded"):
+        return a
+    if structure in ("her", "hermitian", "pos", "positive definite"):
+        return hermitian_from(a, lower)
+    if structure in ("sym", "symmetric"):
+        return triangle(a, lower) + triangle(a, lower, strict=True).mT
+    if structure in ("diagonal", "tridiagonal"):
+        width = int(structure == "tridiagonal")
+        return np.triu(np.tril(a, width), -width)
+    if structure in ("lower triangular", "upper triangular"):
+        return triangle(a, structure == "lower triangular")
+    refuse(f"`assume_a={structure!r}` cannot be differentiated", "leave it out")
+
+
+def _transposed(a: Any, trans: int) -> Any:
+    return a if trans == 0 else a.mT if trans == 1 else adjoint(a)
+
+
+def _transposable_system(solve: Any, trans: int, change: Any) -> System:
+    """`solve(b, trans)` solves with the matrix, its transpose or its adjoint, for 0, 1 or 2."""
+    return System(
+        solve=lambda b: solve(b, trans),
+        solve_adjoint=lambda b: solve(b.conj(), 0).conj() if trans == 1 else solve(b, 2 - trans),
+        change=lambda tangent: _transposed(change(tangent), trans),
+    )
+
+
+@_solver(scipy.linalg.solve)
+def solve(a: Any, lower: Any = False, assume_a: Any = None, transposed: Any = False) -> System:
+    def as_read(matrix: Any) -> Any:
+        return _transposed(_as_assumed(matrix, assume_a, lower), int(transposed))
+
+    return System(
+        solve=lambda b: np.linalg.solve(as_read(a), b),
+        solve_adjoint=lambda b: np.linalg.solve(adjoint(as_read(a)), b),
+        change=as_read,
+    )
+
+
+@_solver(scipy.linalg.solve_triangular)
+def solve_triangular(a: Any, trans: Any = 0, lower: Any = False, unit_diagonal: Any = False) -> System:
+    def solve(b: Any, how: int) -> Any:
+        return call(scipy.linalg.solve_triangular, a, b, how, lower, unit_diagonal, check_finite=False)
+
+    return _transposable_system(
+        solve, _TRANSPOSITIONS.get(trans, trans), lambda da: triangle(traced(da), lower, bool(unit_diagonal))
+    )
+
+
+@_solver(scipy.linalg.cho_solve)
+def cho_solve(c_and_lower: Any) -> System:
+    factor, lower = c_and_lower
+
+    def solve(b: Any) -> Any:
+        return call(scipy.linalg.cho_solve, c_and_lower, b, check_finite=False)
+
+    def change(tangent: Any) -> Any:
+        c, dc = triangle(traced(factor), lower), triangle(traced(tangent[0]), lower)
+        half = either(lower, dc, adjoint(dc)) @ either(lower, adjoint(c), c)
+        return half + adjoint(half)
+
+    return System(solve, solve, change)
+
+
+def _row_order(pivots: Any, lu: Any) -> Any:
+    """From LAPACK's successive swaps, the order of the rows in `a[order] = l @ u`."""
+    order = np.zeros(lu.shape[:-1], np.intp) + np.arange(lu.shape[-2])
+    for batch in np.ndindex(pivots.shape[:-1]):
+        rows = order[batch]
+        for row, other in enumerate(pivots[batch]):
+            rows[row], rows[other] = rows[other], rows[row]
+    return order
+
+
+def _unpacked(lu: Any, pivots: Any) -> tuple[Any, Any, Any]:
+    """The factors are padded until they are square."""
+    lu = traced(lu)
+    order = current().call_library(_row_order, (pivots, lu), {}, shapes=[traced(lu).extents[:-1]])
+    lower = resized(np.tril(lu, -1), lu.shape[-2], -1)
+    return lower + eye_like(lower), resized(np.triu(lu), lu.shape[-1], -2), order[..., None]
+
+
+@forward(of=scipy.linalg.lu_factor)
+def lu_factor(a: Any, **options: Any) -> Linearised:
+    lu, pivots = call(scipy.linalg.lu_factor, a, **options)
+    lower, upper, order = _unpacked(lu, pivots)
+    # Nothing is eliminated with the last row, so its pivot may be zero.
+    upper = np.where(positions_along(upper, -2) < lu.shape[-2] - 1, upper, eye_like(upper))
+
+    def differential(da: Any) -> Any:
+        inner = np.linalg.inv(lower) @ np.take_along_axis(traced(da), order, -2) @ np.linalg.inv(upper)
+        return lower @ np.tril(inner, -1) + np.triu(inner) @ upper, None
+
+    return (lu, pivots), differential
+
+
+@_solver(scipy.linalg.lu_solve)
+def lu_solve(lu_and_piv: Any, trans: Any = 0) -> System:
+    def solve(b: Any, how: int) -> Any:
+        return call(scipy.linalg.lu_solve, lu_and_piv, b, how, check_finite=False)
+
+    def change(tangent: Any) -> Any:
+        lower, upper, order = _unpacked(*lu_and_piv)
+        permuted = np.tril(tangent[0], -1) @ upper + lower @ np.triu(tangent[0])
+        return np.take_along_axis(permuted, np.argsort(order, -2), -2)
+
+    return _transposable_system(solve, int(trans), change)
+
+
+def _shifted(x: Any, offset: int) -> Any:
+    """Moved along its first axis, with zeros coming in."""
+    rows = call(np.arange, x.shape[0]).reshape(-1, *[1] * (x.ndim - 1)) - offset
+    return np.where((rows >= 0) & (rows < x.shape[0]), np.roll(x, offset, 0), 0)
+
+
+@forward(of=scipy.linalg.solve_banded, wrt=(1, 2))
+def solve_banded(l_and_u: Any, ab: Any, b: Any, **options: Any) -> Any:
+    if traced(ab).ndim > 2 or traced(b).ndim > 2:
+        return NotImplemented
+    (below, above), x = map(int, l_and_u), call(scipy.linalg.solve_banded, l_and_u, ab, b, **options)
+
+    def differential(d_ab: Any, db: Any) -> Any:
+        bands = range(below + above + 1)
+        change = sum(_shifted((traced(d_ab)[k] * x.T).T, k - above) for k in bands)
+        return call(scipy.linalg.solve_banded, l_and_u, ab, traced(db) - change, check_finite=False)
+
+    return x, differential
+
+
+@reverse(of=scipy.linalg.solve_banded, wrt=2)
+def solve_banded_for_right_side(l_and_u: Any, ab: Any, b: Any, **options: Any) -> Any:
+    if traced(ab).ndim > 2 or traced(b).ndim > 2:
+        return NotImplemented
+    below, above = map(int, l_and_u)
+
+    def pullback(g: Any) -> Any:
+        bands = [_shifted(traced(ab)[k].conj(), k - above) for k in reversed(range(below + above + 1))]
+        return call(scipy.linalg.solve_banded, (above, below), np.stack(bands), g, check_finite=False)
+
+    return call(scipy.linalg.solve_banded, l_and_u, ab, b, **options), pullback
+
+
+@forward(of=scipy.linalg.inv)
+def inv(a: Any, assume_a: Any = None, lower: Any = False, **options: Any) -> Linearised:
+    structure = {} if assume_a is None else {"assume_a": assume_a, "lower": lower}
+    result = call(scipy.linalg.inv, a, **structure, **options)
+    has_rest = assume_a is not None and _leaves_the_rest(scipy.linalg.inv, assume_a=assume_a)
+    inverse = _as_assumed(result, assume_a, lower) if has_rest else result
+
+    def differential(da: Any) -> Any:
+        read = _as_assumed(da, assume_a, lower)
+        return (da - read if has_rest else 0) - inverse @ read @ inverse
+
+    return result, differential
+
+
+@forward(of=scipy.linalg.det)
+def det(a: Any, **options: Any) -> Linearised:
+    return call(scipy.linalg.det, a, **options), determinants.differential(a)
+
+
+@forward(of=scipy.linalg.cholesky)
+def cholesky(a: Any, lower: Any = False, **options: Any) -> Linearised:
+    factor = call(scipy.linalg.cholesky, a, lower, **options)
+    return factor, lambda da: factors.cholesky_tangent(factor, da, lower)
+
+
+@forward(of=scipy.linalg.cho_factor)
+def cho_factor(a: Any, lower: Any = False, **options: Any) -> Linearised:
+    result, has_rest = (
+        call(scipy.linalg.cho_factor, a, lower, **options),
+        _leaves_the_rest(scipy.linalg.cho_factor),
+    )
+
+    def differential(da: Any) -> Any:
+        rest = traced(da) - triangle(traced(da), lower) if has_rest else 0
+        return factors.cholesky_tangent(result[0], da, lower) + rest, None
+
+    return result, differential
+
+
+@forward(of=scipy.linalg.eigh, wrt=(0, 1))
+def eigh(
+    a: Any,
+    b: Any = None,
+    lower: Any = True,
+    eigvals_only: Any = False,
+    subset_by_index: Any = None,
+    **options: Any,
+) -> Any:
+    if subset_by_index is not None and not eigvals_only:
+        return NotImplemented  # the whole decomposition may give the vectors other signs
+    chosen = slice(None) if subset_by_index is None else slice(subset_by_index[0], subset_by_index[1] + 1)
+    w, v = call(scipy.linalg.eigh, a, b, lower=lower, **options)
+    of_hermitian = spectra.eigh_differential(w, v, lower, chosen)
+
+    def differential(da: Any, db: Any = None) -> Any:
+        tangents = of_hermitian(hermitian_from(da, lower), None if b is None else hermitian_from(db, lower))
+        return tangents[0] if eigvals_only else tangents
+
+    return w[..., chosen] if eigvals_only else (w, v), differential
+
+
+@forward(of=scipy.linalg.eigvalsh, wrt=(0, 1))
+def eigvalsh(a: Any, b: Any = None, lower: Any = True, subset_by_index: Any = None, **options: Any) -> Any:
+    return eigh(a, b, lower, True, subset_by_index, **options)
+
+
+@forward(of=scipy.linalg.svd)
+def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, **options: Any) -> Linearised:
+    result = call(scipy.linalg.svd, a, compute_uv and full_matrices, **options)
+    if not compute_uv:
+        return result[1], lambda da: spectra.singular_values_tangent(result, da)
+    return result, spectra.svd_differential(result, full_matrices)
+
+
+@forward(of=scipy.linalg.svdvals)
+def svdvals(a: Any, **options: Any) -> Linearised:
+    return svd(a, compute_uv=False, **options)
+
+
+@composition(of=scipy.linalg.qr)
+def qr(a: Any, mode: Any = "full", check_finite: Any = True) -> Any:
+    if mode not in ("full", "economic", "r"):
+        return NotImplemented
+    q, r = np.linalg.qr(_checked(a, check_finite), "reduced" if mode == "economic" else "complete")
+    return (r,) if mode == "r" else (q, r)
+
+
+@forward(of=scipy.linalg.pinv)
+def pinv(a: Any, atol: Any = None, rtol: Any = None, return_rank: Any = False, **options: Any) -> Any:
+    result = call(scipy.linalg.pinv, a, atol=atol, rtol=rtol, return_rank=return_rank, **options)
+    inverse, has_cutoff = result[0] if return_rank else result, atol is not None or rtol is not None
+
+    def differential(da: Any) -> Any:
+        tangent = factors.pinv_tangent(traced(a), inverse, traced(da), has_cutoff)
+        return (tangent, None) if return_rank else tangent
+
+    return result, differential
+
+
+@composition(of=scipy.linalg.norm)
+def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True) -> Any:
+    array = _checked(a, check_finite)
+    if array.ndim != 1 or ord not in (None, 2):
+        return np.linalg.norm(array, ord, axis, keepdims)
+    unit = power_of_two_near(abs(array).max(initial=0))  # unlike NumPy's, this one does not overflow
+    return np.linalg.norm(array / unit, ord, axis, keepdims) * unit
+
+
+def _exponential_along(a: Any, direction: Any) -> Any:
+    """The derivative of the exponential is a corner of the exponential of a block matrix."""
+    size = a.shape[-1]
+    # A large direction would make SciPy square so often that `a` is lost.
+    unit = power_of_two_near(abs(direction).max((-2, -1), keepdims=True, initial=0))
+    rows = [np.concatenate([a, direction / unit], -1), np.concatenate([np.zeros_like(a), a], -1)]
+    return call(scipy.linalg.expm, np.concatenate(rows, -2))[..., :size, size:] * unit
+
+
+@forward(of=scipy.linalg.expm)
+def expm(A: Any) -> Linearised:
+    return call(scipy.linalg.expm, A), lambda da: _exponential_along(traced(A), traced(da))
+
+
+@reverse(of=scipy.linalg.expm)
+def expm_reverse(A: Any) -> Linearised:
+    return call(scipy.linalg.expm, A), lambda g: _exponential_along(adjoint(traced(A)), g)
