@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import mmap
 import os
 import sys
 import threading
@@ -13,12 +12,11 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
+from plait.llvm import room
+
 # LLVM's global context is not thread-safe.
 LOCK = threading.RLock()
 VERSION = f"{llvmlite.__version__} {llvm.llvm_version_info}"
-# LLVM has been seen to take 2 MB, 40 bytes for each character of ordinary text, and 860 for each character of
-# a function that divides vectors of bytes. It holds the machine code of one function at a time.
-_ROOM_BYTES, _ROOM_PER_CHARACTER, _ROOM_PER_CHARACTER_OF_FUNCTION = 2**25, 64, 1024
 
 
 def _hold_llvm() -> None:
@@ -70,19 +68,9 @@ class Target:
         return f"{self.triple} {self.cpu} {','.join(sorted(self.features))}"
 
 
-def _require_room(text: str = "") -> None:
-    """LLVM aborts the process when an allocation fails, so it starts only where there is memory to spare."""
-    longest = max(map(len, text.split("\ndefine ")))
-    room = _ROOM_BYTES + _ROOM_PER_CHARACTER * len(text) + _ROOM_PER_CHARACTER_OF_FUNCTION * longest
-    try:
-        mmap.mmap(-1, room, access=mmap.ACCESS_COPY).close()
-    except OSError:
-        raise MemoryError("too little memory is left to compile in") from None
-
-
 @functools.cache
 def host() -> Target:
-    _require_room()
+    room.require()
     features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
     # Object files are ELF everywhere, which leaves the system's calling convention as it is.
     triple = llvm.get_process_triple() + "-elf" * (sys.platform in ("darwin", "win32"))
@@ -105,6 +93,7 @@ def machine(target: Target) -> Any:
 
 
 def _prepared(text: str, target: Target, optimise: bool) -> Any:
+    room.require(room.needed(text, target.has_mask_registers))
     module = llvm.parse_assembly(text)
     module.triple = target.triple
     module.data_layout = str(machine(target).target_data)
@@ -129,11 +118,9 @@ def _prepared(text: str, target: Target, optimise: bool) -> Any:
 def object_code(text: str, target: Target, optimise: bool = False) -> bytes:
     """Compile a module. Explicit vector code gains nothing from the optimiser; scalar loop nests do."""
     with LOCK:
-        _require_room(text)
         return bytes(machine(target).emit_object(_prepared(text, target, optimise)))
 
 
 def assembly(text: str, target: Target, optimise: bool = False) -> str:
     with LOCK:
-        _require_room(text)
         return str(machine(target).emit_assembly(_prepared(text, target, optimise)))
