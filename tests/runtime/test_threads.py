@@ -166,3 +166,12 @@ def test_calls_from_many_threads_keep_their_own_scratch():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(results, range(4))) == [{650.0 * k * k} for k in range(4)]
+
+
+def test_calls_from_many_threads_are_all_counted():
+    compiled, x = plait.jit(lambda x: x + 1), np.ones(2)
+    compiled(x)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: all(compiled(x)[0] == 2 for _ in range(20_000)), range(4)))
+    assert compiled.cache_info() == compiled.cache_info()
+    assert compiled.cache_info()[:2] == (80_000, 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import os
 import sys
 import types
@@ -62,7 +63,9 @@ class Compiled(Wrapper):
         self._history = History()
         self._lessons: dict[Any, Any] = {}
         self._warned: set[Any] = set()
-        self._hits = self._disk_hits = self._fallbacks = 0
+        self._disk_hits = 0
+        # Without the GIL, `+=` loses counts and `next` does not.
+        self._hits, self._fallbacks = itertools.count(), itertools.count()
         # A transformation has no plain NumPy to fall back to.
         self.can_run_plainly = not _is_transformed(self)
         self._disabled = os.environ.get("PLAIT_DISABLE", "0") not in ("", "0") and self.can_run_plainly
@@ -76,10 +79,12 @@ class Compiled(Wrapper):
                 stop = error
                 break
             except BaseException:  # the program's own
-                self._hits += variant.is_native
+                if variant.is_native:
+                    next(self._hits)
                 raise
             if result is not MISS:
-                self._hits += variant.is_native
+                if variant.is_native:
+                    next(self._hits)
                 return result
         else:
             return self._miss(known, args, kwargs)
@@ -163,7 +168,7 @@ class Compiled(Wrapper):
         if self.strict or not self.can_run_plainly:
             kind = CompileError if isinstance(error, LeftCompiledRange) else type(error)
             raise kind(error.cause, error.fix, error.location) from error.__cause__
-        self._fallbacks += 1
+        next(self._fallbacks)
         if (error.location, error.cause) not in self._warned:
             self._warned.add((error.location, error.cause))
             name = getattr(self, "__qualname__", "the function")
@@ -177,7 +182,9 @@ class Compiled(Wrapper):
 
         `disk_hits` are the compiles whose machine code came from the disk; `fallbacks` ran as plain NumPy.
         """
-        return CacheInfo(self._hits, len(self.recompiles), self._disk_hits, self._fallbacks)
+        return CacheInfo(
+            _counted(self._hits), len(self.recompiles), self._disk_hits, _counted(self._fallbacks)
+        )
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -192,6 +199,11 @@ class Compiled(Wrapper):
 
     def __repr__(self) -> str:
         return f"<compiled {getattr(self, '__qualname__', self.function)}>"
+
+
+def _counted(counter: itertools.count[int]) -> int:
+    """Only its text tells without advancing it."""
+    return int(repr(counter).removeprefix("count(").removesuffix(")"))
 
 
 def _is_transformed(function: Any) -> bool:
