@@ -145,6 +145,8 @@ def _leaves(value):
 
 
 def _structure(value):
+    if isinstance(value, MemoryError):  # NumPy's subclass is private
+        return MemoryError
     return (type(value), *map(_structure, value)) if isinstance(value, tuple | list) else type(value)
 
 
@@ -154,25 +156,49 @@ def _order(array, model):
     return sorted(axes, key=lambda k: -abs(array.strides[k]))
 
 
-def _values_differ(got, wanted):
+def _values_differ(got, wanted, may_avoid_nan):
     got, wanted = np.asarray(got), np.asarray(wanted)
     if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
         return True
     if wanted.dtype.kind not in "fc":
         return not np.array_equal(got, wanted)
     slack = 200 * np.finfo(wanted.dtype).eps
-    return not np.allclose(got, wanted, slack, slack, equal_nan=True)
+    is_close = np.isclose(got, wanted, slack, slack, equal_nan=True)
+    return not np.all(is_close | (np.isnan(got) & may_avoid_nan(wanted)))
 
 
-def _difference(got, wanted, has_calls, is_fixed):
+def _nans_avoided(expression, operands):
+    """Gives a test for the elements of NumPy's result at which a sum of products may as well be NaN."""
+    arrays = [x for x in operands.values() if isinstance(x, np.ndarray)]
+    if all(np.isfinite(x).all() for x in operands.values()):
+        return lambda wanted: False
+    # `dot` hands a lone factor to the BLAS's axpy, which may return at once if it is 0.
+    may_skip = bool(re.search("dot|inner", expression)) and any(x.size == 1 and not x.any() for x in arrays)
+    # `einsum` may add before it multiplies, and `inf * (2 - 1)` is not `inf * 2 - inf * 1`.
+    may_factor = "einsum" in expression and ("optimize" in expression or any(0 in x.strides for x in arrays))
+    return lambda wanted: (may_skip & (wanted == 0)) | (may_factor & np.isinf(wanted))
+
+
+def _is_another_fault(got, wanted, function, operands):
+    """Whether NumPy raises `got` once the cause of `wanted` is mended. Which comes first is unspecified."""
+    if not isinstance(got, Exception) or not isinstance(wanted, Exception):
+        return False
+    if "read-only" in str(wanted):
+        mended = {name: x.copy() if isinstance(x, np.ndarray) else x for name, x in operands.items()}
+    elif re.match("cannot convert float|Python integer .* out of bounds", str(wanted)):
+        mended = {name: type(x)(1) if name in NUMBERS else x for name, x in operands.items()}
+    else:
+        return False
+    return type(_outcome(function, mended)[1]) is type(got)
+
+
+def _difference(got, wanted, has_calls, is_fixed, may_avoid_nan):
     """Each is the arguments after the call, and what it returned or raised."""
-    if isinstance(got[1], TypeError) and isinstance(wanted[1], ValueError) and "read-only" in str(wanted[1]):
-        return None  # the call has two faults
     if _structure(got) != _structure(wanted):
         return f"outcome: {got[1]!r:.150} for {wanted[1]!r:.150}"
     pairs = [pair for pair in zip(_leaves(got), _leaves(wanted)) if not isinstance(pair[1], Exception | None)]
     for x, y in pairs:
-        if type(y) is not bool and _values_differ(x, y):
+        if type(y) is not bool and _values_differ(x, y, may_avoid_nan):
             return f"values: {x!r:.150} for {y!r:.150}"
     # The layout of what a library returns is not these functions' doing, and an empty array has none.
     if has_calls or not all(map(np.size, wanted[0])):
@@ -217,8 +243,10 @@ def disagreement(expression, operands, sizes="fixed", native=False):
         return variant.run(function, arguments, {})
 
     with warnings.catch_warnings(action="ignore"):
-        wanted = _outcome(function, operands)
-        return _difference(_outcome(compiled, operands), wanted, bool(calls), sizes == "fixed")
+        wanted, got = _outcome(function, operands), _outcome(compiled, operands)
+        if _is_another_fault(got[1], wanted[1], function, operands):
+            got = got[0], wanted[1]
+        return _difference(got, wanted, bool(calls), sizes == "fixed", _nans_avoided(expression, operands))
 
 
 def _described(x):

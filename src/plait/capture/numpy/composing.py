@@ -90,7 +90,7 @@ def laid_out(made: Any, function: Callable[..., Any], *args: Any, **options: Any
     if not isinstance(made, Array) or made.ndim < 2:
         return made
     try:
-        args, options = _sample((args, options), layouts.miniature)
+        args, options = _sample((args, options), functools.partial(layouts.miniature, is_exact=True))
     except NotNative:
         return made
     model = releases.answer(function, *args, **options)

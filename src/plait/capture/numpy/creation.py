@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -43,14 +44,15 @@ def require_room(shape: Shape, dtype: DType) -> None:
         b.constant(float(dtype.itemsize)),
     )
 
-    def failure(wanted: float) -> Exception:
+    def failure(*extents: int) -> Exception:
+        wanted = math.prod(map(int, extents)) * dtype.itemsize
         return (
             ValueError("array is too big")
             if wanted >= 2**63
             else MemoryError(f"Unable to allocate {wanted:.3g} bytes")
         )
 
-    require(apply("less_equal", count, _MOST_BYTES), failure, count)
+    require(apply("less_equal", count, _MOST_BYTES), failure, *map(b.size, shape))
 
 
 @implements(np.full)

@@ -10,7 +10,6 @@ import numpy as np
 from plait.capture.numpy import creation, degenerate, growth, layouts
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import (
-    LONGEST_AXIS,
     clamped,
     demand,
     demand_at_most,
@@ -69,8 +68,9 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
     widths, fills = _pairs(pad_width, source.ndim), _pairs(fill, source.ndim)
     demand(traced(pad_width).dtype.kind == "i", "`pad_width` must be of integral type.", TypeError)
     before, after = (ops.to_shape(side) for side in zip(*widths))
-    for width in before + after:
-        demand_at_most(width, LONGEST_AXIS, "array is too big")
+    for first, n, last in zip(before, source.extents, after):
+        demand_at_most(first, sizes.INT64_MAX - n, "array is too big")
+        demand_at_most(last, sizes.INT64_MAX - n - first, "array is too big")
     shape = tuple(map(sizes.total, zip(before, source.extents, after)))
     creation.require_room(shape, source.dtype)
     if mode != "constant":

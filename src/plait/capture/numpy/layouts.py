@@ -68,16 +68,19 @@ def is_plain(x: Any) -> bool:
     return not isinstance(x, Array) or (x.map.is_identity(x.storage.shape) and 0 not in x.storage.strides)
 
 
-def _votes(arrays: Sequence[Array]) -> list[list[Any]]:
+def _exact_magnitudes(array: Array) -> list[int | None]:
+    """With None also for the axes that turn out to have length 1."""
+    return [None if degenerate.is_at_most(n, 1) else x for n, x in zip(array.extents, _magnitudes(array))]
+
+
+def _votes(arrays: Sequence[Array], may_stretch: bool = False) -> list[list[Any]]:
     """Their magnitudes. Unless the arrays are alike, it matters which axes turn out to have length 1."""
     found = [_magnitudes(x) for x in arrays]
     orders = {tuple(sorted(range(len(own)), key=lambda k: own[k] or 0)) for own in found}
-    if len({x.extents for x in arrays}) == 1 and (len(orders) == 1 or arrays[0].ndim == 2):
+    is_unanimous = arrays[0].ndim == 2 or (len(orders) == 1 and not any(0 in own for own in found))
+    if is_unanimous and not may_stretch and len({x.extents for x in arrays}) == 1:
         return found
-    return [
-        [None if degenerate.is_at_most(extent, 1) else step for extent, step in zip(x.extents, own)]
-        for x, own in zip(arrays, found)
-    ]
+    return list(map(_exact_magnitudes, arrays))
 
 
 def _sorted_by_votes(axes: Sequence[int], votes: Any) -> list[int]:
@@ -99,7 +102,9 @@ def memory_order(operands: Sequence[Any], rank: int) -> Order:
     arrays = [x for x in operands if isinstance(x, Array) and x.ndim > 1]
     if all(map(is_plain, arrays)):
         return None
-    strides = [[0] * (rank - x.ndim) + [step or 0 for step in own] for x, own in zip(arrays, _votes(arrays))]
+    lengths = {x.extents[-1] for x in operands if isinstance(x, Array) and x.ndim}
+    votes = _votes(arrays, may_stretch=len(lengths - {1}) > 1)
+    strides = [[0] * (rank - x.ndim) + [step or 0 for step in own] for x, own in zip(arrays, votes)]
     inward = _sorted_by_votes(
         range(rank)[::-1], lambda axis, other: [s[axis] < s[other] for s in strides if s[axis] and s[other]]
     )
@@ -237,10 +242,14 @@ def can_reshape(array: Array, shape: Shape) -> Value:
     return b.apply("invert", _any(obstacles))
 
 
-def miniature(array: Array) -> Any:
-    """A small array of ones with the same order of axes, and the same repeats and gaps."""
-    shape = [1 if sizes.at_most(n, 1) else 2 for n in array.extents]
-    magnitudes, steps, strides = _magnitudes(array), array.steps(), [0] * array.ndim
+def miniature(array: Array, is_exact: bool = False) -> Any:
+    """A small array of ones with the same order of axes, and the same repeats and gaps.
+
+    If it `is_exact`, it also has length 1 where the array turns out to, which takes a guard.
+    """
+    magnitudes = _exact_magnitudes(array) if is_exact else _magnitudes(array)
+    steps, strides = array.steps(), [0] * array.ndim
+    shape = [1 if magnitude is None else 2 for magnitude in magnitudes]
     reach, dense = 1, sizes.product(())
     for k in sorted((k for k in range(array.ndim)[::-1] if magnitudes[k]), key=lambda k: magnitudes[k] or 0):
         step = steps[k]

@@ -67,12 +67,18 @@ def _present(array: Any, dtype: Any, where: Any) -> Any:
     return ~np.isnan(array) if where is True else ~np.isnan(array) & where
 
 
+def _axes(array: Any, axis: Any) -> Any:
+    """NumPy sums what may hold a NaN, and a sum lets a scalar have the axes 0 and -1."""
+    return reductions.reduced_axes(axis, array.ndim) if dtypes.is_inexact(array.dtype) else axis
+
+
 @composition(np.nanmean)
 def nanmean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Any:
     array = traced(a)
-    return reductions.mean(array, axis, dtype, out, keepdims, where=_present(array, dtype, where))
+    present = _present(array, dtype, where)
+    return reductions.mean(array, _axes(array, axis), dtype, out, keepdims, where=present)
 
 
 def _spread(
@@ -87,7 +93,7 @@ def _spread(
     where: Any = True,
 ) -> Any:
     array = traced(a)
-    present = _present(array, dtype, where)
+    present, axis = _present(array, dtype, where), _axes(array, axis)
     if not dtypes.is_inexact(array.dtype):
         return FUNCTIONS[plain](array, axis, dtype, out, ddof, keepdims, where=present)
     ops.only_defaults(out=out)

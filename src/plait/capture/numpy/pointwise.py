@@ -16,7 +16,7 @@ from plait.capture.numpy.composing import composition, demand, known, python_boo
 from plait.capture.numpy.ufuncs import apply, call_ufunc, deliver, where
 from plait.capture.table import NotNative, implements
 from plait.capture.trace import builder, current
-from plait.capture.tracers import new_array
+from plait.capture.tracers import Array, new_array
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import FLOAT64
 from plait.ir.graph import Value
@@ -114,7 +114,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
     x, y, relative, absolute = map(ops.operand, (a, b, rtol, atol))
     if not dtypes.is_inexact(ops.dtype_of(y)):
-        y = y * 1.0
+        y = traced(y, float) if isinstance(y, Array) else y * 1.0
     with np.errstate(all="ignore"):
         close = (abs(x - y) <= absolute + relative * abs(y)) & np.isfinite(y) | (x == y)
         return close | (np.isnan(x) & np.isnan(y)) if known(equal_nan) else close

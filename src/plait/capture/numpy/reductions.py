@@ -245,6 +245,11 @@ def _moment_dtype(array: Array, dtype: Any, out: Any) -> DType:
     )
 
 
+def _widened_by(out: Any, kind: DType, dtype: Any) -> DType:
+    """Unless a dtype is asked for, NumPy sums in that of a wider `out`."""
+    return out.dtype if dtype is None and isinstance(out, Array) and np.can_cast(kind, out.dtype) else kind
+
+
 @implements(np.mean, method="mean")
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
@@ -255,6 +260,7 @@ def mean(
         ops.to_axes(axis, array.ndim),
         _mask(where, array.extents),
     )
+    kind = _widened_by(out, kind, dtype)
     value = b.cast(array.value, FLOAT32 if kind in dtypes.HALVES else kind)
     return finish(
         b.cast(_average(value, axes, mask, _count(array, axes, mask)), kind),
@@ -290,7 +296,7 @@ def _spread(
     parts = [b.apply(part, gap) for part in ("real", "imag")] if kind.kind == "c" else [gap]
     squares = functools.reduce(functools.partial(b.apply, "add"), (b.apply("multiply", x, x) for x in parts))
     freedom = apply("maximum", b.apply("subtract", b.cast(count, FLOAT64), ops.value_of(ddof, FLOAT64)), 0)
-    variance = _average(squares, axes, mask, freedom)
+    variance = _average(b.cast(squares, _widened_by(out, squares.dtype, dtype)), axes, mask, freedom)
     return finish(b.apply("sqrt", variance) if root else variance, array, axes, keepdims, out, where)
 
 

@@ -41,3 +41,4 @@ SIMPLE_POWERS_KEEP_THE_DTYPE = (_BYTE ** np.int64(2)).dtype == _BYTE.dtype
 SPARSE_GRIDS: type = type(np.meshgrid(_INTEGERS, sparse=True, copy=False))
 DIGITIZES_WITH_NAN = _allows(np.digitize, 0.0, [0.0, np.nan])
 SEARCHES_FROM_THE_LAST_KEY = bool(np.searchsorted([0, 2, 0], [1, 2])[1] != np.searchsorted([0, 2, 0], 2))
+COV_TRANSPOSES_ONE_ROW = np.ndim(answer(np.cov, np.ones((1, 2)), rowvar=False)) == 2

@@ -113,6 +113,8 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     ops.require_broadcast(
         mask.extents, target.extents, "could not broadcast the mask's shape {} into shape {}"
     )
+    if ops.dtype_of(source).kind in "fc":  # a Python float is cast like an array, but an int has to fit
+        source = traced(source)
     value = ops.assignable(ops.value_of(source, target.dtype), target.extents)
     if where is not True:
         value = builder().apply("where", ops.broadcast(mask.value, target.extents), value, target.value)

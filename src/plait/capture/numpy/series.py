@@ -12,6 +12,7 @@ from plait.capture import control
 from plait.capture.numpy import creation, extending, growth, reductions
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import (
+    composition,
     demand,
     demand_at_most,
     if_present,
@@ -71,7 +72,7 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     return creation.concatenate(parts, dtype=later.dtype)
 
 
-@implements(np.trapezoid)
+@composition(np.trapezoid)
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     heights = traced(y)
     demand(-heights.ndim <= ops.static_int(axis) < heights.ndim, "the axis is out of range", IndexError)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.numpy import creation
+from plait.capture.numpy import creation, degenerate, releases
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import composition, demand, known, traced, unboxed
 from plait.capture.numpy.ufuncs import call_ufunc
@@ -85,11 +85,16 @@ def cov(
     ddof = int(not known(bias)) if ddof is None else ddof
     demand(ddof % 1 == 0, "ddof must be integer")
     kind = np.result_type(*(x.dtype for x in given), FLOAT64) if dtype is None else ops.supported(dtype)
-    if kind.kind not in "fc" or given[0].extents[0 if known(rowvar) else -1 :][:1] == (0,):
+    if kind.kind not in "fc":
         raise NotNative
     tables = [creation.array(x, kind, ndmin=2) for x in given]
+    if not known(rowvar) and given[0].ndim == 2:
+        rows = tables[0].extents[0]
+        if releases.COV_TRANSPOSES_ONE_ROW or not _is_one(rows, "`cov` treats rows differently"):
+            tables[0] = tables[0].T
+    if degenerate.is_at_most(tables[0].extents[0], 0):  # NumPy then looks at neither `y` nor the dtype
+        return creation.zeros((0, 0))
     if not rowvar:
-        tables[0] = tables[0].T if given[0].ndim == 2 else tables[0]
         tables[1:] = [
             x if _is_one(x.extents[0], "`cov` treats rows differently") else x.T for x in tables[1:]
         ]
