@@ -247,7 +247,8 @@ def _moment_dtype(array: Array, dtype: Any, out: Any) -> DType:
 
 def _widened_by(out: Any, kind: DType, dtype: Any) -> DType:
     """Unless a dtype is asked for, NumPy sums in that of a wider `out`."""
-    return out.dtype if dtype is None and isinstance(out, Array) and np.can_cast(kind, out.dtype) else kind
+    may_widen = dtype is None and isinstance(out, Array) and out.dtype not in dtypes.HALVES
+    return np.promote_types(kind, out.dtype) if may_widen else kind
 
 
 @implements(np.mean, method="mean")
