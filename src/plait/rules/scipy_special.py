@@ -19,10 +19,12 @@ from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import traced
 from plait.capture.numpy.special import ufunc_of
 from plait.capture.numpy.ufuncs import apply
+from plait.capture.python import calls
+from plait.capture.rules import registry
 from plait.capture.rules.registry import derivative
 from plait.capture.trace import refuse
 from plait.capture.tracers import new_array
-from plait.rules.common import call, polynomial
+from plait.rules.common import Linearised, call, polynomial
 from plait.rules.signatures import composition
 
 _ROOT_PI = math.sqrt(math.pi)
@@ -111,7 +113,12 @@ def _beta_slope(a: Any, b: Any) -> Any:
     return np.where((a > 0) & (b > 0), -total, special.digamma(a) - special.digamma(a + b))
 
 
-def _scaled_bessel_slope(y: Any, order: Any, x: Any) -> Any:
+def _scaled_bessel(x: Any, size: Any, function: Any, *order: Any) -> Any:
+    """`iv(order, x) * exp(-size)`, which is smooth in both. `size` is always `abs(x)`."""
+    return calls.call_directly(function, (*order, x), {})
+
+
+def _scaled_bessel_slope(y: Any, order: Any, x: Any, size: Any) -> Any:
     """Far out the terms from the neighbouring orders cancel, and the asymptotic series takes over."""
     x, order = _wide(x), _wide(order)
     is_far = abs(x) > 50 + 2 * order * order
@@ -120,8 +127,33 @@ def _scaled_bessel_slope(y: Any, order: Any, x: Any) -> Any:
     for k in range(1, 13):
         term = term * (((2 * k - 1) ** 2 - 4 * order * order) / (8 * k)) / abs(far)
         total, weighted = total + term, weighted + k * term
-    below, own, above = (special.ive(order + step, near) for step in (-1, 0, 1))
+    below, own, above = (
+        call(_scaled_bessel, near, size, ufunc_of(scipy.special.ive), order + step) for step in (-1, 0, 1)
+    )
     return np.where(is_far, -y * (0.5 + weighted / total) / far, (below + above) / 2 - np.sign(near) * own)
+
+
+@derivative(of=_scaled_bessel, wrt=(0, 1), mode="forward")
+def _scaled_bessel_rule(x: Any, size: Any, function: Any, *order: Any) -> Linearised:
+    """Away from the kink the slopes in `x` and in `size` cancel, so there the first has their sum."""
+    y = call(_scaled_bessel, x, size, function, *order)
+    like, number = traced(y), order[0] if order else int(function.__name__ == "i1e")
+    slope, bend = _scaled_bessel_slope(y, number, x, size), np.where(traced(x) == 0, -like, 0)
+    return y, lambda dx, d_size: _scaled(dx, slope, like) + _scaled(d_size, bend, like)
+
+
+def _with_visible_kink(name: str) -> None:
+    """Second derivatives are right where kinks cancel only if differentiation meets each as an `abs`."""
+    public = getattr(scipy.special, name)
+
+    def of_size(*args: Any) -> Any:
+        if len(args) != ufunc_of(public).nin:  # the next one is `out`
+            return NotImplemented
+        *order, x = (x if ops.is_scalar(x) else traced(x) for x in args)
+        return call(_scaled_bessel, x, call(np.abs, _real(x)), ufunc_of(public), *order)
+
+    for function in {public, ufunc_of(public)}:
+        registry.composition(function)(of_size)
 
 
 def _bessel(name: str, sign_below: int, sign_above: int) -> Callable[..., Any]:
@@ -144,9 +176,9 @@ _elementwise("i0", lambda y, x: special.i1(x))
 _elementwise("i1", lambda y, x: _iv(y, 1, x))
 _elementwise("k0", lambda y, x: -special.k1(x))
 _elementwise("k1", lambda y, x: _kv(y, 1, x))
-_elementwise("ive", None, lambda y, v, x: _scaled_bessel_slope(y, v, _real(x)))
-_elementwise("i0e", lambda y, x: _scaled_bessel_slope(y, 0, x))
-_elementwise("i1e", lambda y, x: _scaled_bessel_slope(y, 1, x))
+_with_visible_kink("ive")
+_with_visible_kink("i0e")
+_with_visible_kink("i1e")
 
 _elementwise("expit", lambda y, x: y * special.expit(-x))
 _elementwise("log_expit", lambda y, x: special.expit(-x))
