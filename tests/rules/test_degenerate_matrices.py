@@ -14,6 +14,7 @@ import plait
 TURN = la.qr(normal(3, 3))[0]
 LOWER_TIE = TURN * [1.0, 1.0, 3.0] @ TURN.T
 WEIGHTS, DIRECTION = normal(3, 3, seed=1), normal(3, 3, seed=2)
+RANK_TWO = TURN * [2.0, 1.0, 0.0] @ la.qr(WEIGHTS)[0]
 TALL_OF_RANK_ONE = np.outer(normal(4), normal(3))
 
 
@@ -57,6 +58,23 @@ def test_a_function_of_a_matrix_is_refused_at_a_tie_even_if_every_cotangent_is_z
         assert_refused(logarithm, a, "eigenvalues are equal")
     assert_refused(one_element, LOWER_TIE, "eigenvalues are equal", [reverse])
     assert_right(logarithm, np.diag([1, 1 + 1e-7, 2]))
+
+
+def test_values_from_another_call_count_as_paired_with_tied_vectors():
+    def from_two_calls(a):
+        return (la.eigh(a)[1] @ np.diag(np.log(la.eigvalsh(a))) @ la.eigh(a)[1].T)[1, 0]
+
+    def squared_values(a):
+        u, _, vh = la.svd(a)
+        return np.sum(u * la.svd(a, compute_uv=False) ** 2 @ vh * WEIGHTS)
+
+    def only_added(a):
+        v = la.eigh(a)[1][:, :2]
+        return np.sum(v @ v.T * WEIGHTS) + la.eigvalsh(a)[2]
+
+    assert_refused(from_two_calls, np.eye(3), "eigenvalues are equal", [forward])
+    assert_refused(squared_values, LOWER_TIE, "singular values are equal", [reverse])
+    assert_right(only_added, LOWER_TIE, [reverse])
 
 
 def leading_components(a):
@@ -146,6 +164,32 @@ def test_pseudo_inverses_that_cut_off_more_than_rounding():
         return np.sum(la.pinv(a, 0.2) ** 3 + sla.pinv(a, atol=0.5)) + la.lstsq(a, a[:, 0] ** 2, 0.2)[0][1]
 
     assert_right(solved, a)
+
+
+def inverted(a):
+    return np.sum(la.pinv(a) * WEIGHTS)
+
+
+def test_a_direction_that_raises_the_rank_is_refused():
+    assert_refused(inverted, RANK_TWO, "pseudo-inverse jumps", [forward])
+    assert_refused(lambda a: la.lstsq(a, WEIGHTS[0])[0][0], RANK_TWO, "pseudo-inverse jumps", [forward])
+    assert_right(lambda b: inverted(b @ b.T), normal(3, 2))
+    assert_right(lambda b: np.sum(la.lstsq(RANK_TWO, b)[0] ** 2), normal(3), [reverse])
+
+
+def test_a_rank_that_rises_at_second_order_is_refused():
+    def bordered(x):
+        return la.pinv(np.array([[1, x[0]], [x[0], 0]])).sum()
+
+    assert_refused(forward(bordered, np.ones(1)), np.zeros(1), "pseudo-inverse jumps", [forward])
+
+
+def test_second_derivative_where_a_cutoff_leaves_zeros_room_to_grow():
+    def truncated(a):
+        return np.sum(la.pinv(a, 0.01) * WEIGHTS)
+
+    expected = differences(differences(truncated, WEIGHTS, 1e-4), DIRECTION, 1e-4)(RANK_TWO)
+    assert_allclose(forward(forward(truncated, WEIGHTS), DIRECTION)(RANK_TWO), expected, 1e-5)
 
 
 @pytest.mark.parametrize(("inner", "outer"), list(itertools.product((forward, reverse), repeat=2)))

@@ -1,4 +1,8 @@
-"""Run-time checks that a result does not depend on the arbitrary part of a basis."""
+"""Run-time checks that a result does not depend on the arbitrary part of a basis.
+
+They look at cotangents, so they ask for a trial pass in reverse mode. In it the rules choose another basis,
+since at LAPACK's, which is often the identity, a result that depends on the choice may be stationary.
+"""
 
 from __future__ import annotations
 
@@ -12,10 +16,12 @@ from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import traced
 from plait.capture.numpy.ufuncs import require_all
 from plait.capture.rules.registry import derivative
+from plait.capture.trace import builder, current
 from plait.capture.tracers import new_array
-from plait.graph.autodiff import reach
+from plait.graph.autodiff import reach, trial_pass
+from plait.graph.autodiff.prepare import Mode
 from plait.ir.dtypes import BOOL
-from plait.rules.common import Linearised, adjoint, call, epsilon
+from plait.rules.common import Linearised, adjoint, call, epsilon, inverse_unless
 
 Complaint = tuple[str, str]
 """A cause and its fix."""
@@ -23,6 +29,64 @@ Complaint = tuple[str, str]
 
 def demand_derivative(condition: Any, cause: str, fix: str) -> None:
     require_all(ops.value_of(condition, BOOL), lambda: CompileError(cause, fix))
+
+
+def check_in(mode: Mode, places: Any, complaint: Complaint) -> None:
+    """Asks for a trial pass if any place is set. It is for a rule, outside its linear map."""
+    location = builder().location
+
+    def refuse(is_met: Any) -> None:
+        builder().location = location
+        cause = f"only {mode} mode, which cannot run this function, can rule out that {complaint[0]}"
+        demand_derivative(~traced(new_array(is_met)), cause, complaint[1])
+
+    trial_pass.ask_for(builder(), mode, ops.value_of(places, BOOL), refuse)
+
+
+def is_users_call() -> bool:
+    """As opposed to one that a built-in rule has made, and that a higher derivative meets."""
+    return not any(x.is_builtin and x.kind != "composition" for x in current().rules_in_use[:-1])
+
+
+def check_if_used(position: int, axis: int, is_free: Any, complaint: Complaint, is_rare: bool = True) -> None:
+    """Asks for a trial pass if free vectors of that result are used. Reverse mode makes one only if rare."""
+    results = reach.results()
+    if results.is_used(position) and (trial_pass.is_in_use("forward") or (is_rare and is_users_call())):
+
+        def ask() -> None:
+            used = used_along(results, position, axis)[..., : is_free.shape[-1]]
+            check_in("reverse", is_free & used, complaint)
+
+        results.checks.append(ask)
+
+
+def _uneven(basis: Any) -> Any:
+    """A weight for each column."""
+    return 1 / np.sqrt(traced(call(np.arange, 1, basis.shape[-1] + 1), basis.real.dtype))
+
+
+def mixed_in_groups(basis: Any, groups: Any) -> Any:
+    """In a trial pass, the leading columns with the same label are reflected among themselves."""
+    if not trial_pass.is_running():
+        return basis
+    mixed, count = basis.copy(), groups.shape[-1]
+    is_same, weights = groups[..., None] == groups[..., None, :], _uneven(basis)[:count]
+    is_same = is_same & (is_same.sum(-1, keepdims=True) > 1)
+    rows = np.where(is_same, weights, 0)
+    squares = (rows * rows).sum(-1, keepdims=True)
+    mixed[..., :count] -= (
+        2 * basis[..., :count] @ (rows * weights[:, None] * inverse_unless(squares == 0, squares))
+    )
+    return mixed
+
+
+def mixed_together(basis: Any, is_free: Any) -> Any:
+    """In a trial pass, the free columns are reflected among themselves, if there are several."""
+    if not trial_pass.is_running():
+        return basis
+    row = np.where(is_free & (is_free.sum(-1, keepdims=True) > 1), _uneven(basis), 0)[..., None, :]
+    square = (row * row).sum(-1, keepdims=True)
+    return basis - 2 * (basis @ adjoint(row)) * row * inverse_unless(square == 0, square)
 
 
 def used_along(results: reach.Results, position: int, axis: int | None = None) -> Any:
@@ -76,8 +140,7 @@ def _together(tangent: Any, basis: Any, is_free: Any, complaint: Complaint) -> A
 def _check_together(tangent: Any, basis: Any, is_free: Any, complaint: Complaint) -> Linearised:
     def pullback(g: Any) -> Any:
         # One uneven mixture of the columns stands for all pairs, of which there may be far too many.
-        weights = 1 / np.sqrt(traced(call(np.arange, 1, g.shape[-1] + 1), g.real.dtype))
-        mixture = np.where(is_free, weights, 0)[..., None]
+        mixture = np.where(is_free, _uneven(g), 0)[..., None]
         mixed, limit = g @ mixture, _rounding(basis, g)
         inside = adjoint(basis) @ mixed
         turn = inside - adjoint(g) @ (basis @ mixture)

@@ -1,4 +1,4 @@
-"""The tangents of triangular factors and of pseudo-inverses, for both NumPy's and SciPy's functions."""
+"""The tangents of triangular factors, for both NumPy's and SciPy's functions."""
 
 from __future__ import annotations
 
@@ -7,11 +7,18 @@ from typing import Any
 import numpy as np
 
 from plait.api.transforms.annotations import stop_gradient
-from plait.api.transforms.control_flow import cond
 from plait.capture.numpy.composing import traced
 from plait.graph.autodiff import reach
-from plait.rules.bases import demand_derivative, free_together, used_along, with_complement
+from plait.rules.bases import (
+    check_if_used,
+    demand_derivative,
+    free_together,
+    mixed_together,
+    used_along,
+    with_complement,
+)
 from plait.rules.common import (
+    Linearised,
     adjoint,
     call,
     diagonal,
@@ -19,7 +26,6 @@ from plait.rules.common import (
     epsilon,
     eye_like,
     hermitian_from,
-    inverse_unless,
     positions_along,
     resized,
     triangle,
@@ -44,26 +50,27 @@ def cholesky_tangent(factor: Any, da: Any, lower: Any) -> Any:
     return either(lower, tangent, adjoint(tangent))
 
 
-def _with_reflected_complement(whole: Any, dq: Any) -> Any:
+def _skips_reflection(q: Any) -> Any:
+    """Each of Householder's reflections gives this determinant a factor of 1 to 2, or 0 if it is skipped."""
+    top = stop_gradient((q - eye_like(q))[..., : q.shape[-1], :])
+    return traced(np.linalg.slogdet(top)[1] < -1)[..., None]
+
+
+def _with_reflected_complement(whole: Any, dq: Any, is_free: Any) -> Any:
     """Householder's reflections are a function of the leading columns, unless one of them was skipped."""
-    count = dq.shape[-1]
+    count, is_skipped = dq.shape[-1], _skips_reflection(whole[..., : dq.shape[-1]])[..., None]
     moved = whole[..., :count] - eye_like(dq)
     top = moved[..., :count, :]
-    is_skipped = traced(np.linalg.slogdet(stop_gradient(top))[1] < -1)[
-        ..., None, None
-    ]  # each gives 1 to 2, or 0
     inverse = np.linalg.inv(np.where(is_skipped, eye_like(top), top))
     ratio = moved[..., count:, :] @ inverse
     d_ratio = (dq[..., count:, :] - ratio @ dq[..., :count, :]) @ inverse
     tangent = with_complement(whole, dq)
     reflected = dq @ adjoint(ratio) + moved @ adjoint(d_ratio)
     tangent[..., count:] = np.where(is_skipped, tangent[..., count:], reflected)
-    return free_together(
-        tangent, whole, is_skipped[..., 0] & (positions_along(whole, -1) >= count), _COMPLEMENT
-    )
+    return free_together(tangent, whole, is_free, _COMPLEMENT)
 
 
-def qr_differential(whole_q: Any, whole_r: Any, is_full: bool) -> Any:
+def linearised_qr(whole_q: Any, whole_r: Any, is_full: bool) -> Linearised:
     results, rank = reach.results(), call(min, whole_r.shape[-2], whole_r.shape[-1])
     q, r = whole_q[..., :rank], whole_r[..., :rank, :]
     sizes = abs(stop_gradient(r[..., :rank]))
@@ -79,6 +86,11 @@ def qr_differential(whole_q: Any, whole_r: Any, is_full: bool) -> Any:
         demand_derivative(~(is_dependent.any(-1) & columns[..., rank:].any(-1)), *_DEPENDENT)
 
     results.checks.append(check)
+    has_complement = is_full and results.is_used(0) and q.extents != whole_q.extents
+    if has_complement:
+        is_free = _skips_reflection(q) & (positions_along(whole_q, -1) >= rank)
+        check_if_used(0, -2, is_free, _COMPLEMENT)
+        whole_q = mixed_together(whole_q, is_free)
 
     def differential(da: Any) -> tuple[Any, Any]:
         square = np.where(is_arbitrary[..., None, :], eye_like(sizes), r[..., :rank])
@@ -87,36 +99,8 @@ def qr_differential(whole_q: Any, whole_r: Any, is_full: bool) -> Any:
         below = np.tril(inner) * (1 - eye_like(inner) / 2)
         rotation = below - adjoint(below)
         dq, dr = scaled + q @ (rotation - inner), np.triu(adjoint(q) @ traced(da) - rotation @ r)
-        if is_full and results.is_used(0) and q.extents != whole_q.extents:
-            dq = _with_reflected_complement(whole_q, dq)
+        if has_complement:
+            dq = _with_reflected_complement(whole_q, dq, is_free)
         return dq if results.is_used(0) else None, resized(dr, whole_r.shape[-2], -2)
 
-    return differential
-
-
-def _from_cut_values(a: Any, rank: Any, da: Any) -> Any:
-    """What the singular values below the cutoff add, by pulling on the vectors of those above it."""
-    u, s, vh = np.linalg.svd(a, full_matrices=False)
-    is_kept = positions_along(s, -1) < rank[..., None]
-    is_pair = is_kept[..., None] & ~is_kept[..., None, :]
-    kept, inner = inverse_unless(~is_kept, s)[..., None], adjoint(u) @ da @ adjoint(vh)
-    ratio = np.where(is_pair, s[..., None, :] * kept, 0)
-    weight = ratio / (1 - ratio * ratio) * kept * kept
-    upper, lower = weight * (inner + ratio * adjoint(inner)), weight * (adjoint(inner) + ratio * inner)
-    return adjoint(vh) @ (upper + adjoint(lower)) @ adjoint(u)
-
-
-def cutoff_tangent(a: Any, p: Any, da: Any) -> Any:
-    """The part of a pseudo-inverse's tangent that is there only if more than rounding was cut off."""
-    fixed, inverse = stop_gradient((a, p))
-    rank = np.rint(traced((np.swapaxes(fixed, -1, -2) * inverse).sum((-2, -1)).real))
-    lost = abs(fixed - fixed @ (inverse @ fixed)).max((-2, -1), initial=0)
-    matters = lost * abs(inverse).max((-2, -1), initial=0) > epsilon(a) ** (2 / 3)
-    matters = traced(matters & (rank < call(min, a.shape[-2], a.shape[-1]))).any()
-    return call(cond, matters, lambda: _from_cut_values(a, rank, da), lambda: np.zeros_like(p))
-
-
-def pinv_tangent(a: Any, p: Any, da: Any, has_cutoff: bool) -> Any:
-    left, right = p @ adjoint(p) @ adjoint(da), adjoint(da) @ adjoint(p) @ p
-    tangent = left + right - (p @ da + left @ a) @ p - (p @ a) @ right
-    return tangent + cutoff_tangent(a, p, da) if has_cutoff else tangent
+    return (whole_q, whole_r), differential

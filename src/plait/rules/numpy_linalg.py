@@ -12,7 +12,7 @@ from plait.api.transforms.annotations import stop_gradient
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import traced
 from plait.graph.autodiff import reach
-from plait.rules import determinants, factors, spectra
+from plait.rules import determinants, factors, pseudo_inverses, spectra
 from plait.rules.common import Linearised, adjoint, call, hermitian_from, positions_along
 from plait.rules.signatures import composition, forward
 from plait.rules.systems import System, solver
@@ -58,7 +58,7 @@ def cholesky(a: Any, *, upper: Any = False) -> Linearised:
 @forward(of=np.linalg.eigh)
 def eigh(a: Any, UPLO: Any = "L") -> Linearised:
     w, v = np.linalg.eigh(traced(a), UPLO)
-    lower = UPLO.upper() == "L"
+    v, lower = spectra.chosen_eigenvectors(w, v), UPLO.upper() == "L"
     differential = spectra.eigh_differential(w, v, lower)
     return (w, v), lambda da: differential(hermitian_from(da, lower))
 
@@ -77,6 +77,7 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: An
     result = call(np.linalg.svd, a, compute_uv and full_matrices, True, hermitian)
     if not compute_uv:
         return result[1], lambda da: spectra.singular_values_tangent(result, as_read(da))
+    result = spectra.chosen_factors(result)
     differential = spectra.svd_differential(result, full_matrices)
     return result, lambda da: differential(as_read(da))
 
@@ -96,7 +97,7 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
     if mode not in ("reduced", "complete"):
         return NotImplemented
     q, r = np.linalg.qr(traced(a), mode)
-    return (q, r), factors.qr_differential(q, r, mode == "complete")
+    return factors.linearised_qr(q, r, mode == "complete")
 
 
 @forward(of=np.linalg.pinv)
@@ -105,8 +106,8 @@ def pinv(a: Any, rcond: Any = None, hermitian: Any = False, rtol: Any = ...) -> 
         return hermitian_from(matrix, lower=True) if hermitian else traced(matrix)
 
     inverse = call(np.linalg.pinv, a, rcond, hermitian, **({} if rtol is ... else {"rtol": rtol}))
-    has_cutoff = rcond is not None or rtol is not ...
-    return inverse, lambda da: factors.pinv_tangent(as_read(a), inverse, as_read(da), has_cutoff)
+    differential = pseudo_inverses.differential(as_read(a), inverse, rcond if rtol is ... else rtol)
+    return inverse, lambda da: differential(as_read(da))
 
 
 def _cutoff_for(values: Any, rank: Any) -> Any:
@@ -119,26 +120,38 @@ def _cutoff_for(values: Any, rank: Any) -> Any:
     return (last_kept + first_cut.max(initial=0)) / np.where(largest == 0, 1, 2 * largest)
 
 
-@forward(of=np.linalg.lstsq, wrt=(0, 1))
-def lstsq(a: Any, b: Any, rcond: Any = None) -> Linearised:
+def _least_squares(a: Any, b: Any, rcond: Any, may_change_rank: bool) -> Linearised:
     a, b = traced(a), traced(b)
     x, squares, rank, values = np.linalg.lstsq(a, b, rcond)
     wide = traced(a, x.dtype)
     inverse, residual = call(np.linalg.pinv, wide, _cutoff_for(stop_gradient(values), rank)), b - a @ x
     decomposed = np.linalg.svd(a, full_matrices=False) if reach.results().is_used(2) else None
+    cutoff = None if rcond is None else rcond * (rcond < 1)  # LAPACK takes 1 and more for its default
+    from_cutoff = pseudo_inverses.with_cutoff(wide, inverse, cutoff) if may_change_rank else None
 
     def differential(da: Any, db: Any) -> Any:
         change = traced(db) - traced(da) @ x
         across = adjoint(traced(da)) @ (adjoint(inverse) @ x)
         within = change + adjoint(inverse) @ (adjoint(traced(da)) @ residual) - a @ across
         dx = inverse @ within + across
-        if rcond is not None:
-            dx = dx + factors.cutoff_tangent(wide, inverse, traced(da, x.dtype)) @ b
+        if from_cutoff:
+            dx = dx + from_cutoff(traced(da, x.dtype)) @ b
         d_squares = traced(2 * (residual.conj() * change).real.sum(0)).reshape(-1)
         d_values = decomposed and spectra.singular_values_tangent(decomposed, da)
         return dx, d_squares[: squares.shape[0]], None, d_values
 
     return (x, squares, rank, decomposed[1] if decomposed else values), differential
+
+
+@forward(of=np.linalg.lstsq, wrt=(0, 1))
+def lstsq(a: Any, b: Any, rcond: Any = None) -> Linearised:
+    return _least_squares(a, b, rcond, may_change_rank=reach.results().is_used(0))
+
+
+@forward(of=np.linalg.lstsq, wrt=1)
+def lstsq_for_right_side(a: Any, b: Any, rcond: Any = None) -> Linearised:
+    result, differential = _least_squares(a, b, rcond, may_change_rank=False)
+    return result, lambda db: differential(np.zeros_like(traced(a)), db)
 
 
 @composition(of=np.linalg.matrix_power)

@@ -10,7 +10,7 @@ import scipy.linalg
 
 from plait.capture.numpy.composing import demand, traced
 from plait.capture.trace import current, refuse
-from plait.rules import determinants, factors, spectra
+from plait.rules import determinants, factors, pseudo_inverses, spectra
 from plait.rules.common import (
     Linearised,
     adjoint,
@@ -249,7 +249,8 @@ def eigh(
         return NotImplemented  # the whole decomposition may give the vectors other signs
     chosen = slice(None) if subset_by_index is None else slice(subset_by_index[0], subset_by_index[1] + 1)
     w, v = call(scipy.linalg.eigh, a, b, lower=lower, **options)
-    of_hermitian = spectra.eigh_differential(w, v, lower, chosen)
+    v = spectra.chosen_eigenvectors(w, v)
+    of_hermitian = spectra.eigh_differential(w, v, lower, chosen, b is not None)
 
     def differential(da: Any, db: Any = None) -> Any:
         tangents = of_hermitian(hermitian_from(da, lower), None if b is None else hermitian_from(db, lower))
@@ -268,6 +269,7 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, **options: An
     result = call(scipy.linalg.svd, a, compute_uv and full_matrices, **options)
     if not compute_uv:
         return result[1], lambda da: spectra.singular_values_tangent(result, da)
+    result = spectra.chosen_factors(result)
     return result, spectra.svd_differential(result, full_matrices)
 
 
@@ -287,13 +289,8 @@ def qr(a: Any, mode: Any = "full", check_finite: Any = True) -> Any:
 @forward(of=scipy.linalg.pinv)
 def pinv(a: Any, atol: Any = None, rtol: Any = None, return_rank: Any = False, **options: Any) -> Any:
     result = call(scipy.linalg.pinv, a, atol=atol, rtol=rtol, return_rank=return_rank, **options)
-    inverse, has_cutoff = result[0] if return_rank else result, atol is not None or rtol is not None
-
-    def differential(da: Any) -> Any:
-        tangent = factors.pinv_tangent(traced(a), inverse, traced(da), has_cutoff)
-        return (tangent, None) if return_rank else tangent
-
-    return result, differential
+    tangent = pseudo_inverses.differential(traced(a), result[0] if return_rank else result, rtol, atol)
+    return result, lambda da: (tangent(traced(da)), None) if return_rank else tangent(traced(da))
 
 
 @composition(of=scipy.linalg.norm)
