@@ -156,7 +156,7 @@ def _order(array, model):
     return sorted(axes, key=lambda k: -abs(array.strides[k]))
 
 
-def _values_differ(got, wanted, may_avoid_nan):
+def _values_differ(got, wanted, is_excused):
     got, wanted = np.asarray(got), np.asarray(wanted)
     if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
         return True
@@ -164,19 +164,24 @@ def _values_differ(got, wanted, may_avoid_nan):
         return not np.array_equal(got, wanted)
     slack = 200 * np.finfo(wanted.dtype).eps
     is_close = np.isclose(got, wanted, slack, slack, equal_nan=True)
-    return not np.all(is_close | (np.isnan(got) & may_avoid_nan(wanted)))
+    return not np.all(is_close | is_excused(got, wanted))
 
 
-def _nans_avoided(expression, operands):
-    """Gives a test for the elements of NumPy's result at which a sum of products may as well be NaN."""
+def _excuses(expression, operands):
+    """Gives a test for the elements at which a NaN comes or goes with the way in which a sum is taken."""
     arrays = [x for x in operands.values() if isinstance(x, np.ndarray)]
     if all(np.isfinite(x).all() for x in operands.values()):
-        return lambda wanted: False
+        return lambda got, wanted: False
     # `dot` hands a lone factor to the BLAS's axpy, which may return at once if it is 0.
     may_skip = bool(re.search("dot|inner", expression)) and any(x.size == 1 and not x.any() for x in arrays)
     # `einsum` may add before it multiplies, and `inf * (2 - 1)` is not `inf * 2 - inf * 1`.
     may_factor = "einsum" in expression and ("optimize" in expression or any(0 in x.strides for x in arrays))
-    return lambda wanted: (may_skip & (wanted == 0)) | (may_factor & np.isinf(wanted))
+    # Between given edges, `histogram` subtracts running sums, so one infinite weight spoils the later bins.
+    may_spoil = bool(re.search(r"histogram\(\w, (e|range\(k\)),.*weights", expression))
+    return lambda got, wanted: (
+        np.isnan(got) & (may_skip & (wanted == 0) | may_factor & np.isinf(wanted))
+        | may_spoil & np.isnan(wanted)
+    )
 
 
 def _is_another_fault(got, wanted, function, operands):
@@ -192,13 +197,13 @@ def _is_another_fault(got, wanted, function, operands):
     return type(_outcome(function, mended)[1]) is type(got)
 
 
-def _difference(got, wanted, has_calls, is_fixed, may_avoid_nan):
+def _difference(got, wanted, has_calls, is_fixed, is_excused):
     """Each is the arguments after the call, and what it returned or raised."""
     if _structure(got) != _structure(wanted):
         return f"outcome: {got[1]!r:.150} for {wanted[1]!r:.150}"
     pairs = [pair for pair in zip(_leaves(got), _leaves(wanted)) if not isinstance(pair[1], Exception | None)]
     for x, y in pairs:
-        if type(y) is not bool and _values_differ(x, y, may_avoid_nan):
+        if type(y) is not bool and _values_differ(x, y, is_excused):
             return f"values: {x!r:.150} for {y!r:.150}"
     # The layout of what a library returns is not these functions' doing, and an empty array has none.
     if has_calls or not all(map(np.size, wanted[0])):
@@ -246,7 +251,7 @@ def disagreement(expression, operands, sizes="fixed", native=False):
         wanted, got = _outcome(function, operands), _outcome(compiled, operands)
         if _is_another_fault(got[1], wanted[1], function, operands):
             got = got[0], wanted[1]
-        return _difference(got, wanted, bool(calls), sizes == "fixed", _nans_avoided(expression, operands))
+        return _difference(got, wanted, bool(calls), sizes == "fixed", _excuses(expression, operands))
 
 
 def _described(x):

@@ -242,7 +242,7 @@ def _gathered_order(rest: Array, index_arrays: Sequence[Any], rank: int, before:
     outer = ops.memory_order(index_arrays, rank)
     if not outer or not degenerate.is_at_most(sizes.product(rest.extents), 1):
         outer = list(range(rank))  # the layout of the index arrays counts only if they select elements
-    inner = layouts.joined_order([rest]) or range(rest.ndim)
+    inner = layouts.joined_order([rest], is_copy=True) or range(rest.ndim)
     return [before + k for k in outer] + [k if k < before else k + rank for k in inner]
 
 

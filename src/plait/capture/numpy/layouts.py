@@ -73,7 +73,7 @@ def _exact_magnitudes(array: Array) -> list[int | None]:
     return [None if degenerate.is_at_most(n, 1) else x for n, x in zip(array.extents, _magnitudes(array))]
 
 
-def _votes(arrays: Sequence[Array], may_stretch: bool = False) -> list[list[Any]]:
+def _votes(arrays: Sequence[Array], may_stretch: bool) -> list[list[Any]]:
     """Their magnitudes. Unless the arrays are alike, it matters which axes turn out to have length 1."""
     found = [_magnitudes(x) for x in arrays]
     orders = {tuple(sorted(range(len(own)), key=lambda k: own[k] or 0)) for own in found}
@@ -111,11 +111,11 @@ def memory_order(operands: Sequence[Any], rank: int) -> Order:
     return inward[::-1]
 
 
-def joined_order(arrays: Sequence[Array]) -> Order:
+def joined_order(arrays: Sequence[Array], is_copy: bool = False) -> Order:
     """That of a concatenation, and of a copy with `order="K"`. Repeated axes go innermost."""
     if arrays[0].ndim < 2 or all(map(is_plain, arrays)):
         return None
-    strides = _votes(arrays)
+    strides = _votes(arrays, may_stretch=not is_copy)
     return _sorted_by_votes(
         range(arrays[0].ndim),
         lambda axis, other: [s[axis] > s[other] for s in strides if None not in (s[axis], s[other])],
@@ -140,7 +140,7 @@ def layout(order: Any, like: Any, rank: int) -> Order:
     if letter not in (("C", "F") if like is None else ("C", "F", "A", "K")):
         raise NotNative
     if letter == "K":
-        return joined_order([like]) if like.ndim == rank else None
+        return joined_order([like], is_copy=True) if like.ndim == rank else None
     if letter == "A" and not turns_out_dense(like) and turns_out_dense(transposed(like)):
         letter = "F"
     return list(range(rank))[::-1] if letter == "F" else None
@@ -253,7 +253,10 @@ def miniature(array: Array, is_exact: bool = False) -> Any:
     reach, dense = 1, sizes.product(())
     for k in sorted((k for k in range(array.ndim)[::-1] if magnitudes[k]), key=lambda k: magnitudes[k] or 0):
         step = steps[k]
-        strides[k] = reach * (1 if step == dense and not array.part else 2)
+        is_adjacent = step == dense
+        if step is not None and magnitudes != _magnitudes(array):  # a length of 1 may be a factor of the step
+            is_adjacent = degenerate.is_at_most(sizes.maximum(step - dense, dense - step), 0)
+        strides[k] = reach * (1 if is_adjacent and not array.part else 2)
         reach, dense = strides[k] * shape[k], (0 if step is None else step) * array.extents[k]
     room = np.ones(reach, array.dtype)
     return np.lib.stride_tricks.as_strided(room, shape, [stride * room.itemsize for stride in strides])
