@@ -13,7 +13,9 @@ from plait.llvm import target
 from plait.runtime import loader, threads
 
 DTYPES = {"float32": np.float32, "float64": np.float64, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
+DTYPES |= {"complex64": np.complex64, "complex128": np.complex128}
 SINGLE, DOUBLE = ("float32",) * 3, ("float64",) * 3
+COMPLEX_SINGLE, COMPLEX_DOUBLE = ("complex64",) * 3, ("complex128",) * 3
 BFLOAT16 = ("float32", "bfloat16", "bfloat16")
 X86 = "x86_64-unknown-linux-gnu"
 TARGETS = {
@@ -38,6 +40,12 @@ VARIANTS = [
     ("sse2", DOUBLE),
     ("sse2", ("float32", "bfloat16", "float16")),
 ]
+COMPLEX_VARIANTS = [
+    ("host", COMPLEX_SINGLE),
+    ("host", COMPLEX_DOUBLE),
+    ("avx2", COMPLEX_SINGLE),
+    ("sse2", COMPLEX_DOUBLE),
+]
 LAYOUTS = ["rows", "columns", "padded rows", "padded columns", "reversed", "strided", "broadcast", "fill"]
 CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * 6)
 CONTEXT = 0x1234
@@ -52,7 +60,19 @@ def load(target_name, types):
     return loader.load(text, {"plait_parallel": threads.library()["plait_parallel"]})
 
 
-@pytest.fixture(params=VARIANTS, ids=lambda variant: "-".join([variant[0], *variant[1]]))
+def name_of(variant):
+    return "-".join([variant[0], *variant[1]])
+
+
+def only(variants):
+    return pytest.mark.parametrize("variant", variants, indirect=True, ids=name_of)
+
+
+only_real = only(VARIANTS)
+only_unwidened = only([x for x in VARIANTS + COMPLEX_VARIANTS if len(set(x[1])) == 1])
+
+
+@pytest.fixture(params=VARIANTS + COMPLEX_VARIANTS, ids=name_of)
 def variant(request):
     name, _ = request.param
     if name != "host" and not TARGETS[name].features <= target.host().features:
@@ -86,6 +106,8 @@ def operand(rng, shape, dtype, layout):
     }.get(layout, ((rows, columns), ...))
     view = fenced(np.full((*batch, *whole), np.nan, DTYPES[dtype]), at_end=rng.random() < 0.75)[part]
     view[...] = rng.integers(-4, 5, view.shape, np.int8)
+    if view.dtype.kind == "c":
+        view.imag = rng.integers(-4, 5, view.shape, np.int8)
     return np.broadcast_to(view, shape)
 
 
@@ -171,7 +193,7 @@ def check(rng, variant, m, n, k, layouts=None, batches=((), ()), **options):
     left = operand(rng, (*batches[0], m, k), variant[1][1], layouts[0])
     right = operand(rng, (*batches[1], k, n), variant[1][2], layouts[1])
     product = multiply(variant, left, right, fill=[layout == "fill" for layout in layouts], **options)
-    expected = np.einsum("...ik,...kj->...ij", left.astype(np.float32), right.astype(np.float32))
+    expected = left.astype(product.dtype) @ right.astype(product.dtype)
     assert np.array_equal(product, expected), (m, n, k, layouts, batches, options)
 
 
@@ -249,10 +271,11 @@ def test_rounding_is_small_and_repeatable(variant):
         right = rng.random((k, n)).astype(DTYPES[right_type])
         first, second = (multiply(variant, left, right, thread_count=3) for _ in range(2))
         assert np.array_equal(first, second)
-        expected = left.astype(np.float64) @ right.astype(np.float64)
+        expected = left.astype(complex) @ right.astype(complex)
         np.testing.assert_allclose(first, expected, rtol=20 * np.finfo(compute).eps)
 
 
+@only_real
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_infinities_stay_in_their_row_and_column(variant, order):
     for m, n, k in [(3, 300, 101), (70, 2, 101), (29, 21, 37)]:
@@ -262,6 +285,60 @@ def test_infinities_stay_in_their_row_and_column(variant, order):
         expected = np.full((m, n), float(k))
         expected[-1] = expected[:, -1] = np.inf
         assert np.array_equal(multiply(variant, left, right), expected)
+
+
+@only(COMPLEX_VARIANTS)
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_complex_infinity_stays_in_its_row_and_column(variant, order):
+    for m, n, k in [(3, 300, 101), (70, 1, 101), (29, 21, 37)]:
+        left, right = np.full((m, k), 1 + 2j, variant[1][0]), np.full((k, n), 3 + 1j, variant[1][0], order)
+        left[-1, -7] = right[-6, -1] = np.inf
+        expected = np.full((m, n), k * (1 + 7j))
+        expected[-1] = expected[:, -1] = complex(np.inf, np.inf)
+        assert np.array_equal(multiply(variant, left, right), expected)
+
+
+@only_unwidened
+@pytest.mark.parametrize("mode", ["store", "accumulate", "finish"])
+def test_a_matrix_times_its_transpose(variant, mode):
+    rng = np.random.default_rng(len(mode))
+    shapes = [(1, 9000), (7, 9001), (30, 2000), (33, 5), (65, 0), (70, 300), (131, 64), (290, 3), (531, 130)]
+    for m, k in shapes:
+        layout, batch = str(rng.choice(LAYOUTS[:-1])), (2,) * (m < 100 and int(rng.integers(3)))
+        left = operand(rng, (*batch, m, k), variant[1][0], layout)
+        options = {"mode": mode, "thread_count": int(rng.choice([1, 2, 3, 7]))}
+        assert np.array_equal(multiply(variant, left, left.mT, **options), left @ left.mT), (m, k, layout)
+        left = np.asarray(left * rng.random(left.shape), left.dtype, order=str(rng.choice(["C", "F"])))
+        product = multiply(variant, left, left.mT, **options)
+        assert np.array_equal(product, product.mT), (m, k, options)
+
+
+@pytest.mark.parametrize("layout", ["rows", "padded columns", "strided", "fill"])
+def test_zeros_of_the_left_operand_still_meet_infinities(variant, layout):
+    rng = np.random.default_rng(len(layout))
+    rows, columns = np.ogrid[:150, :601]
+    for kept in (columns <= rows, columns >= 4 * rows, abs(columns - 3 * rows) < 20, columns < 0):
+        left = np.array(operand(rng, (150, 601), variant[1][1], layout))
+        left[~np.broadcast_to(kept, left.shape)] = 0
+        right = np.array(operand(rng, (601, 131), variant[1][2], "rows"))
+        for special in (0, np.inf, np.nan):
+            right[rng.integers(601), rng.integers(131)] = left[-1, rng.integers(601)] = special
+            options = {
+                "mode": str(rng.choice(["store", "accumulate", "finish"])),
+                "fill": (layout == "fill", False),
+            }
+            product = multiply(variant, left, right, **options)
+            with np.errstate(invalid="ignore"):
+                expected = left.astype(product.dtype) @ right.astype(product.dtype)
+            finite = np.isfinite(expected)
+            assert np.array_equal(np.isfinite(product), finite)
+            assert np.array_equal(product[finite], expected[finite])
+
+
+def test_operands_that_only_start_alike_are_not_mirrored():
+    x = operand(np.random.default_rng(9), (2, 90, 90), "float64", "rows")
+    for left, right in [(x, x), (x, x[0].T), (x[0], x[0, :70].T), (x[0, :45], x[0, ::2].T)]:
+        assert np.array_equal(multiply(("host", DOUBLE), left, right), left @ right)
 
 
 def test_every_16_bit_value_is_widened_exactly(variant):
@@ -288,6 +365,7 @@ def test_odd_and_even_depths_pair_up(k):
                 check(rng, ("avx512bf16", BFLOAT16), m, 83, k, (left, right))
 
 
+@only_real
 def test_padding_of_an_odd_depth_does_not_meet_an_infinity(variant):
     for m in (3, 29):
         left, right = np.ones((m, 37), DTYPES[variant[1][1]]), np.ones((37, 300), DTYPES[variant[1][2]])
@@ -304,7 +382,7 @@ def test_bfloat16_instruction_is_used_only_where_it_exists(name):
 
 
 @pytest.mark.parametrize("name", TARGETS)
-@pytest.mark.parametrize("types", [DOUBLE, ("float32", "bfloat16", "float16")], ids="-".join)
+@pytest.mark.parametrize("types", [DOUBLE, COMPLEX_SINGLE, ("float32", "bfloat16", "float16")], ids="-".join)
 def test_compiles_without_support_routines(name, types):
     text = target.assembly(gemm.module_text(*types, TARGETS[name]), TARGETS[name])
     assert "plait_gemm" in text

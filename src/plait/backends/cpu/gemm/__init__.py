@@ -22,8 +22,10 @@ a block of an operand, and may be asked for it again. `finish` receives each fin
 
 Where `has_bfloat16_products`, a product of two bfloat16 operands may treat subnormal numbers as zero.
 
+A matrix in memory times its own transpose is exactly symmetric, and only half of it is computed.
+
 `schedule` shares the job among threads, and `strategy` sends each piece to `dots` or to `blocked`, whose
-kernels are in `tiles` and `streaming`.
+kernels are in `tiles` and `streaming`. `symmetric` and `zeros` leave out work that is not needed.
 """
 
 from __future__ import annotations

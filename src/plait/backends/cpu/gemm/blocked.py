@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from plait.backends.cpu.gemm import packing, tiles
-from plait.backends.cpu.gemm.config import PACKED_LEFT, PACKED_RIGHT, Config, itemsize, storage
+from plait.backends.cpu.gemm import packing, tiles, zeros
+from plait.backends.cpu.gemm.config import FILLED, PACKED_LEFT, PACKED_RIGHT, Config, itemsize, storage
 from plait.backends.cpu.gemm.emit import (
     blocks,
     divide_up,
@@ -26,7 +26,7 @@ from plait.backends.cpu.gemm.streaming import SWEEP_DEPTH, define_stream
 from plait.llvm.builder import I1, PTR, VOID, Function, Module, Val
 
 _BAND_ROWS = 48  # of the left operand, packed together: a whole number of tiles of every height
-_BLOCK_DEPTH = {"float32": 512, "float64": 256}
+_BLOCK_DEPTH_BYTES = 2048
 _L1_BYTES = 32 * 1024
 # Up to this many uses of each element of an operand do not repay packing it.
 _FEW_USES = 16
@@ -53,7 +53,7 @@ def _plan(fn: Function, config: Config, product: Product) -> _Plan:
         """A walk along k in longer strides would evict its own cache lines before they are used again."""
         return _magnitude(depth_stride) * k <= _L1_BYTES // size
 
-    readable, few_rows = right.fill.eq(0) & right.column_stride.eq(1), rows <= _FEW_USES
+    readable, few_rows = right.fill.eq(0) & right.column_stride.eq(1), rows <= _FEW_USES // config.parts
     if config.right == config.compute:
         small = fits_l1(right.row_stride)
         right_in_place = readable & (few_rows | small)
@@ -69,7 +69,7 @@ def _plan(fn: Function, config: Config, product: Product) -> _Plan:
         left_in_place = left.fill.eq(0) & (local | used_little) & (config.left == config.compute)
     shallow = left_in_place & ~local & (rows >= _LONG_ROW_BYTES // size)
 
-    packed_depth, block = _BLOCK_DEPTH[config.compute], config.right_block_bytes // size
+    packed_depth, block = _BLOCK_DEPTH_BYTES // size, config.right_block_bytes // size
     deepest = packed_depth * config.levels
     depth_step = fn.variable(shallow.select(fn.index(_SHALLOW_DEPTH), deepest))
     column_step = fn.variable(fn.index(block // packed_depth // tile_columns * tile_columns))
@@ -159,6 +159,7 @@ def define_blocked(module: Module, config: Config) -> str:
     wide, narrow = Panels.on_stack(fn), Panels.on_stack(fn)
     wide.result_stride = narrow.result_stride = product.result_stride
     narrow.right_panel_stride = fn.index(config.lanes)
+    is_finite = fn.variable(fn.index(zeros.UNKNOWN))
 
     with (
         blocks(fn, product.columns, plan.column_step) as (column, columns),
@@ -169,12 +170,31 @@ def define_blocked(module: Module, config: Config) -> str:
         wide.depth = narrow.depth = depth
         wide.accumulate = narrow.accumulate = product.accumulate | level
         _place_right(config, product, plan, wide, narrow, level, column)
+        is_finite.set(zeros.UNKNOWN)
+        # With few rows the streaming kernel may be in use, and `FILLED` may hold the result.
+        may_trim = (product.rows > _FEW_USES) & (depth >= zeros.LEAST_DEPTH)
+        corner = product.lower.ne(0).select(product.first_row - product.first_column - column, columns)
         with blocks(fn, product.rows, _BAND_ROWS) as (row, rows):
+            wide.diagonal = corner + row
             band = _place_left(config, product, plan, row, rows, level, depth)
             result = product.result.offset(config.element, row * product.result_stride + column)
             for panels, kernel, start in ((wide, wide_tiles, 0), (narrow, narrow_tiles, whole)):
-                with fn.when(panels.columns > 0):
+                with fn.when((panels.columns > 0) & (corner + row + rows > start)):
                     panels.left, panels.left_row_stride, panels.left_depth_stride = band
                     panels.result = result.offset(config.element, start)
+                    done = fn.label()
+                    if panels is wide and zeros.is_possible(config):
+                        with fn.when(may_trim), fn.when(zeros.has_zero_corner(config, wide, rows), rare=True):
+                            state = is_finite.address, product.region(FILLED)
+                            fn.call(
+                                zeros.define_trimmed(module, config),
+                                VOID,
+                                wide_tiles,
+                                wide.address,
+                                rows,
+                                *state,
+                            )
+                            fn.leave(f"br label %{done}")
                     fn.call(kernel, VOID, panels.address, rows)
+                    fn.start(done)
     return fn.name

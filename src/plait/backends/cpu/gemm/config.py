@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from plait.llvm.builder import F32, F64, I16, Type
+from plait.llvm.builder import F32, F64, I16, Type, Val
 from plait.llvm.target import Target
 
 # The regions of one thread's scratch, as ranges of bytes. FILLED takes what a `fill` callback writes when
@@ -13,12 +13,15 @@ _KB = 1024
 PACKED_LEFT = range(0, 96 * _KB)
 PACKED_RIGHT = range(PACKED_LEFT.stop, 608 * _KB)
 FILLED = range(PACKED_RIGHT.stop, 736 * _KB)
-SUMS = range(FILLED.stop, 992 * _KB)
+SUMS = range(FILLED.stop, 1760 * _KB)
 SCRATCH_BYTES_PER_THREAD = SUMS.stop
 
-TILE_ROWS = 6
+# Sums this deep take long enough that packing operands less often matters more than finishing in the cache.
+_DEEP_SUMS = 128
+_SHALLOW_SUMS_SHARE = 4
 
 _STORAGE = {"float32": F32, "float64": F64, "bfloat16": I16, "float16": I16}
+_STORAGE |= {"complex64": F32.times(2), "complex128": F64.times(2)}
 
 
 def storage(dtype: str) -> Type:
@@ -27,7 +30,7 @@ def storage(dtype: str) -> Type:
 
 
 def itemsize(dtype: str) -> int:
-    return storage(dtype).bits // 8
+    return storage(dtype).bits * storage(dtype).lanes // 8
 
 
 def has_bfloat16_products(target: Target) -> bool:
@@ -43,7 +46,8 @@ class Config:
     target: Target
 
     def __post_init__(self) -> None:
-        allowed = {"float32": {"float32", "bfloat16", "float16"}, "float64": {"float64"}}
+        allowed = {name: {name} for name in ("float64", "complex64", "complex128")}
+        allowed["float32"] = {"float32", "bfloat16", "float16"}
         if not {self.left, self.right} <= allowed.get(self.compute, set()):
             raise ValueError(f"cannot multiply {self.left} by {self.right} in {self.compute}")
 
@@ -62,12 +66,23 @@ class Config:
         return storage(self.compute)
 
     @property
+    def parts(self) -> int:
+        """How many real numbers make up an element."""
+        return self.element.lanes
+
+    @property
     def lanes(self) -> int:
+        """How many elements a vector holds."""
         return self.target.vector_bytes // itemsize(self.compute)
 
     @property
     def vector(self) -> Type:
-        return self.element.times(self.lanes)
+        return self.element.times(self.lanes * self.parts)
+
+    @property
+    def tile_rows(self) -> int:
+        """Each part of a row has sums of its own."""
+        return 6 // self.parts
 
     @property
     def tile_vectors(self) -> int:
@@ -91,3 +106,11 @@ class Config:
     def capacity(self, region: range) -> int:
         """How many elements of the compute type fit in a region of scratch."""
         return len(region) // itemsize(self.compute)
+
+    def sums_block(self, k: Val) -> tuple[Val, Val]:
+        """How many sums to compute before they are handed on, and how many columns of them at most."""
+        capacity, deep = self.capacity(SUMS), k >= _DEEP_SUMS
+        return (
+            deep.select(k.like(capacity), capacity // _SHALLOW_SUMS_SHARE),
+            deep.select(k.like(256), 128),
+        )

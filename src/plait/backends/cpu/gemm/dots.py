@@ -11,7 +11,7 @@ from plait.backends.cpu.gemm.config import PACKED_LEFT, Config, itemsize, storag
 from plait.backends.cpu.gemm.emit import (
     blocks,
     even_step,
-    lane_numbers,
+    first_lanes,
     load_vector,
     prefetch,
     quotient,
@@ -19,23 +19,34 @@ from plait.backends.cpu.gemm.emit import (
     round_down,
     round_up,
     smaller,
+    swap_parts,
+    with_parts,
 )
 from plait.backends.cpu.gemm.records import Operand, Product
-from plait.llvm.builder import I1, I8, I32, I64, PTR, VOID, Module, Val
+from plait.llvm.builder import I1, I8, I64, PTR, VOID, Module, Val
 
 MOST_THIN_LINES = 16
 _OUTPUT_COLUMNS = 64  # large lines whose sums are gathered before they go to the result
 _LARGE_LINES = 4  # read side by side
 
 
-def _lane_sums(vectors: list[Val]) -> list[Val]:
+def _lane_sums(config: Config, vectors: list[Val]) -> list[Val]:
     """Vectors whose lanes, in order, hold the sum of each of `vectors`."""
-    lanes = vectors[0].type.lanes
+    lanes = config.lanes
     for _ in range(lanes.bit_length() - 1):
         pairs = zip(vectors[::2], vectors[1::2] or vectors)
-        evens, odds = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
+        evens, odds = (with_parts(range(start, 2 * lanes, 2), config.parts) for start in (0, 1))
         vectors = [first.shuffle(evens, second) + first.shuffle(odds, second) for first, second in pairs]
     return vectors
+
+
+def _complex_sums(alike: Val, crossed: Val) -> Val:
+    """Complex sums, from those of like parts (real by real, imaginary by imaginary) and of unlike ones."""
+    lanes = alike.type.lanes
+    evens, odds = (
+        [lane + side for lane in range(start, lanes, 2) for side in (0, lanes)] for start in (0, 1)
+    )
+    return alike.shuffle(evens, crossed) + (-alike).shuffle(odds, crossed)
 
 
 def _define_kernel(module: Module, config: Config, dtype: str, height: int) -> str:
@@ -50,16 +61,18 @@ def _define_kernel(module: Module, config: Config, dtype: str, height: int) -> s
     large_lines = [
         large.offset(stored, smaller(large_count - 1, i) * large_stride) for i in range(_LARGE_LINES)
     ]
-    sums = [fn.variable(fn.const(config.vector, 0)) for _ in range(height * _LARGE_LINES)]
+    zero, parts = fn.const(config.vector, 0), config.parts
+    sums = [[fn.variable(zero) for _ in range(parts)] for _ in range(height * _LARGE_LINES)]
 
-    def add_products(level: Val, fresh: Val | None = None) -> None:
+    def add_products(level: Val, stale: Val | None = None) -> None:
         thins = [line.offset(element, level).load(config.vector) for line in thin_lines]
         larges = [load_vector(config, dtype, line.offset(stored, level)) for line in large_lines]
-        if fresh is not None:
-            thins, larges = ([fresh.select(vector, 0) for vector in side] for side in (thins, larges))
-        for position, total in enumerate(sums):
-            first, second = thins[position // _LARGE_LINES], larges[position % _LARGE_LINES]
-            total.set(first.intrinsic("fmuladd", second, total.get()))
+        if stale is not None:
+            thins, larges = ([stale.select(0, vector) for vector in side] for side in (thins, larges))
+        factors = [[thin, swap_parts(thin)] if parts > 1 else [thin] for thin in thins]
+        for position, cell in enumerate(sums):
+            for first, total in zip(factors[position // _LARGE_LINES], cell):
+                total.set(first.intrinsic("fmuladd", larges[position % _LARGE_LINES], total.get()))
 
     whole = round_down(depth, lanes)
     lookahead = large_stride * _LARGE_LINES
@@ -71,12 +84,15 @@ def _define_kernel(module: Module, config: Config, dtype: str, height: int) -> s
                 prefetch(line.offset(stored, level).offset(stored, lookahead))
     with fn.when(whole < depth):
         # The last vector overlaps the one before it.
-        add_products(depth - lanes, lane_numbers(fn, lanes) >= (whole + lanes - depth).convert("trunc", I32))
-    totals = _lane_sums([total.get() for total in sums])
+        add_products(depth - lanes, first_lanes(whole + lanes - depth, lanes, parts))
+    cells = [[total.get() for total in cell] for cell in sums]
+    totals = _lane_sums(config, [_complex_sums(*cell) if parts > 1 else cell[0] for cell in cells])
     piece = min(lanes, _LARGE_LINES)
     for first in range(0, len(sums), piece):
         thin_line, large_line = divmod(first, _LARGE_LINES)
-        vector = totals[first // lanes].shuffle(range(first % lanes, first % lanes + piece))
+        vector = totals[first // lanes].shuffle(
+            with_parts(range(first % lanes, first % lanes + piece), parts)
+        )
         output.offset(element, thin_line * _OUTPUT_COLUMNS + large_line).store(vector)
     return name
 
@@ -106,7 +122,7 @@ def define_dots(module: Module, config: Config) -> str:
     large_stride, large_size = of_large(*line_strides), of_large(*(fn.index(itemsize(t)) for t in types))
     pack = of_thin(*(fn.symbol(packing.define_pack(module, config, dtype)) for dtype in types))
     scatter = packing.define_scatter(module, config)
-    height = config.target.vector_registers // 8
+    height = config.target.vector_registers // 8 // config.parts
     one_line, several_lines = (
         of_large(*(fn.symbol(_define_kernel(module, config, dtype, lines)) for dtype in types))
         for lines in (1, height)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from plait.backends.cpu.gemm.config import Config, storage
@@ -85,12 +85,35 @@ def blocks(fn: Function, total: Val, step: Val | int) -> Iterator[tuple[Val, Val
         yield start, smaller(total - start, step)
 
 
-def lane_numbers(fn: Function, lanes: int) -> Val:
-    return fn.vector(I32, range(lanes))
+def first_lanes(count: Val, lanes: int, parts: int = 1) -> Val:
+    """A mask for the first `count` of a vector's elements."""
+    numbers = count.fn.vector(I32, [lane for lane in range(lanes) for _ in range(parts)])
+    return numbers < count.convert("trunc", I32)
 
 
-def first_lanes(count: Val, lanes: int) -> Val:
-    return lane_numbers(count.fn, lanes) < count.convert("trunc", I32)
+def with_parts(picks: Iterable[int], parts: int) -> list[int]:
+    """A shuffle of elements as one of the real numbers in them."""
+    return [pick * parts + part for pick in picks for part in range(parts)]
+
+
+def swap_parts(vector: Val) -> Val:
+    return vector.shuffle([lane ^ 1 for lane in range(vector.type.lanes)])
+
+
+def splat_parts(config: Config, address: Val) -> list[Val]:
+    """A vector of each part of one element."""
+    real = config.element.scalar
+    addresses = [address, *(address.offset(real, part) for part in range(1, config.parts))]
+    return [each.load(real).splat(config.vector.lanes) for each in addresses]
+
+
+def join_parts(sums: Sequence[Val]) -> Val:
+    """A sum of products, from those by the left factors' real parts and by any imaginary ones."""
+    if len(sums) == 1:
+        return sums[0]
+    by_real, by_imaginary = sums
+    signs = by_real.fn.vector(by_real.type.scalar, [-1, 1] * (by_real.type.lanes // 2))
+    return swap_parts(by_imaginary).intrinsic("fmuladd", signs, by_real)
 
 
 def prefetch(address: Val, size: int = 1) -> None:
@@ -141,4 +164,4 @@ def multiply_add(config: Config, first: Val, second: Val, total: Val) -> Val:
 
 
 def load_vector(config: Config, dtype: str, address: Val, mask: Val | None = None) -> Val:
-    return widen(config, dtype, address.load(storage(dtype).times(config.lanes), mask))
+    return widen(config, dtype, address.load(storage(dtype).times(config.vector.lanes), mask))

@@ -34,23 +34,26 @@ def _interleave(first: Val, second: Val, group: int, unit: int) -> tuple[Val, Va
     return first.shuffle(lower, second), first.shuffle([pick + group // 2 for pick in lower], second)
 
 
-def _transpose_squares(vectors: list[Val]) -> list[Val]:
+def _transpose_squares(vectors: list[Val], parts: int) -> list[Val]:
     """Transpose each of the squares that lie side by side in these vectors.
 
     All rounds but the last stay within 128 bits, where every target has a shuffle of one instruction.
     """
     side = len(vectors)
-    narrow = 128 // vectors[0].type.bits
+    narrow = 128 // (vectors[0].type.bits * parts)
     result = []
     for start in range(0, side, narrow):
         rows = vectors[start : start + narrow]
         for _ in range(narrow.bit_length() - 1):
             pairs = zip(rows[: narrow // 2], rows[narrow // 2 :])
-            rows = [row for first, second in pairs for row in _interleave(first, second, narrow, 1)]
+            rows = [
+                row for first, second in pairs for row in _interleave(first, second, narrow * parts, parts)
+            ]
         result += rows
     if side == narrow:
         return result
-    halves = [_interleave(first, second, side, narrow) for first, second in zip(result, result[narrow:])]
+    pairs = zip(result, result[narrow:])
+    halves = [_interleave(first, second, side * parts, narrow * parts) for first, second in pairs]
     return [lower for lower, _ in halves] + [upper for _, upper in halves]
 
 
@@ -82,28 +85,34 @@ def _copy_transposed(
         origins = [first.offset(stored, smaller(last, lane) * stride) for lane in range(lanes)]
         with repeat(fn, 0, rows, side) as start:
             row = smaller(start, rows - side)
-            pieces = [origin.offset(unit, row).load(unit.times(side)) for origin in origins]
+            pieces = [origin.offset(unit, row).load(unit.times(side * config.parts)) for origin in origins]
             if side < lanes:
-                pieces = [low.shuffle(range(lanes), high) for low, high in zip(pieces, pieces[side:])]
+                joined = range(config.vector.lanes)
+                pieces = [low.shuffle(joined, high) for low, high in zip(pieces, pieces[side:])]
             destination = packed.offset(element, row * ld + column)
             if moved != config.compute:
                 # LLVM would spend long on trying to merge the widening into the shuffles.
                 pieces = [opaque(widen(config, moved, piece)) for piece in pieces]
-            for vector in _transpose_squares(pieces):
+            for vector in _transpose_squares(pieces, config.parts):
                 destination.store(vector)
                 destination = destination.offset(element, ld)
 
 
-def _define_copy(module: Module, config: Config, dtype: str) -> str:
-    """A strided block to rows of the compute type, padded to whole vectors with harmless values."""
+def define_copy(module: Module, config: Config, dtype: str) -> str:
+    """Define `copy(packed, ld, source, row_stride, column_stride, rows, columns)`.
+
+    It writes rows of the compute type, padded to whole vectors with harmless values.
+    """
     name = f"copy_{dtype}"
+    if name in module.functions:
+        return name
     fn = module.function(name, VOID, [PTR, I64, PTR, I64, I64, I64, I64])
     packed, ld, source, row_stride, column_stride, rows, columns = fn.params
     stored, element, lanes = storage(dtype), config.element, config.lanes
 
     with fn.when(column_stride.eq(1) | columns.eq(1)):
         whole = round_down(columns, lanes)
-        mask, lookahead = first_lanes(columns - whole, lanes), row_stride * _PREFETCH_ROWS
+        mask, lookahead = first_lanes(columns - whole, lanes, config.parts), row_stride * _PREFETCH_ROWS
         with repeat(fn, 0, rows) as row:
             origin, destination = source.offset(stored, row * row_stride), packed.offset(element, row * ld)
             with fn.when(whole > 0), repeat(fn, 0, whole, lanes) as column:
@@ -246,7 +255,7 @@ def define_pack(module: Module, config: Config, dtype: str) -> str:
             _fill(product, operand, packed, ld, block)
             fn.ret()
     source = _fetch(product, operand, dtype, block, transposed)
-    fn.call(_define_copy(module, config, dtype), VOID, packed, ld, *source)
+    fn.call(define_copy(module, config, dtype), VOID, packed, ld, *source)
     return name
 
 
@@ -256,7 +265,17 @@ def define_scatter(module: Module, config: Config) -> str:
         return "scatter"
     fn = module.function("scatter", VOID, [PTR, I64, I64, PTR, I64, I64, I64, I64])
     result, row_stride, column_stride, sums, ld, rows, columns, accumulate = fn.params
-    element = config.element
+    element, lanes = config.element, config.lanes
+    if config.has_masked_loads:
+        with fn.when(column_stride.eq(1)):
+            with repeat(fn, 0, rows) as row, blocks(fn, columns, lanes) as (column, width):
+                mask = first_lanes(width, lanes, config.parts)
+                address = result.offset(element, row * row_stride + column)
+                total = fn.variable(sums.offset(element, row * ld + column).load(config.vector, mask))
+                with fn.when(accumulate.ne(0)):
+                    total.set(total.get() + address.load(config.vector, mask))
+                address.store(total.get(), mask)
+            fn.ret()
     with repeat(fn, 0, rows) as row, repeat(fn, 0, columns) as column:
         address = result.offset(element, row * row_stride + column * column_stride)
         total = fn.variable(sums.offset(element, row * ld + column).load(element))

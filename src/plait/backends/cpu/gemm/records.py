@@ -71,22 +71,23 @@ class Job(Record):
 class Split(Record):
     """How a job is shared out: groups of batch members, each result cut into a grid of slices."""
 
-    WORDS = 7
-    job, batches, groups = _Word(0, PTR), _Word(1), _Word(2)
+    WORDS = 8
+    job, batches, groups, symmetric = _Word(0, PTR), _Word(1), _Word(2), _Word(7)
     row_slices, column_slices, slice_rows, slice_columns = _Word(3), _Word(4), _Word(5), _Word(6)
 
 
 class Product(Record):
     """One thread's work in hand: a block of the result for one member of the batch.
 
-    The operands' data point at that member's first element, and `result` at the block's.
+    The operands' data point at that member's first element, and `result` at the block's. With `lower`, tiles
+    that lie wholly above the result's diagonal need not be computed.
     """
 
-    WORDS = 19
+    WORDS = 20
     left, right = _Nested(0, Operand), _Nested(4, Operand)
     k, scratch, context, batch = _Word(8), _Word(9, PTR), _Word(10, PTR), _Word(11)
     first_row, rows, first_column, columns = _Word(12), _Word(13), _Word(14), _Word(15)
-    result, result_stride, accumulate = _Word(16, PTR), _Word(17), _Word(18)
+    result, result_stride, accumulate, lower = _Word(16, PTR), _Word(17), _Word(18), _Word(19)
 
     def region(self, region: range) -> Val:
         return self.scratch.offset(I8, region.start)
@@ -97,10 +98,11 @@ class Panels(Record):
 
     The right operand's columns are contiguous within a panel as wide as a tile. Strides count packed
     elements, which may be pairs, except that the streaming kernel reads the right operand as it is stored.
+    Row `r` needs no tile that starts beyond column `diagonal + r`.
     """
 
-    WORDS = 11
+    WORDS = 12
     left, left_row_stride, left_depth_stride = _Word(0, PTR), _Word(1), _Word(2)
     right, right_depth_stride, right_panel_stride = _Word(3, PTR), _Word(4), _Word(5)
     result, result_stride, accumulate = _Word(6, PTR), _Word(7), _Word(8)
-    columns, depth = _Word(9), _Word(10)
+    columns, depth, diagonal = _Word(9), _Word(10), _Word(11)

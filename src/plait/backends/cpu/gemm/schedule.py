@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from plait.backends.cpu.gemm import strategy
-from plait.backends.cpu.gemm.config import SCRATCH_BYTES_PER_THREAD, SUMS, TILE_ROWS, Config, storage
+from plait.backends.cpu.gemm import strategy, symmetric
+from plait.backends.cpu.gemm.config import SCRATCH_BYTES_PER_THREAD, SUMS, Config, storage
 from plait.backends.cpu.gemm.emit import (
     blocks,
     divide_up,
     even_step,
+    larger,
     quotient,
     repeat,
     round_down,
@@ -15,22 +16,20 @@ from plait.backends.cpu.gemm.emit import (
     smaller,
 )
 from plait.backends.cpu.gemm.records import Job, Product, Split
-from plait.llvm.builder import F64, I8, I64, PTR, UNOPTIMISED, VOID, Function, Module, Val
+from plait.llvm.builder import F64, I1, I8, I64, PTR, UNOPTIMISED, VOID, Function, Module, Val
 
 # A thread is worth waking for this many vector multiply-adds, which take a few microseconds.
 _WORK_PER_THREAD = 20_000
 # Fetching an element of an operand costs about as much as using it this many times.
 _FETCH_COST = 8
-# The right operand is packed anew for each block of sums, so blocks should have at least this many rows.
-_SUMS_ROWS = 192
 
 
 def _define_finishing(module: Module, config: Config, multiply: str) -> str:
     """Compute a product in blocks of scratch, and hand each to the `finish` callback."""
     fn = module.function("finishing", VOID, [PTR, PTR, I64, I64, I64, I64], attributes=UNOPTIMISED)
     product, (finish, first_row, rows, first_column, columns) = Product(fn.params[0]), fn.params[1:]
-    capacity = fn.index(config.capacity(SUMS))
-    widest = round_down(quotient(capacity, smaller(rows, _SUMS_ROWS)), config.tile_columns)
+    capacity, usual = config.sums_block(product.k)
+    widest = larger(usual, round_down(quotient(capacity, rows), config.tile_columns))
     column_step = round_up(even_step(columns, widest), config.tile_columns)
     ld = round_up(smaller(column_step, columns), config.lanes)
     sums = product.region(SUMS)
@@ -61,15 +60,20 @@ def _batch_offsets(fn: Function, job: Job, batch: Val) -> list[Val]:
 
 
 def _define_slice(module: Module, config: Config) -> str:
-    """Compute the same rows and columns of the result for a range of the batch."""
+    """Compute the same rows and columns of the result for a range of the batch.
+
+    Of a symmetric result it computes these rows as far as the diagonal, and their mirror image.
+    """
     multiply = strategy.define_multiply(module, config)
     finishing = _define_finishing(module, config, multiply)
-    fn = module.function("slice", VOID, [PTR, PTR, I64, I64, I64, I64, I64, I64])
-    job, (scratch, first_batch, batch_stop, row, rows, column, columns) = Job(fn.params[0]), fn.params[1:]
+    fn = module.function("slice", VOID, [PTR, PTR, I64, I64, I64, I64, I64, I64, I64])
+    job, scratch, is_symmetric = Job(fn.params[0]), fn.params[1], fn.params[2]
+    first_batch, batch_stop, row, rows, column, columns = fn.params[3:]
     product = Product.on_stack(fn)
     product.k, product.scratch, product.context = job.k, scratch, job.context
     product.first_row, product.rows, product.first_column, product.columns = row, rows, column, columns
     product.result_stride, product.accumulate = job.result_stride, job.accumulate
+    product.lower = is_symmetric
     product.left.assign(job.left)
     product.right.assign(job.right)
     with repeat(fn, first_batch, batch_stop) as batch:
@@ -77,27 +81,44 @@ def _define_slice(module: Module, config: Config) -> str:
         product.batch = batch
         product.left.data = job.left.data.offset(storage(config.left), left)
         product.right.data = job.right.data.offset(storage(config.right), right)
+        done = fn.label()
+        if symmetric.is_possible(config):
+            with fn.when(is_symmetric.ne(0)):
+                origin, mirrored = (
+                    job.result.offset(config.element, result),
+                    symmetric.define_rows(module, config, multiply),
+                )
+                fn.call(mirrored, VOID, job.address, product.address, origin, row, row + rows)
+                fn.leave(f"br label %{done}")
         for in_memory in fn.branches(job.finish.eq(0)):
             if in_memory:
                 product.result = job.result.offset(config.element, result + row * job.result_stride + column)
                 fn.call(multiply, VOID, product.address)
             else:
                 fn.call(finishing, VOID, product.address, job.finish, row, rows, column, columns)
+        fn.start(done)
     return fn.name
 
 
-def _define_task(module: Module, compute_slice: str) -> str:
+def _define_task(module: Module, config: Config, compute_slice: str) -> str:
     fn = module.function("task", VOID, [PTR, I64, I64], attributes=UNOPTIMISED)
     split, part = Split(fn.params[0]), fn.params[1]
     job = Job(split.job)
     outer = quotient(part, split.column_slices)
     group = quotient(outer, split.row_slices)
     column = (part - outer * split.column_slices) * split.slice_columns
-    row = (outer - group * split.row_slices) * split.slice_rows
+    number = outer - group * split.row_slices
+    row = number * split.slice_rows
     rows, columns = smaller(job.m - row, split.slice_rows), smaller(job.n - column, split.slice_columns)
+    if symmetric.is_possible(config):
+        top, bottom = (symmetric.first_row(config, job.m, x, split.row_slices) for x in (number, number + 1))
+        row, rows = split.symmetric.ne(0).select(top, row), split.symmetric.ne(0).select(bottom - top, rows)
     batches = [quotient(split.batches * bound, split.groups) for bound in (group, group + 1)]
     scratch = job.scratch.offset(I8, part * SCRATCH_BYTES_PER_THREAD)
-    fn.call(compute_slice, VOID, job.address, scratch, *batches, row, rows, column, columns)
+    with fn.when(rows > 0):
+        fn.call(
+            compute_slice, VOID, job.address, scratch, split.symmetric, *batches, row, rows, column, columns
+        )
     return fn.name
 
 
@@ -109,7 +130,7 @@ def _cost(rows: Val, columns: Val) -> Val:
 def _worthwhile_threads(config: Config, job: Job, batches: Val) -> Val:
     # Broadcast operands can make the work overflow an integer.
     per_step, steps = (size.convert("sitofp", F64) for size in (_cost(job.m, job.n) * batches, job.k + 1))
-    wanted = per_step * steps * (1 / (_WORK_PER_THREAD * config.lanes * config.levels))
+    wanted = per_step * steps * (config.parts / (_WORK_PER_THREAD * config.lanes * config.levels))
     most = job.threads.convert("sitofp", F64)
     return (wanted < most).select(wanted, most).convert("fptosi", I64)
 
@@ -125,14 +146,17 @@ def _batch_groups(fn: Function, batches: Val, parts: Val) -> Val:
 
 def _define_parallel(module: Module, config: Config, task: str) -> str:
     """Run a job on at most `parts` threads, in the grid whose busiest thread has least to do."""
-    fn = module.function("parallel", VOID, [PTR, I64, I64], attributes=UNOPTIMISED)
-    job, (batches, parts) = Job(fn.params[0]), fn.params[1:]
+    fn = module.function("parallel", VOID, [PTR, I64, I64, I1], attributes=UNOPTIMISED)
+    job, (batches, parts, is_symmetric) = Job(fn.params[0]), fn.params[1:]
     split = Split.on_stack(fn)
     split.job, split.batches, split.groups = job.address, batches, _batch_groups(fn, batches, parts)
     m, n, slices = job.m, job.n, quotient(parts, split.groups)
     least = fn.variable(fn.index(2**63 - 1))
-    with fn.loop(1, smaller(slices, divide_up(n, config.tile_columns)) + 1) as column_slices:
-        rows = smaller(round_up(divide_up(m, quotient(slices, column_slices)), TILE_ROWS), m)
+    # Slices may sum in different orders, so even the smallest result is mirrored if it is cut up.
+    split.symmetric = (is_symmetric & ((slices > 1) | symmetric.saves_work(config, job))).convert("zext", I64)
+    most_column_slices = is_symmetric.select(1, smaller(slices, divide_up(n, config.tile_columns)))
+    with fn.loop(1, most_column_slices + 1) as column_slices:
+        rows = smaller(round_up(divide_up(m, quotient(slices, column_slices)), config.tile_rows), m)
         columns = smaller(round_up(divide_up(n, column_slices), config.tile_columns), n)
         cost = _cost(rows, columns)
         with fn.when(cost < least.get()):
@@ -146,7 +170,7 @@ def _define_parallel(module: Module, config: Config, task: str) -> str:
 
 def define_gemm(module: Module, config: Config) -> None:
     compute_slice = _define_slice(module, config)
-    parallel = _define_parallel(module, config, _define_task(module, compute_slice))
+    parallel = _define_parallel(module, config, _define_task(module, config, compute_slice))
     fn = module.function("plait_gemm", VOID, [PTR], exported=True)
     job = Job(fn.params[0])
     count = fn.variable(fn.index(1))
@@ -157,7 +181,11 @@ def define_gemm(module: Module, config: Config) -> None:
         fn.ret()
 
     parts = _worthwhile_threads(config, job, batches)
+    is_symmetric = symmetric.recognise(config, job)
     with fn.when(parts < 2):
-        fn.call(compute_slice, VOID, job.address, job.scratch, zero, batches, zero, job.m, zero, job.n)
+        mirrors = (is_symmetric & symmetric.saves_work(config, job)).convert("zext", I64)
+        fn.call(
+            compute_slice, VOID, job.address, job.scratch, mirrors, zero, batches, zero, job.m, zero, job.n
+        )
         fn.ret()
-    fn.call(parallel, VOID, job.address, batches, parts)
+    fn.call(parallel, VOID, job.address, batches, parts, is_symmetric)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from plait.backends.cpu.gemm.config import Config, itemsize, storage
 from plait.backends.cpu.gemm.emit import (
     blocks,
+    join_parts,
     load_vector,
     multiply_add,
     pair_up,
@@ -16,6 +17,7 @@ from plait.backends.cpu.gemm.emit import (
     quotient,
     repeat,
     round_down,
+    splat_parts,
 )
 from plait.backends.cpu.gemm.records import Panels
 from plait.llvm.builder import I8, I64, PTR, VOID, Module, Type, Val
@@ -56,8 +58,8 @@ def _sweep(config: Config, panels: Panels, first_row: Val, row_stop: Val, level:
     for _ in range(1, depth):
         right_rows.append(right_rows[-1].offset(stored, right_step))
     # Masking off the result's old bits spares the first sweep a loop of its own.
-    bits = Type(f"i{element.bits}", lanes)
-    kept = (panels.accumulate | level).ne(0).convert("sext", bits.scalar).splat(lanes)
+    bits = Type(f"i{element.bits}", config.vector.lanes)
+    kept = (panels.accumulate | level).ne(0).convert("sext", bits.scalar).splat(bits.lanes)
 
     with repeat(fn, 0, panels.columns, width * lanes) as column:
         starts = [right_row.offset(stored, column) for right_row in right_rows]
@@ -70,13 +72,13 @@ def _sweep(config: Config, panels: Panels, first_row: Val, row_stop: Val, level:
         with repeat(fn, first_row, row_stop) as row:
             left_row = left.offset(element, row * left_stride)
             result_row = result.offset(element, row * result_stride + column)
-            scalars = [left_row.offset(element, at).load(element).splat(lanes) for at in left_offsets]
+            scalars = [splat_parts(config, left_row.offset(element, at)) for at in left_offsets]
             for v, vectors in enumerate(held):
-                total = fn.const(config.vector, -0.0)  # adding to it compiles to nothing
-                for scalar, vector in zip(scalars, vectors):
-                    total = multiply_add(config, scalar, vector, total)
+                sums = [fn.const(config.vector, -0.0)] * config.parts  # adding to it compiles to nothing
+                for parts, vector in zip(scalars, vectors):
+                    sums = [multiply_add(config, part, vector, total) for part, total in zip(parts, sums)]
                 address = result_row.offset(element, v * lanes)
-                address.store(total + (address.load(bits) & kept).convert("bitcast", element))
+                address.store(join_parts(sums) + (address.load(bits) & kept).convert("bitcast", element))
 
 
 def define_stream(module: Module, config: Config) -> str:

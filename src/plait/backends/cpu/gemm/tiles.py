@@ -6,16 +6,18 @@ rows, and a narrow one for the last columns.
 
 from __future__ import annotations
 
-from plait.backends.cpu.gemm.config import TILE_ROWS, Config
+from plait.backends.cpu.gemm.config import Config
 from plait.backends.cpu.gemm.emit import (
     blocks,
     first_lanes,
+    join_parts,
     multiply_add,
     opaque,
     prefetch,
     quotient,
     repeat,
     smaller,
+    splat_parts,
 )
 from plait.backends.cpu.gemm.records import Panels
 from plait.llvm.builder import I64, PTR, VOID, Module, Val, Variable
@@ -46,7 +48,8 @@ def _sum_products(
 ) -> list[list[Variable]]:
     """One tile's loop along k. It also prefetches `upcoming_rows` of the left operand."""
     fn, element, lanes = panel.fn, config.element, config.lanes
-    sums = [[fn.variable(fn.const(config.vector, 0)) for _ in range(width)] for _ in left_rows]
+    zero, parts = fn.const(config.vector, 0), range(config.parts)
+    sums = [[[fn.variable(zero) for _ in range(width)] for _ in parts] for _ in left_rows]
     left_offset, right_row = fn.variable(fn.index(0)), fn.variable(panel)
     depth, left_step, right_step = panels.depth, panels.left_depth_stride, panels.right_depth_stride
     lookahead = right_step * _PREFETCH_DEPTH
@@ -58,12 +61,15 @@ def _sum_products(
         for upcoming_row in upcoming_rows:
             prefetch(upcoming_row.offset(element, offset))
         for left_row, row_sums in zip(left_rows, sums):
-            scalar = left_row.offset(element, offset).load(element).splat(lanes)
-            for vector, total in zip(vectors, row_sums):
-                total.set(multiply_add(config, scalar, vector, total.get()))
+            for scalar, part_sums in zip(splat_parts(config, left_row.offset(element, offset)), row_sums):
+                for vector, total in zip(vectors, part_sums):
+                    total.set(multiply_add(config, scalar, vector, total.get()))
         left_offset.set(opaque(offset + left_step))
         right_row.set(opaque(right.offset(element, right_step)))
-    return sums
+    if config.parts > 1:
+        for cell in (cell for row_sums in sums for cell in zip(*row_sums)):
+            cell[0].set(join_parts([total.get() for total in cell]))
+    return [row_sums[0] for row_sums in sums]
 
 
 def _define_strip(module: Module, config: Config, height: int, width: int) -> str:
@@ -74,20 +80,24 @@ def _define_strip(module: Module, config: Config, height: int, width: int) -> st
     left_stride, result_stride = panels.left_row_stride, panels.result_stride
     left = panels.left.offset(element, row * left_stride)
     left_rows = _row_addresses(config, left, left_stride, rows, height)
-    panel = fn.variable(panels.right)
+    panel, wanted = fn.variable(panels.right), panels.columns
+    if width > 1:
+        wanted = smaller(wanted, panels.diagonal + row + rows)
+        with fn.when(wanted <= 0):
+            fn.ret()
 
-    with blocks(fn, panels.columns, width * lanes) as (column, columns):
+    with blocks(fn, wanted, width * lanes) as (column, columns):
         corner = panels.result.offset(element, row * result_stride + column)
         upcoming_rows = []
-        if height == TILE_ROWS:
+        if height == config.tile_rows:
             with fn.when(panels.depth >= _RESULT_PREFETCH_DEPTH), repeat(fn, 0, rows) as each:
                 # One byte more covers the last cache line of a row that is not aligned.
                 prefetch(corner.offset(element, each * result_stride), width * config.target.vector_bytes + 1)
             # The tiles of this strip take turns to fetch the rows of the next.
-            share = width // 2
+            share = max(width // 2 // config.parts, 1)
             first = smaller(quotient(column, width * lanes) * share, height - share) + height
             upcoming_rows = [left.offset(element, (first + each) * left_stride) for each in range(share)]
-        mask = first_lanes(columns, lanes) if width == 1 else None
+        mask = first_lanes(columns, lanes, config.parts) if width == 1 else None
         right_mask = mask if config.has_masked_loads else None
         sums = _sum_products(config, panels, left_rows, upcoming_rows, panel.get(), width, right_mask)
         panel.set(panel.get().offset(element, panels.right_panel_stride))
@@ -109,15 +119,16 @@ def define_wide_tiles(module: Module, config: Config) -> str:
     """Define `wide_tiles(panels, rows)`, for columns that make up whole tiles."""
     fn = module.function("wide_tiles", VOID, [PTR, I64])
     panels, rows = fn.params
+    low_rows = _LOW_TILE_ROWS // config.parts
     full, low = (
         fn.symbol(_define_strip(module, config, height, config.tile_vectors))
-        for height in (TILE_ROWS, _LOW_TILE_ROWS)
+        for height in (config.tile_rows, low_rows)
     )
     position = fn.variable(fn.index(0))
     with fn.forever() as done:
         row = position.get()
-        is_low = rows - row <= 2 * _LOW_TILE_ROWS
-        count = smaller(rows - row, is_low.select(fn.index(_LOW_TILE_ROWS), TILE_ROWS))
+        is_low = rows - row <= 2 * low_rows
+        count = smaller(rows - row, is_low.select(fn.index(low_rows), config.tile_rows))
         fn.call(is_low.select(low, full), VOID, panels, row, count)
         position.set(row + count)
         fn.jump_unless(position.get() < rows, done)
@@ -131,7 +142,8 @@ def define_narrow_tiles(module: Module, config: Config) -> str:
     """
     fn = module.function("narrow_tiles", VOID, [PTR, I64])
     panels, rows = fn.params
-    strip = _define_strip(module, config, _NARROW_TILE_ROWS, 1)
-    with blocks(fn, rows, _NARROW_TILE_ROWS) as (row, count):
+    height = _NARROW_TILE_ROWS // config.parts
+    strip = _define_strip(module, config, height, 1)
+    with blocks(fn, rows, height) as (row, count):
         fn.call(strip, VOID, panels, row, count)
     return fn.name
