@@ -5,6 +5,7 @@ prefers its own part, so that it meets the same data in its cache on every call;
 part that no worker has claimed, so a sleeping or descheduled worker never holds it up. A caller that finds
 the pool busy runs all the parts itself, which makes the pool re-entrant and leaves results unchanged.
 Each part runs in the caller's floating-point mode, so it does not matter which thread takes it.
+While OpenBLAS's workers are awake they take the place of these: see `openblas`.
 """
 
 from __future__ import annotations
@@ -17,11 +18,12 @@ import sys
 
 from plait.llvm import target
 from plait.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Module, Val
-from plait.runtime import cores, loader
+from plait.runtime import cores, loader, openblas
 
 MAX_THREADS = 256
 _SPINS_BEFORE_SLEEP = 10_000  # a few hundred microseconds
 _SPINS_PER_ROUND = 250
+_LOST_CORE_NANOSECONDS = 500_000
 _CAN_MIGRATE = sys.platform == "linux"
 _CPU_SET_WORDS = 16  # the size of a `cpu_set_t`
 
@@ -31,6 +33,7 @@ _THREADS, _BUSY, _STARTED, _SLEEPERS, _DONE, _JOB, _FLOATING_POINT_MODE, _MUTEX,
     line * _LINE for line in (0, 1, 2, 3, 4, 5, 6, 7, 9, 11)
 )
 _CALLERS_CPU = _JOB + 24
+_CROWDED = _SLEEPERS + 8  # whether a worker has lost its core to another thread since the last call
 # Each worker has a line, with what it is offered and then its `pthread_t`.
 _NOTHING, _PART, _EXIT = range(3)
 _HANDLE = 8
@@ -172,7 +175,11 @@ def _define_worker(module: Module) -> None:
             with fn.loop(0, _SPINS_PER_ROUND):
                 fn.jump_unless(_read(_offer(fn, part)).eq(_NOTHING), offered)
                 _pause(fn)
+            yielded_at = openblas.nanoseconds(fn)
             fn.call("sched_yield", I32)  # to a thread with work to do, such as one of OpenBLAS's
+            with fn.when(openblas.nanoseconds(fn) - yielded_at > _LOST_CORE_NANOSECONDS):
+                _update(_field(fn, _CROWDED), "xchg", 1)
+                fn.leave(f"br label %{sleep}")
         fn.start(sleep)
         fn.call("pthread_mutex_lock", I32, mutex)
         _update(_field(fn, _SLEEPERS), "add", 1)
@@ -220,6 +227,16 @@ def _define_stop_workers(module: Module) -> None:
     _update(_field(fn, _BUSY), "xchg", 0)
 
 
+def _try_to_borrow(fn: Function) -> None:
+    """Workers that are all awake on cores of their own have no rivals, so there is no need to look."""
+    borrow, crowded = openblas.define_borrow(fn.module), _field(fn, _CROWDED)
+    with fn.when((_read(_field(fn, _SLEEPERS)) | _read(crowded)).ne(0)):
+        mode, is_crowded = _field(fn, _FLOATING_POINT_MODE), _update(crowded, "xchg", 0).ne(0)
+        with fn.when(fn.call(borrow, I1, *fn.params, mode, is_crowded)):
+            _update(_field(fn, _BUSY), "xchg", 0)
+            fn.ret()
+
+
 def _define_parallel(module: Module) -> None:
     fn = module.function("plait_parallel", VOID, [PTR, PTR, I64], exported=True)
     task, context, parts = fn.params
@@ -227,13 +244,15 @@ def _define_parallel(module: Module) -> None:
         with fn.loop(0, parts) as part:
             fn.call(task, VOID, context, part, parts)
         fn.ret()
+    fn.call("fegetenv", I32, _field(fn, _FLOATING_POINT_MODE))
+    if openblas.IS_SUPPORTED:
+        _try_to_borrow(fn)
     if _CAN_MIGRATE:
         _field(fn, _CALLERS_CPU).store(fn.call("sched_getcpu", I32).convert("sext", I64))
     _start_workers(fn, parts)
     for position, word in enumerate(fn.params):
         _field(fn, _JOB + 8 * position).store(word)
     _field(fn, _DONE).store(fn.index(1))
-    fn.call("fegetenv", I32, _field(fn, _FLOATING_POINT_MODE))
     _offer_to_workers(fn, parts, _PART)
     fn.call(task, VOID, context, fn.index(0), parts)
     with fn.loop(1, parts) as part, fn.when(_claim(fn, part).eq(_PART)):
@@ -247,15 +266,20 @@ def _define_parallel(module: Module) -> None:
 
 
 @functools.cache
-def library() -> loader.Library:
+def _library() -> loader.Library:
     module = Module()
     _define_step_aside(module)
     _define_worker(module)
     _define_stop_workers(module)
     _define_parallel(module)
-    loaded = loader.load(str(module), {"plait_pool": STATE_ADDRESS})
+    loaded = loader.load(str(module), {"plait_pool": STATE_ADDRESS, **openblas.IMPORTS})
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(loaded))  # never unmap code that workers are running
     return loaded
+
+
+def library() -> loader.Library:
+    openblas.find_libraries()
+    return _library()
 
 
 _start_with_default()

@@ -1,0 +1,148 @@
+"""Runs parallel work on OpenBLAS's workers while they are awake, so that two pools never share the cores.
+
+After each job those workers spin for about 0.1 s and yield to no one. Threads of Plait's would have to take
+turns with them. OpenBLAS's `gotoblas_pthread` runs any function on them, and needs no change of its settings.
+
+A worker is awake if its CPU clock is running. That clock is learnt from a first loan, which is made only once
+Plait's own workers have lost their cores. Each loan keeps the workers awake in turn, so they are left to fall
+asleep when OpenBLAS has had no work for them for a while. Its work shows in their floating-point flags.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import threading
+
+from plait.llvm.builder import I1, I32, I64, PTR, UNOPTIMISED, VOID, Function, Module, Val
+
+IS_SUPPORTED = sys.platform == "linux"
+
+# An extension module finds the symbols of the library that it links to. NumPy and SciPy may have one each.
+_USERS = ("numpy.linalg._umath_linalg", "scipy.linalg._flapack")
+_SYMBOLS = ("gotoblas_pthread", "blas_cpu_number", "blas_server_avail")
+
+_AWAKE_NANOSECONDS = 250_000_000  # longer than they spin
+# Workers that take this long to come are busy for another thread, and are left alone many times as long.
+_LATE_NANOSECONDS, _REST_AFTER_LATENESS = 10_000_000, 20
+_ALL_FLOATING_POINT_FLAGS = 0x3F
+_ENVIRONMENT_WORDS = 8  # room for a `fenv_t`
+_MONOTONIC = 1
+
+# The words of a library's record, which start with the addresses of `_SYMBOLS`.
+_RUN, _COUNT, _HAS_WORKERS, CLOCK, WORKED_AT, RESTS_UNTIL, LOANS = range(7)
+_WORDS = 8
+libraries = (ctypes.c_int64 * _WORDS * len(_USERS))()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(libraries))  # threads outlive the interpreter's shutdown
+_main_thread = ctypes.c_uint64(threading.main_thread().ident or 0)
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_main_thread))
+_seen: set[str] = set()
+
+# The words of the loan in hand.
+_TASK, _CONTEXT, _PARTS, _MODE, _LIBRARY, _BEGAN_AT = range(6)
+_loan = (ctypes.c_int64 * _WORDS)()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_loan))
+
+IMPORTS = {
+    "plait_blas_libraries": ctypes.addressof(libraries),
+    "plait_blas_loan": ctypes.addressof(_loan),
+    "plait_main_thread": ctypes.addressof(_main_thread),
+}
+
+
+def find_libraries() -> None:
+    """Note each copy of OpenBLAS with workers of its own that has been imported."""
+    for name, record in zip(_USERS, libraries):
+        if name in _seen or name not in sys.modules:
+            continue
+        _seen.add(name)
+        library = ctypes.CDLL(getattr(sys.modules[name], "__file__", None))
+        if all(hasattr(library, symbol) for symbol in _SYMBOLS):
+            run, *others = (ctypes.addressof(ctypes.c_char.in_dll(library, symbol)) for symbol in _SYMBOLS)
+            if all(other[_RUN] != run for other in libraries):
+                record[_COUNT], record[_HAS_WORKERS] = others
+                record[_RUN] = run  # last, as another thread may be looking
+
+
+def nanoseconds(fn: Function, clock: Val | None = None) -> Val:
+    """The time on a clock, which by default is the monotonic one. It is zero if there is no such clock."""
+    time = fn.stack(I64, 2)
+    time.store(fn.const(I64.times(2), 0))
+    fn.call("clock_gettime", I32, fn.const(I32, _MONOTONIC) if clock is None else clock, time)
+    return time.load(I64) * 10**9 + time.offset(I64, 1).load(I64)
+
+
+def _global(fn: Function, name: str) -> Val:
+    fn.module.globals[name] = "external global i8"
+    return fn.symbol(name)
+
+
+def _loaned(fn: Function, word: int) -> Val:
+    return _global(fn, "plait_blas_loan").offset(I64, word)
+
+
+def _define_guest(module: Module) -> str:
+    """Run one part, and leave a worker in its own floating-point mode with no flag raised."""
+    fn = module.function("guest", VOID, [I64], attributes=UNOPTIMISED)
+    (part,), record = fn.params, _loaned(fn, _LIBRARY).load(PTR)
+    task, context, parts = _loaned(fn, _TASK).load(PTR), _loaned(fn, _CONTEXT).load(PTR), _loaned(fn, _PARTS)
+    with fn.when(part.eq(0)):
+        _loaned(fn, _BEGAN_AT).store(nanoseconds(fn))
+        fn.call(task, VOID, context, part, parts.load(I64))
+        fn.ret()
+    flags, own = fn.const(I32, _ALL_FLOATING_POINT_FLAGS), fn.stack(I64, _ENVIRONMENT_WORDS)
+    with fn.when(fn.call("fetestexcept", I32, flags).ne(0)):
+        fn.call("feclearexcept", I32, flags)
+        with fn.when(part.eq(1)):
+            record.offset(I64, WORKED_AT).store(nanoseconds(fn))
+    with fn.when(part.eq(1)):
+        fn.call("pthread_getcpuclockid", I32, fn.call("pthread_self", I64), record.offset(I64, CLOCK))
+    fn.call("fegetenv", I32, own)
+    fn.call("fesetenv", I32, _loaned(fn, _MODE).load(PTR))
+    fn.call(task, VOID, context, part, parts.load(I64))
+    fn.call("fesetenv", I32, own)
+    return fn.name
+
+
+def define_borrow(module: Module) -> str:
+    """Define `borrow_workers(task, context, parts, mode, is_crowded)`, which says whether it ran the parts.
+
+    Only the main thread borrows, since OpenBLAS stops its workers at exit even if they are in use.
+    """
+    guest = _define_guest(module)
+    fn = module.function("borrow_workers", I1, [PTR, PTR, I64, PTR, I1], attributes=UNOPTIMISED)
+    parts, is_crowded = fn.params[2], fn.params[4]
+    with fn.when(fn.call("pthread_self", I64).ne(_global(fn, "plait_main_thread").load(I64))):
+        fn.ret(fn.const(I1, 0))
+    now = nanoseconds(fn)
+    with fn.loop(0, len(_USERS)) as number:
+        record, unfit = _global(fn, "plait_blas_libraries").offset(I64, number * _WORDS), fn.label()
+        run, rests_until = record.offset(I64, _RUN).load(PTR), record.offset(I64, RESTS_UNTIL)
+        fn.jump_unless(run.ne(0) & (now >= rests_until.load(I64)), unfit)
+        count, has_workers = (record.offset(I64, word).load(PTR).load(I32) for word in (_COUNT, _HAS_WORKERS))
+        fn.jump_unless(has_workers.ne(0) & (count.convert("sext", I64) >= parts), unfit)
+
+        clock, is_awake = record.offset(I64, CLOCK).load(I32), fn.variable(is_crowded)
+        with fn.when(clock.ne(0)):
+            used = nanoseconds(fn, clock)
+            with fn.when(used.ne(0)):  # or a fork has ended that worker
+                is_awake.set(nanoseconds(fn, clock) > used)
+        fn.jump_unless(is_awake.get(), unfit)
+
+        for word, value in {
+            _LIBRARY: record,
+            **dict(zip((_TASK, _CONTEXT, _PARTS, _MODE), fn.params)),
+        }.items():
+            _loaned(fn, word).store(value)
+        # Each thread is given a pointer one byte further on, which serves as the number of its part.
+        fn.call(run, I32, parts.convert("trunc", I32), fn.symbol(guest), fn.const(PTR, 0), fn.const(I32, 1))
+        record.offset(I64, LOANS).store(record.offset(I64, LOANS).load(I64) + 1)
+        waited = _loaned(fn, _BEGAN_AT).load(I64) - now
+        with fn.when(now - record.offset(I64, WORKED_AT).load(I64) > _AWAKE_NANOSECONDS):
+            rests_until.store(nanoseconds(fn) + _AWAKE_NANOSECONDS)
+        with fn.when(waited > _LATE_NANOSECONDS):
+            rests_until.store(nanoseconds(fn) + waited * _REST_AFTER_LATENESS)
+        fn.ret(fn.const(I1, 1))
+        fn.start(unfit)
+    fn.ret(fn.const(I1, 0))
+    return fn.name
