@@ -170,8 +170,8 @@ def _values_differ(got, wanted, is_excused):
 def _excuses(expression, operands):
     """Gives a test for the elements whose value depends on which of its loops NumPy takes."""
     arrays = [x for x in operands.values() if isinstance(x, np.ndarray)]
-    # These are left to NumPy, whose vector loops skip elements in an array but not in its reversal.
-    if re.search(r"(power|arctan2)\.reduce", expression) and any(min((0, *x.strides)) < 0 for x in arrays):
+    # These are left to NumPy, whose vector loops skip elements in a copy but not in these views.
+    if re.search(r"(power|arctan2)\.reduce", expression) and any(min((1, *x.strides)) <= 0 for x in arrays):
         return lambda got, wanted: True
     if all(np.isfinite(x).all() for x in operands.values()):
         return lambda got, wanted: False

@@ -34,6 +34,7 @@ def test_a_stretched_axis_has_no_say_in_the_order_whatever_was_called_before():
         ("np.round(a, 1)", {"a": floats(3, 2, 1).transpose(1, 2, 0)}),
         ("np.stack(a, 1)", {"a": floats(3, 1, 2).T}),
         ("np.concatenate([A.T, A.T])", {"A": floats(3, 1)}),
+        ("np.array(A, float, order='A')", {"A": ints(6, 2)[::2].T}),
         ("np.isclose(0.5, A)", {"A": np.broadcast_to(ints(4), (2, 4))}),
         ("np.cov(A)", {"A": complexes(0, 2)}),
         ("np.corrcoef(A, v, rowvar=False)", {"A": floats(3, 0), "v": floats(2)}),

@@ -226,10 +226,9 @@ def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: Any = 0
 ) -> Array:
     if isinstance(object, Array):
-        kind, axes = (
-            object.dtype if dtype is None else ops.supported(dtype),
-            ops.layout(order, object, object.ndim),
-        )
+        kind = object.dtype if dtype is None else ops.supported(dtype)
+        is_converted = kind != object.dtype and order in ("A", "a")  # which NumPy does as for "K"
+        axes = ops.layout("K" if is_converted else order, object, object.ndim)
         keeps_layout = order in ("K", "k", "A", "a", None)
         if copy is False:
             is_dense = layouts.is_dense(layouts.transposed(object, axes or range(object.ndim)))
