@@ -302,7 +302,7 @@ def test_a_complex_infinity_stays_in_its_row_and_column(variant, order):
 @pytest.mark.parametrize("mode", ["store", "accumulate", "finish"])
 def test_a_matrix_times_its_transpose(variant, mode):
     rng = np.random.default_rng(len(mode))
-    shapes = [(1, 9000), (7, 9001), (30, 2000), (33, 5), (65, 0), (70, 300), (131, 64), (290, 3), (531, 130)]
+    shapes = [(1, 9000), (7, 9001), (30, 2000), (33, 5), (65, 0), (70, 300), (131, 64), (290, 17), (531, 130)]
     for m, k in shapes:
         layout, batch = str(rng.choice(LAYOUTS[:-1])), (2,) * (m < 100 and int(rng.integers(3)))
         left = operand(rng, (*batch, m, k), variant[1][0], layout)

@@ -28,6 +28,8 @@ from plait.llvm.builder import I1, PTR, VOID, Function, Module, Val
 _BAND_ROWS = 48  # of the left operand, packed together: a whole number of tiles of every height
 _BLOCK_DEPTH_BYTES = 2048
 _L1_BYTES = 32 * 1024
+# An operand this small stays in the L2 cache. Strides that are multiples of the second crowd L1's sets.
+_NEAR_BYTES, _CROWDING_BYTES = 256 * 1024, 512
 # Up to this many uses of each element of an operand do not repay packing it.
 _FEW_USES = 16
 # Rows of such an operand that are this long are read a few at a time, from end to end.
@@ -61,7 +63,9 @@ def _plan(fn: Function, config: Config, product: Product) -> _Plan:
     else:  # Only the streaming kernel widens.
         right_in_place = streaming = readable & few_rows & (k > 0)
 
-    local = left.column_stride.eq(1) | (~streaming & fits_l1(left.column_stride))
+    step = left.column_stride
+    near = (_magnitude(step) * k <= _NEAR_BYTES // size) & (step & (_CROWDING_BYTES // size - 1)).ne(0)
+    local = step.eq(1) | (~streaming & (fits_l1(step) | near))
     used_little = ~streaming & (columns <= _FEW_USES)
     if config.paired:
         left_in_place = left.fill.eq(0) & left.column_stride.eq(1) & ((left.row_stride | k) & 1).eq(0)
@@ -158,7 +162,6 @@ def define_blocked(module: Module, config: Config) -> str:
     # The columns that make up whole tiles, and the rest.
     wide, narrow = Panels.on_stack(fn), Panels.on_stack(fn)
     wide.result_stride = narrow.result_stride = product.result_stride
-    narrow.right_panel_stride = fn.index(config.lanes)
     is_finite = fn.variable(fn.index(zeros.UNKNOWN))
 
     with (

@@ -266,20 +266,12 @@ def define_scatter(module: Module, config: Config) -> str:
     fn = module.function("scatter", VOID, [PTR, I64, I64, PTR, I64, I64, I64, I64])
     result, row_stride, column_stride, sums, ld, rows, columns, accumulate = fn.params
     element, lanes = config.element, config.lanes
-    if config.has_masked_loads:
-        with fn.when(column_stride.eq(1)):
-            with repeat(fn, 0, rows) as row, blocks(fn, columns, lanes) as (column, width):
-                mask = first_lanes(width, lanes, config.parts)
-                address = result.offset(element, row * row_stride + column)
-                total = fn.variable(sums.offset(element, row * ld + column).load(config.vector, mask))
-                with fn.when(accumulate.ne(0)):
-                    total.set(total.get() + address.load(config.vector, mask))
-                address.store(total.get(), mask)
-            fn.ret()
-    with repeat(fn, 0, rows) as row, repeat(fn, 0, columns) as column:
-        address = result.offset(element, row * row_stride + column * column_stride)
-        total = fn.variable(sums.offset(element, row * ld + column).load(element))
-        with fn.when(accumulate.ne(0)):
-            total.set(total.get() + address.load(element))
-        address.store(total.get())
+    whole = column_stride.eq(1).select(round_down(columns, lanes), 0)
+    for unit, start, stop, step in ((config.vector, fn.index(0), whole, lanes), (element, whole, columns, 1)):
+        with fn.when(start < stop), repeat(fn, 0, rows) as row, repeat(fn, start, stop, step) as column:
+            address = result.offset(element, row * row_stride + column * column_stride)
+            total = fn.variable(sums.offset(element, row * ld + column).load(unit))
+            with fn.when(accumulate.ne(0)):
+                total.set(total.get() + address.load(unit))
+            address.store(total.get())
     return fn.name

@@ -14,6 +14,8 @@ from plait.llvm.builder import F64, I1, I64, PTR, UNOPTIMISED, VOID, Module, Val
 
 # Rows that are transposed at a time. They stay in the L1 cache, and make whole vectors but no power of two.
 _STAGED_ROWS = 112
+# Sums this short take less time than a copy across the diagonal. One thread adds them all in the same order.
+_MIRROR_DEPTH = 16
 
 
 def is_possible(config: Config) -> bool:
@@ -44,7 +46,7 @@ def recognise(config: Config, job: Job) -> Val:
 
 
 def saves_work(config: Config, job: Job) -> Val:
-    return job.m > config.tile_columns
+    return (job.m > config.tile_columns) & (job.k > _MIRROR_DEPTH)
 
 
 def first_row(config: Config, m: Val, part: Val, parts: Val) -> Val:

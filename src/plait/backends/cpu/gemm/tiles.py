@@ -1,7 +1,7 @@
 """The register tiles: sums of outer products of a column of scalars and a row of vectors.
 
-There are only three shapes, since each takes milliseconds to compile: a full tile, a low one for the last
-rows, and a narrow one for the last columns.
+There are few shapes, since each takes milliseconds to compile: a full tile, a low one for the last rows, and
+narrow ones for the last columns.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from plait.backends.cpu.gemm.emit import (
     prefetch,
     quotient,
     repeat,
+    round_down,
     smaller,
     splat_parts,
 )
@@ -43,11 +44,10 @@ def _sum_products(
     left_rows: list[Val],
     upcoming_rows: list[Val],
     panel: Val,
-    width: int,
-    mask: Val | None,
+    masks: list[Val | None],
 ) -> list[list[Variable]]:
     """One tile's loop along k. It also prefetches `upcoming_rows` of the left operand."""
-    fn, element, lanes = panel.fn, config.element, config.lanes
+    fn, element, lanes, width = panel.fn, config.element, config.lanes, len(masks)
     zero, parts = fn.const(config.vector, 0), range(config.parts)
     sums = [[[fn.variable(zero) for _ in range(width)] for _ in parts] for _ in left_rows]
     left_offset, right_row = fn.variable(fn.index(0)), fn.variable(panel)
@@ -55,8 +55,8 @@ def _sum_products(
     lookahead = right_step * _PREFETCH_DEPTH
     with fn.when(depth > 0), repeat(fn, 0, depth, config.levels):
         offset, right = left_offset.get(), right_row.get()
-        vectors = [right.offset(element, v * lanes).load(config.vector, mask) for v in range(width)]
-        if width > 1:
+        vectors = [right.offset(element, v * lanes).load(config.vector, mask) for v, mask in enumerate(masks)]
+        if width == config.tile_vectors:
             prefetch(right.offset(element, lookahead), width * config.target.vector_bytes)
         for upcoming_row in upcoming_rows:
             prefetch(upcoming_row.offset(element, offset))
@@ -73,23 +73,19 @@ def _sum_products(
 
 
 def _define_strip(module: Module, config: Config, height: int, width: int) -> str:
-    """Up to `height` rows, in tiles `width` vectors wide. Tiles of one vector may end in a partial one."""
-    fn = module.function(f"strip_{height}x{width}", VOID, [PTR, I64, I64])
-    panels, (row, rows) = Panels(fn.params[0]), fn.params[1:]
-    element, lanes = config.element, config.lanes
+    """Up to `height` rows, in tiles `width` vectors wide. A narrow tile may end in a partial vector."""
+    fn = module.function(f"strip_{height}x{width}", VOID, [PTR, I64, I64, I64, I64])
+    panels, (row, rows, first_column, column_stop) = Panels(fn.params[0]), fn.params[1:]
+    element, lanes, is_wide = config.element, config.lanes, width == config.tile_vectors
     left_stride, result_stride = panels.left_row_stride, panels.result_stride
     left = panels.left.offset(element, row * left_stride)
     left_rows = _row_addresses(config, left, left_stride, rows, height)
-    panel, wanted = fn.variable(panels.right), panels.columns
-    if width > 1:
-        wanted = smaller(wanted, panels.diagonal + row + rows)
-        with fn.when(wanted <= 0):
-            fn.ret()
+    panel = fn.variable(panels.right.offset(element, first_column))
 
-    with blocks(fn, wanted, width * lanes) as (column, columns):
+    with repeat(fn, first_column, column_stop, width * lanes) as column:
         corner = panels.result.offset(element, row * result_stride + column)
         upcoming_rows = []
-        if height == config.tile_rows:
+        if is_wide and height == config.tile_rows:
             with fn.when(panels.depth >= _RESULT_PREFETCH_DEPTH), repeat(fn, 0, rows) as each:
                 # One byte more covers the last cache line of a row that is not aligned.
                 prefetch(corner.offset(element, each * result_stride), width * config.target.vector_bytes + 1)
@@ -97,20 +93,22 @@ def _define_strip(module: Module, config: Config, height: int, width: int) -> st
             share = max(width // 2 // config.parts, 1)
             first = smaller(quotient(column, width * lanes) * share, height - share) + height
             upcoming_rows = [left.offset(element, (first + each) * left_stride) for each in range(share)]
-        mask = first_lanes(columns, lanes, config.parts) if width == 1 else None
-        right_mask = mask if config.has_masked_loads else None
-        sums = _sum_products(config, panels, left_rows, upcoming_rows, panel.get(), width, right_mask)
-        panel.set(panel.get().offset(element, panels.right_panel_stride))
+        masks: list[Val | None] = [None] * width
+        if not is_wide:
+            masks[-1] = first_lanes(column_stop - column - (width - 1) * lanes, lanes, config.parts)
+        right_masks = [mask if config.has_masked_loads else None for mask in masks]
+        sums = _sum_products(config, panels, left_rows, upcoming_rows, panel.get(), right_masks)
+        panel.set(panel.get().offset(element, panels.right_panel_stride if is_wide else width * lanes))
 
         cells = [
-            (start.offset(element, v * lanes), total)
+            (start.offset(element, v * lanes), total, masks[v])
             for start, row_sums in zip(_row_addresses(config, corner, result_stride, rows, height), sums)
             for v, total in enumerate(row_sums)
         ]
         with fn.when(panels.accumulate.ne(0)):
-            for address, total in cells:
+            for address, total, mask in cells:
                 total.set(total.get() + address.load(config.vector, mask))
-        for address, total in cells:
+        for address, total, mask in cells:
             address.store(total.get(), mask)
     return fn.name
 
@@ -118,7 +116,7 @@ def _define_strip(module: Module, config: Config, height: int, width: int) -> st
 def define_wide_tiles(module: Module, config: Config) -> str:
     """Define `wide_tiles(panels, rows)`, for columns that make up whole tiles."""
     fn = module.function("wide_tiles", VOID, [PTR, I64])
-    panels, rows = fn.params
+    panels, rows = Panels(fn.params[0]), fn.params[1]
     low_rows = _LOW_TILE_ROWS // config.parts
     full, low = (
         fn.symbol(_define_strip(module, config, height, config.tile_vectors))
@@ -129,21 +127,30 @@ def define_wide_tiles(module: Module, config: Config) -> str:
         row = position.get()
         is_low = rows - row <= 2 * low_rows
         count = smaller(rows - row, is_low.select(fn.index(low_rows), config.tile_rows))
-        fn.call(is_low.select(low, full), VOID, panels, row, count)
+        wanted = smaller(panels.columns, panels.diagonal + row + count)
+        with fn.when(wanted > 0):
+            fn.call(is_low.select(low, full), VOID, panels.address, row, count, fn.index(0), wanted)
         position.set(row + count)
         fn.jump_unless(position.get() < rows, done)
     return fn.name
 
 
 def define_narrow_tiles(module: Module, config: Config) -> str:
-    """Define `narrow_tiles(panels, rows)`, for any number of columns, in panels one vector wide.
+    """Define `narrow_tiles(panels, rows)`, for the contiguous columns that make up no whole tile.
 
     On a target without masked loads, the right operand must be padded to whole vectors.
     """
     fn = module.function("narrow_tiles", VOID, [PTR, I64])
-    panels, rows = fn.params
-    height = _NARROW_TILE_ROWS // config.parts
-    strip = _define_strip(module, config, height, 1)
-    with blocks(fn, rows, height) as (row, count):
-        fn.call(strip, VOID, panels, row, count)
+    panels, rows = Panels(fn.params[0]), fn.params[1]
+    columns, done = panels.columns, fn.index(0)
+
+    def cover(height: int, width: int, start: Val, stop: Val) -> None:
+        strip = _define_strip(module, config, height, width)
+        with fn.when(start < stop), blocks(fn, rows, height) as (row, count):
+            fn.call(strip, VOID, panels.address, row, count, start, stop)
+
+    if config.tile_vectors > 2:
+        done = smaller(columns, round_down(columns + (config.lanes - 1), 2 * config.lanes))
+        cover(config.tile_rows, 2, fn.index(0), done)
+    cover(_NARROW_TILE_ROWS // config.parts, 1, done, columns)
     return fn.name
