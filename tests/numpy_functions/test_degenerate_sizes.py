@@ -74,3 +74,8 @@ def test_a_python_float_is_copied_unsafely_as_an_array_is():
     agree(
         lambda x, s: np.copyto(x, s, "unsafe"), *((ints(2, dtype=np.int8), s) for s in (2.5, 300.0, -200.5))
     )
+
+
+def test_integer_weights_between_given_edges_are_summed_exactly():
+    x, edges, weights = np.array([0.5, 0.6, 1.5]), np.arange(3.0), np.array([2**60, 1, 3])
+    agree(lambda x, edges, weights: np.histogram(x, edges, weights=weights), (x, edges, weights))

@@ -262,6 +262,8 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     values, amounts, edges = array.ravel(), _weights_for(array, weights), traced(bins)
     if edges.ndim:
         slots = _given_bins(values, edges)
+        if weights is not None and traced(weights).dtype.kind in "iu":  # NumPy then sums them exactly
+            amounts = traced(weights).ravel()
     else:
         edges, slots = _equal_bins(values, unboxed(bins) if isinstance(bins, Array) else bins, range)
     count = integer(sizes.maximum(edges.extents[0] - 1, 0))
