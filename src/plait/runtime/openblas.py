@@ -22,15 +22,18 @@ IS_SUPPORTED = sys.platform == "linux"
 _USERS = ("numpy.linalg._umath_linalg", "scipy.linalg._flapack")
 _SYMBOLS = ("gotoblas_pthread", "blas_cpu_number", "blas_server_avail")
 
-_AWAKE_NANOSECONDS = 250_000_000  # longer than they spin
-# Workers that take this long to come are busy for another thread, and are left alone many times as long.
-_LATE_NANOSECONDS, _REST_AFTER_LATENESS = 10_000_000, 20
+# Loans end this long after OpenBLAS's last work, and the rest that follows is longer than its workers spin.
+_LEASE_NANOSECONDS, _REST_NANOSECONDS = 100_000_000, 200_000_000
+# A worker that comes this late is busy or has lost its core, and is left alone many times as long.
+_LATE_NANOSECONDS, _REST_AFTER_LATENESS = 1_000_000, 20
+# Another thread's clock takes microseconds to read, so it is not read more often than this between loans.
+_TRUSTED_NANOSECONDS = 200_000
 _ALL_FLOATING_POINT_FLAGS = 0x3F
 _ENVIRONMENT_WORDS = 8  # room for a `fenv_t`
 _MONOTONIC = 1
 
 # The words of a library's record, which start with the addresses of `_SYMBOLS`.
-_RUN, _COUNT, _HAS_WORKERS, CLOCK, WORKED_AT, RESTS_UNTIL, LOANS = range(7)
+_RUN, _COUNT, _HAS_WORKERS, CLOCK, WORKED_AT, RESTS_UNTIL, LOANS, SEEN_AWAKE_AT = range(8)
 _WORDS = 8
 libraries = (ctypes.c_int64 * _WORDS * len(_USERS))()
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(libraries))  # threads outlive the interpreter's shutdown
@@ -87,7 +90,6 @@ def _define_guest(module: Module) -> str:
     (part,), record = fn.params, _loaned(fn, _LIBRARY).load(PTR)
     task, context, parts = _loaned(fn, _TASK).load(PTR), _loaned(fn, _CONTEXT).load(PTR), _loaned(fn, _PARTS)
     with fn.when(part.eq(0)):
-        _loaned(fn, _BEGAN_AT).store(nanoseconds(fn))
         fn.call(task, VOID, context, part, parts.load(I64))
         fn.ret()
     flags, own = fn.const(I32, _ALL_FLOATING_POINT_FLAGS), fn.stack(I64, _ENVIRONMENT_WORDS)
@@ -96,6 +98,7 @@ def _define_guest(module: Module) -> str:
         with fn.when(part.eq(1)):
             record.offset(I64, WORKED_AT).store(nanoseconds(fn))
     with fn.when(part.eq(1)):
+        _loaned(fn, _BEGAN_AT).store(nanoseconds(fn))
         fn.call("pthread_getcpuclockid", I32, fn.call("pthread_self", I64), record.offset(I64, CLOCK))
     fn.call("fegetenv", I32, own)
     fn.call("fesetenv", I32, _loaned(fn, _MODE).load(PTR))
@@ -123,11 +126,15 @@ def define_borrow(module: Module) -> str:
         fn.jump_unless(has_workers.ne(0) & (count.convert("sext", I64) >= parts), unfit)
 
         clock, is_awake = record.offset(I64, CLOCK).load(I32), fn.variable(is_crowded)
-        with fn.when(clock.ne(0)):
+        is_trusted = now - record.offset(I64, SEEN_AWAKE_AT).load(I64) < _TRUSTED_NANOSECONDS
+        is_awake.set(is_awake.get() | is_trusted)
+        with fn.when(clock.ne(0) & ~is_trusted):
             used = nanoseconds(fn, clock)
             with fn.when(used.ne(0)):  # or a fork has ended that worker
                 is_awake.set(nanoseconds(fn, clock) > used)
         fn.jump_unless(is_awake.get(), unfit)
+        with fn.when(~is_trusted):
+            record.offset(I64, SEEN_AWAKE_AT).store(now)
 
         for word, value in {
             _LIBRARY: record,
@@ -138,10 +145,11 @@ def define_borrow(module: Module) -> str:
         fn.call(run, I32, parts.convert("trunc", I32), fn.symbol(guest), fn.const(PTR, 0), fn.const(I32, 1))
         record.offset(I64, LOANS).store(record.offset(I64, LOANS).load(I64) + 1)
         waited = _loaned(fn, _BEGAN_AT).load(I64) - now
-        with fn.when(now - record.offset(I64, WORKED_AT).load(I64) > _AWAKE_NANOSECONDS):
-            rests_until.store(nanoseconds(fn) + _AWAKE_NANOSECONDS)
+        with fn.when(now - record.offset(I64, WORKED_AT).load(I64) > _LEASE_NANOSECONDS):
+            rests_until.store(nanoseconds(fn) + _REST_NANOSECONDS)
         with fn.when(waited > _LATE_NANOSECONDS):
-            rests_until.store(nanoseconds(fn) + waited * _REST_AFTER_LATENESS)
+            rested = nanoseconds(fn) + waited * _REST_AFTER_LATENESS
+            rests_until.store(rested.intrinsic("smax", rests_until.load(I64)))
         fn.ret(fn.const(I1, 1))
         fn.start(unfit)
     fn.ret(fn.const(I1, 0))
