@@ -10,11 +10,13 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import tiny
 from generated import disagreement, generate, gradient_disagreement, shrink
 from generated.call_scripts import call_script
 from generated.nests import nest_disagreement
 from generated.python_scripts import python_script
 from generated.scripts import Verdict, judge_script, shrink_script
+from generated.transforms import transform_disagreement
 from generated.worker import Lost, Worker
 
 _SECONDS_FOR_A_PROGRAM = 600  # the interpreter takes a minute on the slowest
@@ -26,6 +28,8 @@ _ARRAYS = Kind("", generate, disagreement, shrink)
 _KINDS = {
     "smooth": Kind("use the programs meant for checking gradients", _smooth, disagreement, shrink),
     "gradients": Kind("check both modes on the smooth programs", _smooth, gradient_disagreement, shrink),
+    "tiny": Kind("plan for a tiny machine", generate, functools.partial(disagreement, jit=tiny.jit), shrink),
+    "transforms": Kind("apply loop transforms at random", int, transform_disagreement, None),
     "nests": Kind("use loop nests, for the passes that change them", int, nest_disagreement, None),
     "python": Kind(
         "use objects, generators, exceptions and ints", python_script, judge_script, shrink_script

@@ -200,30 +200,30 @@ def test_buffer_that_takes_over_a_temporary_outlives_the_iteration():
     check(program, np.arange(25.0).reshape(5, 5))
 
 
-@pytest.mark.parametrize("joins_at", [2, 99])
-def test_swapped_buffers_need_a_temporary_only_when_they_are_one(joins_at):
+@pytest.mark.parametrize("joins_at", [None, 2, 99])
+def test_swapped_buffers_need_a_temporary_only_if_they_may_be_one(joins_at):
     def relax(u, v, joins_at):
         for step in range(5):
             v[1:-1] = (u[2:] + u[:-2]) / 2
             u, v = v, u
-            if step == joins_at[0]:
+            if joins_at is not None and step == joins_at[0]:
                 v = u
         return u
 
-    arguments = normal(100), normal(100), np.array([joins_at])
-    assert "might be one" in str(plait.explain(relax, *arguments))
+    arguments = normal(100), normal(100), joins_at and np.array([joins_at])
+    assert len(plait.explain(relax, *arguments).temporaries) == (joins_at is not None)
     check(relax, *arguments)
 
 
 def roughness(x):
-    return ((x[1:] - x[:-1]) ** 2).sum()
+    return ((x[:, 1:] - x[:, :-1]) ** 2).sum()
 
 
-def test_the_first_and_last_rows_are_peeled_off_a_loop():
+def test_the_first_and_last_columns_are_peeled_off_a_loop():
     x, gradient = normal(400, 300, dtype=np.float64), plait.grad(roughness)
-    np.testing.assert_allclose(gradient(x), -2 * np.diff(x, 2, 0, x[:1], x[-1:]), atol=1e-12)
-    scheduled = plait.explain(gradient, x).stage("schedule")
-    assert scheduled.count("parallel") == 3 and "where" not in scheduled
+    np.testing.assert_allclose(gradient(x), -2 * np.diff(x, 2, 1, x[:, :1], x[:, -1:]), atol=1e-12)
+    scheduled = plait.explain(gradient, x).stage("vectors")
+    assert scheduled.count(" for ") == 2 and "where" not in scheduled
 
 
 @pytest.mark.parametrize(("side", "temporaries"), [(300, 0), (800, 1)])

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+import tiny
 from generated import disagreement, generate, gradient_disagreement, shrink
 from generated.nests import nest_disagreement
 
@@ -27,7 +28,13 @@ def test_gradient_agrees_with_finite_differences(seed):
     assert gradient_disagreement(program) is None, program
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(160, 200))
+def test_program_agrees_with_numpy_on_a_tiny_machine(seed):
+    program = generate(seed)
+    assert disagreement(program, tiny.jit) is None, program
+
+
+@pytest.mark.parametrize("seed", range(75))
 def test_loop_nest_agrees_with_numpy(seed):
     assert nest_disagreement(seed) is None
 

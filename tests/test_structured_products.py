@@ -8,6 +8,7 @@ import pytest
 import test_gemm
 from oracle import check
 
+import plait
 from plait.backends.cpu import gemm
 from plait.backends.cpu.gemm import tiles
 from plait.llvm import target
@@ -110,3 +111,8 @@ def test_complex_products(dtype, rtol):
     for m, n, k in [(37, 45, 70), (5, 6, 4)]:
         operands = (normal(shape, dtype) for shape in ((m, k), (k, n), (m, n)))
         compiled = check(complex_products, *operands, rtol=rtol, compiled=compiled)
+
+
+def test_a_complex_product_needs_no_temporaries():
+    a = normal((40, 40), "D")
+    assert "1 kernel, 0 library calls, 0 bytes" in str(plait.explain(lambda a, b: a @ b, a, a + 1))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from edges import DTYPES, all_pairs, edge_values, function_of
 from generated import disagreement, generate
+from generated.nests import nest_disagreement
 from test_elementwise import outputs, ufunc_calls, ufunc_faults
 
 import plait
@@ -31,7 +32,7 @@ SOME_DTYPES = [dtype for dtype in DTYPES if dtype.name in ("int8", "uint64", "fl
 def compile_for(machine, function, arguments):
     with compiling():
         graph = capture(function, arguments, {}).graph
-    _, emitted = pipeline.lower(graph, pipeline.Options(), machine)
+    _, emitted, _ = pipeline.lower(graph, pipeline.Options(), machine)
     assert target.object_code(emitted.host, machine, emitted.optimise_host)
     assert not emitted.kernels or target.object_code(emitted.kernels, machine)
     return emitted
@@ -76,10 +77,10 @@ def older_cpu(request, monkeypatch):
         pytest.skip("this CPU cannot run that code")
     lower, object_code, texts = pipeline.lower, target.object_code, set()
 
-    def lower_for_it(graph, options, _, *rest):
-        program, emitted = lower(graph, options, machine, *rest)
-        texts.update((emitted.host, emitted.kernels))
-        return program, emitted
+    def lower_for_it(graph, options, _, values):
+        lowered = lower(graph, options, machine, values=values)
+        texts.update((lowered.emitted.host, lowered.emitted.kernels))
+        return lowered
 
     monkeypatch.setattr(pipeline_cache, "lower", lower_for_it)
     monkeypatch.setattr(
@@ -93,6 +94,8 @@ def older_cpu(request, monkeypatch):
 def test_programs_run():
     for program in map(generate, range(1000, 1020)):
         assert disagreement(program) is None, program
+    for seed in range(2, 30, 3):
+        assert nest_disagreement(seed) is None
 
 
 @pytest.mark.usefixtures("older_cpu")

@@ -33,10 +33,10 @@ def _minding_known_differences(compiled):
     return call
 
 
-def disagreement(program):
+def disagreement(program, jit=None):
     """What goes wrong, or None if the interpreter and native code both do what NumPy does."""
     function = program.function()
-    native = plait.jit(function, strict=True)
+    native = jit(function) if jit else plait.jit(function, strict=True)
     runs = [("the interpreter", oracle.interpreted(function), 0)]
     runs += [(f"native call {call}", native, call) for call in range(len(program.lengths))]
     for name, compiled, call in runs:

@@ -1,49 +1,12 @@
-"""Random loop nests over slices of matrices, most of whose iterations are nearly independent."""
+"""Random loops over matrices: nests whose iterations are nearly independent, time loops, and scalar loops."""
 
-import contextlib
+import dataclasses
 import linecache
 import random
-from unittest import mock
 
 import numpy as np
 import oracle
-
-import plait
-from plait.backends.cpu import tasks
-from plait.fusion import accumulate
-from plait.graph.canonical import row_products as products
-from plait.loops import expressions
-from plait.lower import layouts
-from plait.nests import passes, sharing, time_loops, vectorise
-
-_EAGER_SETTINGS = {
-    expressions: {"PARALLEL_WORK": 20},
-    sharing: {"PARALLEL_WORK": 0, "_FEWEST_ITERATIONS": 1},
-    vectorise: {"_FEWEST_ITERATIONS": 1, "_BLOCK_ELEMENTS": 4},
-    tasks: {"_MOST_CHUNK_WORK": 200},
-    layouts: {"_FEWEST_ELEMENTS": 2, "_REPAYING_VISITS": 1, "_OWN_VISITS": 1},
-    accumulate: {"_STEPS_IN_CACHE": 4},
-    products: {"_BLOCK_ROWS": 4, "_FEWEST_ROWS": 1, "_SHORTEST_SIDE": 1},
-    passes: {"_LEAST_BYTES": 64, "_BAND_BYTES": 0},
-    time_loops: {
-        "PARALLEL_WORK": 0,
-        "_TILE_BYTES": 200,
-        "_FEWEST_ELEMENTS": 2,
-        "_FEWEST_DENSE_ELEMENTS": 2,
-        "_RUN_WORK": 0,
-        "_SHORTEST_RUN": 5,
-    },
-}
-
-
-@contextlib.contextmanager
-def eager_passes():
-    """Treat small programs as large ones, without the disk cache, which cannot tell the difference."""
-    with contextlib.ExitStack() as stack:
-        for module, settings in _EAGER_SETTINGS.items():
-            stack.enter_context(mock.patch.multiple(module, **settings))
-        stack.enter_context(mock.patch("plait.dispatch.pipeline_cache.lower", plait.dispatch.pipeline.lower))
-        yield
+import tiny
 
 
 class _Writer(random.Random):
@@ -118,23 +81,133 @@ class _Writer(random.Random):
         return "\n    ".join(["def nest(A, B, C, where):", *start, *self.block([]), "return A, B, z\n"])
 
 
+class _Stepper(_Writer):
+    """Time loops whose steps mix nearby elements, with boundaries, copies and exchanges."""
+
+    def near(self, matrices="ABC"):
+        rows, columns = (self.choice(["1:-1", "1:-1", "2:", ":-2"][: self.reach]) for _ in range(2))
+        return f"{self.choice(matrices)}[{rows}, {columns}]"
+
+    def step(self):
+        own, other = self.sample("AB", 2)
+        edge, source = self.choice([("0", "1"), ("-1", "-2"), ("1", "3"), ("0", "-2")][: self.reach])
+        return self.choice(
+            [
+                f"{own}[1:-1, 1:-1] = ({self.near()} + 2 * {self.near(other)} + {self.near()}) % 7",
+                f"{own}[1:-1, 1:-1] = ({self.near(other)} - {self.near(other)} + time) % 5",
+                f"{self.near(own)} += {self.near(other)} % 3",
+                f"{own} = ({own} * 2 + {other} + C[t % n]) % 11",
+                f"{own} = np.where({own} < 40, {own} * 2 + 1, {own})",
+                f"{own}[{other} > 2] += 1",
+                f"{own} = (np.roll({own}, {self.choice(['1, 0', '1, 1', '-1, 1', '2, 1'])}) + {other}) % 7",
+                f"old = {own}.copy(); {own}[1:-1, 1:-1] = (old[2:, 1:-1] + old[1:-1, :-2]) % 5",
+                f"{own}[{edge}] = {own}[{source}]",
+                f"{own}[:, {edge}] = {other}[:, {source}]",
+                f"{own}[{edge}, 2] = time",
+                f"{own} = ({own} - {own}.{self.choice(['max', 'sum'])}(1, keepdims=True)) % 7",
+                f"z[t % n] = {own}[{source}, 1]",
+                f"z = (z + {own}[:, t % n]) % 5",
+                f"z[1:-1] = (z[2:] + z[:-2] + {own}[1:-1, 2]) % 5",
+                "A, B = B, A",
+                "time += 1",
+            ]
+        )
+
+    def block(self, loops):
+        self.reach, steps = self.choice([1, 4, 4]), self.choice([5, 12, "n"])
+        body = [self.step() for _ in range(self.choice([1, 2, 2, 3, 4]))]
+        if self.random() < 0.2:
+            body.append(f"if t {self.choice(['% 2', '> 1'])}: {self.step()}")
+        loop, end = self.choice([(f"for t in range({steps}):", []), (f"while t < {steps}:", ["t += 1"])])
+        return ["t, time = 0, 1.0", loop, *(f"    {x}" for x in (*body, *end)), "z[0] += time + t"]
+
+
+class _Elementwise(_Writer):
+    """Scalar loops with branches, inner loops and totals, and whole-array reductions side by side."""
+
+    def term(self):
+        places = ["i, j"] * 5 + ["j, i", "i, j - 1", "i, (j + 1) % n", "max(i - 1, 0), j", "i, where[j]"]
+        return f"{self.choice('BCC')}[{self.choice(places)}]"
+
+    def scalar(self):
+        x, y = self.term(), self.term()
+        return self.choice(
+            [
+                [f"v = (v + {x} * {y}) % 7"],
+                [f"if {x} > 1:", f"    v += {y} % 3", "elif j != 0:", "    v -= 1"],
+                ["k = 0", f"while v < 20 and k < {x} + 2:", "    v, k = v * 2 + 1, k + 1", "v += k"],
+                [
+                    f"for k in range({self.choice(['3', 'n', 'j', 'where[j] % 4'])}):",
+                    "    v += C[k, j] * B[i, k]",
+                ],
+                ["for k in range(n):", "    if C[k, j] > v: break", "    v -= 1"],
+                [
+                    f"w = np.array([v, {x}, 1.0])",
+                    "for k in range(2): w = w[::-1] + w[1]",
+                    "v = w[0] + w[j % 3]",
+                ],
+                ["v += (C[:, j] * B[:, i]).sum() % 5"],
+                [f"total += (v * {x}) % 11"],
+                [f"if v > {x}: count += 1"],
+                [f"best = max(best, v % 9 + {x})"],
+                ["z[where[j]] += v % 3"],
+                [f"if {x} == 3: continue"],
+            ]
+        )
+
+    def whole(self):
+        x, y, axis = self.choice("ABC"), self.choice("ABC"), self.choice([0, 0, 1])
+        return self.choice(
+            [
+                f"z = z + ({x} * {y}).{self.choice(['sum', 'max', 'min'])}({axis})",
+                f"z = z + ({x} @ C[0]) % 7 + (C[1] @ {x}) % 5",
+                f"total += ({x} - {y}).{self.choice(['sum', 'max'])}() + {x}[1:, :-1].sum()",
+                f"count += int(({x} > {self.choice([2, 30])}).{self.choice(['any', 'all', 'sum'])}())",
+                f"A = (np.cumsum({x} % 3, {axis}) + {y}) % 7",
+                f"A = ({x}[:, :, None] * {y}).sum(1) % 7",
+                f"z = z + np.bincount(({x} % 2).astype(int).ravel(), minlength=2)[1]",
+                f"z = z + np.array([(row * C[0]).max() % 5 for row in {x}])",
+            ]
+        )
+
+    def block(self, loops):
+        lines = [
+            "total, best, count = 0.0, 0.0, 0",
+            *(self.whole() for _ in range(self.choice([0, 0, 2, 4]))),
+        ]
+        body = [f"v = {self.term()}", *(x for _ in range(self.choice([1, 2, 3])) for x in self.scalar())]
+        body += self.choice([["A[i, j] = v"], ["A[i, j] += v % 4"], ["A[j, i] = v"], ["z[i] += v % 5"]])
+        columns = self.choice(["n", "n", "i", "i + 1, n"])
+        lines += ["for i in range(n):", f"    for j in range({columns}):", *(f"        {x}" for x in body)]
+        return [*lines, "z[0] += total + 2 * best + 3 * count"]
+
+
 def nest_source(seed):
-    return _Writer(seed).source()
+    return (_Writer, _Stepper, _Elementwise)[seed % 3](seed).source()
+
+
+def nest_function(seed):
+    source, name, namespace = nest_source(seed), f"<nest {seed}>", {"np": np}
+    linecache.cache[name] = (len(source), None, source.splitlines(True), name)
+    exec(compile(source, name, "exec"), namespace)
+    return namespace["nest"]
+
+
+def nest_arguments(seed, n):
+    rng = np.random.default_rng([seed, n])
+    return [
+        *(rng.integers(0, 4, (n, n)).astype(float) for _ in range(3)),
+        rng.integers(0, n + (seed % 7 == 0), n),
+    ]
 
 
 def nest_disagreement(seed):
     """What goes wrong with the nest of this seed, at a fixed size and then at a run-time one; or None."""
-    source, name, namespace = nest_source(seed), f"<nest {seed}>", {"np": np}
-    linecache.cache[name] = (len(source), None, source.splitlines(True), name)
-    exec(compile(source, name, "exec"), namespace)
-    rng, compiled = np.random.default_rng(seed), None
-    for n in (9, 13)[: 1 + seed % 2]:
-        args = *rng.integers(0, 4, (3, n, n)).astype(float).copy(), rng.integers(0, n + (seed % 7 == 0), n)
+    function = nest_function(seed)
+    compiled = tiny.jit(function, dataclasses.replace(tiny.TINY, has_masks=seed % 5 < 2))
+    for n in ((9, 13), (37, 50), (19, 16))[seed % 3][: 1 + seed % 2]:
         try:
-            with eager_passes():
-                compiled = oracle.check(
-                    namespace["nest"], *(x.copy() for x in args), rtol=1e-300, raises=..., compiled=compiled
-                )
+            oracle.check(function, *nest_arguments(seed, n), rtol=1e-300, raises=..., compiled=compiled)
         except Exception as error:
-            return f"n = {n}: {type(error).__name__}: {str(error).strip()}\n{source}"
+            return f"n = {n}: {type(error).__name__}: {str(error).strip()}\n{nest_source(seed)}"
     return None

@@ -1,12 +1,15 @@
 """What is narrowed and what stays wide, beyond the example graphs."""
 
+import dataclasses
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 import plait
+from plait.backends.cpu.program import machine_of
 from plait.dispatch import pipeline
+from plait.llvm import target
 
 RNG = np.random.default_rng(0)
 x, y, W, V = (RNG.uniform(-0.5, 0.5, (8, 8)).astype(np.float32) for _ in range(4))
@@ -223,7 +226,8 @@ def test_a_callee_keeps_its_own_precision():
 
 @pytest.mark.parametrize("has_instructions", [False, True])
 def test_narrowing_is_skipped_where_it_would_be_slower(monkeypatch, has_instructions):
-    monkeypatch.setattr(pipeline, "has_bfloat16_products", lambda target: has_instructions)
+    machine = dataclasses.replace(machine_of(target.host()), has_bfloat16_products=has_instructions)
+    monkeypatch.setattr(pipeline.Options, "machine_for", lambda *_: machine)
 
     def repeat(matrix, vector, count):
         for _ in range(count):

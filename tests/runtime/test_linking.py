@@ -86,7 +86,7 @@ def mixed(x):
 def test_code_for_other_machines_links(triple):
     machine = Target(triple, "x86-64" if triple.startswith("x86") else "generic", frozenset())
     with compiling():
-        _, emitted = pipeline.lower(
+        _, emitted, _ = pipeline.lower(
             capture(mixed, (np.ones((40, 40)),), {}).graph, pipeline.Options(), machine
         )
     modules = [(emitted.host, emitted.optimise_host), (emitted.kernels, False)]

@@ -18,9 +18,9 @@ from plait.graph.precision.picture import svg
 from plait.ir import dtypes, printer, sizes
 from plait.ir.graph import Block, Location
 from plait.llvm import target
-from plait.loops import expressions as ex
-from plait.loops import printer as loop_printer
-from plait.loops import statements as s
+from plait.loops.analysis.units import allocations, is_array_work, units_of_work
+from plait.loops.ir import printer as loop_printer
+from plait.loops.ir import statements as s
 from plait.mesh.collectives import Collective
 
 
@@ -56,6 +56,14 @@ class Temporary(Item):
         return sizes.estimate(*self.shape) * self.dtype.itemsize
 
 
+@dataclass(frozen=True)
+class Declined(Item):
+    """An optimisation that did not apply to a loop."""
+
+    optimisation: str
+    reason: str
+
+
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
@@ -79,45 +87,47 @@ def _distinct(lines: list[Location], home: Location) -> tuple[Location, ...]:
     return tuple({(line.file, line.line): line for line in lines if line.line}.values()) or (home,)
 
 
-def _steps(kernel: ex.Kernel) -> list[str]:
-    named = (f"{x.detail} {x.op}" if x.op in ("reduce", "running") else x.op for x in ex.walk(kernel.roots()))
-    unnamed = "constant", "scalar", "size", "load", "stage", "fold", "so far"
-    return [name for name in dict.fromkeys(named) if name not in unnamed]
+def _steps(body: s.Body) -> list[str]:
+    named = [x.op for x in s.expressions(body) if x.args]
+    named += (f"{x.op} reduce" for x in s.flattened(body) if isinstance(x, s.Accumulate))
+    return list(dict.fromkeys(named))
 
 
 def _describe(statement: s.Statement) -> str:
     if isinstance(statement, s.Matmul):
-        fused = [step for x in statement.operands if isinstance(x, s.Tile) for step in _steps(x.kernel)]
+        fused = _steps(tuple(x for tile in statement.tiles for x in tile.body))
         shape = _extents((*statement.batch, statement.m, statement.n, statement.k))
         return f"matmul {shape}" + (f", fused with {', '.join(fused)}" if fused else "")
-    assert isinstance(statement, ex.Kernel)
-    loops = statement.loops or max((x.loops for x in ex.walk(statement.roots())), key=len)
-    extents = _extents(tuple(loop.extent for loop in loops))
-    return f"loop over {extents}: {', '.join(_steps(statement)) or 'copy'}"
+    loops = [x for x in s.flattened([statement]) if isinstance(x, s.For)]
+    steps = [_describe(x) for x in s.flattened([statement]) if isinstance(x, s.Matmul)] + _steps((statement,))
+    if not loops or not any(map(is_array_work, s.flattened([statement]))):
+        return "scalar loop"
+    kinds = ["threaded"] * any(x.is_threaded and x.location is not None for x in loops)
+    kinds += ["vectorised"] * any(x.lanes > 1 and x.location is not None for x in loops)
+    extents = _extents(tuple(x.extent for x in s.perfect_nest(loops[0])))
+    return f"{' '.join([*kinds, 'loop'])} over {extents}: {', '.join(steps) or 'copy'}"
 
 
 def summarise(statement: s.Statement, home: Location) -> Item:
     """For a unit of work of the function that is defined at `home`."""
+    lines = [*filter(None, [getattr(statement, "location", None)]), *s.lines_in([statement])]
     if isinstance(statement, s.Call):
-        return Item(f"library call: {statement.callee.name or 'copy'}", _distinct([statement.location], home))
-    if isinstance(statement, s.Loop):
-        inner = (line for x in s.flattened(statement.body) if isinstance(x, ex.Kernel) for line in x.lines)
-        arrays = [_describe(x) for x in s.flattened(statement.body) if s.is_array_work(x)]
-        kind = "threaded " * (statement.parallel != 0) + (
-            f"loop of {'; '.join(arrays)}" if arrays else "scalar loop"
-        )
-        return Item(kind, _distinct([statement.location, *inner], home))
-    assert isinstance(statement, s.Matmul | ex.Kernel)
-    return Item(_describe(statement), _distinct(statement.lines, home))
+        return Item(f"library call: {statement.callee.name or 'copy'}", _distinct(lines, home))
+    return Item(_describe(statement), _distinct(lines, home))
 
 
 def _kernels(program: s.Program, home: Location) -> Iterator[Item]:
-    seen = set()
-    for statement in s.units_of_work(program.body):
-        key = id(getattr(statement, "lines", statement))  # the phases of a split reduction share their lines
-        if not isinstance(statement, s.Call) and key not in seen:
-            seen.add(key)
+    """The edges and phases of one nest count as one."""
+    seen: set[object] = set()
+    for statement in (x for x in units_of_work(program.body) if not isinstance(x, s.Call)):
+        stores = [
+            x for x in s.flattened([statement]) if isinstance(x, s.Store | s.Accumulate | s.Set | s.Matmul)
+        ]
+        lines = {id(x.lines) for x in stores if x.lines}
+        own = {x for x in s.memories(statement) if x.space == "work" and x not in statement.effects.writes}
+        if (lines or getattr(statement, "location", None)) and seen.isdisjoint(lines | own):
             yield summarise(statement, home)
+        seen |= lines | own if lines else set()
 
 
 class Explanation:
@@ -133,6 +143,7 @@ class Explanation:
         self.collectives: list[Communication] = []
         self.temporaries: list[Temporary] = []
         self.rules: list[Item] = []
+        self.declined: list[Declined] = []
         self.temporary_bytes = 0
         """Array-sized scratch memory. A size that is known only at run time is estimated."""
         self._stages: dict[str, Callable[[], str]] = {}
@@ -181,19 +192,18 @@ class Explanation:
         for statement in s.flattened(program.body):
             if isinstance(statement, s.Call) and isinstance(sent := statement.callee.run, Collective):
                 details = sent.kind, sent.names, sent.nbytes, sent.fallback
-                self.collectives.append(Communication(str(sent), (statement.location,), *details))
+                self.collectives.append(Communication(str(sent), statement.lines, *details))
             elif isinstance(statement, s.Call) and statement.callee.name:
-                self.library_calls.append(Item(statement.callee.name, (statement.location,)))
-            for made in s.allocations(statement):
-                if made.memory.kind == "scratch" and made.shape:
-                    dtype, slot = made.memory.dtype, program.slots[made.memory]
+                self.library_calls.append(Item(statement.callee.name, statement.lines))
+            for made in allocations(statement):
+                if made.reason and made.shape:
+                    dtype, slot = made.memory.dtype, program.slots.get(made.memory)
                     what = f"{dtypes.short_name(dtype)}[{_extents(made.shape)}]"
                     shape = tuple(sizes.estimate(extent) for extent in made.shape)
-                    item = Temporary(
-                        f"{what} is stored because {made.reason}", (made.location,), dtype, shape
-                    )
+                    item = Temporary(f"{what} is stored because {made.reason}", made.lines, dtype, shape)
                     self.temporaries.append(item)
-                    slots[slot] = max(slots.get(slot, 0), item.nbytes)
+                    if slot is not None:
+                        slots[slot] = max(slots.get(slot, 0), item.nbytes)
         self.temporary_bytes = sum(slots.values())
 
     def _summary(self) -> str:
@@ -221,7 +231,7 @@ class Explanation:
                 notes[key].append(f"kernel {number}: {kernel.description}")
         for key, numbers in fused.items():
             notes[key].insert(0, f"fused into kernel{'s' * (len(numbers) > 1)} {', '.join(numbers)}")
-        others = [*self.temporaries, *self.rules, *self.collectives]
+        others = [*self.temporaries, *self.rules, *self.collectives, *self.declined]
         others += [*self.colours, *self.casts] if self._paintings else []
         for label, items in (("library call: ", self.library_calls), ("", others)):
             for item in items:
@@ -269,10 +279,13 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
         captured = capture(compiled.callee, args, kwargs, None, options.static)
         if captured.graph is None:
             raise captured.error or AssertionError
-        program, emitted = pipeline.lower(
+        program, emitted, planning = pipeline.lower(
             captured.graph, options, target.host(), explanation._observe, captured.outside.sharding
         )
     explanation._inspect(program, location_of(compiled.function))
+    explanation.declined = [
+        Declined(f"no {x}: {why}", (line,), x, why) for x, line, why in dict.fromkeys(planning.declined)
+    ]
     explanation.rules = [Item(text, (line,)) for text, line in captured.notes]
     modules = [(emitted.kernels, False), (emitted.host, emitted.optimise_host)]
     explanation._stages["llvm"] = lambda: "\n".join(text for text, _ in modules)

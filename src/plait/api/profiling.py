@@ -12,14 +12,16 @@ import numpy as np
 
 from plait.api.explanation import Item, as_compiled, summarise
 from plait.api.repetition import Repetition, Run
-from plait.backends.cpu import host
+from plait.backends.cpu.program import emit
+from plait.backends.host.program import COUNTER_WORDS
 from plait.capture.numpy.operands import to_size
 from plait.capture.program import compiling, location_of
 from plait.capture.trace import repeat
 from plait.dispatch import pipeline, variants
 from plait.dispatch.dispatcher import jit
 from plait.llvm import target
-from plait.loops import statements as s
+from plait.loops.analysis.units import units_of_work
+from plait.loops.ir import statements as s
 from plait.runtime.threads import get_num_threads
 
 _SECONDS_OF_TIMING, _MOST_RUNS, _ROWS_SHOWN = 0.2, 20, 20
@@ -116,12 +118,12 @@ def profile(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
     if captured.graph is None:
         raise captured.error or AssertionError
     with compiling():
-        program, _ = pipeline.lower(
+        program, _, planning = pipeline.lower(
             captured.graph, compiled.options, target.host(), None, captured.outside.sharding
         )
-        timed = s.units_of_work(program.body)
-        counters = np.zeros((len(timed), host.COUNTER_WORDS), np.int64)
-        lowered = program, host.emit(program, target.host(), timed)
+        timed = units_of_work(program.body)
+        counters = np.zeros((len(timed), COUNTER_WORDS), np.int64)
+        lowered = pipeline.Lowered(program, emit(program, target.host(), planning.machine, timed), planning)
         variant = variants.native_variant(
             captured, compiled.options, lowered, {"plait_counters": counters.ctypes.data}
         )

@@ -10,6 +10,10 @@ LARGE = range(8, 2**31)
 """Sizes in this range need no special cases: short slices of them are not empty, and products fit 64 bits."""
 
 
+SCALES = (2**15, 2**19)
+"""Where the classes of the largest array or integer that varies begin."""
+
+
 class Restart(Exception):
     """Capture again, because the sizes cannot all be taken to be large."""
 

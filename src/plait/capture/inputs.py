@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import bisect
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from plait.capture.guards import LARGE, Guards, History, Restart
+from plait.capture.guards import LARGE, SCALES, Guards, History, Restart
 from plait.capture.objects import Foreign
 from plait.capture.storage import Storage
 from plait.capture.trace import as_program, builder, current, refuse
@@ -38,7 +40,8 @@ class Inputs:
         """Whether the extents of arrays are constants, as they must be to be cut."""
         self._expressions: dict[Symbol, str] = {}
         self._symbols: dict[tuple[int, ...], Value] = {}
-        self._values: dict[Symbol, int] = {}
+        self.values: dict[Symbol, int] = {}
+        """The integers that vary, in this call."""
         self._sharded: dict[str, Any] = {}
         self._arrays: list[tuple[Any, Symbol, Storage]] = []
 
@@ -56,20 +59,26 @@ class Inputs:
         """A Python expression for a size that depends only on the program's parameters."""
         return sizes.show(size, self._expressions.__getitem__)
 
+    def assume(self, nonnegative: Iterable[Size]) -> None:
+        """Guards the classes of sizes that the code was planned for."""
+        self.guards.namespace["div"] = sizes.floor_divide
+        for size in nonnegative:
+            self.guards.require(f"{self.text(size)} >= 0", "the sizes are of another class")
+
     def is_positive(self, size: Size) -> bool | None:
         """Whether it is in this call, which becomes a guard. None unless the caller's ints decide it."""
-        if not sizes.symbols(size) <= self._values.keys():
+        if not sizes.symbols(size) <= self.values.keys():
             return None
-        answer = sizes.evaluate(size, self._values.__getitem__) > 0
+        answer = sizes.evaluate(size, self.values.__getitem__) > 0
         self.guards.namespace["div"] = sizes.floor_divide
         self.guards.require(f"({self.text(size)} > 0) is {answer}", "a length went to or from 0 or 1")
         return answer
 
     def fits_64_bits(self, size: Size) -> bool:
         """Whether the caller's ints show that it does. If they decide it either way, that becomes a guard."""
-        if not sizes.symbols(size) <= self._values.keys():
+        if not sizes.symbols(size) <= self.values.keys():
             return False
-        answer = abs(sizes.evaluate(size, self._values.__getitem__)) <= sizes.INT64_MAX
+        answer = abs(sizes.evaluate(size, self.values.__getitem__)) <= sizes.INT64_MAX
         self.guards.namespace["div"] = sizes.floor_divide
         condition = f"(abs({self.text(size)}) <= {sizes.INT64_MAX}) is {answer}"
         self.guards.require(condition, "whether an int needs more than 64 bits changed")
@@ -106,7 +115,7 @@ class Inputs:
         )
         # A size that varies may well grow, so the cost models should not plan for a tiny one.
         self._symbols[signature] = self.param(Value(INDEX, low, high, max(value, 64)), name)
-        self._values[self._symbols[signature]] = value
+        self.values[self._symbols[signature]] = value
         return self._symbols[signature].size
 
     def _integer(self, value: Any, name: str, path: str, static: bool) -> Any:
@@ -274,9 +283,21 @@ class Inputs:
                 f"not {self.guards.constant(_overlaps_itself)}({name})", f"{path} overlaps itself"
             )
 
+    def _guard_scale(self) -> None:
+        """The passes plan for sizes like these, so a call of another scale gets code of its own."""
+        counts = (sizes.product(storage.shape) for _, _, storage in self._arrays)
+        varying = {x: None for x in (*counts, *(x.size for x in self.values)) if sizes.symbols(x)}
+        largest = max(varying, key=lambda x: sizes.evaluate(x, self.values.__getitem__))
+        scale = bisect.bisect(SCALES, sizes.evaluate(largest, self.values.__getitem__))
+        texts = [self.text(x) for x in varying]
+        measure = f"max({', '.join(texts)})" if len(texts) > 1 else texts[0]
+        limits = [f"{x} <= " for x in SCALES[:scale][-1:]], [f" < {x}" for x in SCALES[scale:][:1]]
+        self.guards.require("".join([*limits[0], measure, *limits[1]]), "the sizes are of another scale")
+
     def _guard_small_sizes(self) -> None:
         if self.history is None or not self._symbols:
             return
+        self._guard_scale()
         self.history.has_large_variant |= self.assume_large
         if not self.assume_large and self.history.leaves_large_sizes:
             tests = (

@@ -19,7 +19,7 @@ from plait.capture import float_errors, forms, libraries, library_shapes, purity
 from plait.capture.errors import CompileError, PathEnded, kept, located
 from plait.capture.export import Exporter
 from plait.capture.held_arrays import arrays_inside, is_shared, shares
-from plait.capture.library_results import Results, flatten
+from plait.capture.library_results import Results, encodes, flatten
 from plait.capture.objects import Either, Foreign, Function, Instance, Partial
 from plait.capture.purity import Conduct
 from plait.capture.rehearsal import Untried, is_rehearsing, stand_in_for
@@ -234,6 +234,7 @@ class _Call:
             may_raise,
             self._keeps(exporter, outcome),
             self._generators(exporter, results),
+            encodes=encodes(self.name, outcome.result),
         )
         self._append(callee, exporter.values, results.extents + results.outputs)
         return callee

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import array as stdlib_array
+import decimal
+import fractions
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
@@ -23,6 +26,15 @@ from plait.ir.maps import IndexMap
 from plait.ir.sizes import Shape, Size
 
 _LONGEST_AXIS = 2**60
+_CODES = (str, bytes, bytearray, memoryview, stdlib_array.array, fractions.Fraction, decimal.Decimal)
+_TO_INTEGER_CODES = ("as_integer_ratio", "hash", "from_bytes", "unpack", "unpack_from", "iter_unpack")
+
+
+def encodes(name: str, result: Any) -> bool:
+    """Whether a call gives a form of its floats whose digits can be read, or gives those digits."""
+    return name.rpartition(".")[2] in _TO_INTEGER_CODES or any(
+        isinstance(x, _CODES) for x in flatten(result)[1]
+    )
 
 
 def flatten(result: Any) -> tuple[Any, list[Any]]:

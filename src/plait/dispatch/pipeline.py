@@ -3,40 +3,46 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from plait.backends.cpu import host
-from plait.backends.cpu.gemm import has_bfloat16_products
-from plait.fusion.accumulate import accumulate_in_registers
-from plait.fusion.memory import elide_copies, plan_memory
-from plait.fusion.merge import merge_kernels
-from plait.fusion.relax import relax
-from plait.fusion.schedule import schedule
+from plait.backends.cpu import program as cpu
 from plait.graph.canonical.chains import reassociate
+from plait.graph.canonical.counting import count_loops
+from plait.graph.canonical.motion import move_invariants
 from plait.graph.canonical.row_products import hoist_products
 from plait.graph.canonical.selects import select_instead
+from plait.graph.canonical.sums_of_products import contract_sums
+from plait.graph.canonical.tallies import tally_from_zero
 from plait.graph.partition.partitioner import Sharding, partition
 from plait.graph.precision.narrow import narrow, policies
 from plait.graph.precision.policy import MixedPrecision
 from plait.ir import dtypes
 from plait.ir.graph import Block
+from plait.ir.machine import Machine, Planning
 from plait.ir.simplify import simplify
+from plait.ir.sizes import Symbol
 from plait.ir.verify import verify
 from plait.llvm.target import Target
-from plait.loops.statements import Program
+from plait.loops.ir import verify as loop_verifier
+from plait.loops.ir.statements import Program
+from plait.loops.schedule.memory import elide_copies, plan_memory
+from plait.loops.schedule.nests import tidy_nests
+from plait.loops.schedule.reuse import reuse_data
+from plait.loops.schedule.rounding import relax
+from plait.loops.schedule.siblings import fuse_siblings
+from plait.loops.schedule.threads import choose_threads
+from plait.loops.schedule.totals import split_totals
+from plait.loops.schedule.vectors import choose_vectors
+from plait.lower import lowering
 from plait.lower.contractions import expand_contractions
 from plait.lower.layouts import choose_layouts
-from plait.lower.lowering import fuse
+from plait.lower.transposed_products import store_shared_operands
 from plait.lower.updates import gather_updates
-from plait.nests.passes import merge_passes
-from plait.nests.sharing import share_loops
-from plait.nests.time_loops import tile_time_loops
-from plait.nests.vectorise import vectorise_loops
 
 Observer = Callable[[str, Any], None]
-"""Sees the IR after each pass, by the pass's name. Later passes may change it in place."""
+"""Sees the IR after each pass, by the pass's name. Later passes may change a graph in place."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,17 @@ class Options:
     static: frozenset[str | int] = frozenset()
     fastmath: bool = False
     precision: MixedPrecision | None = None
+    machine: Machine | None = None
+    """What to plan for, if not the target."""
+
+    def machine_for(self, target: Target) -> Machine:
+        return self.machine or cpu.machine_of(target)
+
+
+class Lowered(NamedTuple):
+    program: Program
+    emitted: cpu.Emitted
+    planning: Planning
 
 
 def lower(
@@ -52,50 +69,59 @@ def lower(
     target: Target,
     observe: Observer | None = None,
     sharding: Sharding | None = None,
-) -> tuple[Program, host.Emitted]:
-    precisions = policies(graph, options.precision)
+    values: Mapping[Symbol, int] | None = None,
+) -> Lowered:
+    """`values` has the graph's integer parameters in the call that is being compiled."""
+    precisions, planning = (
+        policies(graph, options.precision),
+        Planning(options.machine_for(target), values or {}),
+    )
 
-    def narrow_floats(ir: Block) -> Block:
+    def narrow_floats(ir: Block, _: Planning) -> Block:
         for policy in precisions:
-            has_instructions = dtypes.is_bfloat16(policy.dtype) and has_bfloat16_products(target)
+            has_instructions = dtypes.is_bfloat16(policy.dtype) and planning.machine.has_bfloat16_products
             ir, painting = narrow(ir, policy, options.precision, has_instructions)
             if observe is not None:
                 observe("painting", painting)
         return ir
 
-    def relax_rounding(program: Program) -> Program:
+    def relax_rounding(program: Program, _: Planning) -> Program:
         return relax(program, keeps_precision=bool(precisions), fastmath=options.fastmath)
 
-    passes: list[tuple[str, Callable[[Any], Any] | None]] = [
-        ("capture", lambda captured: captured),
-        ("simplify", simplify),
-        ("chains", reassociate if options.fastmath else None),
+    passes: list[tuple[str, Callable[[Any, Planning], Any] | None]] = [
+        ("capture", lambda ir, _: ir),
+        ("simplify", lambda ir, _: simplify(ir)),
+        ("chains", (lambda ir, _: reassociate(ir)) if options.fastmath else None),
         ("precision", narrow_floats if precisions else None),  # while matmuls are still whole
-        ("partition", (lambda ir: partition(ir, sharding)) if sharding else None),
-        ("selects", select_instead),
-        ("vectorise", vectorise_loops),  # while matmuls are still whole, as a batch of them may be one
+        ("partition", (lambda ir, _: partition(ir, sharding)) if sharding else None),
+        ("counts", lambda ir, _: count_loops(ir)),
+        ("selects", lambda ir, _: select_instead(ir)),
+        ("tallies", lambda ir, _: tally_from_zero(ir)),
+        ("motion", lambda ir, _: move_invariants(ir)),
+        ("sums", contract_sums),
         ("products", hoist_products),
         ("contractions", expand_contractions),
-        ("updates", gather_updates),
-        ("layouts", choose_layouts),
-        ("passes", merge_passes),
-        ("tiles", tile_time_loops),
-        ("threads", share_loops),
-        ("fuse", fuse),
+        ("transposes", lambda ir, _: store_shared_operands(ir)),
+        ("updates", lambda ir, _: gather_updates(ir)),
+        ("layouts", lambda ir, _: choose_layouts(ir)),
+        ("fuse", lambda ir, _: lowering.lower(ir, planning.machine)),
         ("relax", relax_rounding if precisions or options.fastmath else None),
-        ("schedule", schedule),
-        ("moves", elide_copies),  # before merging, which would hide the copies
-        ("merge", merge_kernels),
-        ("accumulate", accumulate_in_registers),
+        ("moves", elide_copies),  # before loops are fused, which would hide the copies
+        ("nests", tidy_nests),
+        ("siblings", fuse_siblings),
+        ("totals", split_totals),
+        ("reuse", reuse_data),
+        ("vectors", choose_vectors),  # last of those that need an index for each axis
+        ("threads", choose_threads),
         ("memory", plan_memory),
     ]
     ir: Any = graph
     for name, run in passes:
         if run is None:
             continue
-        ir = run(ir)
-        if isinstance(ir, Block) and os.environ.get("PLAIT_VERIFY"):
-            verify(ir)
+        ir = run(ir, planning)
+        if os.environ.get("PLAIT_VERIFY"):
+            verify(ir) if isinstance(ir, Block) else loop_verifier.verify(ir)
         if observe is not None:
             observe(name, ir)
-    return ir, host.emit(ir, target)
+    return Lowered(ir, cpu.emit(ir, target, planning.machine), planning)

@@ -9,19 +9,20 @@ from __future__ import annotations
 import dataclasses
 import io
 import pickle
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from plait.backends.cpu.host import Emitted
 from plait.dispatch import pipeline
 from plait.ir import maps, sizes
 from plait.ir.graph import Block, Buffer, Type, Value
 from plait.ir.primitives import Callee
 from plait.ir.printer import Names
+from plait.ir.sizes import Symbol
 from plait.llvm.target import Target
-from plait.loops.expressions import Expr
-from plait.loops.statements import Program
+from plait.loops.ir.expressions import Expr, Memory
+from plait.loops.ir.statements import Statement
 from plait.runtime import cache, installation
 
 
@@ -86,7 +87,11 @@ class _Writer(pickle.Pickler):
         if isinstance(item, Value):
             return Value, (item.type,)
         if isinstance(item, Expr):
-            return Expr, ("scalar", item.dtype)
+            return Expr, ("constant", item.dtype, (), None, ())
+        if isinstance(item, Memory):
+            return Memory, (item.dtype, item.space)
+        if isinstance(item, Statement):
+            return type(item), tuple(getattr(item, x.name) for x in dataclasses.fields(item) if not x.kw_only)
         if isinstance(item, sizes.Poly):
             return sizes.Poly, (item.terms,)
         if isinstance(item, sizes.Apply):
@@ -101,20 +106,26 @@ class _Reader(pickle.Unpickler):
         return self.live[position]
 
 
-def lower(graph: Block, options: pipeline.Options, target: Target) -> tuple[Program, Emitted]:
+def lower(
+    graph: Block, options: pipeline.Options, target: Target, values: Mapping[Symbol, int]
+) -> pipeline.Lowered:
     """As `pipeline.lower`, but the program may have only its constants and results."""
     if pipeline.policies(graph, options.precision):  # painting reads locations, and may write a log
-        return pipeline.lower(graph, options, target)
-    fingerprint = Fingerprint(graph)
-    key = cache.key(installation.DIGEST, str(target), str(options.fastmath), *fingerprint.parts)
+        return pipeline.lower(graph, options, target, values=values)
+    fingerprint, settings = (
+        Fingerprint(graph),
+        (target, options.machine_for(target), options.fastmath, [*values.values()]),
+    )
+    key = cache.key(installation.DIGEST, *map(str, settings), *fingerprint.parts)
     if (stored := cache.read(key)) is not None:
         reader = _Reader(io.BytesIO(stored))
         reader.live = fingerprint.live
-        found: tuple[Program, Emitted] = reader.load()
+        found: pipeline.Lowered = reader.load()
         return found
-    program, emitted = pipeline.lower(graph, options, target)
+    program, emitted, planning = lowered = pipeline.lower(graph, options, target, values=values)
     writer = _Writer(file := io.BytesIO())
     writer.positions = {id(item): position for position, item in enumerate(fingerprint.live)}
-    writer.dump((dataclasses.replace(program, params=[], body=[], slots={}), emitted))
+    kept = dataclasses.replace(program, params=[], body=(), slots={})
+    writer.dump(pipeline.Lowered(kept, emitted, dataclasses.replace(planning, values={}, declined=[])))
     cache.write(key, file.getvalue())
-    return program, emitted
+    return lowered

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from plait.backends.cpu.host import Emitted
 from plait.backends.cpu.link import link
 from plait.capture.errors import CompileError
 from plait.capture.guards import Guards
@@ -22,7 +21,7 @@ from plait.ir import sizes
 from plait.ir.graph import NOWHERE, OBJECT
 from plait.ir.interpret import interpret
 from plait.llvm import target
-from plait.loops.statements import Program
+from plait.loops.ir.statements import Program
 from plait.mesh import agreement, world
 
 MISS = object()
@@ -121,7 +120,7 @@ def _sharded_results(captured: Captured) -> list[str]:
 def native_variant(
     captured: Captured,
     options: pipeline.Options,
-    lowered: tuple[Program, Emitted] | None = None,
+    lowered: pipeline.Lowered | None = None,
     symbols: dict[str, int] | None = None,
 ) -> Variant:
     """`lowered` is the outcome of the passes, if they have been run, and `symbols` what it must link to."""
@@ -134,8 +133,11 @@ def native_variant(
     try:
         before = _agreement(captured, options) if outside.sharding else []
         if lowered is None and outside.sharding:
-            lowered = pipeline.lower(graph, options, target.host(), sharding=outside.sharding)
-        program, emitted = lowered or pipeline_cache.lower(graph, options, target.host())
+            lowered = pipeline.lower(graph, options, target.host(), None, outside.sharding, outside.values)
+        program, emitted, planning = lowered or pipeline_cache.lower(
+            graph, options, target.host(), outside.values
+        )
+        outside.assume(planning.assumptions)
         native, from_disk = link(emitted, symbols)
     except (CompileError, MemoryError):
         raise

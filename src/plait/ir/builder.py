@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,11 @@ from plait.ir.sizes import Shape, Size, Symbol
 
 UNBOUNDED = sizes.INT64_MAX
 """The extent of a growable buffer."""
+_EXACT = {
+    "add_overflows": operator.add,
+    "subtract_overflows": operator.sub,
+    "multiply_overflows": operator.mul,
+}
 
 
 def convert(array: Any, dtype: DType) -> Any:
@@ -192,8 +198,14 @@ class Builder:
             for position, value in enumerate(known):
                 if value is not None and value == 1:
                     return inputs[1 - position]
+        if name in _EXACT and inputs[0].type == inputs[1].type == INDEX:
+            low, high = sizes.interval(_EXACT[name](*map(size_of, inputs)))
+            return self.constant(False) if low >= sizes.INT64_MIN and high <= sizes.INT64_MAX else None
+        if name == "where" and inputs[1].dtype.kind in "iu" and (test := inputs[0].made_by("less")):
+            order = {(*test.inputs,): "minimum", (*test.inputs[::-1],): "maximum"}.get((*inputs[1:],))
+            return self.apply(order, *inputs[1:]) if order and not inputs[0].shape else None
         if name in ("less", "less_equal", "equal", "not_equal") and inputs[0].type == inputs[1].type == INDEX:
-            verdict = _compare(name, size_of(inputs[0]), size_of(inputs[1]))
+            verdict = compare_sizes(name, size_of(inputs[0]), size_of(inputs[1]))
             return None if verdict is None else self.constant(verdict)
         return None
 
@@ -203,7 +215,7 @@ class Builder:
             value.lower, value.upper = lower, upper
 
     def compare(self, name: str, left: Size, right: Size) -> Value:
-        verdict = _compare(name, left, right)
+        verdict = compare_sizes(name, left, right)
         return (
             self.apply(name, self.size(left), self.size(right)) if verdict is None else self.constant(verdict)
         )
@@ -375,7 +387,7 @@ def _is_lossless(source: DType, target: DType) -> bool:
     return bool(np.can_cast(source, target, "safe"))
 
 
-def _compare(name: str, left: Size, right: Size) -> bool | None:
+def compare_sizes(name: str, left: Size, right: Size) -> bool | None:
     if name in ("equal", "not_equal"):
         return name == "equal" if left == right else name != "equal" if sizes.differ(left, right) else None
     gap = int(name == "less")

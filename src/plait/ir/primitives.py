@@ -21,8 +21,7 @@ Memory
 Control
     loop(go, carries..., count=)     runs its block while `go` holds, at most `count` times if that is not
                                      None. The block maps (iteration, carries...) to (go, carries...), and
-                                     the outputs are (iterations, carries...). Where `parallel=` is 1, the
-                                     iterations may run in any order
+                                     the outputs are (iterations, carries...).
     if(condition)                    the results of its first block or of its second
     check(condition, details..., failure=)
                                      raises unless the condition holds
@@ -34,6 +33,7 @@ Every index is in range: capture proves that, or emits a `check`.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -65,6 +65,8 @@ class Callee:
     """For the calls that Plait adds. A "rare" one is seldom made. A "write back" is repeated if it raises,
     since a pending signal is handled as soon as Python runs. A "pause" gives 0, `DUE` every tenth of a
     second, or `INTERRUPTED` if a signal handler has raised. An "interrupt" gives that exception."""
+    encodes: bool = False
+    """Whether its results may spell out the floats among its operands, as bytes, text or integers."""
 
 
 DUE, INTERRUPTED = 1, 2
@@ -74,47 +76,106 @@ Failure = Callable[..., BaseException]
 """Makes the exception of a failed `check` from its details."""
 
 
-def result_type(name: str, inputs: Sequence[Value], attrs: dict[str, Any]) -> Type | None:
-    """The type of the output of a primitive without blocks, other than `call`; None if it has no output."""
-    if name in ELEMENTWISE:
+Attrs = dict[str, Any]
+Typing = Callable[[Sequence[Value], Attrs], Type | None]
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the passes need to know of a primitive."""
+
+    result: Typing = lambda inputs, attrs: None
+    """The type of its output, if its operands decide that."""
+    is_pure: bool = False
+    """Whether it depends on nothing but its operands, and changes nothing."""
+    is_lazy: bool = False
+    """Whether one element of it can be computed where that is needed."""
+    is_linear: bool = False
+    """In all of its inexact operands together."""
+    cost: int = 1
+    """Roughly the vector instructions that an element takes."""
+    writes_first: bool = False
+    """Whether it changes the buffer that is its first operand."""
+
+
+def _mapped(inputs: Sequence[Value], attrs: Attrs) -> Type:
+    return Type(inputs[0].dtype if inputs else dtypes.INT64, attrs["map"].shape)
+
+
+def _reduced(inputs: Sequence[Value], attrs: Attrs) -> Type:
+    return Type(inputs[0].dtype, tuple(n for k, n in enumerate(inputs[0].shape) if k not in attrs["axes"]))
+
+
+def _new_buffer(inputs: Sequence[Value], attrs: Attrs) -> Buffer:
+    held, growable = attrs["type"], attrs.get("growable", False)
+    return Buffer(held.dtype, held.shape, maps.c_strides(held.shape), frozenset([Symbol()]), growable)
+
+
+def _chosen(inputs: Sequence[Value], attrs: Attrs) -> Buffer:
+    first, regions = inputs[1].buffer_type, frozenset().union(*(x.regions for x in inputs[1:]))
+    return Buffer(first.dtype, first.shape, first.strides, regions)
+
+
+def _elementwise(name: str) -> Traits:
+    def result(inputs: Sequence[Value], attrs: Attrs) -> Type:
         shape = next((operand.shape for operand in inputs if operand.shape), ())
         return Type(result_dtype(name, [operand.dtype for operand in inputs]), shape)
-    match name:
-        case "constant":
-            return Type(attrs["value"].dtype, attrs["value"].shape)
-        case "index":
-            return Type(dtypes.INT64, attrs["map"].shape)
-        case "cast":
-            return Type(attrs["dtype"], inputs[0].shape)
-        case "view" | "read":
-            return Type(inputs[0].dtype, attrs["map"].shape)
-        case "reduce":
-            kept = tuple(extent for k, extent in enumerate(inputs[0].shape) if k not in attrs["axes"])
-            return Type(inputs[0].dtype, kept)
-        case "scan" | "relayout":
-            return inputs[0].type
-        case "matmul":
-            return Type(inputs[0].dtype, inputs[0].shape[:-1] + inputs[1].shape[-1:])
-        case "buffer":
-            held = attrs["type"]
-            growable = attrs.get("growable", False)
-            return Buffer(held.dtype, held.shape, maps.c_strides(held.shape), frozenset([Symbol()]), growable)
-        case "choose":
-            first = inputs[1].buffer_type
-            regions = frozenset().union(*(buffer.regions for buffer in inputs[1:]))
-            return Buffer(first.dtype, first.shape, first.strides, regions)
-        case "capacity":
-            return Type(dtypes.INT64)
-        case "reserve" | "write" | "check":
-            return None
-    raise KeyError(f"unknown primitive {name}")
+
+    is_linear = name in (
+        "add",
+        "subtract",
+        "negative",
+        "copy",
+        "where",
+        "real",
+        "imag",
+        "complex",
+        "conjugate",
+    )
+    return Traits(result, is_pure=True, is_lazy=True, is_linear=is_linear, cost=ELEMENTWISE[name].cost)
+
+
+_lazy = functools.partial(Traits, is_pure=True, is_lazy=True)
+TRAITS: dict[str, Traits] = {
+    **{name: _elementwise(name) for name in ELEMENTWISE},
+    "constant": Traits(lambda _, attrs: Type(attrs["value"].dtype, attrs["value"].shape), is_pure=True),
+    "index": _lazy(_mapped),
+    "cast": _lazy(lambda inputs, attrs: Type(attrs["dtype"], inputs[0].shape), is_linear=True),
+    "view": _lazy(_mapped, is_linear=True),
+    "reduce": _lazy(_reduced),
+    "matmul": _lazy(lambda inputs, _: Type(inputs[0].dtype, inputs[0].shape[:-1] + inputs[1].shape[-1:])),
+    "scan": Traits(lambda inputs, _: inputs[0].type, is_pure=True),
+    "relayout": Traits(lambda inputs, _: inputs[0].type, is_pure=True, is_linear=True),
+    "buffer": Traits(_new_buffer, is_linear=True),
+    "choose": Traits(_chosen, is_linear=True),
+    "capacity": Traits(lambda *_: Type(dtypes.INT64)),
+    "read": Traits(_mapped, is_lazy=True, is_linear=True),
+    "write": Traits(writes_first=True),
+    "reserve": Traits(writes_first=True),
+}
+_OPAQUE = Traits()
+
+
+def traits(op: Op) -> Traits:
+    return TRAITS.get(op.name, _OPAQUE)
+
+
+def result_type(name: str, inputs: Sequence[Value], attrs: Attrs) -> Type | None:
+    """The type of the output of a primitive without blocks, other than `call`; None if it has no output."""
+    return TRAITS.get(name, _OPAQUE).result(inputs, attrs)
+
+
+def is_callers(buffer: Value) -> bool:
+    """Whether the caller may look at it after an exception."""
+    choice = buffer.made_by("choose")
+    return any(map(is_callers, choice.inputs[1:])) if choice else buffer.op is None
 
 
 def written_buffers(op: Op) -> list[Value]:
     """The buffers that this operation itself changes, leaving out its blocks."""
     if op.name == "call":
         return [op.inputs[position] for position in op.attrs["callee"].written]
-    return [op.inputs[0]] if op.name in ("write", "reserve") else []
+    return [op.inputs[0]] if traits(op).writes_first else []
 
 
 def written_regions(ops: Sequence[Op]) -> frozenset[Symbol]:

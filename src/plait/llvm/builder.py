@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeAlias
 
 _BITS = {"half": 16, "float": 32, "double": 64, "ptr": 64, "void": 0}
 _FLOATS = ("half", "float", "double")
+_CACHE_LINE = 64
 
 
 class Type(NamedTuple):
@@ -219,6 +220,12 @@ class Val:
         """This pointer advanced by `count` elements; a vector of counts gives a vector of pointers."""
         count = self.fn.index(count)
         return self.fn.emit(PTR.times(count.type.lanes), f"getelementptr {element}, {self}, {count}")
+
+    def prefetch(self, size: int = 1) -> None:
+        """Hint at a read of `size` bytes from this pointer, which need not be valid."""
+        read, every_level, data = (self.fn.const(I32, flag) for flag in (0, 3, 1))
+        for line in range(0, size, _CACHE_LINE):
+            self.fn.call("llvm.prefetch.p0", VOID, self.offset(I8, line), read, every_level, data)
 
     def load(self, type: Type, mask: Val | None = None, metadata: str = "") -> Val:
         """Load through this pointer, or gather through these pointers. Masked-off lanes give zero."""

@@ -1,1 +1,1 @@
-"""The loop IR: kernels over flat memory, and the sequential program that launches them. It knows no CPU."""
+"""The loop IR, what can be proved of it, the ways to change it, and the choice among those."""

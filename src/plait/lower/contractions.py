@@ -5,31 +5,36 @@ Before                                 After
     (with k == 1)                          %y = view %b, [0, i1]
                                            %c = %x * %y + 0
 
-16-bit and complex matmuls are rewritten in terms of real float32 or float64 ones.
+16-bit matmuls are rewritten in terms of float32 ones.
 """
 
 from __future__ import annotations
 
 from plait.ir import dtypes, maps, sizes
 from plait.ir.graph import Block, Op, Value
+from plait.ir.machine import Planning
 from plait.ir.rewrite import Rewriter
 from plait.ir.simplify.dead_code import remove_dead_code
 
 _SHORT_CONTRACTION = 3
 _SMALL_VOLUME = 512
-_STREAMED_ELEMENTS = 2**18
 
 
-def _suits_tiles(left: Value, right: Value) -> bool:
+def _suits_tiles(left: Value, right: Value, planning: Planning) -> bool:
     (m, k), n = left.shape[-2:], right.shape[-1]
     if not dtypes.is_inexact(left.dtype) or n == 1 or sizes.at_most(k, _SHORT_CONTRACTION):
         return False
-    if m == 1:  # the matmul routine streams a big matrix faster, 16-bit ones above all
-        return left.dtype.kind != "c" and sizes.estimate(k, n) >= _STREAMED_ELEMENTS
+    if m == 1:  # the matmul routine streams a big matrix of 16-bit floats faster
+        is_narrow = (cast := right.made_by("cast")) is not None and cast.inputs[0].dtype in dtypes.HALVES
+        return is_narrow and planning.reaches(planning.machine.level2_bytes // 4, k, n)
     return not sizes.at_most(m * n * k, _SMALL_VOLUME)
 
 
 class _Contractions(Rewriter):
+    def __init__(self, planning: Planning) -> None:
+        super().__init__()
+        self.planning = planning
+
     def rewrite(self, op: Op) -> None:
         if op.name == "matmul":
             self.values[op.output] = self.product(*self.all(op.inputs))
@@ -40,13 +45,9 @@ class _Contractions(Rewriter):
         b, dtype = self.builder, left.dtype
         if dtype in dtypes.HALVES:
             return b.cast(self.product(b.cast(left, dtypes.FLOAT32), b.cast(right, dtypes.FLOAT32)), dtype)
-        if not _suits_tiles(left, right):
+        if not _suits_tiles(left, right, self.planning):
             return self.sum_of_products(left, right)
-        if dtype.kind != "c":
-            return b.matmul(left, right)
-        (p, q), (r, s) = ((b.apply("real", x), b.apply("imag", x)) for x in (left, right))
-        real = b.apply("subtract", b.matmul(p, r), b.matmul(q, s))
-        return b.apply("complex", real, b.apply("add", b.matmul(p, s), b.matmul(q, r)))
+        return b.matmul(left, right)
 
     def sum_of_products(self, left: Value, right: Value) -> Value:
         b = self.builder
@@ -62,10 +63,11 @@ class _Contractions(Rewriter):
         return b.reduce(terms, "add", [inner])
 
 
-def expand_contractions(program: Block) -> Block:
+def expand_contractions(program: Block, planning: Planning) -> Block:
     matmuls = (op for op in program.walk() if op.name == "matmul")
     if all(
-        op.output.dtype in (dtypes.FLOAT32, dtypes.FLOAT64) and _suits_tiles(*op.inputs) for op in matmuls
+        op.output.dtype not in dtypes.HALVES and _suits_tiles(op.inputs[0], op.inputs[1], planning)
+        for op in matmuls
     ):
         return program
-    return remove_dead_code(_Contractions().program(program))
+    return remove_dead_code(_Contractions(planning).program(program))

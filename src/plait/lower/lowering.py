@@ -1,30 +1,39 @@
-"""Turns a planned graph into statements: a kernel for each root, in the order of the program.
+"""Turns a planned graph into statements: a loop nest for each root, in the order of the program.
 
 Before                                 After
-    %n, %y = loop true, %x, count=9        allocate y;  y[i] = x[i] for i
-      body(%i, %c):                        loop 9:
-        yield true, exp(%c)                    allocate t;  t[i] = exp(y[i]) for i
+    %n, %y = loop true, %x, count=9        allocate y;  for i: y[i] = x[i]
+      body(%i, %c):                        for step < 9:
+        yield true, exp(%c)                    allocate t;  for i: t[i] = exp(y[i])
                                                move t to y
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from plait.ir import maps, sizes
-from plait.ir.graph import NOWHERE, OBJECT, Block, Location, Op, Type, Value, constant_of
-from plait.ir.primitives import Callee, written_regions
-from plait.loops import expressions as ex
-from plait.loops import statements as s
-from plait.loops.expressions import Expr, Kernel, Memory, Store
-from plait.lower.elements import Elements, address, scalar
-from plait.lower.matmuls import build_matmul
-from plait.lower.plan import Plan, Root, is_array, loops_over, plan_fusion
+from plait.ir import dtypes, sizes
+from plait.ir.dtypes import DType
+from plait.ir.elementwise import REDUCIBLE
+from plait.ir.graph import NOWHERE, OBJECT, Block, Location, Op, Type, Value, values_in
+from plait.ir.machine import Machine
+from plait.ir.primitives import Callee, is_counted
+from plait.ir.sizes import Shape, Symbol
+from plait.loops.ir import expressions as ex
+from plait.loops.ir import statements as s
+from plait.loops.ir.expressions import Array, Expr, Memory, Region
+from plait.lower.elements import Elements, scalar
+from plait.lower.matmuls import Storing, build_matmul
+from plait.lower.plan import Root, is_array, loops_over, plan_fusion
+
+_LOCAL_VECTORS = 4  # an array of up to this many vectors may go on the stack
+_STACK_BYTES = 2**14
 
 
 def _copy_out(array: Any) -> list[Any]:
@@ -34,54 +43,58 @@ def _copy_out(array: Any) -> list[Any]:
 _COPY_OUT = Callee("", _copy_out)
 
 
-def _dense(memory: Memory, type: Type) -> s.Strided:
-    return s.Strided(memory, type.shape, maps.c_strides(type.shape))
-
-
-def _choose_alike(chosen: Value, rivals: Iterable[Op]) -> Expr:
-    """Whether any of these choices is the same buffer as `chosen`."""
-    assert chosen.op is not None
-    tests = (
-        ex.apply("bitwise_and", _is_chosen(chosen.op, buffer), _is_chosen(rival, buffer))
-        for rival in rivals
-        for buffer in rival.inputs[1:]
-    )
-    return functools.reduce(functools.partial(ex.apply, "bitwise_or"), tests)
-
-
-def _is_chosen(choice: Op, buffer: Value) -> Expr:
-    return ex.apply("equal", scalar(choice.inputs[0]), ex.size(choice.inputs[1:].index(buffer)))
+def _copy(target: Array, source: Array, lines: s.Lines = ()) -> s.Body:
+    loops, index = loops_over(target.shape)
+    return s.nested([s.over(x) for x in loops], [s.Store(target.at(*index), source.at(*index), lines=lines)])
 
 
 class _Lowering:
-    def __init__(self, graph: Block, plan: Plan) -> None:
-        self.graph, self.plan = graph, plan
-        self.program = s.Program([], [], [], [], written_regions(graph.ops))
-        self.body = self.program.body
-        self.arrays: dict[Value, s.Strided] = {}
+    def __init__(self, graph: Block, machine: Machine) -> None:
+        self.graph, self.machine, self.plan = graph, machine, plan_fusion(graph, machine)
+        self.program = s.Program([], [], [], ())
+        self.body: list[s.Statement] = []
+        self.arrays: dict[Value, Array] = {}
         self.chosen = {buffer for op in graph.walk() if op.name == "choose" for buffer in op.inputs}
         """Buffers that have other names, and so cannot move."""
-        self.destinations: dict[Value, s.Strided] = {}
+        self.aliases: list[Value] = []
+        self.destinations: dict[Value, Array] = {}
+        self.stack_bytes = 0
+        self.terms: dict[Op, tuple[Value, Value]] = {}
+        """The operations that add to a loop's exact totals, each with its total and its term."""
+
+    @functools.cached_property
+    def uses(self) -> Counter[Value]:
+        blocks = (self.graph, *(block for op in self.graph.walk() for block in op.blocks))
+        ops = [op for block in blocks for op in block.ops]
+        passed = (x for op in ops if op.blocks for x in (*op.outputs, *op.blocks[0].params))
+        uses = Counter(values_in(sizes.all_symbols(n for x in passed for n in x.shape)))
+        uses.update(x for block in blocks for x in block.results)
+        uses.update(x for op in ops for x in op.uses())
+        return uses
 
     def run(self) -> s.Program:
+        regions: dict[Symbol, Region] = defaultdict(lambda: Region(is_seen=True))
         for param in self.graph.params:
-            if param.is_buffer or param.shape:
-                memory = Memory(param.dtype, "argument", param.regions if param.is_buffer else frozenset())
-                strides = param.buffer_type.strides if param.is_buffer else maps.c_strides(param.shape)
-                self.arrays[param] = s.Strided(memory, param.shape, strides)
+            if param.is_buffer:
+                memory = Memory(
+                    param.dtype, "argument", [regions[x] for x in sorted(param.regions, key=sizes.age)]
+                )
+                self.arrays[param] = Array(memory, param.shape, param.buffer_type.strides)
+            elif param.shape:
+                self.arrays[param] = ex.dense(Memory(param.dtype, "argument"), param.shape)
             self.program.params.append((param, self.arrays.get(param)))
         for result in self.graph.results:
             known = sizes.all_symbols(result.shape) <= set(self.graph.params)
             type = result.type if known else OBJECT
             self.program.results.append((Memory(type.dtype, "result"), type.shape))
             if known:
-                self.destine(result, _dense(self.program.results[-1][0], type))
+                self.destine(result, ex.dense(*self.program.results[-1]))
         self.block(self.graph)
-        for result, (memory, _) in zip(self.graph.results, self.program.results):
-            self.deliver(result, memory)
-        return self.program
+        for result, (memory, shape) in zip(self.graph.results, self.program.results):
+            self.deliver(result, ex.dense(memory, shape))
+        return replace(self.program, body=tuple(self.body))
 
-    def destine(self, result: Value, array: s.Strided) -> None:
+    def destine(self, result: Value, array: Array) -> None:
         """A result is computed where the caller will find it. So is a buffer whose last contents are one."""
         read = result.made_by("read")
         if (
@@ -92,20 +105,16 @@ class _Lowering:
             self.destinations[read.inputs[0]] = self.arrays[result] = array
         self.destinations.setdefault(result, array)
 
-    def deliver(self, result: Value, memory: Memory) -> None:
-        location = result.op.location if result.op else NOWHERE
-        if memory.dtype != result.dtype:
+    def deliver(self, result: Value, array: Array) -> None:
+        lines = (result.op.location if result.op else NOWHERE,)
+        if array.memory.dtype != result.dtype:
             handle = Value(OBJECT)
-            self.body.append(s.Call(_COPY_OUT, [self.arrays[result]], [(handle, None)], location))
+            self.body.append(s.Call(_COPY_OUT, (self.arrays[result],), ((handle, None),), lines=lines))
             result = handle
         if result not in self.arrays:
-            self.body.append(Kernel((), [Store(memory, 0, scalar(result))], []))
-        elif self.arrays[result].memory is not memory:
-            loops, index = loops_over(result.shape)
-            source = ex.load(self.arrays[result].memory, address(self.arrays[result], index))
-            self.body.append(
-                Kernel(loops, [Store(memory, maps.flatten(index, result.shape), source)], [location])
-            )
+            self.body.append(s.Store(array.at(), scalar(result)))
+        elif self.arrays[result].memory is not array.memory:
+            self.body += _copy(array, self.arrays[result], lines)
 
     @contextmanager
     def nested(self) -> Iterator[list[s.Statement]]:
@@ -113,93 +122,108 @@ class _Lowering:
         yield self.body
         self.body = outer
 
-    def allocate(self, type: Type, location: Location, reason: str) -> s.Strided:
-        memory = Memory(type.dtype, "scratch")
-        self.body.append(s.Allocate(memory, type.shape, location, reason))
-        return _dense(memory, type)
+    def new_memory(self, dtype: DType, shape: Shape, space: ex.Space = "scratch") -> Memory:
+        nbytes = sizes.product(shape) * dtype.itemsize
+        is_small = all(isinstance(n, int) for n in shape) and sizes.at_most(
+            nbytes, _LOCAL_VECTORS * self.machine.vector_bytes
+        )
+        if not is_small or self.stack_bytes > _STACK_BYTES:
+            return Memory(dtype, space)
+        self.stack_bytes += sizes.estimate(nbytes)
+        return Memory(dtype, "local")
 
-    def home(self, value: Value, location: Location, reason: str) -> s.Strided:
+    def allocate(self, type: Type, location: Location, reason: str, memory: Memory | None = None) -> Array:
+        made = s.Allocate(
+            memory or self.new_memory(type.dtype, type.shape), type.shape, reason, lines=(location,)
+        )
+        self.body.append(made)
+        return made.array
+
+    def home(self, value: Value, location: Location, reason: str) -> Array:
         return self.destinations.get(value) or self.allocate(value.type, location, reason)
 
-    def launch(self, root: Root, location: Location, store: Callable[[Elements], Store]) -> None:
-        elements = Elements(self.plan, self.arrays, root)
-        built = store(elements)
-        elements.lines[location] = None
-        if root.matmul:
-            self.body.append(build_matmul(elements, root, built))
-        else:
-            self.body += [*elements.row_buffers, Kernel(root.loops, [built], list(elements.lines))]
+    def open(self, loops: Sequence[Value], product: Expr | None = None) -> Elements:
+        return Elements(self.plan, self.arrays, self.new_memory, loops, product)
 
-    def fill(self, array: s.Strided, root: Root, value: Value, location: Location) -> s.Strided:
+    def launch(self, root: Root, location: Location, store: Storing) -> None:
+        if root.matmul:
+            self.body.append(build_matmul(self.open, root, store, location))
+            return
+        built = store(elements := self.open(root.loops), root.index)
+        lines = tuple({**elements.lines, location: None})
+        self.body += elements.finish(replace(built, lines=lines), in_order=root.in_order)
+
+    def fill(self, array: Array, root: Root, value: Value, location: Location) -> Array:
         self.launch(
-            root, location, lambda e: Store(array.memory, address(array, root.index), e.at(value, root.index))
+            root, location, lambda elements, index: s.Store(array.at(*index), elements.at(value, index))
         )
         return array
 
-    def hand_on(
-        self, user: Op | Block, position: int, value: Value, location: Location, reason: str
-    ) -> s.Strided:
-        """A private copy. Where the original is no longer needed, `memory` turns the copy into a move."""
-        array = self.allocate(value.type, location, reason)
-        return self.fill(array, self.plan.roots[user, position], value, location)
-
     def block(self, block: Block) -> None:
         for op in block.ops:
-            if hasattr(self, "lower_" + op.name):
+            if op in self.terms:
+                total, term = self.terms[op]
+                self.body.append(s.Accumulate(total, op.name, scalar(term), lines=(op.location,)))
+            elif hasattr(self, "lower_" + op.name):
                 getattr(self, "lower_" + op.name)(op)
-            elif not op.output.shape:
-                elements = Elements(self.plan, self.arrays, self.plan.roots.get(op.output))
-                value = elements.compute(op, ())
-                self.body += [*elements.row_buffers, Kernel((), [], list(elements.lines), op.output, value)]
-            elif op.output in self.plan.stored and op.output not in self.arrays:
-                self.store(op)
+            elif op.output.shape:
+                if op.output in self.plan.stored and op.output not in self.arrays:
+                    self.store(op)
+            elif op.name != "index":
+                value = (elements := self.open(())).compute(op, ())
+                self.body += elements.finish(s.assign(op.output, value, tuple(elements.lines)))
 
     def store(self, op: Op) -> None:
         root, array = (
             self.plan.roots[op.output],
             self.home(op.output, op.location, self.plan.stored[op.output]),
         )
-        place = address(array, root.index)
 
-        def element(elements: Elements) -> Expr:
+        def element(elements: Elements, index: Shape) -> Expr:
             if op.name != "scan":
-                return elements.compute(op, root.index)
-            name, step = op.attrs["op"], root.index[op.attrs["axis"]]
-            value, loop = elements.at(op.inputs[0], root.index), sizes.as_symbol(step)
-            if loop is None:
+                return elements.compute(op, index)
+            name, axis, value = op.attrs["op"], op.attrs["axis"], elements.at(op.inputs[0], index)
+            if not root.in_order:
                 return value
-            if loop is root.loops[-1]:
-                return Expr("running", value.dtype, [value], name, step)
-            before = ex.load(array.memory, sizes.substitute(place, {loop: sizes.maximum(step - 1, 0)}))
-            first = ex.apply("equal", ex.size(step), ex.size(0))
+            if root.in_order == [root.loops[-1]]:
+                return elements.running(name, value)
+            before = array.at(*index[:axis], sizes.maximum(index[axis] - 1, 0), *index[axis + 1 :])
+            first = ex.apply("equal", ex.size(index[axis]), ex.size(0))
             return ex.apply("where", first, value, ex.apply(name, before, value))
 
-        self.launch(root, op.location, lambda elements: Store(array.memory, place, element(elements)))
+        self.launch(
+            root, op.location, lambda elements, index: s.Store(array.at(*index), element(elements, index))
+        )
         self.arrays[op.output] = array
 
     def lower_constant(self, op: Op) -> None:
         if op.output.shape:
             memory = Memory(op.output.dtype, "constant")
             self.program.constants.append((np.ascontiguousarray(op.attrs["value"]), memory))
-            self.arrays[op.output] = _dense(memory, op.output.type)
+            self.arrays[op.output] = ex.dense(memory, op.output.shape)
 
     def lower_buffer(self, op: Op) -> None:
         if op.attrs["growable"]:
-            self.arrays[op.output] = _dense(Memory(op.output.dtype, "scratch"), op.output.type)
+            self.arrays[op.output] = ex.dense(Memory(op.output.dtype, "scratch"), op.output.shape)
             self.body.append(s.Reserve(self.arrays[op.output].memory, 1, is_first=True))
             return
         array = self.arrays[op.output] = self.home(op.output, op.location, "it is written in place")
         if op.inputs and op.output.shape:
             self.fill(array, self.plan.roots[op, 0], op.inputs[0], op.location)
         elif op.inputs:
-            self.body.append(Kernel((), [Store(array.memory, 0, scalar(op.inputs[0]))], []))
+            self.body.append(s.Store(array.at(), scalar(op.inputs[0])))
 
     def lower_choose(self, op: Op) -> None:
-        alias = Memory(op.output.dtype, "alias")
-        self.arrays[op.output] = s.Strided(alias, op.output.shape, op.output.buffer_type.strides)
-        self.body.append(
-            s.Choose(alias, scalar(op.inputs[0]), [self.arrays[x].memory for x in op.inputs[1:]])
-        )
+        choices = tuple(self.arrays[x].memory for x in op.inputs[1:])
+        alias = Memory(op.output.dtype, "alias", choices=choices)
+        for other in (
+            self.arrays[x].memory for x in self.aliases if self.plan.choices.are_apart(op.output, x)
+        ):
+            alias.apart.add(other)
+            other.apart.add(alias)
+        self.aliases.append(op.output)
+        self.arrays[op.output] = Array(alias, op.output.shape, op.output.buffer_type.strides)
+        self.body.append(s.Choose(alias, scalar(op.inputs[0]), choices))
 
     def lower_reserve(self, op: Op) -> None:
         self.body.append(s.Reserve(self.arrays[op.inputs[0]].memory, op.attrs["count"]))
@@ -209,37 +233,29 @@ class _Lowering:
 
     def lower_write(self, op: Op) -> None:
         root, array, combine = self.plan.roots[op], self.arrays[op.inputs[0]], op.attrs["combine"]
+        is_exact = combine in REDUCIBLE and not dtypes.is_inexact(array.memory.dtype)
 
-        def store(elements: Elements) -> Store:
-            place, value = (
-                address(array, elements.source(op, root.index)),
-                elements.at(op.inputs[1], root.index),
-            )
-            if combine:
-                # Positions may repeat, so the old value must be loaded afresh in the innermost loop.
-                fresh = [ex.size(sizes.total(root.index))] * (not op.map.injective)
-                value = ex.apply(combine, ex.load(array.memory, place, *fresh), value)
-            return Store(array.memory, place, value)
+        def store(elements: Elements, index: Shape) -> s.Store:
+            place, value = array.at(*elements.source(op, index)), elements.at(op.inputs[1], index)
+            if is_exact and root.in_order:
+                return s.Store(place, value, combine)
+            return s.Store(place, ex.apply(combine, place, value, on_scalars=not index) if combine else value)
 
         if root.overlap:
-            self.write_through_temporary(op, store, "it is computed from the array that it is written to")
-        elif root.rivals:
-            with self.nested() as direct:
-                self.launch(root, op.location, store)
-            with self.nested() as careful:
-                self.write_through_temporary(
-                    op, store, "two swapped arrays might be one; if not, it is unused"
-                )
-            self.body.append(s.If(_choose_alike(op.inputs[0], root.rivals), careful, direct))
+            self.write_through_temporary(op, store)
         else:
             self.launch(root, op.location, store)
 
-    def write_through_temporary(self, op: Op, store: Callable[[Elements], Store], reason: str) -> None:
+    def write_through_temporary(self, op: Op, store: Storing) -> None:
         root, array, combine = self.plan.roots[op], self.arrays[op.inputs[0]], op.attrs["combine"]
-        aside = self.allocate(Type(array.memory.dtype, op.map.shape), op.location, reason)
+        is_own = array.memory.space == "scratch" and op.inputs[0] not in self.chosen
+        is_moved = is_own and not combine and op.map.is_identity(op.inputs[0].shape)
+        dtype, reason = array.memory.dtype, "it is computed from the array that it is written to"
+        aside = self.allocate(
+            Type(dtype, op.map.shape), op.location, reason, Memory(dtype, "scratch") if is_moved else None
+        )
         self.fill(aside, root, op.inputs[1], op.location)
-        is_own = array.memory.kind == "scratch" and op.inputs[0] not in self.chosen
-        if is_own and not combine and op.map.is_identity(op.inputs[0].shape):
+        if is_moved:
             self.body.append(s.Swap(array.memory, aside.memory))
             return
         outer = self.arrays.get(op.inputs[1])
@@ -250,72 +266,123 @@ class _Lowering:
             self.arrays[op.inputs[1]] = outer
 
     def lower_check(self, op: Op) -> None:
-        self.body.append(
-            s.Check(scalar(op.inputs[0]), [scalar(x) for x in op.inputs[1:]], op.attrs["failure"])
-        )
+        condition, *details = map(scalar, op.inputs)
+        self.body.append(s.Check(condition, tuple(details), op.attrs["failure"], lines=(op.location,)))
 
     def lower_call(self, op: Op) -> None:
-        inputs: list[Expr | s.Strided] = []
+        inputs: list[Expr | Array] = []
         for position, value in enumerate(op.inputs):
             if value.shape and value not in self.arrays:
-                inputs.append(self.hand_on(op, position, value, op.location, "a library call needs it whole"))
+                whole = self.allocate(value.type, op.location, "a library call needs it whole")
+                inputs.append(self.fill(whole, self.plan.roots[op, position], value, op.location))
             else:
                 inputs.append(self.arrays.get(value) or scalar(value))
-        outputs = [(value, Memory(value.dtype, "scratch") if value.shape else None) for value in op.outputs]
-        self.arrays.update({value: _dense(memory, value.type) for value, memory in outputs if memory})
-        self.body.append(s.Call(op.attrs["callee"], inputs, outputs, op.location))
+        outputs = tuple((x, Memory(x.dtype, "scratch") if x.shape else None) for x in op.outputs)
+        self.arrays.update({value: ex.dense(memory, value.shape) for value, memory in outputs if memory})
+        self.body.append(s.Call(op.attrs["callee"], tuple(inputs), outputs, lines=(op.location,)))
+
+    def receive(self, receivers: Sequence[Value], location: Location) -> None:
+        """Scratch memory is moved into a receiver, but local memory must be there to be copied into."""
+        for receiver in filter(is_array, receivers):
+            memory = self.new_memory(receiver.dtype, receiver.shape)
+            self.arrays[receiver] = ex.dense(memory, receiver.shape)
+            if memory.space == "local":
+                self.allocate(receiver.type, location, "it is carried by a loop or a branch", memory)
 
     def pass_values(
-        self, user: Op | Block, given: list[Value], receivers: list[Value], location: Location
+        self, user: Op | Block, passed: dict[int, tuple[Value, Value]], location: Location
     ) -> None:
-        """The given values may be computed from the receivers, so all are computed first."""
-        reason = "it is carried by a loop or a branch"
-        pairs = list(enumerate(zip(given, receivers)))
+        """Each value may be computed from another's receiver, so all are computed first."""
         # Plain copies go last: by then their sources are more often dead.
         arrays = sorted(
-            (pair for pair in pairs if is_array(pair[1][0])), key=lambda p: p[1][0] in self.arrays
+            (k for k in passed if is_array(passed[k][0])), key=lambda k: passed[k][0] in self.arrays
         )
-        copies = [
-            (receiver, self.hand_on(user, k, value, location, reason)) for k, (value, receiver) in arrays
-        ]
-        for receiver, copy in copies:
-            if receiver not in self.arrays:
-                self.arrays[receiver] = _dense(Memory(receiver.dtype, "scratch"), receiver.type)
-            self.body.append(s.Swap(self.arrays[receiver].memory, copy.memory))
-        scalars = [(value, receiver) for value, receiver in zip(given, receivers) if not value.shape]
-        if scalars:
-            self.body.append(s.Assign([receiver for _, receiver in scalars], [scalar(x) for x, _ in scalars]))
+        moves: list[s.Statement] = []
+        for position in arrays:
+            value, receiver = passed[position]
+            target = self.arrays[receiver]
+            memory = Memory(value.dtype, target.memory.space)
+            type = receiver.type if memory.space == "local" else value.type
+            copy = self.allocate(type, location, "it is carried by a loop or a branch", memory)
+            self.fill(copy, self.plan.roots[user, position], value, location)
+            moves += _copy(target, copy) if memory.space == "local" else [s.Swap(target.memory, memory)]
+        if scalars := [pair for pair in passed.values() if not pair[0].shape]:
+            self.body.append(s.Set(tuple(x for _, x in scalars), tuple(scalar(x) for x, _ in scalars)))
+        self.body += moves
+
+    def exact_totals(self, loop: Op) -> dict[int, Op]:
+        """The carries, by position, that only gather terms whose order cannot matter."""
+        (block,), found = loop.blocks, {}
+        for position, (param, result) in enumerate(zip(block.params, block.results)):
+            op = result.op
+            is_exact = op and op.name in REDUCIBLE and not param.shape and not dtypes.is_inexact(param.dtype)
+            if (
+                position
+                and op
+                and is_exact
+                and param in op.inputs
+                and self.uses[param] == self.uses[result] == 1
+            ):
+                found[position] = op
+                self.terms[op] = ex.new_variable(param.dtype), op.inputs[op.inputs[0] is param]
+        return found
 
     def lower_loop(self, op: Op) -> None:
-        (block,) = op.blocks
-        go = Value(op.inputs[0].type)
-        carries = [go, *block.params[1:]]
-        self.pass_values(op, op.inputs, carries, op.location)
+        (block,), go, count, has_count = (
+            op.blocks,
+            Value(op.inputs[0].type),
+            op.attrs["count"],
+            is_counted(op),
+        )
+        totals = self.exact_totals(op) if has_count else {}
+        receivers = {
+            k: x for k, x in enumerate([go, *block.params[1:]]) if k >= has_count and k not in totals
+        }
+        self.receive(list(receivers.values()), op.location)
+        self.pass_values(op, {k: (op.inputs[k], x) for k, x in receivers.items()}, op.location)
+        index, newest = block.params[0], Symbol()
+        carries: list[Symbol] = [x for x in receivers.values() if not x.shape]
         with self.nested() as body:
             self.block(block)
-            self.pass_values(block, block.results, carries, op.location)
-        counted = constant_of(op.inputs[0]) and constant_of(block.results[0])
-        carried = [self.arrays[param].memory for param in carries if param.shape]
-        iteration, count = block.params[0], op.attrs["count"]
-        parallel = op.attrs.get("parallel", 0)
+            self.pass_values(block, {k: (block.results[k], x) for k, x in receivers.items()}, op.location)
+        if self.uses[op.output]:
+            self.body.append(s.assign(op.output, ex.size(sizes.maximum(count, 0) if has_count else 0)))
+            body += [] if has_count else [s.assign(op.output, ex.size(index.size + 1))]
+            carries += [] if has_count else [op.output]
+        moved = (x for x in s.effects_of(body).writes if isinstance(x, Memory) and x.order < newest.order)
+        details: dict[str, Any] = {
+            "index": index,
+            "stop": count,
+            "location": op.location,
+            "is_interruptible": True,
+        }
+        details["carries"] = (*carries, *sorted(moved, key=sizes.age))
+        loop = s.For(tuple(body), **details) if has_count else s.While(tuple(body), go=go, **details)
         self.body.append(
-            s.Loop(iteration, count, None if counted else go, op.output, body, carried, op.location, parallel)
+            s.Reduce((loop,), tuple(self.terms[x][0] for x in totals.values())) if totals else loop
         )
-        for param, output in zip(block.params[1:], op.outputs[1:]):
+        for position, (param, output) in enumerate(zip(block.params[1:], op.outputs[1:]), start=1):
             if param.shape:
-                self.arrays[output] = _dense(self.arrays[param].memory, output.type)
-            else:
-                self.body.append(Kernel((), [], [], output, scalar(param)))
+                self.arrays[output] = ex.dense(self.arrays[param].memory, output.shape)
+            elif term := totals.get(position):
+                self.body.append(
+                    s.assign(
+                        output, ex.apply(term.name, scalar(op.inputs[position]), scalar(self.terms[term][0]))
+                    )
+                )
+            elif self.uses[output]:
+                self.body.append(s.assign(output, scalar(param)))
 
     def lower_if(self, op: Op) -> None:
+        self.receive(op.outputs, op.location)
         branches = []
         for block in op.blocks:
             with self.nested() as body:
                 self.block(block)
-                self.pass_values(block, block.results, op.outputs, op.location)
-            branches.append(body)
-        self.body.append(s.If(scalar(op.inputs[0]), branches[0], branches[1]))
+                self.pass_values(block, dict(enumerate(zip(block.results, op.outputs))), op.location)
+            branches.append(tuple(body))
+        self.body.append(s.If(scalar(op.inputs[0]), *branches))
 
 
-def fuse(graph: Block) -> s.Program:
-    return _Lowering(graph, plan_fusion(graph)).run()
+def lower(graph: Block, machine: Machine) -> s.Program:
+    return _Lowering(graph, machine).run()

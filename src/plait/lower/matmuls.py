@@ -2,86 +2,112 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import DType
-from plait.ir.graph import Location
-from plait.ir.sizes import Shape, Size, Symbol
-from plait.loops import expressions as ex
-from plait.loops.expressions import Expr, Index, Kernel, Memory, Store, Substitution
-from plait.loops.statements import Matmul, Strided, Tile
+from plait.ir.graph import INDEX, Location, Value
+from plait.ir.sizes import Shape
+from plait.loops.ir import expressions as ex
+from plait.loops.ir import statements as s
+from plait.loops.ir.expressions import Array, Expr, Memory
 from plait.lower.elements import Elements
 from plait.lower.plan import Root
 
-
-def _strided(memory: Memory, position: Size, shape: Shape, index: Shape) -> Strided | None:
-    """An address as an offset and strides, if it is linear in the loops of `index`."""
-    loops = [sizes.as_symbol(place) for place in index]
-    strides = [sizes.coefficient(position, loop) if loop else 0 for loop in loops]
-    linear = tuple(step for step in strides if step is not None)
-    if len(linear) < len(strides) or ex.lookups_in(position) or sizes.all_symbols(linear) & set(loops):
-        return None
-    return Strided(memory, shape, linear, position - maps.dot(index, linear))
+Storing = Callable[[Elements, Shape], s.Store]
+"""Gives a root's store at a position."""
+Opening = Callable[[Sequence[Value], Expr | None], Elements]
 
 
-def _tile(shape: Shape, dtype: DType, lines: list[Location]) -> tuple[Tile, Shape, Size]:
-    """A tile with no stores yet, the position that its loops are at, and its place in the block."""
-    batch, row, column = Index(sizes.product(shape[:-2])), Index(shape[-2]), Index(shape[-1])
-    tile = Tile(Kernel((row, column), [], lines), batch, Memory(dtype, "alias"), Symbol(), Symbol())
-    index = (*maps.unflatten(batch.size, shape[:-2]), row.size, column.size)
-    return tile, index, tile.origin.size + row.size * tile.pitch.size + column.size
+def _is_linear(place: Expr, axes: Sequence[Value]) -> bool:
+    steps = [sizes.coefficient(place.position, axis) for axis in axes]
+    return not place.inputs and all(x is not None and sizes.symbols(x).isdisjoint(axes) for x in steps)
 
 
-def _operand(elements: Elements, root: Root, value: Expr) -> Strided | Tile:
-    if value.op == "cast" and value.dtype == dtypes.FLOAT32 and value.args[0].dtype in dtypes.HALVES:
-        value = value.args[0]  # the matmul widens it in registers
-    if value.op == "load" and value.memory:
-        direct = _strided(value.memory, value.position, root.shape, root.index)
-        if direct:
-            return direct
-    tile, index, place = _tile(root.shape, value.dtype, list(elements.lines))
-    moved = Substitution({loop: index[root.index.index(loop.size)] for loop in root.loops}, {})
-    tile.kernel.stores.append(Store(tile.block, place, moved.expr(value)))
-    return tile
+class _Block:
+    """The part of an operand or of the result that a tile is given."""
+
+    def __init__(self, shape: Shape) -> None:
+        *batch, rows, columns = self.shape = shape
+        pitch, number = Value(INDEX, lower=0), s.new_index(sizes.product(batch))
+        edges = [Value(INDEX, 0, n, k * sizes.estimate(n)) for n in (rows, columns) for k in (0, 1)]
+        self.bounds = pitch, number, *edges
+        self.loops = s.new_index(rows), s.new_index(columns)
+        self.index = (*maps.unflatten(number.size, tuple(batch)), *(x.size for x in self.loops))
+
+    def place(self, dtype: DType) -> Expr:
+        pitch, _, top, _, left, _ = (x.size for x in self.bounds)
+        array = Array(Memory(dtype, "alias"), self.shape[-2:], (pitch, 1), -top * pitch - left)
+        return array.at(*self.index[-2:])
+
+    def tile(self, body: s.Body, memory: Memory) -> s.Tile:
+        ranges = dict(zip(self.loops, (self.bounds[2:4], self.bounds[4:])))
+
+        def narrowed(x: s.Statement) -> list[s.Statement] | None:
+            if isinstance(x, s.For) and x.index in ranges:
+                return [replace(x, start=ranges[x.index][0].size, stop=ranges[x.index][1].size)]
+            return None
+
+        return s.Tile(s.rewrite(body, narrowed), memory, self.bounds)
 
 
-def _result(elements: Elements, root: Root, shape: Shape, store: Store) -> tuple[Strided | Tile, bool]:
-    """Where the product goes, and whether it is added to what is there."""
-    product, value = elements.product, store.value
-    assert product is not None
+class _Builder:
+    def __init__(self, opening: Opening, location: Location) -> None:
+        self._opening, self._opened, self._location = opening, list[Elements](), location
 
-    def moved_to(index: Shape) -> Substitution:
-        rows = maps.flatten(index[:-1], shape[:-1])
-        place = (*maps.unflatten(rows, root.shape[:-1]), index[-1])
-        return Substitution({loop: place[root.index.index(loop.size)] for loop in root.loops}, {})
+    def open(self, loops: Sequence[Value], product: Expr | None = None) -> Elements:
+        self._opened.append(self._opening(loops, product))
+        return self._opened[-1]
 
-    accumulates = (
-        value.op == "add"
-        and product in value.args
-        and any(
-            x.op == "load" and x.memory is store.memory and x.position == store.position for x in value.args
+    @property
+    def lines(self) -> s.Lines:
+        return tuple(dict.fromkeys([*(line for x in self._opened for line in x.lines), self._location]))
+
+    def element(self, elements: Elements, operand: Value, index: Shape) -> Expr:
+        value = elements.at(operand, index)
+        is_widened = (
+            value.op == "cast" and value.dtype == dtypes.FLOAT32 and value.args[0].dtype in dtypes.HALVES
         )
-    )
-    if value is product or accumulates:
-        index: Shape = tuple(Index(extent).size for extent in shape)
-        direct = _strided(store.memory, moved_to(index).position(store.position), shape, index)
-        if direct and direct.strides[-1] == 1:
-            return direct, accumulates
-    tile, index, place = _tile(shape, product.dtype, list(elements.lines))
-    moved = moved_to(index)
-    moved.exprs[product] = ex.load(tile.block, place)
-    tile.kernel.stores.append(Store(store.memory, moved.position(store.position), moved.expr(value)))
-    return tile, False
+        return value.args[0] if is_widened else value  # the matmul widens it in registers
+
+    def operand(self, operand: Value) -> s.Direct | s.Tile:
+        axes = tuple(map(s.new_index, operand.shape))
+        value = self.element(self.open(axes), operand, tuple(x.size for x in axes))
+        if value.op == "load" and _is_linear(value, axes):
+            return s.Direct(value, axes)
+        block = _Block(operand.shape)
+        value = self.element(elements := self.open(block.loops), operand, block.index)
+        place = block.place(value.dtype)
+        return block.tile(elements.finish(s.Store(place, value)), place.memory)
+
+    def result(self, root: Root, product: Value, store: Storing) -> tuple[s.Direct | s.Tile, bool]:
+        """Where the product goes, and whether it is added to what is there."""
+
+        def store_at(loops: Sequence[Value], index: Shape, element: Expr) -> tuple[Elements, s.Store]:
+            rows = maps.flatten(index[:-1], product.shape[:-1])
+            elements = self.open(loops, element)
+            return elements, store(elements, (*maps.unflatten(rows, root.shape[:-1]), index[-1]))
+
+        axes, element = tuple(map(s.new_index, product.shape)), ex.variable(ex.new_variable(product.dtype))
+        _, tried = store_at(axes, tuple(x.size for x in axes), element)
+        place, value = tried.place, tried.stored
+        accumulates = value.op == "add" and set(value.args) == {element, place}
+        is_dense = _is_linear(place, axes) and sizes.coefficient(place.position, axes[-1]) == 1
+        if is_dense and (value is element or accumulates):
+            return s.Direct(place, axes), accumulates
+        block = _Block(product.shape)
+        elements, made = store_at(block.loops, block.index, element := block.place(product.dtype))
+        return block.tile(elements.finish(made), element.memory), False
 
 
-def build_matmul(elements: Elements, root: Root, store: Store) -> Matmul:
-    """`store` is the root's own, with `elements.product` standing for the matmul's element."""
+def build_matmul(opening: Opening, root: Root, store: Storing, location: Location) -> s.Matmul:
     assert root.matmul is not None and root.matmul.op is not None
-    op, shape = root.matmul.op, root.matmul.shape
-    operands = []
-    for side, operand in enumerate(op.inputs):
-        part = elements.plan.roots[op, side]
-        operands.append(_operand(elements, part, elements.at(operand, part.index)))
-    result, accumulate = _result(elements, root, shape, store)
-    workspace, (m, n), k = Memory(op.output.dtype, "row"), shape[-2:], op.inputs[0].shape[-1]
-    left, right = operands
-    return Matmul(shape[:-2], m, n, k, left, right, result, accumulate, workspace, list(elements.lines))
+    builder, product, (left, right) = _Builder(opening, location), root.matmul, root.matmul.op.inputs
+    operands = builder.operand(left), builder.operand(right)
+    result, accumulate = builder.result(root, product, store)
+    *batch, m, n = product.shape
+    workspace = Memory(product.dtype, "work")
+    return s.Matmul(
+        tuple(batch), m, n, left.shape[-1], (*operands, result), accumulate, workspace, lines=builder.lines
+    )

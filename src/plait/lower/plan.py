@@ -21,27 +21,27 @@ from typing import NamedTuple
 from plait.ir import dtypes, maps, primitives, sizes
 from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import Block, Op, Value
+from plait.ir.machine import Machine
 from plait.ir.sizes import Shape, Symbol
 from plait.ir.timeline import Moment, Timeline, touches
-from plait.loops.expressions import Index
+from plait.loops.ir.statements import new_index
+from plait.lower.choices import Choices
 
 # Costs are in simple operations for each element.
 _FREE_COST = 3  # hidden behind the loads and stores of the consumer
 _STORE_COST_IN_CACHE, _STORE_COST_IN_MEMORY = 4, 30
 _KERNEL_COST = 200
-_CACHE_BYTES = 2**20
-_ROW_BYTES = 2**17
+
 _MATMUL_BLOCK = 256  # a fused operand is recomputed about once for each such block of the other one
 _WIDE = 768
 _MOST_COPIES = 8
 _MOST_DEPTH, _ROOM_AFTER_BROADCAST = 48, 12
 _TOO_LONG = "the expression is too long for one kernel"
-_LAZY = frozenset({*ELEMENTWISE, "index", "cast", "view", "read", "reduce", "matmul"})
 
 
-def loops_over(shape: Shape) -> tuple[tuple[Index, ...], Shape]:
+def loops_over(shape: Shape) -> tuple[tuple[Value, ...], Shape]:
     """Loops for the axes that need one, and the position that they are at."""
-    loops = [None if extent == 1 else Index(extent) for extent in shape]
+    loops = [None if extent == 1 else new_index(extent) for extent in shape]
     return tuple(filter(None, loops)), tuple(loop.size if loop else 0 for loop in loops)
 
 
@@ -57,23 +57,22 @@ class Root:
         """For a left operand. It would be computed for each block of columns, but can be read in place."""
         self.overlap = False
         """Whether it reads what it writes, so that its values must pass through a temporary."""
-        self.rivals: dict[Op, None] = {}
-        """Other choices among the buffers that it may write, which it reads. They seldom choose alike."""
+        self.in_order: list[Value] = []
+        """The loops whose iterations are not independent."""
 
     def run_in_order(self, axes: list[int]) -> None:
-        for loop in self.loops:
-            loop.parallel = all(self.index[axis] != loop.size for axis in axes)
+        self.in_order = [loop for loop in self.loops if any(self.index[axis] == loop.size for axis in axes)]
 
 
 class _Demand(NamedTuple):
     root: Root
     at: Shape
-    loops: tuple[Index, ...]
+    loops: tuple[Value, ...]
 
     def executions(self) -> int:
         used = sizes.all_symbols(self.at)
         depth = max((k + 1 for k, loop in enumerate(self.loops) if loop in used), default=0)
-        return sizes.estimate(*(loop.extent for loop in self.loops[:depth]))
+        return sizes.estimate(*(loop.upper + 1 for loop in self.loops[:depth] if loop.upper is not None))
 
 
 class _Summary(NamedTuple):
@@ -90,6 +89,7 @@ class _Summary(NamedTuple):
 @dataclass
 class Plan:
     timeline: Timeline
+    choices: Choices
     roots: dict[object, Root] = field(default_factory=dict)
     """By the stored value or the write, or by (operation or block, position) for an array handed on."""
     stored: dict[Value, str] = field(default_factory=dict)
@@ -117,14 +117,14 @@ def _rounds_matmul(op: Op) -> bool:
 
 
 class _Planner:
-    def __init__(self, program: Block) -> None:
-        self.timeline = Timeline(program)
-        self.plan = Plan(self.timeline)
+    def __init__(self, program: Block, machine: Machine) -> None:
+        self.timeline, self.machine = Timeline(program), machine
+        self.plan = Plan(self.timeline, Choices(program))
         self.summaries: dict[Value, _Summary] = defaultdict(_Summary)
         self.demands: dict[Value, dict[tuple[Root, Shape], _Demand]] = defaultdict(dict)
         self.forced = {value: "it is a result" for value in program.results if is_array(value)}
         for op in program.walk():
-            if op.name in _LAZY and op.output.shape:
+            if primitives.traits(op).is_lazy and op.output.shape:
                 self.summarise(op)
 
     def summarise(self, op: Op) -> None:
@@ -132,7 +132,7 @@ class _Planner:
         if is_broadcast and self.summaries[op.inputs[0]].depth > _MOST_DEPTH - _ROOM_AFTER_BROADCAST:
             self.forced.setdefault(op.inputs[0], _TOO_LONG)  # better here than once it has grown
         inputs = [self.summaries[x] for x in dict.fromkeys(op.inputs) if is_array(x) and x not in self.forced]
-        cost = sum(x.cost for x in inputs) + (ELEMENTWISE[op.name].cost if op.name in ELEMENTWISE else 1)
+        cost = sum(x.cost for x in inputs) + primitives.traits(op).cost
         if op.name == "read":
             size = sizes.estimate(*op.output.shape) // self.repeats(op)
             inputs.append(_Summary(1, 0, op.inputs[0].regions, self.timeline.deadline(op), size))
@@ -189,7 +189,7 @@ class _Planner:
                 demand = self.root(op.output, op.output.shape, moment)
                 demand.root.run_in_order([op.attrs["axis"]])
                 self.demand(op.inputs[0], demand)
-            elif op.name not in _LAZY:
+            elif not primitives.traits(op).is_lazy:
                 self.hand_on(op, op.inputs)
             elif _widens(op) and op.output not in self.forced:  # its operand takes half the room to store
                 for demand in self.demands.pop(op.output, {}).values():
@@ -214,7 +214,7 @@ class _Planner:
                 loops, index = loops_over(value.shape[axes:])
                 demands = [_Demand(root, demands[0].at[:axes] + index, outer + loops)]
             else:
-                in_cache = sizes.estimate(*value.shape) * value.dtype.itemsize <= _CACHE_BYTES
+                in_cache = sizes.estimate(*value.shape) * value.dtype.itemsize <= self.machine.level2_bytes
                 reason = self.waste(
                     value, demands, _STORE_COST_IN_CACHE if in_cache else _STORE_COST_IN_MEMORY
                 )
@@ -245,13 +245,7 @@ class _Planner:
             if op.name == "reduce" or is_small or (root.write and primitives.lookups(root.write)):
                 return "it is read from the array that is being written"
         for demand in overlapping:
-            root = demand.root.owner or demand.root
-            assert root.write is not None
-            read, written = (access.inputs[0].made_by("choose") for access in (op, root.write))
-            if read and written and read is not written and set(read.inputs[1:]) == set(written.inputs[1:]):
-                root.rivals[read] = None
-            else:
-                root.overlap = True
+            (demand.root.owner or demand.root).overlap = True
         return None
 
     def overlaps(self, op: Op, demand: _Demand) -> bool:
@@ -263,6 +257,8 @@ class _Planner:
         if op.name != "read":
             return op.name == "reduce"
         if not op.inputs[0].regions & write.inputs[0].regions or not touches(op, write):
+            return False
+        if self.plan.choices.are_apart(op.inputs[0], write.inputs[0]):
             return False
         if demand.root.owner or op.inputs[0] is not write.inputs[0] or len(op.inputs) + len(write.inputs) > 3:
             return True
@@ -293,7 +289,7 @@ class _Planner:
                 break
             axes, matched = axes + 1, matched + (extent != 1)
         row = value.shape[axes:]
-        fits = sizes.estimate(*row) * value.dtype.itemsize <= _ROW_BYTES
+        fits = sizes.estimate(*row) * value.dtype.itemsize <= 4 * self.machine.level1_bytes
         return axes if matched and fits and sizes.product(row) != 1 else 0
 
     def unfit_epilogue(self, value: Value, demands: list[_Demand]) -> str | None:
@@ -307,7 +303,7 @@ class _Planner:
         same_size = root.shape[-1:] == value.shape[-1:] and sizes.product(root.shape) == sizes.product(
             value.shape
         )
-        if not in_order or not same_size or not all(loop.parallel for loop in root.loops):
+        if not in_order or not same_size or root.in_order:
             return "its consumer does not visit this matmul in order"
         return None
 
@@ -323,7 +319,7 @@ class _Planner:
             root.matmul = op.output
             for side, (operand, other) in enumerate(zip(op.inputs, op.output.shape[:-3:-1])):
                 part = self.plan.roots[op, side] = Root(operand.shape, root.moment, owner=root)
-                passes = Index(max(1, sizes.estimate(other) // _MATMUL_BLOCK))
+                passes = new_index(max(1, sizes.estimate(other) // _MATMUL_BLOCK))
                 part.is_packed_often = not side and min(map(sizes.estimate, (other, *operand.shape))) >= _WIDE
                 self.demand(operand, _Demand(part, part.index, (passes, *part.loops)))
         elif op.name in ("view", "read"):
@@ -344,7 +340,7 @@ def interleave(kept: Shape, reduced: Shape, axes: tuple[int, ...]) -> Shape:
     return tuple(next(inner if axis in axes else outer) for axis in range(len(kept) + len(reduced)))
 
 
-def plan_fusion(program: Block) -> Plan:
-    planner = _Planner(program)
+def plan_fusion(program: Block, machine: Machine) -> Plan:
+    planner = _Planner(program, machine)
     planner.block(program)
     return planner.plan

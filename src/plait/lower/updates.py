@@ -4,7 +4,7 @@ Before                                 After
     write %b, %x, [i0 + 1], add            %s = where(i0 >= 1, read(%b) + %x[i0 - 1], read(%b))
     write %b, %y, [i0], add                write %b, where(i0 < n - 1, %s + %y[i0], %s)
 
-Indices are clamped, so every load is in range. `schedule` peels off the edges, where alone the clamps matter.
+Indices are clamped, so every load is in range. The schedule peels off the edges, where the clamps matter.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from plait.ir.maps import IndexMap
 from plait.ir.rewrite import Rewriter
 from plait.ir.simplify.dead_code import remove_dead_code
 from plait.ir.sizes import Shape
-from plait.loops.expressions import WIDEST_EDGE
+from plait.loops.transforms.split import WIDEST_EDGE
 
 _SMALLEST = 2048  # below this the edges cost more, to compile and to run, than the extra passes do
 _SHORTEST_ROW = 32

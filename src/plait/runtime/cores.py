@@ -1,4 +1,4 @@
-"""How many cores this process can keep busy: those it may run on, within its container's share of time."""
+"""The cores that this process may run on, within its container's share of time, and their caches."""
 
 from __future__ import annotations
 
@@ -43,3 +43,14 @@ def quota(root: Path = Path("/")) -> float:
 def available() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return math.ceil(min(allowed or 1, quota()))
+
+
+def private_caches(folder: Path = Path("/sys/devices/system/cpu/cpu0/cache")) -> tuple[int, int]:
+    """The bytes of a core's first two data caches: the usual least, if the system does not say."""
+    found = {"1": 2**15, "2": 2**19}
+    for cache in folder.glob("index*"):
+        with contextlib.suppress(OSError, ValueError):
+            level, kind, size = ((cache / name).read_text().strip() for name in ("level", "type", "size"))
+            if kind != "Instruction" and int(size.removesuffix("K")):
+                found[level] = int(size.removesuffix("K")) * 2**10
+    return found["1"], found["2"]

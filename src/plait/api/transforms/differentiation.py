@@ -20,8 +20,9 @@ from plait.capture.tracers import Array, Opaque
 from plait.graph.autodiff import curvature
 from plait.graph.autodiff.activity import Activity
 from plait.graph.autodiff.forward import push_forward
-from plait.graph.autodiff.prepare import Mode, NotDifferentiable, prepare
+from plait.graph.autodiff.prepare import Mode, NotDifferentiable
 from plait.graph.autodiff.reverse import Pullback, linearize
+from plait.graph.autodiff.trial_pass import prepare_checked
 from plait.ir.graph import Block, Value
 
 Wrt = int | str | tuple[int | str, ...]
@@ -125,7 +126,7 @@ class Differentiation:
             if self._lacks_curvature:
                 failure = Failure(lambda: CompileError(*_NO_CURVATURE, location), location, is_users=True)
                 block = curvature.refusing_kinks(b, block, self.call.count, mode, failure)
-            return prepare(b, block, self.call.count, mode, self._is_nested)
+            return prepare_checked(b, block, self.call.count, mode, self._is_nested, NoForwardRule)
 
     def _emit(self, build: Callable[[], list[Value]]) -> list[Value]:
         b, location = builder(), builder().location

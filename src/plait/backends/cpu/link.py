@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Callable, Mapping
 
 from plait.backends.cpu import gemm
-from plait.backends.cpu.host import Emitted
+from plait.backends.cpu.program import Emitted
 from plait.backends.host.calls import Handler
 from plait.runtime import arena, loader, threads
 

@@ -14,13 +14,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from plait.backends.cpu.frame import DETAIL_WORDS, Frame, clock
 from plait.backends.cpu.kernels import word_types
+from plait.backends.host.frame import DETAIL_WORDS, Frame, clock
 from plait.backends.scalar import numbers
 from plait.ir.sizes import Symbol
 from plait.llvm.builder import I1, I32, I64, PTR, VOID, Val
-from plait.loops import statements as s
-from plait.loops.expressions import THREADS, Memory
+from plait.loops.ir import statements as s
+from plait.loops.ir.expressions import THREAD, THREADS
 from plait.runtime import arena
 
 _COUNT, _THREADS, _CALLER, _THREAD_STATE, _LAST_CHECK, _CHUNK, _INTERRUPTED_AT = range(7)
@@ -29,7 +29,7 @@ _NEXT, _RUNNING = 8, 9
 _FAILED_AT, _LOCK, _SITE, _DETAILS = 16, 17, 18, 19
 _INPUTS = _DETAILS + DETAIL_WORDS
 _NO_MEMORY = -1
-_CHUNKS_PER_THREAD, _MOST_CHUNK_WORK = 8, 2**29
+_CHUNKS_PER_THREAD = 8
 _NANOSECONDS_TO_FINISH = 5 * 10**8
 
 
@@ -44,29 +44,30 @@ def _peek(word: Val) -> Val:
 class TaskFrame(Frame):
     """Its scratch memory is its own, and lasts for one call."""
 
-    def __init__(self, outer: Frame, loop: s.Loop, is_seen: bool) -> None:
+    def __init__(self, outer: Frame, loop: s.For, is_seen: bool) -> None:
         """`is_seen` says whether the loop may write the caller's arrays."""
         self.loop, self.is_seen, module = loop, is_seen, outer.fn.module
-        memories = [x for inner in s.flattened(loop.body) for x in s.memories(inner) if x in outer.slots]
+        memories = [x for x in s.memories(loop) if x in outer.slots]
         fn = module.function(f"task{len(module.functions)}", VOID, [PTR, I64, I64], attributes="noinline")
         numbering = {slot: k for k, slot in enumerate(dict.fromkeys(outer.slots[x] for x in memories))}
         super().__init__(
             fn, outer.target, {x: numbering[outer.slots[x]] for x in memories}, outer.releases_gil
         )
         self.outer, self.sites, self._tags = outer, outer.sites, outer._tags
-        self._inputs: dict[Symbol | Memory, int] = {}
+        self._inputs: dict[Symbol, int] = {}
         self._words = _INPUTS
         self._iteration = fn.variable(fn.index(0))
         self._is_caller = fn.call("pthread_self", I64).eq(self._word(_CALLER).load(I64))
         for slot in range(self._slot_count):
             arena.set_slot(self._table, fn.index(slot), fn.const(PTR, 0), fn.index(0))
         self.set(THREADS, self._word(_THREADS).load(I64))
+        self.set(THREAD, fn.params[1])
         _atomic(self._word(_RUNNING), "add", 1)
 
     def _word(self, position: int) -> Val:
         return self.fn.params[0].offset(I64, position)
 
-    def get(self, item: Symbol | Memory) -> Any:
+    def get(self, item: Symbol) -> Any:
         if item in self.cells:
             return super().get(item)
         types = word_types(item)
@@ -91,8 +92,10 @@ class TaskFrame(Frame):
                 self._on_pause()
             following.set(_atomic(self._word(_NEXT), "add", chunk))
 
-    def note_iteration(self, iteration: Val) -> None:
-        self._iteration.set(iteration)
+    def set(self, item: Symbol, value: numbers.Number) -> None:
+        if item is self.loop.index:
+            self._iteration.set(numbers.parts(value)[0] - self.size(self.loop.start))
+        super().set(item, value)
 
     def _on_pause(self) -> None:
         """Only the calling thread can run Python's signal handlers."""
@@ -146,15 +149,19 @@ class TaskFrame(Frame):
                 with fn.when(_peek(self._word(_FAILED_AT)) >= 0):
                     self._check_signals()
 
-    def launch(self, count: Val, parts: Val, work: Val, is_even: bool) -> None:
-        """Emits, in the outer frame, the running of the task and the raising of its failure."""
+    def launch(self, count: Val, parts: Val, work: Val, is_even: bool, most_work: int) -> None:
+        """Emits, in the outer frame, the running of the task and the raising of its failure.
+
+        No chunk is more than `most_work`, if it can be helped.
+        """
         outer, fn = self.outer, self.outer.fn
         inputs = [part for item in self._inputs for part in numbers.parts(outer.get(item))]
         context, zero, is_shared = outer.store_words(inputs, start=_INPUTS), fn.index(0), parts > 1
         parts = parts.intrinsic("smax", 1)
-        each = work.binary("udiv", parts * _MOST_CHUNK_WORK) + 1
+        each = work.binary("udiv", parts * most_work) + 1
         chunks = parts * (each if is_even else each.intrinsic("smax", _CHUNKS_PER_THREAD))
         chunk = (count + (chunks - 1 if is_even else 0)).binary("udiv", chunks).intrinsic("smax", 1)
+        chunk = (chunk + (self.loop.lanes - 1)) & -self.loop.lanes
         is_given_time = self.is_seen and self.can_pause
         words = {_COUNT: count, _THREADS: is_shared.select(1, outer.get(THREADS)), _FAILED_AT: count}
         words |= {_CALLER: fn.call("pthread_self", I64), _THREAD_STATE: outer._thread_state.get()}

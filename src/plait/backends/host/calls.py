@@ -20,8 +20,8 @@ import numpy as np
 from plait.ir import sizes
 from plait.ir.dtypes import DType
 from plait.ir.graph import OBJECT
-from plait.loops.expressions import Expr
-from plait.loops.statements import Call, Check
+from plait.loops.ir.expressions import Expr
+from plait.loops.ir.statements import Call, Check
 
 SCALAR_WORDS = 2
 _WORD = 8

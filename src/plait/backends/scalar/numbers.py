@@ -183,3 +183,17 @@ def cast(x: Number, source: DType, dtype: DType, target: Target) -> Number:
     if dtype in HALVES and value.type.bits == 64:
         value = _narrowed_to_odd(value)
     return rounded(value.convert("fptrunc" if type.bits < value.type.bits else "fpext", type), dtype, target)
+
+
+class Cell:
+    """A mutable number."""
+
+    def __init__(self, initial: Number) -> None:
+        self._variables = [part.fn.variable(part) for part in parts(initial)]
+
+    def get(self) -> Number:
+        return joined([variable.get() for variable in self._variables])
+
+    def set(self, value: Number) -> None:
+        for variable, part in zip(self._variables, parts(value)):
+            variable.set(part)

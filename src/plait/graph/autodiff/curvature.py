@@ -178,9 +178,7 @@ def _is_bent(op: Op, active: Activity) -> bool:
         return all(x in active for x in op.inputs)
     if op.name == "divide":
         return op.inputs[1] in active
-    return op.name == "attach" or (
-        op.name in PARTIALS and op.name not in ("add", "subtract", "negative", "copy")
-    )
+    return op.name == "attach" or (op.name in PARTIALS and not primitives.traits(op).is_linear)
 
 
 def refusing_kinks(

@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Literal, Protocol
 
-from plait.graph.autodiff import checkpoints, kinks
+from plait.graph.autodiff import checkpoints, encodings, kinks
 from plait.graph.autodiff.activity import Activity, own_ops
 from plait.graph.autodiff.reach import Reach
 from plait.graph.autodiff.reverse import linearize
@@ -86,11 +86,6 @@ class _Publishing(Rewriter):
         self.copy(op)
 
 
-def _is_callers(buffer: Value) -> bool:
-    choice = buffer.made_by("choose")
-    return any(map(_is_callers, choice.inputs[1:])) if choice else buffer.op is None
-
-
 def attach(
     builder: Builder, values: Sequence[Value], inputs: Sequence[Value], derivative: Block
 ) -> list[Value]:
@@ -162,6 +157,16 @@ def _refuse_calls(block: Block, active: Activity) -> None:
     )
 
 
+def _refuse_encodings(block: Block, count: int, active: Activity) -> None:
+    if op := encodings.encoder_on_path(block, block.results[:count], active):
+        raise NotDifferentiable(
+            f"`{op.attrs['callee'].name}` turns a differentiated value into bytes, text or integers, "
+            "and the result is computed from those",
+            "stay in floating point, or pass its arguments through `plait.stop_gradient`",
+            op.location,
+        )
+
+
 class _Resolver(Rewriter):
     def __init__(
         self, builder: Builder, block: Block, count: int, active: Activity, mode: Mode, has_curvature: bool
@@ -221,7 +226,7 @@ class _Resolver(Rewriter):
             return outputs + contents
 
         generators = checkpoints.saved_generators(b, body, self.value)
-        results = run(_Publishing(b, {x: self.value(x) for x in written if _is_callers(x)}), given)
+        results = run(_Publishing(b, {x: self.value(x) for x in written if primitives.is_callers(x)}), given)
         moving = [k for k, x in enumerate([*op.outputs, *written]) if x in self.active]
         with b.inside(Block([Value(results[k].type) for k in moving])) as pullback:
             again = {
@@ -363,6 +368,7 @@ def resolve(builder: Builder, block: Block, count: int, mode: Mode, has_curvatur
         active = Activity(block, block.results[:count])
         if not any(_is_unresolved(op, active) for op in own_ops(block)):
             _refuse_calls(block, active)
+            _refuse_encodings(block, count, active)
             _refuse_overlaps(block, active)
             return block
         block = rewritten(_Resolver(builder, block, count, active, mode, has_curvature), block)

@@ -1,12 +1,13 @@
-"""Takes the product of one row and a matrix out of a loop over the rows, a block of rows at a time.
+"""Takes the product of a few rows and a matrix out of a loop over the rows, a block of iterations at a time.
 
 Before                                 After
     loop %i, count=n:                      loop %block, count=n / 96:
-      %p = matmul %A[%i], %B[:, %i:]         %P = matmul %A[block], %B[:, block.start:]
+      %p = matmul f(%A[%i]), %B[:, %i:]      %P = matmul f(%A[block]), %B[:, block.start:]
                                              loop %i in block:
                                                %p = %P[%i - block.start, %i - block.start:]
 
-The matrix is then read once for each block, rather than once for each row.
+The matrix is then read once for each block, rather than once for each row. An inner loop of dot products is
+first made one such product, if that lets this go on.
 """
 
 from __future__ import annotations
@@ -14,152 +15,217 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
+from plait.graph.batching import Batcher
 from plait.ir import dtypes, maps, primitives, sizes
 from plait.ir.graph import Block, Op, Value
+from plait.ir.machine import Planning
 from plait.ir.maps import AXES, IndexMap
-from plait.ir.primitives import is_counted
 from plait.ir.rewrite import Rewriter
 from plait.ir.simplify.dead_code import remove_dead_code
-from plait.ir.sizes import Shape, Size
+from plait.ir.sizes import Size
 
-_BLOCK_ROWS, _FEWEST_ROWS = 96, 16
-_SHORTEST_SIDE = 24
-_MOST_BLOCK_BYTES = 2**24
+_FEWEST_ITERATIONS, _SHORTEST_SIDE = 16, 24
+_BLOCK_CACHES = 16  # how many times the size of the cache the product of a block may be
 
 
-class _Factor(NamedTuple):
-    """Some neighbouring lines of an array that the loop does not change, each of `depth` elements."""
+def _recipe(value: Value, loop: Op, own: set[Value]) -> Block | None:
+    """How the body computes a value from the number of the iteration alone."""
+    (body,), written, needed = loop.blocks, primitives.written_regions([loop]), [value]
+    for x in (x for x in needed if x in own and x is not body.params[0]):
+        if x.op is None or not (primitives.traits(x.op).is_lazy and x.op.name != "matmul"):
+            return None
+        if x.op.name == "read" and x.op.inputs[0].regions & written:
+            return None
+        needed += (y for y in x.op.uses() if y not in needed)
+    return Block(body.params[:1], [op for op in body.ops if op.outputs and op.output in needed], [value])
+
+
+class _Window(NamedTuple):
+    """Some neighbouring lines of an array, which may slide or grow with the iterations."""
 
     base: Value
-    indices: Shape
-    """The position in it of element `AXES[1]` of the first line."""
+    view: IndexMap
     axis: int
-    """The axis of it that numbers the lines."""
-    number: Size
-    depth: Size
+    """Of the base, along which the lines are numbered."""
 
     @property
     def first(self) -> Size:
-        return self.indices[self.axis]
+        return self.view.at([0, 0])[self.axis]
 
 
-def _factor(operand: Value, inner: int, loop: Op) -> _Factor | None:
-    (body,), op = loop.blocks, operand.op
-    own, iteration = body.defined(), body.params[0]
-    if op is None or op.name not in ("view", "read") or len(op.inputs) > 1:
+def _window(operand: Value, is_left: bool, iteration: Value, own: set[Value]) -> _Window | None:
+    base, view = operand, maps.transpose(operand.shape, [1, 0] if is_left else [0, 1])
+    while base in own and (op := base.made_by("view") or base.made_by("read")) and len(op.inputs) == 1:
+        base, view = op.inputs[0], op.map.then(view)
+    moving = [k for k, index in enumerate(view.indices) if sizes.symbols(index) & {AXES[1], *own}]
+    if base in own or len(moving) != 1 or sizes.symbols(view.shape[0]) & own:
         return None
-    base, view, outer = op.inputs[0], op.map, AXES[1 - inner]
-    if (source := base.made_by("read")) and base in own and len(source.inputs) == 1:
-        base, view = source.inputs[0], source.map.then(view)
-    if base in own or (base.is_buffer and base.regions & primitives.written_regions([loop])):
-        return None
-    moving = [k for k, index in enumerate(view.indices) if sizes.symbols(index) & {outer, *own}]
-    summed = [k for k, index in enumerate(view.indices) if index == AXES[inner].size]
-    if len(moving) != 1 or len(summed) != 1:
-        return None
-    first, count, depth = view.at([0, 0])[moving[0]], view.shape[1 - inner], view.shape[inner]
-    # The checks of the loop come after the block's product, so the other indices must be sure to be in range.
-    others = (pair for k, pair in enumerate(zip(view.indices, base.shape)) if k not in (*moving, *summed))
+    window = _Window(base, view, moving[0])
+    ends = window.first, window.first + view.shape[1]
+    is_plain = view.indices[window.axis] == window.first + AXES[1].size and sizes.all_symbols(ends) & own <= {
+        iteration
+    }
+    return window if is_plain and all(sizes.coefficient(x, iteration) in (0, 1, -1) for x in ends) else None
+
+
+class _Product(NamedTuple):
+    rows: Block
+    matrix: Block | _Window
+    are_rows_left: bool
+
+
+def _product(op: Op, loop: Op, own: set[Value]) -> _Product | None:
+    iteration, recipes = loop.blocks[0].params[0], [_recipe(x, loop, own) for x in op.inputs]
+    for side, (rows, matrix) in enumerate((recipes, recipes[::-1])):
+        if rows is None or matrix is None or not any(iteration in x.uses() for x in rows.ops):
+            continue
+        if not Batcher(None, rows, 1, iteration=iteration).is_possible() or own & sizes.all_symbols(
+            op.inputs[side].shape
+        ):
+            continue
+        if not any(iteration in x.uses() for x in matrix.ops):
+            return _Product(rows, matrix, side == 0)
+        if window := _window(op.inputs[1 - side], side == 1, iteration, own):
+            return _Product(rows, window, side == 0)
+    return None
+
+
+def _products(loop: Op) -> dict[Op, _Product]:
+    """Those before any check, so that every iteration's operands are sure to exist."""
     if (
-        view.indices[moving[0]] != first + maps.positions(view.shape)[1 - inner]
-        or (sizes.all_symbols([first, count]) & own) - {iteration}
-        or any(sizes.coefficient(x, iteration) is None for x in (first, count))
-        or sizes.symbols(depth) & own
-        or not all(sizes.at_most(0, x) and sizes.at_most(x + 1, extent) for x, extent in others)
+        loop.name != "loop"
+        or not primitives.is_counted(loop)
+        or not any(x.name == "matmul" for x in loop.blocks[0].ops)
     ):
-        return None
-    indices = view.at([AXES[1].size if k == inner else 0 for k in range(2)])
-    return _Factor(base, indices, moving[0], count, sizes.minimum(depth, base.shape[summed[0]]))
-
-
-def _factors(op: Op, loop: Op) -> list[_Factor] | None:
-    if op.name != "matmul" or len(op.output.shape) != 2 or not dtypes.is_inexact(op.output.dtype):
-        return None
-    left, right = _factor(op.inputs[0], 1, loop), _factor(op.inputs[1], 0, loop)
-    if left is None or right is None:
-        return None
-    row, matrix = (left, right) if left.number == 1 else (right, left)
-    step, drift = (sizes.coefficient(x, loop.blocks[0].params[0]) for x in (row.first, matrix.first))
-    width = sizes.estimate(matrix.number)
-    pays = min(width, sizes.estimate(row.depth)) >= _SHORTEST_SIDE
-    pays &= _BLOCK_ROWS * width * op.output.dtype.itemsize <= _MOST_BLOCK_BYTES
-    return [left, right] if pays and row.number == 1 and step in (1, -1) and drift in (0, 1, -1) else None
-
-
-def _products(loop: Op) -> dict[Op, list[_Factor]]:
-    if loop.name != "loop" or not is_counted(loop) or sizes.estimate(loop.attrs["count"]) < _FEWEST_ROWS:
         return {}
     if [x.type for x in loop.inputs[1:]] != [x.type for x in loop.blocks[0].params[1:]]:
         return {}
-    return {op: factors for op in loop.blocks[0].ops if (factors := _factors(op, loop))}
+    found, own = {}, loop.blocks[0].defined()
+    for op in loop.blocks[0].ops:
+        if any(map(primitives.is_observable, Block(ops=[op]).walk())):
+            break
+        is_plain = op.name == "matmul" and len(op.output.shape) == 2 and dtypes.is_inexact(op.output.dtype)
+        if is_plain and (product := _product(op, loop, own)):
+            found[op] = product
+    return found
 
 
-def _block_rows(products: dict[Op, list[_Factor]], loop: Op) -> Size:
-    """From the sizes at run time, so that a block's product is small, or else no larger than the matrix."""
-    rows: Size = _BLOCK_ROWS
-    for op, (left, right) in products.items():
-        matrix = right if left.number == 1 else left
-        is_steady = loop.blocks[0].params[0] not in sizes.symbols(matrix.number)
-        width = sizes.maximum(matrix.number if is_steady else matrix.base.shape[matrix.axis], 1)
-        fitting = _MOST_BLOCK_BYTES // op.output.dtype.itemsize // width
-        rows = sizes.minimum(rows, sizes.maximum(fitting, matrix.depth))
-    return sizes.maximum(rows, 1)
+def _shape(op: Op, product: _Product) -> tuple[Size, Size, Size]:
+    """The rows of an iteration, the lines of the matrix, and the length of each."""
+    rows, width = op.output.shape if product.are_rows_left else op.output.shape[::-1]
+    return rows, width, op.inputs[0].shape[1]
 
 
 class _Hoister(Rewriter):
-    def __init__(self, loops: dict[Op, dict[Op, list[_Factor]]]) -> None:
+    def __init__(self, loops: dict[Op, tuple[dict[Op, _Product], Size | None]]) -> None:
+        """With the length of a block of each, or None for a single block."""
         super().__init__()
         self.loops = loops
-        self.hoisted: dict[Op, tuple[Value, list[Size], list[_Factor]]] = {}
+        self.hoisted: dict[Op, tuple[Value, Size, Size, _Product, Value]] = {}
 
     def rewrite(self, op: Op) -> None:
         b = self.builder
         if op in self.loops:
-            count = sizes.maximum(self.size(op.attrs["count"]), 0)
-            rows = self.size(_block_rows(self.loops[op], op))
-            blocks, body = sizes.ceil_divide(count, rows), functools.partial(self.block, op, count, rows)
-            self.bind(op.outputs, [b.size(count), *b.loop(blocks, self.all(op.inputs[1:]), body)])
+            count, length = sizes.maximum(self.size(op.attrs["count"]), 0), self.loops[op][1]
+            if length is None:
+                carries = self.block(op, 0, count, self.all(op.inputs[1:]))
+            else:
+                spans = functools.partial(sizes.span, count, self.size(length))
+                blocks = sizes.ceil_divide(count, self.size(length))
+                carries = b.loop(
+                    blocks, self.all(op.inputs[1:]), lambda k, given: self.block(op, *spans(k.size), given)
+                )
+            self.bind(op.outputs, [b.size(count), *carries])
         elif op in self.hoisted:
-            whole, starts, factors = self.hoisted[op]
-            corner = [self.size(factor.first) - start for factor, start in zip(factors, starts)]
-            self.values[op.output] = b.view(whole, map=maps.window(corner, self.shape(op.output.shape)))
+            whole, start, low, product, iteration = self.hoisted[op]
+            rows, width, _ = self.shape(_shape(op, product))
+            side = self.size(product.matrix.first) - low if isinstance(product.matrix, _Window) else 0
+            part = b.view(
+                whole, map=maps.window([(self.size(iteration.size) - start) * rows, side], (rows, width))
+            )
+            self.values[op.output] = part if product.are_rows_left else b.swap_last(part)
         else:
             self.copy(op)
 
-    def block(self, loop: Op, count: Size, rows: Size, position: Value, carries: list[Value]) -> list[Value]:
-        b, (body,), (start, length) = self.builder, loop.blocks, sizes.span(count, rows, position.size)
-        for op, factors in self.loops[loop].items():
+    def block(self, loop: Op, start: Size, length: Size, carries: list[Value]) -> list[Value]:
+        b, (body,) = self.builder, loop.blocks
+        for op, product in self.loops[loop][0].items():
+            self.values.pop(iteration := body.params[0], None)
+            batcher = Batcher(b, product.rows, length, iteration=iteration, first=start)
+            batcher.values = dict(self.values)
+            batcher.inline(product.rows, [b.index(maps.window([start], (length,)))])
+            rows = batcher.batched(product.rows.results[0])
+            rows = rows if product.are_rows_left else b.swap_last(rows)
+            low, matrix = self.matrix(product, iteration, start, length)
             b.location = op.location
-            depth = self.size(sizes.minimum(*(factor.depth for factor in factors)))
-            (top, left), (side, right) = (
-                self.lines(x, body.params[0], start, length, depth) for x in factors
-            )
-            self.hoisted[op] = b.matmul(left, b.swap_last(right)), [top, side], factors
+            whole = b.matmul(b.reshape(rows, (length * rows.shape[1], rows.shape[2])), matrix)
+            self.hoisted[op] = whole, start, low, product, iteration
         b.location = loop.location
         return b.loop(
             length, carries, lambda i, given: self.inline(body, [b.size(start + i.size), *given])[1:]
         )
 
-    def lines(
-        self, factor: _Factor, iteration: Value, start: Size, length: Size, depth: Size
-    ) -> tuple[Size, Value]:
-        """Those that any iteration of the block takes, and the number of the first."""
-        self.values.pop(iteration, None)
-        base, first = self.value(factor.base), self.size(factor.first)
+    def matrix(self, product: _Product, iteration: Value, start: Size, length: Size) -> tuple[Size, Value]:
+        """The number of the first line that any iteration of the block takes, and those lines as columns."""
+        b, window = self.builder, product.matrix
+        if isinstance(window, Block):
+            copier = Rewriter(b)
+            copier.values = dict(self.values)
+            (matrix,) = copier.inline(window, [iteration])
+            return 0, matrix if product.are_rows_left else b.swap_last(matrix)
+        base, view, first = self.value(window.base), self.map(window.view), self.size(window.first)
 
         def at_ends(size: Size) -> list[Size]:
             return [sizes.substitute(size, {iteration: x}) for x in (start, start + length - 1)]
 
         low = sizes.maximum(sizes.minimum(*at_ends(first)), 0)
-        high = sizes.minimum(
-            sizes.maximum(*at_ends(first + self.size(factor.number))), base.shape[factor.axis]
+        high = sizes.minimum(sizes.maximum(*at_ends(first + view.shape[1])), base.shape[window.axis])
+        indices = [low + AXES[1].size if k == window.axis else x for k, x in enumerate(view.indices)]
+        lines = IndexMap((view.shape[0], sizes.maximum(high - low, 0)), tuple(indices))
+        return low, b.emit("read" if base.is_buffer else "view", [base], {"map": lines})[0]
+
+
+def _blocks(loop: Op, planning: Planning) -> tuple[dict[Op, _Product], Size] | None:
+    """With a length that keeps a block's product small, or no larger than the matrix, at any sizes."""
+    machine, worthwhile = planning.machine, {}
+    length: Size = machine.matmul_rows
+    for op, product in _products(loop).items():
+        rows, width, depth = _shape(op, product)
+        least = min(_SHORTEST_SIDE, machine.matmul_rows)
+        if planning.reaches(least, rows) or not all(planning.reaches(least, x) for x in (width, depth)):
+            continue
+        if planning.reaches(min(_FEWEST_ITERATIONS, least), loop.attrs["count"]):
+            worthwhile[op] = product
+            width = (
+                product.matrix.base.shape[product.matrix.axis]
+                if isinstance(product.matrix, _Window)
+                else width
+            )
+            fitting = (
+                _BLOCK_CACHES * machine.level2_bytes // op.output.dtype.itemsize // sizes.maximum(width, 1)
+            )
+            length = sizes.minimum(length, sizes.maximum(fitting, depth) // sizes.maximum(rows, 1))
+    return (worthwhile, sizes.maximum(length, 1)) if worthwhile else None
+
+
+def _hoisted(program: Block, planning: Planning) -> Block | None:
+    loops = {op: found for op in program.walk() if (found := _blocks(op, planning))}
+    return remove_dead_code(_Hoister({**loops}).program(program)) if loops else None
+
+
+def hoist_products(program: Block, planning: Planning) -> Block:
+    inner = (x for op in program.walk() if op.name == "loop" for x in op.blocks[0].ops)
+    dots = {
+        loop: (found, None)
+        for loop in inner
+        if (
+            found := {
+                op: x
+                for op, x in _products(loop).items()
+                if op.output.shape == (1, 1) and isinstance(x.matrix, Block)
+            }
         )
-        indices = list(self.shape(factor.indices))
-        indices[factor.axis] = low + AXES[0].size
-        view = IndexMap((sizes.maximum(high - low, 0), depth), tuple(indices))
-        return low, self.builder.emit("read" if base.is_buffer else "view", [base], {"map": view})[0]
-
-
-def hoist_products(program: Block) -> Block:
-    loops = {op: products for op in program.walk() if (products := _products(op))}
-    return remove_dead_code(_Hoister(loops).program(program)) if loops else program
+    }
+    if dots and (better := _hoisted(remove_dead_code(_Hoister({**dots}).program(program)), planning)):
+        return better
+    return _hoisted(program, planning) or program

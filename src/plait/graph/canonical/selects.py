@@ -7,8 +7,8 @@ Before                                 After
 
 from __future__ import annotations
 
-from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import OBJECT, Block, Op
+from plait.ir.primitives import traits
 from plait.ir.rewrite import Rewriter
 
 _MOST_STEPS = 10
@@ -17,9 +17,8 @@ _MOST_STEPS = 10
 def _steps(op: Op) -> int:
     if op.name == "if" and not any(x.shape or x.type == OBJECT for x in op.outputs):
         return len(op.outputs) + sum(_steps(x) for block in op.blocks for x in block.ops)
-    if op.name in ELEMENTWISE and not op.output.shape:
-        return ELEMENTWISE[op.name].cost
-    return 1 if op.name in ("cast", "index", "constant") and not op.output.shape else _MOST_STEPS + 1
+    is_scalar = traits(op).is_pure and not any(x.shape for x in (*op.inputs, op.output))
+    return traits(op).cost if is_scalar else _MOST_STEPS + 1
 
 
 def _is_short_branch(op: Op) -> bool:

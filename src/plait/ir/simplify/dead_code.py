@@ -45,8 +45,7 @@ class _Liveness:
         if op.name == "loop":
             count = op.attrs["count"]
             needs += [op.inputs[0], op.blocks[0].results[0]]
-            steering = [0 if count is None else count, op.attrs.get("parallel", 0)]
-            return needs + [*values_in(sizes.all_symbols(steering))]
+            return needs + [*values_in(sizes.symbols(0 if count is None else count))]
         if op.name == "if":
             return [*needs, op.inputs[0]]
         return [*needs, *op.uses(), *op.outputs, *(x for b in op.blocks for x in b.params + b.results)]

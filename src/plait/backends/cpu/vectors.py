@@ -1,0 +1,289 @@
+"""Emits a loop that runs in the lanes of a vector, with masks for its tail, branches and inner loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from plait.backends.host.emitter import Emitter, most_terms
+from plait.backends.host.scope import Scope
+from plait.backends.host.totals import Total, is_rounded
+from plait.backends.scalar import numbers
+from plait.backends.scalar.access import Access
+from plait.backends.scalar.numbers import Cell, Number
+from plait.ir import sizes
+from plait.ir.graph import Value
+from plait.ir.sizes import Symbol
+from plait.llvm.builder import I1, I32, I64, Type, Val
+from plait.loops.analysis.lanes import Lanes, lanes_of
+from plait.loops.analysis.work import step_cost
+from plait.loops.ir import expressions as ex
+from plait.loops.ir import statements as s
+from plait.loops.ir.expressions import Expr, Region
+from plait.loops.ir.substitution import assigned_once
+
+_CHEAP_BODY = 12
+_WORTH_A_BRANCH = 16
+
+
+class _LaneScope(Scope):
+    """The index of the vector loop is a variable of the function, which has that of the first lane."""
+
+    def __init__(self, outer: Scope, found: Lanes, lanes: int, streamed_bytes: int) -> None:
+        super().__init__(outer.variables, outer.known)
+        self.found, self.lanes, self._streamed_bytes = found, lanes, streamed_bytes
+        self._cells: dict[Symbol, Cell] = {}
+        self.mask: Val | None = None
+        """The lanes that are live. At least one is, wherever memory is read or written."""
+        self.is_divergent = False
+        """Whether some lanes that are not live will be again."""
+
+    def fetch(self, symbol: Symbol) -> Any:
+        if symbol is self.found.index:
+            return self.variables.get(symbol) + self.fn.vector(I64, range(self.lanes))
+        return self._cells[symbol].get() if symbol in self._cells else super().fetch(symbol)
+
+    def set(self, symbol: Symbol, value: Number, keeps_others: bool = False) -> None:
+        if not isinstance(symbol, Value) or symbol not in self.found.varying:
+            return super().set(symbol, value)
+        value = numbers.each(lambda part: part.splat(self.lanes), value)
+        if symbol in self._cells:
+            if keeps_others and self.mask is not None:
+                value = numbers.each(self.mask.select, value, self._cells[symbol].get())
+            self._cells[symbol].set(value)
+        else:
+            self._cells[symbol] = Cell(value)
+        self.known.forget((symbol,))
+        self.known.add(symbol, value)
+
+    def _first_lane(self, position: sizes.Size, step: sizes.Size) -> Val:
+        rest = self.size(position - step * self.found.index.size)
+        return (
+            rest + self.variables.get(self.found.index) * self.size(step)
+            if step != 1
+            else rest + self.variables.get(self.found.index)
+        )
+
+    def access(self, place: Expr) -> Access:
+        pointer, dtype, step = self.variable(place.memory), place.dtype, self.found.stride(place.position)
+        if place.memory in self.found.varying:  # each element has its lanes side by side
+            position = self.size(place.position) * self.lanes
+            if step == 0:
+                return Access(pointer, dtype, position, self.target, 1, self.lanes)
+            return Access(
+                pointer,
+                dtype,
+                position + self.fn.vector(I64, range(self.lanes)),
+                self.target,
+                None,
+                self.lanes,
+                self.mask,
+            )
+        if step == 0:
+            return super().access(place)
+        if step is None:
+            return Access(pointer, dtype, self.size(place.position), self.target, None, self.lanes, self.mask)
+        is_large = step == 1 and sizes.estimate(*place.array.shape) * dtype.itemsize > self._streamed_bytes
+        stride = step if isinstance(step, int) else self.size(step)
+        first = self._first_lane(place.position, step)
+        return Access(pointer, dtype, first, self.target, stride, self.lanes, self.mask, is_streamed=is_large)
+
+    def store(self, place: Expr, value: Number) -> None:
+        if place.memory in self.found.varying and self.is_divergent and self.mask is not None:
+            value = numbers.each(self.mask.select, value, self.value(place))
+        super().store(place, value)
+
+
+class _InLanes(Emitter):
+    """One step of a vector loop."""
+
+    scope: _LaneScope
+
+    def __init__(self, outer: Emitter, loop: s.For, totals: dict[Value, Total], retry: _Retry | None) -> None:
+        self.found, self.lanes = lanes_of(loop), loop.lanes
+        super().__init__(
+            _LaneScope(outer.scope, self.found, loop.lanes, 8 * outer.machine.level2_bytes), outer.machine
+        )
+        self.totals, self.is_watched, self._retry = dict(totals), outer.is_watched, retry
+        self._once, self._index, self._across = assigned_once(loop.body), loop.index, set(totals)
+
+    def lanes_of(self, variable: Value) -> int:
+        return self.lanes if variable in self.found.varying else 1
+
+    def emit_set(self, statement: s.Set) -> None:
+        for target, value in zip(statement.targets, [self.scope.value(x) for x in statement.values]):
+            self.scope.set(target, value, self.scope.is_divergent and target not in self._once)
+
+    def emit_allocate(self, made: s.Allocate, lanes: int = 1) -> None:
+        super().emit_allocate(made, self.lanes)
+
+    def emit_accumulate(self, term: s.Accumulate) -> None:
+        is_across = term.total in self._across
+        mask = self.scope.mask if is_across or self.scope.is_divergent else None
+        self.totals[term.total].add(self.scope.value(term.value), mask, self.lanes if is_across else 1)
+
+    def _live(self, condition: Val) -> Val:
+        condition = condition.splat(self.lanes)
+        return condition if self.scope.mask is None else condition & self.scope.mask
+
+    @contextmanager
+    def _under(self, mask: Val) -> Iterator[None]:
+        scope = self.scope
+        outer, (scope.mask, scope.is_divergent) = (scope.mask, scope.is_divergent), (mask, True)
+        with scope.known.nested():
+            yield
+        scope.mask, scope.is_divergent = outer
+
+    def emit_if(self, statement: s.If) -> None:
+        if not self.found.diverges(statement):
+            return super().emit_if(statement)
+        condition = self.scope.value(statement.condition)
+        for body, mask in (
+            (statement.then, self._live(condition)),
+            (statement.otherwise, self._live(~condition)),
+        ):
+            effects = s.effects_of(body)
+            is_plain = effects.kinds <= {s.Set} and not any(isinstance(x, Region) for x in effects.reads)
+            if is_plain and sum(map(ex.cost, s.expressions(body))) < _WORTH_A_BRANCH:
+                with self._under(mask):
+                    self.body(body)
+            else:
+                with self.fn.when(mask.any()), self._under(mask):
+                    self.body(body)
+
+    def emit_for(self, loop: s.For) -> None:
+        if not self.found.diverges(loop):
+            return super().emit_for(loop)
+        self._masked_loop(loop, self.scope.size(loop.start), self.scope.size(loop.stop))
+
+    def emit_while(self, loop: s.While) -> None:
+        if not self.found.diverges(loop):
+            return super().emit_while(loop)
+        self._masked_loop(loop, self.fn.index(0), None if loop.stop is None else self.scope.size(loop.stop))
+
+    def _masked_loop(self, loop: s.Loop, start: Val, stop: Val | None) -> None:
+        fn, scope = self.fn, self.scope
+        counter, live = fn.variable(start), fn.variable(self._live(fn.const(I1, 1)))
+        scope.known.forget(loop.effects.writes)
+        with fn.forever() as finished, scope.known.nested():
+            index = counter.get()
+            mask = live.get() if stop is None else live.get() & (index < stop)
+            mask = mask & scope.variable(loop.go) if isinstance(loop, s.While) else mask
+            live.set(mask)
+            fn.jump_unless(mask.any(), finished)
+            scope.set(loop.index, index)
+            with self._under(mask):
+                self.body(loop.body)
+            counter.set(index + 1)
+            if loop.is_interruptible:
+                self.frame.spend(step_cost(loop))
+                self.frame.allow_interrupt()
+        scope.known.forget(loop.effects.writes)
+        if self.is_watched and not loop.is_interruptible:
+            self.frame.spend((counter.get() - start) * step_cost(loop))
+
+    def emit_check(self, check: s.Check) -> None:
+        assert self._retry is not None
+        fn, failing = self.fn, self._live(~self.scope.value(check.condition))
+        with fn.when(failing.any(), rare=True), self.scope.known.nested():
+            bits = fn.emit(whole := Type(f"i{self.lanes}"), f"bitcast {failing} to {whole}").convert(
+                "zext", I64
+            )
+            lane = fn.call("llvm.cttz.i64", I64, bits, fn.const(I1, 0))
+            details = [
+                (numbers.each(lambda part: part.lane(lane), self.scope.value(x)), x.dtype)
+                for x in check.details
+            ]
+            self.frame.note_failure(check, details)
+            self._retry.before(self.scope.variables.get(self._index), lane)
+
+
+class _Retry:
+    """After a check has failed in one lane, the loop goes on with just the lanes before that one."""
+
+    def __init__(self, start: Val, stop: Val) -> None:
+        self.fn = fn = start.fn
+        self.start, self.stop, self.has_failed = (
+            fn.variable(start),
+            fn.variable(stop),
+            fn.variable(fn.const(I1, 0)),
+        )
+        self._again = fn.label()
+        fn.start(self._again)
+
+    def before(self, first: Val, lane: Val) -> None:
+        self.start.set(first)
+        self.stop.set(first + lane)
+        self.has_failed.set(1)
+        self.fn.leave(f"br label %{self._again}")
+
+
+def _masks_throughout(loop: s.For, outer: Emitter) -> bool:
+    """Whether to mask every step rather than compile the body again for the last, partial one."""
+    found, exprs = lanes_of(loop), s.expressions(loop.body)
+    is_dense = all(found.stride(x.position) in (0, 1, None) for x in exprs if x.op == "load")
+    is_long = sum(ex.cost(x) for x in exprs if found.varies(x)) > _CHEAP_BODY
+    return outer.machine.has_masks and is_dense and is_long and not sizes.at_most(loop.extent, loop.lanes)
+
+
+def _across_lanes(loop: s.For, outer: Emitter) -> dict[Value, Total]:
+    """A sum has two chains of one register, whatever the lanes, so that those do not change its rounding."""
+    totals = {}
+    for total, op in loop.totals.items():
+        lanes, chains = loop.lanes, 1
+        if is_rounded(op, total.dtype):
+            lanes, chains = (
+                min(lanes, max(outer.machine.vector_bytes * 8 // numbers.register_type(total.dtype).bits, 2)),
+                2,
+            )
+        terms = -(-sizes.interval(loop.extent)[1] // lanes) * most_terms(total, loop.body)
+        totals[total] = Total(outer.fn, outer.scope.target, op, total.dtype, terms, lanes, chains)
+    return totals
+
+
+def emit_vector_loop(outer: Emitter, loop: s.For, start: Val, stop: Val, is_whole: bool) -> None:
+    """`is_whole` says that this range is the loop's own."""
+    fn, lanes, known = outer.fn, loop.lanes, outer.scope.known
+    fixed = loop.extent if is_whole and isinstance(loop.extent, int) and not loop.effects.may_fail else None
+
+    def step(index: Val, mask: Val | None = None) -> None:
+        inner = _InLanes(outer, loop, totals, retry)
+        inner.scope.mask = mask
+        outer.scope.variables.set(loop.index, index)
+        known.forget(loop.effects.writes)
+        with known.nested():
+            inner.body(loop.body)
+        if loop.is_interruptible:
+            outer.frame.spend(step_cost(loop))
+            outer.frame.allow_interrupt()
+
+    def masked_step(index: Val) -> None:
+        step(
+            index,
+            fn.vector(I32, range(lanes)) < (last - index).intrinsic("smin", lanes).convert("trunc", I32),
+        )
+
+    with outer.entering(loop, start, stop):
+        totals, retry = _across_lanes(loop, outer), _Retry(start, stop) if loop.effects.may_fail else None
+        first, last = (retry.start.get(), retry.stop.get()) if retry else (start, stop)
+        if (fixed is None or fixed % lanes) and _masks_throughout(loop, outer):
+            with fn.loop(first, last, lanes) as index:
+                masked_step(index)
+        else:
+            rest = first + (fn.index(fixed - fixed % lanes) if fixed is not None else (last - first) & -lanes)
+            if not sizes.at_most(loop.extent, lanes - 1):
+                with fn.loop(first, rest, lanes) as index:
+                    step(index)
+            if fixed is None:
+                with fn.when(rest < last):
+                    masked_step(rest)
+            elif fixed % lanes:
+                step(rest, fn.vector(I1, [lane < fixed % lanes for lane in range(lanes)]))
+        if retry:
+            with fn.when(retry.has_failed.get(), rare=True):
+                outer.frame.fail()
+        for total, state in totals.items():
+            outer.totals[total].add(state.across_lanes())
+        if outer.is_watched and not loop.is_interruptible:
+            outer.frame.spend(stop - start)

@@ -1,0 +1,269 @@
+"""The state of one native call: its scalars and memory, the GIL, and the way back into Python."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from plait.backends.host.calls import SCALAR_WORDS
+from plait.backends.host.scope import Scope, Variables
+from plait.backends.scalar import arithmetic
+from plait.backends.scalar.access import Access
+from plait.backends.scalar.numbers import Cell, Number
+from plait.ir import sizes
+from plait.ir.dtypes import DType
+from plait.ir.primitives import DUE, INTERRUPTED
+from plait.ir.sizes import Shape, Size
+from plait.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Val
+from plait.llvm.target import Target
+from plait.loops.ir.expressions import Memory
+from plait.runtime import arena
+
+DETAIL_WORDS = 16
+_WORK_BETWEEN_CLOCK_READS = 2**22
+_NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 10**8  # each one has to wait for the GIL
+_PATIENCE = 10  # how many of those may be missed while waiting for a pause
+_WORK_OF_A_PAUSE = 4
+
+
+def clock(fn: Function) -> Val:
+    """In nanoseconds."""
+    parts = fn.stack(I64, 2)
+    fn.call("clock_gettime", I32, fn.const(I32, time.CLOCK_MONOTONIC), parts)
+    return parts.load(I64) * 10**9 + parts.offset(I64, 1).load(I64)
+
+
+class Frame(Variables):
+    """Emits into `entry(handler, args, count)`, a CPython function; `args[0]` is the call's objects."""
+
+    def __init__(self, fn: Function, target: Target, slots: dict[Memory, int], releases_gil: bool) -> None:
+        super().__init__(fn, target)
+        self.slots, self.releases_gil, self.scope = slots, releases_gil, Scope(self)
+        self.sites: list[Any] = []
+        """The checks and calls that native code may ask Python to act on, by number."""
+        self._slot_count = len(set(slots.values()))
+        self._table = fn.stack(I64, arena.SLOT_WORDS * (self._slot_count + 1))
+        self._thread_state = fn.variable(fn.const(PTR, 0))
+        self._budget = fn.variable(fn.index(_WORK_BETWEEN_CLOCK_READS))
+        self._last_check = fn.stack(I64)
+        self._last_check.store(fn.index(0))
+        self._failed_site, self._details = fn.variable(fn.index(0)), fn.stack(I64, DETAIL_WORDS)
+        self._on_check, self._on_no_memory, self._on_exception = fn.label(), fn.label(), fn.label()
+        self._tags: dict[Any, str] = {}
+        self.can_fail = self.can_pause = False
+        self.awaits_pause = False
+        """Whether a loop around this point has a pause, which is the better place for an interrupt."""
+        self._is_spent = fn.variable(fn.const(I1, 0))
+        self._interrupt = fn.stack(PTR, 3)
+        self._set_aside = fn.stack(PTR, 3)
+        self._reserved: dict[Memory, Cell] = {}
+
+    def size(self, size: Size) -> Val:
+        return self.scope.size(size)
+
+    def separate_arguments(self, arguments: Sequence[Memory]) -> None:
+        """Tell LLVM which arguments overlap no other memory that is written."""
+        metadata = self.fn.module.metadata
+        root = metadata('!{!"plait"}')
+        sharers = Counter(region for memory in arguments for region in memory.regions)
+        for number, memory in enumerate([None, *arguments]):
+            if memory is None or all(sharers[region] == 1 for region in memory.regions):
+                type = metadata(f'!{{!"memory{number}", {root}, i64 0}}')
+                self._tags[memory] = ", !tbaa " + metadata(f"!{{{type}, {type}, i64 0}}")
+
+    def alias_tag(self, memory: Memory) -> str:
+        return self._tags.get(None if memory.space in ("scratch", "result", "work") else memory, "")
+
+    def store_words(self, values: Sequence[Val], start: int = 0, room: int = 0) -> Val:
+        block = self.fn.stack(I64, max(start + len(values), room, 2))
+        for position, value in enumerate(values):
+            block.offset(I64, start + position).store(value)
+        return block
+
+    def begin(self) -> None:
+        if self._slot_count:
+            self.fn.call("plait_borrow", VOID, self._table, self.fn.index(self._slot_count))
+        self._release_gil()
+
+    def _release_gil(self) -> None:
+        if self.releases_gil:
+            self._thread_state.set(self.fn.call("PyEval_SaveThread", PTR))
+
+    def _take_gil(self) -> None:
+        if self.releases_gil:
+            self.fn.call("PyEval_RestoreThread", VOID, self._thread_state.get())
+
+    def _return(self, result: Val) -> None:
+        if self._slot_count:
+            self.fn.call("plait_leave", VOID, self._table, self.fn.index(self._slot_count))
+        self.fn.ret(result)
+
+    def _ask_python(self, site: Val, words: Val) -> Val:
+        self.fn.module.table("format", I8, b"LLO\0")
+        self.fn.module.declare("PyObject_CallFunction", PTR, [PTR, PTR, "..."])  # type: ignore[list-item]
+        handler, args, _ = self.fn.params
+        operands = [handler, self.fn.symbol("format"), site, words.convert("ptrtoint", I64), args.load(PTR)]
+        return self.fn.emit(
+            PTR, f"call ptr (ptr, ptr, ...) @PyObject_CallFunction({', '.join(map(str, operands))})"
+        )
+
+    def end(self) -> None:
+        fn = self.fn
+        self._take_gil()
+        self._return(fn.call("PyLong_FromLongLong", PTR, fn.index(0)))
+        if self.can_fail:
+            fn.start(self._on_check)
+            self._take_gil()
+            self._ask_python(self._failed_site.get(), self._details)
+            fn.leave(f"br label %{self._on_exception}")
+            fn.start(self._on_no_memory)
+            self._take_gil()
+            fn.call("PyErr_NoMemory", PTR)
+        fn.start(self._on_exception)
+        self._return(fn.const(PTR, 0))
+
+    def _site(self, site: Any) -> Val:
+        self.sites.append(site)
+        return self.fn.index(len(self.sites) - 1)
+
+    def note_failure(self, site: Any, details: Sequence[tuple[Number, DType]]) -> None:
+        self.can_fail = True
+        self._failed_site.set(self._site(site))
+        for position, (value, dtype) in enumerate(details):
+            self.scalar_at(self._details.offset(I64, position * SCALAR_WORDS), dtype).store(value)
+
+    def fail(self) -> None:
+        """With the failure that was noted last."""
+        self.fn.leave(f"br label %{self._on_check}")
+
+    def scalar_at(self, pointer: Val, dtype: DType) -> Access:
+        return Access(pointer, dtype, self.fn.index(0), self.target)
+
+    def call_python(self, site: Any, words: Val) -> None:
+        self._take_gil()
+        result = self._ask_python(number := self._site(site), words)
+        is_fine = result.convert("ptrtoint", I64).ne(0)
+        if site.callee.role == "write back":
+            with self.fn.when(~is_fine, rare=True):
+                parts = [self._set_aside.offset(PTR, k) for k in range(3)]
+                self.fn.call("PyErr_Fetch", VOID, *parts)
+                self.fn.call("Py_DecRef", VOID, self._ask_python(number, words))
+                self.fn.call("PyErr_Restore", VOID, *(part.load(PTR) for part in parts))
+        self.fn.jump_unless(is_fine, self._on_exception)
+        self.fn.call("Py_DecRef", VOID, result)
+        self._release_gil()
+
+    def spend(self, work: Val | int) -> None:
+        self._budget.set(self._budget.get() - work)
+
+    def allow_interrupt(self) -> None:
+        """Now and then, let Python run its signal handlers."""
+        self.can_pause = True
+        with self.fn.when(self._budget.get() < 0, rare=True):
+            self._budget.set(_WORK_BETWEEN_CLOCK_READS)
+            self._on_pause()
+
+    def _on_pause(self) -> None:
+        fn, state = self.fn, self._thread_state.get()
+        self._is_spent.set(fn.const(I1, 1))
+        checker = self._signal_checker(_PATIENCE if self.awaits_pause else 1)
+        fn.jump_unless(fn.call(checker, I1, state, self._last_check), self._on_exception)
+
+    def pause(self) -> Val:
+        """See `Callee.role`."""
+        fn, state = self.fn, self.fn.variable(self.fn.index(0))
+        state.set(fn.index(0))
+        self.spend(_WORK_OF_A_PAUSE)
+        with fn.when((self._budget.get() < 0) | self._is_spent.get(), rare=True):
+            self._budget.set(_WORK_BETWEEN_CLOCK_READS)
+            self._is_spent.set(fn.const(I1, 0))
+            before = self._last_check.load(I64)
+            is_fine = fn.call(self._signal_checker(), I1, self._thread_state.get(), self._last_check)
+            state.set(self._last_check.load(I64).ne(before).select(fn.index(DUE), fn.index(0)))
+            with fn.when(~is_fine):
+                fn.call("PyErr_Fetch", VOID, *(self._interrupt.offset(PTR, k) for k in range(3)))
+                self._release_gil()
+                state.set(fn.index(INTERRUPTED))
+        return state.get()
+
+    def interrupt(self) -> Val:
+        """Puts the exception of the last pause among the call's objects, and gives its key."""
+        fn, parts = self.fn, [self._interrupt.offset(PTR, k) for k in range(3)]
+        self._take_gil()
+        fn.call("PyErr_NormalizeException", VOID, *parts)
+        address = parts[1].load(PTR).convert("ptrtoint", I64)
+        key = fn.call("PyLong_FromLongLong", PTR, address)
+        fn.call("PyDict_SetItem", I32, fn.params[1].load(PTR), key, parts[1].load(PTR))
+        for reference in (key, *(part.load(PTR) for part in parts)):
+            fn.call("Py_DecRef", VOID, reference)
+        self._release_gil()
+        return address
+
+    def _signal_checker(self, intervals: int = 1) -> str:
+        """A function that gives false, holding the GIL, if a handler raised."""
+        module, name = self.fn.module, f"check_signals{intervals}"
+        if name not in module.functions:
+            fn = module.function(name, I1, [PTR, PTR], attributes="noinline cold")
+            state, last_check = fn.params
+            now = clock(fn)
+            with fn.when(last_check.load(I64).eq(0)):
+                last_check.store(now)
+            with fn.when(now - last_check.load(I64) > intervals * _NANOSECONDS_BETWEEN_SIGNAL_CHECKS):
+                last_check.store(now)
+                fn.call("PyEval_RestoreThread", VOID, state)
+                with fn.when(fn.call("PyErr_CheckSignals", I32).ne(0)):
+                    fn.ret(fn.const(I1, 0))
+                fn.call("PyEval_SaveThread", PTR)
+            fn.ret(fn.const(I1, 1))
+        return name
+
+    def byte_count(self, memory: Memory, shape: Shape) -> Val:
+        """At least one element's worth, and too many for any allocator if the product overflows."""
+        count = sizes.maximum(sizes.product(shape), 1) * memory.dtype.itemsize
+        if sizes.interval(count)[1] <= sizes.INT64_MAX:
+            return self.size(count)
+        total = self.fn.index(memory.dtype.itemsize)
+        for extent in map(self.size, shape):
+            total = arithmetic.overflows("umul", total, extent).select(-1, total * extent)
+        return total.intrinsic("umax", memory.dtype.itemsize)
+
+    def allocate(self, memory: Memory, shape: Shape, keep_contents: bool = False) -> None:
+        fn, slot, wanted = self.fn, self.slots[memory], self.byte_count(memory, shape)
+        self.can_fail = True
+        with fn.when(arena.capacity_field(self._table, slot).load(I64).compare("ult", wanted), rare=True):
+            grown = fn.call(
+                "plait_grow", I1, arena.pointer_field(self._table, slot), wanted, fn.const(I1, keep_contents)
+            )
+            fn.jump_unless(grown, self._on_no_memory)
+        self._point_at_slot(memory, aligned=not keep_contents)
+
+    def reserve(self, memory: Memory, count: Size, is_first: bool) -> None:
+        self.allocate(memory, (count,), keep_contents=True)
+        if is_first:
+            self._reserved[memory] = Cell(self.size(count))
+        else:
+            self._reserved[memory].set(self.capacity(memory).intrinsic("smax", self.size(count)))
+
+    def capacity(self, memory: Memory) -> Any:
+        """Not that of its slot, which another program may have left far larger."""
+        return self._reserved[memory].get()
+
+    def _point_at_slot(self, memory: Memory, aligned: bool = True) -> None:
+        """Memory that may be moved by `realloc` cannot be aligned, as its offset would have to change."""
+        block = arena.pointer_field(self._table, self.slots[memory]).load(PTR)
+        self.scope.set(
+            memory,
+            block.offset(I8, -block.convert("ptrtoint", I64) & (arena.ALIGNMENT - 1)) if aligned else block,
+        )
+
+    def swap(self, target: Memory, source: Memory) -> None:
+        for field in (arena.pointer_field, arena.capacity_field):
+            first, second = (field(self._table, self.slots[memory]) for memory in (target, source))
+            type = PTR if field is arena.pointer_field else I64
+            held = first.load(type)
+            first.store(second.load(type))
+            second.store(held)
+        self.scope.set(target, self.scope.variable(source))
+        self._point_at_slot(source)

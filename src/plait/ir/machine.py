@@ -1,0 +1,80 @@
+"""What the passes know of the hardware, and what they leave behind when they choose by it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from plait.ir import sizes
+from plait.ir.graph import Location
+from plait.ir.sizes import Size, Symbol
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Work is counted in simple operations on one element of a vector."""
+
+    vector_bytes: int
+    vector_registers: int
+    has_masks: bool
+    """Whether a masked access costs no more than a plain one."""
+    level1_bytes: int
+    level2_bytes: int
+    """The caches that a core has to itself."""
+    has_bfloat16_products: bool = False
+    line_bytes: int = 64
+    streams: int = 8
+    """How many runs of memory the prefetcher follows at once."""
+    launch_work: int = 120_000
+    """Less work than this is done sooner without other threads."""
+    uninterrupted_work: int = 2**31
+    """What takes a small part of a second."""
+    matmul_rows: int = 96
+    """With this many rows, a matmul makes full use of its other operand."""
+
+
+class Declined(NamedTuple):
+    optimisation: str
+    location: Location
+    reason: str
+
+
+@dataclass
+class Planning:
+    """One run of the passes. `values` has the integer parameters of the call that is being compiled."""
+
+    machine: Machine
+    values: Mapping[Symbol, int] = field(default_factory=dict)
+    assumptions: dict[Size, None] = field(default_factory=dict)
+    """Sizes that must not be negative for the code to be used."""
+    declined: list[Declined] = field(default_factory=list)
+
+    def likely(self, extent: Size) -> Size:
+        """In terms of the parameters alone. A loop's index is taken to be in the middle of its range."""
+        return sizes.TYPICAL_SIZE if (size := self._in_parameters(extent)) is None else size
+
+    def _in_parameters(self, size: Size) -> Size | None:
+        middles: dict[Symbol, Size] = {}
+        for symbol in sorted(sizes.symbols(size) - self.values.keys(), key=sizes.age):
+            ends = [None if x is None else self._in_parameters(x) for x in (symbol.lower, symbol.upper)]
+            low, high = ends
+            if low is None or high is None or (isinstance(high, int) and high > 2**40):
+                return None
+            middles[symbol] = (low + high) // 2
+        return sizes.substitute(size, middles)
+
+    def reaches(self, threshold: int, *extents: Size) -> bool:
+        """Whether their likely product does, which then becomes a guard.
+
+        Whatever changes the rounding of a sum is decided by this, so that the sizes alone decide the bits.
+        """
+        excess = sizes.product(map(self.likely, extents)) - threshold
+        verdict = sizes.evaluate(excess, self.values.__getitem__) >= 0
+        if not sizes.at_most(0, claim := excess if verdict else -excess - 1):
+            self.assumptions[claim] = None
+        return verdict
+
+    def decline(self, optimisation: str, location: Location | None, reason: object) -> None:
+        if location is not None and location.line:
+            self.declined.append(Declined(optimisation, location, str(reason)))

@@ -1,0 +1,1 @@
+"""What loops touch, and how much work they are."""

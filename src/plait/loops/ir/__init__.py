@@ -1,0 +1,1 @@
+"""Structured loops over arrays in memory."""

@@ -1,0 +1,1 @@
+"""Chooses transforms, from the machine and the likely sizes."""

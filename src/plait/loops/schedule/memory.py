@@ -1,0 +1,145 @@
+"""Spares copies, and lets arrays whose lives do not meet share a block of the arena."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from dataclasses import replace
+
+from plait.ir import maps, sizes
+from plait.ir.machine import Planning
+from plait.loops.ir import statements as s
+from plait.loops.ir.expressions import Memory
+
+
+def _copied(made: s.Statement, copy: s.Statement) -> Memory | None:
+    """The memory whose start these two statements copy, unchanged, into new scratch memory."""
+    if not isinstance(made, s.Allocate) or made.memory.space != "scratch":
+        return None
+    nest = s.perfect_nest(copy) if isinstance(copy, s.For) else []
+    store, *others = nest[-1].body or (copy,) if nest else (copy,)
+    if (
+        others
+        or not isinstance(store, s.Store)
+        or store.place.memory is not made.memory
+        or store.value.op != "load"
+    ):
+        return None
+    extents = tuple(x.stop for x in nest)
+    in_order = maps.flatten([x.index.size for x in nest], extents)
+    is_whole = sizes.product(extents) == sizes.product(made.shape) and not store.combine
+    return (
+        store.value.memory if is_whole and store.place.position == store.value.position == in_order else None
+    )
+
+
+def _defined(statement: s.Statement) -> list[Memory]:
+    match statement:
+        case s.Allocate():
+            return [statement.memory]
+        case s.Swap():
+            return [statement.target]
+        case s.Call():
+            return [memory for _, memory in statement.outputs if memory]
+        case s.If():
+            return [x.target for x in statement.then if isinstance(x, s.Swap)]
+    return []
+
+
+def _with_moves(body: s.Body, inherited: set[Memory], pinned: set[Memory]) -> s.Body:
+    """`inherited` is the memory from outside whose contents are not needed after this body."""
+    owned = inherited.union(*map(_defined, body)) - pinned
+    needed: set[sizes.Symbol] = set()
+    statements, position = list(body), len(body)
+    while (position := position - 1) >= 0:
+        statement = statements[position]
+        made = statements[position - 1]
+        source = _copied(made, statement) if position else None
+        if source is not None and source.space == "scratch" and source in owned and source not in needed:
+            assert isinstance(made, s.Allocate)
+            position -= 1
+            statements[position : position + 2] = [statement := s.Swap(made.memory, source)]
+        elif statement.bodies and s.Allocate in statement.effects.kinds:
+            kept = {x for x in getattr(statement, "carries", owned - needed) if isinstance(x, Memory)}
+            outer = pinned | (
+                {x for x in statement.effects.reads if isinstance(x, Memory) and x in owned} - kept
+            )
+            inside = functools.partial(_with_moves, inherited=kept, pinned=outer)
+            statements[position] = s.with_changed_bodies(statement, inside)
+        needed |= statement.effects.reads
+    return _without_relays(statements)
+
+
+def _without_relays(body: list[s.Statement]) -> s.Body:
+    """A move to memory that is only moved on is one move."""
+    swaps = [x for x in body if isinstance(x, s.Swap)]
+    relays = {x.target for x in swaps} & {x.source for x in swaps}
+    uses = (
+        Counter(y for x in body for y in relays & (x.effects.reads | x.effects.writes))
+        if relays
+        else Counter()
+    )
+    for first in swaps:
+        if first not in body or uses[first.target] != 2:
+            continue
+        position = body.index(first)
+        later = next(
+            (k for k in range(position + 1, len(body)) if first.target in body[k].effects.reads), None
+        )
+        between = s.effects_of(body[position + 1 : later])
+        if (
+            later
+            and isinstance(second := body[later], s.Swap)
+            and first.source not in between.reads | between.writes
+        ):
+            body[later] = s.Swap(second.target, first.source)
+            del body[position]
+    return tuple(body)
+
+
+def elide_copies(program: s.Program, planning: Planning) -> s.Program:
+    """Before                                 After
+    allocate b;  for i: b[i] = a[i]        move a to b
+    (a is not used again)
+    """
+    fixed = (x for x in s.flattened(program.body) if isinstance(x, s.Choose | s.Reserve))
+    return replace(program, body=_with_moves(program.body, set(), {y for x in fixed for y in s.memories(x)}))
+
+
+def _lifetimes(program: s.Program) -> dict[Memory, tuple[int, int]]:
+    spans: dict[Memory, tuple[int, int]] = {}
+    clock = 0
+
+    def visit(body: s.Body) -> None:
+        nonlocal clock
+        for statement in body:
+            start = clock = clock + 1
+            touched = [y for x in s.memories(statement) for y in sorted(x.choices, key=sizes.age)]
+            if statement.bodies and not statement.effects.kinds.isdisjoint(
+                [s.Allocate, s.Matmul, s.Call, s.Reserve, s.Swap]
+            ):
+                for inner in statement.bodies:
+                    visit(inner)
+                # The next iteration may need what the loop began with.
+                touched = [x for x in touched if x in spans and spans[x][0] < start] * isinstance(
+                    statement, s.Loop
+                )
+            spans.update({x: (spans.get(x, (clock,))[0], clock) for x in touched})
+
+    visit(program.body)
+    return {memory: span for memory, span in spans.items() if memory.space in ("scratch", "work")}
+
+
+def plan_memory(program: s.Program, planning: Planning) -> s.Program:
+    ends: list[int] = []
+    kinds: list[str] = []
+    slots: dict[Memory, int] = {}
+    # A tape's large block must stay with tapes: moves would pass it round, and each tape would grow another.
+    growing = {x.memory for x in s.flattened(program.body) if isinstance(x, s.Reserve)}
+    for memory, (start, end) in _lifetimes(program).items():
+        kind = "growing" if memory in growing else memory.space
+        # The most recently freed block is the one most likely to be in cache.
+        free = (slot for slot, busy_until in enumerate(ends) if busy_until < start and kinds[slot] == kind)
+        slot = slots[memory] = max(free, key=ends.__getitem__, default=len(ends))
+        ends[slot : slot + 1], kinds[slot : slot + 1] = [end], [kind]
+    return replace(program, slots=slots)

@@ -1,0 +1,294 @@
+"""Fuses loops that visit the same positions, and drops the arrays that only passed values between them.
+
+Before                                 After
+    for i: t[i] = f(a[i], b[i])            reduction of s: for i:
+    for i: a[i] = a[i] - t[i]                  t = f(a[i], b[i]);  a[i] = a[i] - t
+    reduction of s: for i: s += t[i]           s += t
+
+A reduction down the columns of a large array is first turned to go along its rows, like the others.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from plait.ir import sizes
+from plait.ir.machine import Planning
+from plait.loops.analysis import dependence
+from plait.loops.analysis.dependence import accesses
+from plait.loops.analysis.work import likely, own_loops
+from plait.loops.ir import expressions as ex
+from plait.loops.ir import statements as s
+from plait.loops.ir.expressions import Expr, Memory
+from plait.loops.ir.substitution import Substitution
+from plait.loops.schedule.nests import SHORT
+from plait.loops.transforms import Illegal, reductions, split, storage
+from plait.loops.transforms.fuse import fuse, loop_of, reducing, totals_of
+
+_MOST_EXPRESSIONS, _MOST_OUTPUTS = 200, 10
+_FURTHEST = 12  # how many statements back a partner is looked for
+_LONG_ROW = 32
+_LOCAL_VECTORS = 4
+
+
+def _axis(place: Expr, loop: s.For) -> int | None:
+    return next((k for k, x in enumerate(place.index) if loop.index in ex.reads_of(x)), None)
+
+
+def _swept(statement: s.Statement, planning: Planning) -> s.Body | None:
+    """The prefetcher cannot follow a column."""
+    if not isinstance(statement, s.For) or s.Reduce not in statement.effects.kinds:
+        return None
+    nest, machine = s.perfect_nest(statement), planning.machine
+    if not totals_of(first := nest[-1].body[0]) or (inner := loop_of(first)) is None:
+        return None
+    rows = s.perfect_nest(inner)
+    for place, _, _ in accesses(rows[-1].body):
+        down, across = [_axis(place, x) for x in rows], _axis(place, statement)
+        if across is None or not all(x is not None and x < across for x in down) or place.inputs:
+            continue
+        columns = [x.extent for x in nest if _axis(place, x) is not None]
+        elements = machine.level2_bytes // 2 // place.dtype.itemsize
+        if (
+            planning.reaches(elements, *columns, *(x.extent for x in rows))
+            and planning.reaches(SHORT, *columns)
+            and planning.reaches(2 * SHORT, *(x.extent for x in rows))
+        ):
+            with contextlib.suppress(Illegal):
+                return reductions.sweep(nest)
+    return None
+
+
+def _sweep_columns(body: s.Body, planning: Planning) -> Iterator[s.Statement]:
+    for statement in body:
+        if s.Reduce not in statement.effects.kinds:
+            yield statement
+        elif (swept := _swept(statement, planning)) is not None:
+            yield from swept[:-1]
+            yield from _sweep_columns(swept[-1:], planning)
+        else:
+            yield s.with_changed_bodies(statement, lambda inner: _sweep_columns(inner, planning))
+
+
+def _is_one_run(nest: list[s.For]) -> bool:
+    return split.can_collapse(nest[-2], nest[-1], split.positions(nest[-1].body))
+
+
+def _lies_across(loop: s.For) -> bool:
+    """Whether it, and not a loop inside it, takes the short steps through its largest arrays."""
+    inner = {x.index for x in s.flattened(loop.body) if isinstance(x, s.Loop)}
+    places = (x.place for x in accesses(loop.body) if not inner.isdisjoint(x.place.reads))
+    return any(ex.stride(x.position, loop.index) in (1, -1) for x in places)
+
+
+def _shares_data(first: s.For, second: s.For) -> bool:
+    a, b = (
+        {x.place.memory for x in accesses(loop.body) if loop.index in x.place.reads}
+        for loop in (first, second)
+    )
+    return not a.isdisjoint(b)
+
+
+def _pays(first: s.For, second: s.For) -> bool:
+    """Neither may lose the way in which it would have been vectorised."""
+    if first.is_independent != second.is_independent and any(
+        dependence.obstacle(x, True) for x in (first, second)
+    ):
+        return False
+    nests = s.perfect_nest(first), s.perfect_nest(second)
+    are_flat = [not s.effects_of(nest[-1].body).has_loops for nest in nests]
+    if all(are_flat) and [x.extent for x in nests[0]] == [x.extent for x in nests[1]]:
+        return (
+            len(nests[0]) < 2
+            or likely(nests[0][-1].extent) >= _LONG_ROW
+            or _is_one_run(nests[0]) == _is_one_run(nests[1])
+        )
+    inner = [own_loops(x.body) for x in (first, second)]
+    if not all(inner) or not _shares_data(first, second) or _lies_across(first) != _lies_across(second):
+        return False
+    lengths = [
+        [
+            max(likely(y.extent) for y in s.flattened([x]) if isinstance(y, s.For))
+            for x in loops
+            if isinstance(x, s.For)
+        ]
+        for loops in inner
+    ]
+    return all(lengths) and (all(max(x) >= 2 * SHORT for x in lengths) or lengths[0][-1] == lengths[1][0])
+
+
+def _is_small_enough(loop: s.For) -> bool:
+    leaves = (x for x in s.flattened([loop]) if isinstance(x, s.For) and not s.effects_of(x.body).has_loops)
+    return all(
+        len(s.expressions(x.body)) <= _MOST_EXPRESSIONS
+        and sum(not isinstance(y, s.Set) for y in x.body) <= _MOST_OUTPUTS
+        for x in leaves
+    )
+
+
+def _must_follow(later: s.Effects, earlier: s.Effects) -> bool:
+    if earlier.may_fail or s.Call in later.kinds or (later.may_fail and earlier.writes_seen):
+        return True
+    return not (
+        earlier.writes.isdisjoint(later.reads)
+        and later.writes.isdisjoint(earlier.reads)
+        and later.writes.isdisjoint(earlier.writes)
+    )
+
+
+class _Fuser:
+    def __init__(self, planning: Planning) -> None:
+        self.planning = planning
+
+    def fused(self, body: s.Body) -> s.Body:
+        done: list[s.Statement] = []
+        for statement in body:
+            done.append(statement)
+            position = len(done) - 1
+            while (position := self.join_earlier(done, position)) >= 0:
+                pass
+        return self.contracted(tuple(done))
+
+    def join_earlier(self, done: list[s.Statement], position: int) -> int:
+        """Gives the position of the fused loop, or -1. What lies between goes before it, or else after it."""
+        if (late := loop_of(second := done[position])) is None or s.Matmul in second.effects.kinds:
+            return -1
+        for start in reversed(range(max(position - _FURTHEST, 0), position)):
+            early = loop_of(first := done[start])
+            if early is None or (early.start, early.stop) != (late.start, late.stop):
+                continue
+            before, after = list[s.Statement](), list[s.Statement]()
+            for other in done[start + 1 : position]:
+                (
+                    after if any(_must_follow(other.effects, x.effects) for x in (first, *after)) else before
+                ).append(other)
+            if any(_must_follow(second.effects, x.effects) for x in after) or not _pays(early, late):
+                continue
+            if (both := self.joined(first, second, early, late)) is not None:
+                done[start : position + 1] = [*before, both, *after]
+                return start + len(before)
+        return -1
+
+    def joined(
+        self, first: s.Statement, second: s.Statement, early: s.For, late: s.For
+    ) -> s.Statement | None:
+        try:
+            both = fuse(first, second)
+        except Illegal as reason:
+            self.planning.decline("fusion with the loop before", late.location, reason)
+            return None
+        loop = loop_of(both)
+        assert loop is not None
+        was_free = not any(dependence.obstacle(x, True) for x in (early, late))
+        if was_free and dependence.obstacle(loop, True):
+            return None
+        loop = loop.with_bodies(self.fused(loop.body))
+        return reducing(totals_of(both), loop)[0] if _is_small_enough(loop) else None
+
+    def contracted(self, body: s.Body) -> s.Body:
+        made = {x.memory: x for x in body if isinstance(x, s.Allocate)}
+        users: dict[Memory, list[int]] = defaultdict(list)
+        for position, statement in enumerate(body if made else ()):
+            for memory in filter(made.__contains__, statement.effects.reads):
+                users[memory].append(position)  # type: ignore[index]
+        statements = list(body)
+        for memory, allocation in made.items():
+            if (
+                len(users[memory]) == 1
+                and (loop := loop_of(user := statements[users[memory][0]])) is not None
+            ):
+                with contextlib.suppress(Illegal):
+                    loop = storage.contract(
+                        allocation, loop, _LOCAL_VECTORS * self.planning.machine.vector_bytes
+                    )
+                    statements[users[memory][0]] = reducing(
+                        totals_of(user), loop.with_bodies(self.contracted(loop.body))
+                    )[0]
+                    del users[memory]
+        return tuple(x for x in statements if not isinstance(x, s.Allocate) or x.memory in users)
+
+
+def _in_place(body: s.Body, swap: s.Swap) -> s.Body | None:
+    """allocate t;  for i: t[i] = f(y[i]);  move t to y            for i: y[i] = f(y[i])"""
+    old, new, end = swap.target, swap.source, body.index(swap)
+    made = next((x for x in body[:end] if isinstance(x, s.Allocate) and x.memory is new), None)
+    position = next((k for k, x in enumerate(body[:end]) if new in x.effects.reads), None)
+    if made is None or position is None or (loop := loop_of(body[position])) is None:
+        return None
+    later, nest = s.effects_of(body[position + 1 : end]), s.perfect_nest(loop)
+    stores = [x for x in nest[-1].body if isinstance(x, s.Store) and x.place.memory is new]
+    if (
+        len(stores) != 1
+        or not later.reads.isdisjoint(old.regions)
+        or old in later.writes
+        or new in later.writes
+    ):
+        return None
+    place, target = stores[0].place, made.array._replace(memory=old)
+    touched = {x.place for x in accesses(loop.body) if x.place.memory in (old, new)}
+    is_plain = all(x.is_independent for x in nest) and loop.effects.kinds.isdisjoint(
+        [s.Matmul, s.Swap, s.Check]
+    )
+    if (
+        not is_plain
+        or touched != {place, target.at(*place.index)}
+        or not later.kinds.isdisjoint([s.Call, s.Choose])
+    ):
+        return None
+    if sizes.product(x.extent for x in nest) != sizes.product(made.shape) or not all(
+        x.index in place.reads for x in nest
+    ):
+        return None
+    variable = ex.new_variable(place.dtype)
+    inner = (
+        *storage.held_in(variable, place, nest[-1].body),
+        s.Store(target.at(*place.index), ex.variable(variable)),
+    )
+    rest = storage.redirected(
+        body[position + 1 : end], new, lambda x: x.array._replace(memory=old).at(*x.index)
+    )
+    updated = reducing(totals_of(body[position]), *s.nested(nest, inner))
+    return *(x for x in body[:position] if x is not made), *updated, *rest, *body[end + 1 :]
+
+
+def _update_in_place(statement: s.Statement) -> list[s.Statement] | None:
+    if not isinstance(statement, s.Loop) or s.Swap not in statement.effects.kinds:
+        return None
+    body = statement.body
+    for swap in (x for x in statement.body if isinstance(x, s.Swap) and x.target in statement.carries):
+        body = _in_place(body, swap) or body
+    writes = s.effects_of(body).writes
+    loop = replace(statement, body=body, carries=tuple(x for x in statement.carries if x in writes))
+    return [loop]
+
+
+def _without_first_moves(body: s.Body) -> s.Body:
+    """allocate t;  (fill t);  move t to y            allocate y;  (fill y)"""
+    for swap in [x for x in body if isinstance(x, s.Swap)]:
+        end = body.index(swap)
+        is_made_here = any(isinstance(x, s.Allocate) and x.memory is swap.source for x in body[:end])
+        is_made_here &= not any(isinstance(x, s.Call) and swap.source in x.effects.writes for x in body[:end])
+        before, after = s.effects_of(body[:end]), s.effects_of(body[end + 1 :])
+        is_fixed = swap.target in after.reads and swap.target not in after.writes
+        if (
+            is_made_here
+            and is_fixed
+            and swap.target not in before.reads | before.writes
+            and swap.source not in after.reads
+        ):
+            renaming = Substitution()
+            renaming.rename_memory(swap.source, swap.target)
+            body = *renaming.body(body[:end]), *body[end + 1 :]
+    return body
+
+
+def fuse_neighbours(body: s.Body, planning: Planning) -> s.Body:
+    return s.rewrite_bodies(body, _Fuser(planning).fused)
+
+
+def fuse_siblings(program: s.Program, planning: Planning) -> s.Program:
+    body = fuse_neighbours(tuple(_sweep_columns(program.body, planning)), planning)
+    return replace(program, body=_without_first_moves(s.rewrite(body, _update_in_place)))

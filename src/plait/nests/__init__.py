@@ -1,1 +1,0 @@
-"""Graph IR to graph IR: runs loops on whole arrays, in tiles, or on several threads."""
