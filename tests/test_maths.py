@@ -129,7 +129,7 @@ def samples(name, dtype, count, seed=0):
         if name == "power":
             # Exponents that put the result anywhere in range, which magnifies any error in the logarithm.
             wide = rng.uniform(info.minexp - info.nmant - 2, info.maxexp + 1, len(x)) / np.log2(abs(x))
-            seconds += [wide, np.round(wide)]
+            seconds += [wide, np.round(wide), rng.integers(-260, 260, len(x)), rng.integers(-9, 9, len(x))]
         args = [np.tile(x, len(seconds)), np.concatenate(seconds).astype(dtype)]
     keep = np.isfinite(args).all(axis=0)
     if name in ("lgamma", "tgamma"):

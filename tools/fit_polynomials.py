@@ -1,4 +1,4 @@
-"""Fit the polynomials of `plait.cpu.maths` and rewrite its `coefficients.py`.
+"""Fit the polynomials of `plait.backends.scalar.maths` and rewrite its `coefficients.py`.
 
 Run it as `python tools/fit_polynomials.py`. Each fit is a weighted minimax one, by Remez's exchange on a
 grid. Coefficients are rounded one at a time, and the rest are fitted again to absorb the rounding.
@@ -122,6 +122,14 @@ FITS = [
         lambda z: mp.ln2 / 2,
         LOG_QUOTIENT_SQUARED,
         {"double": 5},
+    ),
+    Fit(
+        "INVERSE_CBRT",
+        "(1 + f) ** (-1 / 3) = P(f), as a first estimate",
+        lambda f: 1 / mp.cbrt(1 + f),
+        lambda f: mp.cbrt(1 + f),
+        (-0.2929, 0.4143),
+        both(5, 5),
     ),
     odd_series("SIN", "sin(r) = r + r**3 P(r**2)", mp.sin, QUARTER_PI, both(3, 6)),
     even_series("COS", "cos(r) = 1 + r**2 P(r**2)", mp.cos, QUARTER_PI, both(4, 7)),

@@ -8,7 +8,7 @@ from typing import Any
 
 from plait.backends.scalar import maths, numbers
 from plait.backends.scalar.access import Access
-from plait.backends.scalar.arithmetic import integer_divmod
+from plait.backends.scalar.division import integer_divmod
 from plait.backends.scalar.numbers import Cell, Number
 from plait.backends.scalar.operations import operate
 from plait.ir import dtypes, sizes

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from plait.backends.scalar import maths
+from plait.backends.scalar.division import integer_divmod
 from plait.llvm.builder import I1, I8, Type, Val
 from plait.llvm.target import Target
 
@@ -76,21 +77,6 @@ def on_floats(name: str, args: list[Val], target: Target) -> Val:
         case "signbit":
             return a.convert("bitcast", Type(f"i{a.type.bits}")) < 0
     return _on_any(name, a, b)
-
-
-def integer_divmod(a: Val, b: Val, signed: bool = True, floor: bool = True) -> tuple[Val, Val]:
-    """Dividing by zero gives zeros, and the lowest integer over -1 wraps; the hardware would trap on both."""
-    if not signed:
-        safe = b.eq(0).select(1, b)
-        return b.eq(0).select(0, a.binary("udiv", safe)), a.binary("urem", safe)
-    special = b.eq(0) | b.eq(-1)
-    safe = special.select(1, b)
-    quotient = a / safe
-    rest = a - quotient * safe
-    if floor:
-        wrong_sign = rest.ne(0) & ((rest ^ b) < 0)
-        quotient, rest = wrong_sign.select(quotient - 1, quotient), wrong_sign.select(rest + b, rest)
-    return special.select(a * b, quotient), rest
 
 
 def _integer_power(base: Val, exponent: Val) -> Val:

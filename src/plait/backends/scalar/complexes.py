@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 from plait.backends.scalar import maths
 from plait.backends.scalar.arithmetic import is_nan, on_floats
-from plait.backends.scalar.numbers import Complex, Number, each
-from plait.llvm.builder import F64, I64, Type, Val
+from plait.backends.scalar.maths.floats import exact_product, fabs, ordered_sum
+from plait.backends.scalar.maths.logarithm import corrected_log
+from plait.backends.scalar.numbers import Cell, Complex, Number, each, parts
+from plait.llvm.builder import F64, I32, Type, Val
 from plait.llvm.target import Target
 
-_C_NAMES = {
-    **{name: "c" + name for name in ("sqrt", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    **{"arc" + name: "ca" + name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-}
+_WAVES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_C_NAMES = {"arc" + name: "ca" + name for name in _WAVES}
 _LARGEST_REPEATED_POWER = 100
 _SAFE_EXPONENT = 80  # below this, exp(x) * cos(y) does not overflow early
 
@@ -59,37 +59,99 @@ def _lane_by_lane(function: Callable[..., Complex], *args: Complex) -> Complex:
     return Complex(*(result.get() for result in results))
 
 
-def _scalar_power(base: Complex, exponent: Complex) -> Complex:
-    fn, one = base.real.fn, Complex(base.real.like(1), base.real.like(0))
-    count = exponent.real.intrinsic("fabs")
-    repeats = exponent.imag.eq(0) & count.eq(count.intrinsic("floor")) & (count < _LARGEST_REPEATED_POWER)
-    real, imag = fn.variable(one.real), fn.variable(one.imag)
-    for is_repeated in fn.branches(repeats):
-        if is_repeated:
-            with fn.loop(0, count.convert("fptosi", I64)) as step:
-                product = _select(step.eq(0), base, _multiply(Complex(real.get(), imag.get()), base, False))
-                real.set(product.real)
-                imag.set(product.imag)
-            product = Complex(real.get(), imag.get())
-            value = _select(exponent.real < 0, _divide(one, product), product)
-        else:
-            value = _c_call("cpow", base, exponent)
-        real.set(value.real)
-        imag.set(value.imag)
-    of_zero = (exponent.real > 0).select(one.imag, math.nan)
-    is_of_zero = base.real.eq(0) & base.imag.eq(0) & (exponent.real.ne(0) | exponent.imag.ne(0))
-    return _select(is_of_zero, Complex(of_zero, of_zero), Complex(real.get(), imag.get()))
+def _or_library(name: str, is_usual: Val, usual: Complex, *args: Complex) -> Complex:
+    """The lanes that a plain formula does not suit are left to C."""
+    cell = Cell(usual)
+    with is_usual.fn.when((~is_usual).any(), rare=True):
+        cell.set(_select(is_usual, usual, _lane_by_lane(lambda *z: _c_call(name, *z), *args)))
+    return Complex(*parts(cell.get()))
+
+
+def _is_moderate(z: Complex) -> Val:
+    """Whether its squared size is far from overflow and from underflow."""
+    limit, size = 2.0**30 if z.real.type.bits == 32 else 2.0**400, fabs(z.real) + fabs(z.imag)
+    return (size > 1 / limit) & (size < limit)
+
+
+def _grows_safely(exponent: Val, angle: Val) -> Val:
+    return (fabs(exponent) < _SAFE_EXPONENT) & (fabs(angle) < math.inf)
 
 
 def _exp(z: Complex, target: Target) -> Complex:
-    fn, radius = z.real.fn, maths.call("exp", target, z.real)
-    real, imag = (fn.variable(radius * maths.call(name, target, z.imag)) for name in ("cos", "sin"))
-    unusual = ~((z.real.intrinsic("fabs") < _SAFE_EXPONENT) & (z.imag.intrinsic("fabs") < math.inf))
-    with fn.when(unusual.any(), rare=True):
-        careful = _lane_by_lane(lambda w: _c_call("cexp", w), z)
-        real.set(unusual.select(careful.real, real.get()))
-        imag.set(unusual.select(careful.imag, imag.get()))
-    return Complex(real.get(), imag.get())
+    radius = maths.call("exp", target, z.real)
+    usual = Complex(*(radius * maths.call(name, target, z.imag) for name in ("cos", "sin")))
+    return _or_library("cexp", _grows_safely(*z), usual, z)
+
+
+def _sqrt(z: Complex, target: Target) -> Complex:
+    large = ((maths.call("hypot", target, *z) + fabs(z.real)) * 0.5).intrinsic("sqrt")
+    small, is_left = fabs(z.imag) / (large + large), z.real < 0
+    usual = Complex(is_left.select(small, large), is_left.select(large, small).intrinsic("copysign", z.imag))
+    return _or_library("csqrt", _is_moderate(z), usual, z)
+
+
+def _log(z: Complex, target: Target) -> Complex:
+    if not target.has_fma:
+        return _lane_by_lane(lambda w: _c_call("clog", w), z)
+    is_flat = fabs(z.real) > fabs(z.imag)
+    sides = is_flat.select(z.real, z.imag), is_flat.select(z.imag, z.real)
+    (large, large_low), (small, small_low) = (exact_product(side, side) for side in sides)
+    total, lost = ordered_sum(large, small)
+    size = corrected_log(total, (lost + (large_low + small_low)) / total) * 0.5
+    usual = Complex(size, maths.call("arctan2", target, z.imag, z.real))
+    return _or_library("clog", _is_moderate(z), usual, z)
+
+
+def _wave(name: str, z: Complex, target: Target) -> Complex:
+    """A sine, cosine or tangent. Each circular one is the hyperbolic one with the parts exchanged."""
+    is_circular = not name.endswith("h")
+    exponent, angle = z[::-1] if is_circular else z
+    sinh, cosh = (maths.call(function, target, exponent) for function in ("sinh", "cosh"))
+    sin, cos = (maths.call(function, target, angle) for function in ("sin", "cos"))
+    if name.startswith("cos"):
+        usual = Complex(cosh * cos, -(sinh * sin) if is_circular else sinh * sin)
+    else:
+        usual = Complex(sinh * cos, cosh * sin)
+        if name.startswith("tan"):
+            divisor = sinh * sinh + cos * cos
+            usual = Complex(sinh * cosh / divisor, sin * cos / divisor)
+        usual = Complex(usual.imag, usual.real) if is_circular else usual
+    return _or_library("c" + name, _grows_safely(exponent + exponent, angle), usual, z)
+
+
+def _whole_power(base: Complex, exponent: Val) -> Complex:
+    """By squaring, with the products that NumPy makes: up to a cube, it does not start from 1."""
+    fn, one = exponent.fn, Complex(exponent.like(1), exponent.like(0))
+    result, factor = Cell(one), Cell(base)
+    rest, is_empty = (
+        fn.variable(fabs(exponent).convert("fptosi", I32)),
+        fn.variable((exponent > 0) & (exponent <= 3)),
+    )
+    with fn.forever() as done:
+        bits, so_far, square = rest.get(), Complex(*parts(result.get())), Complex(*parts(factor.get()))
+        is_odd = (bits & 1).ne(0)
+        result.set(_select(is_odd, _select(is_empty.get(), square, _multiply(so_far, square, False)), so_far))
+        is_empty.set(is_empty.get() & ~is_odd)
+        fn.jump_unless((bits > 1).any(), done)
+        rest.set(bits >> 1)
+        factor.set(_multiply(square, square, False))
+    product = Complex(*parts(result.get()))
+    return _select(exponent < 0, _divide(one, product), product)
+
+
+def _power(base: Complex, exponent: Complex, target: Target) -> Complex:
+    count = fabs(exponent.real)
+    repeats = exponent.imag.eq(0) & count.eq(count.intrinsic("floor")) & (count < _LARGEST_REPEATED_POWER)
+    is_of_zero = base.real.eq(0) & base.imag.eq(0) & (exponent.real.ne(0) | exponent.imag.ne(0))
+    of_zero = (exponent.real > 0).select(count.like(0), math.nan)
+    result = Cell(whole := _whole_power(base, repeats.select(exponent.real, 0)))
+    with count.fn.when((~repeats).any()):
+        wide = [Complex(*(part.convert("fpext", F64) for part in z)) for z in (base, exponent)]
+        scaled = _multiply(wide[1], _log(wide[0], target), False)
+        is_usual = repeats | is_of_zero | (_is_moderate(base) & _grows_safely(*scaled))
+        usual = Complex(*(part.convert("fptrunc", count.type.scalar) for part in _exp(scaled, target)))
+        result.set(_select(repeats, whole, _or_library("cpow", is_usual, usual, base, exponent)))
+    return _select(is_of_zero, Complex(of_zero, of_zero), Complex(*parts(result.get())))
 
 
 def _precedes(a: Complex, b: Complex, or_equal: bool) -> Val:
@@ -113,6 +175,8 @@ def on_complex(name: str, args: list[Complex], target: Target, in_array: bool) -
     a, b = args[0], args[-1]
     if name in _C_NAMES:
         return _lane_by_lane(lambda z: _c_call(_C_NAMES[name], z), a)
+    if name in _WAVES:
+        return _wave(name, a, target)
     match name:
         case "add" | "subtract" | "negative" | "rint" | "copy" | "stop_gradient":
             return each(lambda *values: on_floats(name, list(values), target), *args)
@@ -123,7 +187,7 @@ def on_complex(name: str, args: list[Complex], target: Target, in_array: bool) -
         case "divide":
             return _divide(a, b)
         case "power":
-            return _lane_by_lane(_scalar_power, a, b)
+            return _power(a, b, target)
         case "real" | "imag":
             return a[name == "imag"]
         case "conjugate":
@@ -132,6 +196,10 @@ def on_complex(name: str, args: list[Complex], target: Target, in_array: bool) -
             return maths.call("hypot", target, *a)
         case "sign":
             return _sign(a, target)
+        case "sqrt":
+            return _sqrt(a, target)
+        case "log":
+            return _log(a, target)
         case "exp":
             return _exp(a, target)
         case "exp2":

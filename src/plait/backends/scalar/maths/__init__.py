@@ -12,7 +12,9 @@ from collections.abc import Callable
 from plait.backends.scalar.maths import (
     constant_powers,
     error_function,
+    exact,
     exponential,
+    inverse_hyperbolic,
     inverse_trigonometric,
     libm,
     logarithm,
@@ -42,6 +44,12 @@ _VECTORISED: dict[str, Callable[..., Val]] = {
     "arccos": inverse_trigonometric.arccos,
     "arctan": inverse_trigonometric.arctan,
     "arctan2": inverse_trigonometric.arctan2,
+    "arcsinh": inverse_hyperbolic.arcsinh,
+    "arccosh": inverse_hyperbolic.arccosh,
+    "arctanh": inverse_hyperbolic.arctanh,
+    "fmod": exact.fmod,
+    "nextafter": exact.nextafter,
+    "cbrt": powers.cbrt,
     "power": powers.power,
     "hypot": powers.hypot,
     "erf": error_function.erf,
@@ -49,7 +57,9 @@ _VECTORISED: dict[str, Callable[..., Val]] = {
 
 # A call spills the caller's vector registers, which matters beside a short function. A long one is
 # compiled once, however often a kernel uses it.
-_INLINED = frozenset({"exp", "exp2", "tanh", "log", "log2", "log10", "sin", "cos", "hypot"})
+_INLINED = frozenset(
+    {"exp", "exp2", "tanh", "log", "log2", "log10", "sin", "cos", "hypot", "fmod", "nextafter"}
+)
 
 
 def constant_power(target: Target, x: Val, y: float) -> Val:

@@ -12,7 +12,7 @@ from plait.backends.scalar.maths.floats import exact_product, fabs, fma, is_sing
 from plait.llvm.builder import F32, F64, Val
 
 _LARGEST_EXPONENT = 16
-_SAFE_BINADES = 900  # within which no power, and no error of one, overflows or is subnormal
+SAFE_BINADES = 900  # within which no power, and no error of one, overflows or is subnormal
 Pair = tuple[Val, Val]
 
 
@@ -20,17 +20,22 @@ def suits(y: float) -> bool:
     return 0 < abs(y) <= _LARGEST_EXPONENT and (2 * y).is_integer()
 
 
-def _product(a: Pair, b: Pair) -> Pair:
+def product(a: Pair, b: Pair) -> Pair:
     high, low = exact_product(a[0], b[0])
     return high, fma(a[0], b[1], fma(a[1], b[0], low))
+
+
+def reciprocal(a: Pair) -> Val:
+    estimate = 1 / a[0]
+    return fma(estimate, fma(-a[1], estimate, fma(-a[0], estimate, 1)), estimate)
 
 
 def _whole_power(x: Val, n: int) -> Pair:
     if n <= 2:
         return exact_product(x, x) if n == 2 else (x if n else x.like(1), x.like(0))
     half = _whole_power(x, n // 2)
-    square = _product(half, half)
-    return _product(square, (x, x.like(0))) if n % 2 else square
+    square = product(half, half)
+    return product(square, (x, x.like(0))) if n % 2 else square
 
 
 def _double_power(x: Val, y: float) -> Val:
@@ -41,21 +46,17 @@ def _double_power(x: Val, y: float) -> Val:
         root = x.intrinsic("sqrt")
         excess = fma(-root, root, x) * 0.5  # the error of the root, times the root
         if n == 0:
-            reciprocal = 1 / root
-            high, low = root, excess * reciprocal
+            high, low = root, excess * (1 / root)
         else:
             high, low = exact_product(x, root)
             high, low = high, fma(excess, root, low)
-            high, low = _product((high, low), _whole_power(x, n - 1)) if n > 1 else (high, low)
-    if y > 0:
-        return (high + low).intrinsic("copysign", high)
-    reciprocal = 1 / high
-    return fma(reciprocal, fma(-low, reciprocal, fma(-high, reciprocal, 1)), reciprocal)
+            high, low = product((high, low), _whole_power(x, n - 1)) if n > 1 else (high, low)
+    return (high + low).intrinsic("copysign", high) if y > 0 else reciprocal((high, low))
 
 
 def power(x: Val, y: float, general: Callable[[], Val]) -> Val:
     wide = x.convert("fpext", F64) if is_single(x) else x
-    size, limit = fabs(wide) if y.is_integer() else wide, 2.0 ** math.floor(_SAFE_BINADES / max(abs(y), 1))
+    size, limit = fabs(wide) if y.is_integer() else wide, 2.0 ** math.floor(SAFE_BINADES / max(abs(y), 1))
     is_safe = (size >= 1 / limit) & (size <= limit)
     if y >= 1:
         is_safe |= size.eq(0)

@@ -7,6 +7,7 @@ import math
 from plait.backends.scalar.maths import coefficients
 from plait.backends.scalar.maths.floats import (
     Rounded,
+    at_least,
     at_most,
     clamp,
     constants,
@@ -17,6 +18,8 @@ from plait.backends.scalar.maths.floats import (
     from_bits,
     horner,
     is_single,
+    near_identity,
+    negligible,
     polynomial,
     times_sign,
     to_bits,
@@ -42,14 +45,35 @@ def _avx512_scale(x: Val, n: Val) -> Val:
     return fn.call(name, x.type, x, n, x, fn.const(mask, -1), fn.const(I32, _CURRENT_ROUNDING_MODE))
 
 
+def _power_of_two(biased: Val, model: Val) -> Val:
+    return from_bits(biased << fraction_bits(model))
+
+
+def _scale_to_any_size(x: Val, n: Rounded) -> Val:
+    """A subnormal result is read from the fraction of a sum with 1, as a product that underflows is slow."""
+    bias = exponent_bias(x)
+    is_subnormal = n.value < 1 - bias
+    # Two factors, as 2**n itself may be out of range.
+    doubly_biased = n.low_bits + is_subnormal.select(n.low_bits.like(3 * bias - 1), 2 * bias)
+    half = doubly_biased.binary("lshr", 1)
+    scaled = x * _power_of_two(half, x) * _power_of_two(doubly_biased - half, x)
+    return is_subnormal.select(from_bits(to_bits(scaled + 1) - to_bits(x.like(1))), scaled)
+
+
 def scale(target: Target, x: Val, n: Rounded) -> Val:
     """`x * 2**n` for x near 1, rounded once. The result may be subnormal or overflow."""
-    if "avx512f" in target.features and x.type.lanes * x.type.bits >= 512:
+    has_instruction = "avx512f" in target.features and x.type.lanes * x.type.bits >= 512
+    if has_instruction and target.cpu.startswith("znver"):  # there it underflows at full speed
         return _avx512_scale(x, n.value)
-    # Two factors, as 2**n itself may be out of range.
-    doubly_biased = n.low_bits + 2 * exponent_bias(x)
-    half = doubly_biased.binary("lshr", 1)
-    return x * from_bits(half << fraction_bits(x)) * from_bits((doubly_biased - half) << fraction_bits(x))
+    result = x.fn.variable(x)
+    for is_extreme in x.fn.branches((fabs(n.value) >= exponent_bias(x)).any()):
+        if is_extreme:
+            result.set(_scale_to_any_size(x, n))
+        elif has_instruction:
+            result.set(_avx512_scale(x, n.value))
+        else:
+            result.set(x * _power_of_two(n.low_bits + exponent_bias(x), x))
+    return result.get()
 
 
 def exp(target: Target, x: Val) -> Val:
@@ -76,12 +100,7 @@ def _remainder(x: Val, n: Rounded) -> tuple[Val, Val]:
     return fma(n.value, -ln2, x), n.value * -ln2_low
 
 
-def _identity_if_tiny(x: Val, result: Val) -> Val:
-    """Keeps the sign of zero, and the last bit of a subnormal, which working at half scale loses."""
-    return (fabs(x) < 2.0**-60).select(x, result)
-
-
-def expm1(target: Target, x: Val) -> Val:
+def _expm1(x: Val) -> Val:
     bounded = clamp(x, -20, 89) if is_single(x) else clamp(x, -40, 710)
     n = Rounded(bounded, LOG2_E, offset=exponent_bias(x) - 1)
     half_scale = n.as_exponent_field()  # 2**n may overflow where the result does not
@@ -89,7 +108,11 @@ def expm1(target: Target, x: Val) -> Val:
     r = head + low
     tail = fma(r * r, polynomial(r, coefficients.EXPM1), low)
     half = fma(half_scale, tail, fma(half_scale, head, half_scale - 0.5))
-    return _identity_if_tiny(x, half + half)
+    return half + half
+
+
+def expm1(target: Target, x: Val) -> Val:
+    return near_identity(x, _expm1)
 
 
 def _hyperbolic_parts(x: Val) -> tuple[Val, Val, Val, Val, Val]:
@@ -106,15 +129,19 @@ def _hyperbolic_parts(x: Val) -> tuple[Val, Val, Val, Val, Val]:
     return rising, falling, z * horner(z, series[0::2]), head, fma(r * z, horner(z, series[1::2]), low)
 
 
-def sinh(target: Target, x: Val) -> Val:
+def _sinh(x: Val) -> Val:
     rising, falling, even, head, odd = _hyperbolic_parts(x)
     difference, total = rising - falling, rising + falling
     half = fma(total, head, difference) + fma(difference, even, total * odd)
-    return _identity_if_tiny(x, times_sign(half + half, x))
+    return times_sign(half + half, x)
+
+
+def sinh(target: Target, x: Val) -> Val:
+    return near_identity(x, _sinh)
 
 
 def cosh(target: Target, x: Val) -> Val:
-    rising, falling, even, head, odd = _hyperbolic_parts(x)
+    rising, falling, even, head, odd = _hyperbolic_parts(at_least(fabs(x), negligible(x)))
     difference, total = rising - falling, rising + falling
     half = rising + fma(difference, head, fma(total, even, fma(difference, odd, falling)))
     return half + half
@@ -126,7 +153,7 @@ def tanh(target: Target, x: Val) -> Val:
     With c = r coth(r), exp(2 r) is (c + r) / (c - r), which gives 1 - 2 / (exp(2 a) + 1) for a large a.
     A small a is not reduced, and gives a / c.
     """
-    a = at_most(fabs(x), 10 if is_single(x) else 20)
+    a = clamp(fabs(x), negligible(x), 10 if is_single(x) else 20)
     is_small = a < 0.6
     n = Rounded(a, 2 * LOG2_E, offset=exponent_bias(x))
     r = fma(is_small.select(0, n.value), -math.log(2) / 2, a)
@@ -137,4 +164,5 @@ def tanh(target: Target, x: Val) -> Val:
     below = c - is_small.select(0, r)
     denominator = fma(is_small.select(0, n.as_exponent_field()), c + r, below)
     ratio = is_small.select(z * series, below) / denominator
-    return times_sign(fma(-ratio, is_small.select(a, 2), is_small.select(a, 1)), x)
+    size = fma(-ratio, is_small.select(a, 2), is_small.select(a, 1))
+    return times_sign(at_most(size, fabs(x)), x)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from plait.llvm.builder import F32, F64, I32, I64, Operand, Val
 
@@ -43,13 +43,41 @@ def fabs(x: Val) -> Val:
     return x.intrinsic("fabs")
 
 
-def at_most(x: Val, limit: float) -> Val:
+def at_most(x: Val, limit: Operand) -> Val:
     """Keeps NaN, and is one instruction on x86, unlike `llvm.minimum`."""
     return (x > limit).select(limit, x)
 
 
+def at_least(x: Val, limit: float) -> Val:
+    return (x < limit).select(limit, x)
+
+
 def clamp(x: Val, low: float, high: float) -> Val:
-    return at_most((x < low).select(low, x), high)
+    return at_most(at_least(x, low), high)
+
+
+def negligible(x: Val) -> float:
+    """A size whose square is lost beside 1. Smaller arguments are avoided, as subnormal products are slow."""
+    return 2.0**-14 if is_single(x) else 2.0**-30
+
+
+def square(x: Val) -> Val:
+    """For the argument of a series. It is kept from underflowing."""
+    return fma(x, x, 2.0**-80 if is_single(x) else 2.0**-200)
+
+
+def near_identity(x: Val, function: Callable[[Val], Val]) -> Val:
+    """A function that is `x` itself to the last bit when that is tiny."""
+    is_tiny = fabs(x) < negligible(x) ** 2
+    return is_tiny.select(x, function(is_tiny.select(0, x)))
+
+
+def when_unusual(is_unusual: Val, usual: Val, careful: Callable[[], Val]) -> Val:
+    """A choice for each lane, whose second way is taken only if some lane needs it."""
+    result = usual.fn.variable(usual)
+    with usual.fn.when(is_unusual.any(), rare=True):
+        result.set(is_unusual.select(careful(), usual))
+    return result.get()
 
 
 def times_sign(x: Val, sign: Val) -> Val:
@@ -81,8 +109,8 @@ def polynomial(x: Val, table: Table) -> Val:
     coefficients = constants(table, x)
     if len(coefficients) <= _LONGEST_PLAIN_HORNER:
         return horner(x, coefficients)
-    square = x * x
-    rest = fma(horner(square, coefficients[2::2]), x, horner(square, coefficients[1::2]))
+    z = square(x)
+    rest = fma(horner(z, coefficients[2::2]), x, horner(z, coefficients[1::2]))
     return fma(rest, x, coefficients[0])
 
 

@@ -3,31 +3,43 @@
 from __future__ import annotations
 
 from plait.backends.scalar.maths import coefficients
-from plait.backends.scalar.maths.floats import constants, fabs, fma, polynomial, times_sign, to_bits
+from plait.backends.scalar.maths.floats import (
+    at_least,
+    at_most,
+    constants,
+    fabs,
+    fma,
+    near_identity,
+    negligible,
+    polynomial,
+    square,
+    times_sign,
+    to_bits,
+)
 from plait.llvm.builder import Val
 from plait.llvm.target import Target
 
 
-def _angle(right_angles: Val, head: Val, square: Val, series: Val) -> Val:
-    """`right_angles * pi/2 + head * (1 + square * series)`."""
+def _angle(right_angles: Val, head: Val, z: Val, series: Val) -> Val:
+    """`right_angles * pi/2 + head * (1 + z * series)`."""
     high, low, _ = constants(coefficients.HALF_PI, head)
     total = fma(right_angles, high, head)
     lost_in_total = fma(right_angles, high, -total) + head
-    return total + fma(head * square, series, fma(right_angles, low, lost_in_total))
+    return total + fma(head * z, series, fma(right_angles, low, lost_in_total))
 
 
 def _arctan_series(right_angles: Val, q: Val) -> Val:
-    z = q * q
+    z = square(q)
     return _angle(right_angles, q, z, polynomial(z, coefficients.ATAN))
 
 
 def arctan(target: Target, x: Val) -> Val:
-    a = fabs(x)
+    a = at_least(fabs(x), negligible(x))
     is_flat, is_steep = a <= 0.5, a > 2
     top = is_flat.select(a, is_steep.select(-1, a - 1))
     bottom = is_flat.select(1, is_steep.select(a, a + 1))
     right_angles = is_flat.select(0, is_steep.select(1, x.like(0.5)))
-    return times_sign(_arctan_series(right_angles, top / bottom), x)
+    return times_sign(at_most(_arctan_series(right_angles, top / bottom), fabs(x)), x)
 
 
 def arctan2(target: Target, y: Val, x: Val) -> Val:
@@ -54,12 +66,16 @@ def _arcsin_parts(x: Val) -> tuple[Val, Val, Val, Val]:
     return is_large, is_large.select(z.intrinsic("sqrt") * -2, a), z, polynomial(z, coefficients.ASIN)
 
 
-def arcsin(target: Target, x: Val) -> Val:
+def _arcsin(x: Val) -> Val:
     is_large, head, z, series = _arcsin_parts(x)
     return times_sign(_angle(is_large.select(1, x.like(0)), head, z, series), x)
 
 
+def arcsin(target: Target, x: Val) -> Val:
+    return near_identity(x, _arcsin)
+
+
 def arccos(target: Target, x: Val) -> Val:
-    is_large, head, z, series = _arcsin_parts(x)
+    is_large, head, z, series = _arcsin_parts(at_least(fabs(x), negligible(x) ** 2))
     right_angles = is_large.select((x < 0).select(2, x.like(0)), 1)
     return _angle(right_angles, -times_sign(head, x), z, series)

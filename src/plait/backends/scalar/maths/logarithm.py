@@ -13,6 +13,7 @@ from plait.backends.scalar.maths.floats import (
     fraction_bits,
     from_bits,
     is_single,
+    near_identity,
     polynomial,
     to_bits,
 )
@@ -42,11 +43,12 @@ def split(x: Val) -> tuple[Val, Val, Val]:
     e, f = _split_normal(x)
     results = [x.fn.variable(value) for value in (e, f, e)]
     with x.fn.when(_is_unusual(x).any(), rare=True):
-        width = fraction_bits(x)
-        is_subnormal = x < 2.0 ** (1 - exponent_bias(x))
-        e, f = _split_normal(is_subnormal.select(x * 2.0**width, x))
-        e = is_subnormal.select(e - width, e)
-        for result, value in zip(results, (e, f, _with_special_values(x, e))):
+        lowest = 1 - exponent_bias(x)
+        is_subnormal = x < 2.0**lowest
+        raised = from_bits(to_bits(x) | to_bits(x.like(1))) - 1  # a product with a subnormal is slow
+        e, f = _split_normal(is_subnormal.select(raised, x))
+        e = is_subnormal.select(e + lowest, e)
+        for result, value in zip(results, (e, f, with_special_values(x, e))):
             result.set(value)
     e, f, e_or_special = (result.get() for result in results)
     return e, f, e_or_special
@@ -62,7 +64,7 @@ def _tail_factors(f: Val) -> tuple[Val, Val]:
     return s, fma(z, polynomial(z, coefficients.ATANH), -f)
 
 
-def _with_special_values(x: Val, result: Val) -> Val:
+def with_special_values(x: Val, result: Val) -> Val:
     outside = x.eq(0).select(x.like(-math.inf), math.nan)
     return (x > 0).select(x.eq(math.inf).select(x, result), outside)
 
@@ -76,13 +78,21 @@ def log(target: Target, x: Val) -> Val:
     return fma(e_or_special, ln2, rest)
 
 
-def log1p(target: Target, x: Val) -> Val:
-    whole = x + 1
-    e, f = _split_normal(whole)
+def corrected_log(x: Val, correction: Val, doublings: Val | None = None) -> Val:
+    """`log(x * 2**doublings) + correction`, for a normal x and a correction of the size of its rounding."""
+    e, f = _split_normal(x)
+    e = e if doublings is None else e + doublings
     ln2, ln2_low = constants(coefficients.LN2, x)
-    lost_in_sum = (x - (whole - 1)) / whole
-    result = fma(e, ln2, f + fma(*_tail_factors(f), fma(e, ln2_low, lost_in_sum)))
-    return x.eq(0).select(x, _with_special_values(whole, result))
+    return fma(e, ln2, f + fma(*_tail_factors(f), fma(e, ln2_low, correction)))
+
+
+def _log1p(x: Val) -> Val:
+    whole = x + 1
+    return with_special_values(whole, corrected_log(whole, (x - (whole - 1)) / whole))
+
+
+def log1p(target: Target, x: Val) -> Val:
+    return near_identity(x, _log1p)
 
 
 def _scaled_log1p(f: Val, factor: Table, addend: Operand) -> Val:

@@ -1,4 +1,4 @@
-"""`power` and `hypot`.
+"""`power`, `cbrt` and `hypot`.
 
 A power is exp(y log|x|), with enough extra precision that the value before the last rounding is within
 half an ULP for all but huge exponents. So a result that a float can hold comes out exact.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from plait.backends.scalar.maths import coefficients
+from plait.backends.scalar.maths import coefficients, whole_powers
 from plait.backends.scalar.maths.exponential import LOG2_E, scale
 from plait.backends.scalar.maths.floats import (
     Rounded,
@@ -23,6 +23,7 @@ from plait.backends.scalar.maths.floats import (
     ordered_sum,
     polynomial,
     times_sign,
+    when_unusual,
 )
 from plait.backends.scalar.maths.logarithm import split
 from plait.llvm.builder import F32, F64, Val
@@ -92,7 +93,7 @@ def _with_signs_and_special_values(x: Val, y: Val, magnitude: Val) -> Val:
     return (x.eq(1) | y.eq(0)).select(1, is_undefined.select(math.nan, result))
 
 
-def power(target: Target, x: Val, y: Val) -> Val:
+def _general_power(target: Target, x: Val, y: Val) -> Val:
     y = clamp(y, -_HUGE_EXPONENT, _HUGE_EXPONENT)
     magnitude = _single_power(fabs(x), y) if is_single(x) else _double_power(target, fabs(x), y)
     result = x.fn.variable(magnitude)
@@ -101,11 +102,45 @@ def power(target: Target, x: Val, y: Val) -> Val:
     return result.get()
 
 
+def power(target: Target, x: Val, y: Val) -> Val:
+    fn, is_whole = x.fn, whole_powers.suits(y)
+    result, is_left = fn.variable(x), fn.variable(~is_whole)
+    with fn.when(is_whole.any()):
+        value, is_safe = whole_powers.power(x, is_whole.select(y, 0))
+        result.set(value)
+        is_left.set(~(is_whole & is_safe))
+    with fn.when(is_left.get().any()):
+        result.set(is_left.get().select(_general_power(target, x, y), result.get()))
+    return result.get()
+
+
+def cbrt(target: Target, x: Val) -> Val:
+    """The root of a number near 1, from an estimate of its reciprocal, which is refined without dividing."""
+    e, f, _ = split(fabs(x))
+    third = Rounded(e, 1 / 3, offset=exponent_bias(x))
+    spare = fma(third.value, -3, e)
+
+    def by_spare(base: float) -> Val:
+        return (spare > 0).select(base, (spare < 0).select(1 / base, x.like(1)))
+
+    m = (f + 1) * by_spare(2)
+    inverse = polynomial(f, coefficients.INVERSE_CBRT) * by_spare(2 ** (-1 / 3))
+    if not is_single(x):
+        error = fma(-m * inverse, inverse * inverse, 1)
+        inverse = fma(inverse * error, fma(error, 2 / 9, 1 / 3), inverse)
+    slope = inverse * inverse
+    root = m * slope
+    high, low = exact_product(root, root)
+    residual = fma(-low, root, fma(-high, root, m))
+    size = fma(residual, slope * (1 / 3), root) * third.as_exponent_field()
+    return (x.ne(0) & (fabs(x) < math.inf)).select(times_sign(size, x), x)
+
+
 def _length(a: Val, b: Val) -> Val:
     return fma(a, a, b * b).intrinsic("sqrt")
 
 
-def hypot(target: Target, x: Val, y: Val) -> Val:
+def _hypot_of_any_size(x: Val, y: Val) -> Val:
     a, b = fabs(x), fabs(y)
     if is_single(x):
         result = _length(a.convert("fpext", F64), b.convert("fpext", F64)).convert("fptrunc", F32)
@@ -118,3 +153,11 @@ def hypot(target: Target, x: Val, y: Val) -> Val:
         )
         result = _length(large * into_range, small * into_range) * back
     return (a.eq(math.inf) | b.eq(math.inf)).select(math.inf, result)
+
+
+def hypot(target: Target, x: Val, y: Val) -> Val:
+    a, b = fabs(x), fabs(y)
+    limit, total = 2.0**50 if is_single(x) else 2.0**450, a + b
+    is_usual = (total < limit) & ((total > 1 / limit) | total.eq(0))
+    usual = _length(is_usual.select(a, 0), is_usual.select(b, 0))
+    return when_unusual(~is_usual, usual, lambda: _hypot_of_any_size(x, y))

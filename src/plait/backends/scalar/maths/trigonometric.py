@@ -7,15 +7,20 @@ import math
 from plait.backends.scalar.maths import coefficients, libm
 from plait.backends.scalar.maths.floats import (
     Rounded,
+    at_least,
+    at_most,
     constants,
     exact_product,
     fabs,
     fma,
     from_bits,
     is_single,
+    near_identity,
+    negligible,
     ordered_sum,
     polynomial,
     times_sign,
+    when_unusual,
 )
 from plait.llvm.builder import Val
 from plait.llvm.target import Target
@@ -24,10 +29,7 @@ from plait.llvm.target import Target
 def _library_if_huge(name: str, target: Target, x: Val, a: Val, result: Val) -> Val:
     """Beyond a limit, three floats hold too few digits of pi."""
     is_huge = a > (2.0**18 if is_single(x) else 2.0**40)
-    chosen = x.fn.variable(result)
-    with x.fn.when(is_huge.any(), rare=True):
-        chosen.set(is_huge.select(libm.call(name, target, x), result))
-    return chosen.get()
+    return when_unusual(is_huge, result, lambda: libm.call(name, target, x))
 
 
 def _bit_as_sign(bits: Val, position: int) -> Val:
@@ -35,6 +37,7 @@ def _bit_as_sign(bits: Val, position: int) -> Val:
 
 
 def _shifted_sine(a: Val, quarter_turns: int) -> Val:
+    a = at_least(a, negligible(a))
     n = Rounded(a, 2 / math.pi, offset=quarter_turns)
     first, second, third = constants(coefficients.HALF_PI, a)
     r = fma(n.value, -second, fma(n.value, -first, a))
@@ -48,7 +51,7 @@ def _shifted_sine(a: Val, quarter_turns: int) -> Val:
 
 def sin(target: Target, x: Val) -> Val:
     a = fabs(x)
-    return _library_if_huge("sin", target, x, a, times_sign(_shifted_sine(a, 0), x))
+    return _library_if_huge("sin", target, x, a, times_sign(at_most(_shifted_sine(a, 0), a), x))
 
 
 def cos(target: Target, x: Val) -> Val:
@@ -56,7 +59,7 @@ def cos(target: Target, x: Val) -> Val:
     return _library_if_huge("cos", target, x, a, _shifted_sine(a, 1))
 
 
-def tan(target: Target, x: Val) -> Val:
+def _tan(target: Target, x: Val) -> Val:
     """r / c or -c / r with c = r cot(r), each held as a sum of two floats."""
     a = fabs(x)
     n = Rounded(a, 2 / math.pi)
@@ -78,3 +81,7 @@ def tan(target: Target, x: Val) -> Val:
     residual = fma(-estimate, bottom, top) + fma(-estimate, bottom_low, top_low)
     result = times_sign(fma(residual, reciprocal, estimate), _bit_as_sign(quadrant, 0))
     return _library_if_huge("tan", target, x, a, times_sign(result, x))
+
+
+def tan(target: Target, x: Val) -> Val:
+    return near_identity(x, lambda x: _tan(target, x))
