@@ -22,6 +22,8 @@ A native function is also a library call when it is given a rarely used option, 
 `np.pad(mode="median")`, `np.linalg.norm(matrix, 2)`, `np.histogram(bins="auto")` or `np.interp(period=...)`.
 So are `erfc`, `gammaln` and `ndtr` of a float64 array, which SciPy computes faster, and `reduce` of
 `power` and `arctan2`, whose results in NumPy depend on the CPU.
+`inv`, `solve` and `det` are native only for stacks of 32 or more real matrices of up to 4 by 4, and a
+stack with a nearly singular one is passed to NumPy.
 `plait.explain(f, *args).library_calls` lists the library calls of a program.
 
 `python tools/function_table.py` writes this page.

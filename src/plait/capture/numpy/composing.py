@@ -14,7 +14,7 @@ from plait.capture.numpy import indexing, layouts, releases
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.ufuncs import require_all
 from plait.capture.table import Implementation, NotNative, implements
-from plait.capture.trace import as_program, builder
+from plait.capture.trace import as_program, builder, current
 from plait.capture.tracers import Array, Symbolic, Tracer, new_array, numpy_scalar, python_number
 from plait.ir import maps, sizes
 from plait.ir.dtypes import BOOL, INT64
@@ -40,6 +40,11 @@ def traced(x: Any, dtype: Any = None) -> Any:
 def unboxed(x: Any) -> Any:
     """An array with no axes as a scalar, and anything else as it is."""
     return numpy_scalar(x.value) if isinstance(x, Array) and not x.ndim else x
+
+
+def is_sharded() -> bool:
+    """If so, whole-array operations can be cut between devices, and loops over their elements cannot."""
+    return current().outside.sharding is not None
 
 
 def python_bool(x: Any) -> Any:
