@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,54 +10,19 @@ import numpy as np
 from plait.capture.numpy import creation, degenerate, grids, releases
 from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import counting, demand, integers, known, picked, traced, unboxed
+from plait.capture.numpy.searching import bisected, is_out_of_order, ranks_in_turn, searched
 from plait.capture.numpy.series import neighbours
 from plait.capture.numpy.ufuncs import apply, where
 from plait.capture.table import NotNative, implements
-from plait.capture.trace import assume, builder
+from plait.capture.trace import assume, builder, current
 from plait.capture.tracers import Array, integer, new_array, python_number, result
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import FLOAT64, INT64
 from plait.ir.elementwise import identity
-from plait.ir.graph import Type, Value
+from plait.ir.graph import Value
 from plait.ir.maps import IndexMap
 
 _MISPLACED_NAN = ("a NaN leaves the edges of the bins out of order", "remove it")
-
-
-def _sorts_before(a: Value, b: Value) -> Value:
-    if not dtypes.is_inexact(a.dtype):
-        return apply("less", a, b)
-    return apply("invert", apply("bitwise_or", apply("less_equal", b, a), apply("isnan", a)))  # NaN is last
-
-
-def _rank_among(table: Value, keys: Value, counts_equal: bool) -> Value:
-    """A bisection in which every key takes the same steps, so that it vectorises.
-
-    The steps add up to the table's length, which keeps every probe in range even if it is not sorted.
-    """
-    b, (length,) = builder(), table.shape
-
-    def narrow(found: Value, remaining: Value) -> tuple[Value, Value]:
-        rest = apply("right_shift", remaining, 1)
-        further = apply("add", found, apply("subtract", remaining, rest))
-        probe = picked(table, apply("subtract", further, 1))
-        passes = apply("invert", _sorts_before(keys, probe)) if counts_equal else _sorts_before(probe, keys)
-        return apply("where", passes, further, found), rest
-
-    def iteration(_: Value, carries: list[Value]) -> list[Value]:
-        found, rest = narrow(*carries)
-        return [apply("less", 0, rest), found, rest]
-
-    state = b.full(keys.shape, 0, INT64), b.size(length)
-    if not isinstance(length, int):
-        return b.loop(None, state, iteration, go=b.compare("less", 0, length))[0]
-    for _ in range(length.bit_length()):
-        state = narrow(*state)
-    return state[0]
-
-
-def _at(table: Any, positions: Any) -> Any:
-    return new_array(picked(table.value, ops.value_of(positions)))
 
 
 @implements(np.searchsorted, method="searchsorted")
@@ -66,43 +32,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     demand(table.ndim == 1, "the array to search must have one axis")
     if known(side) not in ("left", "right") or dtype.kind == "c" or sorter is not None:
         raise NotNative
-    return result(_rank_among(ops.value_of(table, dtype), ops.value_of(keys, dtype), side == "right"))
-
-
-def _ranks_in_turn(table: Value, keys: Value, counts_equal: bool) -> Value:
-    """Bisections that each start from the last one's bounds. That shows if the table is not sorted."""
-    b, (length,), count = builder(), table.shape, sizes.product(keys.shape)
-    flat, ranks, end = b.reshape(keys, (count,)), b.buffer(type=Type(INT64, (count,))), b.size(length)
-
-    def passes(item: Value, key: Value) -> Value:
-        return apply("invert", _sorts_before(key, item)) if counts_equal else _sorts_before(item, key)
-
-    def search(number: Value, carries: list[Value]) -> list[Value]:
-        place = maps.row(flat.shape, number.size)
-        key, (rank, last) = b.view(flat, map=place), carries
-
-        def halve(_: Value, bounds: list[Value]) -> list[Value]:
-            middle = apply("right_shift", apply("add", *bounds), 1)
-            is_above = passes(picked(table, middle), key)
-            low = apply("where", is_above, apply("add", middle, 1), bounds[0])
-            high = apply("where", is_above, bounds[1], middle)
-            return [apply("less", low, high), low, high]
-
-        goes_on = apply("bitwise_and", passes(last, key), b.compare("less", 0, number.size))
-        is_open = apply("bitwise_or", goes_on, b.compare("equal", 0, number.size))
-        low = apply("where", goes_on, rank, 0)
-        high = apply("where", is_open, end, apply("minimum", apply("add", rank, 1), end))
-        rank = b.loop(None, [low, high], halve, go=apply("less", low, high))[0]
-        b.write(ranks, rank, map=place)
-        return [rank, key]
-
-    b.loop(count, [b.size(0), b.constant(0, keys.dtype)], search)
-    return b.reshape(b.read(ranks), keys.shape)
-
-
-def _is_out_of_order(table: Any) -> Value:
-    earlier, later = neighbours(table, 0)
-    return builder().reduce(_sorts_before(later.value, earlier.value), "bitwise_or", [0])
+    return result(searched(ops.value_of(table, dtype), ops.value_of(keys, dtype), side == "right"))
 
 
 def _is_falling(edges: Any) -> Any:
@@ -127,15 +57,44 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     rising = where(falls, edges[::-1], edges)
     search = ops.value_of(rising, dtype), ops.value_of(traced(x), dtype), counts_equal
     if not releases.DIGITIZES_WITH_NAN or not dtypes.is_inexact(edges.dtype):
-        ranks = _rank_among(*search)
+        ranks = searched(*search)
     elif releases.SEARCHES_FROM_THE_LAST_KEY:
         (ranks,) = b.branch(
-            _is_out_of_order(rising), lambda: [_ranks_in_turn(*search)], lambda: [_rank_among(*search)]
+            is_out_of_order(search[0]), lambda: [ranks_in_turn(*search)], lambda: [searched(*search)]
         )
     else:
-        assume(apply("invert", _is_out_of_order(rising)), *_MISPLACED_NAN)
-        ranks = _rank_among(*search)
+        assume(apply("invert", is_out_of_order(search[0])), *_MISPLACED_NAN)
+        ranks = searched(*search)
     return unboxed(where(falls, edges.size - new_array(ranks), new_array(ranks)))
+
+
+def _on_line(
+    knots: Value, heights: Value, left: Value | None, right: Value | None, points: Value, passed: Value
+) -> Value:
+    """The interpolated heights at points, given how many knots each has passed."""
+    b, (length,) = builder(), knots.shape
+    below, above = (
+        apply("maximum", apply("subtract", passed, 1), 0),
+        apply("minimum", passed, b.size(length - 1)),
+    )
+    (x0, x1), (y0, y1) = ((picked(table, below), picked(table, above)) for table in (knots, heights))
+    slope = apply("divide", apply("subtract", y1, y0), apply("subtract", x1, x0))
+    # Next to an infinite knot or height, the line may be defined from only one of its ends.
+    line, from_above = (
+        apply("add", apply("multiply", slope, apply("subtract", points, x)), y)
+        for x, y in ((x0, y0), (x1, y1))
+    )
+    is_level = apply("bitwise_and", apply("isnan", from_above), apply("equal", y0, y1))
+    line = apply("where", apply("isnan", line), apply("where", is_level, y0, from_above), line)
+    is_at_knot = apply("bitwise_or", apply("equal", points, x0), apply("equal", below, above))
+    line = apply("where", is_at_knot, y0, line)
+    if left is not None:
+        line = apply("where", apply("less", points, x0), left, line)
+    if right is not None:
+        line = apply("where", apply("less", x1, points), right, line)
+    return apply(
+        "where", apply("bitwise_and", apply("isnan", points), b.compare("less", 1, length)), points, line
+    )
 
 
 @implements(np.interp)
@@ -152,19 +111,12 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         "array of sample points is empty",
     )
     demand(knots.size == heights.size, "fp and xp are not of the same length.")
-    passed = traced(searchsorted(knots, points, "right"))
-    below, above = np.maximum(passed - 1, 0), np.minimum(passed, knots.size - 1)
-    (x0, x1), (y0, y1) = ((_at(table, below), _at(table, above)) for table in (knots, heights))
-    slope = traced(y1 - y0) / (x1 - x0)
-    # Next to an infinite knot or height, the line may be defined from only one of its ends.
-    line, from_above = traced(slope * (points - x0) + y0), traced(slope * (points - x1) + y1)
-    line = where(np.isnan(line), where(np.isnan(from_above) & (y0 == y1), y0, from_above), line)
-    line = where((points == x0) | (below == above), y0, line)
-    if left is not None:
-        line = where(points < x0, traced(left, FLOAT64), line)
-    if right is not None:
-        line = where(points > x1, traced(right, FLOAT64), line)
-    return unboxed(where(np.isnan(points) & (knots.size > 1), points, line))
+    left, right = (None if y is None else traced(y, FLOAT64).value for y in (left, right))
+    table, keys = knots.value, points.value
+    line = functools.partial(_on_line, table, ops.with_extents(heights.value, table.shape), left, right)
+    if current().differentiating:  # which goes better through whole arrays than through a loop
+        return result(line(keys, searched(table, keys, True)))
+    return result(searched(table, keys, True, line, FLOAT64))
 
 
 def _totals(slots: Any, weights: Any, length: Any) -> Any:
@@ -233,20 +185,29 @@ def _equal_bins(values: Any, bins: Any, limits: Any) -> tuple[Any, Any]:
     if limits is None and dtype != FLOAT64:
         edges = where(values.size == 0, grids.linspace(0, 1, count + 1, dtype=dtype), edges)
     demand(edges[:-1] < edges[1:], "Too many bins for data range.")
-    points = values.astype(dtype)
+    first, last = (result(ops.value_of(x, ops.common_dtype(low, high, 0.0))) for x in (low, high))
+    points, step = values.astype(dtype), (last - first) / count
     guess = ((points - low) / (high - low) * count).astype(INT64).clip(0, count - 1)
+
+    def edge(number: Any) -> Any:
+        """As `linspace` has it, unless it is the last. Computing it is quicker than looking it up."""
+        return (number.astype(step.dtype) * step + first).astype(dtype)
+
     # Rounding can leave the guess one bin out.
-    slots = np.maximum(guess - (points < _at(edges, guess)), 0)
-    slots = np.minimum(slots + (points >= _at(edges, slots + 1)), count - 1)
+    slots = np.maximum(guess - (points < edge(guess)), 0)
+    slots = np.minimum(slots + (points >= edge(slots + 1)), count - 1)
     return edges, where((values >= low) & (values <= high), slots, count)
 
 
 def _given_bins(values: Any, edges: Any) -> Any:
+    if edges.dtype.kind == "c":
+        raise NotNative
     demand(edges.ndim == 1, "`bins` must be 1d, when an array")
     demand(~(edges[:-1] > edges[1:]), "`bins` must increase monotonically, when an array")
     count = integer(sizes.maximum(edges.extents[0] - 1, 0))
-    passed = searchsorted(edges[:-1], values, "right")
-    assume(apply("invert", _is_out_of_order(edges)), *_MISPLACED_NAN)
+    dtype = ops.common_dtype(edges, values)
+    passed: Any = new_array(bisected(ops.value_of(edges[:-1], dtype), ops.value_of(values, dtype), True))
+    assume(apply("invert", is_out_of_order(edges.value)), *_MISPLACED_NAN)
     last = edges.max(initial=identity("maximum", edges.dtype))
     is_within = (values <= last) | (last != last)
     return where((passed > 0) & is_within, passed - 1, count)

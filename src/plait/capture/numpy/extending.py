@@ -14,6 +14,7 @@ from plait.capture.numpy.composing import (
     demand,
     demand_at_most,
     integers,
+    is_sharded,
     known,
     picked,
     replaced,
@@ -21,11 +22,10 @@ from plait.capture.numpy.composing import (
     unboxed,
 )
 from plait.capture.table import NotNative, implements
-from plait.capture.trace import builder
+from plait.capture.trace import builder, current
 from plait.capture.tracers import Array, integer, new_array
 from plait.ir import maps, sizes
-from plait.ir.dtypes import INT64
-from plait.ir.graph import Value, size_of
+from plait.ir.graph import Type, Value, size_of
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Shape, Size
 
@@ -115,6 +115,9 @@ def _rolled_by_copy(x: Value, axis: int, shift: Size, order: list[int] | None) -
 
 
 def _remainder(shift: Size, extent: Size) -> Size:
+    for candidate in (shift, shift + extent):
+        if sizes.at_most(0, candidate) and sizes.at_most(candidate, extent):
+            return candidate
     b, period = builder(), sizes.maximum(extent, 1)
     value = b.apply("remainder", b.size(shift), b.size(period))
     if value.made_by("remainder"):
@@ -164,6 +167,21 @@ def tile(A: Any, reps: Any) -> Any:
     return _repeated(array.value, spread, list(range(1, len(spread), 2)), tuple(map(sizes.product, pairs)))
 
 
+def _in_runs(rows: Value, counts: Value, total: Size) -> Value:
+    b, rest = builder(), rows.shape[1:]
+    whole = b.buffer(type=Type(rows.dtype, (total, *rest)))
+
+    def run(number: Value, starts: list[Value]) -> list[Value]:
+        count = sizes.maximum(size_of(b.view(counts, map=maps.row(counts.shape, number.size))), 0)
+        shape = (count, *rest)
+        copies = b.view(rows, map=IndexMap(shape, (number.size, *maps.positions(shape)[1:]), injective=False))
+        b.write(whole, copies, map=maps.window((starts[0].size, *[0] * len(rest)), shape))
+        return [b.size(starts[0].size + count)]
+
+    b.loop(rows.shape[0], [b.size(0)], run)
+    return b.read(whole)
+
+
 @implements(np.repeat, method="repeat")
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     b, array, counts = builder(), traced(a), integers(repeats)
@@ -182,8 +200,6 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     demand(counts.sum(dtype=float) < 2.0**62, "array is too big")
     total = sizes.maximum(ops.to_size(counts.sum()), 0)
     creation.require_room(replaced(shape, k, total), array.dtype)
-    # An element's source is the number of runs that have ended by its position.
-    ended = creation.zeros(integer(total + 1), INT64)
-    ends = IndexMap((shape[k],), (maps.LOOKUPS[0].size,), injective=False)
-    ended.assign(b.constant(1, INT64), ends, [counts.cumsum().value], combine="add")
-    return new_array(picked(array.value, b.scan(ended.gather(maps.identity((total,))), "add", 0), k))
+    if k == 0 and not current().differentiating and not is_sharded():
+        return new_array(_in_runs(array.value, counts.value, total))
+    return new_array(picked(array.value, _in_runs(b.iota((shape[k],)), counts.value, total), k))

@@ -12,6 +12,7 @@ import numpy as np
 from plait.capture.errors import copier
 from plait.capture.numpy import degenerate, growth, layouts, releases
 from plait.capture.numpy import operands as ops
+from plait.capture.numpy.compaction import true_positions
 from plait.capture.numpy.ufuncs import apply, truth
 from plait.capture.predication import Selection
 from plait.capture.table import implements
@@ -19,7 +20,7 @@ from plait.capture.trace import builder, current, fail, require
 from plait.capture.tracers import Array, Scalar, Tracer, new_array, numpy_scalar, result
 from plait.ir import maps, sizes
 from plait.ir.dtypes import BOOL, INT64
-from plait.ir.graph import Type, Value, constant_of, size_of
+from plait.ir.graph import Value, constant_of, size_of
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Shape, Size
 
@@ -60,6 +61,9 @@ def checked_positions(indices: Value, extent: Size, axis: int = 0, selected: Siz
     b, length, axes = builder(), builder().size(extent), range(len(indices.shape))
     if not indices.shape and sizes.at_most(1, selected):
         return b.size(checked_position(size_of(indices), extent, axis))
+    for mask, (_, positions) in b.compactions.items():
+        if indices is positions and sizes.at_most(sizes.product(mask.shape), extent):
+            return indices
     if (op := indices.made_by("index")) is not None:
         anywhere = op.map.at([sizes.Symbol(0, n - 1).size for n in indices.shape])[0]
         if sizes.at_most(0, anywhere) and sizes.at_most(anywhere + 1, extent):
@@ -115,31 +119,6 @@ def _within(step: Size, extent: Size) -> Size:
         return step
     last = sizes.maximum(extent - 1, 1)
     return sizes.maximum(sizes.minimum(step, last), -last)
-
-
-def true_positions(mask: Value) -> Value:
-    """The flat positions at which a mask holds."""
-    b = builder()
-    block, known = b.compactions.get(mask, (None, mask))
-    if block is not None and block in b.open_blocks():
-        return known
-    flat = b.reshape(mask, (sizes.product(mask.shape),))
-    count = b.reduce(b.cast(mask, INT64), "add", range(len(mask.shape)))
-    if constant_of(count) is None:
-        b.bound(count, 0, flat.shape[0])
-    # Every position is stored and only the true ones are kept, which avoids a branch but needs a spare slot.
-    found = b.buffer(type=Type(INT64, (size_of(count) + 1,)))
-
-    def step(position: Value, carries: list[Value]) -> list[Value]:
-        b.write(found, position, map=maps.row(found.shape, carries[0].size))
-        return [
-            b.apply("add", carries[0], b.cast(b.view(flat, map=maps.row(flat.shape, position.size)), INT64))
-        ]
-
-    b.loop(flat.shape[0], [b.size(0)], step)
-    b.compactions[mask] = (b.block, b.read(found, map=maps.identity((size_of(count),))))
-    b.undos.append(lambda: b.compactions.pop(mask, None))
-    return b.compactions[mask][1]
 
 
 def coordinates(mask: Any) -> list[Value]:

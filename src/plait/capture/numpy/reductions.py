@@ -10,17 +10,19 @@ import numpy as np
 
 from plait.capture.numpy import folding, indexing, releases
 from plait.capture.numpy import operands as ops
-from plait.capture.numpy.composing import rehearse
+from plait.capture.numpy.composing import is_sharded, rehearse
 from plait.capture.numpy.ufuncs import LOWERINGS, apply, call_ufunc, deliver, resolve, truth
 from plait.capture.table import FUNCTIONS, NotNative, implements
-from plait.capture.trace import as_program, builder, fail, require
+from plait.capture.trace import as_program, builder, current, fail, require
 from plait.capture.tracers import Array, new_array, python_number
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from plait.ir.elementwise import ELEMENTWISE, REDUCIBLE, identity
 from plait.ir.graph import Value, size_of
+from plait.ir.sizes import Size
 
 MISSING: Any = np._NoValue
+_BLOCK, _FEWEST_BLOCKS = 512, 16
 _LOGICAL = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
 
 
@@ -102,12 +104,14 @@ def reduce(
         require_elements(
             array.extents, axes, f"zero-size array to reduction operation {name} which has no identity"
         )
-    value = b.cast(array.value, kind)
+    value, is_plain = b.cast(array.value, kind), mask is None and initial is MISSING and bool(axes)
     if name in REDUCIBLE:
         neutral = b.constant(identity(name, kind), kind)
         value = b.reduce(value if mask is None else b.apply("where", mask, value, neutral), name, axes)
         if start is not None and (initial is not MISSING or (not axes and name == "add")):
             value = b.apply(name, ops.value_of(start, kind), value)
+    elif ufunc is np.logaddexp and is_plain and kind in (FLOAT32, FLOAT64) and not current().differentiating:
+        value = log_of_sum_of_exponentials(value, axes)
     else:
         first = (
             None
@@ -116,6 +120,19 @@ def reduce(
         )
         value = folding.reduced(_combiner(ufunc, kind), value, axes, first, mask)
     return finish(value, array, axes, keepdims, out, where)
+
+
+def log_of_sum_of_exponentials(x: Value, axes: Sequence[int]) -> Value:
+    b = builder()
+    peak = apply("stop_gradient", b.reduce(x, "maximum", axes))  # it cancels out
+    peak = apply("where", apply("isfinite", peak), peak, 0)
+    spread = spread_back(peak, x.shape, axes)
+    # The largest terms are exactly 1. They are counted apart, or they would swamp the small ones.
+    is_peak = b.cast(apply("equal", x, spread), x.dtype)
+    rest = b.reduce(apply("subtract", apply("exp", apply("subtract", x, spread)), is_peak), "add", axes)
+    return apply(
+        "add", apply("log1p", apply("add", rest, apply("subtract", b.reduce(is_peak, "add", axes), 1))), peak
+    )
 
 
 def _combiner(ufunc: np.ufunc, dtype: DType) -> folding.Combiner:
@@ -305,9 +322,41 @@ implements(np.var, method="var")(functools.partial(_spread, False))
 implements(np.std, method="std")(functools.partial(_spread, True))
 
 
-def _position_of(extreme: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+def _first_extreme(extreme: str, value: Value, axes: Sequence[int]) -> Value:
     """The first position that holds the extreme, or a NaN: two passes that both vectorise."""
-    b, array = builder(), ops.as_array(a)
+    b, shape = builder(), tuple(value.shape[k] for k in axes)
+    found = b.apply("equal", value, spread_back(b.reduce(value, extreme, axes), value.shape, axes))
+    if dtypes.is_inexact(value.dtype):
+        found = b.apply("bitwise_or", found, b.apply("isnan", value))
+    flat = b.index(maps.IndexMap(value.shape, (maps.flatten([maps.AXES[k].size for k in axes], shape),)))
+    last = sizes.product(shape) - 1
+    first = b.reduce(b.apply("where", found, flat, b.size(last)), "minimum", axes)
+    if not first.shape and first.made_by("reduce"):
+        b.bound(first, 0, last)
+    return first
+
+
+def _first_extreme_by_blocks(extreme: str, value: Value) -> Value:
+    """Only the block of rows that has it is read twice. The last block may overlap the one before."""
+    b, (rows, *rest), every = builder(), value.shape, range(len(value.shape))
+    length = sizes.minimum(max(_BLOCK // sizes.estimate(*rest), 1), rows)
+
+    def start(number: Size) -> Size:
+        return sizes.minimum(number * length, rows - length)
+
+    shape = (sizes.ceil_divide(rows, sizes.maximum(length, 1)), length, *rest)
+    number, row, *others = maps.positions(shape)
+    blocks = b.view(value, map=maps.IndexMap(shape, (start(number) + row, *others), injective=False))
+    extremes = b.reduce(blocks, extreme, [k + 1 for k in every])
+    first = start(size_of(_first_extreme(extreme, extremes, [0])))
+    block = b.view(value, map=maps.window((first, *[0] * len(rest)), shape[1:]))
+    position = apply("add", b.size(first * sizes.product(rest)), _first_extreme(extreme, block, every))
+    b.bound(position, 0, sizes.product(value.shape) - 1)
+    return position
+
+
+def _position_of(extreme: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+    array = ops.as_array(a)
     if (
         isinstance(axis, tuple)
         or array.dtype.kind == "c"
@@ -316,16 +365,17 @@ def _position_of(extreme: str, a: Any, axis: Any = None, out: Any = None, *, kee
         raise NotNative
     axes, value = reduced_axes(axis, array.ndim), array.value
     require_elements(value.shape, axes, f"attempt to get arg{extreme[:3]} of an empty sequence")
-    found = b.apply("equal", value, spread_back(b.reduce(value, extreme, axes), value.shape, axes))
-    if dtypes.is_inexact(value.dtype):
-        found = b.apply("bitwise_or", found, b.apply("isnan", value))
-    flat = maps.flatten([maps.AXES[k].size for k in axes], tuple(value.shape[k] for k in axes))
-    last = sizes.product(value.shape[k] for k in axes) - 1
-    first = b.reduce(
-        b.apply("where", found, b.index(maps.IndexMap(value.shape, (flat,))), b.size(last)), "minimum", axes
-    )
-    if not first.shape and first.made_by("reduce"):
-        b.bound(first, 0, last)
+    is_long = len(axes) == array.ndim and sizes.estimate(*value.shape) >= _FEWEST_BLOCKS * _BLOCK
+    # Both passes over bools stop early.
+    if (
+        is_long
+        and sizes.estimate(value.shape[0]) >= _FEWEST_BLOCKS
+        and value.dtype != BOOL
+        and not is_sharded()
+    ):
+        first = _first_extreme_by_blocks(extreme, value)
+    else:
+        first = _first_extreme(extreme, value, axes)
     return finish(first, new_array(value), axes, keepdims, out)
 
 

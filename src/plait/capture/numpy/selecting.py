@@ -9,6 +9,7 @@ import numpy as np
 from plait.capture import control
 from plait.capture.numpy import creation, indexing, shapes
 from plait.capture.numpy import operands as ops
+from plait.capture.numpy.compaction import true_positions
 from plait.capture.numpy.composing import (
     counting,
     demand,
@@ -76,7 +77,7 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 
 @implements(np.flatnonzero)
 def flatnonzero(a: Any) -> Any:
-    return new_array(indexing.true_positions(truth(traced(a).ravel().value)))
+    return new_array(true_positions(truth(traced(a).ravel().value)))
 
 
 @implements(np.argwhere)

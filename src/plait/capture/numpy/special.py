@@ -11,7 +11,7 @@ import numpy as np
 import scipy.special
 
 from plait.capture.numpy import operands as ops
-from plait.capture.numpy import releases
+from plait.capture.numpy import reductions, releases
 from plait.capture.numpy.composing import demand, known, traced
 from plait.capture.numpy.ufuncs import Lowering, apply, register_ufunc, where
 from plait.capture.table import FUNCTIONS, NotNative, implements
@@ -108,9 +108,9 @@ def _real_array(x: Any) -> Any:
     return array
 
 
-def _peak(array: Any, axis: Any, **options: Any) -> Any:
+def _peak(array: Any, axis: Any) -> Any:
     """What to subtract before `exp`. It cancels out, so derivatives need not follow it."""
-    return new_array(apply("stop_gradient", array.max(axis, keepdims=True, **options).value))
+    return new_array(apply("stop_gradient", array.max(axis, keepdims=True).value))
 
 
 @implements(scipy.special.softmax)
@@ -138,10 +138,5 @@ def logsumexp(
     if isinstance(error := releases.answer(scipy.special.logsumexp, []), Exception):
         demand(array.size > 0, str(error), type(error))
     array = traced(array, ops.common_dtype(array, 0.0))
-    peak = _peak(array, axis, initial=-math.inf)
-    peak = where(np.isfinite(peak), peak, 0)
-    # The largest terms are exactly 1. They are counted apart, or they would swamp the small ones.
-    is_peak = (array == peak).astype(array.dtype)
-    rest = (np.exp(array - peak) - is_peak).sum(axis, keepdims=True)
-    total = np.log1p(rest + (is_peak.sum(axis, keepdims=True) - 1)) + peak
-    return total if ops.flag(keepdims) else total.squeeze(ops.to_axes(axis, array.ndim))[()]
+    axes = ops.to_axes(axis, array.ndim)
+    return reductions.finish(reductions.log_of_sum_of_exponentials(array.value, axes), array, axes, keepdims)
