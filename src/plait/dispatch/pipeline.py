@@ -36,6 +36,7 @@ from plait.loops.schedule.threads import choose_threads
 from plait.loops.schedule.totals import split_totals
 from plait.loops.schedule.vectors import choose_vectors
 from plait.lower import lowering
+from plait.lower.borders import dissolve_borders
 from plait.lower.contractions import expand_contractions
 from plait.lower.layouts import choose_layouts
 from plait.lower.transposed_products import store_shared_operands
@@ -102,6 +103,7 @@ def lower(
         ("products", hoist_products),
         ("contractions", expand_contractions),
         ("transposes", lambda ir, _: store_shared_operands(ir)),
+        ("borders", dissolve_borders),
         ("updates", lambda ir, _: gather_updates(ir)),
         ("layouts", lambda ir, _: choose_layouts(ir)),
         ("fuse", lambda ir, _: lowering.lower(ir, planning.machine)),
