@@ -39,3 +39,13 @@ def test_regular_matrices_need_no_call(monkeypatch):
 )
 def test_other_shapes_are_left_to_numpy(shapes):
     check(solved, *(floats(*shape) for shape in shapes), raises=..., rtol=1e-13)
+
+
+def test_a_singular_matrix_can_be_caught():
+    def invert(a):
+        try:
+            return np.linalg.inv(a)
+        except np.linalg.LinAlgError:
+            return a * 0
+
+    check(invert, np.ones((40, 2, 2)))

@@ -92,7 +92,8 @@ def _for_each_matrix(
     if any(x.extents[:-2] != batch or x.extents[-2] != shapes[0][1] for x in stacks):
         raise NotNative
     count, dtype = sizes.product(batch), np.result_type(*(x.dtype for x in stacks))
-    if degenerate.is_at_most(count, _FEWEST_MATRICES - 1):
+    # A `try` cannot catch what is raised in a branch.
+    if b.catcher is not None or degenerate.is_at_most(count, _FEWEST_MATRICES - 1):
         raise NotNative
     flat = [growth.reshaped(x.value, (count, *shape)) for x, shape in zip(stacks, shapes)]
     results = creation.uninitialised((*batch, *tail), dtype)
