@@ -29,6 +29,18 @@ def test_masks_of_several_axes():
     agree_at_sizes(select, lambda n: (floats(n, n),), (30, 17, 16))
 
 
+def test_selected_elements_are_copied_without_their_positions():
+    def select(z, mask):
+        chosen = z[1, ::-1][mask]
+        z[1, mask] = chosen + 1
+        return chosen, z.real[0, mask]
+
+    z, mask = floats(2, 300) * 1j, masks(300)[0]
+    agree(select, (z, mask))
+    temporaries = plait.explain(lambda x, m: x[m], floats(300), mask).temporaries
+    assert np.int64 not in [x.dtype for x in temporaries]
+
+
 def test_positions_of_a_longer_mask_are_checked():
     check(lambda x, mask: x[np.flatnonzero(mask)], floats(299), masks(300)[4], raises=IndexError)
 

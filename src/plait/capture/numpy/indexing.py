@@ -12,7 +12,7 @@ import numpy as np
 from plait.capture.errors import copier
 from plait.capture.numpy import degenerate, growth, layouts, releases
 from plait.capture.numpy import operands as ops
-from plait.capture.numpy.compaction import true_positions
+from plait.capture.numpy.compaction import copied_out, true_positions
 from plait.capture.numpy.ufuncs import apply, truth
 from plait.capture.predication import Selection
 from plait.capture.table import implements
@@ -343,7 +343,9 @@ def get_item(container: Tracer, key: Any) -> Any:
         return array.viewed(found.map)
     value = array.gather(found.map, *found.lookups)
     if found.mask is not None:
-        builder().selections[value] = Selection(found.mask, array.gather(found.masked))
+        whole = array.gather(found.masked)
+        value = copied_out(whole, found.mask, value.shape) or value
+        builder().selections[value] = Selection(found.mask, whole)
     return numpy_scalar(value) if found.is_element else new_array(value, found.order(array))
 
 
