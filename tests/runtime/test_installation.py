@@ -36,6 +36,7 @@ def test_source_that_cannot_be_read_matches_nothing(tmp_path):
 
 
 def test_another_installation_shares_no_entry(tmp_path, monkeypatch):
+    plait.jit(np.negative)(np.ones(2))  # what all programs share is loaded once in a process
     monkeypatch.setenv("PLAIT_CACHE_DIR", str(tmp_path))
     assert importlib.machinery.EXTENSION_SUFFIXES[0] in installation.DIGEST
     counts = []

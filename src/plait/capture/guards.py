@@ -48,8 +48,8 @@ class History:
 class Guards:
     """Straight-line code over `function`, `args` and `kwargs`, in the order in which capture read things."""
 
-    steps: list[tuple[str, str | None]] = field(default_factory=list)
-    """An assignment, or a condition and what its failure means."""
+    steps: list[tuple[str, Sequence[str]]] = field(default_factory=list)
+    """An assignment, or the arguments of `reject`."""
     namespace: dict[str, Any] = field(default_factory=dict)
     _names: dict[Any, str] = field(default_factory=dict)
 
@@ -65,17 +65,21 @@ class Guards:
             return expression
         if expression not in self._names:
             self._names[expression] = f"v{len(self.steps)}"
-            self.steps.append((f"{self._names[expression]} = {expression}", None))
+            self.steps.append((f"{self._names[expression]} = {expression}", ()))
         return self._names[expression]
 
     def require(self, condition: str, reason: str) -> None:
-        if ("guard", condition) not in self._names:
-            self._names["guard", condition] = reason
-            self.steps.append((condition, reason))
+        self.reject(f"not ({condition})", [reason])
+
+    def reject(self, fault: str, reasons: Sequence[str]) -> None:
+        """The expression gives 0, or which of the reasons holds, counting from 1."""
+        if ("guard", fault) not in self._names:
+            self._names["guard", fault] = ""
+            self.steps.append((fault, reasons))
 
     def source(self, body: Sequence[str]) -> str:
         """`run(function, args, kwargs)`, which gives `MISS` unless every guard holds."""
-        checks = [code if reason is None else f"if not ({code}): return MISS" for code, reason in self.steps]
+        checks = [f"if {code}: return MISS" if reasons else code for code, reasons in self.steps]
         lines = [
             "try:",
             *("    " + line for line in checks or ["pass"]),
@@ -89,14 +93,16 @@ class Guards:
     ) -> tuple[int, str] | None:
         """How far this call gets through the guards, and why it stops."""
         variables = {**self.namespace, "function": function, "args": args, "kwargs": kwargs}
-        for position, (code, reason) in enumerate(self.steps):
+        passed = 0
+        for position, (code, reasons) in enumerate(self.steps):
             try:
-                if reason is None:
+                if not reasons:
                     exec(code, variables)
-                elif not eval(code, variables):
-                    return position, reason
+                elif fault := eval(code, variables):
+                    return passed + fault - 1, reasons[fault - 1]
             except Exception:
-                return position, next(
-                    (why for _, why in self.steps[position:] if why), "something was deleted"
+                return passed, next(
+                    (why[0] for _, why in self.steps[position:] if why), "something was deleted"
                 )
+            passed += len(reasons) or 1
         return None

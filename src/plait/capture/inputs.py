@@ -21,6 +21,7 @@ from plait.ir.sizes import Size, Symbol
 from plait.mesh.arrays import Sharded
 from plait.mesh.layouts import Layout, Mesh
 from plait.mesh.world import rank_in
+from plait.runtime import ndarrays
 
 _C_ORDER, _F_ORDER, _ALIGNED, _WRITEABLE = 0x1, 0x2, 0x100, 0x400
 
@@ -86,18 +87,29 @@ class Inputs:
 
         return answer
 
-    def _size(self, value: int, expression: str, path: str, is_extent: bool = False) -> Size:
-        """A constant, which the caller must guard, until it has been seen to change."""
+    def _signature(self, value: int, path: str, is_extent: bool = False) -> tuple[int, ...] | None:
+        """What its symbol is known by. None for a constant, which it is until it has been seen to change."""
         self.integers[path] = value
         if (
             self.history is None
             or not self.history.has_varied(path, value)
             or (is_extent and self.fixes_extents)
         ):
-            return value
+            return None
         if self.assume_large and value not in LARGE:
             raise Restart
-        signature = (*self.history.signature(path, value), is_extent or self.assume_large)
+        return (*self.history.signature(path, value), is_extent or self.assume_large)
+
+    def _known_extent(self, value: int, path: str) -> Size | None:
+        """A constant, or the symbol of an earlier size. The caller must guard either."""
+        if (signature := self._signature(value, path, True)) is None:
+            return value
+        return self._symbols[signature].size if signature in self._symbols else None
+
+    def _size(self, value: int, expression: str, path: str, is_extent: bool = False) -> Size:
+        """The caller must guard a constant."""
+        if (signature := self._signature(value, path, is_extent)) is None:
+            return value
         if signature in self._symbols:
             first = self._expressions[self._symbols[signature]]
             self.guards.require(f"{expression} == {first}", f"{path} no longer equals another size")
@@ -137,10 +149,25 @@ class Inputs:
                 else Scalar(builder().cast(builder().size(size), value.dtype))
             )
 
+    def _require_header(
+        self, array: Any, name: str, path: str, mask: int, extents: list[Size | None]
+    ) -> None:
+        """Guards its dtype, the flags in `mask`, its rank and the extents that are given."""
+        reasons = [f"the {x} of {path} changed" for x in ("type", "dtype", "layout or the flags", "shape")]
+        reasons += [
+            f"{path}.shape[{k}] no longer equals another size" if isinstance(n, sizes.Poly) else reasons[-1]
+            for k, n in enumerate(extents)
+        ]
+        difference, dtype = map(self.guards.constant, (ndarrays.routines().difference, array.dtype))
+        wanted = "".join(f", {ndarrays.ANY_EXTENT if n is None else self.text(n)}" for n in extents)
+        self.guards.reject(
+            f"{difference}({name}, {dtype}, {mask}, {array.flags.num & mask}{wanted})", reasons
+        )
+
     def _array(self, array: Any, name: str, path: str) -> Any:
         guards, itemsize = self.guards, array.itemsize
-        guards.require(f"{name}.dtype == {guards.constant(array.dtype)}", f"the dtype of {path} changed")
         if array.dtype not in dtypes.SUPPORTED:
+            guards.require(f"{name}.dtype == {guards.constant(array.dtype)}", f"the dtype of {path} changed")
             return Foreign(
                 name,
                 f"{path} has the dtype {array.dtype}",
@@ -151,19 +178,21 @@ class Inputs:
         layout = self._layout(array, path)
         # Whether it is writeable matters only if it is written: see `note_write`.
         mask = _ALIGNED | layout | (0 if flags & _WRITEABLE else _WRITEABLE)
-        changed = f"the layout or the flags of {path} changed"
-        guards.require(f"{name}.flags.num & {mask} == {flags & mask}", changed)
+        axes = [(n, f"{path}.shape[{k}]") for k, n in enumerate(array.shape)]
+        known = [self._known_extent(*axis) if is_regular else None for axis in axes]
+        self._require_header(array, name, path, mask, known)
         if not layout:
-            guards.require(f"not {name}.flags.forc or {name}.size < 2", changed)
+            guards.require(
+                f"not {name}.flags.forc or {name}.size < 2", f"the layout or the flags of {path} changed"
+            )
         if not is_regular:
             guards.require(f"{name}.strides == {array.strides}", f"the strides of {path} changed")
             return Foreign(name, f"{path} is not aligned in memory", "pass a copy of it")
-        extents = guards.bind(f"{name}.shape")
         shape = tuple(
-            self._size(n, f"{extents}[{k}]", f"{path}.shape[{k}]", True) for k, n in enumerate(array.shape)
-        )
-        guards.require(
-            f"{extents} == ({''.join(self.text(n) + ', ' for n in shape)})", f"the shape of {path} changed"
+            self._size(n, f"{guards.bind(f'{name}.shape')}[{k}]" if k else f"len({name})", where, True)
+            if size is None
+            else size
+            for k, ((n, where), size) in enumerate(zip(axes, known))
         )
         order = list(range(array.ndim))
         if layout != _C_ORDER:

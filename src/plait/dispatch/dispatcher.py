@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import itertools
@@ -24,6 +25,7 @@ from plait.dispatch import variants
 from plait.dispatch.pipeline import Options
 from plait.dispatch.variants import MISS, Variant
 from plait.graph.precision.policy import as_policy
+from plait.runtime import ndarrays
 
 _MOST_VARIANTS = 64
 _MOST_RACES = 16
@@ -119,6 +121,8 @@ class Compiled(Wrapper):
 
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant:
         reason = self._why(args, kwargs)
+        with contextlib.suppress(OSError):  # capture reports that, but would take a MemoryError for a refusal
+            ndarrays.routines()
         captured = capture(
             self.callee, args, kwargs, self._history, self.options.static, lessons=self._lessons
         )

@@ -23,6 +23,7 @@ from plait.ir.interpret import interpret
 from plait.llvm import target
 from plait.loops.ir.statements import Program
 from plait.mesh import agreement, world
+from plait.runtime import ndarrays
 
 MISS = object()
 Runner = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -73,8 +74,8 @@ def _launch(captured: Captured, program: Program, has_calls: bool) -> list[str]:
     lines, fetches = [_objects(captured)] * has_calls, []
     for position, (memory, shape) in enumerate(program.results):
         dtype = np.dtype(np.int64) if memory.dtype == OBJECT.dtype else memory.dtype
-        extents = "".join(outside.text(extent) + ", " for extent in shape)
-        lines.append(f"r{position} = empty(({extents}), {constant(dtype)})")
+        extents = "".join(", " + outside.text(extent) for extent in shape)
+        lines.append(f"r{position} = empty({constant(dtype)}{extents})")
         fetches += [f"r{position} = objects[r{position}.item()]"] * (memory.dtype == OBJECT.dtype)
     operands = ", ".join(
         [
@@ -139,6 +140,7 @@ def native_variant(
         )
         outside.assume(planning.assumptions)
         native, from_disk = link(emitted, symbols)
+        empty = ndarrays.routines().empty
     except (CompileError, MemoryError):
         raise
     except Unpartitionable as error:
@@ -157,7 +159,7 @@ def native_variant(
         native = launching.guarded(native, captured)
     overlaps = any(len(param.regions) > 1 for param in graph.params if param.is_buffer)
     return Variant(
-        _define(outside.guards, body, native=native, empty=np.empty),
+        _define(outside.guards, body, native=native, empty=empty),
         outside.guards,
         from_disk,
         has_effects,
