@@ -92,7 +92,7 @@ TRANSFORMS = {
     "separate": _on_loops(lambda rng, loop: distribute.distribute(*distribute.separate(loop))),
     "promote": _on_loops(lambda rng, x: storage.promote(_brief(x), _one_of(rng, storage.steady_places(x)))),
     "sweep": _on_loops(lambda rng, loop: reductions.sweep(s.perfect_nest(loop))),
-    "tile": _on_loops(lambda rng, loop: skew.TimeTiles(loop).tiled(rng.randint(2, 4), rng.randint(1, 3))),
+    "tile": _on_loops(lambda rng, loop: skew.TimeTiles(loop).tiled(rng.randint(1, 4), rng.randint(1, 3))),
     "in_parts": _on_reductions(reductions.in_parts),
     "stop_when_decided": _on_reductions(reductions.stop_when_decided),
     "fuse": _fused,

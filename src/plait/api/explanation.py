@@ -19,6 +19,7 @@ from plait.ir import dtypes, printer, sizes
 from plait.ir.graph import Block, Location
 from plait.llvm import target
 from plait.loops.analysis.units import allocations, is_array_work, units_of_work
+from plait.loops.ir import expressions as ex
 from plait.loops.ir import printer as loop_printer
 from plait.loops.ir import statements as s
 from plait.mesh.collectives import Collective
@@ -88,9 +89,22 @@ def _distinct(lines: list[Location], home: Location) -> tuple[Location, ...]:
 
 
 def _steps(body: s.Body) -> list[str]:
-    named = [x.op for x in s.expressions(body) if x.args]
-    named += (f"{x.op} reduce" for x in s.flattened(body) if isinstance(x, s.Accumulate))
-    return list(dict.fromkeys(named))
+    """Without the operations on the bounds of tiles."""
+    stores = [x for x in s.flattened(body) if x.lines or isinstance(x, s.Store)]
+    named = [x.op for x in ex.walk(root for x in stores for root in x.roots()) if x.args]
+    return list(dict.fromkeys([*named, *(f"{x.op} reduce" for x in stores if isinstance(x, s.Accumulate))]))
+
+
+def _longest_nest(statement: s.Statement) -> sizes.Shape:
+    """A block's loop and the loop over the blocks count as the loop that was cut."""
+    loops = [x for x in s.flattened([statement]) if isinstance(x, s.For)]
+    places = (x for x in s.expressions([statement]) if x.op == "load" and x.memory.space != "work")
+    used = ex.reads_of(*(x.position for x in places))
+    nest = s.perfect_nest(next((x for x in loops if x.index in used), loops[0]))
+    return tuple(
+        x.stop if x.index.upper is None or x.index.lower is None else x.index.upper + 1 - x.index.lower
+        for x in nest
+    )
 
 
 def _describe(statement: s.Statement) -> str:
@@ -98,14 +112,14 @@ def _describe(statement: s.Statement) -> str:
         fused = _steps(tuple(x for tile in statement.tiles for x in tile.body))
         shape = _extents((*statement.batch, statement.m, statement.n, statement.k))
         return f"matmul {shape}" + (f", fused with {', '.join(fused)}" if fused else "")
-    loops = [x for x in s.flattened([statement]) if isinstance(x, s.For)]
-    steps = [_describe(x) for x in s.flattened([statement]) if isinstance(x, s.Matmul)] + _steps((statement,))
-    if not loops or not any(map(is_array_work, s.flattened([statement]))):
+    inside = list(s.flattened([statement]))
+    loops = [x for x in inside if isinstance(x, s.For)]
+    if not loops or not any(map(is_array_work, inside)):
         return "scalar loop"
+    steps = [_describe(x) for x in inside if isinstance(x, s.Matmul)] + _steps((statement,))
     kinds = ["threaded"] * any(x.is_threaded and x.location is not None for x in loops)
     kinds += ["vectorised"] * any(x.lanes > 1 and x.location is not None for x in loops)
-    extents = _extents(tuple(x.extent for x in s.perfect_nest(loops[0])))
-    return f"{' '.join([*kinds, 'loop'])} over {extents}: {', '.join(steps) or 'copy'}"
+    return f"{' '.join([*kinds, 'loop'])} over {_extents(_longest_nest(statement))}: {', '.join(steps) or 'copy'}"
 
 
 def summarise(statement: s.Statement, home: Location) -> Item:

@@ -27,6 +27,7 @@ from plait.ir.verify import verify
 from plait.llvm.target import Target
 from plait.loops.ir import verify as loop_verifier
 from plait.loops.ir.statements import Program
+from plait.loops.schedule.layouts import choose_layouts
 from plait.loops.schedule.memory import elide_copies, plan_memory
 from plait.loops.schedule.nests import tidy_nests
 from plait.loops.schedule.reuse import reuse_data
@@ -38,7 +39,6 @@ from plait.loops.schedule.vectors import choose_vectors
 from plait.lower import lowering
 from plait.lower.borders import dissolve_borders
 from plait.lower.contractions import expand_contractions
-from plait.lower.layouts import choose_layouts
 from plait.lower.transposed_products import store_shared_operands
 from plait.lower.updates import gather_updates
 
@@ -105,11 +105,11 @@ def lower(
         ("transposes", lambda ir, _: store_shared_operands(ir)),
         ("borders", dissolve_borders),
         ("updates", lambda ir, _: gather_updates(ir)),
-        ("layouts", lambda ir, _: choose_layouts(ir)),
         ("fuse", lambda ir, _: lowering.lower(ir, planning.machine)),
         ("relax", relax_rounding if precisions or options.fastmath else None),
         ("moves", elide_copies),  # before loops are fused, which would hide the copies
         ("nests", tidy_nests),
+        ("layouts", choose_layouts),
         ("siblings", fuse_siblings),
         ("totals", split_totals),
         ("reuse", reuse_data),

@@ -18,7 +18,7 @@ from plait.runtime import loader
 
 LIMIT_BYTES = 2**29
 SLOT_WORDS = 2
-ALIGNMENT = 64
+_ALIGNMENT, _SPREAD = 64, 4096
 EXPORTS = ("plait_borrow", "plait_leave", "plait_grow")
 _KEPT_SLOTS = 4096
 _HUGE_PAGE_BYTES = 2**22  # NumPy's threshold for asking for huge pages
@@ -30,6 +30,16 @@ ctypes.pythonapi.Py_IncRef(ctypes.py_object(_kept))  # a daemon thread's call ou
 
 def kept_bytes() -> int:
     return int(_kept[0])
+
+
+def start_of(block: Val) -> Val:
+    """An aligned address in its first page.
+
+    Large blocks all start alike in a page, and arrays that did so would compete for a few lines of the cache.
+    """
+    address = block.convert("ptrtoint", I64)
+    scattered = ((address >> 12) * 0x9E3779B1 >> 20) & (_SPREAD - _ALIGNMENT)
+    return block.offset(I8, (scattered - address) & (_SPREAD - 1))
 
 
 def pointer_field(table: Val, slot: int | Val) -> Val:
@@ -113,7 +123,7 @@ def _define_grow(module: Module) -> None:
     with fn.when(~keep_contents):
         fn.call("free", VOID, slot.load(PTR))
         set_slot(slot, zero, fn.const(PTR, 0), zero)
-    block = fn.call("realloc", PTR, slot.load(PTR), capacity + ALIGNMENT)
+    block = fn.call("realloc", PTR, slot.load(PTR), capacity + _SPREAD)
     address = block.convert("ptrtoint", I64)
     with fn.when(address.eq(0)):
         fn.ret(fn.const(I1, 0))

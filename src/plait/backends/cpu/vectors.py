@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+import operator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +16,7 @@ from plait.backends.scalar.access import Access
 from plait.backends.scalar.numbers import Cell, Number
 from plait.ir import sizes
 from plait.ir.graph import Value
-from plait.ir.sizes import Symbol
+from plait.ir.sizes import Size, Symbol
 from plait.llvm.builder import I1, I32, I64, Type, Val
 from plait.loops.analysis.lanes import Lanes, lanes_of
 from plait.loops.analysis.work import step_cost
@@ -30,10 +32,14 @@ _WORTH_A_BRANCH = 16
 class _LaneScope(Scope):
     """The index of the vector loop is a variable of the function, which has that of the first lane."""
 
-    def __init__(self, outer: Scope, found: Lanes, lanes: int, streamed_bytes: int) -> None:
+    def __init__(
+        self, outer: Scope, found: Lanes, lanes: int, streamed_bytes: int, ones: Container[Size]
+    ) -> None:
+        """`ones` has the run-time strides that are known here to be 1."""
         super().__init__(outer.variables, outer.known)
         self.found, self.lanes, self._streamed_bytes = found, lanes, streamed_bytes
         self._cells: dict[Symbol, Cell] = {}
+        self._ones = ones
         self.mask: Val | None = None
         """The lanes that are live. At least one is, wherever memory is read or written."""
         self.is_divergent = False
@@ -57,14 +63,6 @@ class _LaneScope(Scope):
         self.known.forget((symbol,))
         self.known.add(symbol, value)
 
-    def _first_lane(self, position: sizes.Size, step: sizes.Size) -> Val:
-        rest = self.size(position - step * self.found.index.size)
-        return (
-            rest + self.variables.get(self.found.index) * self.size(step)
-            if step != 1
-            else rest + self.variables.get(self.found.index)
-        )
-
     def access(self, place: Expr) -> Access:
         pointer, dtype, step = self.variable(place.memory), place.dtype, self.found.stride(place.position)
         if place.memory in self.found.varying:  # each element has its lanes side by side
@@ -84,9 +82,16 @@ class _LaneScope(Scope):
             return super().access(place)
         if step is None:
             return Access(pointer, dtype, self.size(place.position), self.target, None, self.lanes, self.mask)
+        rest, step = (
+            self.size(place.position - step * self.found.index.size),
+            1 if step in self._ones else step,
+        )
         is_large = step == 1 and sizes.estimate(*place.array.shape) * dtype.itemsize > self._streamed_bytes
-        stride = step if isinstance(step, int) else self.size(step)
-        first = self._first_lane(place.position, step)
+        stride, index = (
+            step if isinstance(step, int) else self.size(step),
+            self.variables.get(self.found.index),
+        )
+        first = rest + (index if step == 1 else index * stride)
         return Access(pointer, dtype, first, self.target, stride, self.lanes, self.mask, is_streamed=is_large)
 
     def store(self, place: Expr, value: Number) -> None:
@@ -100,10 +105,18 @@ class _InLanes(Emitter):
 
     scope: _LaneScope
 
-    def __init__(self, outer: Emitter, loop: s.For, totals: dict[Value, Total], retry: _Retry | None) -> None:
+    def __init__(
+        self,
+        outer: Emitter,
+        loop: s.For,
+        totals: dict[Value, Total],
+        retry: _Retry | None,
+        ones: Container[Size],
+    ) -> None:
         self.found, self.lanes = lanes_of(loop), loop.lanes
         super().__init__(
-            _LaneScope(outer.scope, self.found, loop.lanes, 8 * outer.machine.level2_bytes), outer.machine
+            _LaneScope(outer.scope, self.found, loop.lanes, 8 * outer.machine.level2_bytes, ones),
+            outer.machine,
         )
         self.totals, self.is_watched, self._retry = dict(totals), outer.is_watched, retry
         self._once, self._index, self._across = assigned_once(loop.body), loop.index, set(totals)
@@ -243,12 +256,28 @@ def _across_lanes(loop: s.For, outer: Emitter) -> dict[Value, Total]:
 
 
 def emit_vector_loop(outer: Emitter, loop: s.For, start: Val, stop: Val, is_whole: bool) -> None:
-    """`is_whole` says that this range is the loop's own."""
+    """`is_whole` says that this range is the loop's own.
+
+    An axis of run-time length that may be broadcast has a stride of 0 or 1. The loop is emitted twice, so
+    that the usual case need not test those at each step.
+    """
+    found, changing = lanes_of(loop), loop.effects.writes
+    steps = (found.stride(x.position) for x in s.expressions(loop.body) if x.op == "load")
+    flags = [x for x in dict.fromkeys(steps) if isinstance(x, sizes.Poly) and sizes.at_most(x, 1)]
+    if not (flags := [x for x in flags if changing.isdisjoint(ex.reads_of(x))]):
+        return _emit(outer, loop, start, stop, is_whole, ())
+    for are_ones in outer.fn.branches(
+        functools.reduce(operator.and_, (outer.scope.size(x).eq(1) for x in flags))
+    ):
+        _emit(outer, loop, start, stop, is_whole, flags if are_ones else ())
+
+
+def _emit(outer: Emitter, loop: s.For, start: Val, stop: Val, is_whole: bool, ones: Container[Size]) -> None:
     fn, lanes, known = outer.fn, loop.lanes, outer.scope.known
     fixed = loop.extent if is_whole and isinstance(loop.extent, int) and not loop.effects.may_fail else None
 
     def step(index: Val, mask: Val | None = None) -> None:
-        inner = _InLanes(outer, loop, totals, retry)
+        inner = _InLanes(outer, loop, totals, retry, ones)
         inner.scope.mask = mask
         outer.scope.variables.set(loop.index, index)
         known.forget(loop.effects.writes)

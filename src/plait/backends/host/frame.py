@@ -253,10 +253,7 @@ class Frame(Variables):
     def _point_at_slot(self, memory: Memory, aligned: bool = True) -> None:
         """Memory that may be moved by `realloc` cannot be aligned, as its offset would have to change."""
         block = arena.pointer_field(self._table, self.slots[memory]).load(PTR)
-        self.scope.set(
-            memory,
-            block.offset(I8, -block.convert("ptrtoint", I64) & (arena.ALIGNMENT - 1)) if aligned else block,
-        )
+        self.scope.set(memory, arena.start_of(block) if aligned else block)
 
     def swap(self, target: Memory, source: Memory) -> None:
         for field in (arena.pointer_field, arena.capacity_field):

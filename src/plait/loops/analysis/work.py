@@ -110,18 +110,32 @@ def is_even(loop: s.For) -> bool:
     return True
 
 
+def _elements(place: Expr, around: list[s.For], estimator: _Work) -> Size:
+    """A loop counts if it moves the access, or the start of a loop that does."""
+    moving, count = set(ex.reads_of(place.position)), list[Size]()
+    for loop in reversed(around):
+        if loop.index in moving:
+            count.append(estimator.count(loop.extent))
+            moving |= ex.reads_of(loop.start)
+    return sizes.product(count)
+
+
 def footprint(statement: s.Statement) -> dict[tuple[Memory, bool], Size]:
     """The elements of each memory that it reads and that it writes. Loads of one array count once."""
-    extents = {x.index: x.extent for x in s.flattened([statement], True) if isinstance(x, s.For)}
     counts: dict[tuple[Memory, bool], Size] = {}
-    own = statement.effects.writes
-    for place, is_write, combine in accesses([statement]):
-        if place.memory in own or place.memory.space == "work":
-            continue
-        moving = ex.reads_of(place.position)
-        count = sizes.product(n for x, n in extents.items() if x in moving and own.isdisjoint(ex.reads_of(n)))
-        for key in {(place.memory, is_write), (place.memory, is_write and not combine)}:
-            counts[key] = max(counts.get(key, 0), count, key=likely)
+    estimator = _Work(statement, lambda extent: extent)
+    estimator.of(statement)
+    pending = [(statement, list[s.For]())]
+    for inner, around in pending:
+        pending += (
+            (x, [*around, inner] if isinstance(inner, s.For) else around)
+            for body in inner.bodies
+            for x in body
+        )
+        for place, is_write, _ in () if inner.bodies else accesses([inner]):
+            if place.memory not in statement.effects.writes and place.memory.space != "work":
+                key = place.memory, is_write
+                counts[key] = max(counts.get(key, 0), _elements(place, around, estimator), key=likely)
     return counts
 
 

@@ -16,7 +16,7 @@ from plait.ir.elementwise import ELEMENTWISE, result_dtype
 from plait.ir.graph import INDEX, Type, Value
 from plait.ir.sizes import Shape, Size, Symbol
 
-THREADS = Value(INDEX, lower=1, upper=2**16)
+THREADS = Value(INDEX, lower=1, upper=2**16, hint=2)
 """The most threads that this call uses."""
 THREAD = Value(INDEX, lower=0, upper=2**16)
 """Which of them is running this part of a threaded loop."""

@@ -81,11 +81,11 @@ def _ordered(loop: s.For, planning: Planning) -> s.Statement:
     return loop
 
 
-def _order(body: s.Body, planning: Planning) -> s.Body:
+def order_nests(body: s.Body, planning: Planning) -> s.Body:
     def ordered(statement: s.Statement) -> s.Statement:
         if isinstance(statement, s.For):
             statement = _ordered(statement, planning)
-        return s.with_changed_bodies(statement, lambda inner: _order(inner, planning))
+        return s.with_changed_bodies(statement, lambda inner: order_nests(inner, planning))
 
     return tuple(map(ordered, body))
 
@@ -97,4 +97,4 @@ def tidy_nests(program: s.Program, planning: Planning) -> s.Program:
             return [statement.with_tiles(lambda body: s.rewrite(body, lambda x: without_divisions(x, False)))]
         return _proved(statement) or without_divisions(statement)
 
-    return replace(program, body=_order(s.rewrite(program.body, tidy), planning))
+    return replace(program, body=order_nests(s.rewrite(program.body, tidy), planning))

@@ -31,7 +31,7 @@ _FEWEST_STEPS = 3
 _LONGEST_STEP = 24  # a longer chain of operations would leave the CPU waiting
 _SHORTEST_BAND = 16
 _FEWEST_IN_A_TILE = 512  # elements; fewer would not repay the start of a loop
-_FEWEST_STRIDED = 16
+_FEWEST_STRIDED = 32
 
 
 def _promoted(loop: s.For) -> s.Body:
@@ -139,25 +139,26 @@ class _Reuse:
         fewest = -(
             -min(_FEWEST_STRIDED if is_strided else _FEWEST_IN_A_TILE, machine.level1_bytes // 8) // elements
         )
-        if rows * row_bytes <= (
-            machine.level1_bytes if may_use_threads or is_strided else machine.level2_bytes // 2
-        ):
+        is_cached = rows * row_bytes <= (machine.level1_bytes if is_strided else machine.level2_bytes // 2)
+        if is_cached and not may_use_threads:
             raise Illegal("")
-        shortest = tiles.slack + tiles.growth * 2 * _FEWEST_STEPS + 1
-        fitting = machine.level1_bytes * 3 // 4 // row_bytes
+        shortest = max(tiles.slack + tiles.growth * 2 * _FEWEST_STEPS + 1, fewest // 2)
+        fitting = 0 if is_strided else machine.level1_bytes * 3 // 4 // row_bytes
         if tiles.growth and fitting < _SHORTEST_BAND * tiles.growth + fewest:
             fitting = machine.level2_bytes // 2 // row_bytes
-        length = max(fitting, fewest, shortest)
-        count = max(-(-rows // length), 2)
-        count += count % 2
-        if rows // count < max(shortest, fewest // 2) or (
-            tiles.growth and length * row_bytes > 8 * machine.level2_bytes
-        ):
+        count = max(-(-rows // max(fitting, fewest, shortest)), 2)
+        length = -(-rows // (count + count % 2))
+        if length < shortest or (tiles.growth and length * row_bytes > 8 * machine.level2_bytes):
             raise Illegal("a tile of rows would be too thin, or too large for the cache")
-        steps = self.band(loop)
-        if tiles.growth:
-            steps = sizes.minimum(steps, (rows // count - tiles.slack - 1) // tiles.growth)
-        return tiles.tiled(sizes.ceil_divide(tiles.rows.extent, -(-rows // count)), steps)
+        steps = (
+            min((length - tiles.slack - 1) // tiles.growth, likely(loop.extent))
+            if tiles.growth
+            else likely(loop.extent)
+        )
+        if is_cached and total // likely(loop.extent) * steps < 4 * machine.launch_work:
+            raise Illegal("")
+        shared = sizes.ceil_divide(tiles.rows.extent, ex.THREADS.size) if may_use_threads else length
+        return tiles.tiled(sizes.maximum(sizes.minimum(length, shared), shortest), self.band(loop))
 
     def loop(self, loop: s.For, may_use_threads: bool) -> s.Body | None:
         if loop.is_independent or likely(loop.extent) < _FEWEST_STEPS:

@@ -9,174 +9,35 @@ Before                                 After
 from __future__ import annotations
 
 import contextlib
-import functools
-import math
 from dataclasses import replace
 
-from plait.ir import dtypes, sizes
-from plait.ir.dtypes import DType
-from plait.ir.graph import Value
+from plait.ir import sizes
 from plait.ir.machine import Planning
 from plait.loops.analysis import dependence, work
-from plait.loops.analysis.lanes import Lanes, lanes_of
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
-from plait.loops.ir.expressions import Expr
-from plait.loops.schedule.nests import SHORT
+from plait.loops.schedule.lane_choice import CHEAP_BODY, LaneChoice, has_rounded_sums, state_of
+from plait.loops.schedule.nests import SHORT, long_steps
 from plait.loops.schedule.totals import collapsed
 from plait.loops.transforms import Illegal, split
 from plait.loops.transforms.distribute import distribute
 from plait.loops.transforms.fuse import unroll_and_jam
+from plait.loops.transforms.reorder import interchange
 from plait.loops.transforms.vectorise import vectorise
 
-# Times are in simple operations.
-_START, _HORIZONTAL, _WAIT = 6, 10, 3  # of starting a vector loop, of combining lanes, and of a carried value
-_CHEAP_BODY, _COSTLY_BODY = 12, 48
 _COSTLY_FINISH = 20
-_MOST_LANES, _MOST_UNROLLED, _MOST_UNROLLED_COST = 64, 4, 200
+_MOST_UNROLLED, _MOST_UNROLLED_COST = 4, 200
 _JAMMED = 4
-
-
-def lane_bytes(dtype: DType) -> int:
-    """16-bit floats are computed in 32 bits, and a complex number is two registers."""
-    return 4 if dtype in dtypes.HALVES else dtype.itemsize // (2 if dtype.kind == "c" else 1)
-
-
-def _has_sums(statement: s.Statement) -> bool:
-    terms = (x for x in s.flattened([statement]) if isinstance(x, s.Accumulate))
-    return s.Accumulate in statement.effects.kinds and any(_is_rounded(x.total, x.op) for x in terms)
-
-
-def _is_rounded(total: Value, op: str) -> bool:
-    return op == "add" and dtypes.is_inexact(total.dtype)
-
-
-def _state(loop: s.Loop) -> list[Value]:
-    """The variables that pass from one iteration to the next."""
-    return [*(x for x in loop.carries if isinstance(x, Value)), *s.totals_in(loop.body)]
-
-
-class _Choice:
-    """For one nest. Its sizes count only by their class if the choice can change the rounding of a sum."""
-
-    def __init__(self, planning: Planning, has_sums: bool) -> None:
-        self.planning, self.machine, self.has_sums = planning, planning.machine, has_sums
-        self.best = functools.cache(self._best)
-        self.reasons: dict[s.For, object] = {}
-
-    def count(self, loop: s.Statement) -> int:
-        if not isinstance(loop, s.For):
-            return work.TYPICAL_STEPS
-        if self.has_sums:
-            return sizes.TYPICAL_SIZE if self.planning.reaches(SHORT, loop.extent) else SHORT // 2 - 1
-        return work.likely(loop.extent)
-
-    def natural_lanes(self, loop: s.For, found: Lanes) -> int:
-        """As many as fill a register with the widest value, and with each sum."""
-        values = (x for statement in s.flattened(loop.body) for x in statement.roots())
-        computed = [x for x in s.expressions(loop.body) if x.op != "size"]
-        uses = (y for x in computed for y in x.args if y.op == "size")
-        widest = max((lane_bytes(x.dtype) for x in (*computed, *values, *uses) if found.varies(x)), default=8)
-        sums = (lane_bytes(x.dtype) for x, op in loop.totals.items() if _is_rounded(x, op))
-        return max(self.machine.vector_bytes // min([widest, *sums]), 2)
-
-    def time_in_lanes(self, loop: s.Loop, found: Lanes, lanes: int) -> float:
-        """Of one iteration."""
-        own = (x for x in work.own_expressions(loop.body) if not loop.effects.writes.isdisjoint(x.reads))
-        time: float = 1 + sum(
-            self.access_time(x, found, lanes) if x.op == "load" else ex.cost(x) for x in own
-        )
-        for inner in work.own_loops(loop.body):
-            assert isinstance(inner, s.Loop)
-            time += (
-                self.count(inner)
-                * self.time_in_lanes(inner, found, lanes)
-                * (1.5 if found.diverges(inner) else 1)
-            )
-        return time
-
-    def access_time(self, place: Expr, found: Lanes, lanes: int) -> float:
-        step = found.stride(place.position)
-        if isinstance(step, int):
-            return 1 if abs(step) <= 1 else min(2 * abs(step), 1.25 * lanes)
-        return 2 if step is not None and sizes.at_most(step, 1) else 1.25 * lanes
-
-    def _best(self, loop: s.Statement) -> tuple[float, int]:
-        """The time of a loop, and its lanes."""
-        if not isinstance(loop, s.Loop):
-            return work.likely_work(loop) / self.machine.vector_bytes, 1
-        count, inner = self.count(loop), work.own_loops(loop.body)
-        waits = _WAIT * (not inner and bool(_state(loop)))
-        scalar = count * (work.step_cost(loop) + waits + sum(self.best(x)[0] for x in inner))
-        if not isinstance(loop, s.For) or sizes.at_most(loop.extent, 1):
-            return scalar, 1
-        try:
-            if not loop.is_independent:
-                raise Illegal(
-                    loop.location and (dependence.obstacle(loop) or "its iterations are not independent")
-                )
-            vectorise(loop, 2)
-        except Illegal as reason:
-            self.reasons[loop] = reason
-            return scalar, 1
-        found = lanes_of(loop)
-        lanes = self.natural_lanes(loop, found)
-        steps = math.ceil(count / lanes) * self.time_in_lanes(loop, found, min(lanes, count))
-        time = _START + steps + _HORIZONTAL * len(loop.totals)
-        if time >= scalar:
-            self.reasons[loop] = "it would be slower, as it is short or its elements lie far apart"
-        return (time, lanes) if time < scalar else (scalar, 1)
-
-    def widened(self, loop: s.For, lanes: int) -> int:
-        """Several registers are independent chains, which hides the wait for a carried value."""
-        found, most = lanes_of(loop), sizes.interval(loop.extent)[1]
-        inner = [x for x in s.flattened(loop.body) if isinstance(x, s.Loop)]
-        chains = [x for x in inner if _state(x)]
-        exprs = [x for x in s.expressions(loop.body) if found.varies(x)]
-        is_dense = all(
-            found.stride(x.position) in (0, 1, -1)
-            for y in chains or [loop]
-            for x in s.expressions(y.body)
-            if x.op == "load"
-        )
-        cost = max(map(work.step_cost, chains), default=sum(map(ex.cost, exprs)))
-        if chains and is_dense:
-            state = max(
-                sum(1 + (y.dtype.kind == "c") for y in _state(x) if y in found.varying) for x in chains
-            )
-            factor = (
-                8
-                if cost <= _CHEAP_BODY // 2 and not self.has_sums
-                else 4
-                if cost <= 2 * _CHEAP_BODY
-                else 2
-                if cost <= _COSTLY_BODY
-                else 1
-            )
-            factor = min(
-                factor,
-                2 if any(map(found.diverges, chains)) else 8,
-                max(self.machine.vector_registers // 3 // max(state, 1), 1),
-            )
-            while factor & (factor - 1) or (
-                factor > 1 and work.likely(loop.extent) < lanes * factor * 3 // 4
-            ):
-                factor -= 1
-            lanes *= 1 if any(_is_rounded(*x) for x in loop.totals.items()) else factor
-        elif loop.totals and is_dense and cost <= _CHEAP_BODY:
-            is_long = not self.has_sums and work.likely(loop.extent) >= 16 * lanes
-            lanes *= 4 if is_long else 2
-        return min(lanes, _MOST_LANES, 1 << max(most - 1, 1).bit_length())
 
 
 class _Vectors:
     def __init__(self, planning: Planning) -> None:
         self.planning = planning
 
-    def body(self, body: s.Body, choice: _Choice | None = None, is_repeated: bool = False) -> s.Body:
+    def body(self, body: s.Body, choice: LaneChoice | None = None, is_repeated: bool = False) -> s.Body:
         return tuple(new for old in body for new in self.statement(old, choice, is_repeated))
 
-    def statement(self, statement: s.Statement, choice: _Choice | None, is_repeated: bool) -> s.Body:
+    def statement(self, statement: s.Statement, choice: LaneChoice | None, is_repeated: bool) -> s.Body:
         if isinstance(statement, s.Matmul):
             return (statement.with_tiles(self.body),)
         if not statement.effects.has_loops and s.Matmul not in statement.effects.kinds:
@@ -190,7 +51,7 @@ class _Vectors:
                 statement, lambda x: self.body(x, choice, is_repeated or isinstance(statement, s.Loop))
             )
             return _unrolled(inner) if isinstance(inner, s.For) and inner.location is None else (inner,)
-        choice = choice or _Choice(self.planning, _has_sums(statement))
+        choice = choice or LaneChoice(self.planning, has_rounded_sums(statement))
         lanes = choice.best(statement)[1]
         if lanes > 1:
             vector = vectorise(statement, choice.widened(statement, lanes))
@@ -209,7 +70,7 @@ class _Vectors:
             self.planning.decline("vectors", statement.location, choice.reasons[statement])
         return self.jammed(loop) or (_unrolled(loop) if is_repeated else (loop,))
 
-    def finished_apart(self, loop: s.For, choice: _Choice) -> s.Body | None:
+    def finished_apart(self, loop: s.For, choice: LaneChoice) -> s.Body | None:
         """Costly work on the results of a row's loops would be scalar. In a second loop it is vectorised."""
         position = max((k + 1 for k, x in enumerate(loop.body) if x.effects.has_loops), default=0)
         finish = loop.with_bodies(loop.body[position:])
@@ -236,7 +97,12 @@ class _Vectors:
         leaves = [
             x for x in s.flattened([vector]) if isinstance(x, s.For) and not s.effects_of(x.body).has_loops
         ]
-        if len(leaves) != 1 or not _state(leaves[0]) or work.step_cost(leaves[0]) > _CHEAP_BODY:
+        if (
+            len(leaves) != 1
+            or vector.totals
+            or not state_of(leaves[0])
+            or work.step_cost(leaves[0]) > CHEAP_BODY
+        ):
             return None
         ranges = (y for x in s.flattened(loop.body) if isinstance(x, s.For) for y in (x.start, x.stop))
         loads = (
@@ -247,12 +113,10 @@ class _Vectors:
         if loop.index in ex.reads_of(*ranges) or all(loop.index in x.reads for x in loads):
             return None
         registers = sum(
-            max(vector.lanes * x.dtype.itemsize // machine.vector_bytes, 1) for x in _state(leaves[0])
+            max(vector.lanes * x.dtype.itemsize // machine.vector_bytes, 1) for x in state_of(leaves[0])
         )
         narrower = vector
-        while (
-            registers * _JAMMED > machine.vector_registers // 2 and not vector.totals and narrower.lanes > 4
-        ):
+        while registers * _JAMMED > machine.vector_registers // 2 and narrower.lanes > 4:
             narrower, registers = replace(narrower, lanes=narrower.lanes // 2), registers // 2
         if registers * _JAMMED > machine.vector_registers // 2:
             return None
@@ -275,11 +139,35 @@ def _unrolled(loop: s.For) -> s.Body:
     return (loop,)
 
 
+def _transposing_in_blocks(loop: s.For, planning: Planning) -> s.For:
+    """Where the inner loop walks down a column, the outer one should find those lines still in the cache."""
+    nest, length = s.perfect_nest(loop), planning.machine.level1_bytes // planning.machine.line_bytes // 12
+    if (
+        len(nest) != 2
+        or not all(x.is_independent for x in nest)
+        or s.effects_of(nest[1].body).has_loops
+        or loop.totals
+    ):
+        return loop
+    touched = (
+        x for x in dependence.accesses(nest[1].body) if ex.stride(x.place.position, loop.index) in (1, -1)
+    )
+    if (
+        not long_steps(nest[1], touched)
+        or work.likely(nest[1].extent) < 4 * length
+        or work.likely(loop.extent) < 2 * SHORT
+    ):
+        return loop
+    with contextlib.suppress(Illegal):
+        return interchange(loop.with_bodies((split.in_blocks(nest[1], max(length, 2)),)))
+    return loop
+
+
 def _regular(statement: s.Statement, planning: Planning) -> s.Body | None:
     """As one long run, without the tests of its index that matter only at its ends."""
     if not isinstance(statement, s.For):
         return None
-    loop = collapsed(statement)
+    loop = _transposing_in_blocks(collapsed(statement), planning)
     inner = (x for x in s.flattened(loop.body) if isinstance(x, s.Loop))
     if all(isinstance(x, s.For) and sizes.at_most(x.extent, SHORT + 1) for x in inner) and any(
         ends := split.edges(loop)

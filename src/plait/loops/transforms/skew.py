@@ -260,10 +260,12 @@ class TimeTiles:
             stage, start=limits[0].size, stop=limits[1].size, is_interruptible=False
         )
 
-    def tiled(self, count: Size, steps: Size) -> s.Body:
-        """About `count` tiles, that take so many steps at a time."""
+    def tiled(self, length: Size, steps: Size) -> s.Body:
+        """Tiles of at least this many rows, that take at most so many steps at a time."""
         loop, rows, has_gaps = self.loop, self.rows, self.growth + self.slack > 0
-        length = sizes.maximum(sizes.ceil_divide(rows.extent, count), self.slack + self.growth * steps + 1)
+        length = sizes.maximum(length, self.slack + self.growth + 1)
+        if self.growth:
+            steps = sizes.minimum(steps, (length - self.slack - 1) // self.growth)
         count = sizes.maximum(sizes.ceil_divide(rows.extent, length), 1)
         bands = split.in_blocks(loop, steps)
         (band,) = bands.body

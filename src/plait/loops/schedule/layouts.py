@@ -1,0 +1,146 @@
+"""Stores an array with its axes in another order if vectors keep being gathered from down its columns.
+
+Before                                 After
+    for k: for j: ... a[j, k] ...          allocate t, by columns;  for j, k: t[j, k] = a[j, k]
+                                           for k: for j: ... t[j, k] ...
+
+An array that a loop does not write is copied. One of the program's own is laid out that way from the start.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from plait.ir import maps, sizes
+from plait.ir.machine import Planning
+from plait.ir.sizes import Size
+from plait.loops.analysis import dependence, work
+from plait.loops.ir import expressions as ex
+from plait.loops.ir import statements as s
+from plait.loops.ir.expressions import Array, Memory
+from plait.loops.schedule.lane_choice import LaneChoice
+from plait.loops.schedule.nests import order_nests
+from plait.loops.transforms import layout
+
+_REPAYING_VISITS = 6  # of each element: a transposed copy costs a strided pass and fresh memory
+_OWN_VISITS = 2  # the same for an array that needs no copy
+_REASON = "loops walk down its columns"
+Votes = dict[Array, dict[int, Size]]
+"""For each array, how many of its elements are visited by vectors that lie along each axis."""
+
+
+def _has_columns(statement: s.Statement) -> bool:
+    """Whether an independent loop may take long steps."""
+    loops = [x for x in s.flattened([statement]) if isinstance(x, s.For) and x.is_independent]
+    leaves = [x for x in loops if not any(y is not x and y in loops for y in s.flattened([x]))]
+    return any(
+        len(place.index) > 1 and ex.stride(place.position, loop.index) not in (0, 1, -1, None)
+        for loop in leaves
+        for place, _, _ in dependence.accesses(loop.body)
+    )
+
+
+def _repeats_elements(array: Array) -> bool:
+    """Whether it may be a broadcast or overlapping windows, of which a copy could be of any size."""
+    steps = [sizes.maximum(x, -x) for x in array.strides]
+    spans = [*(step * extent for step, extent in zip(steps[1:], array.shape[1:])), 1]
+    return array.strides != maps.c_strides(array.shape) and not all(map(sizes.at_most, spans, steps))
+
+
+class _Layouts:
+    def __init__(self, program: s.Program, planning: Planning) -> None:
+        written = s.effects_of(program.body).writes
+        given = (x for x in (*written, *(x.memory for _, x in program.params if x)) if isinstance(x, Memory))
+        fixed = {x for x in given if x.space in ("argument", "alias") and not written.isdisjoint(x.regions)}
+        self.planning, self.choice = planning, LaneChoice(planning, has_sums=False, fixed=fixed)
+
+    def visits(self, body: s.Body, runs: Size, vector: s.For | None) -> Iterator[tuple[Array, int, Size]]:
+        for place in (x for x in work.own_expressions(body) if x.op == "load" and len(x.index) > 1):
+            moving = [k for k, x in enumerate(place.index) if vector and vector.index in ex.reads_of(x)]
+            if moving and not place.inputs:
+                yield place.array, moving[-1], runs
+        for loop in (x for x in work.own_loops(body) if isinstance(x, s.Loop)):
+            count = self.planning.likely(loop.extent) if isinstance(loop, s.For) else work.TYPICAL_STEPS
+            is_chosen = isinstance(loop, s.For) and vector is None and self.choice.best(loop)[1] > 1
+            yield from self.visits(loop.body, runs * count, loop if is_chosen else vector)  # type: ignore[arg-type]
+
+    def votes(self, body: s.Body) -> Votes:
+        votes: Votes = defaultdict(lambda: defaultdict(int))
+        for array, axis, count in self.visits(body, 1, None):
+            votes[array][axis] += count
+        return votes
+
+    def better_axis(self, array: Array, counts: dict[int, Size], visits: int) -> int | None:
+        """The accesses that like it as it is must use the new order too."""
+        last = min(range(len(array.shape)), key=lambda k: (array.strides[k] not in (1, -1), -k))
+        axis = max(counts, key=lambda k: work.likely(counts[k]))
+        if axis == last or array.shape[last] == 1 or array.memory.space in ("local", "alias"):
+            return None
+        gain = (
+            counts[axis]
+            - 2 * counts.get(last, 0)
+            - visits * sizes.product(map(self.planning.likely, array.shape))
+        )
+        return axis if self.planning.reaches(0, gain) else None
+
+    def with_copies(self, body: s.Body) -> s.Body:
+        done: list[s.Statement] = []
+        for statement in body:
+            if not statement.effects.has_loops or not _has_columns(statement):
+                done.append(statement)
+                continue
+            for array, counts in self.votes((statement,)).items() if isinstance(statement, s.Loop) else ():
+                own = {array.memory, *array.memory.regions, *ex.reads_of(*array.shape)}
+                is_steady = statement.effects.writes.isdisjoint(own) and _is_only_indexed(array, (statement,))
+                if (
+                    is_steady
+                    and not _repeats_elements(array)
+                    and (axis := self.better_axis(array, counts, _REPAYING_VISITS)) is not None
+                ):
+                    made = s.Allocate(
+                        Memory(array.memory.dtype, "scratch"),
+                        array.shape,
+                        _REASON,
+                        lines=s.lines_in([statement])[:1],
+                    )
+                    twin = layout.with_axis_last(array, axis, made.memory)
+                    done += made, *layout.copy(twin, array, axis, made.lines)
+                    (statement,) = layout.moved((statement,), array, twin)
+            is_sequential = not (isinstance(statement, s.For) and statement.is_independent)
+            done.append(s.with_changed_bodies(statement, self.with_copies) if is_sequential else statement)
+        return tuple(done)
+
+    def relaid(self, body: s.Body) -> s.Body:
+        for array, counts in self.votes(body).items():
+            space = array.memory.space
+            if space not in ("scratch", "result") or not _is_only_indexed(array, body):
+                continue
+            if (axis := self.better_axis(array, counts, _OWN_VISITS * (1 + (space == "result")))) is None:
+                continue
+            twin = layout.with_axis_last(
+                array, axis, array.memory if space == "scratch" else Memory(array.memory.dtype, "scratch")
+            )
+            body = layout.moved(body, array, twin)
+            if space == "result":
+                made = s.Allocate(twin.memory, array.shape, _REASON, lines=s.lines_in(body)[-1:])
+                body = made, *body, *layout.copy(array, twin, len(array.shape) - 1, made.lines)
+        return body
+
+
+def _is_only_indexed(array: Array, body: s.Body) -> bool:
+    """Whether the statements know its memory as this array alone, and only element by element."""
+    whole = (x for x in s.flattened(body) if isinstance(x, s.Swap | s.Choose | s.Call | s.Matmul | s.Reserve))
+    is_named_once = all(
+        x.place.array == array for x in dependence.accesses(body) if x.place.memory is array.memory
+    )
+    return is_named_once and not any(array.memory in s.memories(x) for x in whole)
+
+
+def choose_layouts(program: s.Program, planning: Planning) -> s.Program:
+    users = (x for x in s.flattened(program.body) if isinstance(x, s.Loop) and x.location is not None)
+    if not any(map(_has_columns, users)):
+        return program
+    layouts = _Layouts(program, planning)
+    return replace(program, body=order_nests(layouts.with_copies(layouts.relaid(program.body)), planning))
