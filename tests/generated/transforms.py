@@ -92,6 +92,7 @@ TRANSFORMS = {
     "separate": _on_loops(lambda rng, loop: distribute.distribute(*distribute.separate(loop))),
     "promote": _on_loops(lambda rng, x: storage.promote(_brief(x), _one_of(rng, storage.steady_places(x)))),
     "sweep": _on_loops(lambda rng, loop: reductions.sweep(s.perfect_nest(loop))),
+    "lift": _on_loops(lambda rng, x: reductions.lift(nest := s.perfect_nest(x), _one_of(rng, nest[-1].body))),
     "tile": _on_loops(lambda rng, loop: skew.TimeTiles(loop).tiled(rng.randint(1, 4), rng.randint(1, 3))),
     "in_parts": _on_reductions(reductions.in_parts),
     "stop_when_decided": _on_reductions(reductions.stop_when_decided),

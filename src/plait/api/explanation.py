@@ -96,7 +96,7 @@ def _steps(body: s.Body) -> list[str]:
 
 
 def _longest_nest(statement: s.Statement) -> sizes.Shape:
-    """A block's loop and the loop over the blocks count as the loop that was cut."""
+    """A block's loop counts as the loop that was cut."""
     loops = [x for x in s.flattened([statement]) if isinstance(x, s.For)]
     places = (x for x in s.expressions([statement]) if x.op == "load" and x.memory.space != "work")
     used = ex.reads_of(*(x.position for x in places))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from plait.backends.cpu import program as cpu
+from plait.graph.canonical.bins import gather_bins
 from plait.graph.canonical.chains import reassociate
 from plait.graph.canonical.counting import count_loops
 from plait.graph.canonical.motion import move_invariants
@@ -99,6 +100,7 @@ def lower(
         ("selects", lambda ir, _: select_instead(ir)),
         ("tallies", lambda ir, _: tally_from_zero(ir)),
         ("motion", lambda ir, _: move_invariants(ir)),
+        ("bins", gather_bins),
         ("sums", contract_sums),
         ("products", hoist_products),
         ("contractions", expand_contractions),
@@ -109,8 +111,8 @@ def lower(
         ("relax", relax_rounding if precisions or options.fastmath else None),
         ("moves", elide_copies),  # before loops are fused, which would hide the copies
         ("nests", tidy_nests),
-        ("layouts", choose_layouts),
         ("siblings", fuse_siblings),
+        ("layouts", choose_layouts),
         ("totals", split_totals),
         ("reuse", reuse_data),
         ("vectors", choose_vectors),  # last of those that need an index for each axis

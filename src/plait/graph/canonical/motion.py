@@ -15,6 +15,7 @@ from plait.ir.graph import Block, Op, constant_of
 
 _COSTLY = 20
 _MOST_ITEMS = 2**60
+_DOUBTFUL_ITEMS = 2**31  # a loop this long is likely to end in an exception first
 
 
 def _is_seen(op: Op) -> bool:
@@ -73,7 +74,7 @@ class _Motion:
             is_known
             and primitives.is_counted(self.loop)
             and sizes.interval(self.count)[1] <= _MOST_ITEMS
-            and not self.is_guarded
+            and not (self.is_guarded and sizes.at_most(_DOUBTFUL_ITEMS, self.count))
         )
 
     def ahead(self) -> list[Op]:

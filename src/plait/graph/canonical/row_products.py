@@ -16,6 +16,7 @@ import functools
 from typing import NamedTuple
 
 from plait.graph.batching import Batcher
+from plait.graph.canonical.recipes import recipe
 from plait.ir import dtypes, maps, primitives, sizes
 from plait.ir.graph import Block, Op, Value
 from plait.ir.machine import Planning
@@ -26,18 +27,6 @@ from plait.ir.sizes import Size
 
 _FEWEST_ITERATIONS, _SHORTEST_SIDE = 16, 24
 _BLOCK_CACHES = 16  # how many times the size of the cache the product of a block may be
-
-
-def _recipe(value: Value, loop: Op, own: set[Value]) -> Block | None:
-    """How the body computes a value from the number of the iteration alone."""
-    (body,), written, needed = loop.blocks, primitives.written_regions([loop]), [value]
-    for x in (x for x in needed if x in own and x is not body.params[0]):
-        if x.op is None or not (primitives.traits(x.op).is_lazy and x.op.name != "matmul"):
-            return None
-        if x.op.name == "read" and x.op.inputs[0].regions & written:
-            return None
-        needed += (y for y in x.op.uses() if y not in needed)
-    return Block(body.params[:1], [op for op in body.ops if op.outputs and op.output in needed], [value])
 
 
 class _Window(NamedTuple):
@@ -75,7 +64,7 @@ class _Product(NamedTuple):
 
 
 def _product(op: Op, loop: Op, own: set[Value]) -> _Product | None:
-    iteration, recipes = loop.blocks[0].params[0], [_recipe(x, loop, own) for x in op.inputs]
+    iteration, recipes = loop.blocks[0].params[0], [recipe(x, loop, own) for x in op.inputs]
     for side, (rows, matrix) in enumerate((recipes, recipes[::-1])):
         if rows is None or matrix is None or not any(iteration in x.uses() for x in rows.ops):
             continue

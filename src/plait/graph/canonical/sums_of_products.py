@@ -4,7 +4,7 @@ Before                                 After
     %p = %A[i0, i1] * %B[i1, i2]           %C = matmul %A, %B
     %C = reduce %p, add, [1]
 
-So is a vector times a matrix in a loop, where the products of many iterations may make one matmul.
+So is a product with a vector in a loop, where the products of many iterations may make one matmul.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from plait.ir.machine import Planning
 from plait.ir.maps import IndexMap
 from plait.ir.rewrite import Rewriter
 from plait.ir.simplify.dead_code import remove_dead_code
+from plait.ir.timeline import Timeline
 
 _SHORTEST_SIDE, _SHORTEST_SUM = 16, 8
 
@@ -34,7 +35,7 @@ def _repeated_axes(factor: Value) -> set[int]:
     return set(op.map.unused_axes()) if op and len(op.inputs) == 1 else set()
 
 
-def _axes(op: Op, is_in_loop: bool, planning: Planning) -> _Axes | None:
+def _axes(op: Op, depth: int, planning: Planning) -> _Axes | None:
     product = op.inputs[0].made_by("multiply")
     if product is None or op.attrs["op"] != "add" or not all(x.shape for x in product.inputs):
         return None
@@ -52,7 +53,8 @@ def _axes(op: Op, is_in_loop: bool, planning: Planning) -> _Axes | None:
         sorted(columns),
         summed,
     )
-    if not (rows and columns) and not (is_in_loop and (rows or columns) and len(shape) == 2):
+    lacking = (not rows) + (not columns)  # each needs a loop around it
+    if lacking > depth or (lacking and (axes.batch or len(summed) > 1)):
         return None
     sides = ((axes.rows, _SHORTEST_SIDE), (axes.columns, _SHORTEST_SIDE), (summed, _SHORTEST_SUM))
     return (
@@ -98,8 +100,7 @@ def contract_sums(program: Block, planning: Planning) -> Block:
     if not sums:
         return program
     uses = Counter(x for op in program.walk() for x in op.inputs)
-    in_loops = {x for op in program.walk() if op.name == "loop" for x in op.blocks[0].ops}
-    found = {
-        op: axes for op in sums if uses[op.inputs[0]] == 1 and (axes := _axes(op, op in in_loops, planning))
-    }
+    timeline = Timeline(program)
+    depths = {op: len(timeline.of[op].loops) for op in sums if uses[op.inputs[0]] == 1}
+    found = {op: axes for op, depth in depths.items() if (axes := _axes(op, depth, planning))}
     return remove_dead_code(_Contractor(found).program(program)) if found else program

@@ -124,7 +124,7 @@ class LaneChoice:
         """Several registers are independent chains, which hides the wait for a carried value."""
         found, most = lanes_of(loop), sizes.interval(loop.extent)[1]
         inner = [x for x in s.flattened(loop.body) if isinstance(x, s.Loop)]
-        chains = [x for x in inner if state_of(x)]
+        chains = [x for x in inner if state_of(x) or not getattr(x, "is_independent", False)]
         exprs = [x for x in s.expressions(loop.body) if found.varies(x)]
         is_dense = all(
             found.stride(x.position) in (0, 1, -1)
@@ -136,6 +136,9 @@ class LaneChoice:
         if chains and is_dense:
             state = max(
                 sum(1 + (y.dtype.kind == "c") for y in state_of(x) if y in found.varying) for x in chains
+            )
+            state += sum(
+                sizes.estimate(*x.shape) for x in s.flattened(loop.body) if isinstance(x, s.Allocate)
             )
             factor = (
                 8

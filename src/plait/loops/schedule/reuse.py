@@ -21,7 +21,6 @@ from plait.loops.analysis.dependence import accesses
 from plait.loops.analysis.work import likely, likely_work
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
-from plait.loops.schedule.nests import SHORT
 from plait.loops.schedule.siblings import fuse_neighbours
 from plait.loops.transforms import Illegal, reductions, split, storage
 from plait.loops.transforms.reorder import interchange, sink
@@ -112,17 +111,15 @@ class _Reuse:
 
     def row_bytes(self, tiles: TimeTiles) -> tuple[int, bool]:
         """What a step touches for each row, and whether that is mostly in long steps."""
+        line = self.machine.line_bytes
         largest: dict[object, tuple[int, bool]] = {}
         for stage in (x for x in tiles.stages if x.extent != 1):
             loops = [x for x in s.flattened([stage]) if isinstance(x, s.For)]
             for place in (x.place for x in accesses(stage.body) if stage.index in x.place.reads):
                 moving = [x for x in loops if x.index in place.reads]
-                is_strided = all(ex.stride(place.position, x.index) not in (1, -1) for x in moving)
-                each = (
-                    self.machine.line_bytes
-                    if is_strided
-                    else place.dtype.itemsize * len(place.memory.choices)
-                )
+                steps = (ex.stride(place.position, x.index) for x in moving)
+                step = min((abs(x) for x in steps if isinstance(x, int)), default=line) * place.dtype.itemsize
+                is_strided, each = step >= line, min(step, line) * len(place.memory.choices)
                 found = each * sizes.estimate(*(x.extent for x in moving if x is not stage)), is_strided
                 largest[place.memory.regions] = max(largest.get(place.memory.regions, found), found)
         strided = sum(nbytes for nbytes, is_strided in largest.values() if is_strided)
@@ -187,9 +184,7 @@ class _Reuse:
                 done += better
                 continue
             is_shared = (
-                isinstance(statement, s.For)
-                and statement.is_independent
-                and likely(statement.extent) >= SHORT
+                isinstance(statement, s.For) and statement.is_independent and likely(statement.extent) > 1
             )
             inside = functools.partial(self.body, may_use_threads=may_use_threads and not is_shared)
             statement = s.with_changed_bodies(statement, inside)

@@ -11,6 +11,7 @@ A reduction down the columns of a large array is first turned to go along its ro
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -38,27 +39,39 @@ def _axis(place: Expr, loop: s.For) -> int | None:
     return next((k for k, x in enumerate(place.index) if loop.index in ex.reads_of(x)), None)
 
 
-def _swept(statement: s.Statement, planning: Planning) -> s.Body | None:
-    """The prefetcher cannot follow a column."""
-    if not isinstance(statement, s.For) or s.Reduce not in statement.effects.kinds:
-        return None
-    nest, machine = s.perfect_nest(statement), planning.machine
-    if not totals_of(first := nest[-1].body[0]) or (inner := loop_of(first)) is None:
+def _column_axis(reduction: s.Statement, nest: list[s.For], planning: Planning) -> int | None:
+    """If it walks down the columns of a large array, which the prefetcher cannot follow: the loop across those."""
+    if not totals_of(reduction) or (inner := loop_of(reduction)) is None:
         return None
     rows = s.perfect_nest(inner)
     for place, _, _ in accesses(rows[-1].body):
-        down, across = [_axis(place, x) for x in rows], _axis(place, statement)
+        down, across = [_axis(place, x) for x in rows], _axis(place, nest[0])
         if across is None or not all(x is not None and x < across for x in down) or place.inputs:
             continue
-        columns = [x.extent for x in nest if _axis(place, x) is not None]
-        elements = machine.level2_bytes // 2 // place.dtype.itemsize
+        columns = {k: x.extent for k, x in enumerate(nest) if _axis(place, x) is not None}
+        elements = planning.machine.level2_bytes // 2 // place.dtype.itemsize
         if (
-            planning.reaches(elements, *columns, *(x.extent for x in rows))
-            and planning.reaches(SHORT, *columns)
+            planning.reaches(elements, *columns.values(), *(x.extent for x in rows))
+            and planning.reaches(SHORT, *columns.values())
             and planning.reaches(2 * SHORT, *(x.extent for x in rows))
         ):
-            with contextlib.suppress(Illegal):
-                return reductions.sweep(nest)
+            return max(columns)
+    return None
+
+
+def _swept(statement: s.Statement, planning: Planning) -> s.Body | None:
+    """Its other reductions get nests of their own, which can then join the sweep."""
+    if not isinstance(statement, s.For) or statement.totals:
+        return None
+    nest = s.perfect_nest(statement)
+    axes = {x: _column_axis(x, nest, planning) for x in nest[-1].body if isinstance(x, s.Reduce)}
+    if all(x is None for x in axes.values()):
+        return None
+    with contextlib.suppress(Illegal):
+        (first, axis), *others = axes.items()
+        if others or first is not nest[-1].body[0]:
+            return tuple(_sweep_columns(reductions.lift(nest, first), planning))
+        return reductions.sweep(nest, axis or 0)
     return None
 
 
@@ -66,11 +79,9 @@ def _sweep_columns(body: s.Body, planning: Planning) -> Iterator[s.Statement]:
     for statement in body:
         if s.Reduce not in statement.effects.kinds:
             yield statement
-        elif (swept := _swept(statement, planning)) is not None:
-            yield from swept[:-1]
-            yield from _sweep_columns(swept[-1:], planning)
         else:
-            yield s.with_changed_bodies(statement, lambda inner: _sweep_columns(inner, planning))
+            inside = functools.partial(_sweep_columns, planning=planning)
+            yield from _swept(statement, planning) or [s.with_changed_bodies(statement, inside)]
 
 
 def _is_one_run(nest: list[s.For]) -> bool:

@@ -88,12 +88,12 @@ class _Vectors:
         machine = self.planning.machine
         vectors = [x for x in s.flattened(loop.body) if isinstance(x, s.For) and x.lanes > 1]
         if (
-            len(vectors) != 1
+            not vectors
             or work.likely(loop.extent) < 4 * _JAMMED
             or work.likely_work(loop) < 64 * machine.launch_work
         ):
             return None
-        (vector,) = vectors
+        vector = max(vectors, key=work.likely_work)
         leaves = [
             x for x in s.flattened([vector]) if isinstance(x, s.For) and not s.effects_of(x.body).has_loops
         ]

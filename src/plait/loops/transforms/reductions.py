@@ -19,6 +19,7 @@ from plait.loops.ir import statements as s
 from plait.loops.ir.expressions import Array, Expr, Memory
 from plait.loops.transforms import Illegal, split
 from plait.loops.transforms.fuse import loop_of, reducing, totals_of
+from plait.loops.transforms.layout import with_axis_last
 from plait.loops.transforms.storage import redirected
 
 
@@ -31,28 +32,52 @@ def _identity(op: str, dtype: DType) -> Expr:
     return ex.constant(identity(op, dtype), dtype)
 
 
-def sweep(loops: Sequence[s.For]) -> s.Body:
+def _require_indices_alone(reduction: s.Statement, loops: Sequence[s.For]) -> None:
+    reads, changing = reduction.effects.reads - reduction.effects.writes, loops[0].effects.writes
+    ranges = ex.reads_of(*(x for loop in loops for x in (loop.start, loop.stop)))
+    if not (reads & changing) <= {x.index for x in loops} or not changing.isdisjoint(ranges):
+        raise Illegal("the reduction depends on more than the indices")
+    is_plain = (
+        reduction.effects.kinds <= {s.Reduce, s.For, s.Accumulate, s.Set} and not loops[0].effects.may_fail
+    )
+    if not totals_of(reduction) or not is_plain or not all(x.is_independent and x.start == 0 for x in loops):
+        raise Illegal("the loops do more than reduce")
+
+
+def lift(loops: Sequence[s.For], reduction: s.Statement) -> s.Body:
+    """Computes a reduction that is inside a perfect nest in a nest of its own, before that one.
+
+    for j: reduction of t: ...;  B(t)      for j: reduction of t: ...;  ts[j] = t
+                                           for j: t = ts[j];  B(t)
+    """
+    _require_indices_alone(reduction, loops)
+    shape, index = tuple(sizes.maximum(x.stop, 0) for x in loops), [x.index.size for x in loops]
+    made = {x: s.Allocate(Memory(x.dtype, "work"), shape) for x in totals_of(reduction)}
+    kept = (s.Store(y.array.at(*index), ex.variable(x)) for x, y in made.items())
+    rest = (
+        *(s.assign(x, y.array.at(*index)) for x, y in made.items()),
+        *(x for x in loops[-1].body if x is not reduction),
+    )
+    return *made.values(), *s.nested(loops, [reduction, *kept]), *s.nested(loops, rest)
+
+
+def sweep(loops: Sequence[s.For], axis: int = -1) -> s.Body:
     """Turns the first reduction inside a perfect nest inside out, with an array of totals.
+
+    The totals lie side by side along the loop `axis`.
 
     for j: reduction of t: for i: t += a[i, j]            for i: for j: t[j] += a[i, j]
            y[j] = t                                       for j: y[j] = t[j]
     """
     reduction, *rest = loops[-1].body
     inner = loop_of(reduction)
-    if inner is None or not totals_of(reduction) or not all(x.is_independent for x in (*loops, inner)):
+    if inner is None or not inner.is_independent:
         raise Illegal("it does not start with a reduction")
-    reads, changing = reduction.effects.reads - reduction.effects.writes, loops[0].effects.writes
-    ranges = ex.reads_of(*(x for loop in (*loops, *s.perfect_nest(inner)) for x in (loop.start, loop.stop)))
-    if (
-        not (reads & changing) <= {x.index for x in loops}
-        or not changing.isdisjoint(ranges)
-        or loops[0].effects.may_fail
+    _require_indices_alone(reduction, loops)
+    if not loops[0].effects.writes.isdisjoint(
+        ex.reads_of(*(x for y in s.perfect_nest(inner) for x in (y.start, y.stop)))
     ):
-        raise Illegal("the reduction depends on more than the indices")
-    if not reduction.effects.kinds <= {s.Reduce, s.For, s.Accumulate, s.Set} or any(
-        x.start != 0 for x in loops
-    ):
-        raise Illegal("the reduction does more than reduce")
+        raise Illegal("the length of the reduction changes")
     shape, index = tuple(sizes.maximum(x.stop, 0) for x in loops), [x.index.size for x in loops]
     # The terms are added one after another, which would lose too much in single precision.
     wide = {
@@ -60,17 +85,18 @@ def sweep(loops: Sequence[s.For]) -> s.Body:
         for x, op in inner.totals.items()
     }
     made = {x: s.Allocate(Memory(dtype, "work"), shape) for x, dtype in wide.items()}
+    places = {x: with_axis_last(y.array, axis % len(loops), y.memory).at(*index) for x, y in made.items()}
 
     def store_instead(x: s.Statement) -> list[s.Statement] | None:
         if not isinstance(x, s.Accumulate) or x.total not in made:
             return None
-        return [s.Store(made[x.total].array.at(*index), ex.cast(x.value, wide[x.total]), x.op, lines=x.lines)]
+        return [s.Store(places[x.total], ex.cast(x.value, wide[x.total]), x.op, lines=x.lines)]
 
     rows = s.perfect_nest(inner)
     plain = [replace(x, location=None, is_interruptible=False) for x in loops]
-    starts = (s.Store(made[x].array.at(*index), _identity(op, wide[x])) for x, op in inner.totals.items())
+    starts = (s.Store(places[x], _identity(op, wide[x])) for x, op in inner.totals.items())
     columns = s.nested(plain, s.rewrite(rows[-1].body, store_instead))
-    totals = (s.assign(x, ex.cast(made[x].array.at(*index), x.dtype)) for x in made)
+    totals = (s.assign(x, ex.cast(places[x], x.dtype)) for x in made)
     by_rows = s.nested([replace(x, is_independent=False) for x in rows], columns)
     return *made.values(), *s.nested(plain, starts), *by_rows, *s.nested(loops, [*totals, *rest])
 
@@ -101,6 +127,7 @@ def in_parts(statement: s.Statement, length: Size) -> s.Body:
         if any(x.place.memory.regions & y.memory.regions for y in arrays)
     ]
     is_plain = all(arrays.get(x.place.array, "") == x.combine for x in uses)
+    is_plain &= all(x.memory.space != "argument" and x.offset == 0 for x in arrays)  # so it has no gaps
     if (
         dependence.obstacle(loop, reordering=True)
         or not is_plain
@@ -120,7 +147,8 @@ def in_parts(statement: s.Statement, length: Size) -> s.Body:
     after = [*reducing(scalars, s.over(again, *terms))] if scalars else []
     for array, op in arrays.items():
         before.append(made := s.Allocate(Memory(array.memory.dtype, "work"), (count, *array.shape)))
-        body, gathering = _with_own_array(body, array, made.array, op, part)
+        own = made.array._replace(strides=(made.array.strides[0], *array.strides))
+        body, gathering = _with_own_array(body, array, own, op, part)
         after += gathering
     return *before, replace(blocks, body=body, is_independent=True), *after
 

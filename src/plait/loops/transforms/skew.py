@@ -263,10 +263,17 @@ class TimeTiles:
     def tiled(self, length: Size, steps: Size) -> s.Body:
         """Tiles of at least this many rows, that take at most so many steps at a time."""
         loop, rows, has_gaps = self.loop, self.rows, self.growth + self.slack > 0
-        length = sizes.maximum(length, self.slack + self.growth + 1)
-        if self.growth:
-            steps = sizes.minimum(steps, (length - self.slack - 1) // self.growth)
-        count = sizes.maximum(sizes.ceil_divide(rows.extent, length), 1)
+        named: list[s.Statement] = []
+
+        def name(size: Size) -> Size:
+            if isinstance(size, int):
+                return size
+            named.append(s.assign(value := Value(INDEX, lower=1, hint=likely(size)), ex.size(size)))
+            return value.size
+
+        length = name(sizes.maximum(length, self.slack + self.growth + 1))
+        steps = name(sizes.minimum(steps, (length - self.slack - 1) // self.growth) if self.growth else steps)
+        count = name(sizes.maximum(sizes.ceil_divide(rows.extent, length), 1))
         bands = split.in_blocks(loop, steps)
         (band,) = bands.body
         assert isinstance(band, s.For)
@@ -296,8 +303,10 @@ class TimeTiles:
         work = s.over(phase, work, is_independent=False) if has_gaps else work
         carries = tuple(dict.fromkeys((*loop.carries, *self._pools.pools))) if loop.carries else ()
         replay = replace(inner, body=self._replayed(loop.body), carries=carries)
-        return *self._pools.made.values(), replace(
-            bands, body=(work, replay) if carries else (work,), carries=carries
+        return (
+            *named,
+            *self._pools.made.values(),
+            replace(bands, body=(work, replay) if carries else (work,), carries=carries),
         )
 
     def _replayed(self, body: s.Body) -> s.Body:

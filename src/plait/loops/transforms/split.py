@@ -140,6 +140,8 @@ def _tests(loop: s.For) -> Iterator[tuple[Size, bool]]:
     for clamp in applications(x.position for x in exprs if x.op in ("load", "size")):
         if clamp.kind != "div":
             yield clamp.left - clamp.right, True
+        elif sizes.at_most(loop.extent, clamp.right + WIDEST_EDGE):  # it wraps round at most once
+            yield from ((clamp.left - clamp.right * turn, False) for turn in (0, 1, 2))
     for x in exprs:
         if (x.op in COMPARISONS or x.op == "remainder") and all(arg.op == "size" for arg in x.args):
             a, b = (arg.position for arg in x.args)
