@@ -2,7 +2,7 @@ PYTHON ?= python3
 # The oldest release that pyproject.toml allows. It has wheels for Python 3.11 and 3.12.
 NUMPY ?= numpy==2.0.0
 
-.PHONY: test lint demo bench fuzz fuzz-python fuzz-calls fuzz-functions sweep slopes soak compatibility
+.PHONY: test lint demo bench fuzz fuzz-loops fuzz-python fuzz-calls fuzz-functions sweep slopes soak compatibility
 
 test: lint
 	.venv/bin/python -m pytest -q -n auto
@@ -18,6 +18,11 @@ demo: .venv/installed
 
 fuzz: .venv/installed
 	.venv/bin/python tests/fuzz.py $(ARGS)
+
+fuzz-loops: .venv/installed
+	.venv/bin/python tests/fuzz.py --transforms $(ARGS)
+	.venv/bin/python tests/fuzz.py --nests $(ARGS)
+	.venv/bin/python tests/fuzz.py --tiny $(ARGS)
 
 fuzz-python: .venv/installed
 	.venv/bin/python tests/fuzz.py --python $(ARGS)

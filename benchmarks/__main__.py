@@ -3,7 +3,18 @@
 import argparse
 from pathlib import Path
 
-from . import compiling, gradients, kernels, precision, programs, report, scientific, sharding, training
+from . import (
+    compiling,
+    gradients,
+    kernels,
+    precision,
+    programs,
+    report,
+    scientific,
+    sharding,
+    spellings,
+    training,
+)
 from .case import SCALES, Settings
 from .peers import PEERS
 from .runner import run_suite
@@ -12,6 +23,7 @@ SUITES = {
     "kernels": kernels,
     "programs": programs,
     "scientific": scientific,
+    "spellings": spellings,
     "gradients": gradients,
     "precision": precision,
     "sharding": sharding,

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tiny
 from oracle import check
 
 from benchmarks.agreement import disagreement, leaves
@@ -14,6 +15,12 @@ CASES = CASES_AT["tiny"]
 def test_program_matches_numpy(name):
     case = CASES[name]
     check(case.function, *case.arguments(), rtol=case.rtol)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_program_matches_numpy_when_planned_as_if_it_were_large(name):
+    case = CASES[name]
+    check(case.function, *case.arguments(), rtol=case.rtol, compiled=tiny.jit(case.function))
 
 
 @pytest.mark.parametrize("name", CASES)

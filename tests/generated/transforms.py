@@ -16,7 +16,17 @@ from plait.loops.ir import printer
 from plait.loops.ir import statements as s
 from plait.loops.ir.interpret import interpret
 from plait.loops.ir.verify import verify
-from plait.loops.transforms import Illegal, distribute, fuse, reductions, reorder, skew, split, storage
+from plait.loops.transforms import (
+    Illegal,
+    checks,
+    distribute,
+    fuse,
+    reductions,
+    reorder,
+    skew,
+    split,
+    storage,
+)
 
 from .nests import nest_arguments, nest_function, nest_source
 
@@ -94,6 +104,7 @@ TRANSFORMS = {
     "sweep": _on_loops(lambda rng, loop: reductions.sweep(s.perfect_nest(loop))),
     "lift": _on_loops(lambda rng, x: reductions.lift(nest := s.perfect_nest(x), _one_of(rng, nest[-1].body))),
     "tile": _on_loops(lambda rng, loop: skew.TimeTiles(loop).tiled(rng.randint(1, 4), rng.randint(1, 3))),
+    "check_first": _on_loops(lambda rng, loop: checks.check_first(loop)),
     "in_parts": _on_reductions(reductions.in_parts),
     "stop_when_decided": _on_reductions(reductions.stop_when_decided),
     "fuse": _fused,

@@ -157,7 +157,7 @@ def test_the_child_of_a_rank_is_no_rank():
 
 
 def test_a_rank_may_be_started_by_a_wrapper():
-    rank = "from plait.sharding import launch; assert launch.may_have_company()"
+    rank = "from plait.mesh import launch; assert launch.may_have_company()"
     assert_succeeds(
         launch(2, "-c", f"import subprocess, sys; subprocess.check_call([sys.executable, '-c', {rank!r}])")
     )

@@ -6,7 +6,7 @@ import html
 import types
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from plait.capture.program import capture, compiling, location_of
@@ -119,7 +119,8 @@ def _describe(statement: s.Statement) -> str:
     steps = [_describe(x) for x in inside if isinstance(x, s.Matmul)] + _steps((statement,))
     kinds = ["threaded"] * any(x.is_threaded and x.location is not None for x in loops)
     kinds += ["vectorised"] * any(x.lanes > 1 and x.location is not None for x in loops)
-    return f"{' '.join([*kinds, 'loop'])} over {_extents(_longest_nest(statement))}: {', '.join(steps) or 'copy'}"
+    extents = _extents(_longest_nest(statement))
+    return f"{' '.join([*kinds, 'loop'])} over {extents}: {', '.join(steps) or 'copy'}"
 
 
 def summarise(statement: s.Statement, home: Location) -> Item:
@@ -288,7 +289,8 @@ def as_compiled(fn: Any, args: tuple[Any, ...]) -> tuple[Compiled, tuple[Any, ..
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """Compile a function for these arguments without running it, and say what it became."""
     compiled, args = as_compiled(fn, args)
-    options, explanation = compiled.options, Explanation(getattr(fn, "__qualname__", repr(fn)))
+    options = replace(compiled.options, has_premises=True)
+    explanation = Explanation(getattr(fn, "__qualname__", repr(fn)))
     with compiling():
         captured = capture(compiled.callee, args, kwargs, None, options.static)
         if captured.graph is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from plait.api.repetition import Repetition, Run
 from plait.backends.cpu.program import emit
 from plait.backends.host.program import COUNTER_WORDS
 from plait.capture.numpy.operands import to_size
-from plait.capture.program import compiling, location_of
+from plait.capture.program import Captured, compiling, location_of
 from plait.capture.trace import repeat
 from plait.dispatch import pipeline, variants
 from plait.dispatch.dispatcher import jit
@@ -106,6 +106,23 @@ class Profile:
     __repr__ = __str__
 
 
+def _timed_variant(
+    captured: Captured, options: pipeline.Options
+) -> tuple[variants.Variant, list[s.Statement], Any]:
+    """With the statements that it times, and the array of their counters."""
+    if captured.graph is None:
+        raise captured.error or AssertionError
+    with compiling():
+        program, _, planning = pipeline.lower(
+            captured.graph, options, target.host(), None, captured.outside.sharding
+        )
+        timed = units_of_work(program.body)
+        counters = np.zeros((len(timed), COUNTER_WORDS), np.int64)
+        lowered = pipeline.Lowered(program, emit(program, target.host(), planning.machine, timed), planning)
+        symbols = {"plait_counters": counters.ctypes.data}
+        return variants.native_variant(captured, options, lowered, symbols), timed, counters
+
+
 def profile(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
     """Time each kernel of a function. It runs several times on copies of the arguments; the best run counts.
 
@@ -115,19 +132,14 @@ def profile(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
     compiled, args = as_compiled(fn, args)
     repetition = Repetition(compiled, args, kwargs)
     captured = repetition.captured
-    if captured.graph is None:
-        raise captured.error or AssertionError
-    with compiling():
-        program, _, planning = pipeline.lower(
-            captured.graph, compiled.options, target.host(), None, captured.outside.sharding
+    for has_premises in (True, False):
+        variant, timed, counters = _timed_variant(
+            captured, replace(compiled.options, has_premises=has_premises)
         )
-        timed = units_of_work(program.body)
-        counters = np.zeros((len(timed), COUNTER_WORDS), np.int64)
-        lowered = pipeline.Lowered(program, emit(program, target.host(), planning.machine, timed), planning)
-        variant = variants.native_variant(
-            captured, compiled.options, lowered, {"plait_counters": counters.ctypes.data}
-        )
-    call, runs = repetition.caller_of(variant), list[tuple[float, list[list[int]]]]()
+        call = repetition.caller_of(variant)
+        if (first := repetition.call(call)).result is not variants.MISS:
+            break
+    runs: list[tuple[float, list[list[int]]]] = []
 
     def note(run: Run) -> None:
         if run.result is variants.MISS:
@@ -135,7 +147,7 @@ def profile(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
         runs.append((run.seconds, counters.tolist()))
         counters[:] = 0
 
-    note(repetition.call(call))
+    note(first)
     # Every rank must make as many calls.
     most = 2 if captured.outside.sharding else _MOST_RUNS if repetition.state.can_be_restored else 1
     with repetition.aside():

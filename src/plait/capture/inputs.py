@@ -24,6 +24,7 @@ from plait.mesh.world import rank_in
 from plait.runtime import ndarrays
 
 _C_ORDER, _F_ORDER, _ALIGNED, _WRITEABLE = 0x1, 0x2, 0x100, 0x400
+_WIDEST_GAP = 4
 
 
 class Inputs:
@@ -114,6 +115,12 @@ class Inputs:
             first = self._expressions[self._symbols[signature]]
             self.guards.require(f"{expression} == {first}", f"{path} no longer equals another size")
             return self._symbols[signature].size
+        for other, symbol in self._symbols.items() if self.assume_large else ():
+            gaps = {a - b for a, b in zip(signature[:-1], other[:-1])}  # as between a grid and its interior
+            if len(other) == len(signature) and len(gaps) == 1 and abs(gap := gaps.pop()) <= _WIDEST_GAP:
+                size = symbol.size + gap
+                self.guards.require(f"{expression} == {self.text(size)}", f"{path} left another size behind")
+                return size
         name = self.guards.bind(expression)
         low, high = (
             (LARGE[0], LARGE[-1])

@@ -11,6 +11,7 @@ import sys
 import types
 import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple, overload
 
 from plait.capture.errors import CompileError, LeftCompiledRange, forget_frames
@@ -99,9 +100,11 @@ class Compiled(Wrapper):
             return current().call(self, args, kwargs)
         if self._disabled:
             return self.function(*args, **kwargs)
-        for _ in range(_MOST_RACES):  # other threads may be changing what it reads
+        for attempt in range(_MOST_RACES):  # other threads may be changing what it reads
             with compiling():
-                variant = self._compile(args, kwargs) if self._variants is known else None
+                # Code that was made for this very call misses it if a premise is false.
+                options = replace(self.options, has_premises=not attempt)
+                variant = self._compile(args, kwargs, options) if self._variants is known else None
                 known = self._variants
             if variant is None:  # another thread has compiled something meanwhile
                 return self(*args, **kwargs)
@@ -119,7 +122,7 @@ class Compiled(Wrapper):
             )
         return self._left_range(stop, variant, args, kwargs)
 
-    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant:
+    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options) -> Variant:
         reason = self._why(args, kwargs)
         with contextlib.suppress(OSError):  # capture reports that, but would take a MemoryError for a refusal
             ndarrays.routines()
@@ -130,7 +133,7 @@ class Compiled(Wrapper):
         if not captured.has_stubs:
             self._lessons = {}  # they hold copies of arguments
         try:
-            variant = None if captured.error else variants.native_variant(captured, self.options)
+            variant = None if captured.error else variants.native_variant(captured, options)
         except CompileError as error:
             variant, captured.error = None, error
         if captured.error and captured.outside.sharding:  # plain NumPy cannot run on sharded arrays
@@ -141,15 +144,15 @@ class Compiled(Wrapper):
         else:
             self.recompiles.append(reason)
             self._disk_hits += variant.from_disk
-        # Code that allows for overlap is valid, but slower, without it.
+        # Code that allows for overlap or a false premise is valid, but slower, without it.
         kept = (variant, *self._variants)[:_MOST_VARIANTS]
-        self._variants = tuple(sorted(kept, key=lambda x: x.assumes_overlap))
+        self._variants = tuple(sorted(kept, key=lambda x: x.caution))
         return variant
 
     def _why(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         failures = [variant.guards.first_failure(self.callee, args, kwargs) for variant in self._variants]
         if None in failures:
-            return "the arguments overlap in a new way"
+            return "the arguments overlap in a new way, or would fail a check in a loop"
         return max(filter(None, failures), default=(0, "first call"))[1]
 
     def _left_range(

@@ -11,7 +11,9 @@ from plait.backends.cpu import program as cpu
 from plait.graph.canonical.bins import gather_bins
 from plait.graph.canonical.chains import reassociate
 from plait.graph.canonical.counting import count_loops
+from plait.graph.canonical.generations import renew_arrays
 from plait.graph.canonical.motion import move_invariants
+from plait.graph.canonical.premises import state_premises
 from plait.graph.canonical.row_products import hoist_products
 from plait.graph.canonical.selects import select_instead
 from plait.graph.canonical.sums_of_products import contract_sums
@@ -28,6 +30,7 @@ from plait.ir.verify import verify
 from plait.llvm.target import Target
 from plait.loops.ir import verify as loop_verifier
 from plait.loops.ir.statements import Program
+from plait.loops.schedule.failures import check_loops_first
 from plait.loops.schedule.layouts import choose_layouts
 from plait.loops.schedule.memory import elide_copies, plan_memory
 from plait.loops.schedule.nests import tidy_nests
@@ -40,6 +43,7 @@ from plait.loops.schedule.vectors import choose_vectors
 from plait.lower import lowering
 from plait.lower.borders import dissolve_borders
 from plait.lower.contractions import expand_contractions
+from plait.lower.edges import fill_edges_only
 from plait.lower.transposed_products import store_shared_operands
 from plait.lower.updates import gather_updates
 
@@ -54,6 +58,8 @@ class Options:
     precision: MixedPrecision | None = None
     machine: Machine | None = None
     """What to plan for, if not the target."""
+    has_premises: bool = False
+    """Whether the program may withdraw from a call in which a check would fail."""
 
     def machine_for(self, target: Target) -> Machine:
         return self.machine or cpu.machine_of(target)
@@ -100,19 +106,23 @@ def lower(
         ("selects", lambda ir, _: select_instead(ir)),
         ("tallies", lambda ir, _: tally_from_zero(ir)),
         ("motion", lambda ir, _: move_invariants(ir)),
+        ("premises", (lambda ir, _: state_premises(ir)) if options.has_premises and not sharding else None),
         ("bins", gather_bins),
         ("sums", contract_sums),
         ("products", hoist_products),
         ("contractions", expand_contractions),
         ("transposes", lambda ir, _: store_shared_operands(ir)),
         ("borders", dissolve_borders),
-        ("updates", lambda ir, _: gather_updates(ir)),
+        ("updates", gather_updates),
+        ("generations", renew_arrays),
+        ("edges", fill_edges_only),
         ("fuse", lambda ir, _: lowering.lower(ir, planning.machine)),
         ("relax", relax_rounding if precisions or options.fastmath else None),
         ("moves", elide_copies),  # before loops are fused, which would hide the copies
         ("nests", tidy_nests),
         ("siblings", fuse_siblings),
         ("layouts", choose_layouts),
+        ("checks", check_loops_first),
         ("totals", split_totals),
         ("reuse", reuse_data),
         ("vectors", choose_vectors),  # last of those that need an index for each axis

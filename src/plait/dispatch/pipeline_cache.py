@@ -112,10 +112,8 @@ def lower(
     """As `pipeline.lower`, but the program may have only its constants and results."""
     if pipeline.policies(graph, options.precision):  # painting reads locations, and may write a log
         return pipeline.lower(graph, options, target, values=values)
-    fingerprint, settings = (
-        Fingerprint(graph),
-        (target, options.machine_for(target), options.fastmath, [*values.values()]),
-    )
+    fingerprint = Fingerprint(graph)
+    settings = target, options.machine_for(target), options.fastmath, options.has_premises, [*values.values()]
     key = cache.key(installation.DIGEST, *map(str, settings), *fingerprint.parts)
     if (stored := cache.read(key)) is not None:
         reader = _Reader(io.BytesIO(stored))

@@ -40,7 +40,8 @@ class Variant:
     guards: Guards
     from_disk: bool = False
     has_effects: bool = False
-    assumes_overlap: bool = False
+    caution: int = 0
+    """How much it allows for that seldom happens."""
     is_native: bool = True
 
 
@@ -163,7 +164,7 @@ def native_variant(
         outside.guards,
         from_disk,
         has_effects,
-        overlaps,
+        overlaps + (not options.has_premises),
     )
 
 

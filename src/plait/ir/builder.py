@@ -199,8 +199,7 @@ class Builder:
                 if value is not None and value == 1:
                     return inputs[1 - position]
         if name in _EXACT and inputs[0].type == inputs[1].type == INDEX:
-            low, high = sizes.interval(_EXACT[name](*map(size_of, inputs)))
-            return self.constant(False) if low >= sizes.INT64_MIN and high <= sizes.INT64_MAX else None
+            return self.constant(False) if sizes.fits(_EXACT[name](*map(size_of, inputs))) else None
         if name == "where" and inputs[1].dtype.kind in "iu" and (test := inputs[0].made_by("less")):
             order = {(*test.inputs,): "minimum", (*test.inputs[::-1],): "maximum"}.get((*inputs[1:],))
             return self.apply(order, *inputs[1:]) if order and not inputs[0].shape else None

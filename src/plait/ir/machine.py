@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from plait.ir import sizes
 from plait.ir.graph import Location
-from plait.ir.sizes import Size, Symbol
+from plait.ir.sizes import Shape, Size, Symbol
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,13 @@ class Planning:
         if not sizes.at_most(0, claim := excess if verdict else -excess - 1):
             self.assumptions[claim] = None
         return verdict
+
+    def repays_edges(self, shape: Shape, *extents: Size) -> bool:
+        """Whether the edges of an array are a small part of it, along its last axis and along these."""
+        smallest, shortest = self.machine.launch_work // 60, self.machine.line_bytes // 2
+        return self.reaches(smallest, *shape) and all(
+            self.reaches(shortest, n) for n in (*extents, shape[-1])
+        )
 
     def decline(self, optimisation: str, location: Location | None, reason: object) -> None:
         if location is not None and location.line:

@@ -14,6 +14,8 @@ AXES = tuple(Symbol(lower=0) for _ in range(MAX_RANK))
 LOOKUPS = tuple(Symbol() for _ in range(MAX_RANK))
 """In a map's indices, `LOOKUPS[k]` is the element, at that same position, of index array `k`."""
 PLACEHOLDERS = frozenset(AXES + LOOKUPS)
+WIDEST_EDGE = 8
+"""So many elements at the end of an axis can be dealt with apart from the rest."""
 
 
 def positions(shape: Shape) -> Shape:
@@ -168,6 +170,15 @@ def row(shape: Shape, index: Size) -> IndexMap:
 def packed(offset: Size, shape: Shape) -> IndexMap:
     """An array of this shape, stored from `offset` on in a one-dimensional base."""
     return IndexMap(shape, (offset + flatten(positions(shape), shape),))
+
+
+def is_interior(view: IndexMap, base: Shape) -> bool:
+    """Whether it is a window that lacks only narrow edges of the base."""
+    corner = view.at([0] * len(view.shape))
+    if len(view.shape) != len(base) or not base or view.indices != window(corner, view.shape).indices:
+        return False
+    margins = [*corner, *(n - m - start for n, m, start in zip(base, view.shape, corner))]
+    return all(x in range(WIDEST_EDGE + 1) for x in margins)
 
 
 def disjoint(first: IndexMap, second: IndexMap) -> bool:

@@ -21,7 +21,8 @@ Memory
 Control
     loop(go, carries..., count=)     runs its block while `go` holds, at most `count` times if that is not
                                      None. The block maps (iteration, carries...) to (go, carries...), and
-                                     the outputs are (iterations, carries...).
+                                     the outputs are (iterations, carries...). Ctrl-C waits for the
+                                     end of one that `is_brief`.
     if(condition)                    the results of its first block or of its second
     check(condition, details..., failure=)
                                      raises unless the condition holds
@@ -74,6 +75,11 @@ DUE, INTERRUPTED = 1, 2
 
 Failure = Callable[..., BaseException]
 """Makes the exception of a failed `check` from its details."""
+
+
+def withdrawal() -> BaseException:
+    """The failure of a check that comes before all else. Native code then answers that it does not apply."""
+    return AssertionError("a premise of the program is false")
 
 
 Attrs = dict[str, Any]

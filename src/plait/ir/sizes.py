@@ -420,6 +420,12 @@ def interval(size: Size) -> tuple[int, int]:
     return low, high
 
 
+def fits(size: Size) -> bool:
+    """Whether it is sure to fit in 64 bits."""
+    low, high = interval(size)
+    return low >= INT64_MIN and high <= INT64_MAX
+
+
 @functools.lru_cache(maxsize=1024)
 def _atom_interval(atom: Atom) -> tuple[int, int]:
     if isinstance(atom, Symbol):

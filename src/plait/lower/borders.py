@@ -20,14 +20,11 @@ from plait.ir.builder import uniform
 from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import Block, Op, Value
 from plait.ir.machine import Planning
-from plait.ir.maps import IndexMap
+from plait.ir.maps import WIDEST_EDGE, IndexMap
 from plait.ir.rewrite import Rewriter
 from plait.ir.simplify.dead_code import remove_dead_code
 from plait.ir.sizes import Shape, Size
-from plait.loops.transforms.split import WIDEST_EDGE
 
-_SMALLEST = 2048  # below this the edges cost more, to compile and to run, than the copy does
-_SHORTEST_AXIS = 32
 _MOST_PIECES, _MOST_COPIES = 7, 64
 
 
@@ -134,9 +131,7 @@ class _Finder:
         if len(interiors) != 1 or interiors[0].map.covers(shape):
             return False
         cut = (n for x, n in zip(_spans(interiors[0].map) or (), shape) if x.stop - x.start != n)
-        return self.planning.reaches(_SMALLEST, *shape) and all(
-            self.planning.reaches(_SHORTEST_AXIS, n) for n in (*cut, shape[-1])
-        )
+        return self.planning.repays_edges(shape, *cut)
 
 
 class _Dissolver(Rewriter):

@@ -354,7 +354,7 @@ class _Lowering:
             "index": index,
             "stop": count,
             "location": op.location,
-            "is_interruptible": True,
+            "is_interruptible": not op.attrs.get("is_brief"),
         }
         details["carries"] = (*carries, *sorted(moved, key=sizes.age))
         loop = s.For(tuple(body), **details) if has_count else s.While(tuple(body), go=go, **details)

@@ -11,38 +11,29 @@ from __future__ import annotations
 
 from plait.ir import maps, sizes
 from plait.ir.graph import Block, Op, Value
+from plait.ir.machine import Planning
 from plait.ir.maps import IndexMap
 from plait.ir.rewrite import Rewriter
 from plait.ir.simplify.dead_code import remove_dead_code
-from plait.ir.sizes import Shape
-from plait.loops.transforms.split import WIDEST_EDGE
-
-_SMALLEST = 2048  # below this the edges cost more, to compile and to run, than the extra passes do
-_SHORTEST_ROW = 32
 
 
-def _corner(op: Op) -> Shape | None:
-    """Where the window starts, if this adds to all of its buffer but for narrow edges."""
+def _is_update(op: Op, planning: Planning) -> bool:
+    """Whether it adds to all of its buffer but for narrow edges."""
     if op.name != "write" or op.attrs["combine"] not in ("add", "subtract") or len(op.inputs) > 2:
-        return None
-    whole, corner = op.inputs[0].shape, op.map.at([0] * len(op.map.shape))
-    if len(whole) != len(op.map.shape) or not whole or op.map != maps.window(corner, op.map.shape):
-        return None
-    margins = [*corner, *(n - m - start for n, m, start in zip(whole, op.map.shape, corner))]
-    is_large = sizes.estimate(*whole) >= _SMALLEST and sizes.estimate(whole[-1]) >= _SHORTEST_ROW
-    is_filled = all(sizes.at_most(1, n) for n in op.map.shape) and sizes.at_most(
-        margins[len(whole) - 1] + margins[-1], whole[-1]
-    )
-    return corner if is_large and is_filled and all(x in range(WIDEST_EDGE + 1) for x in margins) else None
+        return False
+    whole = op.inputs[0].shape
+    if not maps.is_interior(op.map, whole) or not all(sizes.at_most(1, n) for n in op.map.shape):
+        return False
+    return sizes.at_most(whole[-1], 2 * op.map.shape[-1]) and planning.repays_edges(whole)
 
 
-def _runs(block: Block) -> list[list[Op]]:
+def _runs(block: Block, planning: Planning) -> list[list[Op]]:
     """Updates of one buffer between which nothing looks at it."""
     runs: list[list[Op]] = []
     current: dict[Value, list[Op]] = {}
     for op in block.ops:
-        runs += [run for inner in op.blocks for run in _runs(inner)]
-        is_update = _corner(op) is not None
+        runs += [run for inner in op.blocks for run in _runs(inner, planning)]
+        is_update = _is_update(op, planning)
         for buffer in list(current):
             touches = any(x.is_buffer and x.regions & buffer.regions for x in op.inputs)
             if (
@@ -98,6 +89,6 @@ class _Gatherer(Rewriter):
         b.write(buffer, total)
 
 
-def gather_updates(program: Block) -> Block:
-    runs = [run for run in _runs(program) if len(run) > 1]
+def gather_updates(program: Block, planning: Planning) -> Block:
+    runs = [run for run in _runs(program, planning) if len(run) > 1]
     return remove_dead_code(_Gatherer(runs).program(program)) if runs else program

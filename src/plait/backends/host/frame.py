@@ -134,6 +134,11 @@ class Frame(Variables):
         for position, (value, dtype) in enumerate(details):
             self.scalar_at(self._details.offset(I64, position * SCALAR_WORDS), dtype).store(value)
 
+    def withdraw(self) -> None:
+        """Returns 1, which says that nothing has been done."""
+        self._take_gil()
+        self._return(self.fn.call("PyLong_FromLongLong", PTR, self.fn.index(1)))
+
     def fail(self) -> None:
         """With the failure that was noted last."""
         self.fn.leave(f"br label %{self._on_check}")

@@ -15,6 +15,7 @@ from plait.ir import sizes
 from plait.ir.dtypes import INT64
 from plait.ir.graph import OBJECT
 from plait.ir.machine import Machine
+from plait.ir.primitives import withdrawal
 from plait.llvm.builder import I8, I64, PTR, Val
 from plait.loops.analysis import work
 from plait.loops.ir import statements as s
@@ -101,6 +102,12 @@ class Host(Emitter):
         frame.awaits_pause |= any(isinstance(x, s.Call) and x.callee.role == "pause" for x in loop.body)
         super().sequence(loop, start, stop)
         frame.awaits_pause = was_awaiting
+
+    def emit_check(self, check: s.Check) -> None:
+        if check.failure is not withdrawal:
+            return super().emit_check(check)
+        with self.fn.when(~self.scope.value(check.condition), rare=True):
+            self.frame.withdraw()
 
     def emit_reserve(self, statement: s.Reserve) -> None:
         self.frame.reserve(statement.memory, statement.count, statement.is_first)

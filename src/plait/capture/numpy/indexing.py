@@ -50,6 +50,9 @@ def checked_position(index: Size, extent: Size, axis: int = 0, failure: Any = No
     b, position = builder(), _from_end_if_negative(index, extent)
     if sizes.at_most(0, position) and sizes.at_most(position + 1, extent):
         return position
+    if sizes.at_most(-extent, index) and sizes.at_most(index + 1, extent):
+        b.bound(b.size(position), 0, extent - 1)
+        return position
     require(
         ops.between(position, 0, extent - 1), failure or _out_of_bounds(axis), b.size(index), b.size(extent)
     )

@@ -19,11 +19,6 @@ from plait.ir.simplify import simplify
 from plait.ir.sizes import Size, Symbol
 
 
-def _fits(size: Size) -> bool:
-    low, high = sizes.interval(size)
-    return low >= sizes.INT64_MIN and high <= sizes.INT64_MAX
-
-
 def _only_gap(condition: Value, outcome: bool = True) -> Size | None:
     """The size that is not negative exactly when the condition has this outcome."""
     if op := condition.made_by("invert"):
@@ -73,7 +68,7 @@ class _Loop:
                 continue
             before = sizes.substitute(moving, {iteration: -1})
             count = before // -step + 1
-            if _fits(count) and (step == -1 or _fits(before)):
+            if sizes.fits(count) and (step == -1 or sizes.fits(before)):
                 is_same_test = _only_gap(first) == before or (constant_of(first) and sizes.at_most(0, before))
                 is_entered = is_same_test or constant_of(first)
                 return count if is_same_test else sizes.maximum(count, 1), bool(is_entered) and _only_gap(

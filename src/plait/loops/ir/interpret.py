@@ -84,7 +84,8 @@ class _Interpreter:
             case s.For(body):
                 steps = range(self.size(statement.start), self.size(statement.stop))
                 is_free = statement.is_independent and not statement.effects.may_fail
-                for values[statement.index] in reversed(steps) if is_free else steps:
+                order = [*reversed(steps[:-1]), *steps[-1:]] if statement.fails_last else steps
+                for values[statement.index] in reversed(steps) if is_free else order:
                     self.run(body)
             case s.While(body, stop=stop):
                 for values[statement.index] in itertools.count() if stop is None else range(self.size(stop)):

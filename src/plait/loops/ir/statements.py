@@ -174,6 +174,8 @@ class For(Loop):
     is_threaded: bool = False
     lanes: int = 1
     """How many iterations run at once in a vector."""
+    fails_last: bool = False
+    """Whether a check can fail only in its last iteration."""
 
     @property
     def extent(self) -> Size:

@@ -40,7 +40,7 @@ def _axis(place: Expr, loop: s.For) -> int | None:
 
 
 def _column_axis(reduction: s.Statement, nest: list[s.For], planning: Planning) -> int | None:
-    """If it walks down the columns of a large array, which the prefetcher cannot follow: the loop across those."""
+    """The loop across the columns of a large array, if it walks down those. No prefetcher follows that."""
     if not totals_of(reduction) or (inner := loop_of(reduction)) is None:
         return None
     rows = s.perfect_nest(inner)

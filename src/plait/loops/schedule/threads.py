@@ -35,7 +35,7 @@ class _Threads:
     def obstacle(self, loop: s.For) -> str | None:
         if not loop.is_independent:
             return (loop.location and dependence.obstacle(loop)) or "its iterations are not independent"
-        if loop.effects.may_fail and loop.effects.writes_seen:
+        if loop.effects.may_fail and loop.effects.writes_seen and not loop.fails_last:
             return "an iteration may raise an exception after later ones have written the caller's arrays"
         return "it adds to a total" if loop.totals else None
 

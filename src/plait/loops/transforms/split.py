@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from plait.ir import sizes
+from plait.ir.maps import WIDEST_EDGE
 from plait.ir.sizes import Apply, Size
 from plait.loops.analysis.dependence import is_opaque
 from plait.loops.ir import expressions as ex
@@ -13,8 +14,6 @@ from plait.loops.ir import statements as s
 from plait.loops.ir.expressions import Array, Expr
 from plait.loops.ir.substitution import COMPARISONS, Substitution
 from plait.loops.transforms import Illegal
-
-WIDEST_EDGE = 8
 
 
 def in_blocks(loop: s.For, length: Size) -> s.For:
