@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scripts
+from oracle import check
 from scripts import on_linux
 
 import plait
@@ -177,17 +178,22 @@ def accumulating_loop(x, n):
 )
 def test_a_signal_stops_a_long_loop(function):
     compiled, x = plait.jit(function, strict=True), np.full(100_000, 0.3)
-    compiled(x, 8), compiled(x, 9)
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    ticks = []
+
+    def interrupt_once_it_runs(*_):
+        ticks.append(compiled.cache_info().compiles)
+        if ticks[-2:] == [1, 1]:
+            raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGALRM, interrupt_once_it_runs)
     try:
         with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
             compiled(x, 10**9)
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
-    compiled(x, 8)
-    assert compiled.cache_info().compiles == 2
+    check(function, np.full(100, 0.3), 3, rtol=1e-9, compiled=compiled)
 
 
 @pytest.mark.parametrize("function", [lambda n: np.ones((n, n)), lambda n: np.sort(np.ones((n, n)))[0, 0]])

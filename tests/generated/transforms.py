@@ -106,7 +106,7 @@ TRANSFORMS = {
     "tile": _on_loops(lambda rng, loop: skew.TimeTiles(loop).tiled(rng.randint(1, 4), rng.randint(1, 3))),
     "check_first": _on_loops(lambda rng, loop: checks.check_first(loop)),
     "in_parts": _on_reductions(reductions.in_parts),
-    "stop_when_decided": _on_reductions(reductions.stop_when_decided),
+    "stop_when_decided": _on_reductions(lambda x, length: reductions.stop_when_decided(x, length, 5)),
     "fuse": _fused,
     "contract": _contracted,
 }

@@ -180,7 +180,7 @@ def test_the_middle_of_a_wrapped_or_padded_array_is_read_as_a_slice_is(function)
     compiled = checked(function, x)
     middle = max(loops(compiled, x), key=lambda loop: loop.extent)
     assert middle.lanes > 1 and not middle.effects.may_fail
-    assert {y.op for y in s.expressions(middle.body)} <= {"load", "add", "subtract"}
+    assert {y.op for y in s.expressions(middle.body)} <= {"load", "variable", "add", "subtract"}
     assert not any(y.inputs for y in s.expressions(middle.body) if y.op == "load")
 
 

@@ -127,7 +127,7 @@ def summarise(statement: s.Statement, home: Location) -> Item:
     """For a unit of work of the function that is defined at `home`."""
     lines = [*filter(None, [getattr(statement, "location", None)]), *s.lines_in([statement])]
     if isinstance(statement, s.Call):
-        return Item(f"library call: {statement.callee.name or 'copy'}", _distinct(lines, home))
+        return Item(f"library call: {statement.callee.name}", _distinct(lines, home))
     return Item(_describe(statement), _distinct(lines, home))
 
 

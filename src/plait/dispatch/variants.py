@@ -74,6 +74,10 @@ def _launch(captured: Captured, program: Program, has_calls: bool) -> list[str]:
     outside, constant = captured.outside, captured.outside.guards.constant
     lines, fetches = [_objects(captured)] * has_calls, []
     for position, (memory, shape) in enumerate(program.results):
+        if shape is None:
+            lines.append(f"r{position} = [{constant(memory.dtype)}, None]")
+            fetches.append(f"r{position} = r{position}[1]")
+            continue
         dtype = np.dtype(np.int64) if memory.dtype == OBJECT.dtype else memory.dtype
         extents = "".join(", " + outside.text(extent) for extent in shape)
         lines.append(f"r{position} = empty({constant(dtype)}{extents})")

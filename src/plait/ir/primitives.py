@@ -65,7 +65,8 @@ class Callee:
     role: str = ""
     """For the calls that Plait adds. A "rare" one is seldom made. A "write back" is repeated if it raises,
     since a pending signal is handled as soon as Python runs. A "pause" gives 0, `DUE` every tenth of a
-    second, or `INTERRUPTED` if a signal handler has raised. An "interrupt" gives that exception."""
+    second, or `INTERRUPTED` if a signal handler has raised. An "interrupt" gives that exception. A
+    "result" makes an array for the caller, of a shape that the caller could not know."""
     encodes: bool = False
     """Whether its results may spell out the floats among its operands, as bytes, text or integers."""
 

@@ -21,7 +21,7 @@ import numpy as np
 from plait.ir import dtypes, sizes
 from plait.ir.dtypes import DType
 from plait.ir.elementwise import REDUCIBLE
-from plait.ir.graph import NOWHERE, OBJECT, Block, Location, Op, Type, Value, values_in
+from plait.ir.graph import NOWHERE, Block, Location, Op, Type, Value, values_in
 from plait.ir.machine import Machine
 from plait.ir.primitives import Callee, is_counted
 from plait.ir.sizes import Shape, Symbol
@@ -36,11 +36,7 @@ _LOCAL_VECTORS = 4  # an array of up to this many vectors may go on the stack
 _STACK_BYTES = 2**14
 
 
-def _copy_out(array: Any) -> list[Any]:
-    return [np.array(array)]
-
-
-_COPY_OUT = Callee("", _copy_out)
+_NEW_RESULT = Callee("", lambda: [], role="result")
 
 
 def _copy(target: Array, source: Array, lines: s.Lines = ()) -> s.Body:
@@ -58,6 +54,7 @@ class _Lowering:
         """Buffers that have other names, and so cannot move."""
         self.aliases: list[Value] = []
         self.destinations: dict[Value, Array] = {}
+        self.unmade: set[Memory] = set()
         self.stack_bytes = 0
         self.terms: dict[Op, tuple[Value, Value]] = {}
         """The operations that add to a loop's exact totals, each with its total and its term."""
@@ -85,36 +82,43 @@ class _Lowering:
             self.program.params.append((param, self.arrays.get(param)))
         for result in self.graph.results:
             known = sizes.all_symbols(result.shape) <= set(self.graph.params)
-            type = result.type if known else OBJECT
-            self.program.results.append((Memory(type.dtype, "result"), type.shape))
-            if known:
-                self.destine(result, ex.dense(*self.program.results[-1]))
+            self.program.results.append(
+                (memory := Memory(result.dtype, "result"), result.shape if known else None)
+            )
+            self.unmade.update([] if known else [memory])
+            self.destine(result, ex.dense(memory, result.shape))
         self.block(self.graph)
-        for result, (memory, shape) in zip(self.graph.results, self.program.results):
-            self.deliver(result, ex.dense(memory, shape))
+        for result, (memory, _) in zip(self.graph.results, self.program.results):
+            self.deliver(result, ex.dense(memory, result.shape))
         return replace(self.program, body=tuple(self.body))
 
     def destine(self, result: Value, array: Array) -> None:
         """A result is computed where the caller will find it. So is a buffer whose last contents are one."""
         read = result.made_by("read")
-        if (
-            read
-            and self.destinations.keys().isdisjoint([result, *read.inputs])
-            and self.plan.is_last_contents(read)
-        ):
-            self.destinations[read.inputs[0]] = self.arrays[result] = array
+        if read and self.destinations.keys().isdisjoint([result, *read.inputs]):
+            buffer = read.inputs[0]
+            is_in_time = buffer.shape == result.shape or array.memory not in self.unmade
+            if is_in_time and self.plan.is_last_contents(read):
+                self.destinations[buffer], self.arrays[result] = ex.dense(array.memory, buffer.shape), array
         self.destinations.setdefault(result, array)
 
+    def made(self, array: Array, location: Location) -> Array:
+        """A result whose shape the caller cannot know is made when it is first needed."""
+        if array.memory in self.unmade:
+            self.unmade.remove(array.memory)
+            output = Value(Type(array.memory.dtype, array.shape)), array.memory
+            self.body.append(
+                s.Call(_NEW_RESULT, tuple(map(ex.size, array.shape)), (output,), lines=(location,))
+            )
+        return array
+
     def deliver(self, result: Value, array: Array) -> None:
-        lines = (result.op.location if result.op else NOWHERE,)
-        if array.memory.dtype != result.dtype:
-            handle = Value(OBJECT)
-            self.body.append(s.Call(_COPY_OUT, (self.arrays[result],), ((handle, None),), lines=lines))
-            result = handle
+        location = result.op.location if result.op else NOWHERE
         if result not in self.arrays:
             self.body.append(s.Store(array.at(), scalar(result)))
         elif self.arrays[result].memory is not array.memory:
-            self.body += _copy(array, self.arrays[result], lines)
+            self.made(array, location)
+            self.body += _copy(array, self.arrays[result], (location,))
 
     @contextmanager
     def nested(self) -> Iterator[list[s.Statement]]:
@@ -140,7 +144,9 @@ class _Lowering:
         return made.array
 
     def home(self, value: Value, location: Location, reason: str) -> Array:
-        return self.destinations.get(value) or self.allocate(value.type, location, reason)
+        if value in self.destinations:
+            return self.made(self.destinations[value], location)
+        return self.allocate(value.type, location, reason)
 
     def open(self, loops: Sequence[Value], product: Expr | None = None) -> Elements:
         return Elements(self.plan, self.arrays, self.new_memory, loops, product)

@@ -98,10 +98,19 @@ class Plan:
     """Each array that is kept a row at a time, and how many leading axes select the row."""
 
     def is_last_contents(self, read: Op) -> bool:
-        """Whether it reads all of a buffer of the program's own, which is not written again."""
+        """Whether it reads, in order, all of a buffer of the program's own that is not written again."""
         buffer = read.inputs[0]
-        is_whole = buffer.made_by("buffer") is not None and read.map.is_identity(buffer.shape)
-        return is_whole and self.timeline.deadline(read) == math.inf
+        made, in_order = (
+            buffer.made_by("buffer"),
+            maps.flatten(maps.positions(read.map.shape), read.map.shape),
+        )
+        is_whole = read.map.covers(buffer.shape) and maps.flatten(read.map.indices, buffer.shape) == in_order
+        return (
+            made is not None
+            and not made.attrs["growable"]
+            and is_whole
+            and self.timeline.deadline(read) == math.inf
+        )
 
 
 def is_array(value: Value) -> bool:

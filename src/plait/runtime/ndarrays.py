@@ -85,15 +85,22 @@ def _raise_too_large(fn: Function) -> None:
 
 def _define_empty(fn: Function) -> None:
     _, args, count = fn.params
-    dtype, extents, null = args.load(PTR), fn.stack(I64, _MOST_AXES), fn.const(PTR, 0)
+    dtype, extents = args.load(PTR), fn.stack(I64, _MOST_AXES)
     with fn.loop(0, (count - 1).intrinsic("smin", _MOST_AXES)) as axis:  # NumPy refuses more, unread
         extent = fn.call("PyLong_AsLongLong", I64, args.offset(PTR, axis + 1).load(PTR))
         with fn.when(extent < 0, rare=True), fn.when(fn.call("PyErr_Occurred", PTR).ne(0)):
             _raise_too_large(fn)
         extents.offset(I64, axis).store(extent)
+    fn.ret(new_array(dtype, count - 1, extents))
+
+
+def new_array(dtype: Val, rank: Val, extents: Val) -> Val:
+    """Emits `np.empty`, for a module that is loaded with `imports()`. It gives null if that raises."""
+    fn, null = dtype.fn, dtype.fn.const(PTR, 0)
+    fn.module.globals["ndarray"] = "external global i8"
     fn.call("Py_IncRef", VOID, dtype)  # the array takes this reference
-    rank, c_order = (count - 1).convert("trunc", I32), fn.const(I32, 0)
-    fn.ret(fn.call("new_array", PTR, fn.symbol("ndarray"), dtype, rank, extents, null, null, c_order, null))
+    axes, c_order = rank.convert("trunc", I32), fn.const(I32, 0)
+    return fn.call("new_array", PTR, fn.symbol("ndarray"), dtype, axes, extents, null, null, c_order, null)
 
 
 def _numpy_function(place: int) -> int:
@@ -102,11 +109,16 @@ def _numpy_function(place: int) -> int:
 
 
 @functools.cache
+def imports() -> dict[str, int]:
+    return {"ndarray": id(np.ndarray), "new_array": _numpy_function(_NEW_FROM_DESCR)}
+
+
+@functools.cache
 def routines() -> Routines:
-    module, objects = Module(), {"ndarray": id(np.ndarray), "ValueError": id(ValueError)}
-    module.globals.update(dict.fromkeys(objects, "external global i8"))
+    module = Module()
+    module.globals.update(dict.fromkeys(["ndarray", "ValueError"], "external global i8"))
     for name, define in zip(Routines._fields, (_define_difference, _define_empty)):
         define(module.function(name, PTR, [PTR, PTR, I64], exported=True, attributes=UNOPTIMISED))
-    library = loader.load(str(module), {**objects, "new_array": _numpy_function(_NEW_FROM_DESCR)})
+    library = loader.load(str(module), {**imports(), "ValueError": id(ValueError)})
     definitions = (builtins.Definition(name, library[name]) for name in Routines._fields)
     return Routines(*(x.bound_to((library, x)) for x in definitions))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
+from plait.backends.cpu import interleaving
 from plait.backends.host.emitter import Emitter, most_terms
 from plait.backends.host.scope import Scope
 from plait.backends.host.totals import Total, is_rounded
@@ -94,6 +96,27 @@ class _LaneScope(Scope):
         first = rest + (index if step == 1 else index * stride)
         return Access(pointer, dtype, first, self.target, stride, self.lanes, self.mask, is_streamed=is_large)
 
+    def _runs(self, first: Expr, width: int) -> Iterator[tuple[Access, range]]:
+        """The vectors in memory that hold a row for each lane, and which elements each has."""
+        row = self.access(first)
+        for start in range(0, width * self.lanes, self.lanes):
+            elements = range(start, start + self.lanes)
+            mask = None if self.mask is None else self.mask.shuffle([k // width for k in elements])
+            yield replace(row, position=row.position + start, stride=1, mask=mask), elements
+
+    def load(self, place: Expr) -> Number:
+        if not (row := interleaving.row_around(place, self.found)):
+            return super().load(place)
+        if (runs := self.known.get(key := (row[0], "runs"), place.reads)) is None:
+            runs = self.known.add(key, [run.load() for run, _ in self._runs(row[0], len(row))])
+        return interleaving.picked(runs, range(row.index(place), len(row) * self.lanes, len(row)))
+
+    def store_row(self, first: Expr, values: list[Val]) -> None:
+        width, columns = len(values), [x.splat(self.lanes) for x in values]
+        for run, elements in self._runs(first, width):
+            run.store(interleaving.picked(columns, [k % width * self.lanes + k // width for k in elements]))
+        self.known.forget(first.memory.regions)
+
     def store(self, place: Expr, value: Number) -> None:
         if place.memory in self.found.varying and self.is_divergent and self.mask is not None:
             value = numbers.each(self.mask.select, value, self.value(place))
@@ -123,6 +146,17 @@ class _InLanes(Emitter):
 
     def lanes_of(self, variable: Value) -> int:
         return self.lanes if variable in self.found.varying else 1
+
+    def body(self, body: Iterable[s.Statement]) -> None:
+        body, values = tuple(body), dict[s.Statement, Val]()
+        row_of = {x: row for row in interleaving.filled_rows(body, self.found) for x in row}
+        for statement in body:
+            if not isinstance(statement, s.Store) or not (row := row_of.get(statement)):
+                self.statement(statement)
+                continue
+            values[statement] = self.scope.value(statement.stored)
+            if all(x in values for x in row):
+                self.scope.store_row(row[0].place, [values[x] for x in row])
 
     def emit_set(self, statement: s.Set) -> None:
         for target, value in zip(statement.targets, [self.scope.value(x) for x in statement.values]):

@@ -19,7 +19,7 @@ from plait.ir.sizes import Shape, Size
 from plait.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Val
 from plait.llvm.target import Target
 from plait.loops.ir.expressions import Memory
-from plait.runtime import arena
+from plait.runtime import arena, ndarrays
 
 DETAIL_WORDS = 16
 _WORK_BETWEEN_CLOCK_READS = 2**22
@@ -159,6 +159,17 @@ class Frame(Variables):
         self.fn.jump_unless(is_fine, self._on_exception)
         self.fn.call("Py_DecRef", VOID, result)
         self._release_gil()
+
+    def new_result(self, holder: Val, shape: Shape) -> Val:
+        """Makes an array of the dtype that is first in a list, and puts it second."""
+        fn, extents = self.fn, self.store_words([self.size(n) for n in shape])
+        self._take_gil()
+        dtype = fn.call("PyList_GetItem", PTR, holder, fn.index(0))
+        array = ndarrays.new_array(dtype, fn.index(len(shape)), extents)
+        fn.jump_unless(array.convert("ptrtoint", I64).ne(0), self._on_exception)
+        fn.call("PyList_SetItem", I32, holder, fn.index(1), array)
+        self._release_gil()
+        return array
 
     def spend(self, work: Val | int) -> None:
         self._budget.set(self._budget.get() - work)

@@ -33,7 +33,9 @@ def unpack_arguments(program: s.Program, frame: Frame) -> None:
     for position, item in enumerate(items, start=1):
         argument = frame.fn.params[1].offset(PTR, position).load(PTR)
         value: Number
-        if isinstance(item, Memory):
+        if (item, None) in program.results:
+            value = argument
+        elif isinstance(item, Memory):
             value = argument.offset(I8, _PAYLOAD).load(PTR)
         elif item.dtype in (INT64, OBJECT.dtype):
             value = frame.fn.call("PyLong_AsLongLong", I64, argument)
@@ -122,6 +124,13 @@ class Host(Emitter):
     def emit_call(self, call: s.Call) -> None:
         """The words are laid out as `calls` reads them."""
         frame, scope = self.frame, self.scope
+        if call.callee.role == "result":
+            ((array, memory),) = call.outputs
+            assert memory is not None
+            scope.set(
+                memory, frame.new_result(scope.variable(memory), array.shape).offset(I8, _PAYLOAD).load(PTR)
+            )
+            return
         if call.callee.role in ("pause", "interrupt"):
             scope.set(call.outputs[0][0], getattr(frame, call.callee.role)())
             return

@@ -121,6 +121,9 @@ class Scope:
         pointer, tag = self.variable(place.memory), self.variables.alias_tag(place.memory)
         return Access(pointer, place.dtype, self.size(place.position), self.target, metadata=tag)
 
+    def load(self, place: Expr) -> Number:
+        return self.access(place).load()
+
     def store(self, place: Expr, value: Number) -> None:
         self.access(place).store(value)
         self.known.forget(place.memory.regions)
@@ -140,7 +143,7 @@ class Scope:
             case "size":
                 return self.size(expr.position)
             case "load":
-                return self.access(expr).load()
+                return self.load(expr)
             case "cast":
                 return numbers.cast(self.value(expr.args[0]), expr.args[0].dtype, expr.dtype, self.target)
             case "power" if expr.args[1].op == "constant" and expr.dtype in (dtypes.FLOAT32, dtypes.FLOAT64):

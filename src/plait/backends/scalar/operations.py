@@ -14,10 +14,10 @@ from plait.llvm.target import Target
 def operate(name: str, args: list[Number], dtype: DType, target: Target, in_array: bool = True) -> Number:
     """An elementwise primitive whose operands have this dtype."""
     lanes = max(numbers.parts(arg)[0].type.lanes for arg in args)
+    if name == "where":  # a condition that all the lanes share costs less as a scalar
+        return numbers.each(numbers.parts(args[0])[0].select, *args[1:])
     args = [numbers.each(lambda part: part.splat(lanes), arg) for arg in args]
     reals = [arg for arg in args if isinstance(arg, Val)]
-    if name == "where":
-        return numbers.each(reals[0].select, *args[1:])
     if name == "complex":
         return Complex(*reals)
     if dtype.kind == "c":

@@ -325,13 +325,18 @@ implements(np.std, method="std")(functools.partial(_spread, True))
 def _first_extreme(extreme: str, value: Value, axes: Sequence[int]) -> Value:
     """The first position that holds the extreme, or a NaN: two passes that both vectorise."""
     b, shape = builder(), tuple(value.shape[k] for k in axes)
-    found = b.apply("equal", value, spread_back(b.reduce(value, extreme, axes), value.shape, axes))
-    if dtypes.is_inexact(value.dtype):
-        found = b.apply("bitwise_or", found, b.apply("isnan", value))
     flat = b.index(maps.IndexMap(value.shape, (maps.flatten([maps.AXES[k].size for k in axes], shape),)))
     last = sizes.product(shape) - 1
-    first = b.reduce(b.apply("where", found, flat, b.size(last)), "minimum", axes)
-    if not first.shape and first.made_by("reduce"):
+    if value.dtype == BOOL:  # the extreme is known, so one pass will do
+        found = value if extreme == "maximum" else b.apply("invert", value)
+        first = b.reduce(b.apply("where", found, flat, b.size(last + 1)), "minimum", axes)
+        first = b.apply("where", b.apply("less_equal", first, b.size(last)), first, b.size(0))
+    else:
+        found = b.apply("equal", value, spread_back(b.reduce(value, extreme, axes), value.shape, axes))
+        if dtypes.is_inexact(value.dtype):
+            found = b.apply("bitwise_or", found, b.apply("isnan", value))
+        first = b.reduce(b.apply("where", found, flat, b.size(last)), "minimum", axes)
+    if not first.shape and (first.made_by("reduce") or first.made_by("where")):
         b.bound(first, 0, last)
     return first
 
@@ -366,7 +371,7 @@ def _position_of(extreme: str, a: Any, axis: Any = None, out: Any = None, *, kee
     axes, value = reduced_axes(axis, array.ndim), array.value
     require_elements(value.shape, axes, f"attempt to get arg{extreme[:3]} of an empty sequence")
     is_long = len(axes) == array.ndim and sizes.estimate(*value.shape) >= _FEWEST_BLOCKS * _BLOCK
-    # Both passes over bools stop early.
+    # The pass over bools stops early.
     if (
         is_long
         and sizes.estimate(value.shape[0]) >= _FEWEST_BLOCKS

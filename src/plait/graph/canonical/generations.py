@@ -49,7 +49,7 @@ class _Use(NamedTuple):
     """Whether each step writes the same places before it reads any, and so owes nothing to the last."""
 
 
-def _use(body: Block, buffer: Value, own: set[Value]) -> _Use | None:
+def _use(body: Block, buffer: Value) -> _Use | None:
     users = [op for op in body.ops if _mentions(op, buffer)]
     start = next((k for k, op in enumerate(users) if not _is_plain_read(op)), None)
     if (
@@ -60,7 +60,8 @@ def _use(body: Block, buffer: Value, own: set[Value]) -> _Use | None:
         return None
     end = next((k for k, op in enumerate(users) if op.name == "read"), len(users))
     is_scratch = all(op.name == "read" for op in users[end:]) and all(
-        _is_window(op) and not op.attrs["combine"] and own.isdisjoint(op.map.symbols()) for op in users[:end]
+        _is_window(op) and not op.attrs["combine"] and op.map.symbols() <= sizes.all_symbols(buffer.shape)
+        for op in users[:end]
     )
     return _Use(buffer, set(users[:start]), first, is_scratch)
 
@@ -114,7 +115,7 @@ def _renewed(loop: Op, planning: Planning) -> list[_Use]:
         return []
     own, is_quiet = body.defined(), not any(op.name in ("loop", "check", "call") for op in body.walk())
     buffers = (x for x in _outer_buffers(body, own) if is_quiet or not primitives.is_callers(x))
-    uses = [x for buffer in buffers if (x := _use(body, buffer, own))]
+    uses = [x for buffer in buffers if (x := _use(body, buffer))]
     copies = [x for x in uses if x.first_write.map.covers(x.buffer.shape)]
     copies = [x for x in copies if _whole_source(x.first_write.inputs[1])]
     handed_on = {_whole_source(x) for x in (*body.results, *(x.first_write.inputs[1] for x in copies))}
@@ -128,8 +129,11 @@ def _renewed(loop: Op, planning: Planning) -> list[_Use]:
 
 
 class _Renewer(Rewriter):
-    def __init__(self, loops: dict[Op, list[_Use]], planning: Planning) -> None:
+    def __init__(self, program: Block, loops: dict[Op, list[_Use]], planning: Planning) -> None:
         super().__init__()
+        self.readers = [
+            op for op in program.walk() if op.name != "write" and any(x.is_buffer for x in op.inputs)
+        ]
         self.loops, self.machine = loops, planning.machine
         self.before: dict[Op, Value] = {}
         """For the early reads and the first write of a buffer, its contents at the start of the step."""
@@ -194,10 +198,17 @@ class _Renewer(Rewriter):
         b.append("loop", [go, *given], {"count": count, "is_brief": is_brief}, outputs, [block])
         for use, buffer, last in zip(uses, buffers, outputs[-len(uses) :]):
             self.values[use.buffer] = buffer
-            b.write(buffer, last)
+            if not use.is_scratch or self.is_read_outside(body, use.buffer):
+                b.write(buffer, last)
         return outputs[: -len(uses)]
+
+    def is_read_outside(self, body: Block, buffer: Value) -> bool:
+        inside = set(body.walk())
+        return primitives.is_callers(buffer) or any(
+            buffer in x.inputs for x in self.readers if x not in inside
+        )
 
 
 def renew_arrays(program: Block, planning: Planning) -> Block:
     loops = {op: uses for op in program.walk() if op.name == "loop" and (uses := _renewed(op, planning))}
-    return simplify(_Renewer(loops, planning).program(program)) if loops else program
+    return simplify(_Renewer(program, loops, planning).program(program)) if loops else program

@@ -32,6 +32,10 @@ def units_of_work(body: s.Body) -> list[s.Statement]:
 
 def allocations(statement: s.Statement) -> list[s.Allocate]:
     if isinstance(statement, s.Call):
-        made = ((memory, value.shape) for value, memory in statement.outputs if memory)
+        made = (
+            (memory, value.shape)
+            for value, memory in statement.outputs
+            if memory and memory.space != "result"
+        )
         return [s.Allocate(*x, "a library call returns it", lines=statement.lines) for x in made]
     return [statement] if isinstance(statement, s.Allocate) else []

@@ -29,6 +29,7 @@ def _apply(name: str, *args: Any) -> Any:
 class _Interpreter:
     def __init__(self) -> None:
         self.values: dict[Symbol, Any] = {ex.THREAD: 0, ex.THREADS: 1}
+        self.results: dict[Symbol, Any] = {}
 
     def size(self, size: Size) -> int:
         return sizes.evaluate(size, lambda x: int(self.value(x) if isinstance(x, Expr) else self.values[x]))
@@ -110,8 +111,14 @@ class _Interpreter:
                 values[alias] = values[choices[self.value(number)]]
             case s.Matmul():
                 self.matmul(statement)
+            case s.Call(callee, outputs=((array, memory),)) if callee.role == "result":
+                self.make_result(memory, array.shape)
             case _:
                 raise NotImplementedError("the interpreter makes no library calls")
+
+    def make_result(self, memory: Any, shape: Shape) -> None:
+        self.results[memory] = np.full(self.shape(shape), _POISON, memory.dtype)
+        self.values[memory] = self.results[memory].reshape(-1)
 
     def matmul(self, matmul: s.Matmul) -> None:
         batch, (m, n, k) = self.shape(matmul.batch), self.shape((matmul.m, matmul.n, matmul.k))
@@ -155,8 +162,9 @@ def interpret(program: s.Program, arguments: Sequence[Any]) -> list[Any]:
     for (value, array), given in zip(program.params, arguments, strict=True):
         values[array.memory if array else value] = given.reshape(-1) if array else value.dtype.type(given)
     values.update({memory: array.ravel() for array, memory in program.constants})
-    results = [np.full(interpreter.shape(shape), _POISON, memory.dtype) for memory, shape in program.results]
-    values.update({memory: result.reshape(-1) for (memory, _), result in zip(program.results, results)})
+    for memory, shape in program.results:
+        if shape is not None:
+            interpreter.make_result(memory, shape)
     with np.errstate(all="ignore"):
         interpreter.run(program.body)
-    return results
+    return [interpreter.results[memory] for memory, _ in program.results]

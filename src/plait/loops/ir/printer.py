@@ -79,7 +79,7 @@ class _Printer:
             case s.Call(callee, inputs, outputs):
                 given = (expr(x) if isinstance(x, Expr) else memory(x.memory) for x in inputs)
                 taken = (memory(held) if held else names(value) for value, held in outputs)
-                return f"({', '.join(taken)}) = call {callee.name}({', '.join(given)})"
+                return f"({', '.join(taken)}) = call {callee.name or callee.role}({', '.join(given)})"
         assert isinstance(statement, s.Matmul)
         return f"matmul [{names.sizes([*statement.batch, statement.m, statement.n, statement.k])}]:"
 

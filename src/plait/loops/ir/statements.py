@@ -385,12 +385,12 @@ class Matmul(Statement):
 class Program:
     """It is called with its parameters, then its constants, then arrays to hold its results.
 
-    A result whose shape the caller cannot know is an object: its number among the call's objects.
+    For a result whose shape it cannot know, the caller gives a list of the dtype and a place for the array.
     """
 
     params: list[tuple[Value, Array | None]]
     constants: list[tuple[Any, Memory]]
-    results: list[tuple[Memory, Shape]]
+    results: list[tuple[Memory, Shape | None]]
     body: Body
     slots: dict[Memory, int] = field(default_factory=dict)
     """Which block of the arena each memory uses."""
@@ -412,6 +412,11 @@ def flattened(body: Iterable[Statement], into_tiles: bool = False) -> Iterator[S
 def expressions(body: Iterable[Statement]) -> list[Expr]:
     """At any depth, each after its inputs."""
     return ex.walk(root for statement in flattened(body, True) for root in statement.roots())
+
+
+def indices_in(body: Iterable[Statement]) -> frozenset[Symbol]:
+    """Those of its loops. The pieces of a loop that has been cut share one."""
+    return frozenset(x.index for x in flattened(body) if isinstance(x, Loop))
 
 
 def memories(statement: Statement) -> list[Memory]:

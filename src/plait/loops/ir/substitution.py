@@ -60,7 +60,7 @@ class Substitution:
         self.names: dict[Any, Any] = {}
         self.renamed, self._once, self._unsteady = set(renamed), set[Value](), set[Symbol]()
         if settling is not None:
-            indices = {x.index for x in s.flattened([settling]) if isinstance(x, s.Loop)}
+            indices = s.indices_in([settling])
             self._once = assigned_once([settling])
             self._unsteady = set(settling.effects.writes) - self._once - indices
         self.touched: set[Symbol] = {*self.values, *self.renamed}.union(*(x.reads for x in self.exprs))

@@ -115,7 +115,8 @@ class _Layouts:
     def relaid(self, body: s.Body) -> s.Body:
         for array, counts in self.votes(body).items():
             space = array.memory.space
-            if space not in ("scratch", "result") or not _is_only_indexed(array, body):
+            is_given = space == "result" and array.memory not in s.effects_of(body).writes
+            if not (space == "scratch" or is_given) or not _is_only_indexed(array, body):
                 continue
             if (axis := self.better_axis(array, counts, _OWN_VISITS * (1 + (space == "result")))) is None:
                 continue

@@ -90,7 +90,7 @@ def _is_one_run(nest: list[s.For]) -> bool:
 
 def _lies_across(loop: s.For) -> bool:
     """Whether it, and not a loop inside it, takes the short steps through its largest arrays."""
-    inner = {x.index for x in s.flattened(loop.body) if isinstance(x, s.Loop)}
+    inner = s.indices_in(loop.body)
     places = (x.place for x in accesses(loop.body) if not inner.isdisjoint(x.place.reads))
     return any(ex.stride(x.position, loop.index) in (1, -1) for x in places)
 
@@ -101,6 +101,12 @@ def _shares_data(first: s.For, second: s.For) -> bool:
         for loop in (first, second)
     )
     return not a.isdisjoint(b)
+
+
+def _can_stop_early(statement: s.Statement) -> bool:
+    with contextlib.suppress(Illegal):
+        return likely(reductions.searched(statement)[0].extent) > sizes.TYPICAL_SIZE
+    return False
 
 
 def _pays(first: s.For, second: s.For) -> bool:
@@ -177,6 +183,8 @@ class _Fuser:
                     after if any(_must_follow(other.effects, x.effects) for x in (first, *after)) else before
                 ).append(other)
             if any(_must_follow(second.effects, x.effects) for x in after) or not _pays(early, late):
+                continue
+            if _can_stop_early(first) and _can_stop_early(second):
                 continue
             if (both := self.joined(first, second, early, late)) is not None:
                 done[start : position + 1] = [*before, both, *after]

@@ -47,10 +47,9 @@ class _Totals:
     def reduction(self, statement: s.Statement, loop: s.For, may_use_threads: bool) -> s.Body:
         flat = collapsed(loop)
         whole, is_leaf = reducing(totals_of(statement), flat)[0], not s.effects_of(flat.body).has_loops
-        grain = self.machine.level1_bytes // 32 if is_leaf else 1
-        if is_leaf and not sizes.at_most(flat.extent, grain):
+        if is_leaf and work.likely(flat.extent) > 2 * (shortest := 2 * self.machine.vector_bytes):
             with contextlib.suppress(Illegal):
-                return reductions.stop_when_decided(whole, grain)
+                return reductions.stop_when_decided(whole, shortest, self.machine.level1_bytes)
         if not may_use_threads or not self.is_large(statement):
             raise Illegal("it is small")
         grain = 1024 if is_leaf and self.machine.launch_work > 1024 else 1
@@ -78,9 +77,17 @@ class _Totals:
             // 2
             * 2
         )
-        return reductions.in_parts(statement, sizes.maximum(sizes.ceil_divide(loop.extent, parts), 1))
+        body = reductions.in_parts(statement, sizes.maximum(sizes.ceil_divide(loop.extent, parts), 1))
+        return s.rewrite(
+            body, lambda x: self.in_a_part(x) if isinstance(x, s.For) and x.index is loop.index else None
+        )
 
-    def running(self, loop: s.For) -> s.Body:
+    def in_a_part(self, loop: s.For) -> s.Body | None:
+        with contextlib.suppress(Illegal):
+            return self.running(loop, may_use_threads=False)
+        return None
+
+    def running(self, loop: s.For, may_use_threads: bool) -> s.Body:
         """For iterations that are independent but for some cheap work."""
         if sizes.estimate(loop.extent) < SHORT or not loop.effects.kinds.isdisjoint([s.Call, s.Swap]):
             raise Illegal("it is short")
@@ -94,9 +101,9 @@ class _Totals:
         ):
             raise Illegal("little of it is independent")
         each = work.likely_work(free) // sizes.estimate(loop.extent)
-        is_shared = work.likely_work(free) >= 16 * self.machine.launch_work
+        is_shared = may_use_threads and work.likely_work(free) >= 16 * self.machine.launch_work
         length = max(self.machine.level1_bytes // 128, 2)
-        if is_shared or has_loops:
+        if is_shared or (has_loops and may_use_threads):
             length = max(
                 min(self.machine.level2_bytes // 32, self.machine.uninterrupted_work // max(each, 1)), length
             )
@@ -116,7 +123,7 @@ class _Totals:
                 if may_use_threads and not statement.totals:
                     return self.unordered(statement, statement), True
             with contextlib.suppress(Illegal):
-                return self.running(statement), False
+                return self.running(statement, may_use_threads), False
         return (statement,), False
 
     def body(self, body: s.Body, may_use_threads: bool) -> s.Body:

@@ -19,7 +19,7 @@ def _conditions(body: s.Body, on_failure: s.Statement, shared: frozenset[Symbol]
     rest: s.Body = ()
     for statement in reversed(body):
         effects = statement.effects
-        is_needed = not effects.writes.isdisjoint(s.effects_of(rest).reads - _set_first(rest))
+        is_needed = not effects.writes.isdisjoint(s.effects_of(rest).reads - s.indices_in(rest))
         if isinstance(statement, s.Check):
             rest = (s.If(statement.condition, rest, (on_failure,)),)
         elif is_needed and (effects.may_fail or not shared.isdisjoint(effects.writes)):
@@ -29,11 +29,6 @@ def _conditions(body: s.Body, on_failure: s.Statement, shared: frozenset[Symbol]
         elif effects.may_fail:
             rest = (*_inside(statement, on_failure, shared), *rest)
     return rest
-
-
-def _set_first(body: s.Body) -> frozenset[Symbol]:
-    """The indices of its own loops, which other loops may use too."""
-    return frozenset(x.index for x in s.flattened(body) if isinstance(x, s.Loop))
 
 
 def _inside(statement: s.Statement, on_failure: s.Statement, shared: frozenset[Symbol]) -> s.Body:

@@ -11,9 +11,10 @@ import numpy as np
 from plait.ir import dtypes, sizes
 from plait.ir.dtypes import BOOL, DType
 from plait.ir.elementwise import identity
-from plait.ir.graph import Value
+from plait.ir.graph import INDEX, Value
 from plait.ir.sizes import Shape, Size
 from plait.loops.analysis import dependence
+from plait.loops.analysis.work import likely
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
 from plait.loops.ir.expressions import Array, Expr, Memory
@@ -179,34 +180,70 @@ def _while(loop: s.For, go: Value, body: s.Body) -> s.Body:
     )
 
 
-def _is_undecided(term: s.Accumulate, loop: s.For, so_far: Expr) -> Expr:
-    """Whether later iterations could still change a total."""
+def _decides(term: s.Accumulate, loop: s.For) -> Expr:
+    """When a term leaves nothing for later ones to change. Until then, all the terms are alike."""
+    value = term.value
     if term.total.dtype == BOOL and term.op in ("bitwise_or", "maximum"):
-        return ex.apply("invert", so_far)
+        return value
     if term.total.dtype == BOOL and term.op in ("bitwise_and", "minimum"):
-        return so_far
-    if term.op == "minimum" and term.value.op == "where" and all(x.op == "size" for x in term.value.args[1:]):
+        return ex.apply("invert", value)
+    if term.op == "minimum" and value.op == "where" and all(x.op == "size" for x in value.args[1:]):
         # The first position at which something holds.
-        position, missing = (x.position for x in term.value.args[1:])
-        if position == loop.index.size and loop.effects.writes.isdisjoint(ex.reads_of(missing)):
-            return ex.apply("less_equal", ex.size(missing), so_far)
+        position, missing = (x.position for x in value.args[1:])
+        is_last = loop.effects.writes.isdisjoint(ex.reads_of(missing)) and sizes.at_most(
+            loop.stop - 1, missing
+        )
+        if position == loop.index.size and is_last:
+            return value.args[0]
     raise Illegal("a later term may always change the total")
 
 
-def stop_when_decided(statement: s.Statement, length: Size) -> s.Body:
-    """reduction of t: for i: t |= x[i]      while not t: t = t | (the next block's reduction)"""
+def searched(statement: s.Statement) -> tuple[s.For, s.Accumulate, Expr]:
+    """The loop and the term of a reduction that one term can decide, and the test for that."""
     loop = loop_of(statement)
     if loop is None or len(loop.body) != 1 or not isinstance(term := loop.body[0], s.Accumulate):
         raise Illegal("it does more than reduce")
     if totals_of(statement) != (term.total,):
         raise Illegal("it is not a whole reduction")
-    so_far, go, own = ex.variable(term.total), ex.new_variable(BOOL), ex.new_variable(term.total.dtype)
-    blocks = split.in_blocks(loop.with_bodies((replace(term, total=own),)), length)
-    update = s.assign(term.total, ex.apply(term.op, so_far, ex.variable(own)))
-    body = s.Reduce(blocks.body, (own,)), update, s.assign(go, _is_undecided(term, loop, so_far))
-    return s.assign(term.total, _identity(term.op, own.dtype)), *_while(
-        replace(blocks, carries=(term.total,)), go, body
+    return loop, term, _decides(term, loop)
+
+
+def stop_when_decided(statement: s.Statement, shortest: int, longest: int) -> s.Body:
+    """Searches blocks that double in length. The last of them alone decides the total.
+
+    reduction of t: for i: t |= x[i]            while not found: found = any(x[i] for i in the next block)
+                                                t = found
+    """
+    loop, term, test = searched(statement)
+    start, stop = (
+        Value(INDEX, lower=loop.start, hint=0),
+        Value(INDEX, upper=loop.stop, hint=likely(loop.extent)),
     )
+    length, found, go = Value(INDEX, shortest, longest), ex.new_variable(BOOL), ex.new_variable(BOOL)
+    block = replace(loop, start=start.size, stop=stop.size, is_interruptible=False)
+    following = (
+        stop.size,
+        sizes.minimum(stop.size + length.size, loop.stop),
+        sizes.minimum(2 * length.size, longest),
+    )
+    is_left = ex.apply("less", ex.variable(stop), ex.size(loop.stop))
+    body = (
+        s.Set((start, stop, length), tuple(map(ex.size, following))),
+        s.Reduce((block.with_bodies((replace(term, total=found, op="bitwise_or", value=test),)),), (found,)),
+        s.assign(go, ex.apply("bitwise_and", ex.apply("invert", ex.variable(found)), is_left)),
+    )
+    firsts = (
+        *map(ex.size, (loop.start, loop.start, shortest)),
+        ex.constant(False, BOOL),
+        ex.constant(True, BOOL),
+    )
+    carries = start, stop, length, found, go
+    details: dict[str, Any] = {"location": loop.location, "is_interruptible": loop.is_interruptible}
+    search = s.While(body, index=s.new_index(2**62), stop=None, go=go, carries=carries, **details)
+    if term.total.dtype != BOOL:
+        return s.Set(carries, firsts), search, s.Reduce((block,), (term.total,))
+    is_true = ex.variable(found) if test is term.value else ex.apply("invert", ex.variable(found))
+    return s.Set(carries, firsts), search, s.assign(term.total, is_true)
 
 
 def stop_when_settled(loop: s.For) -> s.Body:

@@ -13,6 +13,7 @@ a stage of one row.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
@@ -31,6 +32,7 @@ from plait.loops.ir import statements as s
 from plait.loops.ir.expressions import Expr, Memory, Region
 from plait.loops.ir.substitution import Substitution
 from plait.loops.transforms import Illegal, split
+from plait.loops.transforms.distribute import distribute
 
 _MOST_STAGES = 24
 _TILED = frozenset([s.For, s.Set, s.Store, s.If, s.Allocate, s.Swap, s.Choose, s.Reduce, s.Accumulate])
@@ -47,6 +49,17 @@ def _change_outside_loops(body: s.Body, changes: dict[s.Statement, s.Body]) -> s
     inner = functools.partial(_change_outside_loops, changes=changes)
     kept = (changes.get(x, (s.with_changed_bodies(x, inner) if isinstance(x, s.If) else x,)) for x in body)
     return tuple(itertools.chain.from_iterable(kept))
+
+
+def _apart(statement: s.Statement) -> s.Body:
+    """A loop for each store, since fusion may have joined the boundaries at both ends."""
+    if isinstance(statement, s.For) and statement.is_independent and not statement.totals:
+        with contextlib.suppress(Illegal):
+            *made, first, rest = distribute(
+                statement.with_bodies(tuple(y for x in statement.body for y in _apart(x))), 1
+            )
+            return (statement,) if made else (first, *_apart(rest))
+    return (statement,)
 
 
 class _Pools:
@@ -154,14 +167,11 @@ class TimeTiles:
 
     def _staged(self, body: s.Body) -> s.Body:
         groups: list[s.Statement | list[s.Statement]] = []
-        for statement in body:
+        for statement in (y for x in body for y in ((x,) if x in self._rows else _apart(x))):
             effects, last = statement.effects, groups[-1] if groups else None
             variables = s.effects_of(last).writes - self._written if isinstance(last, list) else frozenset()
-            if (
-                isinstance(last, list)
-                and not variables.isdisjoint(effects.reads)
-                and statement not in self._rows
-            ):
+            needed = effects.reads - s.indices_in([statement])
+            if isinstance(last, list) and not variables.isdisjoint(needed) and statement not in self._rows:
                 last.append(statement)
             elif isinstance(statement, s.If):
                 groups.append(s.with_changed_bodies(statement, self._staged))
