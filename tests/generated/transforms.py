@@ -18,9 +18,11 @@ from plait.loops.ir.interpret import interpret
 from plait.loops.ir.verify import verify
 from plait.loops.transforms import (
     Illegal,
+    bands,
     checks,
     distribute,
     fuse,
+    recurrences,
     reductions,
     reorder,
     skew,
@@ -83,6 +85,14 @@ def _contracted(rng, body, position):
     return tuple(storage.contract(made, x) if x is users[0] else x for x in body if x is not made)
 
 
+def _banded(rng, body, position):
+    start = rng.randint(max(position - 4, 0), position)
+    group, rest = body[start : position + 1], body[position + 1 :]
+    rows = _one_of(rng, [x for x in s.flattened(group[-1:]) if isinstance(x, s.For)])
+    dead = {x.memory for x in group if isinstance(x, s.Allocate)} - s.effects_of(rest).reads
+    return *body[:start], *bands.Bands(group, rows, dead).banded(rng.randint(1, 4)), *rest
+
+
 def _brief(loop):
     return dataclasses.replace(loop, is_interruptible=False)
 
@@ -107,6 +117,8 @@ TRANSFORMS = {
     "check_first": _on_loops(lambda rng, loop: checks.check_first(loop)),
     "in_parts": _on_reductions(reductions.in_parts),
     "stop_when_decided": _on_reductions(lambda x, length: reductions.stop_when_decided(x, length, 5)),
+    "old_terms": _on_loops(lambda rng, loop: recurrences.separate_old_terms(loop, rng.randint(1, 3))),
+    "bands": _banded,
     "fuse": _fused,
     "contract": _contracted,
 }

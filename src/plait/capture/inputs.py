@@ -76,6 +76,18 @@ class Inputs:
         self.guards.require(f"({self.text(size)} > 0) is {answer}", "a length went to or from 0 or 1")
         return answer
 
+    def settle(self, size: Size) -> None:
+        """If it is never negative in this call, and the call is a large one, lets the prover know.
+
+        That becomes a guard. It spares the loops of a large call their clamps and checks.
+        """
+        if not self.values or not self.assume_large or sizes.at_most(0, size):
+            return
+        least, counts = sizes.least(size, self.values), (array.size for array, _, _ in self._arrays)
+        is_large = max(*counts, *self.values.values(), 0) >= SCALES[0]
+        if is_large and isinstance(least, sizes.Poly) and self.is_positive(least + 1):
+            sizes.tighten(least)
+
     def fits_64_bits(self, size: Size) -> bool:
         """Whether the caller's ints show that it does. If they decide it either way, that becomes a guard."""
         if not sizes.symbols(size) <= self.values.keys():

@@ -30,10 +30,13 @@ from plait.ir.verify import verify
 from plait.llvm.target import Target
 from plait.loops.ir import verify as loop_verifier
 from plait.loops.ir.statements import Program
+from plait.loops.schedule.bands import cut_into_bands
 from plait.loops.schedule.failures import check_loops_first
 from plait.loops.schedule.layouts import choose_layouts
 from plait.loops.schedule.memory import elide_copies, plan_memory
 from plait.loops.schedule.nests import tidy_nests
+from plait.loops.schedule.panels import cut_into_panels
+from plait.loops.schedule.recurrences import block_recurrences
 from plait.loops.schedule.reuse import reuse_data
 from plait.loops.schedule.rounding import relax
 from plait.loops.schedule.siblings import fuse_siblings
@@ -103,8 +106,8 @@ def lower(
         ("precision", narrow_floats if precisions else None),  # while matmuls are still whole
         ("partition", (lambda ir, _: partition(ir, sharding)) if sharding else None),
         ("counts", lambda ir, _: count_loops(ir)),
-        ("selects", lambda ir, _: select_instead(ir)),
         ("tallies", lambda ir, _: tally_from_zero(ir)),
+        ("selects", lambda ir, _: select_instead(ir)),
         ("motion", lambda ir, _: move_invariants(ir)),
         ("premises", (lambda ir, _: state_premises(ir)) if options.has_premises and not sharding else None),
         ("bins", gather_bins),
@@ -122,9 +125,12 @@ def lower(
         ("nests", tidy_nests),
         ("siblings", fuse_siblings),
         ("layouts", choose_layouts),
+        ("bands", cut_into_bands),
+        ("recurrences", block_recurrences),
         ("checks", check_loops_first),
         ("totals", split_totals),
         ("reuse", reuse_data),
+        ("panels", cut_into_panels),
         ("vectors", choose_vectors),  # last of those that need an index for each axis
         ("threads", choose_threads),
         ("memory", plan_memory),

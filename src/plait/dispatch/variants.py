@@ -23,7 +23,7 @@ from plait.ir.interpret import interpret
 from plait.llvm import target
 from plait.loops.ir.statements import Program
 from plait.mesh import agreement, world
-from plait.runtime import ndarrays
+from plait.runtime import ndarrays, recycling
 
 MISS = object()
 Runner = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -80,7 +80,9 @@ def _launch(captured: Captured, program: Program, has_calls: bool) -> list[str]:
             continue
         dtype = np.dtype(np.int64) if memory.dtype == OBJECT.dtype else memory.dtype
         extents = "".join(", " + outside.text(extent) for extent in shape)
-        lines.append(f"r{position} = empty({constant(dtype)}{extents})")
+        is_large = sizes.estimate(*shape) * dtype.itemsize >= recycling.SMALLEST_BYTES
+        empty = constant(recycling.allocator()) if is_large else "empty"
+        lines.append(f"r{position} = {empty}({constant(dtype)}{extents})")
         fetches += [f"r{position} = objects[r{position}.item()]"] * (memory.dtype == OBJECT.dtype)
     operands = ", ".join(
         [

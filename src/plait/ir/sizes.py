@@ -350,30 +350,47 @@ def differ(left: Size, right: Size) -> bool:
     return at_most(left + 1, right) or at_most(right + 1, left)
 
 
+def least(size: Size, kept: Collection[Symbol]) -> Size | None:
+    """A lower bound in terms of these symbols, from the bounds of the others."""
+    while others := symbols(size).difference(kept):
+        step = coefficient(size, symbol := max(others, key=age))
+        if step is None or not (at_most(0, step) or at_most(step, 0)):
+            return None
+        if (bound := symbol.lower if at_most(0, step) else symbol.upper) is None:
+            return None
+        size = substitute(size, {symbol: bound})
+    return size
+
+
+def tighten(nonnegative: Size) -> None:
+    """Narrows the bounds of its newest symbol, where that is linear."""
+    symbol = max(symbols(nonnegative), key=age, default=None)
+    if symbol is not None and (step := coefficient(nonnegative, symbol)) in (1, -1):
+        bound, old = symbol.size - nonnegative * step, symbol.lower if step == 1 else symbol.upper
+        tightest = bound if old is None else (maximum if step == 1 else minimum)(old, bound)
+        symbol.lower, symbol.upper = (tightest, symbol.upper) if step == 1 else (symbol.lower, tightest)
+        _forget_proofs()
+
+
 @contextlib.contextmanager
 def assuming(nonnegative: Iterable[Size]) -> Iterator[None]:
-    """For a while, tighten the bounds of the newest symbol of each of these sizes, where that is linear."""
-    before: dict[Symbol, tuple[Size | None, Size | None]] = {}
-    for size in nonnegative:
-        symbol = max(symbols(size), key=age, default=None)
-        if symbol is not None and (step := coefficient(size, symbol)) in (1, -1):
-            before.setdefault(symbol, (symbol.lower, symbol.upper))
-            bound, old = symbol.size - size * step, symbol.lower if step == 1 else symbol.upper
-            tightest = bound if old is None else (maximum if step == 1 else minimum)(old, bound)
-            symbol.lower, symbol.upper = (tightest, symbol.upper) if step == 1 else (symbol.lower, tightest)
+    """Tightens bounds for a while."""
+    claims = [x for x in nonnegative if isinstance(x, Poly)]
+    before = {x: (x.lower, x.upper) for x in (max(symbols(claim), key=age) for claim in claims)}
     try:
-        _forget_proofs(before)
+        for claim in claims:
+            tighten(claim)
         yield
     finally:
         for symbol, bounds in before.items():
             symbol.lower, symbol.upper = bounds
-        _forget_proofs(before)
+        if before:
+            _forget_proofs()
 
 
-def _forget_proofs(changed: Collection[Symbol]) -> None:
-    if changed:
-        _prove_nonnegative.cache_clear()
-        _atom_interval.cache_clear()
+def _forget_proofs() -> None:
+    _prove_nonnegative.cache_clear()
+    _atom_interval.cache_clear()
 
 
 def _nonnegative(size: Size, depth: int) -> bool:

@@ -20,7 +20,7 @@ import numpy as np
 
 from plait.ir import dtypes, sizes
 from plait.ir.dtypes import DType
-from plait.ir.elementwise import REDUCIBLE
+from plait.ir.elementwise import ELEMENTWISE, REDUCIBLE
 from plait.ir.graph import NOWHERE, Block, Location, Op, Type, Value, values_in
 from plait.ir.machine import Machine
 from plait.ir.primitives import Callee, is_counted
@@ -55,6 +55,7 @@ class _Lowering:
         self.aliases: list[Value] = []
         self.destinations: dict[Value, Array] = {}
         self.unmade: set[Memory] = set()
+        self.inlined: set[Op] = set()
         self.stack_bytes = 0
         self.terms: dict[Op, tuple[Value, Value]] = {}
         """The operations that add to a loop's exact totals, each with its total and its term."""
@@ -165,7 +166,24 @@ class _Lowering:
         )
         return array
 
+    def tests(self, block: Block) -> set[Op]:
+        """The logic that only its checks use. That becomes their conditions, and need not all be computed."""
+        pending = [op.inputs[0] for op in block.ops if op.name == "check"]
+        ops, found = set(block.ops if pending else ()), set[Op]()
+        for value in pending:
+            op = value.op
+            if op in ops and op.name in ELEMENTWISE and value.dtype == dtypes.BOOL and self.uses[value] == 1:
+                found.add(op)
+                pending += op.inputs
+        return found
+
+    def condition(self, value: Value) -> Expr:
+        if value.op is None or value.op not in self.inlined:
+            return scalar(value)
+        return ex.apply(value.op.name, *map(self.condition, value.op.inputs), on_scalars=True)
+
     def block(self, block: Block) -> None:
+        self.inlined |= self.tests(block)
         for op in block.ops:
             if op in self.terms:
                 total, term = self.terms[op]
@@ -175,7 +193,7 @@ class _Lowering:
             elif op.output.shape:
                 if op.output in self.plan.stored and op.output not in self.arrays:
                     self.store(op)
-            elif op.name != "index":
+            elif op.name != "index" and op not in self.inlined:
                 value = (elements := self.open(())).compute(op, ())
                 self.body += elements.finish(s.assign(op.output, value, tuple(elements.lines)))
 
@@ -272,7 +290,7 @@ class _Lowering:
             self.arrays[op.inputs[1]] = outer
 
     def lower_check(self, op: Op) -> None:
-        condition, *details = map(scalar, op.inputs)
+        condition, *details = map(self.condition, op.inputs)
         self.body.append(s.Check(condition, tuple(details), op.attrs["failure"], lines=(op.location,)))
 
     def lower_call(self, op: Op) -> None:

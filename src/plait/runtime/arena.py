@@ -20,12 +20,15 @@ LIMIT_BYTES = 2**29
 SLOT_WORDS = 2
 _ALIGNMENT, _SPREAD = 64, 4096
 EXPORTS = ("plait_borrow", "plait_leave", "plait_grow")
-_KEPT_SLOTS = 4096
+PROGRAM_SLOTS = 4096
+KEPT_SLOTS = PROGRAM_SLOTS + 8
+"""The last few hold the blocks of results that have been freed."""
 _HUGE_PAGE_BYTES = 2**22  # NumPy's threshold for asking for huge pages
 
 # The total of the capacities, the lock, and then the slots.
-_kept = (ctypes.c_int64 * (2 + SLOT_WORDS * _KEPT_SLOTS))()
+_kept = (ctypes.c_int64 * (2 + SLOT_WORDS * KEPT_SLOTS))()
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_kept))  # a daemon thread's call outlives this module
+IMPORTS = {"plait_kept": ctypes.addressof(_kept)}
 
 
 def kept_bytes() -> int:
@@ -51,15 +54,14 @@ def capacity_field(table: Val, slot: int | Val) -> Val:
 
 
 @contextmanager
-def _kept_state(fn: Function) -> Iterator[tuple[Val, Val]]:
-    """Emits code that has the total and the slots to itself, and then returns. It is skipped if it cannot."""
+def kept_state(fn: Function) -> Iterator[tuple[Val, Val]]:
+    """Emits code that has the total and the slots to itself. It is skipped if it cannot."""
     fn.module.globals["plait_kept"] = "external global i8"
     total = fn.symbol("plait_kept")
     lock = total.offset(I64, 1)
     with fn.when(fn.emit(I64, f"atomicrmw xchg {lock}, i64 1 acquire").eq(0)):
         yield total, total.offset(I64, 2)
         fn.line(f"store atomic i64 0, {lock} release, align 8")
-        fn.ret()
 
 
 def set_slot(table: Val, slot: Val, pointer: Val, capacity: Val) -> None:
@@ -73,41 +75,37 @@ def _define_borrow(module: Module) -> None:
     null, zero = fn.const(PTR, 0), fn.index(0)
     with fn.loop(0, count) as slot:
         set_slot(table, slot, null, zero)
-    with _kept_state(fn) as (total, kept), fn.loop(0, count.intrinsic("smin", _KEPT_SLOTS)) as slot:
+    with kept_state(fn) as (total, kept), fn.loop(0, count.intrinsic("smin", PROGRAM_SLOTS)) as slot:
         capacity = capacity_field(kept, slot).load(I64)
         set_slot(table, slot, pointer_field(kept, slot).load(PTR), capacity)
         set_slot(kept, slot, null, zero)
         total.store(total.load(I64) - capacity)
 
 
-def _keep_or_free(table: Val, count: Val, total: Val, kept: Val) -> None:
+def _keep(table: Val, count: Val, total: Val, kept: Val) -> None:
     fn = table.fn
     held = fn.variable(total.load(I64))
     with fn.loop(0, count) as slot:
         held.set(held.get() + capacity_field(table, slot).load(I64))
     with fn.when(held.get() > LIMIT_BYTES, rare=True):  # what other programs left goes first
-        with fn.loop(0, _KEPT_SLOTS) as slot:
+        with fn.loop(0, KEPT_SLOTS) as slot:
             fn.call("free", VOID, pointer_field(kept, slot).load(PTR))
             set_slot(kept, slot, fn.const(PTR, 0), fn.index(0))
         total.store(fn.index(0))
     with fn.loop(0, count) as slot:
         pointer, capacity = pointer_field(table, slot).load(PTR), capacity_field(table, slot).load(I64)
-        is_vacant = pointer_field(kept, slot.intrinsic("smin", _KEPT_SLOTS - 1)).load(I64).eq(0)
-        for keeps in fn.branches(
-            is_vacant & (slot < _KEPT_SLOTS) & (total.load(I64) + capacity <= LIMIT_BYTES)
-        ):
-            if keeps:
-                set_slot(kept, slot, pointer, capacity)
-                total.store(total.load(I64) + capacity)
-            else:
-                fn.call("free", VOID, pointer)
+        is_vacant = pointer_field(kept, slot.intrinsic("smin", PROGRAM_SLOTS - 1)).load(I64).eq(0)
+        with fn.when(is_vacant & (slot < PROGRAM_SLOTS) & (total.load(I64) + capacity <= LIMIT_BYTES)):
+            set_slot(kept, slot, pointer, capacity)
+            set_slot(table, slot, fn.const(PTR, 0), fn.index(0))
+            total.store(total.load(I64) + capacity)
 
 
 def _define_leave(module: Module) -> None:
     fn = module.function("plait_leave", VOID, [PTR, I64], exported=True)
     table, count = fn.params
-    with _kept_state(fn) as (total, kept):
-        _keep_or_free(table, count, total, kept)
+    with kept_state(fn) as (total, kept):
+        _keep(table, count, total, kept)
     with fn.loop(0, count) as slot:
         fn.call("free", VOID, pointer_field(table, slot).load(PTR))
 
@@ -128,11 +126,16 @@ def _define_grow(module: Module) -> None:
     with fn.when(address.eq(0)):
         fn.ret(fn.const(I1, 0))
     set_slot(slot, zero, block, capacity)
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        with fn.when((capacity >= _HUGE_PAGE_BYTES) & ~keep_contents):
-            page = block.offset(I8, -address & (mmap.PAGESIZE - 1))
-            fn.call("madvise", I32, page, capacity - mmap.PAGESIZE, fn.const(I32, mmap.MADV_HUGEPAGE))
+    with fn.when(~keep_contents):
+        ask_for_huge_pages(block, capacity)
     fn.ret(fn.const(I1, 1))
+
+
+def ask_for_huge_pages(block: Val, size: Val) -> None:
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with (fn := block.fn).when(size >= _HUGE_PAGE_BYTES):
+            page = block.offset(I8, -block.convert("ptrtoint", I64) & (mmap.PAGESIZE - 1))
+            fn.call("madvise", I32, page, size - mmap.PAGESIZE, fn.const(I32, mmap.MADV_HUGEPAGE))
 
 
 @functools.cache
@@ -141,4 +144,4 @@ def library() -> loader.Library:
     _define_borrow(module)
     _define_leave(module)
     _define_grow(module)
-    return loader.load(str(module), {"plait_kept": ctypes.addressof(_kept)})
+    return loader.load(str(module), IMPORTS)

@@ -103,14 +103,14 @@ def new_array(dtype: Val, rank: Val, extents: Val) -> Val:
     return fn.call("new_array", PTR, fn.symbol("ndarray"), dtype, axes, extents, null, null, c_order, null)
 
 
-def _numpy_function(place: int) -> int:
+def numpy_entry(place: int) -> int:
     signature = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
     return int(signature(("PyCapsule_GetPointer", ctypes.pythonapi))(_ARRAY_API, None)[place])
 
 
 @functools.cache
 def imports() -> dict[str, int]:
-    return {"ndarray": id(np.ndarray), "new_array": _numpy_function(_NEW_FROM_DESCR)}
+    return {"ndarray": id(np.ndarray), "new_array": numpy_entry(_NEW_FROM_DESCR)}
 
 
 @functools.cache

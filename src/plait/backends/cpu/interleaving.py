@@ -1,4 +1,7 @@
-"""Moves short rows, such as the coordinates of points, in whole vectors, and sorts them in registers."""
+"""Where each lane uses neighbouring elements, moves them in whole vectors and sorts them in registers.
+
+That serves short rows, such as the coordinates of points, and the square blocks of a transposed array.
+"""
 
 from __future__ import annotations
 
@@ -61,6 +64,29 @@ def filled_rows(body: s.Body, found: Lanes) -> list[list[s.Store]]:
         is_full = sorted(offset - lowest for offset, _ in group) == list(range(_width(first.place, found)))
         if is_full and _can_wait([x for _, x in group], body[body.index(first) : body.index(last) + 1]):
             rows.append([store for _, store in sorted(group, key=lambda pair: pair[0])])
+    return rows
+
+
+def squares(body: s.Body, found: Lanes, lanes: int) -> dict[Expr, list[Expr]]:
+    """For loads whose lanes lie far apart: as many neighbours as there are lanes, if all are loaded."""
+    groups: dict[tuple[object, Size], dict[int, Expr]] = defaultdict(dict)
+    if not (effects := s.effects_of(body)).kinds <= {s.Set, s.Store}:
+        return {}
+    for place in (x for x in s.expressions(body) if x.op == "load" and effects.writes.isdisjoint(x.reads)):
+        if place.dtype.kind != "c" and found.stride(place.position) not in (None, 0, 1, -1, *_WIDTHS):
+            offset = sizes.terms_of(place.position).get((), 0)
+            groups[place.memory, place.position - offset][offset] = place
+    runs = ([x[k] for k in range(min(x), min(x) + lanes) if k in x] for x in groups.values())
+    return {place: run for run in runs if len(run) == lanes for place in run}
+
+
+def transposed(rows: list[Val]) -> list[Val]:
+    """Each round exchanges the blocks off the diagonal, of half the side of the round before."""
+    lanes = side = len(rows)
+    while side := side // 2:
+        upper = [lanes + k - side if k & side else k for k in range(lanes)]
+        lower = [lanes + k if k & side else k + side for k in range(lanes)]
+        rows = [rows[k & ~side].shuffle(lower if k & side else upper, rows[k | side]) for k in range(lanes)]
     return rows
 
 

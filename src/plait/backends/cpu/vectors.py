@@ -21,7 +21,7 @@ from plait.ir.graph import Value
 from plait.ir.sizes import Size, Symbol
 from plait.llvm.builder import I1, I32, I64, Type, Val
 from plait.loops.analysis.lanes import Lanes, lanes_of
-from plait.loops.analysis.work import step_cost
+from plait.loops.analysis.work import likely, likely_work, step_cost
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
 from plait.loops.ir.expressions import Expr, Region
@@ -29,6 +29,7 @@ from plait.loops.ir.substitution import assigned_once
 
 _CHEAP_BODY = 12
 _WORTH_A_BRANCH = 16
+_MANY_STEPS = 16
 
 
 class _LaneScope(Scope):
@@ -42,6 +43,7 @@ class _LaneScope(Scope):
         self.found, self.lanes, self._streamed_bytes = found, lanes, streamed_bytes
         self._cells: dict[Symbol, Cell] = {}
         self._ones = ones
+        self.squares: dict[Expr, list[Expr]] = {}
         self.mask: Val | None = None
         """The lanes that are live. At least one is, wherever memory is read or written."""
         self.is_divergent = False
@@ -104,7 +106,18 @@ class _LaneScope(Scope):
             mask = None if self.mask is None else self.mask.shuffle([k // width for k in elements])
             yield replace(row, position=row.position + start, stride=1, mask=mask), elements
 
+    def _square(self, first: Expr) -> list[Val]:
+        column = self.access(first)
+        assert column.stride is not None
+        starts = (column.position + column.stride * lane for lane in range(self.lanes))
+        rows = (replace(column, position=start, stride=1).load() for start in starts)
+        return interleaving.transposed([numbers.parts(row)[0] for row in rows])
+
     def load(self, place: Expr) -> Number:
+        if self.mask is None and (columns := self.squares.get(place)):
+            for neighbour, value in zip(columns, self._square(columns[0])):
+                self.known.add(neighbour, value)
+            return self.value(place)
         if not (row := interleaving.row_around(place, self.found)):
             return super().load(place)
         if (runs := self.known.get(key := (row[0], "runs"), place.reads)) is None:
@@ -230,10 +243,13 @@ class _InLanes(Emitter):
         if self.is_watched and not loop.is_interruptible:
             self.frame.spend((counter.get() - start) * step_cost(loop))
 
+    def doubts(self, condition: Expr) -> Val:
+        return self._live(super().doubts(condition))
+
     def emit_check(self, check: s.Check) -> None:
         assert self._retry is not None
-        fn, failing = self.fn, self._live(~self.scope.value(check.condition))
-        with fn.when(failing.any(), rare=True), self.scope.known.nested():
+        fn = self.fn
+        with self.failing(check.condition) as failing:
             bits = fn.emit(whole := Type(f"i{self.lanes}"), f"bitcast {failing} to {whole}").convert(
                 "zext", I64
             )
@@ -270,8 +286,10 @@ def _masks_throughout(loop: s.For, outer: Emitter) -> bool:
     """Whether to mask every step rather than compile the body again for the last, partial one."""
     found, exprs = lanes_of(loop), s.expressions(loop.body)
     is_dense = all(found.stride(x.position) in (0, 1, None) for x in exprs if x.op == "load")
-    is_long = sum(ex.cost(x) for x in exprs if found.varies(x)) > _CHEAP_BODY
-    return outer.machine.has_masks and is_dense and is_long and not sizes.at_most(loop.extent, loop.lanes)
+    is_costly = sum(ex.cost(x) for x in exprs if found.varies(x)) > _CHEAP_BODY
+    is_brief = likely_work(loop) < outer.machine.launch_work or likely(loop.extent) < _MANY_STEPS * loop.lanes
+    is_one_step = sizes.at_most(loop.extent, loop.lanes)
+    return outer.machine.has_masks and is_dense and is_costly and is_brief and not is_one_step
 
 
 def _across_lanes(loop: s.For, outer: Emitter) -> dict[Value, Total]:
@@ -312,7 +330,7 @@ def _emit(outer: Emitter, loop: s.For, start: Val, stop: Val, is_whole: bool, on
 
     def step(index: Val, mask: Val | None = None) -> None:
         inner = _InLanes(outer, loop, totals, retry, ones)
-        inner.scope.mask = mask
+        inner.scope.mask, inner.scope.squares = mask, interleaving.squares(loop.body, lanes_of(loop), lanes)
         outer.scope.variables.set(loop.index, index)
         known.forget(loop.effects.writes)
         with known.nested():

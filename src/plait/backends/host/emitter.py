@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from plait.backends.host.frame import Frame
 from plait.backends.host.scope import Scope
@@ -68,8 +68,21 @@ class Emitter:
             with self.scope.known.nested():
                 self.body(statement.then if is_taken else statement.otherwise)
 
+    def doubts(self, condition: Expr) -> Val:
+        holds: Val = self.scope.value(condition)
+        return ~holds
+
+    @contextmanager
+    def failing(self, condition: Expr) -> Iterator[Val]:
+        """Around what happens where it is false. Of two alternatives, the second is seldom looked at."""
+        with ExitStack() as rarely:
+            for test in (condition.args[0], condition) if condition.op == "bitwise_or" else (condition,):
+                rarely.enter_context(self.fn.when((doubts := self.doubts(test)).any(), rare=True))
+                rarely.enter_context(self.scope.known.nested())
+            yield doubts
+
     def emit_check(self, check: s.Check) -> None:
-        with self.fn.when(~self.scope.value(check.condition), rare=True), self.scope.known.nested():
+        with self.failing(check.condition):
             self.frame.note_failure(check, [(self.scope.value(x), x.dtype) for x in check.details])
             self.frame.fail()
 

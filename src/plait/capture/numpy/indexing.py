@@ -32,6 +32,7 @@ _BAD_INDEX = (
 
 
 def _from_end_if_negative(index: Size, extent: Size) -> Size:
+    current().outside.settle(index)
     if sizes.at_most(0, index):
         return index
     if sizes.at_most(index, -1):
@@ -48,6 +49,7 @@ def _out_of_bounds(axis: int) -> Any:
 
 def checked_position(index: Size, extent: Size, axis: int = 0, failure: Any = None) -> Size:
     b, position = builder(), _from_end_if_negative(index, extent)
+    current().outside.settle(extent - 1 - position)
     if sizes.at_most(0, position) and sizes.at_most(position + 1, extent):
         return position
     if sizes.at_most(-extent, index) and sizes.at_most(index + 1, extent):
@@ -91,12 +93,14 @@ def slice_bounds(item: slice, extent: Size) -> tuple[Size, Size, Size]:
 
     def walk(forward: bool) -> tuple[Size, Size]:
         low, high = (0, extent) if forward else (-1, extent - 1)
-        start, stop = (
-            default
-            if bound is None
-            else sizes.maximum(sizes.minimum(_from_end_if_negative(_bound(bound), extent), high), low)
-            for bound, default in zip((item.start, item.stop), (low, high) if forward else (high, low))
-        )
+
+        def clamped(bound: Any) -> Size:
+            position = _from_end_if_negative(_bound(bound), extent)
+            current().outside.settle(high - position)
+            return sizes.maximum(sizes.minimum(position, high), low)
+
+        ends = zip((item.start, item.stop), (low, high) if forward else (high, low))
+        start, stop = (default if bound is None else clamped(bound) for bound, default in ends)
         span, stride = (stop - start, step) if forward else (start - stop, -step)
         return start, sizes.ceil_divide(sizes.maximum(span, 0), sizes.maximum(stride, 1))
 

@@ -194,6 +194,7 @@ def to_sizes(x: Any) -> Shape:
 def to_shape(x: Any) -> Shape:
     shape = to_sizes(x)
     for extent in shape:
+        current().outside.settle(extent)
         require(
             builder().compare("less_equal", 0, extent),
             lambda: ValueError("negative dimensions are not allowed"),

@@ -90,7 +90,7 @@ def _keeps_old_contents(body: Block, use: _Use) -> bool:
             windows(value)
     needed = windows(write.inputs[1]) - {write.map}
     needed = needed.union(*(windows(x) for op in later for x in op.inputs), *map(windows, body.results))
-    return any(maps.is_interior(x, use.buffer.shape) for x in needed)
+    return any(maps.is_interior(x, use.buffer.shape) or x.shape == write.map.shape for x in needed)
 
 
 def _whole_source(value: Value) -> Value | None:

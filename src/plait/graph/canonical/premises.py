@@ -18,7 +18,7 @@ from plait.ir import primitives, sizes
 from plait.ir.graph import INDEX, OBJECT, Block, Op, Value, size_of
 from plait.ir.rewrite import Rewriter
 from plait.ir.simplify.dead_code import remove_dead_code
-from plait.ir.sizes import Size, Symbol
+from plait.ir.sizes import Size
 
 
 class _Finder:
@@ -50,17 +50,9 @@ class _Finder:
         if test is None or test.inputs[0].type != INDEX:
             return None
         gap = size_of(test.inputs[1]) - size_of(test.inputs[0]) - (test.name == "less")
-        for loop in filter(primitives.is_counted, reversed(loops)):
-            gap = _least(gap, loop.blocks[0].params[0], loop.attrs["count"])
-        return [gap] if sizes.symbols(gap) <= self.params and sizes.fits(gap) else None
-
-
-def _least(size: Size, iteration: Symbol, count: Size) -> Size:
-    """Over the iterations of a loop. It is left as it is if that is not known."""
-    step = sizes.coefficient(size, iteration)
-    if step is None or not (sizes.at_most(0, step) or sizes.at_most(step, 0)):
-        return size
-    return sizes.substitute(size, {iteration: 0 if sizes.at_most(0, step) else count - 1})
+        iterations = {x.blocks[0].params[0] for x in loops if primitives.is_counted(x)}
+        least = sizes.least(gap, self.params) if sizes.symbols(gap) - self.params <= iterations else None
+        return None if least is None or not sizes.fits(least) else [least]
 
 
 class _WithPremise(Rewriter):

@@ -10,6 +10,7 @@ from __future__ import annotations
 from plait.ir.graph import OBJECT, Block, Op
 from plait.ir.primitives import traits
 from plait.ir.rewrite import Rewriter
+from plait.ir.simplify.dead_code import remove_dead_code
 
 _MOST_STEPS = 10
 
@@ -45,8 +46,6 @@ class _Selector(Rewriter):
 
 def select_instead(program: Block) -> Block:
     loops = (op for op in program.walk() if op.name == "loop")
-    return (
-        _Selector().program(program)
-        if any(any(map(_is_short_branch, x.blocks[0].walk())) for x in loops)
-        else program
-    )
+    if not any(any(map(_is_short_branch, x.blocks[0].walk())) for x in loops):
+        return program
+    return remove_dead_code(_Selector().program(program))

@@ -9,7 +9,7 @@ from plait.ir.sizes import Size, Symbol
 from plait.loops.analysis.dependence import accesses
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
-from plait.loops.ir.expressions import Expr, Memory
+from plait.loops.ir.expressions import Array, Expr, Memory
 
 TYPICAL_STEPS = 16
 """Of a loop whose length is found on the way."""
@@ -82,6 +82,10 @@ def work(statement: s.Statement, convert: Callable[[Size], Size] = lambda extent
 
 def likely(extent: Size) -> int:
     return 0 if extent == 0 else sizes.estimate(extent)
+
+
+def likely_bytes(array: Array) -> int:
+    return sizes.estimate(*array.shape) * array.memory.dtype.itemsize
 
 
 def likely_work(statement: s.Statement) -> int:

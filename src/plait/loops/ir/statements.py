@@ -446,6 +446,13 @@ def rewrite(body: Body, change: Callable[[Statement], Iterable[Statement] | None
     return rewrite_bodies(body, each)
 
 
+def uninterrupted(body: Body) -> Body:
+    def change(x: Statement) -> list[Statement] | None:
+        return [replace(x, is_interruptible=False)] if isinstance(x, Loop) and x.is_interruptible else None
+
+    return rewrite(body, change)
+
+
 def carried_by(statement: Statement) -> tuple[Symbol, ...]:
     """What a loop, or the loops of a reduction, may take from outside and give back changed."""
     if not isinstance(statement, Reduce):

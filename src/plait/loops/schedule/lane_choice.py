@@ -96,7 +96,7 @@ class LaneChoice:
 
     def _best(self, loop: s.Statement) -> tuple[float, int]:
         """The time of a loop, and its lanes."""
-        if not isinstance(loop, s.Loop):
+        if not isinstance(loop, s.Loop) or getattr(loop, "lanes", 1) > 1:
             return work.likely_work(loop) / self.machine.vector_bytes, 1
         count, inner = self.count(loop), work.own_loops(loop.body)
         waits = _WAIT * (not inner and bool(state_of(loop)))

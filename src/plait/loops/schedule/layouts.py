@@ -5,6 +5,7 @@ Before                                 After
                                            for k: for j: ... t[j, k] ...
 
 An array that a loop does not write is copied. One of the program's own is laid out that way from the start.
+One that is walked both ways, and seldom written, is kept in both orders.
 """
 
 from __future__ import annotations
@@ -19,13 +20,14 @@ from plait.ir.sizes import Size
 from plait.loops.analysis import dependence, work
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
-from plait.loops.ir.expressions import Array, Memory
+from plait.loops.ir.expressions import Array, Expr, Memory
 from plait.loops.schedule.lane_choice import LaneChoice
 from plait.loops.schedule.nests import order_nests
 from plait.loops.transforms import layout
+from plait.loops.transforms.fuse import loop_of
 
-_REPAYING_VISITS = 6  # of each element: a transposed copy costs a strided pass and fresh memory
-_OWN_VISITS = 2  # the same for an array that needs no copy
+_REPAYING_VISITS = 3  # of each element: a transposed copy costs a strided pass and fresh memory
+_OWN_VISITS = 1  # the same for an array that needs no copy
 _REASON = "loops walk down its columns"
 Votes = dict[Array, dict[int, Size]]
 """For each array, how many of its elements are visited by vectors that lie along each axis."""
@@ -56,11 +58,12 @@ class _Layouts:
         fixed = {x for x in given if x.space in ("argument", "alias") and not written.isdisjoint(x.regions)}
         self.planning, self.choice = planning, LaneChoice(planning, has_sums=False, fixed=fixed)
 
-    def visits(self, body: s.Body, runs: Size, vector: s.For | None) -> Iterator[tuple[Array, int, Size]]:
+    def visits(
+        self, body: s.Body, runs: Size, vector: s.For | None
+    ) -> Iterator[tuple[Expr, int | None, Size]]:
         for place in (x for x in work.own_expressions(body) if x.op == "load" and len(x.index) > 1):
             moving = [k for k, x in enumerate(place.index) if vector and vector.index in ex.reads_of(x)]
-            if moving and not place.inputs:
-                yield place.array, moving[-1], runs
+            yield place, moving[-1] if moving and not place.inputs else None, runs
         for loop in (x for x in work.own_loops(body) if isinstance(x, s.Loop)):
             count = self.planning.likely(loop.extent) if isinstance(loop, s.For) else work.TYPICAL_STEPS
             is_chosen = isinstance(loop, s.For) and vector is None and self.choice.best(loop)[1] > 1
@@ -68,8 +71,9 @@ class _Layouts:
 
     def votes(self, body: s.Body) -> Votes:
         votes: Votes = defaultdict(lambda: defaultdict(int))
-        for array, axis, count in self.visits(body, 1, None):
-            votes[array][axis] += count
+        for place, axis, count in self.visits(body, 1, None):
+            if axis is not None:
+                votes[place.array][axis] += count
         return votes
 
     def better_axis(self, array: Array, counts: dict[int, Size], visits: int) -> int | None:
@@ -80,36 +84,79 @@ class _Layouts:
             return None
         gain = (
             counts[axis]
-            - 2 * counts.get(last, 0)
+            - counts.get(last, 0)
             - visits * sizes.product(map(self.planning.likely, array.shape))
         )
         return axis if self.planning.reaches(0, gain) else None
 
+    def copied(self, array: Array, axis: int, statement: s.Statement) -> tuple[Array, s.Body]:
+        """A twin with that axis last, and the statements that make it."""
+        line = max(self.planning.machine.line_bytes // array.memory.dtype.itemsize, 1)
+        is_long = work.likely(array.shape[axis]) >= 4 * line
+        twin = layout.with_axis_last(
+            array, axis, Memory(array.memory.dtype, "scratch"), line if is_long else 1
+        )
+        pitch = min((x for k, x in enumerate(twin.strides) if k != axis), key=work.likely)
+        shape, lines = (*array.shape[:axis], pitch, *array.shape[axis + 1 :]), s.lines_in([statement])[:1]
+        return twin, (
+            s.Allocate(twin.memory, shape, _REASON, lines=lines),
+            *layout.copy(twin, array, axis, lines),
+        )
+
+    def column_loads(self, array: Array, statement: s.Statement) -> tuple[int, list[Expr]] | None:
+        """The axis and the loads that would repay a second copy of every store."""
+        stores = [
+            x for x in s.flattened([statement]) if isinstance(x, s.Store) and x.place.memory is array.memory
+        ]
+        others = (
+            x.place.memory for x in dependence.accesses([statement]) if x.place.memory is not array.memory
+        )
+        if (
+            len(array.shape) != 2
+            or any(x.combine for x in stores)
+            or any(x.regions & array.memory.regions for x in others)
+        ):
+            return None
+        stored, axis = {x.place for x in stores}, int(array.strides[0] in (1, -1))
+        visits = [x for x in self.visits((statement,), 1, None) if x[0].memory is array.memory]
+        loads = [(place, count) for place, along, count in visits if along == axis and place not in stored]
+        cost = sizes.total(count for place, _, count in visits if place in stored)
+        cost += sizes.product(map(self.planning.likely, array.shape))
+        is_repaid = loads and self.planning.reaches(
+            0, sizes.total(x for _, x in loads) - _REPAYING_VISITS * cost
+        )
+        return (axis, [place for place, _ in loads]) if is_repaid else None
+
+    def with_twins(self, statement: s.Statement) -> s.Body:
+        made: s.Body = ()
+        for array, counts in self.votes((statement,)).items():
+            own, writes = {array.memory, *ex.reads_of(*array.shape)}, statement.effects.writes
+            if (
+                not writes.isdisjoint(own)
+                or not _is_only_indexed(array, (statement,))
+                or _repeats_elements(array)
+            ):
+                continue
+            if writes.isdisjoint(array.memory.regions):
+                if (axis := self.better_axis(array, counts, _REPAYING_VISITS)) is not None:
+                    twin, copying = self.copied(array, axis, statement)
+                    made, (statement,) = made + copying, layout.moved((statement,), array, twin)
+            elif array.memory.space not in ("local", "alias") and (
+                found := self.column_loads(array, statement)
+            ):
+                twin, copying = self.copied(array, found[0], statement)
+                made, (statement,) = made + copying, layout.mirrored((statement,), array, twin, found[1])
+        return *made, statement
+
     def with_copies(self, body: s.Body) -> s.Body:
         done: list[s.Statement] = []
         for statement in body:
-            if not statement.effects.has_loops or not _has_columns(statement):
-                done.append(statement)
-                continue
-            for array, counts in self.votes((statement,)).items() if isinstance(statement, s.Loop) else ():
-                own = {array.memory, *array.memory.regions, *ex.reads_of(*array.shape)}
-                is_steady = statement.effects.writes.isdisjoint(own) and _is_only_indexed(array, (statement,))
-                if (
-                    is_steady
-                    and not _repeats_elements(array)
-                    and (axis := self.better_axis(array, counts, _REPAYING_VISITS)) is not None
-                ):
-                    made = s.Allocate(
-                        Memory(array.memory.dtype, "scratch"),
-                        array.shape,
-                        _REASON,
-                        lines=s.lines_in([statement])[:1],
-                    )
-                    twin = layout.with_axis_last(array, axis, made.memory)
-                    done += made, *layout.copy(twin, array, axis, made.lines)
-                    (statement,) = layout.moved((statement,), array, twin)
-            is_sequential = not (isinstance(statement, s.For) and statement.is_independent)
-            done.append(s.with_changed_bodies(statement, self.with_copies) if is_sequential else statement)
+            if statement.effects.has_loops and _has_columns(statement):
+                *made, statement = [statement] if isinstance(statement, s.If) else self.with_twins(statement)
+                if (loop := loop_of(statement)) is None or not loop.is_independent:
+                    statement = s.with_changed_bodies(statement, self.with_copies)
+                done += made
+            done.append(statement)
         return tuple(done)
 
     def relaid(self, body: s.Body) -> s.Body:

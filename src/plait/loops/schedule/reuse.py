@@ -21,7 +21,7 @@ from plait.loops.analysis.dependence import accesses
 from plait.loops.analysis.work import likely, likely_work
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
-from plait.loops.schedule.siblings import fuse_neighbours
+from plait.loops.schedule.siblings import fuse_neighbours, lies_across
 from plait.loops.transforms import Illegal, reductions, split, storage
 from plait.loops.transforms.reorder import interchange, sink
 from plait.loops.transforms.skew import TimeTiles
@@ -132,10 +132,9 @@ class _Reuse:
             raise Illegal("")
         tiles = TimeTiles(loop)
         rows, (row_bytes, is_strided) = likely(tiles.rows.extent), self.row_bytes(tiles)
-        elements = sizes.estimate(*(x.extent for x in s.perfect_nest(tiles.rows)[1:]))
-        fewest = -(
-            -min(_FEWEST_STRIDED if is_strided else _FEWEST_IN_A_TILE, machine.level1_bytes // 8) // elements
-        )
+        elements = max(likely_work(tiles.rows) // rows // work.step_cost(_innermost(tiles.rows)), 1)
+        fewest = min(_FEWEST_STRIDED if is_strided else _FEWEST_IN_A_TILE, machine.level1_bytes // 8)
+        fewest = max(-(-fewest // elements), machine.vector_bytes // 2 if lies_across(tiles.rows) else 1)
         is_cached = rows * row_bytes <= (machine.level1_bytes if is_strided else machine.level2_bytes // 2)
         if is_cached and not may_use_threads:
             raise Illegal("")
@@ -195,6 +194,10 @@ class _Reuse:
             )
             done += _promoted(_brief(statement)) if is_leaf else [statement]  # type: ignore[arg-type]
         return tuple(done)
+
+
+def _innermost(loop: s.For) -> s.For:
+    return [x for x in s.flattened([loop]) if isinstance(x, s.For)][-1]
 
 
 def _brief(loop: s.For) -> s.For:

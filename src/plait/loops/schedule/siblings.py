@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -32,7 +33,7 @@ from plait.loops.transforms.fuse import fuse, loop_of, reducing, totals_of
 _MOST_EXPRESSIONS, _MOST_OUTPUTS = 200, 10
 _FURTHEST = 12  # how many statements back a partner is looked for
 _LONG_ROW = 32
-_LOCAL_VECTORS = 4
+_LOCAL_VECTORS = _MOST_COORDINATES = 4
 
 
 def _axis(place: Expr, loop: s.For) -> int | None:
@@ -88,7 +89,7 @@ def _is_one_run(nest: list[s.For]) -> bool:
     return split.can_collapse(nest[-2], nest[-1], split.positions(nest[-1].body))
 
 
-def _lies_across(loop: s.For) -> bool:
+def lies_across(loop: s.For) -> bool:
     """Whether it, and not a loop inside it, takes the short steps through its largest arrays."""
     inner = s.indices_in(loop.body)
     places = (x.place for x in accesses(loop.body) if not inner.isdisjoint(x.place.reads))
@@ -124,7 +125,7 @@ def _pays(first: s.For, second: s.For) -> bool:
             or _is_one_run(nests[0]) == _is_one_run(nests[1])
         )
     inner = [own_loops(x.body) for x in (first, second)]
-    if not all(inner) or not _shares_data(first, second) or _lies_across(first) != _lies_across(second):
+    if not all(inner) or not _shares_data(first, second) or lies_across(first) != lies_across(second):
         return False
     lengths = [
         [
@@ -135,6 +136,15 @@ def _pays(first: s.For, second: s.For) -> bool:
         for loops in inner
     ]
     return all(lengths) and (all(max(x) >= 2 * SHORT for x in lengths) or lengths[0][-1] == lengths[1][0])
+
+
+def _without_short_loops(statement: s.Statement) -> s.Statement:
+    """With the loop over a few coordinates unrolled, if that is all its loop has."""
+    loop = loop_of(statement)
+    if loop and len(nest := s.perfect_nest(loop)) == 2 and nest[1].extent in range(_MOST_COORDINATES + 1):
+        with contextlib.suppress(Illegal):
+            return reducing(totals_of(statement), loop.with_bodies(split.unroll(nest[1])))[0]
+    return statement
 
 
 def _is_small_enough(loop: s.For) -> bool:
@@ -182,8 +192,14 @@ class _Fuser:
                 (
                     after if any(_must_follow(other.effects, x.effects) for x in (first, *after)) else before
                 ).append(other)
-            if any(_must_follow(second.effects, x.effects) for x in after) or not _pays(early, late):
+            if any(_must_follow(second.effects, x.effects) for x in after):
                 continue
+            if not _pays(early, late):
+                first, second = _without_short_loops(first), _without_short_loops(second)
+                early, late = loop_of(first) or early, loop_of(second) or late
+                if not _shares_data(early, late) or not _pays(early, late):
+                    second, late = done[position], loop_of(done[position]) or late
+                    continue
             if _can_stop_early(first) and _can_stop_early(second):
                 continue
             if (both := self.joined(first, second, early, late)) is not None:
@@ -238,34 +254,25 @@ def _in_place(body: s.Body, swap: s.Swap) -> s.Body | None:
     if made is None or position is None or (loop := loop_of(body[position])) is None:
         return None
     later, nest = s.effects_of(body[position + 1 : end]), s.perfect_nest(loop)
-    stores = [x for x in nest[-1].body if isinstance(x, s.Store) and x.place.memory is new]
-    if (
-        len(stores) != 1
-        or not later.reads.isdisjoint(old.regions)
-        or old in later.writes
-        or new in later.writes
-    ):
+    places = [x.place for x in nest[-1].body if isinstance(x, s.Store) and x.place.memory is new]
+    if not later.reads.isdisjoint(old.regions) or not later.writes.isdisjoint([old, new]):
         return None
-    place, target = stores[0].place, made.array._replace(memory=old)
+    target = made.array._replace(memory=old)
     touched = {x.place for x in accesses(loop.body) if x.place.memory in (old, new)}
     is_plain = all(x.is_independent for x in nest) and loop.effects.kinds.isdisjoint(
         [s.Matmul, s.Swap, s.Check]
     )
-    if (
-        not is_plain
-        or touched != {place, target.at(*place.index)}
-        or not later.kinds.isdisjoint([s.Call, s.Choose])
-    ):
+    is_own = touched <= {y for x in places for y in (x, target.at(*x.index))} and len(touched) > len(places)
+    if not is_plain or not is_own or not later.kinds.isdisjoint([s.Call, s.Choose]):
         return None
-    if sizes.product(x.extent for x in nest) != sizes.product(made.shape) or not all(
-        x.index in place.reads for x in nest
-    ):
+    is_whole = len(set(places)) * sizes.product(x.extent for x in nest) == sizes.product(made.shape)
+    are_apart = all(sizes.differ(a.position, b.position) for a, b in itertools.combinations(places, 2))
+    if not is_whole or not are_apart or not all(x.index in y.reads for x in nest for y in places):
         return None
-    variable = ex.new_variable(place.dtype)
-    inner = (
-        *storage.held_in(variable, place, nest[-1].body),
-        s.Store(target.at(*place.index), ex.variable(variable)),
-    )
+    inner, variables = nest[-1].body, {x: ex.new_variable(x.dtype) for x in places}
+    for place, variable in variables.items():
+        inner = storage.held_in(variable, place, inner)
+    inner += tuple(s.Store(target.at(*x.index), ex.variable(y)) for x, y in variables.items())
     rest = storage.redirected(
         body[position + 1 : end], new, lambda x: x.array._replace(memory=old).at(*x.index)
     )

@@ -14,10 +14,13 @@ from dataclasses import replace
 from plait.ir import sizes
 from plait.ir.machine import Planning
 from plait.loops.analysis import dependence, work
+from plait.loops.analysis.lanes import lanes_of
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
+from plait.loops.ir.expressions import Expr
+from plait.loops.ir.substitution import Substitution
 from plait.loops.schedule.lane_choice import CHEAP_BODY, LaneChoice, has_rounded_sums, state_of
-from plait.loops.schedule.nests import SHORT, long_steps
+from plait.loops.schedule.nests import SHORT
 from plait.loops.schedule.totals import collapsed
 from plait.loops.transforms import Illegal, split
 from plait.loops.transforms.distribute import distribute
@@ -40,6 +43,10 @@ class _Vectors:
     def statement(self, statement: s.Statement, choice: LaneChoice | None, is_repeated: bool) -> s.Body:
         if isinstance(statement, s.Matmul):
             return (statement.with_tiles(self.body),)
+        if isinstance(statement, s.For) and any(
+            getattr(x, "lanes", 1) > 1 for x in s.perfect_nest(statement)[:2]
+        ):
+            return (statement,)
         if not statement.effects.has_loops and s.Matmul not in statement.effects.kinds:
             return (statement,)
         if not isinstance(statement, s.For) or not statement.is_independent:
@@ -68,7 +75,7 @@ class _Vectors:
             isinstance(x, s.For) and x.lanes > 1 for x in s.flattened(loop.body)
         ):
             self.planning.decline("vectors", statement.location, choice.reasons[statement])
-        return self.jammed(loop) or (_unrolled(loop) if is_repeated else (loop,))
+        return self.jammed(loop) or _side_by_side(loop) or (_unrolled(loop) if is_repeated else (loop,))
 
     def finished_apart(self, loop: s.For, choice: LaneChoice) -> s.Body | None:
         """Costly work on the results of a row's loops would be scalar. In a second loop it is vectorised."""
@@ -127,6 +134,23 @@ class _Vectors:
         return None
 
 
+def _side_by_side(loop: s.For) -> s.Body | None:
+    """A few iterations that each take a long sum, as for the coordinates of a force, do so in one pass."""
+    inner = work.own_loops(loop.body)
+    if loop.extent not in range(2, _MOST_UNROLLED + 1) or len(inner) != 1 or not isinstance(inner[0], s.For):
+        return None
+    if (
+        inner[0].lanes == 1
+        or not inner[0].totals
+        or work.step_cost(inner[0]) > _MOST_UNROLLED_COST // _MOST_UNROLLED
+    ):
+        return None
+    with contextlib.suppress(Illegal):
+        (once,) = unroll_and_jam(loop, sizes.estimate(loop.extent))
+        return split.unroll(once)  # type: ignore[arg-type]
+    return None
+
+
 def _unrolled(loop: s.For) -> s.Body:
     is_short = isinstance(loop.extent, int) and 0 < loop.extent <= _MOST_UNROLLED and loop.lanes == 1
     if (
@@ -139,35 +163,66 @@ def _unrolled(loop: s.For) -> s.Body:
     return (loop,)
 
 
-def _transposing_in_blocks(loop: s.For, planning: Planning) -> s.For:
-    """Where the inner loop walks down a column, the outer one should find those lines still in the cache."""
-    nest, length = s.perfect_nest(loop), planning.machine.level1_bytes // planning.machine.line_bytes // 12
-    if (
-        len(nest) != 2
-        or not all(x.is_independent for x in nest)
-        or s.effects_of(nest[1].body).has_loops
-        or loop.totals
-    ):
-        return loop
-    touched = (
-        x for x in dependence.accesses(nest[1].body) if ex.stride(x.place.position, loop.index) in (1, -1)
-    )
-    if (
-        not long_steps(nest[1], touched)
-        or work.likely(nest[1].extent) < 4 * length
-        or work.likely(loop.extent) < 2 * SHORT
-    ):
-        return loop
+def _transposing(statement: s.Statement, planning: Planning) -> s.Body | None:
+    """Where the inner loop walks down a column, several of the outer one's iterations share what it loads.
+
+    They go along a block of rows, whose lines are then still in the cache for the next few.
+    """
+    nest, machine = s.perfect_nest(statement) if isinstance(statement, s.For) else [], planning.machine
+    if len(nest) != 2 or not all(x.is_independent for x in nest) or nest[0].effects.kinds != {s.For, s.Store}:
+        return None
+    outer, inner = nest
+    touched = dependence.accesses(inner.body)
+    if any(x.is_write and ex.stride(x.place.position, inner.index) != 1 for x in touched):
+        outer, inner = inner, outer
+    across = [x for x in touched if ex.stride(x.place.position, inner.index) not in (0, 1, -1)]
+    side = min(LaneChoice(planning, False).natural_lanes(inner, lanes_of(inner)), SHORT)
+    is_square = all(not x.is_write and ex.stride(x.place.position, outer.index) == 1 for x in across)
+    if not across or not is_square or min(work.likely(x.extent) for x in nest) < 2 * side:
+        return None
     with contextlib.suppress(Illegal):
-        return interchange(loop.with_bodies((split.in_blocks(nest[1], max(length, 2)),)))
-    return loop
+        rows = nest[0] if outer is nest[0] else interchange(nest[0])
+        length = max(machine.level1_bytes // machine.line_bytes // 3 // side, 1) * side
+        is_long = work.likely(inner.extent) >= 4 * length
+        blocks = [
+            interchange(rows.with_bodies((split.in_blocks(s.perfect_nest(rows)[1], length),)))
+        ] * is_long
+        body = blocks[0].body if blocks else (rows,)
+        if work.step_cost(inner) <= CHEAP_BODY and work.likely_work(rows) >= machine.launch_work // 4:
+            square, *rest = unroll_and_jam(*body, side)
+            body = *s.nested(s.perfect_nest(square)[:1], [vectorise(s.perfect_nest(square)[1], side)]), *rest
+        return s.nested(blocks, body)
+    return None
+
+
+def _chosen_row(choice: Expr, loop: s.For) -> Expr | None:
+    """where(c, a[p, j], a[q, j])            a[where(c, p, q), j]"""
+    if choice.op != "where" or not loop.effects.writes.isdisjoint(choice.args[0].reads):
+        return None
+    condition, first, second = choice.args
+    if first.op != "load" or second.op != "load" or first.array != second.array:
+        return None
+    pairs = list(zip(first.index, second.index))
+    if not all(a == b or loop.effects.writes.isdisjoint(ex.reads_of(a, b)) for a, b in pairs):
+        return None
+    index = (a if a == b else ex.apply("where", condition, ex.size(a), ex.size(b)).size for a, b in pairs)
+    return first.array.at(*index)
+
+
+def _with_chosen_rows(statement: s.Statement) -> s.Body | None:
+    if not isinstance(statement, s.For) or statement.effects.kinds != {s.For, s.Store}:
+        return None
+    chosen = {x: row for x in s.expressions(statement.body) if (row := _chosen_row(x, statement))}
+    return Substitution(exprs=chosen).body([statement]) if chosen else None
 
 
 def _regular(statement: s.Statement, planning: Planning) -> s.Body | None:
     """As one long run, without the tests of its index that matter only at its ends."""
     if not isinstance(statement, s.For):
         return None
-    loop = _transposing_in_blocks(collapsed(statement), planning)
+    loop = collapsed(statement)
+    if (blocks := _transposing(loop, planning)) is not None:
+        return blocks
     inner = (x for x in s.flattened(loop.body) if isinstance(x, s.Loop))
     if all(isinstance(x, s.For) and sizes.at_most(x.extent, SHORT + 1) for x in inner) and any(
         ends := split.edges(loop)
@@ -185,4 +240,4 @@ def _regular(statement: s.Statement, planning: Planning) -> s.Body | None:
 
 def choose_vectors(program: s.Program, planning: Planning) -> s.Program:
     body = s.rewrite(program.body, lambda x: _regular(x, planning))
-    return replace(program, body=_Vectors(planning).body(body))
+    return replace(program, body=_Vectors(planning).body(s.rewrite(body, _with_chosen_rows)))

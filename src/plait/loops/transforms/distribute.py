@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -57,6 +58,18 @@ def distribute(loop: s.For, position: int) -> s.Body:
     kept = (s.Store(place, ex.variable(x)) for x, place in zip(variables, places))
     fetched = (s.assign(x, place) for x, place in zip(variables, places))
     return *made, _part(loop, (*head, *kept)), _part(loop, (*fetched, *tail))
+
+
+def one_store_each(statement: s.Statement) -> s.Body:
+    """Undoes fusion, as far as that needs no new array."""
+    if not isinstance(statement, s.For) or not statement.is_independent or statement.totals:
+        return (statement,)
+    with contextlib.suppress(Illegal):
+        body = tuple(y for x in statement.body for y in one_store_each(x))
+        if len(body) > 1 and isinstance(body[0], s.For | s.Store):
+            *made, first, rest = distribute(statement.with_bodies(body), 1)
+            return (statement,) if made else (first, *one_store_each(rest))
+    return (statement,)
 
 
 class _Separation:

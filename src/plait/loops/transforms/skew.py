@@ -13,7 +13,6 @@ a stage of one row.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import math
@@ -32,7 +31,7 @@ from plait.loops.ir import statements as s
 from plait.loops.ir.expressions import Expr, Memory, Region
 from plait.loops.ir.substitution import Substitution
 from plait.loops.transforms import Illegal, split
-from plait.loops.transforms.distribute import distribute
+from plait.loops.transforms.distribute import one_store_each
 
 _MOST_STAGES = 24
 _TILED = frozenset([s.For, s.Set, s.Store, s.If, s.Allocate, s.Swap, s.Choose, s.Reduce, s.Accumulate])
@@ -49,17 +48,6 @@ def _change_outside_loops(body: s.Body, changes: dict[s.Statement, s.Body]) -> s
     inner = functools.partial(_change_outside_loops, changes=changes)
     kept = (changes.get(x, (s.with_changed_bodies(x, inner) if isinstance(x, s.If) else x,)) for x in body)
     return tuple(itertools.chain.from_iterable(kept))
-
-
-def _apart(statement: s.Statement) -> s.Body:
-    """A loop for each store, since fusion may have joined the boundaries at both ends."""
-    if isinstance(statement, s.For) and statement.is_independent and not statement.totals:
-        with contextlib.suppress(Illegal):
-            *made, first, rest = distribute(
-                statement.with_bodies(tuple(y for x in statement.body for y in _apart(x))), 1
-            )
-            return (statement,) if made else (first, *_apart(rest))
-    return (statement,)
 
 
 class _Pools:
@@ -167,7 +155,7 @@ class TimeTiles:
 
     def _staged(self, body: s.Body) -> s.Body:
         groups: list[s.Statement | list[s.Statement]] = []
-        for statement in (y for x in body for y in ((x,) if x in self._rows else _apart(x))):
+        for statement in (y for x in body for y in ((x,) if x in self._rows else one_store_each(x))):
             effects, last = statement.effects, groups[-1] if groups else None
             variables = s.effects_of(last).writes - self._written if isinstance(last, list) else frozenset()
             needed = effects.reads - s.indices_in([statement])
@@ -306,7 +294,7 @@ class TimeTiles:
             *self._pools.numbers.values(),
             *self._pools.aliases.values(),
         )
-        body = _uninterrupted(own.body(_change_outside_loops(self._body, stages)))
+        body = s.uninterrupted(own.body(_change_outside_loops(self._body, stages)))
         start = (*(s.assign(own.names[x], ex.variable(x)) for x in variables), *self._pools.start())
         inner = replace(band, body=body, carries=carries, location=None, is_interruptible=False)
         work: s.Statement = replace(s.over(tile, *start, inner), start=is_gap)
@@ -328,12 +316,3 @@ class TimeTiles:
             if not isinstance(x, s.If | s.Swap) and not (isinstance(x, s.Set) and kept.issuperset(x.targets))
         )
         return _change_outside_loops(body, dict.fromkeys(dropped, ()))
-
-
-def _uninterrupted(body: s.Body) -> s.Body:
-    return s.rewrite(
-        body,
-        lambda x: (
-            [replace(x, is_interruptible=False)] if isinstance(x, s.Loop) and x.is_interruptible else None
-        ),
-    )

@@ -180,7 +180,7 @@ def peel(loop: s.For, head: int, tail: int) -> s.Body:
 
     def edge(first: Size, last: Size) -> s.Body:
         piece = replace(loop, start=first, stop=last, is_interruptible=_has_long_steps(loop))
-        return unroll(piece) if piece.extent in (0, 1) else (piece,)
+        return unroll(piece) if piece.extent in (0, 1, 2) else (piece,)
 
     before = edge(loop.start, sizes.minimum(start, loop.stop)) if head else ()
     return *before, middle, *(edge(sizes.maximum(stop, start), loop.stop) if tail else ())

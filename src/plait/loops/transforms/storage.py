@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from plait.loops.ir.substitution import Substitution
 from plait.loops.transforms import Illegal
 
 _MOVING_MEMORY = frozenset([s.Swap, s.Choose, s.Matmul, s.Call, s.Reserve, s.Capacity])
+_MOST_VARIABLES = 4
 
 
 class _Redirection(Substitution):
@@ -110,16 +112,22 @@ def contract(made: s.Allocate, loop: s.For, local_bytes: int = 0) -> s.For:
     )
     row = replace(made, memory=Memory(memory.dtype, "local" if is_small else "work"), shape=shape, reason="")
     body = redirected(loop.body, memory, lambda x: row.array.at(*x.index[:axis], *x.index[axis + 1 :]))
-    first = next(x for x in body if row.memory in x.effects.reads)
-    is_set = (
-        isinstance(first, s.Store)
-        and first.place.memory is row.memory
-        and row.memory not in first.stored.reads
-    )
-    if sizes.product(shape) == 1 and is_set and len(set(places)) == 1:
-        assert isinstance(first, s.Store)
-        return loop.with_bodies(held_in(ex.new_variable(memory.dtype), first.place, body))
+    with contextlib.suppress(Illegal):
+        return loop.with_bodies(_in_variables(row.memory, body))
     return loop.with_bodies((row, *body))
+
+
+def _in_variables(memory: Memory, body: s.Body) -> s.Body:
+    """For memory that is used at a few fixed places, each of which is stored to first."""
+    places = dict.fromkeys(x.place for x in accesses(body) if x.place.memory is memory)
+    if len(places) > _MOST_VARIABLES or not all(isinstance(x.position, int) for x in places):
+        raise Illegal("its places are not fixed")
+    for place in places:
+        first = next(x for x in body if place in s.expressions([x]))
+        if not isinstance(first, s.Store) or first.place is not place or place in ex.walk([first.stored]):
+            raise Illegal("an element may be used before it is set")
+        body = held_in(ex.new_variable(memory.dtype), place, body)
+    return body
 
 
 def hoist_allocations(loop: s.For, line_bytes: int) -> s.Body:
