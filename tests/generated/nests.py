@@ -36,7 +36,7 @@ class _Writer(random.Random):
         u, v, target = self.line(loops, span), self.line(loops, span, "BC"), self.line(loops, span, "AAAB")
         x, y, cell = self.element(loops), self.element(loops, "BC"), self.element(loops, "AAAB")
         operator, whole = self.choice(["=", "+=", "-="]), self.line(loops, ":", "C")
-        held = self.line(loops[:-1] or loops, ":", "AB")
+        held, last = self.line(loops[:-1] or loops, ":", "AB"), loops[-1]
         return self.choice(
             [
                 f"{target} {operator} ({u} + {y} * {v}) % 5",
@@ -48,6 +48,9 @@ class _Writer(random.Random):
                 f"z = (z * 2 + {self.line(loops, ':')}) % 5",
                 "A[1:] = (A[1:] * 2 + C[:-1]) % 7",
                 "A, B = B, A",
+                f"z[{last}] = ({self.line([last], f':{last}', 'AC')} @ z[:{last}] + 1) % 7",
+                f"z[{last}] = (B[{last}, {last} + 1:] @ z[{last} + 1:] + {y}) % 5",
+                f"A[i, {last}] = (A[i, {last}] - A[i, :{last}] @ {self.line([last], f':{last}', 'A')}) % 5",
                 f"{held} {operator} {self.element(loops, 'C')} * {whole}",
                 f"z = z - {whole} * {self.element(loops, 'C')}",
                 f"z = ({whole} @ {self.choice(['C', 'C.T', 'B'])}) % 7",
@@ -89,7 +92,7 @@ class _Stepper(_Writer):
         return f"{self.choice(matrices)}[{rows}, {columns}]"
 
     def step(self):
-        own, other = self.sample("AB", 2)
+        (own, other), mode = self.sample("AB", 2), self.choice(["edge", "wrap"])
         edge, source = self.choice([("0", "1"), ("-1", "-2"), ("1", "3"), ("0", "-2")][: self.reach])
         return self.choice(
             [
@@ -108,6 +111,10 @@ class _Stepper(_Writer):
                 f"z[t % n] = {own}[{source}, 1]",
                 f"z = (z + {own}[:, t % n]) % 5",
                 f"z[1:-1] = (z[2:] + z[:-2] + {own}[1:-1, 2]) % 5",
+                f"{own}[:] = {other}",
+                f"{own} = {other}.copy()",
+                f"w = np.pad({other}, 1, '{mode}'); {own} = (w[2:, :-2] + w[:-2, 2:]) % 5",
+                f"{own}[1:-1, 1:-1] = (C[1:-1, 1:-1] + time // (where[0] + 1.0 if t % 3 else 2)) % 5",
                 "A, B = B, A",
                 "time += 1",
             ]
@@ -182,8 +189,50 @@ class _Elementwise(_Writer):
         return [*lines, "z[0] += total + 2 * best + 3 * count"]
 
 
+class _Stager(_Stepper):
+    """Arrays that pass from one statement to the next: stencils, sweeps, transposes and short rows."""
+
+    def stage(self, name, names):
+        x, y = self.choice(names[-2:]), self.choice(names)
+        k, before = self.choice([("k", "k - 1"), (":, k", ":, k - 1")])
+        return self.choice(
+            [
+                [f"{name} = np.sqrt(({x} * {y}) ** 2) % 7"],
+                [f"{name} = ({x}.T + {self.choice([y, f'{y}.T'])}) % 7"],
+                [f"{name} = {y}.copy()", f"{name}[1:-1, 1:-1] = ({self.near([x])} - {self.near([x])}) % 5"],
+                [
+                    f"{name} = np.zeros((n, n))",
+                    f"{name}[{self.choice(['1:', ':-1'])}] = {x}[1:] % 3 + {x}[:-1]",
+                ],
+                [
+                    f"{name} = {y} + 1",
+                    "for k in range(1, n):",
+                    f"    {name}[{k}] += {name}[{before}] % 3 + {x}[{k}]",
+                ],
+                [
+                    f"{name} = {y} * 1",
+                    "for i in range(n):",
+                    "    for k in range(n):",
+                    f"        {name}[i] += {x}[i, k] * C[k] % 3",
+                ],
+                [
+                    f"p = np.stack([{x}[0], {y}[1], {x}[:, 2]], 1)",
+                    f"{name} = {y} + (p[:, ::-1] * p)[:, {self.choice('012')}]",
+                ],
+                [f"{self.choice('AB')}[1:] = {x}[:-1] % 3", f"{name} = {x}"],
+            ]
+        )
+
+    def block(self, loops):
+        self.reach, names, lines = 4, ["A", "B", "C"], []
+        for name in "DEFG"[: self.randint(2, 4)]:
+            lines += self.stage(name, names)
+            names.append(name)
+        return [*lines, self.choice(["A = {} + 1", "B[:] = {}", "z = {}.max(0)"]).format(names[-1])]
+
+
 def nest_source(seed):
-    return (_Writer, _Stepper, _Elementwise)[seed % 3](seed).source()
+    return (_Writer, _Stepper, _Elementwise, _Stager)[seed % 4](seed).source()
 
 
 def nest_function(seed):
@@ -205,7 +254,7 @@ def nest_disagreement(seed):
     """What goes wrong with the nest of this seed, at a fixed size and then at a run-time one; or None."""
     function = nest_function(seed)
     compiled = tiny.jit(function, dataclasses.replace(tiny.TINY, has_masks=seed % 5 < 2))
-    for n in ((9, 13), (37, 50), (19, 16))[seed % 3][: 1 + seed % 2]:
+    for n in ((17, 9), (37, 50), (19, 16), (70, 45))[seed % 4][: 1 + seed // 4 % 2]:
         try:
             oracle.check(function, *nest_arguments(seed, n), rtol=1e-300, raises=..., compiled=compiled)
         except Exception as error:

@@ -33,6 +33,7 @@ from plait.loops.transforms import (
 from .nests import nest_arguments, nest_function, nest_source
 
 _SIDE, _STEPS = 7, 6
+_SELDOM_LEGAL = {"check_first", "contract", "old_terms", "promote", "stop_when_decided", "prove"}
 
 
 def _on_loops(change):
@@ -76,11 +77,14 @@ def _fused(rng, body, position):
 
 
 def _contracted(rng, body, position):
-    made, users = (
-        body[position],
-        [x for x in body if getattr(body[position], "memory", None) in x.effects.reads],
-    )
-    if not isinstance(made, s.Allocate) or len(users) != 1 or not isinstance(users[0], s.For):
+    """Fusing its users first, if there are two."""
+    made = body[position]
+    users = [k for k, x in enumerate(body) if getattr(made, "memory", None) in x.effects.reads]
+    if not isinstance(made, s.Allocate) or len(users) not in (1, 2):
+        raise Illegal
+    body = _fused(rng, body, users[0]) if len(users) == 2 else body
+    users = [x for x in body if made.memory in x.effects.reads]
+    if len(users) != 1 or not isinstance(users[0], s.For):
         raise Illegal
     return tuple(storage.contract(made, x) if x is users[0] else x for x in body if x is not made)
 
@@ -163,7 +167,8 @@ def transform_disagreement(seed, applied=None):
     if s.Call in s.effects_of(program.body).kinds or len(program.params) != 4:
         return None
     expected = _outcome(program, seed)
-    for name in rng.sample(list(TRANSFORMS), len(TRANSFORMS)):
+    names = rng.sample(list(TRANSFORMS), len(TRANSFORMS))
+    for name in sorted(names, key=lambda x: x not in _SELDOM_LEGAL) if seed % 3 else names:
         if len(done) < _STEPS and (changed := _applied(rng, program, TRANSFORMS[name])):
             verify(program := changed)
             done.append(name)

@@ -113,7 +113,7 @@ def test_overlapping_windows_are_not_copied():
 
     windows = np.lib.stride_tricks.sliding_window_view(RNG.random(599), 300)
     copied = [
-        (300, 300) in [x.shape for x in plait.explain(by_columns, array, np.zeros(300)).temporaries]
+        plait.explain(by_columns, array, np.zeros(300)).temporary_bytes >= array.nbytes
         for array in (
             windows.copy(),
             np.ones((300, 400))[:, :300],

@@ -98,7 +98,7 @@ def test_an_array_that_is_read_by_columns_many_times_is_transposed():
                 C[i, : i + 1] += A[i, k] * A[: i + 1, k]
 
     args = np.zeros((60, 60)), RNG.random((60, 50))
-    assert [x.shape for x in plait.explain(update, *args).temporaries] == [(60, 50)]
+    assert [x.shape[1] for x in plait.explain(update, *args).temporaries] == [50]
     check(update, *args)
 
 

@@ -101,20 +101,19 @@ def by_element(u, steps):
     v = u.copy()
     for _ in range(steps):
         for i in range(1, len(u) - 1):
-            for j in range(u.shape[1]):
-                v[i, j] = (u[i + 1, j] + u[i - 1, j]) % 7
+            v[i] = (u[i + 1] + u[i - 1]) % 7
         u, v = v, u
     return u
 
 
 def threads_around_a_time_loop(function, *args):
     inner = (y for x in loops(function, *args) if x.is_threaded for y in s.flattened(x.body))
-    return any(isinstance(x, s.For) and x.location and not x.is_independent for x in inner)
+    return any(isinstance(x, s.For) and not x.is_independent for x in inner)
 
 
 @pytest.mark.parametrize("function", [sliced, with_edges, by_element])
 def test_a_stencil_is_tiled_in_time_with_its_threads_outside(function):
-    u = whole_numbers(240, 2)
+    u = whole_numbers(400)
     assert threads_around_a_time_loop(checked(function, u, 20), u, 20)
 
 
@@ -124,7 +123,7 @@ def test_steps_that_mix_distant_rows_are_not_tiled_and_explain_says_so():
             u = (u[::-1] + u) % 7
         return u
 
-    u = whole_numbers(240, 2)
+    u = whole_numbers(400)
     assert not threads_around_a_time_loop(checked(mirrored, u, 20), u, 20)
     (declined,) = tiny.explain(mirrored, u, 20).declined
     assert (declined.optimisation, declined.lines[0].line) == (

@@ -80,13 +80,13 @@ def _handler() -> object:
         fn = module.function(name, PTR, [PTR, first, I64], exported=True)
         fn.ret(fn.call(plain, PTR, *fn.params[1:]))
     library = loader.load(str(module), arena.IMPORTS)
-    handler, name = (
+    handler, label = (
         _Handler(b"plait", 1, None, *(library[x] for x in _FUNCTIONS)),
         ctypes.c_char_p(b"mem_handler"),
     )
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, handler, name)))  # arrays may outlive this module
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, handler, label)))  # arrays may outlive this module
     signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
-    return signature(("PyCapsule_New", ctypes.pythonapi))(ctypes.addressof(handler), name, None)
+    return signature(("PyCapsule_New", ctypes.pythonapi))(ctypes.addressof(handler), label, None)
 
 
 @functools.cache

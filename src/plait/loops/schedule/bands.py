@@ -21,7 +21,7 @@ from plait.loops.ir import statements as s
 from plait.loops.schedule.lane_choice import has_rounded_sums
 from plait.loops.schedule.siblings import fuse_neighbours
 from plait.loops.transforms import Illegal, split
-from plait.loops.transforms.bands import KINDS, Bands
+from plait.loops.transforms.bands import Bands, only_fills_arrays
 from plait.loops.transforms.distribute import one_store_each
 
 _MOST_STATEMENTS = 16
@@ -38,10 +38,7 @@ def _candidates(statement: s.Statement) -> list[s.For]:
 
 
 def can_be_banded(statement: s.Statement) -> bool:
-    is_plain = statement.effects.kinds <= KINDS and not s.carried_by(statement)
-    return (
-        is_plain and not isinstance(statement, s.Set | s.Reduce | s.Store) and not has_rounded_sums(statement)
-    )
+    return only_fills_arrays(statement) and not has_rounded_sums(statement)
 
 
 class _Banding:
@@ -101,9 +98,9 @@ class _Banding:
                     bands = Bands((*made, *group), rows, dead)
                     if can_be_reordered(group, self.machine):
                         found.append((self.gain(bands), count, bands, self.length(bands)))
-        gain, count, bands, length = max(found, key=lambda x: x[0], default=(0, 0, None, 0))
-        if bands is None or gain < 4 * self.machine.level2_bytes:
+        if not (found := [x for x in found if x[0] >= 4 * self.machine.level2_bytes]):
             return None
+        _, count, bands, length = max(found, key=lambda x: x[0])
         body = bands.banded(length)
         kept = [x for x in run[:-count] if x not in bands.body]
         return len(kept), (*kept, *(s.uninterrupted(body) if s.effects_of(body).writes_seen else body))

@@ -147,7 +147,7 @@ def _side_by_side(loop: s.For) -> s.Body | None:
         return None
     with contextlib.suppress(Illegal):
         (once,) = unroll_and_jam(loop, sizes.estimate(loop.extent))
-        return split.unroll(once)  # type: ignore[arg-type]
+        return split.unroll(once)
     return None
 
 
@@ -183,15 +183,15 @@ def _transposing(statement: s.Statement, planning: Planning) -> s.Body | None:
     with contextlib.suppress(Illegal):
         rows = nest[0] if outer is nest[0] else interchange(nest[0])
         length = max(machine.level1_bytes // machine.line_bytes // 3 // side, 1) * side
-        is_long = work.likely(inner.extent) >= 4 * length
-        blocks = [
-            interchange(rows.with_bodies((split.in_blocks(s.perfect_nest(rows)[1], length),)))
-        ] * is_long
-        body = blocks[0].body if blocks else (rows,)
-        if work.step_cost(inner) <= CHEAP_BODY and work.likely_work(rows) >= machine.launch_work // 4:
-            square, *rest = unroll_and_jam(*body, side)
-            body = *s.nested(s.perfect_nest(square)[:1], [vectorise(s.perfect_nest(square)[1], side)]), *rest
-        return s.nested(blocks, body)
+        blocks = []
+        if work.likely(inner.extent) >= 4 * length:
+            blocks = [interchange(rows.with_bodies((split.in_blocks(s.perfect_nest(rows)[1], length),)))]
+            rows = s.perfect_nest(blocks[0])[1]
+        if work.step_cost(inner) > CHEAP_BODY or work.likely_work(statement) < machine.launch_work // 4:
+            return s.nested(blocks, [rows])
+        groups, *rest = unroll_and_jam(rows, side)
+        square = groups.with_bodies((vectorise(s.perfect_nest(groups)[1], side),))
+        return s.nested(blocks, [square, *rest])
     return None
 
 

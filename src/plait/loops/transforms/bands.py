@@ -26,7 +26,7 @@ from plait.loops.ir.expressions import Array, Expr, Memory, Region
 from plait.loops.transforms import Illegal
 from plait.loops.transforms.storage import redirected
 
-KINDS = frozenset([s.For, s.Set, s.Store, s.If, s.Allocate, s.Reduce, s.Accumulate])
+_KINDS = frozenset([s.For, s.Set, s.Store, s.If, s.Allocate, s.Reduce, s.Accumulate])
 _WIDEST_HALO = 16
 
 
@@ -52,6 +52,11 @@ class _Span(NamedTuple):
         return self if other is None else _Span(min(self.low, other.low), max(self.high, other.high))
 
 
+def only_fills_arrays(statement: s.Statement) -> bool:
+    is_plain = isinstance(statement, s.For | s.Allocate) and not s.carried_by(statement)
+    return is_plain and statement.effects.kinds <= _KINDS and not s.totals_in((statement,))
+
+
 def _order_of_axes(array: Array) -> list[int] | None:
     """From the outermost, if it has no gaps."""
     order = sorted(range(len(array.shape)), key=lambda k: (-likely(array.strides[k]), array.shape[k] == 1))
@@ -62,12 +67,9 @@ def _order_of_axes(array: Array) -> list[int] | None:
 class Bands:
     def __init__(self, body: s.Body, rows: s.For, dead: Collection[Memory]) -> None:
         """`rows` is a loop in the last statement. `dead` is the memory that only these statements use."""
-        effects = s.effects_of(body)
-        if not effects.kinds <= KINDS or any(
-            isinstance(x, s.Set | s.Reduce) or s.carried_by(x) for x in body
-        ):
+        if not all(map(only_fills_arrays, body)):
             raise Illegal("the statements do more than fill arrays")
-        self.body, self.rows, self._changing = body, rows, effects.writes
+        self.body, self.rows, self._changing = body, rows, s.effects_of(body).writes
         self.arrays: dict[Memory, tuple[Array, int]] = {}
         """Each that is written, with its axis of rows."""
         self._touches: list[_Touch] = []

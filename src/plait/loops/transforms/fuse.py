@@ -93,7 +93,7 @@ def _jammed(copies: list[list[s.Statement]]) -> s.Body:
     return tuple(body)
 
 
-def unroll_and_jam(loop: s.For, factor: int) -> s.Body:
+def unroll_and_jam(loop: s.For, factor: int) -> tuple[s.For, ...]:
     """The iterations that are left over run as they did.
 
     for i < 8: for k: B(i, k)            for p < 4: for k: B(2p, k); B(2p + 1, k)

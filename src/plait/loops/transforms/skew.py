@@ -77,6 +77,8 @@ class _Pools:
             if memory not in loop.carries:
                 self.made.setdefault(memory, replace(models[0], memory=memory))
         self.aliases = {x: Memory(x.dtype, "alias", choices=pool) for x, pool in self.pools.items()}
+        for memory, alias in self.aliases.items():
+            alias.apart.update(self.aliases[x] for x in self.pools[memory] if x is not memory)
         self.numbers = {x: ex.new_variable(INT64) for x in self.pools}
         changes: dict[s.Statement, s.Body] = {x: () for x in statements if isinstance(x, s.Allocate)}
         changes |= {x: self._exchange(x) for x in statements if isinstance(x, s.Swap)}
@@ -173,24 +175,27 @@ class TimeTiles:
 
     def _require_plain_control(self) -> None:
         self._control = _change_outside_loops(self._body, dict.fromkeys(self.stages, ()))
-        if not self._written.isdisjoint(s.effects_of(self._control).reads):
+        control = s.effects_of(self._control)
+        if not self._written.isdisjoint(control.reads):
             raise Illegal("the course of a step depends on the arrays")
         for stage in self.stages:
-            others = s.effects_of([*self._control, *(x for x in self.stages if x is not stage)])
-            own = stage.effects.writes - self._written
-            if not own.isdisjoint(self.loop.carries) or not own.isdisjoint(
-                others.reads - (others.writes - s.effects_of(self._control).writes)
-            ):
+            others = s.effects_of(x for x in self.stages if x is not stage)
+            outside = control.reads.union(control.writes, self.loop.carries, others.reads - others.writes)
+            if not outside.isdisjoint(stage.effects.writes - self._written):
                 raise Illegal("a step computes a number from the whole of an array")
             if not self._changing.isdisjoint(ex.reads_of(stage.start, stage.stop)):
                 raise Illegal("the rows differ from step to step")
 
-    def _distances(self) -> dict[tuple[int, int], Distance]:
+    def _distances(self, in_one_step: bool) -> dict[tuple[int, int], Distance]:
+        """Within a step, two aliases that are apart stay so until one is chosen again."""
         found: dict[tuple[int, int], Distance] = {}
-        changing = self._changing.union(x.index for x in self.stages)
+        order = list(_outside_loops(self._body))
+        aliases = {x.alias for x in order if isinstance(x, s.Choose) and in_one_step}
         for (p, first), (q, second) in itertools.combinations_with_replacement(enumerate(self.stages), 2):
             if p == q and first.extent == 1:
                 continue
+            steady = aliases - s.effects_of(order[order.index(first) : order.index(second)]).writes
+            changing = self._changing.union(x.index for x in self.stages) - steady
             distances = [x.distance for x in dependence.dependences(first, second, changing)]
             if distances:
                 least, most = min(x.least for x in distances), max(x.most for x in distances)
@@ -202,7 +207,10 @@ class TimeTiles:
     def _find_slopes(self) -> None:
         """Rows are numbered so that dependences are centred. A tile loses `margins` rows of each stage
         at its first step, on the left and on the right, and `slopes` more at each later step."""
-        distances, count = self._distances(), len(self.stages)
+        distances, count = self._distances(in_one_step=False), len(self.stages)
+        within = (
+            self._distances(in_one_step=True) if s.Choose in s.effects_of(self._body).kinds else distances
+        )
         self._shifts: dict[int, int] = {}
         for root in range(count):
             linked = [] if root in self._shifts else [root]
@@ -211,26 +219,23 @@ class TimeTiles:
                 for q in (q for q in range(count) if q not in self._shifts and (p, q) in distances):
                     self._shifts[q] = self._shifts[p] - int(sum(distances[p, q])) // 2
                     linked.append(q)
-        reaches = [
-            {
-                (p, q): int(sign * (ends[sign > 0] + self._shifts[q] - self._shifts[p]))
-                for (p, q), ends in distances.items()
-            }
-            for sign in (1, -1)
-        ]
+
+        def reach(found: dict[tuple[int, int], Distance], sign: int) -> dict[tuple[int, int], int]:
+            shifts = self._shifts
+            return {(p, q): int(sign * (x[sign > 0] + shifts[q] - shifts[p])) for (p, q), x in found.items()}
+
+        reaches = [reach(distances, sign) for sign in (1, -1)]
         self._margins: list[list[int]] = [[], []]
-        for margins, reach in zip(self._margins, reaches):
+        for margins, near in zip(self._margins, (reach(within, sign) for sign in (1, -1))):
             for q in range(count):
-                margins.append(max([0, *(margins[p] + reach[p, q] for p in range(q) if (p, q) in reach)]))
+                margins.append(max([0, *(margins[p] + near[p, q] for p in range(q) if (p, q) in near)]))
         self._slopes = [
-            max([0, *(margins[p] + far - margins[q] for (p, q), far in reach.items())])
-            for margins, reach in zip(self._margins, reaches)
+            max([0, *(margins[p] + far - margins[q] for (p, q), far in each.items())])
+            for margins, each in zip(self._margins, reaches)
         ]
         self.growth = sum(self._slopes)
         """How many rows a tile loses at each step."""
-        self.slack = sum(map(max, self._margins)) + max(
-            [0, *(x for reach in reaches for x in reach.values())]
-        )
+        self.slack = sum(map(max, self._margins)) + max([0, *(x for each in reaches for x in each.values())])
         """How many more it must have."""
 
     @property
