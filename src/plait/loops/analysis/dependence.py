@@ -13,7 +13,7 @@ from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
 from plait.loops.ir.expressions import Expr, Memory
 
-_MOST_PAIRS = 300  # which keeps the proofs quick
+_MOST_PAIRS, _HEAVIEST_INDEX = 300, 24  # which keep the proofs quick
 _FAR = 2**20
 _UNSEEN_ACCESSES = frozenset([s.Call, s.Reserve, s.Capacity])
 
@@ -143,6 +143,8 @@ def distance(
         least, most = max(least, found.least), min(most, found.most)
     if least >= most:
         return Distance(least, most) if least == most else None
+    if not all(sizes.weight(x) <= _HEAVIEST_INDEX for x in first.index + second.index):
+        return Distance(least, most)
     if _differ(first.index, second.index, changing, [{}, {}]):
         return None
     if all(loop.extent == 1 for loop in loops) and isinstance(gap := loops[1].start - loops[0].start, int):

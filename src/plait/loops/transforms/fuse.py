@@ -69,12 +69,12 @@ def fuse(first: s.Statement, second: s.Statement) -> s.Statement:
         raise Illegal("one may raise an exception")
     if (early.is_interruptible or late.is_interruptible) and (a.writes_seen or b.writes_seen):
         raise Illegal("Ctrl-C would find the caller's arrays written out of order")
-    distances = {x.distance for x in dependence.dependences(early, late)}
-    if any(x.least < 0 for x in distances):
-        raise Illegal("the second uses an element that a later iteration of the first one does")
-    return _joined(
-        first, second, early, late, early.is_independent and late.is_independent and distances <= {SAME}
-    )
+    is_independent = early.is_independent and late.is_independent
+    for found in dependence.dependences(early, late):
+        if found.distance.least < 0:
+            raise Illegal("the second uses an element that a later iteration of the first one does")
+        is_independent &= found.distance == SAME
+    return _joined(first, second, early, late, is_independent)
 
 
 def _jammed(copies: list[list[s.Statement]]) -> s.Body:
