@@ -183,6 +183,7 @@ def test_a_signal_stops_a_long_loop(function):
     def interrupt_once_it_runs(*_):
         ticks.append(compiled.cache_info().compiles)
         if ticks[-2:] == [1, 1]:
+            signal.setitimer(signal.ITIMER_REAL, 0)
             raise KeyboardInterrupt
 
     previous = signal.signal(signal.SIGALRM, interrupt_once_it_runs)

@@ -23,7 +23,6 @@ MPMATH = {
     "erf": lambda x: mpmath.erf(max(-30, min(x, 30))),
     "erfc": lambda x: mpmath.erfc(max(-30, min(x, 30))),
     "lgamma": lambda x: mpmath.loggamma(x).real,
-    "tgamma": lambda x: mpmath.gamma(min(x, 200)),
 }
 HOST = target.host()
 WITHOUT_FMA = dataclasses.replace(HOST, features=HOST.features - {"fma"})
@@ -132,7 +131,7 @@ def samples(name, dtype, count, seed=0):
             seconds += [wide, np.round(wide), rng.integers(-260, 260, len(x)), rng.integers(-9, 9, len(x))]
         args = [np.tile(x, len(seconds)), np.concatenate(seconds).astype(dtype)]
     keep = np.isfinite(args).all(axis=0)
-    if name in ("lgamma", "tgamma"):
+    if name == "lgamma":
         keep &= (args[0] > 0) | (args[0] != np.round(args[0]))
     return [arg[keep] for arg in args]
 
@@ -216,7 +215,6 @@ def test_special_values_match_numpy(name, dtype):
         ("erf", [0.0, -0.0, 1, -1, np.nan]),
         ("erfc", [1, 1, 0, 2, np.nan]),
         ("lgamma", [np.inf, np.inf, np.inf, np.inf, np.nan]),
-        ("tgamma", [np.inf, -np.inf, np.inf, np.nan, np.nan]),
     ],
 )
 def test_special_values_match_c99(name, expected, dtype):

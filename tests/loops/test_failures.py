@@ -91,3 +91,31 @@ def test_a_large_call_of_run_time_size_has_no_clamps_and_a_short_one_still_clamp
         check(windows, whole_numbers(length), width, compiled=compiled)
     assert compiled.cache_info().compiles == 3
     check(windows, whole_numbers(70_000), 43, compiled=compiled, raises=ValueError)
+
+
+def test_a_lane_that_fails_in_one_branch_stops_the_writes_of_the_other():
+    def counted(marks, counts):
+        for i in range(len(counts)):
+            if marks[i] > 0:
+                counts[i] += 1
+            elif marks[i] < -5:
+                raise ValueError("a bad mark")
+
+    marks = np.ones(100)
+    marks[2] = -9
+    check(counted, marks, np.zeros(100), raises=ValueError)
+
+
+def test_an_iteration_that_would_never_end_is_not_started_after_one_that_fails():
+    def steps_to_one(starts, places, weights):
+        out = np.zeros(len(starts))
+        for i in range(len(starts)):
+            v, steps = starts[i], 0
+            while v != 1:
+                v, steps = v // 2, steps + 1
+            out[i] = steps * weights[places[i]]
+        return out
+
+    starts, places = np.full(64, 9), np.zeros(64, int)
+    starts[3], places[2] = 0, 7
+    check(steps_to_one, starts, places, np.ones(3), raises=IndexError)

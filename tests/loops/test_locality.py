@@ -162,3 +162,41 @@ def test_steps_on_stacked_coordinates_stay_in_registers():
 
     points = whole_numbers(200, 2)
     assert any(len(x.carries) == 2 for x in loops(checked(orbit, points, 20), points, 20))
+
+
+def test_a_copy_does_not_take_an_array_that_the_next_step_needs():
+    def mirrored(x, steps):
+        state, kept = x * 2, x * 0
+        for _ in range(steps):
+            state[:] = (state - state[::-1] * 3) % 7
+            kept = state.copy()
+        return kept
+
+    check(mirrored, whole_numbers(100), 12)
+
+
+def test_a_sum_is_not_taken_ahead_of_a_write_in_its_own_step():
+    def weighted_first(K, x):
+        for i in range(len(x)):
+            K[i, 0] *= 3
+            x[i] = (x[i] + K[i, :i] @ x[:i]) % 7
+
+    check(weighted_first, whole_numbers(100, 100), whole_numbers(100))
+
+
+def test_names_that_are_chosen_by_the_step_may_be_one_array():
+    def shifted(x, y, steps):
+        for t in range(steps):
+            source, target = y if t == 1 else x, y if t == 0 else x
+            target[1:] = source[:-1] + 1
+
+    check(shifted, whole_numbers(50), whole_numbers(50), 5)
+
+
+def test_counts_go_to_a_strided_array_that_is_chosen_at_run_time():
+    def tally(first, second, takes_first, labels):
+        np.add.at(first if takes_first[0] else second, labels, 1)
+
+    table, labels = np.zeros((10, 5000), int), np.arange(400_000) % 10
+    plait.jit(tally, strict=True)(table[:, 0], table[:, 1], np.array([True]), labels)
+    assert table[:, 0].tolist() == [40_000] * 10 and not table[:, 1:].any()

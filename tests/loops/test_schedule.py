@@ -212,6 +212,22 @@ def test_earlier_calls_change_no_bit(function):
     np.testing.assert_array_equal(warmed(large), plait.jit(function, strict=True)(large), strict=True)
 
 
+@pytest.mark.parametrize("width", [3, 9, 100])
+def test_a_width_that_has_varied_changes_no_bit(width):
+    def filtered(x, taps):
+        y = np.zeros(len(x) - len(taps))
+        for i in range(len(y)):
+            y[i] = (x[i : i + len(taps)] * taps).sum()
+        square = taps[:, None] + taps
+        return y, square @ square
+
+    rng, warmed = np.random.default_rng(0), plait.jit(filtered, strict=True)
+    x, taps = rng.random(2000), rng.random(width)
+    warmed(x, rng.random(12))
+    for ours, theirs in zip(warmed(x, taps), plait.jit(filtered, strict=True)(x, taps)):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
 def test_a_large_call_after_small_ones_is_planned_for_its_size():
     compiled = plait.jit(lambda x: x * 2, strict=True)
     for size in (10, 20, 30, 2**20, 2**21, 40):

@@ -76,17 +76,20 @@ class Inputs:
         self.guards.require(f"({self.text(size)} > 0) is {answer}", "a length went to or from 0 or 1")
         return answer
 
-    def settle(self, size: Size) -> None:
-        """If it is never negative in this call, and the call is a large one, lets the prover know.
+    def is_never_negative(self, size: Size) -> bool:
+        """Whether that is proved, or is so in this call, which becomes a guard that the prover may use.
 
-        That becomes a guard. It spares the loops of a large call their clamps and checks.
+        It spares clamps and checks, so it is guarded only where those matter: in a loop, or in a large call.
         """
-        if not self.values or not self.assume_large or sizes.at_most(0, size):
-            return
+        if (is_proved := sizes.at_most(0, size)) or not self.values:
+            return is_proved
         least, counts = sizes.least(size, self.values), (array.size for array, _, _ in self._arrays)
         is_large = max(*counts, *self.values.values(), 0) >= SCALES[0]
-        if is_large and isinstance(least, sizes.Poly) and self.is_positive(least + 1):
-            sizes.tighten(least)
+        matters = (is_large and self.assume_large) or not sizes.symbols(size) <= self.values.keys()
+        if not matters or not isinstance(least, sizes.Poly) or not self.is_positive(least + 1):
+            return False
+        sizes.tighten(least)
+        return True
 
     def fits_64_bits(self, size: Size) -> bool:
         """Whether the caller's ints show that it does. If they decide it either way, that becomes a guard."""

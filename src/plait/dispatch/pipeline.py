@@ -21,7 +21,6 @@ from plait.graph.canonical.tallies import tally_from_zero
 from plait.graph.partition.partitioner import Sharding, partition
 from plait.graph.precision.narrow import narrow, policies
 from plait.graph.precision.policy import MixedPrecision
-from plait.ir import dtypes
 from plait.ir.graph import Block
 from plait.ir.machine import Machine, Planning
 from plait.ir.simplify import simplify
@@ -90,8 +89,7 @@ def lower(
 
     def narrow_floats(ir: Block, _: Planning) -> Block:
         for policy in precisions:
-            has_instructions = dtypes.is_bfloat16(policy.dtype) and planning.machine.has_bfloat16_products
-            ir, painting = narrow(ir, policy, options.precision, has_instructions)
+            ir, painting = narrow(ir, policy, options.precision, planning)
             if observe is not None:
                 observe("painting", painting)
         return ir

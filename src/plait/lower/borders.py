@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-from plait.ir import maps, sizes
+from plait.ir import dtypes, maps, sizes
 from plait.ir.builder import uniform
 from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import Block, Op, Value
@@ -99,8 +99,9 @@ class _Finder:
         if op.name == "view":
             is_box = len(op.inputs) == 1 and _ends_near_edges(op.map, value.shape)
             return is_box and (not op.output.shape or op.output in regular)
-        if op.name == "reduce":  # one axis may be cut into parts
-            return len(value.shape) > 1 and (not op.output.shape or op.output in regular)
+        if op.name == "reduce":  # one axis may be cut into parts, and edges would change the order of a sum
+            is_exact = op.attrs["op"] != "add" or not dtypes.is_inexact(value.dtype)
+            return is_exact and len(value.shape) > 1 and (not op.output.shape or op.output in regular)
         if op.name in ELEMENTWISE or op.name == "cast":
             return op.output in regular
         return op.name in ("buffer", "loop", "call")

@@ -66,11 +66,11 @@ class Choices:
             outcomes = set().union(*(self._outcomes(x, state, op.outputs) for x in op.blocks))
         elif op.name == "loop":
             (body,) = op.blocks
-            reached = [tuple(x if y in self._needed else None for x, y in zip(given, op.outputs))]
+            # First comes whether it goes on, which becomes the number of the iteration. That is never known.
+            reached = [(None, *(x if y in self._needed else None for x, y in zip(given[1:], op.outputs[1:])))]
             for carries in reached:
-                reached += self._outcomes(body, state | dict(zip(body.params, carries)), op.outputs) - {
-                    *reached
-                }
+                ends = self._outcomes(body, state | dict(zip(body.params, carries)), op.outputs)
+                reached += {(None, *x[1:]) for x in ends}.difference(reached)
                 if len(reached) > _MOST_STATES:
                     raise _TooMany
             outcomes = set(reached)

@@ -10,24 +10,24 @@ Before                                 After
 
 from __future__ import annotations
 
-from plait.ir import dtypes, maps, sizes
+from plait.ir import dtypes, maps
 from plait.ir.graph import Block, Op, Value
 from plait.ir.machine import Planning
 from plait.ir.rewrite import Rewriter
 from plait.ir.simplify.dead_code import remove_dead_code
 
-_SHORT_CONTRACTION = 3
-_SMALL_VOLUME = 512
+_SHORTEST_SUM, _LEAST_VOLUME = 4, 512
 
 
 def _suits_tiles(left: Value, right: Value, planning: Planning) -> bool:
     (m, k), n = left.shape[-2:], right.shape[-1]
-    if not dtypes.is_inexact(left.dtype) or n == 1 or sizes.at_most(k, _SHORT_CONTRACTION):
+    reaches = planning.reaches
+    if not dtypes.is_inexact(left.dtype) or not reaches(2, n) or not reaches(_SHORTEST_SUM, k):
         return False
-    if m == 1:  # the matmul routine streams a big matrix of 16-bit floats faster
+    if not reaches(2, m):  # the matmul routine streams a big matrix of 16-bit floats faster
         is_narrow = (cast := right.made_by("cast")) is not None and cast.inputs[0].dtype in dtypes.HALVES
-        return is_narrow and planning.reaches(planning.machine.level2_bytes // 4, k, n)
-    return not sizes.at_most(m * n * k, _SMALL_VOLUME)
+        return is_narrow and reaches(planning.machine.level2_bytes // 4, k, n)
+    return reaches(_LEAST_VOLUME, m, n, k)
 
 
 class _Contractions(Rewriter):

@@ -32,8 +32,7 @@ _BAD_INDEX = (
 
 
 def _from_end_if_negative(index: Size, extent: Size) -> Size:
-    current().outside.settle(index)
-    if sizes.at_most(0, index):
+    if current().outside.is_never_negative(index):
         return index
     if sizes.at_most(index, -1):
         return index + extent
@@ -49,8 +48,8 @@ def _out_of_bounds(axis: int) -> Any:
 
 def checked_position(index: Size, extent: Size, axis: int = 0, failure: Any = None) -> Size:
     b, position = builder(), _from_end_if_negative(index, extent)
-    current().outside.settle(extent - 1 - position)
-    if sizes.at_most(0, position) and sizes.at_most(position + 1, extent):
+    is_known = current().outside.is_never_negative
+    if is_known(position) and is_known(extent - 1 - position):
         return position
     if sizes.at_most(-extent, index) and sizes.at_most(index + 1, extent):
         b.bound(b.size(position), 0, extent - 1)
@@ -96,8 +95,8 @@ def slice_bounds(item: slice, extent: Size) -> tuple[Size, Size, Size]:
 
         def clamped(bound: Any) -> Size:
             position = _from_end_if_negative(_bound(bound), extent)
-            current().outside.settle(high - position)
-            return sizes.maximum(sizes.minimum(position, high), low)
+            is_within = current().outside.is_never_negative(high - position)
+            return sizes.maximum(position if is_within else sizes.minimum(position, high), low)
 
         ends = zip((item.start, item.stop), (low, high) if forward else (high, low))
         start, stop = (default if bound is None else clamped(bound) for bound, default in ends)

@@ -193,8 +193,7 @@ def to_sizes(x: Any) -> Shape:
 
 def to_shape(x: Any) -> Shape:
     shape = to_sizes(x)
-    for extent in shape:
-        current().outside.settle(extent)
+    for extent in (x for x in shape if not current().outside.is_never_negative(x)):
         require(
             builder().compare("less_equal", 0, extent),
             lambda: ValueError("negative dimensions are not allowed"),

@@ -1,4 +1,4 @@
-"""Graph IR to graph IR: forward mode, reverse mode and batching.
+"""Graph IR to graph IR: forward mode and reverse mode.
 
 Three operations exist only while a function is being differentiated:
 

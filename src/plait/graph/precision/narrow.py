@@ -25,6 +25,7 @@ from plait.graph.precision.policy import MixedPrecision
 from plait.ir import printer
 from plait.ir.dtypes import FLOAT32, DType
 from plait.ir.graph import Block, Location, Op, Type, Value
+from plait.ir.machine import Planning
 from plait.ir.rewrite import Rewriter
 from plait.ir.simplify.dead_code import remove_dead_code
 
@@ -150,12 +151,12 @@ def policies(program: Block, outermost: MixedPrecision | None) -> list[MixedPrec
 
 
 def narrow(
-    program: Block, policy: MixedPrecision, outermost: MixedPrecision | None, has_instructions: bool
+    program: Block, policy: MixedPrecision, outermost: MixedPrecision | None, planning: Planning
 ) -> tuple[Block, Painting]:
-    """Narrow what `policy` governs. `has_instructions` says whether the CPU multiplies its dtype itself."""
+    """Narrow what `policy` governs."""
     hoisted = hoist_reads(program)
     nodes = Nodes(hoisted, policy, outermost)
-    paint(nodes, lambda allowed: {} if policy.force else objections(hoisted, allowed, has_instructions))
+    paint(nodes, lambda allowed: {} if policy.force else objections(hoisted, allowed, policy.dtype, planning))
     painting = Painting(policy.dtype, [node for node in nodes.all if nodes.governs(node.op)])
     if any(node.colour == "half" for node in nodes.all):
         narrower = _Narrower(nodes, painting)

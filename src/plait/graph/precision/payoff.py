@@ -1,42 +1,46 @@
 """Whether narrowing the matmuls of a program is likely to make it faster on this CPU.
 
-Times are in units of one float32 multiply-add inside a register tile. The constants are fitted to
-`python -m benchmarks precision`.
+Times are in hundredths of one float32 multiply-add inside a register tile. The constants are fitted to
+`python -m benchmarks precision`. The answer changes the results, so it rests on guarded sizes.
 """
 
 from __future__ import annotations
 
+import functools
+
 from plait.graph.precision.nodes import Node, unviewed
 from plait.ir import dtypes, sizes
+from plait.ir.dtypes import DType
 from plait.ir.graph import Block, Op, Value
+from plait.ir.machine import Planning
+from plait.ir.sizes import Size
 from plait.ir.timeline import Timeline
 
 SKIPPED = "narrowing was skipped"
 
-_CAST_COST = 6  # for each element of an operand or a result
-_GAIN_WITH_INSTRUCTIONS, _GAIN_WITHOUT = 0.42, -0.05
-_VECTOR_LOSS = 4  # for each element of a matrix in cache, which a product with a vector must widen
-_STREAMING_GAIN = 4  # for each element of a matrix that is not in cache
+_CAST_COST = 600  # for each element of an operand or a result
+_GAIN_WITH_INSTRUCTIONS, _GAIN_WITHOUT = 42, -5
+_VECTOR_LOSS = 400  # for each element of a matrix in cache, which a product with a vector must widen
+_STREAMING_GAIN = 400  # for each element of a matrix that is not in cache
 _THIN = 16  # with no more rows than this, a matmul waits for its other operand to arrive from memory
-# How large the weights must be before reading half as much pays for widening them.
-_CACHE_BYTES, _CACHE_BYTES_FOR_VECTORS = 2**20, 2**23
-
-
-def _trips(loop: Op) -> int:
-    return sizes.TYPICAL_SIZE if loop.attrs["count"] is None else sizes.estimate(loop.attrs["count"])
+_CACHES_FOR_VECTORS = 8  # how large the weights must then be before reading half as much pays for widening
 
 
 class _Estimate:
-    def __init__(self, program: Block, matmuls: list[Op], has_instructions: bool) -> None:
-        self.timeline = Timeline(program)
+    def __init__(self, program: Block, matmuls: list[Op], planning: Planning, has_instructions: bool) -> None:
+        self.timeline, self.planning = Timeline(program), planning
         self.tile_gain = _GAIN_WITH_INSTRUCTIONS if has_instructions else _GAIN_WITHOUT
-        streamed = {unviewed(operand) for op in matmuls for operand in self.streamed(op)}
-        self.streamed_bytes = sum(4 * sizes.estimate(*weights.shape) for weights in streamed)
+        streamed = dict.fromkeys(unviewed(operand) for op in matmuls for operand in self.streamed(op))
+        self.streamed_bytes = sizes.total(4 * self.count(*weights.shape) for weights in streamed)
 
-    def runs(self, op: Op | None) -> int:
-        return sizes.estimate(*map(_trips, self.timeline.of[op].loops)) if op else 1
+    def count(self, *extents: Size) -> Size:
+        return sizes.product(map(self.planning.likely, extents))
 
-    def casts(self, operand: Value) -> int:
+    def runs(self, op: Op | None) -> Size:
+        counts = (loop.attrs["count"] for loop in (self.timeline.of[op].loops if op else ()))
+        return self.count(*(sizes.TYPICAL_SIZE if x is None else x for x in counts))
+
+    def casts(self, operand: Value) -> Size:
         """How many times an operand would be narrowed."""
         source = unviewed(operand).op
         if source is not None and source.name == "cast" and source.inputs[0].dtype in dtypes.HALVES:
@@ -45,35 +49,41 @@ class _Estimate:
 
     def streamed(self, matmul: Op) -> list[Value]:
         """The operands that a thin matmul would read from a 16-bit copy made earlier."""
-        rows, columns = matmul.output.shape[-2:]
+        (rows, columns), reaches = matmul.output.shape[-2:], self.planning.reaches
         return [
             operand
             for operand, other in zip(matmul.inputs, (columns, rows))
-            if sizes.estimate(other) <= _THIN and self.casts(operand) < self.runs(matmul)
+            if reaches(1, self.runs(matmul) - self.casts(operand)) and not reaches(_THIN + 1, other)
         ]
 
-    def gain(self, matmul: Op) -> float:
+    def gain(self, matmul: Op) -> Size:
         """The time that narrowing would save, which is negative for a loss."""
         shape, runs = matmul.output.shape, self.runs(matmul)
-        products = sizes.estimate(*shape, matmul.inputs[0].shape[-1])
-        has_vector = 1 in shape[-2:]
-        saved = products * (-_VECTOR_LOSS if has_vector else self.tile_gain)
-        is_memory_bound = self.streamed_bytes > (_CACHE_BYTES_FOR_VECTORS if has_vector else _CACHE_BYTES)
-        if is_memory_bound and (streamed := self.streamed(matmul)):
-            saved = _STREAMING_GAIN * max(sizes.estimate(*operand.shape) for operand in streamed)
-        converted = runs * sizes.estimate(*shape)
-        converted += sum(self.casts(x) * sizes.estimate(*x.shape) for x in matmul.inputs)
+        has_vector = not all(self.planning.reaches(2, n) for n in shape[-2:])
+        saved = self.count(*shape, matmul.inputs[0].shape[-1]) * (
+            -_VECTOR_LOSS if has_vector else self.tile_gain
+        )
+        cached = self.planning.machine.level2_bytes * (_CACHES_FOR_VECTORS if has_vector else 1)
+        if (streamed := self.streamed(matmul)) and self.planning.reaches(cached + 1, self.streamed_bytes):
+            saved = _STREAMING_GAIN * functools.reduce(
+                sizes.maximum, (self.count(*x.shape) for x in streamed)
+            )
+        converted = runs * self.count(*shape) + sizes.total(
+            self.casts(x) * self.count(*x.shape) for x in matmul.inputs
+        )
         return runs * saved - _CAST_COST * converted
 
 
-def objections(program: Block, allowed: list[Node], has_instructions: bool) -> dict[Node, str]:
+def objections(program: Block, allowed: list[Node], dtype: DType, planning: Planning) -> dict[Node, str]:
     """The allowed matmuls that are better left in float32, and why."""
     matmuls = [node for node in allowed if node.op.name == "matmul"]
-    estimate = _Estimate(program, [node.op for node in matmuls], has_instructions)
+    has_instructions = dtypes.is_bfloat16(dtype) and planning.machine.has_bfloat16_products
+    estimate = _Estimate(program, [node.op for node in matmuls], planning, has_instructions)
     gains = {node: estimate.gain(node.op) for node in matmuls}
-    if sum(gains.values()) >= 0:
+    if planning.reaches(0, sizes.total(gains.values())):
         return {}  # leaving out the small ones would need their operands in both dtypes
     cause = "the casts would cost more than it saves"
     if not has_instructions:
         cause = "this CPU has no instructions for it, and memory is not the limit"
-    return {node: f"{SKIPPED}: {cause}; `force=True` overrides" for node, gain in gains.items() if gain < 0}
+    losses = (node for node, gain in gains.items() if not planning.reaches(0, gain))
+    return dict.fromkeys(losses, f"{SKIPPED}: {cause}; `force=True` overrides")

@@ -66,6 +66,14 @@ class Array(NamedTuple):
     def at(self, *index: Size) -> Expr:
         return _made("load", self.memory.dtype, (), self, index)
 
+    def order_of_axes(self) -> list[int] | None:
+        """From the outermost, if it fills the start of its memory without gaps."""
+        axes = range(len(self.shape))
+        order = sorted(axes, key=lambda k: (-sizes.estimate(self.strides[k]), self.shape[k] == 1))
+        packed = maps.c_strides(tuple(self.shape[k] for k in order))
+        is_dense = all(x == self.strides[k] or self.shape[k] == 1 for k, x in zip(order, packed))
+        return order if is_dense and self.offset == 0 else None
+
 
 def dense(memory: Memory, shape: Shape) -> Array:
     return Array(memory, shape, maps.c_strides(shape))

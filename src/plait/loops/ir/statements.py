@@ -446,6 +446,10 @@ def rewrite(body: Body, change: Callable[[Statement], Iterable[Statement] | None
     return rewrite_bodies(body, each)
 
 
+def may_not_end(body: Iterable[Statement]) -> bool:
+    return any(isinstance(x, While) and x.stop is None and x.location for x in flattened(body))
+
+
 def uninterrupted(body: Body) -> Body:
     def change(x: Statement) -> list[Statement] | None:
         return [replace(x, is_interruptible=False)] if isinstance(x, Loop) and x.is_interruptible else None

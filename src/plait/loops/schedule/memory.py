@@ -46,10 +46,10 @@ def _defined(statement: s.Statement) -> list[Memory]:
     return []
 
 
-def _with_moves(body: s.Body, inherited: set[Memory], pinned: set[Memory]) -> s.Body:
-    """`inherited` is the memory from outside whose contents are not needed after this body."""
+def _with_moves(body: s.Body, inherited: set[Memory], pinned: set[Memory], is_repeated: bool) -> s.Body:
+    """`inherited` is memory from outside. Only the next iteration, if any, needs what it has at the end."""
     owned = inherited.union(*map(_defined, body)) - pinned
-    needed: set[sizes.Symbol] = set()
+    needed = set[sizes.Symbol](inherited if is_repeated else ())
     statements, position = list(body), len(body)
     while (position := position - 1) >= 0:
         statement = statements[position]
@@ -61,11 +61,12 @@ def _with_moves(body: s.Body, inherited: set[Memory], pinned: set[Memory]) -> s.
             statements[position : position + 2] = [statement := s.Swap(made.memory, source)]
         elif statement.bodies and s.Allocate in statement.effects.kinds:
             kept = {x for x in getattr(statement, "carries", owned - needed) if isinstance(x, Memory)}
-            outer = pinned | (
-                {x for x in statement.effects.reads if isinstance(x, Memory) and x in owned} - kept
-            )
-            inside = functools.partial(_with_moves, inherited=kept, pinned=outer)
+            outer = pinned | (owned.intersection(statement.effects.reads) - kept)
+            is_loop = isinstance(statement, s.Loop)
+            inside = functools.partial(_with_moves, inherited=kept, pinned=outer, is_repeated=is_loop)
             statements[position] = s.with_changed_bodies(statement, inside)
+        if isinstance(statement, s.Swap):
+            needed.discard(statement.target)
         needed |= statement.effects.reads
     return _without_relays(statements)
 
@@ -103,7 +104,8 @@ def elide_copies(program: s.Program, planning: Planning) -> s.Program:
     (a is not used again)
     """
     fixed = (x for x in s.flattened(program.body) if isinstance(x, s.Choose | s.Reserve))
-    return replace(program, body=_with_moves(program.body, set(), {y for x in fixed for y in s.memories(x)}))
+    pinned = {y for x in fixed for y in s.memories(x)}
+    return replace(program, body=_with_moves(program.body, set(), pinned, is_repeated=False))
 
 
 def _lifetimes(program: s.Program) -> dict[Memory, tuple[int, int]]:

@@ -57,13 +57,6 @@ def only_fills_arrays(statement: s.Statement) -> bool:
     return is_plain and statement.effects.kinds <= _KINDS and not s.totals_in((statement,))
 
 
-def _order_of_axes(array: Array) -> list[int] | None:
-    """From the outermost, if it has no gaps."""
-    order = sorted(range(len(array.shape)), key=lambda k: (-likely(array.strides[k]), array.shape[k] == 1))
-    is_dense = maps.c_strides(tuple(array.shape[k] for k in order)) == tuple(array.strides[k] for k in order)
-    return order if is_dense and array.offset == 0 else None
-
-
 class Bands:
     def __init__(self, body: s.Body, rows: s.For, dead: Collection[Memory]) -> None:
         """`rows` is a loop in the last statement. `dead` is the memory that only these statements use."""
@@ -78,7 +71,7 @@ class Bands:
             raise Illegal("its iterations do not keep to their rows")
         self._find_loops(body)
         inner = [x.memory for x in self._allocations(body) if x not in body]
-        self.own = {x for x in (*dead, *inner) if x in self.arrays and _order_of_axes(self.arrays[x][0])}
+        self.own = {x for x in (*dead, *inner) if x in self.arrays and self.arrays[x][0].order_of_axes()}
         if not self.own.issuperset(inner):
             raise Illegal("an array is made again and again")
         self._find_spans()
@@ -146,7 +139,7 @@ class Bands:
 
     def _shrunk(self, memory: Memory, length: Size) -> Array:
         array, axis = self.arrays[memory]
-        span, order = self._spans[memory], _order_of_axes(array) or []
+        span, order = self._spans[memory], array.order_of_axes() or []
         shape = (*array.shape[:axis], length + span.high - span.low, *array.shape[axis + 1 :])
         strides = dict(zip(order, maps.c_strides(tuple(shape[k] for k in order))))
         return Array(Memory(memory.dtype, "work"), shape, tuple(strides[k] for k in range(len(shape))))

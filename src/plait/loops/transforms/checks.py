@@ -57,6 +57,8 @@ def check_first(loop: s.For) -> s.Body:
     regions = frozenset(x for x in loop.effects.writes if isinstance(x, ex.Region))
     shared = regions.union(loop.totals) - private_regions(loop)
     body = _conditions(loop.body, s.Accumulate(first, "minimum", ex.variable(loop.index)), shared)
+    if s.may_not_end(body):
+        raise Illegal("a check depends on a `while` that has no limit")
     search = s.over(index, *split.iteration(loop.with_bodies(body), index.size))
     stop = Value(INDEX, None, loop.stop, sizes.estimate(loop.stop))
     return (

@@ -40,7 +40,9 @@ def distribute(loop: s.For, position: int) -> s.Body:
         for one, other in ((a, b), (b, a))
     ):
         raise Illegal("both parts use a value that is carried")
-    if (a.may_fail and (b.may_fail or b.writes_seen)) or (b.may_fail and a.writes_seen):
+    if (a.may_fail and (b.may_fail or b.writes_seen)) or (
+        b.may_fail and (a.writes_seen or s.may_not_end(head))
+    ):
         raise Illegal("it may raise an exception part of the way through")
     passed = sorted(
         (x for x in a.writes & b.reads if not isinstance(x, Region) and x not in loop.totals), key=sizes.age

@@ -68,10 +68,9 @@ def separate_old_terms(loop: s.For, length: int) -> s.For:
     if not found or loop.effects.may_fail:
         raise Illegal("no sum grows with its steps")
     position = loop.body.index(found[0])
-    if not (loop.effects.writes - found[0].effects.writes - {loop.index}).isdisjoint(
-        x for x in found[0].effects.reads if not isinstance(x, ex.Region)
-    ):
-        raise Illegal("the sum depends on more than the step's number")
+    effects, carried = found[0].effects, frozenset(loop.carries)
+    if not (s.effects_of(loop.body[:position]).writes | carried).isdisjoint(effects.reads - effects.writes):
+        raise Illegal("the sum depends on what its step has done")
     blocks = split.in_blocks(loop, length)
     (steps,) = blocks.body
     assert isinstance(steps, s.For)

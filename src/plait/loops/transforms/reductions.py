@@ -128,7 +128,7 @@ def in_parts(statement: s.Statement, length: Size) -> s.Body:
         if any(x.place.memory.regions & y.memory.regions for y in arrays)
     ]
     is_plain = all(arrays.get(x.place.array, "") == x.combine for x in uses)
-    is_plain &= all(x.memory.space != "argument" and x.offset == 0 for x in arrays)  # so it has no gaps
+    is_plain &= all(x.order_of_axes() is not None for x in arrays)
     if (
         dependence.obstacle(loop, reordering=True)
         or not is_plain

@@ -123,6 +123,8 @@ class TimeTiles:
         self._written = {x for x in self._changing if isinstance(x, Region)}
         self._body = self._staged(self._pools.body)
         self.stages = [x for x in _outside_loops(self._body) if isinstance(x, s.For)]
+        if self.rows not in self.stages:
+            raise Illegal("the course of a step depends on the arrays")
         self._require_plain_control()
         self._find_slopes()
 

@@ -25,7 +25,20 @@ def _written_before_a_check(body: s.Body) -> frozenset[Symbol]:
     ahead, failing = s.effects_of(body[:last]).writes, body[last]
     if isinstance(failing, s.Loop):
         return ahead | failing.effects.writes
+    if isinstance(failing, s.If) and s.effects_of(failing.otherwise).may_fail:  # lanes take both, in turn
+        return ahead | _written_before_a_check(failing.then + failing.otherwise)
     return ahead.union(*map(_written_before_a_check, failing.bodies))
+
+
+def _may_hang_before_a_check(body: s.Body) -> bool:
+    """Then an iteration that should never have started could keep an earlier one from failing."""
+    failing = [k for k, x in enumerate(body) if x.effects.may_fail]
+    if not failing:
+        return False
+    last = body[failing[-1]]
+    if isinstance(last, s.Loop):
+        return s.may_not_end(body[: failing[-1]] + last.body)
+    return s.may_not_end(body[: failing[-1]]) or _may_hang_before_a_check(sum(last.bodies, ()))
 
 
 def vectorise(loop: s.For, lanes: int) -> s.For:
@@ -48,6 +61,8 @@ def vectorise(loop: s.For, lanes: int) -> s.For:
             and inner.place.memory not in found.varying
         ):
             raise Illegal("its iterations store to one place")  # there can be only one of them
+    if _may_hang_before_a_check(loop.body):
+        raise Illegal("an iteration may raise an exception after a `while` that has no limit")
     if early := _written_before_a_check(loop.body) - private:
         read = {
             x

@@ -11,7 +11,7 @@ C_NAMES = {
         for name in (
             *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "hypot"),
             *("sin", "cos", "tan", "sinh", "cosh", "tanh"),
-            *("erf", "erfc", "lgamma", "tgamma", "fmod", "nextafter"),
+            *("erf", "erfc", "lgamma", "fmod", "nextafter"),
         )
     },
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
@@ -20,9 +20,7 @@ C_NAMES = {
 
 # glibc's double versions of these can be more than 2 ULP out; sin, cos and tan only for large arguments
 # that are very near a multiple of pi/2.
-_NEED_LONG_DOUBLE = frozenset(
-    {"cbrt", "erfc", "lgamma", "tgamma", "log10", "tanh", "arccosh", "sin", "cos", "tan"}
-)
+_NEED_LONG_DOUBLE = frozenset({"cbrt", "erfc", "lgamma", "log10", "tanh", "arccosh", "sin", "cos", "tan"})
 _X86_LONG_DOUBLE = Type("x86_fp80")
 
 
