@@ -296,7 +296,9 @@ class _Lowering:
     def lower_call(self, op: Op) -> None:
         inputs: list[Expr | Array] = []
         for position, value in enumerate(op.inputs):
-            if value.shape and value not in self.arrays:
+            if value.shape and value not in self.arrays and (buffer := self.plan.unchanged_buffer(value, op)):
+                inputs.append(self.arrays[buffer])
+            elif value.shape and value not in self.arrays:
                 whole = self.allocate(value.type, op.location, "a library call needs it whole")
                 inputs.append(self.fill(whole, self.plan.roots[op, position], value, op.location))
             else:

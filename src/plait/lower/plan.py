@@ -97,6 +97,15 @@ class Plan:
     rows: dict[Value, int] = field(default_factory=dict)
     """Each array that is kept a row at a time, and how many leading axes select the row."""
 
+    def unchanged_buffer(self, value: Value, user: Op) -> Value | None:
+        """The buffer that an array was read from whole, if it lies in C order and is the same when used."""
+        read = value.made_by("read")
+        if read is None or not read.map.is_identity((buffer := read.inputs[0]).shape):
+            return None
+        is_dense = buffer.buffer_type.strides == maps.c_strides(buffer.shape)
+        is_same = self.timeline.last_time(self.timeline.of[user], read) < self.timeline.deadline(read)
+        return buffer if is_dense and is_same and not user.attrs["callee"].has_effect else None
+
     def is_last_contents(self, read: Op) -> bool:
         """Whether it reads, in order, all of a buffer of the program's own that is not written again."""
         buffer = read.inputs[0]

@@ -1,7 +1,7 @@
 """Python's side of the library calls and failed checks of native code.
 
 Native code passes a block of words. A scalar takes two of them; an array takes its address, its extents and
-its strides. Each output overwrites two words: with its value, or with the address of a dense array to copy.
+its strides. Each output overwrites two words: with its value, or with the address of a dense array.
 An object travels as its key in the dict of objects that belongs to the call.
 
 Programs make these calls in loops, so each site gets a function that is written for its operands.
@@ -107,8 +107,9 @@ class _Site:
             else:
                 lines.append(f"{self._scalar(word, value.dtype)}[()] = {result}")
         lines += [f"words[start + {k * SCALAR_WORDS}] = {extents[x]}" for k, x in enumerate(values[:count])]
-        # They must stay alive until native code has copied them.
-        return [*lines, f"objects[-1] = [{', '.join(arrays)}]"]
+        # They must stay alive until native code has copied them, or has finished with them.
+        key = -1 if self.call.slot is None else -2 - self.call.slot
+        return [*lines, f"objects[{key}] = [{', '.join(arrays)}]"]
 
     def function(self) -> Callable[[int, dict[int, Any]], None]:
         source = "\n    ".join(["def call(start, objects):", *self._invocation(), *self._delivery()])

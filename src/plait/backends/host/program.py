@@ -151,6 +151,8 @@ class Host(Emitter):
             word = block.offset(I64, position * SCALAR_WORDS)
             if memory is None:
                 scope.set(value, frame.scalar_at(word, value.dtype).load())
+            elif call.slot is not None:
+                scope.set(memory, word.load(PTR))
             else:
                 frame.allocate(memory, value.shape)
                 length = scope.size(sizes.product(value.shape) * memory.dtype.itemsize)

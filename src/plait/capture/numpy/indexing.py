@@ -20,7 +20,7 @@ from plait.capture.trace import builder, current, fail, require
 from plait.capture.tracers import Array, Scalar, Tracer, new_array, numpy_scalar, result
 from plait.ir import maps, sizes
 from plait.ir.dtypes import BOOL, INT64
-from plait.ir.graph import Value, constant_of, size_of
+from plait.ir.graph import Value, size_of
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Shape, Size
 
@@ -207,19 +207,17 @@ def _consumed(item: Any) -> int:
 
 
 def _mask_over(mask: Value, shape: Shape) -> Value:
-    """A mask must have the shape that it covers, but along any axis it may be empty instead."""
+    """A mask must have the shape that it covers, but along any axis it may be empty instead.
+
+    It is given that shape if it cannot be empty.
+    """
     b, message = builder(), "boolean index of shape {} did not match indexed axes of shape {}"
     for have, wanted in zip(mask.shape, shape):
         fits = apply("bitwise_or", b.compare("equal", have, wanted), b.compare("equal", have, 0))
         ops.require_shapes(fits, message, mask.shape, shape, kind=IndexError)
     if all(have == wanted or sizes.at_most(1, have) for have, wanted in zip(mask.shape, shape)):
         return ops.with_extents(mask, shape)
-    is_empty = b.compare("equal", sizes.product(mask.shape), 0)
-    if constant_of(is_empty):
-        return b.full(shape, False, BOOL)
-    return b.branch(is_empty, lambda: [b.full(shape, False, BOOL)], lambda: [ops.with_extents(mask, shape)])[
-        0
-    ]
+    return b.full(shape, False, BOOL) if 0 in mask.shape else mask
 
 
 def _gathered_order(rest: Array, index_arrays: Sequence[Any], rank: int, before: int) -> layouts.Order:
@@ -324,13 +322,10 @@ def subscript(extents: Shape, key: Any, check_shape: Callable[[Shape], Any] | No
     rest = basic.then(IndexMap(tuple(shape[k] for k in others), corner))
     index_arrays = [x for x in given if isinstance(x, Array) and x.dtype != BOOL]
     found.order = lambda array: _gathered_order(array.viewed(rest), index_arrays, len(together), len(before))
-    if is_one_mask and masks[0].shape:
-        found.mask, found.masked = (
-            masks[0],
-            basic.then(maps.transpose(basic.shape, [*sorted(taken), *others])),
-        )
-        if before:
-            found.mask = found.masked = None
+    if is_one_mask and masks[0].shape and not before:
+        masked = basic.then(maps.transpose(basic.shape, [*sorted(taken), *others]))
+        if masked.shape[: len(taken)] == masks[0].shape:
+            found.mask, found.masked = masks[0], masked
     return found
 
 

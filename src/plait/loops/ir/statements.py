@@ -321,6 +321,8 @@ class Call(Statement):
     callee: Callee
     inputs: tuple[Expr | Array, ...]
     outputs: tuple[tuple[Value, Memory | None], ...]
+    slot: int | None = None
+    """If given, its arrays are used where Python made them. They last until a call with the same slot."""
 
     def roots(self) -> Sequence[Expr]:
         return [x for x in self.inputs if isinstance(x, Expr)]

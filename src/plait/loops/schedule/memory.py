@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import replace
 
 from plait.ir import maps, sizes
+from plait.ir.graph import OBJECT
 from plait.ir.machine import Planning
 from plait.loops.ir import statements as s
 from plait.loops.ir.expressions import Memory
@@ -138,10 +139,21 @@ def plan_memory(program: s.Program, planning: Planning) -> s.Program:
     slots: dict[Memory, int] = {}
     # A tape's large block must stay with tapes: moves would pass it round, and each tape would grow another.
     growing = {x.memory for x in s.flattened(program.body) if isinstance(x, s.Reserve)}
-    for memory, (start, end) in _lifetimes(program).items():
+    for memory, (start, end) in (lifetimes := _lifetimes(program)).items():
         kind = "growing" if memory in growing else memory.space
         # The most recently freed block is the one most likely to be in cache.
         free = (slot for slot, busy_until in enumerate(ends) if busy_until < start and kinds[slot] == kind)
         slot = slots[memory] = max(free, key=ends.__getitem__, default=len(ends))
         ends[slot : slot + 1], kinds[slot : slot + 1] = [end], [kind]
-    return replace(program, slots=slots)
+    moved = {y for x in s.flattened(program.body) if isinstance(x, s.Swap) for y in (x.source, x.target)}
+
+    def without_copies(call: s.Statement) -> s.Body | None:
+        """Nothing else can change what a pure function of arrays returns."""
+        if not isinstance(call, s.Call) or call.callee.has_effect or call.callee.role:
+            return None
+        arrays = [memory for _, memory in call.outputs if memory]
+        if not arrays or not moved.isdisjoint(arrays) or any(x.dtype == OBJECT.dtype for x in call.roots()):
+            return None
+        return (replace(call, slot=slots[max(arrays, key=lambda x: lifetimes[x][1])]),)
+
+    return replace(program, body=s.rewrite(program.body, without_copies), slots=slots)

@@ -16,20 +16,20 @@ from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
 from plait.loops.schedule.bands import can_be_banded, can_be_reordered
 from plait.loops.schedule.nests import SHORT
-from plait.loops.transforms import Illegal
+from plait.loops.transforms import Illegal, split
 from plait.loops.transforms.bands import Bands
 
 
 def _in_panels(loop: s.For, machine: Machine) -> s.Body:
-    inner = s.indices_in(loop.body)
+    loops = [x for x in s.flattened(loop.body) if isinstance(x, s.For)]
+    inner = {x.index for x in loops if loop.effects.writes.isdisjoint(ex.reads_of(x.start))}
     places = (x.place for x in accesses(loop.body)) if len(inner) > 1 else ()
     shared = (x for x in places if loop.index not in x.reads and len(inner & x.reads) > 1 and not x.inputs)
     largest = max(shared, key=lambda x: likely_bytes(x.array), default=None)
     if largest is None or likely_bytes(largest.array) <= machine.level2_bytes * 3 // 4:
         raise Illegal("what its iterations share stays in the cache")
-    loops = (x for x in s.flattened(loop.body) if isinstance(x, s.For) and x.is_independent)
-    columns = next((x for x in loops if ex.stride(largest.position, x.index) == 1), None)
-    if columns is None or likely(loop.extent) < SHORT or not can_be_banded(loop):
+    columns = next((x for x in loops if x.is_independent and ex.stride(largest.position, x.index) == 1), None)
+    if columns is None or any(split.edges(columns)) or likely(loop.extent) < SHORT or not can_be_banded(loop):
         raise Illegal("it has no columns to cut")
     grain = machine.vector_bytes // 2
     fitting = machine.level2_bytes // 2 * likely(columns.extent) // likely_bytes(largest.array)
