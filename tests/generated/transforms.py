@@ -27,6 +27,7 @@ from plait.loops.transforms import (
     reorder,
     skew,
     split,
+    stopping,
     storage,
 )
 
@@ -120,7 +121,7 @@ TRANSFORMS = {
     "tile": _on_loops(lambda rng, loop: skew.TimeTiles(loop).tiled(rng.randint(1, 4), rng.randint(1, 3))),
     "check_first": _on_loops(lambda rng, loop: checks.check_first(loop)),
     "in_parts": _on_reductions(reductions.in_parts),
-    "stop_when_decided": _on_reductions(lambda x, length: reductions.stop_when_decided(x, length, 5)),
+    "stop_when_decided": _on_reductions(lambda x, length: stopping.stop_when_decided(x, length, 5)),
     "old_terms": _on_loops(lambda rng, loop: recurrences.separate_old_terms(loop, rng.randint(1, 3))),
     "bands": _banded,
     "fuse": _fused,

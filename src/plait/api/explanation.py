@@ -97,7 +97,7 @@ def _steps(body: s.Body) -> list[str]:
 
 def _longest_nest(statement: s.Statement) -> sizes.Shape:
     """A block's loop counts as the loop that was cut."""
-    loops = [x for x in s.flattened([statement]) if isinstance(x, s.For)]
+    loops = s.counted_loops([statement])
     places = (x for x in s.expressions([statement]) if x.op == "load" and x.memory.space != "work")
     used = ex.reads_of(*(x.position for x in places))
     nest = s.perfect_nest(next((x for x in loops if x.index in used), loops[0]))

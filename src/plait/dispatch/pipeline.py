@@ -31,6 +31,7 @@ from plait.loops.ir import verify as loop_verifier
 from plait.loops.ir.statements import Program
 from plait.loops.schedule.bands import cut_into_bands
 from plait.loops.schedule.failures import check_loops_first
+from plait.loops.schedule.in_place import update_in_place
 from plait.loops.schedule.layouts import choose_layouts
 from plait.loops.schedule.memory import elide_copies, plan_memory
 from plait.loops.schedule.nests import tidy_nests
@@ -38,6 +39,7 @@ from plait.loops.schedule.panels import cut_into_panels
 from plait.loops.schedule.recurrences import block_recurrences
 from plait.loops.schedule.reuse import reuse_data
 from plait.loops.schedule.rounding import relax
+from plait.loops.schedule.runs import straighten_loops
 from plait.loops.schedule.siblings import fuse_siblings
 from plait.loops.schedule.threads import choose_threads
 from plait.loops.schedule.totals import split_totals
@@ -122,6 +124,7 @@ def lower(
         ("moves", elide_copies),  # before loops are fused, which would hide the copies
         ("nests", tidy_nests),
         ("siblings", fuse_siblings),
+        ("in_place", update_in_place),
         ("layouts", choose_layouts),
         ("bands", cut_into_bands),
         ("recurrences", block_recurrences),
@@ -129,7 +132,8 @@ def lower(
         ("totals", split_totals),
         ("reuse", reuse_data),
         ("panels", cut_into_panels),
-        ("vectors", choose_vectors),  # last of those that need an index for each axis
+        ("runs", straighten_loops),  # the first that may leave an access without an index for each axis
+        ("vectors", choose_vectors),
         ("threads", choose_threads),
         ("memory", plan_memory),
     ]

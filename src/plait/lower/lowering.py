@@ -354,12 +354,8 @@ class _Lowering:
         return found
 
     def lower_loop(self, op: Op) -> None:
-        (block,), go, count, has_count = (
-            op.blocks,
-            Value(op.inputs[0].type),
-            op.attrs["count"],
-            is_counted(op),
-        )
+        (block,), count, has_count = op.blocks, op.attrs["count"], is_counted(op)
+        go = Value(op.inputs[0].type)
         totals = self.exact_totals(op) if has_count else {}
         receivers = {
             k: x for k, x in enumerate([go, *block.params[1:]]) if k >= has_count and k not in totals
@@ -391,11 +387,8 @@ class _Lowering:
             if param.shape:
                 self.arrays[output] = ex.dense(self.arrays[param].memory, output.shape)
             elif term := totals.get(position):
-                self.body.append(
-                    s.assign(
-                        output, ex.apply(term.name, scalar(op.inputs[position]), scalar(self.terms[term][0]))
-                    )
-                )
+                first, gathered = scalar(op.inputs[position]), scalar(self.terms[term][0])
+                self.body.append(s.assign(output, ex.apply(term.name, first, gathered)))
             elif self.uses[output]:
                 self.body.append(s.assign(output, scalar(param)))
 

@@ -92,9 +92,6 @@ def transposed(rows: list[Val]) -> list[Val]:
 
 def picked(vectors: Sequence[Val], picks: Sequence[int]) -> Val:
     """Some lanes of up to four vectors laid end to end."""
-    both = range(2 * vectors[0].type.lanes)
-    return (
-        vectors[0]
-        .shuffle(both, vectors[1])
-        .shuffle(picks, vectors[-2 + len(vectors) % 2].shuffle(both, vectors[-1]))
-    )
+    first, second, third, fourth = *vectors, *[vectors[-1]] * (4 - len(vectors))
+    both = range(2 * first.type.lanes)
+    return first.shuffle(both, second).shuffle(picks, third.shuffle(both, fourth))

@@ -81,7 +81,7 @@ class _Program(Host, WithVectors):
             self.is_inline = self.hoists = False
 
     def suits_inline(self, statement: s.Statement) -> bool:
-        loops = [x for x in s.flattened([statement]) if isinstance(x, s.For)]
+        loops = s.counted_loops([statement])
         if any(x.location and x.lanes == 1 for x in loops) and all(x.lanes == 1 for x in loops):
             return True  # the user's scalar code gains from LLVM's optimiser
         is_cheap = sum(map(ex.cost, s.expressions([statement]))) <= _CHEAP_NEST

@@ -73,15 +73,8 @@ class _LaneScope(Scope):
             position = self.size(place.position) * self.lanes
             if step == 0:
                 return Access(pointer, dtype, position, self.target, 1, self.lanes)
-            return Access(
-                pointer,
-                dtype,
-                position + self.fn.vector(I64, range(self.lanes)),
-                self.target,
-                None,
-                self.lanes,
-                self.mask,
-            )
+            position += self.fn.vector(I64, range(self.lanes))
+            return Access(pointer, dtype, position, self.target, None, self.lanes, self.mask)
         if step == 0:
             return super().access(place)
         if step is None:
@@ -267,11 +260,8 @@ class _Retry:
 
     def __init__(self, start: Val, stop: Val) -> None:
         self.fn = fn = start.fn
-        self.start, self.stop, self.has_failed = (
-            fn.variable(start),
-            fn.variable(stop),
-            fn.variable(fn.const(I1, 0)),
-        )
+        self.start, self.stop = fn.variable(start), fn.variable(stop)
+        self.has_failed = fn.variable(fn.const(I1, 0))
         self._again = fn.label()
         fn.start(self._again)
 

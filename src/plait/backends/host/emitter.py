@@ -134,11 +134,8 @@ class Emitter:
                 return
             for source in expr.inputs:
                 visit(source, is_sure)
-            for atom in (
-                (x for monomial, _ in sizes.ordered_terms(expr.position) for x in monomial)
-                if expr.index
-                else ()
-            ):
+            terms = sizes.ordered_terms(expr.position) if expr.index else ()
+            for atom in (x for monomial, _ in terms for x in monomial):
                 if isinstance(atom, Apply) and is_ready(ex.reads_of(atom.left, atom.right), is_sure):
                     self.scope.atom(atom)
 

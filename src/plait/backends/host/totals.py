@@ -48,11 +48,8 @@ class Total:
         self._chains = [Cell(self._start) for _ in range(chains)]
         self._is_compensated = is_rounded(op, dtype) and most_terms > _BLOCK * chains
         if self._is_compensated:
-            self._total, self._lost, self._count = (
-                Cell(self._start),
-                Cell(self._start),
-                fn.variable(fn.index(0)),
-            )
+            self._total, self._lost = Cell(self._start), Cell(self._start)
+            self._count = fn.variable(fn.index(0))
 
     def _combine(self, a: Number, b: Number) -> Number:
         return operate(self.op, [a, b], self.dtype, self.target)

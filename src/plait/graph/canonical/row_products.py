@@ -185,11 +185,8 @@ def _blocks(loop: Op, planning: Planning) -> tuple[dict[Op, _Product], Size] | N
             continue
         if planning.reaches(min(_FEWEST_ITERATIONS, least), loop.attrs["count"]):
             worthwhile[op] = product
-            width = (
-                product.matrix.base.shape[product.matrix.axis]
-                if isinstance(product.matrix, _Window)
-                else width
-            )
+            if isinstance(product.matrix, _Window):
+                width = product.matrix.base.shape[product.matrix.axis]
             fitting = (
                 _BLOCK_CACHES * machine.level2_bytes // op.output.dtype.itemsize // sizes.maximum(width, 1)
             )
@@ -202,19 +199,14 @@ def _hoisted(program: Block, planning: Planning) -> Block | None:
     return remove_dead_code(_Hoister({**loops}).program(program)) if loops else None
 
 
+def _dots(loop: Op) -> dict[Op, _Product]:
+    products = _products(loop).items()
+    return {op: x for op, x in products if op.output.shape == (1, 1) and isinstance(x.matrix, Block)}
+
+
 def hoist_products(program: Block, planning: Planning) -> Block:
     inner = (x for op in program.walk() if op.name == "loop" for x in op.blocks[0].ops)
-    dots = {
-        loop: (found, None)
-        for loop in inner
-        if (
-            found := {
-                op: x
-                for op, x in _products(loop).items()
-                if op.output.shape == (1, 1) and isinstance(x.matrix, Block)
-            }
-        )
-    }
+    dots = {loop: (found, None) for loop in inner if (found := _dots(loop))}
     if dots and (better := _hoisted(remove_dead_code(_Hoister({**dots}).program(program)), planning)):
         return better
     return _hoisted(program, planning) or program

@@ -57,11 +57,8 @@ def _axes(op: Op, depth: int, planning: Planning) -> _Axes | None:
     if lacking > depth or (lacking and (axes.batch or len(summed) > 1)):
         return None
     sides = ((axes.rows, _SHORTEST_SIDE), (axes.columns, _SHORTEST_SIDE), (summed, _SHORTEST_SUM))
-    return (
-        axes
-        if all(planning.reaches(least, *(shape[k] for k in side)) for side, least in sides if side)
-        else None
-    )
+    is_large = all(planning.reaches(least, *(shape[k] for k in side)) for side, least in sides if side)
+    return axes if is_large else None
 
 
 class _Contractor(Rewriter):

@@ -64,6 +64,10 @@ class _Flow:
                 return False
         return True
 
+    def growing(self, loop: Op) -> list[int]:
+        integers = (k for k, x in enumerate(loop.outputs) if k and x.dtype.kind in "iu" and not x.shape)
+        return [k for k in integers if self.only_grows(loop, k)]
+
     def only_grows(self, loop: Op, position: int) -> bool:
         """Whether the body only adds to a carry. If so, the sums on the way lose their bounds."""
         (body,) = loop.blocks
@@ -86,7 +90,7 @@ class _Flow:
                 or sum(x in chain for x in parts) != (len(parts) if value in self.sources else 1)
             ):
                 return False
-        is_plain = result.made_by("add") and param in result.op.inputs  # type: ignore[union-attr]
+        is_plain = (last := result.made_by("add")) and param in last.inputs
         if result not in chain[1:] or is_plain:
             return False
         for value in chain[1:]:
@@ -143,16 +147,6 @@ def tally_from_zero(program: Block) -> Block:
     )
     if safe := {op for op in tests if constant_of(op.inputs[1]) in (1, -1) and flow.is_tally(op.inputs[0])}:
         flow = _Flow(program := simplify(_Unchecking(safe).program(program)))
-    growing = {
-        op.blocks[0]: positions
-        for op in program.walk()
-        if op.name == "loop" and primitives.is_counted(op)
-        if (
-            positions := [
-                k
-                for k, x in enumerate(op.outputs)
-                if k and x.dtype.kind in "iu" and not x.shape and flow.only_grows(op, k)
-            ]
-        )
-    }
+    counted = (op for op in program.walk() if op.name == "loop" and primitives.is_counted(op))
+    growing = {op.blocks[0]: found for op in counted if (found := flow.growing(op))}
     return simplify(_FromZero(growing).program(program)) if growing else program

@@ -94,10 +94,9 @@ def likely_work(statement: s.Statement) -> int:
 
 def most_work(statement: s.Statement) -> int:
     """What it may come to, whatever the estimates say."""
-    own = statement.effects.writes
-    loops = [x for x in s.flattened([statement]) if isinstance(x, s.Loop)]
-    indices = {x.index for x in loops}
-    if any(isinstance(x, s.While) or not (own - indices).isdisjoint(ex.reads_of(x.stop)) for x in loops):  # type: ignore[attr-defined]
+    found_inside = statement.effects.writes - s.indices_in([statement])
+    stops = ex.reads_of(*(x.stop for x in s.counted_loops([statement])))
+    if s.While in statement.effects.kinds or not found_inside.isdisjoint(stops):
         return sizes.INT64_MAX
     return sizes.interval(work(statement))[1]
 

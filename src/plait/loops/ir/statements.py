@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from plait.ir import sizes
 from plait.ir.graph import INDEX, Location, Value
@@ -19,6 +19,7 @@ from plait.loops.ir.expressions import Array, Expr, Memory, Region
 
 Body = tuple["Statement", ...]
 Lines = tuple[Location, ...]
+_Kind = TypeVar("_Kind", bound="Statement")
 
 
 class Effects(NamedTuple):
@@ -164,6 +165,10 @@ class Loop(_Scope):
     is_interruptible: bool = False
     """Whether it may take long, and the program is as NumPy's would be after each iteration."""
 
+    @functools.cached_property
+    def is_leaf(self) -> bool:
+        return not effects_of(self.body).has_loops
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class For(Loop):
@@ -180,6 +185,13 @@ class For(Loop):
     @property
     def extent(self) -> Size:
         return self.stop - self.start
+
+    @property
+    def inner(self) -> For:
+        """The loop that is all of its body."""
+        (inner,) = self.body
+        assert isinstance(inner, For)
+        return inner
 
     def _own(self) -> tuple[Iterable[Symbol], Iterable[Symbol]]:
         return ex.reads_of(self.start, self.stop), (self.index,)
@@ -403,8 +415,8 @@ def flattened(body: Iterable[Statement], into_tiles: bool = False) -> Iterator[S
     while pending:
         for statement in pending[-1]:
             yield statement
-            is_entered = into_tiles and isinstance(statement, Matmul)
-            if inner := [x.body for x in statement.tiles] if is_entered else statement.bodies:  # type: ignore[attr-defined]
+            tiles = statement.tiles if into_tiles and isinstance(statement, Matmul) else ()
+            if inner := [x.body for x in tiles] if tiles else statement.bodies:
                 pending += map(iter, reversed(inner))
                 break
         else:
@@ -414,6 +426,10 @@ def flattened(body: Iterable[Statement], into_tiles: bool = False) -> Iterator[S
 def expressions(body: Iterable[Statement]) -> list[Expr]:
     """At any depth, each after its inputs."""
     return ex.walk(root for statement in flattened(body, True) for root in statement.roots())
+
+
+def counted_loops(body: Iterable[Statement]) -> list[For]:
+    return [x for x in flattened(body) if isinstance(x, For)]
 
 
 def indices_in(body: Iterable[Statement]) -> frozenset[Symbol]:
@@ -426,7 +442,7 @@ def memories(statement: Statement) -> list[Memory]:
     return sorted((x for x in effects.reads | effects.writes if isinstance(x, Memory)), key=sizes.age)
 
 
-def with_changed_bodies(statement: Statement, change: Callable[[Body], Iterable[Statement]]) -> Statement:
+def with_changed_bodies(statement: _Kind, change: Callable[[Body], Iterable[Statement]]) -> _Kind:
     old = statement.bodies
     new = tuple(tuple(change(body)) for body in old)
     return statement if new == old else statement.with_bodies(*new)

@@ -57,7 +57,7 @@ class _Banding:
         rows, vector = likely(bands.rows.extent), self.machine.vector_bytes
         row_bytes = max(sum(likely_bytes(x.array) for x in places.values()) // rows, 1)
         is_contiguous = any(array.strides[axis] == 1 for array, axis in bands.arrays.values())
-        has_lanes = [x for x in bands.loops if not s.effects_of(x.body).has_loops]
+        has_lanes = [x for x in bands.loops if x.is_leaf]
         if any(any(split.edges(x)) for x in has_lanes):
             raise Illegal("the ends of a band are not those of its loop")
         grain = vector if is_contiguous else vector // 4 if has_lanes else 1
@@ -110,11 +110,8 @@ class _Banding:
         made = (x for x in run if isinstance(x, s.Allocate))
         if sum(likely_bytes(x.array) for x in made) < self.machine.level2_bytes:
             return run
-        pending, done, is_changed = (
-            tuple(y for x in run for y in one_store_each(x)),
-            list[s.Statement](),
-            False,
-        )
+        pending = tuple(y for x in run for y in one_store_each(x))
+        done, is_changed = list[s.Statement](), False
         while pending:
             head, tail = pending[:-_MOST_STATEMENTS], pending[-_MOST_STATEMENTS:]
             outside = s.effects_of([*done, *(x for x in head if not isinstance(x, s.Allocate))])
@@ -153,7 +150,7 @@ class _Banding:
 
 def can_be_reordered(body: s.Body, machine: Machine) -> bool:
     """Ctrl-C must not find the caller's arrays written out of order, so it will have to wait for the end."""
-    loops = [x for x in s.flattened(body) if isinstance(x, s.For)]
+    loops = s.counted_loops(body)
     if not s.effects_of(body).writes_seen or not any(x.is_interruptible for x in loops):
         return True
     return sum(map(work.most_work, body)) <= 4 * machine.uninterrupted_work

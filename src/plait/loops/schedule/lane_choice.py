@@ -21,7 +21,9 @@ from plait.loops.transforms.vectorise import vectorise
 
 # Times are in simple operations.
 _START, _HORIZONTAL, _WAIT = 6, 10, 3  # of starting a vector loop, of combining lanes, and of a carried value
-CHEAP_BODY, _COSTLY_BODY = 12, 48
+CHEAP_BODY = 12
+# A number of chains, the costliest step that gains from it, and the fewest steps of such vectors.
+_CHAINS = (8, CHEAP_BODY // 2, 4), (4, 2 * CHEAP_BODY, 0.75), (2, 4 * CHEAP_BODY, 0.75)
 _MOST_LANES = 64
 
 
@@ -78,11 +80,8 @@ class LaneChoice:
         )
         for inner in work.own_loops(loop.body):
             assert isinstance(inner, s.Loop)
-            time += (
-                self.count(inner)
-                * self.time_in_lanes(inner, found, lanes)
-                * (1.5 if found.diverges(inner) else 1)
-            )
+            steps = self.count(inner) * (1.5 if found.diverges(inner) else 1)
+            time += steps * self.time_in_lanes(inner, found, lanes)
         return time
 
     def access_time(self, place: Expr, found: Lanes, lanes: int) -> float:
@@ -120,46 +119,37 @@ class LaneChoice:
             self.reasons[loop] = "it would be slower, as it is short or its elements lie far apart"
         return (time, lanes) if time < scalar else (scalar, 1)
 
+    def chains_at_once(self, loop: s.For, lanes: int, chains: list[s.Loop]) -> int:
+        """How many registers of lanes hide the wait of these inner loops for the values that they carry."""
+        found, cost = lanes_of(loop), max(map(work.step_cost, chains))
+        held = max(sum(1 + (y.dtype.kind == "c") for y in state_of(x) if y in found.varying) for x in chains)
+        held += sum(sizes.estimate(*x.shape) for x in s.flattened(loop.body) if isinstance(x, s.Allocate))
+        most = 2 if any(map(found.diverges, chains)) else 4 if self.has_sums else 8
+        most = min(most, self.machine.vector_registers // 3 // max(held, 1))
+        for count, costliest, fewest_steps in _CHAINS:
+            if (
+                count <= most
+                and cost <= costliest
+                and work.likely(loop.extent) >= lanes * count * fewest_steps
+            ):
+                return count
+        return 1
+
     def widened(self, loop: s.For, lanes: int) -> int:
-        """Several registers are independent chains, which hides the wait for a carried value."""
+        """Several registers are independent chains."""
         found, most = lanes_of(loop), sizes.interval(loop.extent)[1]
         inner = [x for x in s.flattened(loop.body) if isinstance(x, s.Loop)]
         chains = [x for x in inner if state_of(x) or not getattr(x, "is_independent", False)]
-        exprs = [x for x in s.expressions(loop.body) if found.varies(x)]
-        is_dense = all(
-            found.stride(x.position) in (0, 1, -1)
-            for y in chains or [loop]
-            for x in s.expressions(y.body)
-            if x.op == "load"
-        )
-        cost = max(map(work.step_cost, chains), default=sum(map(ex.cost, exprs)))
-        if chains and is_dense:
-            state = max(
-                sum(1 + (y.dtype.kind == "c") for y in state_of(x) if y in found.varying) for x in chains
-            )
-            state += sum(
-                sizes.estimate(*x.shape) for x in s.flattened(loop.body) if isinstance(x, s.Allocate)
-            )
-            factor = (
-                8
-                if cost <= CHEAP_BODY // 2 and not self.has_sums
-                else 4
-                if cost <= 2 * CHEAP_BODY
-                else 2
-                if cost <= _COSTLY_BODY
-                else 1
-            )
-            factor = min(
-                factor,
-                2 if any(map(found.diverges, chains)) else 8,
-                max(self.machine.vector_registers // 3 // max(state, 1), 1),
-            )
-            while factor & (factor - 1) or (
-                factor > 1 and work.likely(loop.extent) < lanes * factor * (4 if factor > 4 else 0.75)
-            ):
-                factor -= 1
-            lanes *= 1 if any(_is_rounded(*x) for x in loop.totals.items()) else factor
-        elif loop.totals and is_dense and cost <= CHEAP_BODY:
+        exprs = s.expressions(y for x in chains or [loop] for y in x.body)
+        is_dense = all(found.stride(x.position) in (0, 1, -1) for x in exprs if x.op == "load")
+        if chains and is_dense and not any(_is_rounded(*x) for x in loop.totals.items()):
+            lanes *= self.chains_at_once(loop, lanes, chains)
+        elif (
+            loop.totals
+            and is_dense
+            and not chains
+            and sum(map(ex.cost, filter(found.varies, exprs))) <= CHEAP_BODY
+        ):
             is_long = not self.has_sums and work.likely(loop.extent) >= 16 * lanes
             lanes *= 4 if is_long else 2
         return min(lanes, _MOST_LANES, 1 << max(most - 1, 1).bit_length())

@@ -35,7 +35,7 @@ Votes = dict[Array, dict[int, Size]]
 
 def _has_columns(statement: s.Statement) -> bool:
     """Whether an independent loop may take long steps."""
-    loops = [x for x in s.flattened([statement]) if isinstance(x, s.For) and x.is_independent]
+    loops = [x for x in s.counted_loops([statement]) if x.is_independent]
     leaves = [x for x in loops if not any(y is not x and y in loops for y in s.flattened([x]))]
     return any(
         len(place.index) > 1 and ex.stride(place.position, loop.index) not in (0, 1, -1, None)
@@ -66,8 +66,10 @@ class _Layouts:
             yield place, moving[-1] if moving and not place.inputs else None, runs
         for loop in (x for x in work.own_loops(body) if isinstance(x, s.Loop)):
             count = self.planning.likely(loop.extent) if isinstance(loop, s.For) else work.TYPICAL_STEPS
-            is_chosen = isinstance(loop, s.For) and vector is None and self.choice.best(loop)[1] > 1
-            yield from self.visits(loop.body, runs * count, loop if is_chosen else vector)  # type: ignore[arg-type]
+            chosen = (
+                loop if isinstance(loop, s.For) and not vector and self.choice.best(loop)[1] > 1 else vector
+            )
+            yield from self.visits(loop.body, runs * count, chosen)
 
     def votes(self, body: s.Body) -> Votes:
         votes: Votes = defaultdict(lambda: defaultdict(int))

@@ -58,7 +58,7 @@ def _moved_inwards(loop: s.For, steps: int) -> s.For:
     if not steps:
         return loop
     outer = interchange(loop)
-    return outer.with_bodies((_moved_inwards(s.perfect_nest(outer)[1], steps - 1),))
+    return outer.with_bodies((_moved_inwards(outer.inner, steps - 1),))
 
 
 def _ordered(loop: s.For, planning: Planning) -> s.Statement:

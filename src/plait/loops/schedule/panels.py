@@ -21,8 +21,9 @@ from plait.loops.transforms.bands import Bands
 
 
 def _in_panels(loop: s.For, machine: Machine) -> s.Body:
-    loops = [x for x in s.flattened(loop.body) if isinstance(x, s.For)]
-    inner = {x.index for x in loops if loop.effects.writes.isdisjoint(ex.reads_of(x.start))}
+    loops = s.counted_loops(loop.body)
+    changing = loop.effects.writes - s.indices_in(loop.body)
+    inner = {x.index for x in loops if changing.isdisjoint(ex.reads_of(x.start))}
     places = (x.place for x in accesses(loop.body)) if len(inner) > 1 else ()
     shared = (x for x in places if loop.index not in x.reads and len(inner & x.reads) > 1 and not x.inputs)
     largest = max(shared, key=lambda x: likely_bytes(x.array), default=None)

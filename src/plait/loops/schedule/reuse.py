@@ -22,7 +22,7 @@ from plait.loops.analysis.work import likely, likely_work
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
 from plait.loops.schedule.siblings import fuse_neighbours, lies_across
-from plait.loops.transforms import Illegal, reductions, split, storage
+from plait.loops.transforms import Illegal, split, stopping, storage
 from plait.loops.transforms.reorder import interchange, sink
 from plait.loops.transforms.skew import TimeTiles
 
@@ -75,7 +75,7 @@ class _Reuse:
             raise Illegal("a step does more than update elements")
         nest = s.perfect_nest(sunk := sink(loop))[1:]
         stores = {x.place for x in s.flattened(nest[-1].body) if isinstance(x, s.Store)}
-        is_plain = all(x.is_independent for x in nest) and not s.effects_of(nest[-1].body).has_loops
+        is_plain = all(x.is_independent for x in nest) and nest[-1].is_leaf
         if not is_plain or not stores <= set(storage.steady_places(sunk.with_bodies(nest[-1].body))):
             raise Illegal("its steps store to different places")
         if any(ex.stride(x.position, nest[-1].index) not in (1, -1) for x in stores):
@@ -84,29 +84,25 @@ class _Reuse:
         bands = (
             [] if length is None or sizes.at_most(loop.extent, length) else [split.in_blocks(sunk, length)]
         )
-        steps, outer = bands[0].body[0] if bands else sunk, list[s.For]()
+        steps, outer = bands[0].inner if bands else sunk, list[s.For]()
         for _ in nest:
-            outer.append(interchange(steps))  # type: ignore[arg-type]
-            (steps,) = outer[-1].body
-        assert isinstance(steps, s.For)
+            outer.append(interchange(steps))
+            steps = outer[-1].inner
         body = _promoted(steps)
-        (kept,) = (x for x in s.flattened(body) if isinstance(x, s.For))
+        (kept,) = (x for x in s.counted_loops(body))
         if s.Store in kept.effects.kinds or not all(x.is_independent for x in outer):
             raise Illegal("a step uses elements that other steps store")
         try:
-            settling = reductions.stop_when_settled(kept)
+            settling = stopping.stop_when_settled(kept)
             body = s.rewrite(body, lambda x: settling if x is kept else None)
         except Illegal:
             if work.step_cost(kept) > _LONGEST_STEP:
                 raise Illegal("a step is too long") from None
         body = s.nested([*bands, *outer], body)
-        is_brief = length is not None or work.most_work(loop) <= self.machine.uninterrupted_work
-        return (
-            body
-            if is_brief
-            else s.rewrite(
-                body, lambda x: [replace(x, is_interruptible=True)] if isinstance(x, s.Loop) else None
-            )
+        if length is not None or work.most_work(loop) <= self.machine.uninterrupted_work:
+            return body
+        return s.rewrite(
+            body, lambda x: [replace(x, is_interruptible=True)] if isinstance(x, s.Loop) else None
         )
 
     def row_bytes(self, tiles: TimeTiles) -> tuple[int, bool]:
@@ -114,7 +110,7 @@ class _Reuse:
         line = self.machine.line_bytes
         largest: dict[object, tuple[int, bool]] = {}
         for stage in (x for x in tiles.stages if x.extent != 1):
-            loops = [x for x in s.flattened([stage]) if isinstance(x, s.For)]
+            loops = s.counted_loops([stage])
             for place in (x.place for x in accesses(stage.body) if stage.index in x.place.reads):
                 moving = [x for x in loops if x.index in place.reads]
                 steps = (ex.stride(place.position, x.index) for x in moving)
@@ -132,7 +128,9 @@ class _Reuse:
             raise Illegal("")
         tiles = TimeTiles(loop)
         rows, (row_bytes, is_strided) = likely(tiles.rows.extent), self.row_bytes(tiles)
-        elements = max(likely_work(tiles.rows) // rows // work.step_cost(_innermost(tiles.rows)), 1)
+        elements = max(
+            likely_work(tiles.rows) // rows // work.step_cost(s.counted_loops([tiles.rows])[-1]), 1
+        )
         fewest = min(_FEWEST_STRIDED if is_strided else _FEWEST_IN_A_TILE, machine.level1_bytes // 8)
         fewest = max(-(-fewest // elements), machine.vector_bytes // 2 if lies_across(tiles.rows) else 1)
         is_cached = rows * row_bytes <= (machine.level1_bytes if is_strided else machine.level2_bytes // 2)
@@ -146,11 +144,9 @@ class _Reuse:
         length = -(-rows // (count + count % 2))
         if length < shortest or (tiles.growth and length * row_bytes > 8 * machine.level2_bytes):
             raise Illegal("a tile of rows would be too thin, or too large for the cache")
-        steps = (
-            min((length - tiles.slack - 1) // tiles.growth, likely(loop.extent))
-            if tiles.growth
-            else likely(loop.extent)
-        )
+        steps = likely(loop.extent)
+        if tiles.growth:
+            steps = min(steps, (length - tiles.slack - 1) // tiles.growth)
         if is_cached and total // likely(loop.extent) * steps < 4 * machine.launch_work:
             raise Illegal("")
         shared = sizes.ceil_divide(tiles.rows.extent, ex.THREADS.size) if may_use_threads else length
@@ -159,7 +155,7 @@ class _Reuse:
     def loop(self, loop: s.For, may_use_threads: bool) -> s.Body | None:
         if loop.is_independent or likely(loop.extent) < _FEWEST_STEPS:
             return None
-        if not s.effects_of(loop.body).has_loops:
+        if loop.is_leaf:
             return None
         with contextlib.suppress(Illegal):
             body, self.has_reordered = self.in_registers(loop), True
@@ -187,17 +183,11 @@ class _Reuse:
             )
             inside = functools.partial(self.body, may_use_threads=may_use_threads and not is_shared)
             statement = s.with_changed_bodies(statement, inside)
-            is_leaf = (
-                isinstance(statement, s.For)
-                and not statement.is_independent
-                and not s.effects_of(statement.body).has_loops
-            )
-            done += _promoted(_brief(statement)) if is_leaf else [statement]  # type: ignore[arg-type]
+            if isinstance(statement, s.For) and statement.is_leaf and not statement.is_independent:
+                done += _promoted(_brief(statement))
+            else:
+                done.append(statement)
         return tuple(done)
-
-
-def _innermost(loop: s.For) -> s.For:
-    return [x for x in s.flattened([loop]) if isinstance(x, s.For)][-1]
 
 
 def _brief(loop: s.For) -> s.For:

@@ -12,22 +12,21 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 from plait.ir import sizes
 from plait.ir.machine import Planning
+from plait.ir.sizes import Symbol
 from plait.loops.analysis import dependence
 from plait.loops.analysis.dependence import accesses
 from plait.loops.analysis.work import likely, own_loops
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
-from plait.loops.ir.expressions import Expr, Memory
-from plait.loops.ir.substitution import Substitution
+from plait.loops.ir.expressions import Expr
 from plait.loops.schedule.nests import SHORT
-from plait.loops.transforms import Illegal, reductions, split, storage
+from plait.loops.transforms import Illegal, reductions, split, stopping, storage
 from plait.loops.transforms.fuse import fuse, loop_of, reducing, totals_of
 
 _MOST_EXPRESSIONS, _MOST_OUTPUTS = 200, 10
@@ -106,8 +105,12 @@ def _shares_data(first: s.For, second: s.For) -> bool:
 
 def _can_stop_early(statement: s.Statement) -> bool:
     with contextlib.suppress(Illegal):
-        return likely(reductions.searched(statement)[0].extent) > sizes.TYPICAL_SIZE
+        return likely(stopping.searched(statement)[0].extent) > sizes.TYPICAL_SIZE
     return False
+
+
+def _longest(nest: s.For) -> int:
+    return max(likely(x.extent) for x in s.counted_loops([nest]))
 
 
 def _pays(first: s.For, second: s.For) -> bool:
@@ -117,7 +120,7 @@ def _pays(first: s.For, second: s.For) -> bool:
     ):
         return False
     nests = s.perfect_nest(first), s.perfect_nest(second)
-    are_flat = [not s.effects_of(nest[-1].body).has_loops for nest in nests]
+    are_flat = [nest[-1].is_leaf for nest in nests]
     if all(are_flat) and [x.extent for x in nests[0]] == [x.extent for x in nests[1]]:
         return (
             len(nests[0]) < 2
@@ -127,14 +130,7 @@ def _pays(first: s.For, second: s.For) -> bool:
     inner = [own_loops(x.body) for x in (first, second)]
     if not all(inner) or not _shares_data(first, second) or lies_across(first) != lies_across(second):
         return False
-    lengths = [
-        [
-            max(likely(y.extent) for y in s.flattened([x]) if isinstance(y, s.For))
-            for x in loops
-            if isinstance(x, s.For)
-        ]
-        for loops in inner
-    ]
+    lengths = [[_longest(x) for x in loops if isinstance(x, s.For)] for loops in inner]
     return all(lengths) and (all(max(x) >= 2 * SHORT for x in lengths) or lengths[0][-1] == lengths[1][0])
 
 
@@ -148,7 +144,7 @@ def _without_short_loops(statement: s.Statement) -> s.Statement:
 
 
 def _is_small_enough(loop: s.For) -> bool:
-    leaves = (x for x in s.flattened([loop]) if isinstance(x, s.For) and not s.effects_of(x.body).has_loops)
+    leaves = (x for x in s.counted_loops([loop]) if x.is_leaf)
     return all(
         len(s.expressions(x.body)) <= _MOST_EXPRESSIONS
         and sum(not isinstance(y, s.Set) for y in x.body) <= _MOST_OUTPUTS
@@ -225,10 +221,10 @@ class _Fuser:
 
     def contracted(self, body: s.Body) -> s.Body:
         made = {x.memory: x for x in body if isinstance(x, s.Allocate)}
-        users: dict[Memory, list[int]] = defaultdict(list)
+        users: dict[Symbol, list[int]] = defaultdict(list)
         for position, statement in enumerate(body if made else ()):
             for memory in filter(made.__contains__, statement.effects.reads):
-                users[memory].append(position)  # type: ignore[index]
+                users[memory].append(position)
         statements = list(body)
         for memory, allocation in made.items():
             if (
@@ -246,75 +242,9 @@ class _Fuser:
         return tuple(x for x in statements if not isinstance(x, s.Allocate) or x.memory in users)
 
 
-def _in_place(body: s.Body, swap: s.Swap) -> s.Body | None:
-    """allocate t;  for i: t[i] = f(y[i]);  move t to y            for i: y[i] = f(y[i])"""
-    old, new, end = swap.target, swap.source, body.index(swap)
-    made = next((x for x in body[:end] if isinstance(x, s.Allocate) and x.memory is new), None)
-    position = next((k for k, x in enumerate(body[:end]) if new in x.effects.reads), None)
-    if made is None or position is None or (loop := loop_of(body[position])) is None:
-        return None
-    later, nest = s.effects_of(body[position + 1 : end]), s.perfect_nest(loop)
-    places = [x.place for x in nest[-1].body if isinstance(x, s.Store) and x.place.memory is new]
-    if not later.reads.isdisjoint(old.regions) or not later.writes.isdisjoint([old, new]):
-        return None
-    target = made.array._replace(memory=old)
-    touched = {x.place for x in accesses(loop.body) if x.place.memory in (old, new)}
-    is_plain = all(x.is_independent for x in nest) and loop.effects.kinds.isdisjoint(
-        [s.Matmul, s.Swap, s.Check]
-    )
-    is_own = touched <= {y for x in places for y in (x, target.at(*x.index))} and len(touched) > len(places)
-    if not is_plain or not is_own or not later.kinds.isdisjoint([s.Call, s.Choose]):
-        return None
-    is_whole = len(set(places)) * sizes.product(x.extent for x in nest) == sizes.product(made.shape)
-    are_apart = all(sizes.differ(a.position, b.position) for a, b in itertools.combinations(places, 2))
-    if not is_whole or not are_apart or not all(x.index in y.reads for x in nest for y in places):
-        return None
-    inner, variables = nest[-1].body, {x: ex.new_variable(x.dtype) for x in places}
-    for place, variable in variables.items():
-        inner = storage.held_in(variable, place, inner)
-    inner += tuple(s.Store(target.at(*x.index), ex.variable(y)) for x, y in variables.items())
-    rest = storage.redirected(
-        body[position + 1 : end], new, lambda x: x.array._replace(memory=old).at(*x.index)
-    )
-    updated = reducing(totals_of(body[position]), *s.nested(nest, inner))
-    return *(x for x in body[:position] if x is not made), *updated, *rest, *body[end + 1 :]
-
-
-def _update_in_place(statement: s.Statement) -> list[s.Statement] | None:
-    if not isinstance(statement, s.Loop) or s.Swap not in statement.effects.kinds:
-        return None
-    body = statement.body
-    for swap in (x for x in statement.body if isinstance(x, s.Swap) and x.target in statement.carries):
-        body = _in_place(body, swap) or body
-    writes = s.effects_of(body).writes
-    loop = replace(statement, body=body, carries=tuple(x for x in statement.carries if x in writes))
-    return [loop]
-
-
-def _without_first_moves(body: s.Body) -> s.Body:
-    """allocate t;  (fill t);  move t to y            allocate y;  (fill y)"""
-    for swap in [x for x in body if isinstance(x, s.Swap)]:
-        end = body.index(swap)
-        is_made_here = any(isinstance(x, s.Allocate) and x.memory is swap.source for x in body[:end])
-        is_made_here &= not any(isinstance(x, s.Call) and swap.source in x.effects.writes for x in body[:end])
-        before, after = s.effects_of(body[:end]), s.effects_of(body[end + 1 :])
-        is_fixed = swap.target in after.reads and swap.target not in after.writes
-        if (
-            is_made_here
-            and is_fixed
-            and swap.target not in before.reads | before.writes
-            and swap.source not in after.reads
-        ):
-            renaming = Substitution()
-            renaming.rename_memory(swap.source, swap.target)
-            body = *renaming.body(body[:end]), *body[end + 1 :]
-    return body
-
-
 def fuse_neighbours(body: s.Body, planning: Planning) -> s.Body:
     return s.rewrite_bodies(body, _Fuser(planning).fused)
 
 
 def fuse_siblings(program: s.Program, planning: Planning) -> s.Program:
-    body = fuse_neighbours(tuple(_sweep_columns(program.body, planning)), planning)
-    return replace(program, body=_without_first_moves(s.rewrite(body, _update_in_place)))
+    return replace(program, body=fuse_neighbours(tuple(_sweep_columns(program.body, planning)), planning))

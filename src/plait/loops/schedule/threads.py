@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import replace
+from typing import TypeVar
 
 from plait.ir import sizes
 from plait.ir.machine import Planning
@@ -20,6 +21,7 @@ from plait.loops.transforms import Illegal, storage
 
 _MANY_RUNS = 256
 _FEW_ITERATIONS = 32
+_Statement = TypeVar("_Statement", bound=s.Statement)
 
 
 class _Threads:
@@ -48,26 +50,25 @@ class _Threads:
         count = work.likely(statement.extent) if isinstance(statement, s.For) else work.TYPICAL_STEPS
         runs_inside = runs * count if isinstance(statement, s.Loop) else runs
 
-        def inside() -> s.Statement:
-            is_vector = isinstance(statement, s.For) and statement.lanes > 1
+        def inside(outer: _Statement) -> _Statement:
             return (
-                statement
-                if is_vector
-                else s.with_changed_bodies(statement, lambda x: self.body(x, runs_inside))
+                outer
+                if getattr(outer, "lanes", 1) > 1
+                else s.with_changed_bodies(outer, lambda x: self.body(x, runs_inside))
             )
 
         if not isinstance(statement, s.For):
-            return (inside(),)
+            return (inside(statement),)
         is_candidate = (statement.is_independent or statement.location) and self.may_pay(statement, runs)
         if not is_candidate or (reason := self.obstacle(statement)):
-            loop = inside()
+            loop = inside(statement)
             if is_candidate and not _has_threads(loop):
                 self.planning.decline("threads", statement.location, reason)
             return self.with_own_memory(loop)
         # A few large iterations are better left to share their own loops.
-        if count < _FEW_ITERATIONS and _has_threads(loop := inside()):
+        if count < _FEW_ITERATIONS and _has_threads(loop := inside(statement)):
             if statement.is_interruptible:
-                return (replace(loop, is_threaded=True),)  # type: ignore[call-arg]
+                return (replace(loop, is_threaded=True),)
             if count < SHORT and count % 2:
                 return self.with_own_memory(loop)
         return self.with_own_memory(replace(statement, is_threaded=True))
@@ -80,7 +81,7 @@ class _Threads:
 
 
 def _has_threads(statement: s.Statement) -> bool:
-    return any(isinstance(x, s.For) and x.is_threaded for x in s.flattened([statement]))
+    return any(x.is_threaded for x in s.counted_loops([statement]))
 
 
 def choose_threads(program: s.Program, planning: Planning) -> s.Program:

@@ -19,7 +19,7 @@ from plait.ir.sizes import Size
 from plait.loops.analysis import work
 from plait.loops.ir import statements as s
 from plait.loops.schedule.nests import SHORT
-from plait.loops.transforms import Illegal, reductions, split
+from plait.loops.transforms import Illegal, reductions, split, stopping
 from plait.loops.transforms.distribute import distribute, separate
 from plait.loops.transforms.fuse import loop_of, reducing, totals_of
 
@@ -46,10 +46,10 @@ class _Totals:
 
     def reduction(self, statement: s.Statement, loop: s.For, may_use_threads: bool) -> s.Body:
         flat = collapsed(loop)
-        whole, is_leaf = reducing(totals_of(statement), flat)[0], not s.effects_of(flat.body).has_loops
+        whole, is_leaf = reducing(totals_of(statement), flat)[0], flat.is_leaf
         if is_leaf and work.likely(flat.extent) > 2 * (shortest := 2 * self.machine.vector_bytes):
             with contextlib.suppress(Illegal):
-                return reductions.stop_when_decided(whole, shortest, self.machine.level1_bytes)
+                return stopping.stop_when_decided(whole, shortest, self.machine.level1_bytes)
         if not may_use_threads or not self.is_large(statement):
             raise Illegal("it is small")
         grain = 1024 if is_leaf and self.machine.launch_work > 1024 else 1
@@ -63,20 +63,15 @@ class _Totals:
             raise Illegal("it is small")
         inner = (
             x.extent
-            for x in s.flattened(loop.body)
-            if isinstance(x, s.For) and loop.effects.writes.isdisjoint(sizes.symbols(x.extent))
+            for x in s.counted_loops(loop.body)
+            if loop.effects.writes.isdisjoint(sizes.symbols(x.extent))
         )
         terms = loop.extent * max(inner, key=sizes.estimate, default=1)
         table: Size = sizes.maximum(sizes.total(sizes.product(x.shape) for x in arrays), 1)
         if not self.planning.reaches(2 * _TERMS_FOR_EACH_ELEMENT, terms // table):
             raise Illegal("its arrays are too large")
-        parts = (
-            sizes.maximum(
-                sizes.minimum(terms // (_TERMS_FOR_EACH_ELEMENT * table), _MOST_PARTS_WITH_ARRAYS), 2
-            )
-            // 2
-            * 2
-        )
+        pairs = sizes.minimum(terms // (_TERMS_FOR_EACH_ELEMENT * table), _MOST_PARTS_WITH_ARRAYS) // 2
+        parts = 2 * sizes.maximum(pairs, 1)
         body = reductions.in_parts(statement, sizes.maximum(sizes.ceil_divide(loop.extent, parts), 1))
         return s.rewrite(
             body, lambda x: self.in_a_part(x) if isinstance(x, s.For) and x.index is loop.index else None
@@ -91,11 +86,11 @@ class _Totals:
         """For iterations that are independent but for some cheap work."""
         if sizes.estimate(loop.extent) < SHORT or not loop.effects.kinds.isdisjoint([s.Call, s.Swap]):
             raise Illegal("it is short")
-        if work.step_cost(loop) < _WORTH_LANES and not s.effects_of(loop.body).has_loops:
+        if work.step_cost(loop) < _WORTH_LANES and loop.is_leaf:
             raise Illegal("it is cheap")
         ordered, position = separate(loop)
         free, rest = (ordered.with_bodies(x) for x in (ordered.body[:position], ordered.body[position:]))
-        has_loops = s.effects_of(free.body).has_loops
+        has_loops = not free.is_leaf
         if work.likely_work(free) < work.likely_work(rest) or not (
             has_loops or work.step_cost(free) >= _WORTH_LANES
         ):
@@ -108,7 +103,7 @@ class _Totals:
                 min(self.machine.level2_bytes // 32, self.machine.uninterrupted_work // max(each, 1)), length
             )
         blocks = split.in_blocks(ordered, length)
-        return (blocks.with_bodies(distribute(blocks.body[0], position)),)  # type: ignore[arg-type]
+        return (blocks.with_bodies(distribute(blocks.inner, position)),)
 
     def statement(self, statement: s.Statement, may_use_threads: bool) -> tuple[s.Body, bool]:
         loop = loop_of(statement)

@@ -1,8 +1,7 @@
 """Chooses which loop of each nest runs in the lanes of a vector, by an estimate of each choice's time.
 
 Before                                 After
-    for i: for j: y[i, j] = x[i, j]        vector(8) for k: y[k] = x[k]
-    for i: y[i] = x[max(i - 1, 0)]         y[0] = x[0];  vector(8) for 1 <= i: y[i] = x[i - 1]
+    for i: for j: y[i, j] += x[j]          for i: vector(8) for j: y[i, j] += x[j]
     for j: for k < 3: B(j, k)              vector(8) for j: B(j, 0); B(j, 1); B(j, 2)
 """
 
@@ -14,18 +13,13 @@ from dataclasses import replace
 from plait.ir import sizes
 from plait.ir.machine import Planning
 from plait.loops.analysis import dependence, work
-from plait.loops.analysis.lanes import lanes_of
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
-from plait.loops.ir.expressions import Expr
-from plait.loops.ir.substitution import Substitution
 from plait.loops.schedule.lane_choice import CHEAP_BODY, LaneChoice, has_rounded_sums, state_of
 from plait.loops.schedule.nests import SHORT
-from plait.loops.schedule.totals import collapsed
 from plait.loops.transforms import Illegal, split
 from plait.loops.transforms.distribute import distribute
 from plait.loops.transforms.fuse import unroll_and_jam
-from plait.loops.transforms.reorder import interchange
 from plait.loops.transforms.vectorise import vectorise
 
 _COSTLY_FINISH = 20
@@ -62,18 +56,13 @@ class _Vectors:
         lanes = choice.best(statement)[1]
         if lanes > 1:
             vector = vectorise(statement, choice.widened(statement, lanes))
-            return (
-                vector.with_bodies(
-                    s.rewrite(vector.body, lambda x: _unrolled(x) if isinstance(x, s.For) else None)
-                ),
-            )
+            body = s.rewrite(vector.body, lambda x: _unrolled(x) if isinstance(x, s.For) else None)
+            return (vector.with_bodies(body),)
         if (parts := self.finished_apart(statement, choice)) is not None:
             return self.body(parts, choice, is_repeated)
         loop = s.with_changed_bodies(statement, lambda x: self.body(x, choice, True))
         assert isinstance(loop, s.For)
-        if statement in choice.reasons and not any(
-            isinstance(x, s.For) and x.lanes > 1 for x in s.flattened(loop.body)
-        ):
+        if statement in choice.reasons and not any(x.lanes > 1 for x in s.counted_loops(loop.body)):
             self.planning.decline("vectors", statement.location, choice.reasons[statement])
         return self.jammed(loop) or _side_by_side(loop) or (_unrolled(loop) if is_repeated else (loop,))
 
@@ -86,14 +75,14 @@ class _Vectors:
         with contextlib.suppress(Illegal):
             blocks = split.in_blocks(loop, max(self.planning.machine.level1_bytes // 512, 2))
             if loop.totals or work.likely(loop.extent) >= 16 * self.planning.machine.level1_bytes // 512:
-                return (blocks.with_bodies(distribute(blocks.body[0], position)),)  # type: ignore[arg-type]
+                return (blocks.with_bodies(distribute(blocks.inner, position)),)
             return distribute(loop, position)
         return None
 
     def jammed(self, loop: s.For) -> s.Body | None:
         """Several iterations share the vectors that they all load, while their totals stay in registers."""
         machine = self.planning.machine
-        vectors = [x for x in s.flattened(loop.body) if isinstance(x, s.For) and x.lanes > 1]
+        vectors = [x for x in s.counted_loops(loop.body) if x.lanes > 1]
         if (
             not vectors
             or work.likely(loop.extent) < 4 * _JAMMED
@@ -101,9 +90,7 @@ class _Vectors:
         ):
             return None
         vector = max(vectors, key=work.likely_work)
-        leaves = [
-            x for x in s.flattened([vector]) if isinstance(x, s.For) and not s.effects_of(x.body).has_loops
-        ]
+        leaves = [x for x in s.counted_loops([vector]) if x.is_leaf]
         if (
             len(leaves) != 1
             or vector.totals
@@ -111,7 +98,7 @@ class _Vectors:
             or work.step_cost(leaves[0]) > CHEAP_BODY
         ):
             return None
-        ranges = (y for x in s.flattened(loop.body) if isinstance(x, s.For) for y in (x.start, x.stop))
+        ranges = (y for x in s.counted_loops(loop.body) for y in (x.start, x.stop))
         loads = (
             x
             for x in s.expressions(leaves[0].body)
@@ -155,7 +142,7 @@ def _unrolled(loop: s.For) -> s.Body:
     is_short = isinstance(loop.extent, int) and 0 < loop.extent <= _MOST_UNROLLED and loop.lanes == 1
     if (
         is_short
-        and not s.effects_of(loop.body).has_loops
+        and loop.is_leaf
         and work.step_cost(loop) * sizes.estimate(loop.extent) <= _MOST_UNROLLED_COST
     ):
         with contextlib.suppress(Illegal):
@@ -163,81 +150,5 @@ def _unrolled(loop: s.For) -> s.Body:
     return (loop,)
 
 
-def _transposing(statement: s.Statement, planning: Planning) -> s.Body | None:
-    """Where the inner loop walks down a column, several of the outer one's iterations share what it loads.
-
-    They go along a block of rows, whose lines are then still in the cache for the next few.
-    """
-    nest, machine = s.perfect_nest(statement) if isinstance(statement, s.For) else [], planning.machine
-    if len(nest) != 2 or not all(x.is_independent for x in nest) or nest[0].effects.kinds != {s.For, s.Store}:
-        return None
-    outer, inner = nest
-    touched = dependence.accesses(inner.body)
-    if any(x.is_write and ex.stride(x.place.position, inner.index) != 1 for x in touched):
-        outer, inner = inner, outer
-    across = [x for x in touched if ex.stride(x.place.position, inner.index) not in (0, 1, -1)]
-    side = min(LaneChoice(planning, False).natural_lanes(inner, lanes_of(inner)), SHORT)
-    is_square = all(not x.is_write and ex.stride(x.place.position, outer.index) == 1 for x in across)
-    if not across or not is_square or min(work.likely(x.extent) for x in nest) < 2 * side:
-        return None
-    with contextlib.suppress(Illegal):
-        rows = nest[0] if outer is nest[0] else interchange(nest[0])
-        length = max(machine.level1_bytes // machine.line_bytes // 3 // side, 1) * side
-        blocks = []
-        if work.likely(inner.extent) >= 4 * length:
-            blocks = [interchange(rows.with_bodies((split.in_blocks(s.perfect_nest(rows)[1], length),)))]
-            rows = s.perfect_nest(blocks[0])[1]
-        if work.step_cost(inner) > CHEAP_BODY or work.likely_work(statement) < machine.launch_work // 4:
-            return s.nested(blocks, [rows])
-        groups, *rest = unroll_and_jam(rows, side)
-        square = groups.with_bodies((vectorise(s.perfect_nest(groups)[1], side),))
-        return s.nested(blocks, [square, *rest])
-    return None
-
-
-def _chosen_row(choice: Expr, loop: s.For) -> Expr | None:
-    """where(c, a[p, j], a[q, j])            a[where(c, p, q), j]"""
-    if choice.op != "where" or not loop.effects.writes.isdisjoint(choice.args[0].reads):
-        return None
-    condition, first, second = choice.args
-    if first.op != "load" or second.op != "load" or first.array != second.array:
-        return None
-    pairs = list(zip(first.index, second.index))
-    if not all(a == b or loop.effects.writes.isdisjoint(ex.reads_of(a, b)) for a, b in pairs):
-        return None
-    index = (a if a == b else ex.apply("where", condition, ex.size(a), ex.size(b)).size for a, b in pairs)
-    return first.array.at(*index)
-
-
-def _with_chosen_rows(statement: s.Statement) -> s.Body | None:
-    if not isinstance(statement, s.For) or statement.effects.kinds != {s.For, s.Store}:
-        return None
-    chosen = {x: row for x in s.expressions(statement.body) if (row := _chosen_row(x, statement))}
-    return Substitution(exprs=chosen).body([statement]) if chosen else None
-
-
-def _regular(statement: s.Statement, planning: Planning) -> s.Body | None:
-    """As one long run, without the tests of its index that matter only at its ends."""
-    if not isinstance(statement, s.For):
-        return None
-    loop = collapsed(statement)
-    if (blocks := _transposing(loop, planning)) is not None:
-        return blocks
-    inner = (x for x in s.flattened(loop.body) if isinstance(x, s.Loop))
-    if all(isinstance(x, s.For) and sizes.at_most(x.extent, SHORT + 1) for x in inner) and any(
-        ends := split.edges(loop)
-    ):
-        shortest = 2 * sum(ends) + SHORT
-        if (
-            planning.reaches(shortest, loop.extent)
-            if loop.totals
-            else sizes.estimate(loop.extent) >= shortest
-        ):
-            with contextlib.suppress(Illegal):
-                return split.peel(loop, *ends)
-    return (loop,)
-
-
 def choose_vectors(program: s.Program, planning: Planning) -> s.Program:
-    body = s.rewrite(program.body, lambda x: _regular(x, planning))
-    return replace(program, body=_Vectors(planning).body(s.rewrite(body, _with_chosen_rows)))
+    return replace(program, body=_Vectors(planning).body(program.body))

@@ -107,14 +107,8 @@ class _Separation:
                 then, otherwise = map(self.parts, statement.bodies)
                 ahead, behind = (statement.with_bodies(*sides) for sides in zip(then, otherwise))
                 if any(ahead.bodies):
-                    needed = sorted(
-                        (
-                            x
-                            for x in ahead.effects.writes
-                            if isinstance(x, Value) and x in behind.effects.reads
-                        ),
-                        key=sizes.age,
-                    )
+                    passed = ahead.effects.writes & behind.effects.reads
+                    needed = sorted((x for x in passed if isinstance(x, Value)), key=sizes.age)
                     free += [*(s.assign(x, ex.constant(0, x.dtype)) for x in needed), ahead]
                 rest.append(behind)
             else:

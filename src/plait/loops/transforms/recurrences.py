@@ -72,9 +72,7 @@ def separate_old_terms(loop: s.For, length: int) -> s.For:
     if not (s.effects_of(loop.body[:position]).writes | carried).isdisjoint(effects.reads - effects.writes):
         raise Illegal("the sum depends on what its step has done")
     blocks = split.in_blocks(loop, length)
-    (steps,) = blocks.body
-    assert isinstance(steps, s.For)
-    steps = _over(steps, steps.start, steps.stop)
+    steps = _over(blocks.inner, blocks.inner.start, blocks.inner.stop)
     with contextlib.suppress(Illegal):
         return blocks.with_bodies(_separated(steps, position, is_new_last=True))
     return blocks.with_bodies(_separated(steps, position, is_new_last=False))

@@ -280,8 +280,7 @@ class TimeTiles:
         steps = name(sizes.minimum(steps, (length - self.slack - 1) // self.growth) if self.growth else steps)
         count = name(sizes.maximum(sizes.ceil_divide(rows.extent, length), 1))
         bands = split.in_blocks(loop, steps)
-        (band,) = bands.body
-        assert isinstance(band, s.For)
+        band = bands.inner
         phase, tile = s.new_index(2), s.new_index(count)
         is_gap = phase.size if has_gaps else 0
         ends = [

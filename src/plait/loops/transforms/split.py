@@ -21,7 +21,7 @@ def in_blocks(loop: s.For, length: Size) -> s.For:
 
     for i < n: B(i)             for b < ceil(n / 8): for 8b <= i < min(8b + 8, n): B(i)
     """
-    block = s.new_index(sizes.ceil_divide(loop.extent, length))
+    block = s.new_index(blocks := sizes.ceil_divide(loop.extent, length))
     offset, count = sizes.span(loop.extent, length, block.size)
     start = loop.start + offset
     inner = replace(
@@ -30,7 +30,7 @@ def in_blocks(loop: s.For, length: Size) -> s.For:
         stop=start + count,
         is_interruptible=loop.is_interruptible and _has_long_steps(loop),
     )
-    return replace(loop, body=(inner,), index=block, start=0, stop=block.upper + 1, lanes=1)  # type: ignore[operator]
+    return replace(loop, body=(inner,), index=block, start=0, stop=blocks, lanes=1)
 
 
 def _has_long_steps(loop: s.For) -> bool:
@@ -47,7 +47,7 @@ def applications(positions: Iterable[Size]) -> Iterator[Apply]:
 
 def positions(body: Iterable[s.Statement]) -> list[Size]:
     """Every address and size that the statements compute."""
-    ends = (x for loop in s.flattened(body) if isinstance(loop, s.For) for x in (loop.start, loop.stop))
+    ends = (x for loop in s.counted_loops(body) for x in (loop.start, loop.stop))
     return [*(x.position for x in s.expressions(body) if x.op in ("load", "size")), *ends]
 
 

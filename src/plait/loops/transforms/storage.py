@@ -137,7 +137,7 @@ def hoist_allocations(loop: s.For, line_bytes: int) -> s.Body:
     """
     if not _MOVING_MEMORY.isdisjoint(loop.effects.kinds - {s.Choose}):
         raise Illegal("it moves memory")
-    if any(isinstance(x, s.For) and x.is_threaded for x in s.flattened(loop.body)):
+    if any(x.is_threaded for x in s.counted_loops(loop.body)):
         raise Illegal("it has threads of its own")
     made = [x for x in s.flattened(loop.body) if isinstance(x, s.Allocate) and x.memory.space != "local"]
     chosen = {y for x in s.flattened(loop.body) if isinstance(x, s.Choose) for y in x.choices}
