@@ -28,7 +28,7 @@ def test_gradient_agrees_with_finite_differences(seed):
     assert gradient_disagreement(program) is None, program
 
 
-@pytest.mark.parametrize("seed", range(160, 200))
+@pytest.mark.parametrize("seed", [*range(160, 200), 272, 409, 1474])
 def test_program_agrees_with_numpy_on_a_tiny_machine(seed):
     program = generate(seed)
     assert disagreement(program, tiny.jit) is None, program

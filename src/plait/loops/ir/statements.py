@@ -432,6 +432,19 @@ def counted_loops(body: Iterable[Statement]) -> list[For]:
     return [x for x in flattened(body) if isinstance(x, For)]
 
 
+def defined_by(body: Iterable[Statement]) -> frozenset[Symbol]:
+    """The variables and memories that it leaves set. What its loops set lasts only if they carry it."""
+    found: set[Symbol] = set()
+    for statement in body:
+        if isinstance(statement, Loop):
+            found.update(statement.carries)
+        elif statement.bodies:
+            found.update(getattr(statement, "totals", ()), *map(defined_by, statement.bodies))
+        elif not isinstance(statement, Accumulate):
+            found.update(x for x in statement.effects.writes if not isinstance(x, Region))
+    return frozenset(found)
+
+
 def indices_in(body: Iterable[Statement]) -> frozenset[Symbol]:
     """Those of its loops. The pieces of a loop that has been cut share one."""
     return frozenset(x.index for x in flattened(body) if isinstance(x, Loop))

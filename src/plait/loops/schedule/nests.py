@@ -8,16 +8,18 @@ Before                                 After
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from plait.ir import sizes
+from plait.ir.elementwise import identity
 from plait.ir.machine import Planning
 from plait.loops.analysis import dependence
 from plait.loops.analysis.dependence import accesses
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
 from plait.loops.transforms import Illegal, split
+from plait.loops.transforms.fuse import reducing
 from plait.loops.transforms.reorder import interchange
 
 SHORT = 8
@@ -81,6 +83,23 @@ def _ordered(loop: s.For, planning: Planning) -> s.Statement:
     return loop
 
 
+def _without_empty_loops(body: s.Body) -> Iterator[s.Statement]:
+    for statement in body:
+        if isinstance(statement, s.For) and sizes.at_most(statement.extent, 0):
+            continue
+        new = s.with_changed_bodies(statement, _without_empty_loops)
+        if isinstance(new, s.Reduce) and new is not statement:
+            ops, left = s.totals_in(statement.bodies[0]), s.totals_in(new.body)
+            yield from (
+                s.assign(x, ex.constant(identity(ops[x], x.dtype), x.dtype))
+                for x in new.totals
+                if x not in left
+            )
+            yield from reducing((x for x in new.totals if x in left), *new.body)
+        else:
+            yield new
+
+
 def order_nests(body: s.Body, planning: Planning) -> s.Body:
     def ordered(statement: s.Statement) -> s.Statement:
         if isinstance(statement, s.For):
@@ -97,4 +116,5 @@ def tidy_nests(program: s.Program, planning: Planning) -> s.Program:
             return [statement.with_tiles(lambda body: s.rewrite(body, lambda x: without_divisions(x, False)))]
         return _proved(statement) or without_divisions(statement)
 
-    return replace(program, body=order_nests(s.rewrite(program.body, tidy), planning))
+    body = tuple(_without_empty_loops(program.body))
+    return replace(program, body=order_nests(s.rewrite(body, tidy), planning))

@@ -44,9 +44,7 @@ def distribute(loop: s.For, position: int) -> s.Body:
         b.may_fail and (a.writes_seen or s.may_not_end(head))
     ):
         raise Illegal("it may raise an exception part of the way through")
-    passed = sorted(
-        (x for x in a.writes & b.reads if not isinstance(x, Region) and x not in loop.totals), key=sizes.age
-    )
+    passed = sorted(s.defined_by(head) & b.reads, key=sizes.age)
     variables = [x for x in passed if isinstance(x, Value)]
     if len(variables) < len(passed):
         raise Illegal("the parts share memory that lasts for one iteration")

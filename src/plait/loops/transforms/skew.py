@@ -107,7 +107,7 @@ class _Pools:
 
 class TimeTiles:
     def __init__(self, loop: s.For) -> None:
-        if not loop.effects.kinds <= _TILED or loop.totals:
+        if not loop.effects.kinds <= _TILED or loop.totals or loop.is_independent:
             raise Illegal("a step may raise an exception, or has a matmul, a library call or a `while`")
         loops = [x for x in _outside_loops(loop.body) if isinstance(x, s.For)]
         if (

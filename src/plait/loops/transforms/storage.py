@@ -53,7 +53,11 @@ def steady_places(loop: s.For) -> list[Expr]:
     """Those that every iteration would store to alike."""
     changing = loop.effects.writes
     stored = dict.fromkeys(x.place for x in s.flattened(loop.body) if isinstance(x, s.Store))
-    return [x for x in stored if x.memory not in changing and changing.isdisjoint(ex.reads_of(x.position))]
+    return [
+        x
+        for x in stored
+        if x.memory not in changing and changing.isdisjoint(ex.reads_of(x.position, *x.index))
+    ]
 
 
 def _is_in_range(place: Expr) -> bool:
