@@ -45,6 +45,7 @@ class Run(NamedTuple):
     peer: str
     # "value" times the function, "gradient" its gradient, and "warm" only a first call from the disk cache.
     # "bfloat16" and "float16" time the function in that precision, and "loops" a version written as loops.
+    # "fastmath" times it with that option.
     mode: str = "value"
 
     def __str__(self):

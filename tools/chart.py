@@ -33,7 +33,7 @@ def speed_ups(times):
     rows = []
     for name, row in times.items():
         if {"numpy", "plait"} <= row.keys():
-            best = min(seconds for title, seconds in row.items() if title != "plait")
+            best = min(seconds for title, seconds in row.items() if not title.startswith("plait"))
             rows.append((name, row["numpy"] / row["plait"], row["numpy"] / best))
     if not rows:
         raise ValueError("no program has a time for both numpy and plait: run the benchmark with both")

@@ -15,7 +15,7 @@ from .cases import CASES_AT
 CASES = CASES_AT["default"]
 
 _NUMBA_LOOPS = Run("numba", "loops")
-RUNS = [Run("numpy"), Run("numba"), _NUMBA_LOOPS, Run("jax"), Run("torch"), Run("plait")]
+RUNS = [Run("numpy"), Run("numba"), _NUMBA_LOOPS, Run("jax"), Run("torch"), Run("plait", "fastmath"), Run("plait")]
 
 # Plait may take a tenth longer than NumPy.
 _LEAST_SPEED_UP = 1 / 1.1
@@ -25,7 +25,7 @@ def implementation(run, case):
     if run.peer == "numpy":
         return case.function
     if run.peer == "plait":
-        return peers.load("plait").jit(case.function, strict=True)
+        return peers.load("plait").jit(case.function, strict=True, fastmath=run.mode == "fastmath")
     if run == Run("numba"):
         return peers.njit_with_helpers(case.function)
     port = getattr(_ports(run.peer, case.function), case.function.__name__, None)
@@ -42,11 +42,10 @@ def _ports(peer, function):
 
 
 def tables(names, results, scale):
-    *others, plait = times = [column(results, run) for run in RUNS]
+    *others, fastmath, plait = times = [column(results, run) for run in RUNS]
     against_numpy, against_best = ratio(others[0], plait), ratio(smallest("best peer", others), plait)
-    yield table(
-        f"Run time at the {scale} sizes", names, [*times, against_numpy, against_best], {"all": names}
-    )
+    ratios = [against_numpy, against_best, ratio(smallest("best peer", others), fastmath)]
+    yield table(f"Run time at the {scale} sizes", names, [*times, *ratios], {"all": names})
     if against_numpy and against_numpy.values:
         yield _summary(names, against_numpy.values, against_best.values)
     yield from limits.tables(CASES_AT[scale], names, plait)
