@@ -15,7 +15,15 @@ from .cases import CASES_AT
 CASES = CASES_AT["default"]
 
 _NUMBA_LOOPS = Run("numba", "loops")
-RUNS = [Run("numpy"), Run("numba"), _NUMBA_LOOPS, Run("jax"), Run("torch"), Run("plait", "fastmath"), Run("plait")]
+RUNS = [
+    Run("numpy"),
+    Run("numba"),
+    _NUMBA_LOOPS,
+    Run("jax"),
+    Run("torch"),
+    Run("plait", "fastmath"),
+    Run("plait"),
+]
 
 # Plait may take a tenth longer than NumPy.
 _LEAST_SPEED_UP = 1 / 1.1
