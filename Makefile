@@ -2,7 +2,7 @@ PYTHON ?= python3
 # The oldest release that pyproject.toml allows. It has wheels for Python 3.11 and 3.12.
 NUMPY ?= numpy==2.0.0
 
-.PHONY: test lint demo bench fuzz fuzz-loops fuzz-python fuzz-calls fuzz-functions sweep slopes soak compatibility
+.PHONY: test lint demo bench fuzz fuzz-loops fuzz-python fuzz-calls fuzz-functions fuzz-gpu gpu-check sweep slopes soak compatibility
 
 test: lint
 	.venv/bin/python -m pytest -q -n auto
@@ -32,6 +32,20 @@ fuzz-calls: .venv/installed
 
 fuzz-functions: .venv/installed
 	.venv/bin/python tests/numpy_functions/generated_calls.py $(ARGS)
+
+fuzz-gpu: .venv/installed
+	.venv/bin/python tests/fuzz.py --gpu $(ARGS)
+	.venv/bin/python tests/fuzz.py --gpu-nests $(ARGS)
+
+# It installs nothing, as machines with GPUs often reach no index. $(PYTHON) needs Plait's dependencies.
+gpu-check: OUT ?= build
+gpu-check: export PYTHONPATH := src:$(PYTHONPATH)
+gpu-check: export XLA_PYTHON_CLIENT_PREALLOCATE = false
+gpu-check: SHELL = bash -o pipefail
+gpu-check:
+	mkdir -p $(OUT)
+	timeout 150 $(PYTHON) -m plait check --device cuda 2>&1 | tee $(OUT)/gpu-check.txt; checked=$$?; \
+	timeout 300 $(PYTHON) -m benchmarks.gpu $(ARGS) 2>&1 | tee $(OUT)/gpu-race.txt && exit $$checked
 
 slopes: .venv/installed
 	.venv/bin/python tests/exact_slopes.py

@@ -1,3 +1,4 @@
+import importlib
 import os
 import tempfile
 
@@ -9,3 +10,12 @@ os.environ["PLAIT_CACHE_DIR"] = os.environ["PLAIT_TEST_CACHE"]
 os.environ["PLAIT_VERIFY"] = "1"
 os.environ.update(KERAS_BACKEND="plait", KERAS_ALLOW_UNOFFICIAL_BACKEND="1")
 os.environ["KERAS_HOME"] = os.path.join(os.environ["PLAIT_TEST_CACHE"], "keras")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--emulated", action="store_true", help="compile every function for the emulated GPU")
+
+
+def pytest_configure(config):
+    if config.getoption("--emulated"):
+        importlib.import_module("emulator").take_over()

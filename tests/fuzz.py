@@ -10,6 +10,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import emulator
 import tiny
 from generated import disagreement, generate, gradient_disagreement, shrink
 from generated.call_scripts import call_script
@@ -31,6 +32,18 @@ _KINDS = {
     "tiny": Kind("plan for a tiny machine", generate, functools.partial(disagreement, jit=tiny.jit), shrink),
     "transforms": Kind("apply loop transforms at random", int, transform_disagreement, None),
     "nests": Kind("use loop nests, for the passes that change them", int, nest_disagreement, None),
+    "gpu": Kind(
+        "run on the emulated GPU",
+        generate,
+        functools.partial(disagreement, jit=emulator.jit, reorders=True),
+        shrink,
+    ),
+    "gpu-nests": Kind(
+        "use loop nests, on the emulated GPU",
+        int,
+        functools.partial(nest_disagreement, jit=emulator.jit),
+        None,
+    ),
     "python": Kind(
         "use objects, generators, exceptions and ints", python_script, judge_script, shrink_script
     ),

@@ -16,7 +16,7 @@ SECONDS = 90
 def launch(ranks, *arguments, **environment):
     if MPIEXEC is None:
         pytest.skip("there is no mpiexec")
-    folders = ("tests", "tests/mesh", "tests/keras_backend", "examples")
+    folders = ("tests", "tests/mesh", "tests/gpu", "tests/keras_backend", "examples")
     path = os.pathsep.join(str(ROOT / folder) for folder in ("src", *folders))
     environment = os.environ | {"MPIEXEC_TIMEOUT": str(SECONDS), "PYTHONPATH": path} | environment
     command = [MPIEXEC, "-n", str(ranks), sys.executable, *map(str, arguments)]

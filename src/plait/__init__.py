@@ -8,6 +8,9 @@ from plait.mesh import launch as _launch
 if TYPE_CHECKING:
     from plait import nn as nn
     from plait.api.comparison import compare as compare
+    from plait.api.device_array import DeviceArray as DeviceArray
+    from plait.api.devices import devices as devices
+    from plait.api.devices import to_device as to_device
     from plait.api.distribution import from_local as from_local
     from plait.api.distribution import gather as gather
     from plait.api.distribution import shard as shard
@@ -43,6 +46,7 @@ if TYPE_CHECKING:
     from plait.mesh.layouts import Layout as Layout
     from plait.mesh.layouts import Mesh as Mesh
     from plait.mesh.world import RanksDisagree as RanksDisagree
+    from plait.runtime.gpu.names import DeviceError as DeviceError
     from plait.runtime.threads import get_num_threads as get_num_threads
     from plait.runtime.threads import set_num_threads as set_num_threads
 
@@ -50,6 +54,8 @@ if TYPE_CHECKING:
 _MODULES = {
     "CheckpointError": "api.sharded_checkpoints",
     "CompileError": "capture.errors",
+    "DeviceArray": "api.device_array",
+    "DeviceError": "runtime.gpu.names",
     "FallbackWarning": "dispatch.dispatcher",
     "Layout": "mesh.layouts",
     "LossScale": "api.loss_scale",
@@ -63,6 +69,7 @@ _MODULES = {
     "compare": "api.comparison",
     "cond": "api.transforms.control_flow",
     "derivative": "capture.rules.registry",
+    "devices": "api.devices",
     "explain": "api.explanation",
     "from_local": "api.distribution",
     "gather": "api.distribution",
@@ -81,6 +88,7 @@ _MODULES = {
     "set_num_threads": "runtime.threads",
     "shard": "api.distribution",
     "stop_gradient": "api.transforms.annotations",
+    "to_device": "api.devices",
     "transpose": "capture.rules.registry",
     "value_and_grad": "api.transforms.differentiation",
     "vjp": "api.transforms.products",

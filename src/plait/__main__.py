@@ -1,4 +1,4 @@
-"""`python -m plait`: what Plait finds on this machine, and its disk cache."""
+"""`python -m plait`: what Plait finds on this machine, whether it works there, and its disk cache."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ def _version(package: str) -> str:
 def _machine() -> dict[str, str]:
     from plait.llvm import target  # LLVM is slow to load, and the cache's commands do not need it
     from plait.runtime import threads
+    from plait.runtime.gpu import registry
 
     host = target.host()
     others = ", ".join(f"{package} {_version(package)}" for package in ("numpy", "llvmlite"))
@@ -29,6 +30,7 @@ def _machine() -> dict[str, str]:
         "CPU": f"{host.cpu} ({host.triple})",
         "Vector width": f"{host.vector_bytes * 8} bits",
         "Threads": str(threads.get_num_threads()),
+        "GPUs": ", ".join(f"{x.name} ({x.model})" for x in registry.usable_devices()) or "none",
     }
 
 
@@ -59,7 +61,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     inspect.add_argument("action", nargs="?", choices=["info", "clear"], default="info")
     inspect.add_argument("--clear", action="store_const", const=True, help="the same as `cache clear`")
     commands.add_parser("clear", aliases=["clear-cache"], help="the same as `cache clear`")
+    check = commands.add_parser("check", help="hold compiled programs against NumPy")
+    check.add_argument("--device", help="cpu, cuda, cuda:N or rocm; by default, PLAIT_DEVICE or cpu")
+    check.add_argument("--count", type=int, default=90, help="how many calls to make")
     options = parser.parse_args(argv)
+    if options.command == "check":
+        from plait import DeviceError, selfcheck
+
+        try:
+            return selfcheck.main(options.device, options.count)
+        except (DeviceError, ValueError) as error:
+            parser.error(str(error))
     is_cache = options.command == "cache"
     if options.clear_cache or options.command in ("clear", "clear-cache"):
         return _clear()

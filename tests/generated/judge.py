@@ -12,7 +12,7 @@ import slopes
 import plait
 
 # NumPy's own choice between 0.0 and -0.0 in a maximum depends on the CPU, and any tolerance overlooks it.
-_EXACT, _SMOOTH = sys.float_info.min, 1e-9
+_EXACT, _SMOOTH, _REORDERED = sys.float_info.min, 1e-9, 1e-5
 # A known difference: NumPy lets a mask of length 0 index an axis of any length, and Plait raises.
 _EMPTY_MASK = re.compile(r"boolean index of shape \([\d,]*\b0\b")
 
@@ -33,8 +33,12 @@ def _minding_known_differences(compiled):
     return call
 
 
-def disagreement(program, jit=None):
-    """What goes wrong, or None if the interpreter and native code both do what NumPy does."""
+def disagreement(program, jit=None, reorders=False):
+    """What goes wrong, or None if the interpreter and native code both do what NumPy does.
+
+    With `reorders`, `np.add.at` and `cumsum` may round in their own way, as on a GPU.
+    """
+    is_reordered = reorders and any("add.at" in x or "cumsum" in x for x in program.lines)
     function = program.function()
     native = jit(function) if jit else plait.jit(function, strict=True)
     runs = [("the interpreter", oracle.interpreted(function), 0)]
@@ -44,7 +48,7 @@ def disagreement(program, jit=None):
             oracle.check(
                 function,
                 *program.arguments(call),
-                rtol=_SMOOTH if program.smooth else _EXACT,
+                rtol=_REORDERED if is_reordered else _SMOOTH if program.smooth else _EXACT,
                 raises=...,
                 compiled=_minding_known_differences(compiled),
             )

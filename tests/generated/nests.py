@@ -250,10 +250,11 @@ def nest_arguments(seed, n):
     ]
 
 
-def nest_disagreement(seed):
+def nest_disagreement(seed, jit=None):
     """What goes wrong with the nest of this seed, at a fixed size and then at a run-time one; or None."""
     function = nest_function(seed)
-    compiled = tiny.jit(function, dataclasses.replace(tiny.TINY, has_masks=seed % 5 < 2))
+    machine = dataclasses.replace(tiny.TINY, has_masks=seed % 5 < 2)
+    compiled = jit(function) if jit else tiny.jit(function, machine)
     for n in ((17, 9), (37, 50), (19, 16), (70, 45))[seed % 4][: 1 + seed // 4 % 2]:
         try:
             oracle.check(function, *nest_arguments(seed, n), rtol=1e-300, raises=..., compiled=compiled)

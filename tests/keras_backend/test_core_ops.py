@@ -104,8 +104,8 @@ def test_conversions():
     assert ops.convert_to_tensor(X) is X
     with pytest.raises(ValueError, match="`sparse=True` is not supported"):
         ops.convert_to_tensor(X, sparse=True)
-    with pytest.raises(ValueError, match="no device 'gpu:0'"):
-        keras.device("gpu:0")
+    with pytest.raises(ValueError, match="no device 'gpu:99'"):
+        keras.device("gpu:99")
 
 
 def test_a_compiled_function_sees_and_updates_variables():

@@ -11,6 +11,7 @@ from keras.src import tree
 from keras.src.backend.common import global_state
 
 import plait
+from keras_plait.src import devices
 from keras_plait.src.tensors import Tensor, convert_to_tensor
 from plait.api import tracing
 from plait.mesh import collectives, launch, world
@@ -31,8 +32,9 @@ def process_id() -> int:
 
 
 def list_devices(device_type: str | None = None) -> list[str]:
-    is_cpu = device_type is None or device_type.lower() == "cpu"
-    return [f"cpu:{rank}" for rank in range(num_processes() * is_cpu)]
+    kind = (device_type or ("cpu" if devices.settled() == "cpu" else "gpu")).lower()
+    is_there = kind == "cpu" or (kind == "gpu" and bool(devices.gpus()))
+    return [f"{kind}:{rank}" for rank in range(num_processes() * is_there)]
 
 
 def get_device_count(device_type: str | None = None) -> int:
@@ -49,11 +51,11 @@ def initialize(job_addresses: Any = None, num_processes: int | None = None, proc
 
 
 def _to_backend_mesh(device_mesh: Any) -> plait.Mesh:
-    devices = [str(device).lower() for device in device_mesh.devices.flat]
-    if len(devices) > 1 and devices != list_devices():
+    names = [str(device).lower() for device in device_mesh.devices.flat]
+    if len(names) > 1 and names != list_devices(names[0].partition(":")[0]):
         raise ValueError(
-            f"A mesh must have one device, or all of {list_devices()} in order, but this has {devices}. "
-            f"Start the job with `mpiexec -n {len(devices)} python ...`."
+            f"A mesh must have one device, or all of {list_devices()} in order, but this has {names}. "
+            f"Start the job with `mpiexec -n {len(names)} python ...`."
         )
     return plait.Mesh(tuple(device_mesh.shape), tuple(device_mesh.axis_names))
 
@@ -93,6 +95,15 @@ def active() -> Any:
     """The distribution in force, if it spans several processes."""
     distribution = global_state.get_global_attribute("distribution")
     return distribution if distribution is not None and distribution.device_mesh.devices.size > 1 else None
+
+
+def device() -> str | None:
+    """Plait's name for this process's device in the mesh in force."""
+    distribution = global_state.get_global_attribute("distribution")
+    if distribution is None:
+        return None
+    is_gpu = str(distribution.device_mesh.devices.flat[0]).lower().startswith("gpu")
+    return devices.own_gpu() if is_gpu else "cpu"
 
 
 def from_every_process(value: Any, doing: str) -> list[Any]:

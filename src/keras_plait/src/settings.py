@@ -10,7 +10,7 @@ _GRAPH = (
     "_inbound_nodes _outbound_nodes _keras_history _tracker _call_signature _auto_config _build_shapes_dict"
 )
 _EACH_CALL = "_called _parent_path _losses _loss_ids _losses_override"
-_VALUES = "_array _whole _is_lent _initializer"
+_VALUES = "_array _place _whole _is_lent _initializer"
 _FITTING = (
     "history stop_training stop_evaluating stop_predicting _eval_epoch_iterator _initial_epoch circumstances"
     " train_function test_function predict_function _compiled_trainable_state"

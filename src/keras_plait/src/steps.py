@@ -12,7 +12,7 @@ from keras.src import tree
 
 import plait
 from keras_plait.precision import chosen_precision
-from keras_plait.src import distribution_lib, eager
+from keras_plait.src import devices, distribution_lib, eager
 from keras_plait.src.ops.gradients import on_tracers
 from keras_plait.src.tensors import Tensor, convert_to_tensor, is_tensor
 from plait.api import tracing
@@ -58,10 +58,15 @@ def as_arrays(data: Any) -> Any:
     return tree.map_structure(lambda x: x if x is None else convert_to_tensor(x), data)
 
 
+def _device_of(model: Any) -> str:
+    return devices.settled(devices.scoped(), distribution_lib.device(), model._home)
+
+
 def circumstances(model: Any) -> tuple[Any, ...]:
     """What a `Step` takes for granted. Its compiled function watches the rest of the model."""
     variables = [id(variable) for variable in model.variables] if distribution_lib.active() else []
-    return variables, model.run_eagerly, model.jit_compile, chosen_precision(), distribution_lib.active()
+    choices = chosen_precision(), distribution_lib.active(), _device_of(model)
+    return variables, model.run_eagerly, model.jit_compile, *choices
 
 
 class Step:
@@ -69,11 +74,12 @@ class Step:
 
     def __init__(self, model: Any, kind: str) -> None:
         self.model, self.kind, self.circumstances = model, kind, circumstances(model)
-        self.compiled = None
+        self.compiled, self.device = None, _device_of(model)
         for variable in tree.flatten(state_of(model, kind)) if distribution_lib.active() else ():
             variable.synchronise()
         if model.jit_compile and not model.run_eagerly:
-            self.compiled = plait.jit(tracing.Direct(self._run), strict=True, precision=chosen_precision())
+            run = tracing.Direct(self._run)
+            self.compiled = plait.jit(run, strict=True, precision=chosen_precision(), device=self.device)
 
     def _run(self, data: Any) -> Any:
         step = eager.called_back(getattr(self.model, f"{self.kind}_step"))
@@ -101,7 +107,9 @@ class Step:
         data = distribution_lib.distribute_batch(data)
         if self.compiled is not None:
             try:
-                return self.compiled(data)
+                with devices.using(self.device):
+                    result = self.compiled(data)
+                return result if self.device == "cpu" else plait.to_device(result, "cpu")
             except plait.CompileError as error:
                 message = f"`{self.kind}_step` runs eagerly, which is slower. {error}"
                 warnings.warn(message, plait.FallbackWarning, stacklevel=2)

@@ -18,7 +18,7 @@ from keras.src.trainers.trainer import BaseTrainer
 from keras.src.utils.traceback_utils import filter_traceback
 
 import plait
-from keras_plait.src import writers
+from keras_plait.src import devices, writers
 from keras_plait.src.batches import Batches, weights_of_classes
 from keras_plait.src.ops.gradients import on_tracers, traced, value_and_gradients
 from keras_plait.src.output_specs import compute_output_spec
@@ -53,6 +53,7 @@ class Trainer(BaseTrainer):
 
     def __init__(self) -> None:
         super().__init__()
+        self._home = devices.scoped()
         self.train_function: Any = None
         self.test_function: Any = None
         self.predict_function: Any = None

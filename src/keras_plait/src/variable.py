@@ -12,9 +12,10 @@ import numpy as np
 from keras.src.backend.common import KerasVariable
 
 import plait
-from keras_plait.src import distribution_lib, eager
+from keras_plait.src import devices, distribution_lib, eager
 from keras_plait.src.tensors import Tensor, convert_to_tensor, is_traced, result_dtype
 from plait.api import tracing
+from plait.ir.dtypes import SUPPORTED
 
 BY_ID: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
 """A stateless scope knows its variables only by their ids."""
@@ -54,9 +55,10 @@ def _read_only(array: Any) -> Any:
 
 class Variable(KerasVariable):
     _array: Any = None
-    """An ndarray or, if a distribution cuts the variable, a sharded array."""
+    """An ndarray, a device array after a step on a GPU, or a sharded array if a distribution cuts it."""
+    _place = "cpu"
     _whole: Any = None
-    """A sharded array gathered, until the next step."""
+    """The array gathered or copied to the host, until the next step."""
     _is_lent = False
     """Whether eager code may hold the array. That must not see it change."""
 
@@ -66,7 +68,10 @@ class Variable(KerasVariable):
 
     @property
     def _own_array(self) -> Any:
+        """It follows the device's scope, which a step opens."""
         self._whole = None
+        if (place := devices.scoped() or "cpu") != self._place and self._array.dtype in SUPPORTED:
+            self._array, self._place, self._is_lent = tracing.moved(self._array, place, {}), place, False
         if self._is_lent:
             self._array, self._is_lent = self._array.copy(), False
         return self._array
@@ -92,7 +97,7 @@ class Variable(KerasVariable):
                 f"The variable {self.path} is created inside a compiled step, from a value that is known "
                 "only at run time. Create it in `build`, or give its initializer an integer seed."
             )
-        self._array, self._whole, self._is_lent = None, None, False
+        self._array, self._place, self._whole, self._is_lent = None, "cpu", None, False
         if value is not None:
             layout = distribution_lib.cutting(self._layout, value.ndim)
             self._array = distribution_lib.own_block(value, layout) if layout else np.array(value, order="C")
@@ -115,14 +120,15 @@ class Variable(KerasVariable):
 
     def gather(self) -> Any:
         """Every process must call it, unless none has run a step since they last did."""
-        if self._whole is None and isinstance(self._array, plait.ShardedArray):
-            self._whole = plait.gather(self._array)
+        if self._whole is None and isinstance(self._array, plait.ShardedArray | plait.DeviceArray):
+            self._whole = np.asarray(plait.gather(self._array))
         return self._whole
 
     def synchronise(self) -> None:
         """Take the first process's value, as seeds may differ. A cut variable did so when it was made."""
-        if type(self._array) is np.ndarray:
-            distribution_lib.from_first_process(self._own_array, "sharing a variable")
+        if not isinstance(self._array, plait.ShardedArray | None):
+            with devices.using("cpu"):
+                distribution_lib.from_first_process(self._own_array, "sharing a variable")
 
     def _direct_assign(self, value: Tensor) -> None:
         if tracing.is_capturing():

@@ -15,6 +15,7 @@ from plait.api.explanation import as_compiled
 from plait.api.repetition import Repetition, Run, copy_keeping_layout, leaves
 from plait.dispatch.dispatcher import Compiled
 from plait.ir import dtypes
+from plait.runtime.gpu.arrays import Resident
 
 _TOLERANCE_IN_EPSILONS = 100
 _SECONDS_OF_TIMING = 0.2
@@ -68,18 +69,24 @@ def _errors(expected: Any, actual: Any) -> tuple[float, float, float]:
     return error, error / scale if scale else math.inf if error else 0.0, max(tolerance, 1e-10)
 
 
-def _best_time(repetition: Repetition, function: Callable[..., Any]) -> float:
+def _best_time(repetition: Repetition, function: Callable[..., Any], on_host: bool = False) -> float:
     times: list[float] = []
     deadline = time.perf_counter() + _SECONDS_OF_TIMING
-    while not times or (time.perf_counter() < deadline and len(times) < _MOST_RUNS):
-        times.append(repetition.call_again(function).seconds)
+    least, most = (2, 2) if repetition.captured.outside.sharding else (1, _MOST_RUNS)  # ranks keep in step
+    while len(times) < least or (time.perf_counter() < deadline and len(times) < most):
+        times.append(repetition.call_again(function, on_host).seconds)
     return min(times)
 
 
 def _frozen(value: Any, path: str) -> dict[str, Any]:
     """An array may be a view of an outside one, which later calls change."""
     return {
-        where: copy_keeping_layout(x) if isinstance(x, np.ndarray) else x for where, x in leaves(value, path)
+        where: x.download()
+        if isinstance(x, Resident)
+        else copy_keeping_layout(x)
+        if isinstance(x, np.ndarray)
+        else x
+        for where, x in leaves(value, path)
     }
 
 
@@ -152,8 +159,8 @@ def compare(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Comparison:
         return Comparison(True, 0.0, 0.0, (), first.seconds, first.seconds, first.seconds, compiled=False)
     actual = _Outcome(repetition, first)
     with repetition.aside():
-        expected = _Outcome(repetition, repetition.call_again(plain))
-        times = [_best_time(repetition, function) for function in (plain, compiled)]
+        expected = _Outcome(repetition, repetition.call_again(plain, on_host=True))
+        times = [_best_time(repetition, plain, on_host=True), _best_time(repetition, compiled)]
     if fn is not compiled:
         repetition.state.restore(expected.snapshot)
     differences, error, relative_error = _differences(expected.beside(actual), actual.beside(expected))

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from plait.api.sharded_array import ShardedArray, compiled
+from plait.api.device_array import DeviceArray
+from plait.api.eager import compiled
+from plait.api.sharded_array import ShardedArray
 from plait.api.transforms.control_flow import map_leaves
 from plait.capture.numpy import operands as ops
 from plait.capture.trace import as_program, builder, current, is_capturing
@@ -74,7 +76,7 @@ def _require_equal_copies(block: Any, layout: Layout) -> None:
     if not copying or block.dtype.hasobject:
         return
     digests: dict[tuple[int, ...], tuple[int, bytes]] = {}
-    for rank, theirs in enumerate(world.world().everyone.allgather(digest([block]))):
+    for rank, theirs in enumerate(world.world().everyone.allgather(digest([np.asarray(block)]))):
         place = tuple(mesh.coordinate(name, rank) for name in layout.axes if name != UNSHARDED)
         first, expected = digests.setdefault(place, (rank, theirs))
         if theirs != expected:
@@ -89,7 +91,9 @@ def from_local(block: Any, layout: Layout | str, shape: Sequence[int] | None = N
 
     `layout.block(shape, rank)` says which block that must be. By default the shape is inferred.
     """
-    layout, block = _as_layout(layout), np.asarray(block, order="C")
+    layout, is_resident = _as_layout(layout), isinstance(block, DeviceArray)
+    if not (is_resident and block.flags.c_contiguous):
+        block = block.copy() if is_resident else np.asarray(block, order="C")
     mesh = layout.mesh
     world.rank_in(mesh)
     shape = None if shape is None else tuple(map(operator.index, shape))

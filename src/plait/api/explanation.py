@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import html
+import re
 import types
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from plait.backends.gpu import transfers
+from plait.backends.gpu.dialects import dialect_of
+from plait.backends.gpu.program import Emitted
 from plait.capture.program import capture, compiling, location_of
 from plait.dispatch import pipeline
 from plait.dispatch.dispatcher import Compiled, jit
+from plait.dispatch.variants import resident_operands
 from plait.graph.precision.narrow import Painting
 from plait.graph.precision.payoff import SKIPPED
 from plait.graph.precision.picture import svg
 from plait.ir import dtypes, printer, sizes
 from plait.ir.graph import Block, Location
 from plait.llvm import target
+from plait.loops.analysis import work
 from plait.loops.analysis.units import allocations, is_array_work, units_of_work
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import printer as loop_printer
@@ -79,6 +85,24 @@ class Communication(Item):
     fallback: str
 
 
+@dataclass(frozen=True)
+class Transfer(Item):
+    """A copy "to device" or "to host", or a "wait" to learn whether a check on the GPU has failed."""
+
+    direction: str
+    nbytes: int
+    is_in_loop: bool
+
+
+def _transfer(found: transfers.Transfer, home: Location) -> Transfer:
+    direction, subject, nbytes, lines, is_in_loop = found
+    space = subject.space if isinstance(subject, ex.Memory) else "scalar"
+    what = {"argument": "an argument", "result": "a result", "scalar": "a scalar"}.get(space, "an array")
+    text = f"copy of {what} to the {'GPU' if direction == 'to device' else 'host'}, {nbytes:,} bytes"
+    text = ("wait for the GPU's checks" if direction == "wait" else text) + ", in a loop" * is_in_loop
+    return Transfer(text, _distinct(list(lines), home), direction, nbytes, is_in_loop)
+
+
 def _extents(shape: sizes.Shape) -> str:
     return " x ".join(str(extent) if isinstance(extent, int) else "?" for extent in shape) or "1"
 
@@ -108,6 +132,12 @@ def _longest_nest(statement: s.Statement) -> sizes.Shape:
 
 
 def _describe(statement: s.Statement) -> str:
+    if isinstance(statement, s.Launch) and isinstance(call := statement.body[0], s.Call):
+        return f"on the GPU, {call.callee.name}"
+    if isinstance(statement, s.Launch):
+        longest = max(statement.body, key=work.likely_work)
+        text = _describe(longest) if work.own_loops([longest]) else "scalars"
+        return "on the GPU, " + re.sub("threaded |vectorised ", "", text)
     if isinstance(statement, s.Matmul):
         fused = _steps(tuple(x for tile in statement.tiles for x in tile.body))
         shape = _extents((*statement.batch, statement.m, statement.n, statement.k))
@@ -159,6 +189,7 @@ class Explanation:
         self.temporaries: list[Temporary] = []
         self.rules: list[Item] = []
         self.declined: list[Declined] = []
+        self.transfers: list[Transfer] = []
         self.temporary_bytes = 0
         """Array-sized scratch memory. A size that is known only at run time is estimated."""
         self._stages: dict[str, Callable[[], str]] = {}
@@ -168,7 +199,7 @@ class Explanation:
         return list(self._stages)
 
     def stage(self, name: str) -> str:
-        """The IR after a pass, the LLVM IR (`"llvm"`) or the assembly (`"assembly"`)."""
+        """The IR after a pass, `"llvm"`, `"assembly"`, or a GPU's `"ptx"` or `"amdgcn"`."""
         name = {"asm": "assembly"}.get(name, name)
         if name not in self._stages:
             raise ValueError(f"there is no stage {name!r}; the stages are {', '.join(self._stages)}")
@@ -246,7 +277,7 @@ class Explanation:
                 notes[key].append(f"kernel {number}: {kernel.description}")
         for key, numbers in fused.items():
             notes[key].insert(0, f"fused into kernel{'s' * (len(numbers) > 1)} {', '.join(numbers)}")
-        others = [*self.temporaries, *self.rules, *self.collectives, *self.declined]
+        others = [*self.temporaries, *self.rules, *self.collectives, *self.transfers, *self.declined]
         others += [*self.colours, *self.casts] if self._paintings else []
         for label, items in (("library call: ", self.library_calls), ("", others)):
             for item in items:
@@ -295,6 +326,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
         captured = capture(compiled.callee, args, kwargs, None, options.static)
         if captured.graph is None:
             raise captured.error or AssertionError
+        options = options.for_arrays_on(captured.outside.device)
         program, emitted, planning = pipeline.lower(
             captured.graph, options, target.host(), explanation._observe, captured.outside.sharding
         )
@@ -308,4 +340,9 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     explanation._stages["assembly"] = lambda: "".join(
         target.assembly(x, target.host(), opt) for x, opt in modules if x
     )
+    if isinstance(emitted, Emitted) and (gpu := planning.machine.gpu):
+        found = transfers.transfers(program, resident_operands(captured, program))
+        explanation.transfers = [_transfer(x, location_of(compiled.function)) for x in found]
+        stage, kernels = "amdgcn" if gpu.is_amd else "ptx", emitted.device_kernels
+        explanation._stages[stage] = lambda: dialect_of(gpu).assembly(kernels)
     return explanation

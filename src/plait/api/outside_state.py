@@ -21,6 +21,7 @@ from plait.capture import mirrors
 from plait.capture.heap import UNBOUND, Cell
 from plait.capture.outside import Outside
 from plait.mesh.arrays import Sharded
+from plait.runtime.gpu.arrays import Resident
 
 
 class _Place(NamedTuple):
@@ -40,9 +41,9 @@ def _array(name: str, array: Any) -> _Place:
     bits = np.dtype((np.void, array.itemsize))
 
     def holds(saved: Any) -> bool:
-        return np.array_equal(array.view(bits), saved.view(bits))
+        return np.array_equal(np.asarray(array).view(bits), saved.view(bits))
 
-    return _Place(name, lambda: array.copy("K"), holds, lambda saved: np.copyto(array, saved))
+    return _Place(name, lambda: np.array(array, order="K"), holds, lambda saved: np.copyto(array, saved))
 
 
 def _container(name: str, container: Any) -> _Place:
@@ -117,7 +118,8 @@ class OutsideState:
         if isinstance(value, list | tuple | dict):
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 self._names.setdefault(id(item), f"{name}[{key!r}]")
-        if type(value) is np.ndarray and value.flags.writeable and not value.dtype.hasobject:
+        layout = value.shadow if isinstance(value, Resident) else value
+        if type(layout) is np.ndarray and layout.flags.writeable and not layout.dtype.hasobject:
             self._places.append(_array(name, value))
         elif isinstance(value, list | dict | set):
             self._places.append(_container(name, value))

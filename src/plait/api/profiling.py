@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from plait.api.devices import to_device
 from plait.api.explanation import Item, as_compiled, summarise
 from plait.api.repetition import Repetition, Run
-from plait.backends.cpu.program import emit
 from plait.backends.host.program import COUNTER_WORDS
 from plait.capture.numpy.operands import to_size
 from plait.capture.program import Captured, compiling, location_of
@@ -22,10 +22,11 @@ from plait.dispatch.dispatcher import jit
 from plait.llvm import target
 from plait.loops.analysis.units import units_of_work
 from plait.loops.ir import statements as s
+from plait.runtime.gpu.registry import CPU, chosen
 from plait.runtime.threads import get_num_threads
 
 _SECONDS_OF_TIMING, _MOST_RUNS, _ROWS_SHOWN = 0.2, 20, 20
-_LARGEST_COPY, _MATMUL_SIDE = 2**28, 768
+_LARGEST_COPY, _COPIES_ON_A_GPU, _MATMUL_SIDES = 2**28, 8, (768, 4096)
 
 
 @dataclass(frozen=True)
@@ -41,42 +42,44 @@ class Measured(Item):
     """Its speed against a copy of as many bytes or, if that is slower, a large matmul of as many flops."""
 
 
-def _best_seconds(function: Callable[..., Any], *args: Any) -> float:
-    times = []
+def _best_seconds(function: Callable[..., Any], device: str, *args: Any) -> float:
+    """Of a function that gives an array. Reading an element of that waits for a GPU."""
+    times, compiled, args = [], jit(function, device=device), to_device(args, device)
     for _ in range(5):
         start = time.perf_counter()
-        function(*args)
+        compiled(*args)[0, 0]
         times.append(time.perf_counter() - start)
     return min(times)
 
 
-@jit
-def _copy(to: Any, source: Any, count: int) -> None:
+def _copy(to: Any, source: Any, count: int) -> Any:
     repeat(to_size(count), lambda _: np.copyto(to, source))
+    return to
 
 
 @functools.cache
-def _bytes_per_second(nbytes: int, threads: int) -> float:
+def _bytes_per_second(nbytes: int, device: str, threads: int) -> float:
     """Of a copy that reads and writes this much in all, and so meets the same level of the cache."""
-    count = max(2**24 // nbytes, 1)
-    return nbytes * count / _best_seconds(_copy, *np.ones((2, nbytes // 16)), count)
+    count = max(2**24 // nbytes, 1) if device == CPU else _COPIES_ON_A_GPU
+    return nbytes * count / _best_seconds(_copy, device, *np.ones((2, 1, nbytes // 16)), count)
 
 
 @functools.cache
-def _flops_per_second(dtype: Any, threads: int) -> float:
-    matrix = np.ones((_MATMUL_SIDE,) * 2, dtype)
-    return 2 * _MATMUL_SIDE**3 / _best_seconds(jit(np.matmul), matrix, matrix)
+def _flops_per_second(dtype: Any, device: str, threads: int) -> float:
+    side = _MATMUL_SIDES[device != CPU]
+    return 2 * side**3 / _best_seconds(np.matmul, device, *[np.ones((side, side), dtype)] * 2)
 
 
 def _measured(
-    item: Item, statement: s.Statement, runs: int, nanoseconds: int, nbytes: int, flops: int
+    item: Item, statement: s.Statement, device: str, runs: int, nanoseconds: int, nbytes: int, flops: int
 ) -> Measured:
     least, seconds = 0.0, max(nanoseconds, 1) * 1e-9
+    statement, device = (statement.body[0], device) if isinstance(statement, s.Launch) else (statement, CPU)
     if nbytes:
         each = min(max(2 ** (nbytes // runs).bit_length() // 2, 2**12), _LARGEST_COPY)
-        least = nbytes / _bytes_per_second(each, get_num_threads())
+        least = nbytes / _bytes_per_second(each, device, get_num_threads())
     if isinstance(statement, s.Matmul):
-        least = max(least, flops / _flops_per_second(statement.workspace.dtype, get_num_threads()))
+        least = max(least, flops / _flops_per_second(statement.workspace.dtype, device, get_num_threads()))
     return Measured(
         item.description, item.lines, runs, seconds, nbytes, flops, least / seconds if least else None
     )
@@ -112,13 +115,16 @@ def _timed_variant(
     """With the statements that it times, and the array of their counters."""
     if captured.graph is None:
         raise captured.error or AssertionError
+    options = options.for_arrays_on(captured.outside.device)
     with compiling():
         program, _, planning = pipeline.lower(
             captured.graph, options, target.host(), None, captured.outside.sharding
         )
         timed = units_of_work(program.body)
         counters = np.zeros((len(timed), COUNTER_WORDS), np.int64)
-        lowered = pipeline.Lowered(program, emit(program, target.host(), planning.machine, timed), planning)
+        lowered = pipeline.Lowered(
+            program, pipeline.emit(program, options, target.host(), planning.machine, timed), planning
+        )
         symbols = {"plait_counters": counters.ctypes.data}
         return variants.native_variant(captured, options, lowered, symbols), timed, counters
 
@@ -154,7 +160,10 @@ def profile(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
         while len(runs) < most and (len(runs) < 2 or sum(run[0] for run in runs) < _SECONDS_OF_TIMING):
             note(repetition.call_again(call))
     (seconds, best), home = min(runs), location_of(compiled.function)
-    kernels = (_measured(summarise(x, home), x, *counts) for x, counts in zip(timed, best) if counts[0])
+    device = chosen(compiled.options.device, captured.outside.device)
+    kernels = (
+        _measured(summarise(x, home), x, device, *counts) for x, counts in zip(timed, best) if counts[0]
+    )
     return Profile(
         getattr(fn, "__qualname__", repr(fn)), seconds, tuple(sorted(kernels, key=lambda x: -x.seconds))
     )

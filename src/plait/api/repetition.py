@@ -20,6 +20,8 @@ from plait.capture.program import Captured, capture, compiling
 from plait.capture.rehearsal import Untried
 from plait.dispatch import variants
 from plait.dispatch.dispatcher import Compiled
+from plait.runtime.gpu import registry
+from plait.runtime.gpu.arrays import Resident
 
 
 def _parts(value: Any) -> dict[str, Any] | None:
@@ -36,7 +38,7 @@ def _parts(value: Any) -> dict[str, Any] | None:
 
 
 def leaves(value: Any, path: str, seen: frozenset[int] = frozenset()) -> Iterator[tuple[str, Any]]:
-    parts = None if isinstance(value, np.ndarray) else _parts(value)
+    parts = None if isinstance(value, np.ndarray | Resident) else _parts(value)
     if parts is None:
         yield path, value
     elif id(value) not in seen:
@@ -44,7 +46,7 @@ def leaves(value: Any, path: str, seen: frozenset[int] = frozenset()) -> Iterato
             yield from leaves(item, path + selector, seen | {id(value)})
 
 
-def copy_keeping_layout(values: Any, memo: dict[int, Any] | None = None) -> Any:
+def copy_keeping_layout(values: Any, memo: dict[int, Any] | None = None, on_host: bool = False) -> Any:
     """A deep copy in which arrays keep their strides, and those that shared memory still do.
 
     Streams are not copied. `memo` is as for `copy.deepcopy`.
@@ -60,6 +62,9 @@ def copy_keeping_layout(values: Any, memo: dict[int, Any] | None = None) -> Any:
             groups.append((low, high, [array]))
     memo = {} if memo is None else memo
     memo.update({id(x): x for x in found if isinstance(x, io.IOBase)})
+    residents = [x for x in found if isinstance(x, Resident)]
+    blocks = {x: x.download() if on_host else x.copy() for x in {x.block for x in residents}}
+    memo.update({id(x): (x.over if on_host else x.in_block)(blocks[x.block]) for x in residents})
     for low, high, members in groups:
         memory = np.empty(high - low, np.uint8)
         for array in members:
@@ -121,16 +126,20 @@ class Repetition:
     def caller_of(self, variant: variants.Variant) -> Callable[..., Any]:
         return lambda *args, **kwargs: variant.run(self._compiled.callee, args, kwargs)
 
-    def call(self, function: Callable[..., Any]) -> Run:
-        args, kwargs = copy_keeping_layout(self._arguments)
+    def call(self, function: Callable[..., Any], on_host: bool = False) -> Run:
+        """With `on_host`, the copies of arrays that are on a GPU are ndarrays."""
+        args, kwargs = copy_keeping_layout(self._arguments, on_host=on_host)
         start = time.perf_counter()
         result = function(*args, **kwargs)
+        if self.captured.outside.device:
+            with (gpu := registry.device(self.captured.outside.device)).active():
+                gpu.synchronise()
         return Run(result, args, kwargs, time.perf_counter() - start)
 
-    def call_again(self, function: Callable[..., Any]) -> Run:
+    def call_again(self, function: Callable[..., Any], on_host: bool = False) -> Run:
         """From the starting point. It belongs inside `aside`."""
         self.state.restore(self.start)
-        return self.call(function)
+        return self.call(function, on_host)
 
     @contextlib.contextmanager
     def aside(self) -> Iterator[None]:

@@ -12,6 +12,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from plait.api.device_array import DeviceArray
 from plait.api.sharded_array import ShardedArray
 from plait.mesh import block_files, generations, world
 from plait.mesh.layouts import Layout, Mesh
@@ -91,7 +92,7 @@ def _encode(tree: Any, arrays: list[Any], place: str) -> tuple[str, Any]:
     if isinstance(tree, list | tuple):
         items = [_encode(item, arrays, f"{place}[{k}]") for k, item in enumerate(tree)]
         return "list" if isinstance(tree, list) else "tuple", items
-    if type(tree) in (np.ndarray, np.memmap, ShardedArray) or isinstance(tree, np.generic):
+    if type(tree) in (np.ndarray, np.memmap, ShardedArray, DeviceArray) or isinstance(tree, np.generic):
         if tree.dtype.kind not in "biufc" and tree.dtype != ml_dtypes.bfloat16:
             raise TypeError(f"{place} cannot be saved, as its dtype {tree.dtype} is not numeric")
         arrays.append(tree)
@@ -148,7 +149,7 @@ def save_sharded(path: str | os.PathLike[str], tree: Any) -> None:
         layout = _layout_of(array)
         if not team.is_owner(layout):
             return 0
-        local, block = array.local if layout else np.asarray(array), _block(array.shape, layout)
+        local, block = np.asarray(array.local if layout else array), _block(array.shape, layout)
         block_files.write(files / f"{number}.npy", local, array.shape, block)
         return block_files.checksum(local, array.shape, block)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.api.devices import moved as moved
 from plait.capture import control, direct, watching
 from plait.capture.direct import FRAMEWORKS as FRAMEWORKS
 from plait.capture.direct import Direct as Direct

@@ -22,9 +22,12 @@ from plait.capture.tracers import Array, Opaque, Scalar, Symbolic
 from plait.ir import maps, sizes
 from plait.ir.graph import Type, Value, constant_of
 from plait.ir.sizes import Size
+from plait.runtime.gpu.arrays import Resident
 
 
 def strided_view(base: Any, start: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]) -> Any:
+    if isinstance(base, Resident):
+        return base.viewed(strided_view(base.shadow, start, shape, steps))
     first = base[(*(slice(k, k + 1) for k in start), ...)]
     return np.lib.stride_tricks.as_strided(first, shape, [step * base.itemsize for step in steps])
 
@@ -83,12 +86,19 @@ class Exporter:
         self._names: dict[Any, str] = {}
         self._named: list[Any] = []
         """Keeps alive the objects whose ids are in `_names`."""
+        self._of_numbers: set[str] = set()
+        self.copies: dict[int, tuple[int, tuple[int, ...]]] = {}
+        """By an array's id: the position of its value, and how that is transposed into it."""
         self._uses: collections.Counter[Storage] = collections.Counter()
         for array in {id(array): array for root in roots for array in _arrays_in(root, set())}.values():
             self._uses.update(
                 {storage for _, storage, _ in forms.ancestors(array)} if is_result else [array.storage]
             )
         self._uses.update(parent.storage for parent in listed_views().parents if is_result)
+
+    def arrays(self) -> frozenset[int]:
+        """The positions of the values that become arrays, and not numbers or objects."""
+        return frozenset(k for k, x in enumerate(self.values) if x.shape and f"r{k}" not in self._of_numbers)
 
     def constant(self, value: Any) -> str:
         return (
@@ -192,6 +202,7 @@ class Exporter:
             value = Value(type)
             column = self._variable(lists.column(rows, next(buffers), type.shape))
             self._names[value] = f"{column}[{row}, ...]"
+            self._of_numbers.update([] if type.shape else [column])
             return value
 
         item, lines = rows.form.item.unpack(element), self.lines
@@ -201,6 +212,7 @@ class Exporter:
             if table := listed_views().table(rows.form.key, leaf, rows.length):
                 parents = "".join(self._parent(parent, array) + ", " for parent in listed_views().parents)
                 record, copy = f"{self._variable(table)}[{row}]", self._variable(array.value)
+                self._of_numbers.add(self._variable(table))
                 copy += ".copy('K')" * self._is_writing_back
                 self._names[array.value] = f"{self.constant(_view_or_copy)}(({parents}), {record}, {copy})"
         self.lines = _NO_LINES
@@ -276,11 +288,9 @@ class Exporter:
             builder().transpose(array.value, order),
             (array.storage if whole else id(array)) if self.is_result else None,
         )
-        return (
-            name
-            if order == sorted(order)
-            else f"{name}.transpose({[order.index(k) for k in range(array.ndim)]})"
-        )
+        back = tuple(order.index(k) for k in range(array.ndim))
+        self.copies[id(array)] = int(name.removeprefix("r")), back
+        return name if order == sorted(order) else f"{name}.transpose({back})"
 
     def _view(self, array: Array) -> str:
         storage = array.storage

@@ -22,6 +22,8 @@ from plait.mesh.arrays import Sharded
 from plait.mesh.layouts import Layout, Mesh
 from plait.mesh.world import rank_in
 from plait.runtime import ndarrays
+from plait.runtime.gpu.arrays import Resident
+from plait.runtime.gpu.names import DeviceError
 
 _C_ORDER, _F_ORDER, _ALIGNED, _WRITEABLE = 0x1, 0x2, 0x100, 0x400
 _WIDEST_GAP = 4
@@ -38,6 +40,10 @@ class Inputs:
         self.integers: dict[str, int] = {}
         self.writes_arrays = False
         self.sharding: Sharding | None = None
+        self.device: str | None = None
+        """The GPU that the arrays among `resident_inputs` are on."""
+        self.resident_inputs: list[int] = []
+        self.resident_type = Resident
         self.fixes_extents = False
         """Whether the extents of arrays are constants, as they must be to be cut."""
         self._expressions: dict[Symbol, str] = {}
@@ -242,6 +248,23 @@ class Inputs:
         traced.source = name
         return traced
 
+    def _resident_array(self, array: Resident, name: str, path: str) -> Any:
+        """It is captured and guarded as its shadow is."""
+        if self.device not in (None, array.device):
+            raise DeviceError(
+                f"{path} is on {array.device!r}, but another array is on {self.device!r}: "
+                "move one with `plait.to_device`"
+            )
+        self.guards.require(f"{name}.device == {array.device!r}", f"the device of {path} changed")
+        self.device, self.resident_type = array.device, type(array)
+        traced = self._array(array.shadow, shadow := self.guards.bind(f"{name}.shadow"), path)
+        if not isinstance(traced, Array):
+            refuse(f"{path} has the dtype {array.shadow.dtype}", "convert it to a boolean or a number")
+        self.resident_inputs.append(position := self.inputs.index(shadow))
+        self.inputs[position] = traced.source = name
+        traced.storage.source = name + self.in_memory_order[shadow].removeprefix(shadow)
+        return traced
+
     def _on_mesh(self, mesh: Mesh, array_type: type) -> Sharding:
         self.sharding = self.sharding or Sharding(mesh, array_type)
         if mesh != self.sharding.mesh:
@@ -268,10 +291,10 @@ class Inputs:
                 relation = "is" if array.local is earlier.local else "is not"
                 guards.require(f"{name}.local {relation} {other}.local", f"the aliases of {path} changed")
         self._sharded[name] = array
-        local, self.fixes_extents = (
-            self._array(array.local, guards.bind(f"{name}.local"), path),
-            fixes_extents,
-        )
+        take = self._resident_array if isinstance(array.local, Resident) else self._array
+        guards.require(f"type({name}.local) is {guards.constant(type(array.local))}", f"{path} has moved")
+        local = take(array.local, guards.bind(f"{name}.local"), path)
+        self.fixes_extents = fixes_extents
         if not isinstance(local, Array):
             return local
         if not array.local.flags.c_contiguous or array.local.shape != tuple(

@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from plait.runtime.gpu.arrays import Resident
+
 NUMERIC = ("numpy", "scipy", "ml_dtypes")
 _HEAP_TYPE = 1 << 9
 _MAKING_CLASSES = ("builtins", "types", "abc")
@@ -100,6 +102,8 @@ def defaults_of(function: Any) -> dict[str, Any]:
 
 
 def copy_with_strides(array: Any) -> Any:
+    if isinstance(array, Resident):
+        return array.copy_with_strides()
     low, high = np.lib.array_utils.byte_bounds(array)
     start = array.__array_interface__["data"][0] - low
     memory = np.empty(high - low, np.uint8)

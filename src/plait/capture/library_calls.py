@@ -23,11 +23,12 @@ from plait.capture.library_results import Results, encodes, flatten
 from plait.capture.objects import Either, Foreign, Function, Instance, Partial
 from plait.capture.purity import Conduct
 from plait.capture.rehearsal import Untried, is_rehearsing, stand_in_for
+from plait.capture.routines import routine_of
 from plait.capture.trace import builder, current, refuse, require
 from plait.capture.tracers import Array, Opaque, Symbolic, Tracer
 from plait.capture.undoing import note_effect
 from plait.ir.graph import Value
-from plait.ir.primitives import Callee
+from plait.ir.primitives import Callee, Routine
 
 _MOST_RESULTS = 256
 
@@ -105,6 +106,7 @@ class _Call:
         self.has_effect = self.uses_state or conduct is not Conduct.PURE
         self.needs_copies = False
         """Whether it demands writeable arrays, even those that it leaves as they are."""
+        self.named: dict[str, Any] = {}
 
     @functools.cached_property
     def key(self) -> Any:
@@ -184,6 +186,13 @@ class _Call:
             k for k, operand in enumerate(exporter.values) if any(operand is x.value for x in stateful)
         )
 
+    def _routine(self, exporter: Exporter, results: Results) -> Routine | None:
+        is_plain = len(results.outputs) == 1 and not (results.extents or self.written or float_errors.modes())
+        if not is_plain or not (routine := routine_of(self.name, self.named)):
+            return None
+        arrays = (x for x in self.named.values() if isinstance(x, Array))
+        return routine._replace(operands=tuple(exporter.copies[id(x)] for x in arrays))
+
     def _invocation(self, exporter: Exporter, function: Any, stand_in: Any, args: str, kwargs: str) -> str:
         conduct = self.conduct
         if not self.has_effect:
@@ -216,7 +225,8 @@ class _Call:
         exporter, (args, kwargs, arrays) = self._export(
             self.arrays if may_keep else [*self.written, *results.viewed]
         )
-        for array in (array for array, _ in results.kept if array.source and not current().outside.sharding):
+        are_ndarrays = not (current().outside.sharding or current().outside.device)
+        for array in (array for array, _ in results.kept if array.source and are_ndarrays):
             own, callers = exporter.expression(array), exporter.external(str(array.source))
             exporter.lines.insert(
                 exporter.lines.index(f"{own} = {own}.copy('K')") + 1,
@@ -235,6 +245,7 @@ class _Call:
             self._keeps(exporter, outcome),
             self._generators(exporter, results),
             encodes=encodes(self.name, outcome.result),
+            routine=self._routine(exporter, results),
         )
         self._append(callee, exporter.values, results.extents + results.outputs)
         return callee
@@ -316,7 +327,7 @@ def call_library(
     declared = forms.arrays_in(purity.written_arguments(documented, args, named))
     kwargs = {key: False if key.startswith("overwrite_") else value for key, value in kwargs.items()}
     call = _Call(name, tuple(args), kwargs, _distinct([*written, *declared]), conduct)
-    stand_in = stand_in or stand_in_for(function, conduct)
+    call.named, stand_in = named, stand_in or stand_in_for(function, conduct)
     try:
         outcome, is_separable = call.try_out(stand_in)
     except trials.Rejected:

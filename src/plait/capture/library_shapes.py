@@ -202,10 +202,15 @@ def _register_transforms(names: str, kind: str) -> None:
             last = axes[-1] if isinstance(axes, tuple | list | range) else -1 if axes is None else axes
             return [_transformed(shape, last, None, kind)]
         lengths = ops.to_sizes(s)
-        if axes is not None or not all(sizes.at_most(1, n) for n in lengths):  # -1 keeps an axis as it is
+        axes = range(-len(lengths), 0) if axes is None else axes
+        if not isinstance(axes, tuple | list | range) or not all(sizes.at_most(1, n) for n in lengths):
+            raise _Unknown  # -1 keeps an axis as it is
+        if len({_known(axis) % len(shape) for axis in axes}) != len(lengths):
             raise _Unknown
         final = lengths[-1] // 2 + 1 if kind == "from real" else lengths[-1]
-        return [(*shape[: -len(lengths)], *lengths[:-1], final)]
+        for axis, length in zip(axes, (*lengths[:-1], final)):
+            shape = _replaced(shape, axis, length)
+        return [shape]
 
     for name in names.split():
         _rule("fft", name)(one_axis)

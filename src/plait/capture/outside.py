@@ -27,6 +27,7 @@ from plait.ir import dtypes, sizes
 from plait.ir.graph import INDEX, OBJECT, Type, Value
 from plait.mesh.arrays import Sharded
 from plait.mesh.layouts import Layout, Mesh
+from plait.runtime.gpu.arrays import Resident
 
 _BY_EQUALITY = (str, bytes, frozenset, np.dtype, np.bool_, types.BuiltinFunctionType, types.MethodWrapperType)
 _BY_IDENTITY = (type(None), bool, type(...), type, types.ModuleType, np.ufunc, enum.Enum)
@@ -110,6 +111,8 @@ class Outside(Inputs):
         self._require_type(value, name, path)
         if direct.is_array(value):
             return self._array(value, name, path)
+        if issubclass(kind, Resident):
+            return self._resident_array(value, name, path)
         if issubclass(kind, Sharded):
             return self._sharded_array(value, name, path)
         if kind in (Layout, Mesh):

@@ -27,6 +27,7 @@ from plait.capture.rules import sites
 from plait.capture.trace import Trace
 from plait.ir import dtypes
 from plait.ir.graph import NOWHERE, Block, Location
+from plait.runtime.gpu.names import DeviceError
 
 for _package in (numpy, python):  # each module registers its own functions
     for _module in pkgutil.iter_modules(_package.__path__):
@@ -53,6 +54,8 @@ class Captured:
     may_outgrow: bool = False
     will_outgrow: bool = False
     """These three are as on `Trace`."""
+    resident_results: frozenset[int] = frozenset()
+    """Those that stay on the GPU that the arguments are on."""
 
 
 @contextmanager
@@ -118,13 +121,14 @@ def _capture(
             captured.result = exporter.expression(result)
             exporter.write_back()
             captured.lines, trace.builder.program.results = tuple(exporter.lines), exporter.values
+            captured.resident_results = exporter.arrays() if outside.device else frozenset()
         with trace.active():
             outside.finish()
             shares().prune(trace.builder.program)
         captured.has_stubs, captured.may_outgrow = trace.has_stubs, trace.may_outgrow
         captured.will_outgrow = trace.will_outgrow
         captured.writes_back = bool(trace.heap.written_back and captured.lines)
-    except Restart:
+    except (Restart, DeviceError):
         raise
     except Exception as error:
         if error is trace.direct_error and not isinstance(error, CompileError):

@@ -27,6 +27,7 @@ from plait.dispatch.pipeline import Options
 from plait.dispatch.variants import MISS, Variant
 from plait.graph.precision.policy import as_policy
 from plait.runtime import ndarrays
+from plait.runtime.gpu import names as device_names
 
 _MOST_VARIANTS = 64
 _MOST_RACES = 16
@@ -129,6 +130,7 @@ class Compiled(Wrapper):
         captured = capture(
             self.callee, args, kwargs, self._history, self.options.static, lessons=self._lessons
         )
+        options.for_arrays_on(captured.outside.device).require_device()  # even to fall back
         self._history.record(captured.outside.integers)
         if not captured.has_stubs:
             self._lessons = {}  # they hold copies of arguments
@@ -253,15 +255,27 @@ def jit(
     static: Any = ...,
     fastmath: bool = ...,
     precision: Any = ...,
+    device: str | None = ...,
 ) -> Compiled: ...
 @overload
 def jit(
-    *, strict: bool = ..., static: Any = ..., fastmath: bool = ..., precision: Any = ...
+    *,
+    strict: bool = ...,
+    static: Any = ...,
+    fastmath: bool = ...,
+    precision: Any = ...,
+    device: str | None = ...,
 ) -> Callable[[Callable[..., Any]], Compiled]: ...
 
 
 def jit(
-    fn: Any = None, *, strict: bool = False, static: Any = (), fastmath: bool = False, precision: Any = None
+    fn: Any = None,
+    *,
+    strict: bool = False,
+    static: Any = (),
+    fastmath: bool = False,
+    precision: Any = None,
+    device: str | None = None,
 ) -> Any:
     """Compile a NumPy function when it is first called.
 
@@ -269,10 +283,13 @@ def jit(
     static: names or positions of arguments whose numbers are compiled in as constants.
     fastmath: allow fused multiply-adds and other changes to rounding.
     precision: "bfloat16", "float16" or a `MixedPrecision`, to run costly float32 operations in 16 bits.
+    device: "cpu", "cuda", "cuda:1" or "rocm". By default, where the arguments are, or else `PLAIT_DEVICE`.
     """
-    precision = as_policy(precision)
+    precision, device = as_policy(precision), device if device is None else device_names.checked(device)
     if fn is None:
-        return functools.partial(jit, strict=strict, static=static, fastmath=fastmath, precision=precision)
+        return functools.partial(
+            jit, strict=strict, static=static, fastmath=fastmath, precision=precision, device=device
+        )
     if not callable(fn):
         raise TypeError(f"jit needs a function, not a {type(fn).__name__}")
-    return Compiled(fn, Options(_static_parameters(fn, static), fastmath, precision), strict)
+    return Compiled(fn, Options(_static_parameters(fn, static), fastmath, precision, device=device), strict)

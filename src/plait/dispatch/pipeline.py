@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from plait.backends.cpu import program as cpu
+from plait.backends.gpu import program as gpu
+from plait.backends.gpu.link import machine_with
 from plait.graph.canonical.bins import gather_bins
 from plait.graph.canonical.chains import reassociate
 from plait.graph.canonical.counting import count_loops
@@ -28,9 +31,11 @@ from plait.ir.sizes import Symbol
 from plait.ir.verify import verify
 from plait.llvm.target import Target
 from plait.loops.ir import verify as loop_verifier
-from plait.loops.ir.statements import Program
+from plait.loops.ir.statements import Body, Program, Statement
 from plait.loops.schedule.bands import cut_into_bands
 from plait.loops.schedule.failures import check_loops_first
+from plait.loops.schedule.gpu.placement import place_loops
+from plait.loops.schedule.gpu.scalars import place_scalars
 from plait.loops.schedule.in_place import update_in_place
 from plait.loops.schedule.layouts import choose_layouts
 from plait.loops.schedule.memory import elide_copies, plan_memory
@@ -50,6 +55,8 @@ from plait.lower.contractions import expand_contractions
 from plait.lower.edges import fill_edges_only
 from plait.lower.transposed_products import store_shared_operands
 from plait.lower.updates import gather_updates
+from plait.runtime.gpu import names, registry
+from plait.runtime.gpu.driver import Device
 
 Observer = Callable[[str, Any], None]
 """Sees the IR after each pass, by the pass's name. Later passes may change a graph in place."""
@@ -64,15 +71,71 @@ class Options:
     """What to plan for, if not the target."""
     has_premises: bool = False
     """Whether the program may withdraw from a call in which a check would fail."""
+    device: str | None = None
+    is_resident: bool = False
+    """Whether some of the arguments are on that device."""
+
+    def for_arrays_on(self, device: str | None) -> Options:
+        """With the device settled."""
+        return replace(self, device=registry.chosen(self.device, device), is_resident=device is not None)
+
+    @property
+    def gpu(self) -> Device | None:
+        return None if self.device in (None, names.CPU) else registry.device(str(self.device))
+
+    def require_device(self) -> None:
+        if self.gpu is not None:
+            with self.gpu.active():
+                pass
 
     def machine_for(self, target: Target) -> Machine:
-        return self.machine or cpu.machine_of(target)
+        machine = self.machine or cpu.machine_of(target)
+        return machine_with(machine, self.gpu) if self.gpu else replace(machine, gpu=None)
 
 
 class Lowered(NamedTuple):
     program: Program
     emitted: cpu.Emitted
     planning: Planning
+
+
+_Pass = tuple[str, Callable[[Any, Planning], Any] | None]
+_FOR_A_CPU: list[_Pass] = [
+    ("layouts", choose_layouts),
+    ("bands", cut_into_bands),
+    ("recurrences", block_recurrences),
+    ("checks", check_loops_first),
+    ("totals", split_totals),
+    ("reuse", reuse_data),
+    ("panels", cut_into_panels),
+    ("runs", straighten_loops),  # the first that may leave an access without an index for each axis
+    ("vectors", choose_vectors),
+    ("threads", choose_threads),
+]
+
+
+def _for_a_gpu(options: Options) -> list[_Pass]:
+    def place(program: Program, planning: Planning) -> Program:
+        def on_the_cpu(body: Body) -> Body:
+            part = replace(program, body=body)
+            for run in (check_loops_first, split_totals, straighten_loops, choose_vectors, choose_threads):
+                part = run(part, planning)
+            return part.body
+
+        return place_loops(program, planning, options.fastmath, on_the_cpu)
+
+    return [
+        ("launches", place),
+        ("scalars", functools.partial(place_scalars, is_resident=options.is_resident)),
+    ]
+
+
+def emit(
+    program: Program, options: Options, target: Target, machine: Machine, timed: Sequence[Statement] = ()
+) -> cpu.Emitted:
+    if machine.gpu is None:
+        return cpu.emit(program, target, machine, timed)
+    return gpu.emit(program, target, machine, timed, options.is_resident, options.fastmath)
 
 
 def lower(
@@ -99,7 +162,7 @@ def lower(
     def relax_rounding(program: Program, _: Planning) -> Program:
         return relax(program, keeps_precision=bool(precisions), fastmath=options.fastmath)
 
-    passes: list[tuple[str, Callable[[Any, Planning], Any] | None]] = [
+    passes: list[_Pass] = [
         ("capture", lambda ir, _: ir),
         ("simplify", lambda ir, _: simplify(ir)),
         ("chains", (lambda ir, _: reassociate(ir)) if options.fastmath else None),
@@ -125,16 +188,7 @@ def lower(
         ("nests", tidy_nests),
         ("siblings", fuse_siblings),
         ("in_place", update_in_place),
-        ("layouts", choose_layouts),
-        ("bands", cut_into_bands),
-        ("recurrences", block_recurrences),
-        ("checks", check_loops_first),
-        ("totals", split_totals),
-        ("reuse", reuse_data),
-        ("panels", cut_into_panels),
-        ("runs", straighten_loops),  # the first that may leave an access without an index for each axis
-        ("vectors", choose_vectors),
-        ("threads", choose_threads),
+        *(_for_a_gpu(options) if planning.machine.gpu else _FOR_A_CPU),
         ("memory", plan_memory),
     ]
     ir: Any = graph
@@ -146,4 +200,4 @@ def lower(
             verify(ir) if isinstance(ir, Block) else loop_verifier.verify(ir)
         if observe is not None:
             observe(name, ir)
-    return Lowered(ir, cpu.emit(ir, target, planning.machine), planning)
+    return Lowered(ir, emit(ir, options, target, planning.machine), planning)

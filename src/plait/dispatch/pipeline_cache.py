@@ -69,7 +69,9 @@ class Fingerprint:
             return self.text((item.dtype, item.shape, item.tobytes().hex()))
         self.live.append(item)
         return (
-            self.text((item.size_count, item.has_effect, item.written, item.may_raise, item.role))
+            self.text(
+                (item.size_count, item.has_effect, item.written, item.may_raise, item.role, item.routine)
+            )
             if isinstance(item, Callee)
             else "?"
         )
@@ -113,7 +115,8 @@ def lower(
     if pipeline.policies(graph, options.precision):  # painting reads locations, and may write a log
         return pipeline.lower(graph, options, target, values=values)
     fingerprint = Fingerprint(graph)
-    settings = target, options.machine_for(target), options.fastmath, options.has_premises, [*values.values()]
+    choices = options.fastmath, options.has_premises, options.is_resident
+    settings = target, options.machine_for(target), *choices, [*values.values()]
     key = cache.key(installation.DIGEST, *map(str, settings), *fingerprint.parts)
     if (stored := cache.read(key)) is not None:
         reader = _Reader(io.BytesIO(stored))

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from plait.backends.cpu.link import link
+from plait.backends.gpu import link as gpu
+from plait.backends.gpu.program import Emitted as EmittedForGpu
 from plait.capture.errors import CompileError
 from plait.capture.guards import Guards
 from plait.capture.program import LOCK, Captured
@@ -24,6 +26,7 @@ from plait.llvm import target
 from plait.loops.ir.statements import Program
 from plait.mesh import agreement, world
 from plait.runtime import ndarrays, recycling
+from plait.runtime.gpu.names import DeviceError
 
 MISS = object()
 Runner = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -73,6 +76,7 @@ def _launch(captured: Captured, program: Program, has_calls: bool) -> list[str]:
     """Makes the call, and builds its result."""
     outside, constant = captured.outside, captured.outside.guards.constant
     lines, fetches = [_objects(captured)] * has_calls, []
+    kept = captured.resident_results
     for position, (memory, shape) in enumerate(program.results):
         if shape is None:
             lines.append(f"r{position} = [{constant(memory.dtype)}, None]")
@@ -82,6 +86,10 @@ def _launch(captured: Captured, program: Program, has_calls: bool) -> list[str]:
         extents = "".join(", " + outside.text(extent) for extent in shape)
         is_large = sizes.estimate(*shape) * dtype.itemsize >= recycling.SMALLEST_BYTES
         empty = constant(recycling.allocator()) if is_large else "empty"
+        if position in kept:
+            lines.append(f"r{position} = [None, empty({constant(dtype)}{extents})]")
+            fetches.append(f"r{position} = r{position}[1]")
+            continue
         lines.append(f"r{position} = {empty}({constant(dtype)}{extents})")
         fetches += [f"r{position} = objects[r{position}.item()]"] * (memory.dtype == OBJECT.dtype)
     operands = ", ".join(
@@ -112,7 +120,7 @@ def _agreement(captured: Captured, options: pipeline.Options) -> list[str]:
     assert graph is not None and sharding is not None
     if sharding.mesh.size == 1:
         return []
-    identity = pipeline_cache.Fingerprint(graph).parts, options.precision, options.fastmath
+    identity = pipeline_cache.Fingerprint(graph).parts, options.precision, options.fastmath, not options.gpu
     check = agreement.same_program(graph, sharding.mesh, sharding.params, identity)
     return [f"{captured.outside.guards.constant(check)}()"]
 
@@ -125,6 +133,22 @@ def _sharded_results(captured: Captured) -> list[str]:
     return [f"r{k} = {kind}(r{k}, {constant(x[0])}, {x[1]})" for k, x in results if x]
 
 
+def resident_operands(captured: Captured, program: Program) -> frozenset[int]:
+    """The positions, in the native call, of the arrays that live on a GPU."""
+    first = len(program.constants) + len(captured.outside.inputs)
+    return frozenset([*captured.outside.resident_inputs, *(first + k for k in captured.resident_results)])
+
+
+def _linked(
+    captured: Captured, options: pipeline.Options, lowered: pipeline.Lowered, symbols: dict[str, int] | None
+) -> tuple[Callable[..., int], bool]:
+    if options.gpu is None:
+        return link(lowered.emitted, symbols)
+    assert isinstance(lowered.emitted, EmittedForGpu)
+    kept = resident_operands(captured, lowered.program)
+    return gpu.link(lowered.emitted, options.gpu, symbols, captured.outside.resident_type, kept)
+
+
 def native_variant(
     captured: Captured,
     options: pipeline.Options,
@@ -134,6 +158,7 @@ def native_variant(
     """`lowered` is the outcome of the passes, if they have been run, and `symbols` what it must link to."""
     graph, outside = captured.graph, captured.outside
     assert graph is not None
+    options = options.for_arrays_on(outside.device)
     calls = [op.attrs["callee"] for op in graph.walk() if op.name == "call"]
     has_effects = (
         outside.writes_arrays or outside.sharding is not None or any(callee.has_effect for callee in calls)
@@ -142,13 +167,12 @@ def native_variant(
         before = _agreement(captured, options) if outside.sharding else []
         if lowered is None and outside.sharding:
             lowered = pipeline.lower(graph, options, target.host(), None, outside.sharding, outside.values)
-        program, emitted, planning = lowered or pipeline_cache.lower(
-            graph, options, target.host(), outside.values
-        )
-        outside.assume(planning.assumptions)
-        native, from_disk = link(emitted, symbols)
+        lowered = lowered or pipeline_cache.lower(graph, options, target.host(), outside.values)
+        program = lowered.program
+        outside.assume(lowered.planning.assumptions)
+        native, from_disk = _linked(captured, options, lowered, symbols)
         empty = ndarrays.routines().empty
-    except (CompileError, MemoryError):
+    except (CompileError, DeviceError, MemoryError):
         raise
     except Unpartitionable as error:
         raise CompileError(*error.args) from None

@@ -12,6 +12,35 @@ from plait.ir.sizes import Shape, Size, Symbol
 
 
 @dataclass(frozen=True)
+class Gpu:
+    """Work is the CPU's, as `Machine` counts it."""
+
+    architecture: str
+    """LLVM's name for it."""
+    resident_threads: int
+    """How many threads fill it."""
+    libraries: tuple[str, ...]
+    """Those that it has of "BLAS", "cuFFT" and "cuSOLVER"."""
+    warp: int = 32
+    block: int = 256
+    launch_work: int = 60_000
+    byte_work: int = 2
+    """What the CPU does in the time of a launch, and of copying one byte."""
+    thread_work: int = 4000
+    """One thread does this much sooner than the host could fetch the data and send the result back."""
+    private_bytes: int = 2**28
+    """For the scratch arrays of all the iterations that run at once."""
+
+    @property
+    def is_amd(self) -> bool:
+        return self.architecture.startswith("gfx")
+
+    @property
+    def multiplies_bfloat16(self) -> bool:
+        return not self.architecture.startswith("sm_7")
+
+
+@dataclass(frozen=True)
 class Machine:
     """Work is counted in simple operations on one element of a vector."""
 
@@ -32,6 +61,7 @@ class Machine:
     """What takes a small part of a second."""
     matmul_rows: int = 96
     """With this many rows, a matmul makes full use of its other operand."""
+    gpu: Gpu | None = None
 
 
 class Declined(NamedTuple):
@@ -53,6 +83,10 @@ class Planning:
     def likely(self, extent: Size) -> Size:
         """In terms of the parameters alone. A loop's index is taken to be in the middle of its range."""
         return sizes.TYPICAL_SIZE if (size := self._in_parameters(extent)) is None else size
+
+    def knows(self, extent: Size) -> bool:
+        """Whether `likely` has more than a guess."""
+        return self._in_parameters(extent) is not None
 
     def _in_parameters(self, size: Size) -> Size | None:
         middles: dict[Symbol, Size] = {}

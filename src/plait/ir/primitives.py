@@ -37,12 +37,23 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from plait.ir import dtypes, maps
 from plait.ir.elementwise import ELEMENTWISE, result_dtype
 from plait.ir.graph import Buffer, Op, Type, Value, constant_of
 from plait.ir.sizes import Symbol
+
+
+class Routine(NamedTuple):
+    """What a call computes, for a back end that has other means to."""
+
+    name: str
+    axes: tuple[int, ...] = ()
+    lengths: tuple[int, ...] = ()
+    norm: str = ""
+    operands: tuple[tuple[int, tuple[int, ...]], ...] = ()
+    """For each array, its position among the call's operands, and how to transpose that operand into it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +80,7 @@ class Callee:
     "result" makes an array for the caller, of a shape that the caller could not know."""
     encodes: bool = False
     """Whether its results may spell out the floats among its operands, as bytes, text or integers."""
+    routine: Routine | None = None
 
 
 DUE, INTERRUPTED = 1, 2

@@ -44,6 +44,10 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @property
+    def is_gpu(self) -> bool:
+        return self.triple.startswith(("nvptx", "amdgcn"))
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
 

@@ -53,7 +53,7 @@ class Sharded:
         return type(self)(self.local.copy(), self.layout, self.shape)
 
     def gathered(self) -> Any:
-        mesh, whole = self.layout.mesh, self.local
+        mesh, whole = self.layout.mesh, np.asarray(self.local)
         world.rank_in(mesh)
         world.agree(mesh, f"gathering {self!r}")
         for axis, name in enumerate(self.layout.axes):

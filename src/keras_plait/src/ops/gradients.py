@@ -13,6 +13,7 @@ from keras.src.backend.common import KerasVariable
 from keras.src.backend.common.backend_utils import standardize_argnums
 
 import plait
+from keras_plait.src import devices
 from keras_plait.src.tensors import Tensor, convert_to_tensor, is_tensor
 from plait.api import tracing
 
@@ -44,7 +45,8 @@ def on_tracers(function: Callable[..., Any], *args: Any) -> Any:
         )
         return [x if is_tensor(x) else None for x in tree.flatten(traced(returned[-1]))]
 
-    pairs = zip(tracing.run_once(run, arrays), tree.flatten(returned[-1]))
+    with devices.using("cpu"):
+        pairs = zip(tracing.run_once(run, arrays), tree.flatten(returned[-1]))
     return tree.pack_sequence_as(returned[-1], [other if x is None else x for x, other in pairs])
 
 

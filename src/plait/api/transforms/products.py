@@ -131,4 +131,6 @@ def vjp(fn: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tup
         value, backward = _linearized(fn, primals)
         return value, Partial(backward.pull, (backward.pullback.residuals,))
     value, compiled, saved = run_compiled(_forward_pass, fn, primals)
+    if isinstance(fn, Compiled):
+        compiled.options = Options(machine=fn.options.machine, device=fn.options.device)
     return value, functools.partial(compiled, saved)

@@ -68,6 +68,9 @@ class Kernels:
         self._names: dict[Hashable, str] = {}
         """By a function's text and, to save writing that again, by a kernel's form."""
 
+    def text(self) -> str:
+        return str(self.module) if self.module.functions else ""
+
     def _emitter(self, fn: Function, inputs: Sequence[Symbol], given: dict[Symbol, Val]) -> WithVectors:
         scope = Scope(Variables(fn, self.target))
         for item, value in (from_words(fn.params[0], inputs) | given).items():

@@ -52,7 +52,7 @@ class Emitted:
     is_threaded: bool = False
 
 
-class _Program(Host, WithVectors):
+class Program(Host, WithVectors):
     def __init__(
         self, frame: Frame, kernels: Kernels, emitted: Emitted, timed: Sequence[s.Statement] = ()
     ) -> None:
@@ -136,7 +136,7 @@ class _Program(Host, WithVectors):
         if isinstance(outer, TaskFrame):
             return super().statement(loop)
         task = TaskFrame(outer, loop, loop.effects.writes_seen)
-        inner = _Program(task, self.kernels, self.emitted)
+        inner = Program(task, self.kernels, self.emitted)
         inner.runs, inner.is_inline, inner.hoists = self.runs, loop.lanes > 1, loop.lanes > 1
         with task.ranges() as (start, stop), task.scope.known.nested():
             inner.run_range(loop, start + task.size(loop.start), stop + task.size(loop.start))
@@ -214,19 +214,25 @@ def _is_brief(statement: s.Statement, machine: Machine) -> bool:
     return not statement.effects.has_loops or work.most_work(statement) < machine.launch_work // 20
 
 
-def emit(program: s.Program, target: Target, machine: Machine, timed: Sequence[s.Statement] = ()) -> Emitted:
-    """Each of the `timed` statements adds to its counters, at the symbol `plait_counters`."""
+def begin(program: s.Program, target: Target, releases_gil: bool) -> Frame:
+    """The host's function, as far as its arguments."""
     is_busy = any(isinstance(x, s.Loop) and x.location for x in s.flattened(program.body))
     attributes = UNOPTIMISED if len(program.body) > _LONG_PROGRAM and not is_busy else ""
     fn = Module().function("entry", PTR, [PTR, PTR, I64], exported=True, attributes=attributes)
-    frame = Frame(fn, target, program.slots, not all(_is_brief(x, machine) for x in program.body))
-    kernels, emitted = Kernels(target, machine), Emitted(sites=frame.sites)
+    frame = Frame(fn, target, program.slots, releases_gil)
     unpack_arguments(program, frame)
     refuse_overlap(program, frame)
     frame.set(ex.THREADS, threads.thread_count(fn))
     frame.set(ex.THREAD, fn.index(0))
     frame.begin()
-    _Program(frame, kernels, emitted, timed).body(program.body)
+    return frame
+
+
+def emit(program: s.Program, target: Target, machine: Machine, timed: Sequence[s.Statement] = ()) -> Emitted:
+    """Each of the `timed` statements adds to its counters, at the symbol `plait_counters`."""
+    frame = begin(program, target, not all(_is_brief(x, machine) for x in program.body))
+    kernels, emitted = Kernels(target, machine), Emitted(sites=frame.sites)
+    Program(frame, kernels, emitted, timed).body(program.body)
     frame.end()
-    emitted.host, emitted.kernels = str(fn.module), str(kernels.module) if kernels.module.functions else ""
+    emitted.host, emitted.kernels = str(frame.fn.module), kernels.text()
     return emitted

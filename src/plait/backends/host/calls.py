@@ -134,13 +134,19 @@ class Handler:
         self.sites, self.owned = sites, owned
         self._calls: dict[int, Callable[[int, dict[int, Any]], None]] = {}
 
+    def raise_failure(self, number: int, address: int) -> None:
+        """Of a check, whose details are at this address."""
+        site = self.sites[number]
+        assert isinstance(site, Check)
+        places = (address + k * SCALAR_WORDS * _WORD for k in range(len(site.details)))
+        raise site.failure(*(_scalar_at(at, x.dtype)[()] for at, x in zip(places, site.details)))
+
     def __call__(self, number: int, address: int, objects: dict[int, Any]) -> None:
         call = self._calls.get(number)
         if call is None:
             site = self.sites[number]
             if isinstance(site, Check):
-                places = (address + k * SCALAR_WORDS * _WORD for k in range(len(site.details)))
-                raise site.failure(*(_scalar_at(at, x.dtype)[()] for at, x in zip(places, site.details)))
+                return self.raise_failure(number, address)
             call = self._calls[number] = _Site(site).function()
         try:
             call((address - _ORIGIN) // _WORD, objects)

@@ -21,7 +21,7 @@ from plait.loops.analysis import work
 from plait.loops.ir import statements as s
 from plait.loops.ir.expressions import Expr, Memory
 
-_PAYLOAD = object.__basicsize__
+PAYLOAD = object.__basicsize__
 """Where an ndarray keeps its data pointer, and a float, a complex or a NumPy scalar keeps its value."""
 COUNTER_WORDS = 4
 """The runs, nanoseconds, bytes and flops of a timed statement."""
@@ -36,11 +36,11 @@ def unpack_arguments(program: s.Program, frame: Frame) -> None:
         if (item, None) in program.results:
             value = argument
         elif isinstance(item, Memory):
-            value = argument.offset(I8, _PAYLOAD).load(PTR)
+            value = argument.offset(I8, PAYLOAD).load(PTR)
         elif item.dtype in (INT64, OBJECT.dtype):
             value = frame.fn.call("PyLong_AsLongLong", I64, argument)
         else:
-            value = frame.scalar_at(argument.offset(I8, _PAYLOAD), item.dtype).load()
+            value = frame.scalar_at(argument.offset(I8, PAYLOAD), item.dtype).load()
         frame.set(item, value)
     frame.separate_arguments([array.memory for _, array in program.params if array])
 
@@ -128,7 +128,7 @@ class Host(Emitter):
             ((array, memory),) = call.outputs
             assert memory is not None
             scope.set(
-                memory, frame.new_result(scope.variable(memory), array.shape).offset(I8, _PAYLOAD).load(PTR)
+                memory, frame.new_result(scope.variable(memory), array.shape).offset(I8, PAYLOAD).load(PTR)
             )
             return
         if call.callee.role in ("pause", "interrupt"):

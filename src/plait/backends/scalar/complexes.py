@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from plait.backends.scalar import maths
+from plait.backends.scalar import complex_edges, maths
 from plait.backends.scalar.arithmetic import is_nan, on_floats
 from plait.backends.scalar.maths.floats import exact_product, fabs, ordered_sum
 from plait.backends.scalar.maths.logarithm import corrected_log
@@ -42,9 +42,14 @@ def _divide(a: Complex, b: Complex) -> Complex:
     return _select(b.real.eq(0) & b.imag.eq(0), Complex(a.real / 0, a.imag / 0), Complex(real, imag))
 
 
-def _c_call(name: str, *args: Complex) -> Complex:
-    fn = args[0].real.fn
-    pair = fn.call(name, Type("{double, double}"), *(part for arg in args for part in arg))
+def _c_call(name: str, target: Target, *args: Complex) -> Complex:
+    fn, both = args[0].real.fn, Type("{double, double}")
+    if target.is_gpu and name not in fn.module.functions:
+        own = fn.module.function(name, both, [F64, F64] * len(args), attributes="noinline")
+        real, imag = complex_edges.FUNCTIONS[name](target, *map(Complex, own.params[::2], own.params[1::2]))
+        first = own.emit(both, f"insertvalue {both} poison, {real}, 0")
+        own.ret(own.emit(both, f"insertvalue {first}, {imag}, 1"))
+    pair = fn.call(name, both, *(part for arg in args for part in arg))
     return Complex(*(fn.emit(F64, f"extractvalue {pair}, {position}") for position in (0, 1)))
 
 
@@ -59,11 +64,11 @@ def _lane_by_lane(function: Callable[..., Complex], *args: Complex) -> Complex:
     return Complex(*(result.get() for result in results))
 
 
-def _or_library(name: str, is_usual: Val, usual: Complex, *args: Complex) -> Complex:
+def _or_library(name: str, target: Target, is_usual: Val, usual: Complex, *args: Complex) -> Complex:
     """The lanes that a plain formula does not suit are left to C."""
     cell = Cell(usual)
     with is_usual.fn.when((~is_usual).any(), rare=True):
-        cell.set(_select(is_usual, usual, _lane_by_lane(lambda *z: _c_call(name, *z), *args)))
+        cell.set(_select(is_usual, usual, _lane_by_lane(lambda *z: _c_call(name, target, *z), *args)))
     return Complex(*parts(cell.get()))
 
 
@@ -80,26 +85,26 @@ def _grows_safely(exponent: Val, angle: Val) -> Val:
 def _exp(z: Complex, target: Target) -> Complex:
     radius = maths.call("exp", target, z.real)
     usual = Complex(*(radius * maths.call(name, target, z.imag) for name in ("cos", "sin")))
-    return _or_library("cexp", _grows_safely(*z), usual, z)
+    return _or_library("cexp", target, _grows_safely(*z), usual, z)
 
 
 def _sqrt(z: Complex, target: Target) -> Complex:
     large = ((maths.call("hypot", target, *z) + fabs(z.real)) * 0.5).intrinsic("sqrt")
     small, is_left = fabs(z.imag) / (large + large), z.real < 0
     usual = Complex(is_left.select(small, large), is_left.select(large, small).intrinsic("copysign", z.imag))
-    return _or_library("csqrt", _is_moderate(z), usual, z)
+    return _or_library("csqrt", target, _is_moderate(z), usual, z)
 
 
 def _log(z: Complex, target: Target) -> Complex:
     if not target.has_fma:
-        return _lane_by_lane(lambda w: _c_call("clog", w), z)
+        return _lane_by_lane(lambda w: _c_call("clog", target, w), z)
     is_flat = fabs(z.real) > fabs(z.imag)
     sides = is_flat.select(z.real, z.imag), is_flat.select(z.imag, z.real)
     (large, large_low), (small, small_low) = (exact_product(side, side) for side in sides)
     total, lost = ordered_sum(large, small)
     size = corrected_log(total, (lost + (large_low + small_low)) / total) * 0.5
     usual = Complex(size, maths.call("arctan2", target, z.imag, z.real))
-    return _or_library("clog", _is_moderate(z), usual, z)
+    return _or_library("clog", target, _is_moderate(z), usual, z)
 
 
 def _wave(name: str, z: Complex, target: Target) -> Complex:
@@ -116,7 +121,7 @@ def _wave(name: str, z: Complex, target: Target) -> Complex:
             divisor = sinh * sinh + cos * cos
             usual = Complex(sinh * cosh / divisor, sin * cos / divisor)
         usual = Complex(usual.imag, usual.real) if is_circular else usual
-    return _or_library("c" + name, _grows_safely(exponent + exponent, angle), usual, z)
+    return _or_library("c" + name, target, _grows_safely(exponent + exponent, angle), usual, z)
 
 
 def _whole_power(base: Complex, exponent: Val) -> Complex:
@@ -150,7 +155,7 @@ def _power(base: Complex, exponent: Complex, target: Target) -> Complex:
         scaled = _multiply(wide[1], _log(wide[0], target), False)
         is_usual = repeats | is_of_zero | (_is_moderate(base) & _grows_safely(*scaled))
         usual = Complex(*(part.convert("fptrunc", count.type.scalar) for part in _exp(scaled, target)))
-        result.set(_select(repeats, whole, _or_library("cpow", is_usual, usual, base, exponent)))
+        result.set(_select(repeats, whole, _or_library("cpow", target, is_usual, usual, base, exponent)))
     return _select(is_of_zero, Complex(of_zero, of_zero), Complex(*parts(result.get())))
 
 
@@ -174,7 +179,7 @@ def _sign(z: Complex, target: Target) -> Complex:
 def on_complex(name: str, args: list[Complex], target: Target, in_array: bool) -> Number:
     a, b = args[0], args[-1]
     if name in _C_NAMES:
-        return _lane_by_lane(lambda z: _c_call(_C_NAMES[name], z), a)
+        return _lane_by_lane(lambda z: _c_call(_C_NAMES[name], target, z), a)
     if name in _WAVES:
         return _wave(name, a, target)
     match name:

@@ -14,7 +14,7 @@ import numpy as np
 from plait.ir import dtypes
 from plait.ir.dtypes import BOOL, HALVES, DType
 from plait.llvm.builder import F16, F32, F64, I1, I8, I16, I32, I64, Function, Type, Val
-from plait.llvm.target import Target
+from plait.llvm.target import Target, host
 
 
 class Complex(NamedTuple):
@@ -142,7 +142,7 @@ def _truncated(x: Val, dtype: DType, target: Target) -> Val:
     """A float as an integer. Out of range, C leaves the result to the CPU, and NumPy gives the CPU's."""
     type = register_type(dtype)
     wide = I64 if dtype.itemsize == 8 or dtype == "uint32" else I32
-    if not target.is_x86:
+    if not (host() if target.is_gpu else target).is_x86:
         wide = (I64 if dtype.itemsize == 8 else I32).times(x.type.lanes)
         name = f"llvm.fpto{'s' if dtype.kind == 'i' else 'u'}i.sat.{wide.suffix}.{x.type.suffix}"
         return x.fn.call(name, wide, x).convert("trunc", type)

@@ -8,6 +8,8 @@ from plait.loops.ir import statements as s
 def is_array_work(statement: s.Statement) -> bool:
     if isinstance(statement, s.Call):
         return not statement.callee.role
+    if isinstance(statement, s.Launch):
+        return True
     if isinstance(statement, s.For) and (statement.lanes > 1 or statement.is_threaded):
         return True
     return (

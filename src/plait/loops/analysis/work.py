@@ -144,6 +144,8 @@ def footprint(statement: s.Statement) -> dict[tuple[Memory, bool], Size]:
 
 def bytes_moved(statement: s.Statement) -> Size:
     """The least that it must read and write."""
+    if isinstance(statement, s.Launch):
+        return sizes.total(map(bytes_moved, statement.body))
     if isinstance(statement, s.Matmul):
         m, n, k = statement.m, statement.n, statement.k
         dtypes = ((x.block if isinstance(x, s.Tile) else x.place).dtype for x in statement.operands)
@@ -153,6 +155,8 @@ def bytes_moved(statement: s.Statement) -> Size:
 
 
 def matmul_flops(statement: s.Statement) -> Size:
+    if isinstance(statement, s.Launch):
+        return matmul_flops(statement.body[0])
     if not isinstance(statement, s.Matmul):
         return 0
     return 2 * sizes.product((*statement.batch, statement.m, statement.n, statement.k))

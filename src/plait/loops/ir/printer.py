@@ -62,6 +62,8 @@ class _Printer:
             case s.While(stop=stop):
                 limit = "" if stop is None else f" < {names.size(stop)}"
                 return f"while {names(statement.go)}, counting {names(statement.index)}{limit}:"
+            case s.Launch(_, groups, width):
+                return f"launch of {names.size(groups)} x {width} threads:"
             case s.If(condition):
                 return f"if {expr(condition)}:"
             case s.Check(condition):

@@ -238,6 +238,24 @@ class While(Loop):
 
 
 @dataclass(frozen=True, eq=False)
+class Launch(_Scope):
+    """A GPU runs its body, on groups of `width` threads, unless that is a matmul or a call for its libraries.
+
+    The groups share a threaded loop, and the threads of a group share each vector loop.
+    """
+
+    groups: Size
+    width: int
+
+    @property
+    def is_kernel(self) -> bool:
+        return not isinstance(self.body[0], Matmul | Call)
+
+    def _own(self) -> tuple[Iterable[Symbol], Iterable[Symbol]]:
+        return ex.reads_of(self.groups), ()
+
+
+@dataclass(frozen=True, eq=False)
 class If(Statement):
     condition: Expr
     then: Body
@@ -513,6 +531,12 @@ def nested(loops: Sequence[For], body: Iterable[Statement]) -> Body:
     for loop in reversed(loops):
         inner = (loop.with_bodies(inner),)
     return inner
+
+
+def everywhere(shape: Shape, body: Callable[[Shape], Sequence[Statement]]) -> Body:
+    """Independent loops around what `body` gives for their indices."""
+    indices = [new_index(n) for n in shape]
+    return nested([over(x) for x in indices], body(tuple(x.size for x in indices)))
 
 
 def lines_in(body: Iterable[Statement]) -> Lines:

@@ -86,6 +86,8 @@ def _verify_body(body: s.Body, defined: set[Symbol], totals: frozenset[Value]) -
         elif isinstance(statement, s.Reduce):
             _verify_body(statement.body, defined, totals.union(statement.totals))
             defined.update(statement.totals)
+        elif isinstance(statement, s.Launch):
+            _verify_body(statement.body, defined, frozenset())
         elif isinstance(statement, s.If):
             sides = set(defined), set(defined)
             for inner, side in zip(statement.bodies, sides):

@@ -5,7 +5,7 @@ Before                                 After
     for i: a[i] = a[i] - t[i]                  t = f(a[i], b[i]);  a[i] = a[i] - t
     reduction of s: for i: s += t[i]           s += t
 
-A reduction down the columns of a large array is first turned to go along its rows, like the others.
+On a CPU, a reduction down the columns of a large array is first turned to go along its rows, like the others.
 """
 
 from __future__ import annotations
@@ -247,4 +247,5 @@ def fuse_neighbours(body: s.Body, planning: Planning) -> s.Body:
 
 
 def fuse_siblings(program: s.Program, planning: Planning) -> s.Program:
-    return replace(program, body=fuse_neighbours(tuple(_sweep_columns(program.body, planning)), planning))
+    body = program.body if planning.machine.gpu else tuple(_sweep_columns(program.body, planning))
+    return replace(program, body=fuse_neighbours(body, planning))

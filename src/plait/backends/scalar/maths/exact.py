@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from plait.backends.scalar.maths import libm
+from plait.backends.scalar.maths import huge, libm
 from plait.backends.scalar.maths.floats import (
     fabs,
     fma,
@@ -25,7 +25,9 @@ def fmod(target: Target, x: Val, y: Val) -> Val:
     rest = fma(-quotient, b, a)
     is_usual = (quotient < 2.0 ** fraction_bits(x)) & (b < math.inf)
     usual = times_sign((rest < 0).select(rest + b, rest), x)
-    return when_unusual(~is_usual, usual, lambda: libm.call("fmod", target, x, y))
+    return when_unusual(
+        ~is_usual, usual, lambda: huge.fmod(x, y) if target.is_gpu else libm.call("fmod", target, x, y)
+    )
 
 
 def nextafter(target: Target, x: Val, towards: Val) -> Val:

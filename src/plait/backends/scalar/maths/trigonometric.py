@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from plait.backends.scalar.maths import coefficients, libm
+from plait.backends.scalar.maths import coefficients, huge, libm
 from plait.backends.scalar.maths.floats import (
     Rounded,
     at_least,
@@ -26,10 +26,27 @@ from plait.llvm.builder import Val
 from plait.llvm.target import Target
 
 
-def _library_if_huge(name: str, target: Target, x: Val, a: Val, result: Val) -> Val:
+def _of_small(name: str, x: Val) -> Val:
+    a = fabs(x)
+    if name == "cos":
+        return _shifted_sine(a, 1)
+    return times_sign(_tangent(a) if name == "tan" else at_most(_shifted_sine(a, 0), a), x)
+
+
+def _of_huge(name: str, target: Target, x: Val) -> Val:
+    if not target.is_gpu:
+        return libm.call(name, target, x)
+    module, symbol = x.fn.module, f"maths.huge.{name}.{x.type.suffix}"
+    if symbol not in module.functions:
+        fn = module.function(symbol, x.type, [x.type], attributes="noinline")
+        fn.ret(huge.trigonometric(name, fn.params[0], _of_small))
+    return x.fn.call(symbol, x.type, x)
+
+
+def _unless_huge(name: str, target: Target, x: Val, a: Val, result: Val) -> Val:
     """Beyond a limit, three floats hold too few digits of pi."""
     is_huge = a > (2.0**18 if is_single(x) else 2.0**40)
-    return when_unusual(is_huge, result, lambda: libm.call(name, target, x))
+    return when_unusual(is_huge, result, lambda: _of_huge(name, target, x))
 
 
 def _bit_as_sign(bits: Val, position: int) -> Val:
@@ -51,17 +68,16 @@ def _shifted_sine(a: Val, quarter_turns: int) -> Val:
 
 def sin(target: Target, x: Val) -> Val:
     a = fabs(x)
-    return _library_if_huge("sin", target, x, a, times_sign(at_most(_shifted_sine(a, 0), a), x))
+    return _unless_huge("sin", target, x, a, times_sign(at_most(_shifted_sine(a, 0), a), x))
 
 
 def cos(target: Target, x: Val) -> Val:
     a = fabs(x)
-    return _library_if_huge("cos", target, x, a, _shifted_sine(a, 1))
+    return _unless_huge("cos", target, x, a, _shifted_sine(a, 1))
 
 
-def _tan(target: Target, x: Val) -> Val:
+def _tangent(a: Val) -> Val:
     """r / c or -c / r with c = r cot(r), each held as a sum of two floats."""
-    a = fabs(x)
     n = Rounded(a, 2 / math.pi)
     first, second, third = constants(coefficients.HALF_PI, a)
     step, step_low = exact_product(n.value, -second)
@@ -79,9 +95,8 @@ def _tan(target: Target, x: Val) -> Val:
     reciprocal = 1 / bottom
     estimate = top * reciprocal
     residual = fma(-estimate, bottom, top) + fma(-estimate, bottom_low, top_low)
-    result = times_sign(fma(residual, reciprocal, estimate), _bit_as_sign(quadrant, 0))
-    return _library_if_huge("tan", target, x, a, times_sign(result, x))
+    return times_sign(fma(residual, reciprocal, estimate), _bit_as_sign(quadrant, 0))
 
 
 def tan(target: Target, x: Val) -> Val:
-    return near_identity(x, lambda x: _tan(target, x))
+    return near_identity(x, lambda x: _unless_huge("tan", target, x, fabs(x), _of_small("tan", x)))
