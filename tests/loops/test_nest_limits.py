@@ -124,12 +124,20 @@ def test_overlapping_windows_are_not_copied():
     assert copied == [True, True, False, False]
 
 
-def interrupt(compiled, *args):
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+def interrupt(compiled, array, *args):
+    """Once the program has written to the array, however long it takes to compile."""
+    before = array.copy()
+
+    def handle(*_):
+        if not np.array_equal(array, before):
+            raise KeyboardInterrupt
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+
+    previous = signal.signal(signal.SIGALRM, handle)
     try:
         with pytest.raises(KeyboardInterrupt):
             signal.setitimer(signal.ITIMER_REAL, 0.05)
-            compiled(*args)
+            compiled(array, *args)
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
