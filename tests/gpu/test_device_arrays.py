@@ -222,3 +222,41 @@ def test_two_imports_of_one_memory_are_not_taken_for_separate_arrays():
     with pytest.raises(plait.DeviceError, match="shares its memory"):
         array[1:] += plait.to_device(Foreign(array), "cuda")[:-1]
     assert array[99] == 99
+
+
+def test_a_fallback_gets_ndarrays_and_its_writes_go_back():
+    def plain(a, row):
+        class Uncompilable: ...
+
+        np.asarray(a).flat[::4] = 5
+        return isinstance(a, np.ndarray), row[1], a, a[2], {"new": a * 2}
+
+    a = plait.to_device(np.ones((3, 3)), "cuda")
+    with pytest.warns(plait.FallbackWarning):
+        is_plain, middle, same, view, made = plait.jit(plain)(a, row=a[1])
+    view += 1
+    assert is_plain and middle == 5 and same is a and isinstance(made["new"], plait.DeviceArray)
+    assert a.tolist() == [[5, 1, 1], [1, 5, 1], [2, 2, 6]]
+    with pytest.raises(plait.CompileError, match="class"):
+        plait.jit(lambda arrays: plain(*arrays))([a, a[1]])
+
+
+def test_what_cannot_be_compiled_is_done_on_the_host(tmp_path):
+    a = plait.to_device(host := np.arange(6.0), "cuda")
+    np.savez(tmp_path / "saved", a=a)
+    np.testing.assert_array_equal(np.load(tmp_path / "saved.npz")["a"], host, strict=True)
+    assert a.tobytes() == host.tobytes() and a.astype(str)[1] == "1.0" and np.shares_memory(a, a[2:])
+    assert not np.equal(a, None).any()
+
+
+def test_an_attribute_stays_on_the_device_after_an_exception():
+    class State: ...
+
+    def step(state, index):
+        state.u = state.u + 1
+        return state.u[index].sum()
+
+    (state := State()).u = plait.to_device(np.ones(300), "cuda")
+    with pytest.raises(IndexError):
+        plait.jit(step, strict=True)(state, np.arange(9) + 299)
+    assert isinstance(state.u, plait.DeviceArray) and state.u[0] == 2

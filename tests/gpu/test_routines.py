@@ -110,3 +110,31 @@ def test_without_the_library_or_under_errstate_the_host_makes_the_call(cuda):
     with np.errstate(over="raise"):
         check(np.fft.fft, cube * 0 + 1e308, raises=FloatingPointError, compiled=emulator.jit(np.fft.fft))
     assert not cuda.counts()["transform"]
+
+
+def test_a_sort_in_place(cuda):
+    stays(cuda, lambda a: a.T.sort(axis=1), cube)
+
+
+def test_lengths_that_follow_a_varying_shape(cuda):
+    def smooth(u):
+        return scipy.fft.irfft2(scipy.fft.rfft2(u, u.shape, workers=-1) / 2, s=u.shape)
+
+    compiled = emulator.jit(smooth)
+    for side in (20, 19, 17):
+        cuda.log.clear()
+        np.testing.assert_allclose(compiled(u := square[:side, :side].copy()), smooth(u), atol=1e-14)
+        assert cuda.counts()["transform"] == 2
+
+
+def test_a_loop_of_large_calls_is_worth_its_launches(cuda):
+    def iterate(a, x):
+        for _ in range(99):
+            x = np.linalg.solve(a, x + 1)
+        return x
+
+    for side, is_placed in ((400, True), (20, False)):
+        explanation = plait.explain(plait.jit(iterate, device="cuda"), np.eye(side), np.ones(side))
+        assert (
+            any(x.description.endswith("solve, on the GPU") for x in explanation.library_calls) == is_placed
+        )

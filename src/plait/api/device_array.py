@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from plait.api.eager import Eager, compiled_method
+from plait.capture.errors import CompileError
+from plait.capture.trace import is_capturing
 from plait.runtime.gpu import dlpack, registry
 from plait.runtime.gpu.arrays import Resident
+from plait.runtime.gpu.on_host import call_on_host
 
 _OF_THE_LAYOUT = frozenset(["shape", "dtype", "ndim", "size", "strides", "itemsize", "nbytes", "flags"])
 _METHODS = """
     argmax argmin argpartition argsort choose clip compress conj conjugate copy cumprod cumsum diagonal dot
     fill flatten nonzero partition prod put ravel repeat round searchsorted sort squeeze std swapaxes take
-    trace var
+    tobytes tofile trace var
 """
 
 
@@ -36,6 +39,15 @@ class DeviceArray(Resident, Eager):
     """
 
     __module__ = "plait"
+
+    def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """What cannot be compiled, such as `np.save`, is done on the host."""
+        try:
+            return super()._call(function, *args, **kwargs)
+        except CompileError:
+            if is_capturing():
+                raise
+        return call_on_host(function, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name in _OF_THE_LAYOUT:

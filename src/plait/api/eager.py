@@ -23,7 +23,7 @@ def compiled_method(name: str) -> Callable[..., Any]:
         return getattr(array, name)(*args, **kwargs)
 
     def method(self: Eager, /, *args: Any, **kwargs: Any) -> Any:
-        return compiled(call)(self, *args, **kwargs)
+        return self._call(call, self, *args, **kwargs)
 
     return method
 
@@ -32,14 +32,17 @@ class Eager(np.lib.mixins.NDArrayOperatorsMixin):
     all, any, astype, reshape = map(compiled_method, ("all", "any", "astype", "reshape"))
     max, mean, min, sum = map(compiled_method, ("max", "mean", "min", "sum"))
 
+    def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return compiled(function)(*args, **kwargs)
+
     def __getitem__(self, key: Any) -> Any:
-        return compiled(operator.getitem)(self, key)
+        return self._call(operator.getitem, self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        compiled(operator.setitem)(self, key, value)
+        self._call(operator.setitem, self, key, value)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        return compiled(ufunc if method == "__call__" else getattr(ufunc, method))(*args, **kwargs)
+        return self._call(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return compiled(function)(*args, **kwargs)
+        return self._call(function, *args, **kwargs)

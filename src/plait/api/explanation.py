@@ -161,10 +161,14 @@ def summarise(statement: s.Statement, home: Location) -> Item:
     return Item(_describe(statement), _distinct(lines, home))
 
 
+def _is_call(unit: s.Statement) -> bool:
+    return isinstance(unit.body[0] if isinstance(unit, s.Launch) else unit, s.Call)
+
+
 def _kernels(program: s.Program, home: Location) -> Iterator[Item]:
     """The edges and phases of one nest count as one."""
     seen: set[object] = set()
-    for statement in (x for x in units_of_work(program.body) if not isinstance(x, s.Call)):
+    for statement in (x for x in units_of_work(program.body) if not _is_call(x)):
         stores = [
             x for x in s.flattened([statement]) if isinstance(x, s.Store | s.Accumulate | s.Set | s.Matmul)
         ]
@@ -235,11 +239,14 @@ class Explanation:
     def _inspect(self, program: s.Program, home: Location) -> None:
         self.kernels = list(_kernels(program, home))
         slots: dict[int, int] = {}
+        covered = {x.body[0] for x in s.flattened(program.body) if isinstance(x, s.Launch)}
         for statement in s.flattened(program.body):
             if isinstance(statement, s.Call) and isinstance(sent := statement.callee.run, Collective):
                 details = sent.kind, sent.names, sent.nbytes, sent.fallback
                 self.collectives.append(Communication(str(sent), statement.lines, *details))
-            elif isinstance(statement, s.Call) and statement.callee.name:
+            elif isinstance(statement, s.Launch) and isinstance(call := statement.body[0], s.Call):
+                self.library_calls.append(Item(f"{call.callee.name}, on the GPU", call.lines))
+            elif isinstance(statement, s.Call) and statement.callee.name and statement not in covered:
                 self.library_calls.append(Item(statement.callee.name, statement.lines))
             for made in allocations(statement):
                 if made.reason and made.shape:

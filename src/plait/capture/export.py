@@ -22,6 +22,7 @@ from plait.capture.tracers import Array, Opaque, Scalar, Symbolic
 from plait.ir import maps, sizes
 from plait.ir.graph import Type, Value, constant_of
 from plait.ir.sizes import Size
+from plait.runtime.gpu import registry
 from plait.runtime.gpu.arrays import Resident
 
 
@@ -257,13 +258,14 @@ class Exporter:
         is_live = self._is_writing_back and self.outside.sharding is None and self.lines is not _NO_LINES
         is_callers = is_live and any(storage.source for _, storage, _ in forms.ancestors(array))
         if not (self.is_result or is_callers) or self.lines is _NO_LINES:
+            text = self._copy(array)
             is_restored = self.lines is _NO_LINES and "(" in self._names.get(array.value, "")
-            return self._copy(array) + ".copy('K')" * (self._is_writing_back and not is_restored)
+            return self._lasting(text) if self._is_writing_back and not is_restored else text
         if self.outside.sharding is not None:  # a rank's share of a view is no view of its share
             return self._variable(array.value, id(array))
         text = self._view(array) if self._is_shared(array.storage) else self._copy(array)
         if not array.storage.source:
-            text += ".copy('K')" * (not self.is_result)
+            text = text if self.is_result else self._lasting(text)
         elif array.map.is_identity(array.storage.shape):  # another object, with a shape and flags of its own
             text += "[...]"
         for flag, storage, view in forms.ancestors(array)[1:]:
@@ -275,6 +277,13 @@ class Exporter:
         return (
             text if array.writeable or not array.storage.writeable else f"{self.constant(read_only)}({text})"
         )
+
+    def _lasting(self, operand: str) -> str:
+        """A copy for the caller, on the device that its own arrays are on."""
+        if self.outside.device is None or self.is_result:
+            return f"{operand}.copy('K')"
+        place = self.constant(registry.device(self.outside.device))
+        return f"{self.constant(self.outside.resident_type)}.upload({place}, {operand})"
 
     def _is_shared(self, storage: Storage) -> bool:
         return storage.source is not None or (self.is_result and self._uses[storage] > 1)

@@ -187,7 +187,7 @@ class _Call:
         )
 
     def _routine(self, exporter: Exporter, results: Results) -> Routine | None:
-        is_plain = len(results.outputs) == 1 and not (results.extents or self.written or float_errors.modes())
+        is_plain = len(results.outputs) == 1 and not (results.extents or float_errors.modes())
         if not is_plain or not (routine := routine_of(self.name, self.named)):
             return None
         arrays = (x for x in self.named.values() if isinstance(x, Array))

@@ -203,7 +203,7 @@ def _register_transforms(names: str, kind: str) -> None:
             return [_transformed(shape, last, None, kind)]
         lengths = ops.to_sizes(s)
         axes = range(-len(lengths), 0) if axes is None else axes
-        if not isinstance(axes, tuple | list | range) or not all(sizes.at_most(1, n) for n in lengths):
+        if not isinstance(axes, tuple | list | range) or not all(sizes.at_most(0, n) for n in lengths):
             raise _Unknown  # -1 keeps an axis as it is
         if len({_known(axis) % len(shape) for axis in axes}) != len(lengths):
             raise _Unknown

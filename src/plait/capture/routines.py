@@ -6,11 +6,13 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from plait.capture.numpy import operands as ops
 from plait.capture.tracers import Array
 from plait.ir.primitives import Routine
 
 _FOURIER = re.compile(r"(numpy|scipy)\.fft\.(?P<name>i?r?fft)(?P<rank>[2n]?)")
 _NORMS = (None, "backward", "ortho", "forward")
+_HINTS = ("overwrite_x", "workers")
 _MOST_AXES = 3
 
 
@@ -31,9 +33,11 @@ def _fourier(name: str, a: Array, lengths: Any, axes: Any, norm: Any) -> Routine
         return None
     if lengths is not None and not (isinstance(lengths, tuple | list) and len(lengths) == len(own)):
         return None
-    if any(type(x) is not int or x < 1 for x in lengths or ()):
-        return None
-    return Routine(name, own, tuple(lengths or ()), norm or "backward")
+    last = None if name != "rfft" or lengths is None else lengths[-1]  # the result's shape tells the others
+    if last is not None and ops.to_size(last) == a.extents[own[-1]]:
+        last = None
+    is_known = last is None or (type(last) is int and last > 0)
+    return Routine(name, own, last, norm or "backward") if is_known else None
 
 
 def _along_one(name: str, a: Array, n: Any = None, axis: Any = -1, norm: Any = None) -> Routine | None:
@@ -45,7 +49,8 @@ def _along_two(name: str, a: Array, s: Any = None, axes: Any = (-2, -1), norm: A
 
 
 def _along_all(name: str, a: Array, s: Any = None, axes: Any = None, norm: Any = None) -> Routine | None:
-    return _fourier(name, a, s, list(range(a.ndim)) if axes is None and s is None else axes, norm)
+    count = len(s) if isinstance(s, tuple | list) else a.ndim
+    return _fourier(name, a, s, list(range(-count, 0)) if axes is None else axes, norm)
 
 
 def _linear(name: str, a: Array, b: Any = None) -> Routine | None:
@@ -57,13 +62,13 @@ def routine_of(name: str, named: dict[str, Any]) -> Routine | None:
     describe: Callable[..., Routine | None]
     if found := _FOURIER.fullmatch(name):
         name, describe = found["name"], {"": _along_one, "2": _along_two, "n": _along_all}[found["rank"]]
-    elif name in ("numpy.sort", "numpy.argsort", "ndarray.argsort"):
+    elif name in ("numpy.sort", "numpy.argsort", "ndarray.sort", "ndarray.argsort"):
         name, describe = name.rpartition(".")[2], _sort
     elif name in ("numpy.linalg.solve", "numpy.linalg.inv", "numpy.linalg.cholesky"):
         name, describe = name.rpartition(".")[2], _linear
     else:
         return None
-    (_, first), *options = named.items() or [("", None)]
+    (_, first), *options = [x for x in named.items() if x[0] not in _HINTS] or [("", None)]
     known = describe.__code__.co_varnames[: describe.__code__.co_argcount]
     if not isinstance(first, Array) or any(key not in known for key, _ in options):
         return None

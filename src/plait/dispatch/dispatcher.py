@@ -28,6 +28,8 @@ from plait.dispatch.variants import MISS, Variant
 from plait.graph.precision.policy import as_policy
 from plait.runtime import ndarrays
 from plait.runtime.gpu import names as device_names
+from plait.runtime.gpu.arrays import Resident
+from plait.runtime.gpu.on_host import call_on_host
 
 _MOST_VARIANTS = 64
 _MOST_RACES = 16
@@ -138,7 +140,11 @@ class Compiled(Wrapper):
             variant = None if captured.error else variants.native_variant(captured, options)
         except CompileError as error:
             variant, captured.error = None, error
-        if captured.error and captured.outside.sharding:  # plain NumPy cannot run on sharded arrays
+        # Plain NumPy cannot run on sharded arrays, nor on device arrays that are not ours to exchange.
+        is_stuck = captured.outside.sharding or len(captured.outside.resident_inputs) > len(
+            _given(args, kwargs)
+        )
+        if captured.error and is_stuck:
             raise captured.error
         if variant is None:
             forget_frames(captured.error)
@@ -184,7 +190,11 @@ class Compiled(Wrapper):
             warnings.warn(
                 f"{name} runs as plain NumPy. {error}", FallbackWarning, stacklevel=_depth_of_caller()
             )
-        return self.function(*args, **kwargs)
+        return (
+            call_on_host(self.function, args, kwargs)
+            if _given(args, kwargs)
+            else self.function(*args, **kwargs)
+        )
 
     def cache_info(self) -> CacheInfo:
         """`hits` counts calls of code that was compiled already, and `compiles` new variants.
@@ -208,6 +218,10 @@ class Compiled(Wrapper):
 
     def __repr__(self) -> str:
         return f"<compiled {getattr(self, '__qualname__', self.function)}>"
+
+
+def _given(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Resident]:
+    return [x for x in (*args, *kwargs.values()) if isinstance(x, Resident)]
 
 
 def _counted(counter: itertools.count[int]) -> int:

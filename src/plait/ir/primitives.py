@@ -50,7 +50,8 @@ class Routine(NamedTuple):
 
     name: str
     axes: tuple[int, ...] = ()
-    lengths: tuple[int, ...] = ()
+    length: int | None = None
+    """Of real data along the last axis, if it is cut or padded."""
     norm: str = ""
     operands: tuple[tuple[int, tuple[int, ...]], ...] = ()
     """For each array, its position among the call's operands, and how to transpose that operand into it."""

@@ -19,6 +19,7 @@ from plait.loops.ir.expressions import Array, Expr, Memory, apply
 from plait.loops.transforms import Illegal
 from plait.runtime.gpu import numerics
 
+_WORK_OF_AN_ELEMENT = 64
 _LEAST_PIVOT = 1e-11  # beside the largest. Below it, rounding may decide whether LAPACK raises
 
 
@@ -28,11 +29,15 @@ def _arranged(array: Array, order: Sequence[int]) -> Array:
 
 
 def _both(*conditions: Expr) -> Expr:
-    return functools.reduce(functools.partial(apply, "bitwise_and"), conditions, ex.constant(True, BOOL))
+    return functools.reduce(functools.partial(apply, "bitwise_and"), conditions)
 
 
 def _below(a: Size, b: Size) -> Expr:
     return apply("less", ex.size(a), ex.size(b))
+
+
+def _filled(shape: Shape) -> list[Expr]:
+    return [_below(0, x) for x in dict.fromkeys(shape) if not sizes.at_most(1, x)]
 
 
 def _either(condition: Expr, a: Size, b: Size) -> Size:
@@ -73,18 +78,14 @@ class _Replacement:
         callee = Callee(self.call.callee.name, run, written=tuple(range(len(arrays))))
         return s.Launch((s.Call(callee, arrays, (), lines=self.call.lines),), 1, 1)
 
-    def provided(self, condition: Expr, body: s.Body) -> s.Body:
+    def provided(self, conditions: Sequence[Expr], body: s.Body) -> s.Body:
         """Otherwise the host makes the call, and so gives the library's own result or exception."""
-        if (known := ex.known(condition)) is not None and known:
+        if not conditions:
             return body
         value, own = self.call.outputs[0][0], Memory(self.made.memory.dtype, "scratch")
         copying = self.fill(self.made.array, ex.dense(own, value.shape).at)
         plain = replace(self.call, outputs=((Value(value.type), own),))
-        return (s.If(condition, body, (plain, *copying)),)
-
-    def unless_empty(self, shape: Shape, body: s.Body) -> s.Body:
-        doubtful = [_below(0, x) for x in shape if not sizes.at_most(1, x)]
-        return self.provided(_both(*doubtful), body) if doubtful else body
+        return (s.If(_both(*conditions), body, (plain, *copying)),)
 
     def with_axes_last(self, array: Array) -> Array:
         axes = self.routine.axes
@@ -143,13 +144,13 @@ class _Replacement:
 
     def fourier(self) -> s.Body:
         """Real data goes through the complex transform too."""
-        (name, axes, lengths, norm, _), dtype = (
+        (name, axes, length, norm, _), dtype = (
             self.routine,
             np.result_type(self.made.memory.dtype, np.complex64),
         )
         source, result = map(self.with_axes_last, (self.operands[0], self.made.array))
-        shape = (*result.shape[:-1], (lengths or source.shape)[-1]) if name == "rfft" else result.shape
-        work, count = self.scratch(dtype, shape), sizes.product(shape[-len(axes) :])
+        shape = (*result.shape[:-1], length or source.shape[-1]) if name == "rfft" else result.shape
+        data, count = self.scratch(dtype, shape), sizes.product(shape[-len(axes) :])
 
         def padded(*index: Size) -> Expr:
             short = [k for k, extent in enumerate(source.shape) if not sizes.at_most(shape[k], extent)]
@@ -167,7 +168,7 @@ class _Replacement:
             return apply("where", is_given, value, apply("conjugate", value))
 
         def scaled(*index: Size) -> Expr:
-            divisor, value = ex.cast(ex.size(count), FLOAT64), work.array.at(*index)
+            divisor, value = ex.cast(ex.size(count), FLOAT64), data.array.at(*index)
             parts = [apply(x, value) for x in ("real", "imag")[: 1 + (name != "irfft")]]
             if norm == "ortho" or (norm == "backward") == name.startswith("i"):
                 divisor = apply("sqrt", divisor) if norm == "ortho" else divisor
@@ -176,25 +177,25 @@ class _Replacement:
             return parts[0] if name == "irfft" else apply("complex", *parts)
 
         transform = numerics.Fourier(dtype, len(axes), name.startswith("i"))
-        filling = self.fill(work.array, symmetric if name == "irfft" else padded)
-        body = work, *filling, self.launch(transform, work.array), *self.fill(result, scaled)
-        return self.unless_empty((*source.shape, *shape), body)
+        filling = self.fill(data.array, symmetric if name == "irfft" else padded)
+        body = data, *filling, self.launch(transform, data.array), *self.fill(result, scaled)
+        return self.provided(_filled((*source.shape, *shape)), body)
 
     def solve(self) -> s.Body:
         """cuSOLVER stores by columns. It works in double precision, as NumPy does."""
         (matrix, *given), result, name = self.operands, self.made.array, self.routine.name
         dtype, size = np.result_type(result.memory.dtype, FLOAT64), matrix.shape[0]
         factors, status = self.scratch(dtype, (size, size)), self.scratch(np.dtype(np.int32), (1,))
-        made, work = [factors, status], self.fill(factors.array, lambda j, i: matrix.at(i, j))
+        made, steps = [factors, status], self.fill(factors.array, lambda j, i: matrix.at(i, j))
         if name == "cholesky":
-            work += (self.launch(numerics.Cholesky(dtype), factors.array, status.array),)
+            steps += (self.launch(numerics.Cholesky(dtype), factors.array, status.array),)
             zero = ex.constant(0, dtype)
             last = self.fill(result, lambda i, j: apply("where", _below(i, j), zero, factors.array.at(j, i)))
         else:
             made.append(sides := self.scratch(dtype, result.shape[::-1]))
             side = given[0].at if given else lambda i, j: apply("equal", ex.size(i), ex.size(j))
-            work += self.fill(sides.array, lambda *index: side(*index[::-1]))
-            work += (self.launch(numerics.Solve(dtype), factors.array, status.array, sides.array),)
+            steps += self.fill(sides.array, lambda *index: side(*index[::-1]))
+            steps += (self.launch(numerics.Solve(dtype), factors.array, status.array, sides.array),)
             last = self.fill(result, lambda *index: sides.array.at(*index[::-1]))
         k, least, most = s.new_index(size), ex.new_variable(FLOAT64), ex.new_variable(FLOAT64)
         pivot = apply("absolute", factors.array.at(k.size, k.size))
@@ -206,12 +207,19 @@ class _Replacement:
             apply("equal", ex.cast(status.array.at(0), INT64), ex.size(0)),
         )
         verdict = s.assign(sound := ex.new_variable(BOOL), is_sound, self.call.lines)
-        body = *made, *work, s.Reduce((extremes,), (least, most)), verdict
-        fits = [
-            apply("equal", ex.size(size), ex.size(x)) for x in (matrix.shape[1], *(x.shape[0] for x in given))
-        ]
-        is_valid = _both(*fits, _below(0, sizes.product(result.shape)))
-        return self.provided(is_valid, (*body, *self.provided(ex.variable(sound), last)))
+        body = *made, *steps, s.Reduce((extremes,), (least, most)), verdict
+        others = dict.fromkeys([matrix.shape[1], *(x.shape[0] for x in given)])
+        fits = [apply("equal", ex.size(size), ex.size(x)) for x in others if x != size]
+        return self.provided(
+            [*fits, *_filled(result.shape)], (*body, *self.provided([ex.variable(sound)], last))
+        )
+
+
+def work(call: s.Call) -> Size:
+    """The CPU's, as `Machine` counts it."""
+    replacement = _Replacement(call)
+    shape, name = replacement.operands[0].shape, replacement.routine.name
+    return sizes.product(shape) * (_WORK_OF_AN_ELEMENT if "sort" in name or "fft" in name else shape[0] // 3)
 
 
 def on_the_device(call: s.Call, libraries: Sequence[str]) -> s.Body:

@@ -61,6 +61,14 @@ class Block:
     def download(self) -> Any:
         return Resident(self, self.shadow((self._host.nbytes,), np.uint8)).download()
 
+    def overwrite(self, dense: Any) -> None:
+        with (device := self.device).active():
+            if dense.size:
+                device.driver.call(
+                    "cuMemcpyHtoDAsync_v2", self.address, address_of(dense), dense.nbytes, None
+                )
+                device.synchronise()
+
     def shadow(self, shape: Sequence[int], dtype: Any, start: int = 0, strides: Any = None) -> Any:
         return np.ndarray(shape, dtype, np.asarray(self), start, strides)
 
@@ -94,11 +102,7 @@ class Resident:
         dense = array if array.flags.forc and array.flags.aligned else array.copy("K")
         with device.active():
             made = cls.adopting(device, device.allocate(dense.nbytes), np.empty_like(dense))
-            if dense.size:
-                device.driver.call(
-                    "cuMemcpyHtoDAsync_v2", made.address, address_of(dense), dense.nbytes, None
-                )
-                device.synchronise()
+        made.block.overwrite(dense)
         return made
 
     def download(self) -> Any:

@@ -17,7 +17,6 @@ from plait.ir.machine import Planning
 from plait.ir.sizes import Size
 from plait.loops.analysis import work
 from plait.loops.ir import statements as s
-from plait.loops.ir.expressions import Array
 from plait.loops.schedule.gpu.groups import Groups
 from plait.loops.schedule.gpu.merging import merged
 from plait.loops.schedule.nests import SHORT
@@ -25,6 +24,7 @@ from plait.loops.transforms import Illegal, products, routines, scans, scatters
 from plait.loops.transforms.reorder import interchange, sink
 
 _HostSchedule = Callable[[s.Body], s.Body]
+_LAUNCHES_OF_A_CALL = 8
 _SCAN_BLOCK, _LEVELS_FOR_ANY_LENGTH = 32, 3
 
 
@@ -32,6 +32,7 @@ class _Placement:
     def __init__(self, planning: Planning, fastmath: bool) -> None:
         self.planning, self.groups, self.fastmath = planning, Groups(planning), fastmath
         self.gpu = self.groups.gpu
+        self.replaced: set[s.Statement] = set()
         self.kept: set[s.Statement] = set()
         """The calls that the host makes where the GPU cannot."""
 
@@ -61,7 +62,7 @@ class _Placement:
             and not self.pays(statement, placed)
         ):
             placed, reason = statement, "each step has too little work for a launch"
-        is_small = work.most_work(statement) <= self.gpu.thread_work
+        is_small = work.most_work(statement) <= self.gpu.thread_work and self.work_of_calls(statement) == 0
         if s.Launch not in placed.effects.kinds and isinstance(statement, s.Loop) and not is_small:
             self.planning.decline(
                 "GPU", statement.location or next(iter(s.lines_in([statement])), None), reason
@@ -69,16 +70,14 @@ class _Placement:
         return (placed,)
 
     def call(self, call: s.Call) -> s.Body:
-        """It goes to the GPU if copying its first array would take longer than a launch."""
-        first = next(x for x in call.inputs if isinstance(x, Array))
-        nbytes = sizes.product(first.shape) * first.memory.dtype.itemsize
         try:
-            if not self.planning.reaches(self.gpu.launch_work // self.gpu.byte_work + 1, nbytes):
+            if not self.planning.reaches(_LAUNCHES_OF_A_CALL * self.gpu.launch_work + 1, routines.work(call)):
                 raise Illegal("its array is small")
             placed = routines.on_the_device(call, self.gpu.libraries)
         except Illegal as reason:
             self.planning.decline("GPU", call.lines[-1], reason)
             return (call,)
+        self.replaced.add(call)
         self.kept.update(x for x in s.flattened(placed) if isinstance(x, s.Call))
         return tuple(new for old in placed for new in self.required(old))
 
@@ -166,12 +165,21 @@ class _Placement:
         if s.Launch not in statement.effects.kinds:
             is_large = statement.effects.has_loops and work.most_work(statement) > self.gpu.thread_work
             return work.work(statement, self.planning.likely) + 2 * self.traffic(statement) if is_large else 0
+        return self.repeated(statement, self.overhead)
+
+    def repeated(self, statement: s.Statement, measure: Callable[[s.Statement], Size]) -> Size:
         runs = self.planning.likely(statement.extent) if isinstance(statement, s.For) else 1
         runs = work.TYPICAL_STEPS if isinstance(statement, s.While) else runs
-        return runs * sizes.total(self.overhead(x) for body in statement.bodies for x in body)
+        return runs * sizes.total(measure(x) for body in statement.bodies for x in body)
+
+    def work_of_calls(self, statement: s.Statement) -> Size:
+        """Of those that the GPU would take over."""
+        if isinstance(statement, s.Call) and statement in self.replaced:
+            return self.planning.likely(routines.work(statement))
+        return self.repeated(statement, self.work_of_calls) if s.Call in statement.effects.kinds else 0
 
     def pays(self, loop: s.Loop, placed: s.Statement) -> bool:
-        on_the_cpu = work.work(loop, self.planning.likely) + 2 * self.traffic(loop)
+        on_the_cpu = work.work(loop, self.planning.likely) + self.work_of_calls(loop) + 2 * self.traffic(loop)
         return not self.gpu.launch_work or self.planning.reaches(0, on_the_cpu - self.overhead(placed))
 
 
