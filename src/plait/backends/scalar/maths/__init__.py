@@ -64,7 +64,11 @@ _INLINED = frozenset(
 
 def constant_power(target: Target, x: Val, y: float) -> Val:
     general = functools.partial(call, "power", target, x, x.like(y))
-    return constant_powers.power(x, y, general) if target.has_fma and constant_powers.suits(y) else general()
+    return (
+        constant_powers.power(target, x, y, general)
+        if target.has_fma and constant_powers.suits(y)
+        else general()
+    )
 
 
 def call(name: str, target: Target, *args: Val) -> Val:

@@ -5,13 +5,25 @@ Every product keeps its rounding error, so the result is as accurate as the gene
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from collections.abc import Callable
 
-from plait.backends.scalar.maths.floats import exact_product, fabs, fma, is_single
-from plait.llvm.builder import F32, F64, Val
+from plait.backends.scalar.maths.floats import (
+    exact_product,
+    fabs,
+    fma,
+    from_bits,
+    horner,
+    is_single,
+    to_bits,
+    when_unusual,
+)
+from plait.llvm.builder import F32, F64, I8, Val
+from plait.llvm.target import Target
 
-_LARGEST_EXPONENT = 16
+_LARGEST_EXPONENT, _LANES = 16, 8
 SAFE_BINADES = 900  # within which no power, and no error of one, overflows or is subnormal
 Pair = tuple[Val, Val]
 
@@ -54,15 +66,32 @@ def _double_power(x: Val, y: float) -> Val:
     return (high + low).intrinsic("copysign", high) if y > 0 else reciprocal((high, low))
 
 
-def power(x: Val, y: float, general: Callable[[], Val]) -> Val:
+def _rough_inverse_root(x: Val) -> Val:
+    """AVX-512's estimate, which is good to 14 bits."""
+    if (lanes := x.type.lanes) > _LANES:
+        low, high = (_rough_inverse_root(x.shuffle(range(k, k + lanes // 2))) for k in (0, lanes // 2))
+        return low.shuffle(range(lanes), high)
+    whole = x.splat(_LANES) if lanes == 1 else x.shuffle([k % lanes for k in range(_LANES)])
+    roots = x.fn.call("llvm.x86.avx512.rsqrt14.pd.512", whole.type, whole, whole, x.fn.const(I8, -1))
+    return roots.lane(0) if lanes == 1 else roots.shuffle(range(lanes))
+
+
+def _without_dividing(x: Val, y: float) -> Val:
+    """As r**(-2 y) (1 - e)**y, where e = 1 - x r r. A rough root `r` is so short that its cube is exact."""
+    r = from_bits(to_bits(_rough_inverse_root(x)) & -(2**36))
+    square = r * r
+    e, leading = fma(-x, square, 1), r if y == -0.5 else square * r
+    binomial = list(itertools.accumulate(((k - y) / (k + 1) for k in range(4)), operator.mul))
+    return fma(leading * e, horner(e, binomial), leading)
+
+
+def power(target: Target, x: Val, y: float, general: Callable[[], Val]) -> Val:
     wide = x.convert("fpext", F64) if is_single(x) else x
     size, limit = fabs(wide) if y.is_integer() else wide, 2.0 ** math.floor(SAFE_BINADES / max(abs(y), 1))
     is_safe = (size >= 1 / limit) & (size <= limit)
     if y >= 1:
         is_safe |= size.eq(0)
-    quick = _double_power(wide, y)
+    has_estimate = y in (-0.5, -1.5) and "avx512bw" in target.features
+    quick = (_without_dividing if has_estimate else _double_power)(wide, y)
     quick = quick.convert("fptrunc", F32) if is_single(x) else quick
-    result = x.fn.variable(quick)
-    with x.fn.when((~is_safe).any()):
-        result.set(is_safe.select(quick, general()))
-    return result.get()
+    return when_unusual(~is_safe, quick, general)
