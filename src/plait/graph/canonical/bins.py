@@ -121,30 +121,28 @@ class _Tabulator(Rewriter):
         """The last bin takes the labels that no iteration has."""
         b, name, dtype = self.builder, op.attrs["op"], op.output.dtype
         labels, first = self.flat(binning.labels), self.size(binning.first)
-        is_inside = b.apply(
-            "bitwise_and",
-            b.apply("less_equal", b.size(first), labels),
-            b.apply("less", labels, b.size(first + count)),
-        )
-        bins = b.apply("where", is_inside, b.apply("subtract", labels, b.size(first)), b.size(count))
+
+        def bin_of(label: Value) -> Value:
+            bounds = (
+                b.apply("less_equal", b.size(first), label),
+                b.apply("less", label, b.size(first + count)),
+            )
+            inside = b.apply("subtract", label, b.size(first))
+            return b.apply("where", b.apply("bitwise_and", *bounds), inside, b.size(count))
+
         terms = self.flat(binning.terms) if binning.terms else b.full(labels.shape, 1, dtype)
         is_rounded = name == "add" and dtypes.is_inexact(dtype)
         wide = np.dtype(np.float64) if is_rounded else dtype
         table, terms = b.buffer(b.full((count + 1,), identity(name, wide), wide)), b.cast(terms, wide)
         if not is_rounded or dtype != wide:
-            b.write(
-                table,
-                terms,
-                bins,
-                map=maps.IndexMap(labels.shape, (maps.LOOKUPS[0].size,), False),
-                combine=name,
-            )
+            lookup = maps.IndexMap(labels.shape, (maps.LOOKUPS[0].size,), False)
+            b.write(table, terms, bin_of(labels), map=lookup, combine=name)
             return b.cast(b.read(table), dtype)
         lost = b.buffer(b.full(table.shape, 0, wide))
 
         def step(position: Value, _: list[Value]) -> list[Value]:
-            number, term = (b.view(x, map=maps.row(labels.shape, position.size)) for x in (bins, terms))
-            _add_exactly(b, table, lost, maps.row(table.shape, number.size), term)
+            label, term = (b.view(x, map=maps.row(labels.shape, position.size)) for x in (labels, terms))
+            _add_exactly(b, table, lost, maps.row(table.shape, bin_of(label).size), term)
             return []
 
         b.loop(labels.shape[0], [], step)
