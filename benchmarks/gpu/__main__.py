@@ -83,11 +83,16 @@ def with_jax(case):
     return peers.blocking(getattr(ports, case.function.__name__)), lambda x: peers.to_native("jax", x)
 
 
+def with_torch(case):
+    port = getattr(importlib.import_module("benchmarks.scientific.with_torch"), case.function.__name__)
+    return port, lambda x: peers.to_native("torch", x).cuda() if isinstance(x, np.ndarray) else x
+
+
 def with_plait(case):
     return plait.jit(case.function, strict=True, device="cuda"), lambda x: plait.to_device(x, "cuda")
 
 
-RACERS = {"plait": with_plait, "cupy": with_cupy, "jax": with_jax}
+RACERS = {"plait": with_plait, "cupy": with_cupy, "jax": with_jax, "torch": with_torch}
 
 
 def race(case, peer):
@@ -128,7 +133,7 @@ def main(argv=None):
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=CASES_AT["default"], metavar="PROGRAM")
     parser.add_argument("--scale", choices=CASES_AT, default="default")
-    parser.add_argument("--peers", nargs="*", choices=["cupy", "jax"], default=["cupy", "jax"])
+    parser.add_argument("--peers", nargs="*", choices=[*RACERS][1:], default=[*RACERS][1:])
     parser.add_argument("--seconds", type=float, default=240, help="start no program after this long")
     options = parser.parse_args(argv)
     deadline = time.monotonic() + options.seconds

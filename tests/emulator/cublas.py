@@ -67,4 +67,5 @@ class Cublas:
             result()[...] = product + result() if kept else product
 
         self._cuda.log.append(("product", compute))
+        self._cuda.multiplied.append(np.dtype(_DTYPES[type_a]).name)
         self._cuda.later(0, multiply)

@@ -66,7 +66,7 @@ class Cuda:
         self.version, self.count, self.architecture = version, count, architecture
         self.memory_bytes = memory_bytes
         self.sources, self.faults, self.log, self.traces = {}, [], collections.deque(maxlen=10**5), []
-        self.pinned, self.allocations, self.used_bytes = [], {}, 0
+        self.pinned, self.multiplied, self.allocations, self.used_bytes = [], [], {}, 0
         self._processor, self._queue, self._is_draining = Processor(self.warp), collections.deque(), False
         self._free_slots, self._handles = collections.deque(range(SHARED_SLOT + 2, SLOTS)), [None]
         self._threads, self.lock = collections.defaultdict(list), threading.RLock()

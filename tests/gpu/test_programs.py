@@ -155,6 +155,17 @@ def test_products_of_each_dtype(dtype, calls, cuda):
     assert cuda.counts()["product"] == calls
 
 
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_mixed_precision_gives_cublas_16_bit_operands(precision, cuda):
+    def layer(a, w):
+        return np.tanh(a @ w) @ w
+
+    a, w = rng.random((2, 96, 96), np.float32) - 0.5
+    result = plait.jit(layer, strict=True, device="cuda", precision=precision)(a, w)
+    np.testing.assert_allclose(result, layer(a, w), atol=0.1, strict=True)
+    assert cuda.counts()["product"] == 2 and cuda.multiplied[-2:] == [precision] * 2
+
+
 def test_only_fastmath_lets_cublas_round_to_tf32(cuda):
     for fastmath in (False, True):
         emulator.jit(PRODUCTS["plain"], fastmath=fastmath)(*[matrix.astype("f4")] * 2)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from plait.ir import sizes
+from plait.ir.dtypes import DType, is_bfloat16
 from plait.ir.graph import Location
 from plait.ir.sizes import Shape, Size, Symbol
 
@@ -35,9 +36,9 @@ class Gpu:
     def is_amd(self) -> bool:
         return self.architecture.startswith("gfx")
 
-    @property
-    def multiplies_bfloat16(self) -> bool:
-        return not self.architecture.startswith("sm_7")
+    def multiplies(self, dtype: DType) -> bool:
+        """Whether it has matrix units for this inexact dtype, or needs none."""
+        return "BLAS" in self.libraries and not (is_bfloat16(dtype) and self.architecture.startswith("sm_7"))
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,10 @@ class Machine:
     matmul_rows: int = 96
     """With this many rows, a matmul makes full use of its other operand."""
     gpu: Gpu | None = None
+
+    def multiplies(self, half: DType) -> bool:
+        """Whether it has instructions for products in these 16 bits."""
+        return self.gpu.multiplies(half) if self.gpu else is_bfloat16(half) and self.has_bfloat16_products
 
 
 class Declined(NamedTuple):

@@ -1,4 +1,4 @@
-"""Whether narrowing the matmuls of a program is likely to make it faster on this CPU.
+"""Whether narrowing the matmuls of a program is likely to make it faster on this machine.
 
 Times are in hundredths of one float32 multiply-add inside a register tile. The constants are fitted to
 `python -m benchmarks precision`. The answer changes the results, so it rests on guarded sizes.
@@ -77,13 +77,13 @@ class _Estimate:
 def objections(program: Block, allowed: list[Node], dtype: DType, planning: Planning) -> dict[Node, str]:
     """The allowed matmuls that are better left in float32, and why."""
     matmuls = [node for node in allowed if node.op.name == "matmul"]
-    has_instructions = dtypes.is_bfloat16(dtype) and planning.machine.has_bfloat16_products
+    has_instructions = planning.machine.multiplies(dtype)
     estimate = _Estimate(program, [node.op for node in matmuls], planning, has_instructions)
     gains = {node: estimate.gain(node.op) for node in matmuls}
     if planning.reaches(0, sizes.total(gains.values())):
         return {}  # leaving out the small ones would need their operands in both dtypes
     cause = "the casts would cost more than it saves"
     if not has_instructions:
-        cause = "this CPU has no instructions for it, and memory is not the limit"
+        cause = "this machine has no instructions for it, and memory is not the limit"
     losses = (node for node, gain in gains.items() if not planning.reaches(0, gain))
     return dict.fromkeys(losses, f"{SKIPPED}: {cause}; `force=True` overrides")

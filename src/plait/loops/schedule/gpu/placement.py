@@ -134,9 +134,7 @@ class _Placement:
         types = [(x.block if isinstance(x, s.Tile) else x.place).dtype for x in matmul.operands]
         is_blas = "BLAS" in self.gpu.libraries and dtypes.is_inexact(types[2])
         is_blas = is_blas and all(self.planning.reaches(SHORT, x) for x in (matmul.m, matmul.n, matmul.k))
-        is_narrow = types[0] == types[1] and (
-            self.gpu.multiplies_bfloat16 or not dtypes.is_bfloat16(types[0])
-        )
+        is_narrow = types[0] == types[1] and self.gpu.multiplies(types[0])
         for position in range(3):
             if isinstance(matmul.operands[position], s.Tile):
                 first, matmul, last = products.stored_apart(matmul, position, types[position])
