@@ -8,7 +8,7 @@ from oracle import check
 from test_library_sweep import function_of
 
 import plait
-from plait.capture import budget
+from plait.capture.core import budget
 from plait.capture.program import capture, compiling
 
 

@@ -18,7 +18,7 @@ from edges import needs_numpy
 from oracle import assert_same, check
 
 import plait
-from plait.capture import library_shapes
+from plait.capture.library import library_shapes
 from plait.capture.program import capture, compiling
 
 GENERATOR = np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""What `plait.capture.purity` declares must be true of the installed libraries.
+"""What `plait.capture.library.purity` declares must be true of the installed libraries.
 
 `tests/sweep.py --modes purity` checks every function and member that it can call. This is a part of that.
 """
@@ -12,7 +12,7 @@ import scipy.spatial
 from sweep import confined_worker, faults_among, verdicts_on
 from swept import catalogue, judge
 
-from plait.capture import purity
+from plait.capture.library import purity
 
 _STRIDE = 16
 

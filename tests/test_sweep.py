@@ -9,7 +9,7 @@ from sweep import confined_worker, faults_among, verdicts_on
 from swept import catalogue, declarations, judge
 
 import plait
-from plait.capture import purity
+from plait.capture.library import purity
 from plait.dispatch import dispatcher as dispatch
 
 SLICE = """

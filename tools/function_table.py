@@ -7,7 +7,7 @@ import numpy as np
 
 import plait.capture.numpy.special
 import plait.capture.program  # noqa: F401  (importing these fills the table)
-from plait.capture import table
+from plait.capture.core import table
 
 PAGE = Path(__file__).parents[1] / "docs" / "functions.md"
 MODULES = ("numpy", "numpy.lib.stride_tricks", "numpy.linalg", "numpy.fft", "scipy.special", "scipy.linalg")

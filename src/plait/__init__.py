@@ -35,10 +35,10 @@ if TYPE_CHECKING:
     from plait.api.transforms.products import jvp as jvp
     from plait.api.transforms.products import vjp as vjp
     from plait.api.transforms.vectorisation import vmap as vmap
-    from plait.capture.errors import CompileError as CompileError
-    from plait.capture.rules.registry import derivative as derivative
-    from plait.capture.rules.registry import scoped_rules as scoped_rules
-    from plait.capture.rules.registry import transpose as transpose
+    from plait.capture.core.errors import CompileError as CompileError
+    from plait.capture.core.registry import derivative as derivative
+    from plait.capture.core.registry import scoped_rules as scoped_rules
+    from plait.capture.core.registry import transpose as transpose
     from plait.dispatch.dispatcher import FallbackWarning as FallbackWarning
     from plait.dispatch.dispatcher import jit as jit
     from plait.graph.precision.policy import MixedPrecision as MixedPrecision

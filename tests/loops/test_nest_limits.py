@@ -12,7 +12,7 @@ from looking import threaded
 
 import plait
 from plait.backends.cpu.program import machine_of
-from plait.capture.guards import History
+from plait.capture.core.guards import History
 from plait.capture.program import capture, compiling
 from plait.dispatch import pipeline
 from plait.ir import sizes

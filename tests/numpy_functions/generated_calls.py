@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 
 from plait.api.comparison import copy_keeping_layout
-from plait.capture.errors import CompileError
-from plait.capture.guards import History
+from plait.capture.core.errors import CompileError
+from plait.capture.core.guards import History
 from plait.capture.program import capture, compiling
 from plait.dispatch import pipeline
 from plait.dispatch.variants import interpreted_variant, native_variant

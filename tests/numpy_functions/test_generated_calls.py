@@ -6,7 +6,7 @@ import pytest
 from generated_calls import PATTERNS, report
 
 import plait.capture.program  # noqa: F401  (importing it fills the table)
-from plait.capture import table
+from plait.capture.core import table
 
 
 @pytest.mark.parametrize("round", range(4))

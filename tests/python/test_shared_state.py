@@ -12,7 +12,7 @@ import pytest
 from oracle import check
 
 import plait
-from plait.capture import mirrors
+from plait.capture.core import mirrors
 
 RUNNING = True
 

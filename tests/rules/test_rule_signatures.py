@@ -11,7 +11,7 @@ from scripts import run_script
 from slopes import normal
 
 import plait
-from plait.capture.rules.registry import RULES
+from plait.capture.core.registry import RULES
 from plait.rules import numpy, scipy_fft, scipy_linalg, scipy_special, signatures  # noqa: F401
 
 A = normal(3, 3) + 4 * np.eye(3)

@@ -1,12 +1,12 @@
-"""Holds what `plait.capture.purity` declares of a call against what the call does in plain Python."""
+"""Holds what `plait.capture.library.purity` declares of a call against what the call does in plain Python."""
 
 import ast
 import contextlib
 
 from generated.snapshots import first_difference, snapshot
 
-from plait.capture import library_shapes, purity
-from plait.capture.purity import Conduct
+from plait.capture.library import library_shapes, purity
+from plait.capture.library.purity import Conduct
 from swept import calls, sandbox
 from swept.judge import REFUSED, RIGHT
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from plait.api.eager import Eager, compiled_method
-from plait.capture.errors import CompileError
-from plait.capture.trace import is_capturing
+from plait.capture.core.errors import CompileError
+from plait.capture.core.trace import is_capturing
 from plait.runtime.gpu import dlpack, registry
 from plait.runtime.gpu.arrays import Resident
 from plait.runtime.gpu.on_host import call_on_host

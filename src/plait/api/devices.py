@@ -10,7 +10,7 @@ import numpy as np
 
 from plait.api.device_array import DeviceArray
 from plait.api.sharded_array import ShardedArray
-from plait.capture.trace import is_capturing, refuse
+from plait.capture.core.trace import is_capturing, refuse
 from plait.ir import dtypes
 from plait.runtime.gpu import dlpack, names, registry
 

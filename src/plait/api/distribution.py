@@ -12,9 +12,10 @@ from plait.api.device_array import DeviceArray
 from plait.api.eager import compiled
 from plait.api.sharded_array import ShardedArray
 from plait.api.transforms.control_flow import map_leaves
-from plait.capture.numpy import operands as ops
-from plait.capture.trace import as_program, builder, current, is_capturing
-from plait.capture.tracers import Array, new_array
+from plait.capture.core import operands as ops
+from plait.capture.core.outside import surroundings
+from plait.capture.core.trace import as_program, builder, is_capturing
+from plait.capture.core.tracers import Array, new_array
 from plait.mesh import world
 from plait.mesh.agreement import require_same
 from plait.mesh.digests import digest
@@ -37,7 +38,7 @@ def shard(x: Any, layout: Layout | str) -> Any:
         with as_program():
             layout = _as_layout(layout)
             layout.require_rank(array.ndim)
-        return current().outside.laid_out(array.value, layout, ShardedArray)
+        return surroundings().laid_out(array.value, layout, ShardedArray)
     layout = _as_layout(layout)
     if isinstance(x, ShardedArray):
         layout.require_rank(x.ndim)
@@ -55,7 +56,7 @@ def shard(x: Any, layout: Layout | str) -> Any:
 def gather(x: Any) -> Any:
     """The whole array, as a plain ndarray on every rank; or a container of such. Every rank must call it."""
     if isinstance(x, Array):
-        return new_array(builder().relayout(x.value, (), is_gather=True)) if current().outside.sharding else x
+        return new_array(builder().relayout(x.value, (), is_gather=True)) if surroundings().sharding else x
     if isinstance(x, tuple | list | dict):
         return map_leaves(gather, x)
     return x.gathered() if isinstance(x, ShardedArray) else x

@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 
 from plait.api.transforms.control_flow import cond, map_leaves
-from plait.capture import forms
-from plait.capture.objects import Instance
+from plait.capture.core import containers
+from plait.capture.core.objects import Instance
 
 
 def _map_arrays(function: Callable[[Any], Any], gradients: Any) -> Any:
     """Like `map_leaves`, but it also enters dataclasses."""
 
     def visit(leaf: Any) -> Any:
-        if isinstance(leaf, Instance) and (parts := forms.decompose(leaf)):
-            return forms.compose(parts[0], map_leaves(visit, parts[1]))
+        if isinstance(leaf, Instance) and (parts := containers.decompose(leaf)):
+            return containers.compose(parts[0], map_leaves(visit, parts[1]))
         if not dataclasses.is_dataclass(leaf):
             return function(leaf)
         mapped = copy.copy(leaf)

@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.capture import mirrors
-from plait.capture.heap import UNBOUND, Cell
-from plait.capture.outside import Outside
+from plait.capture.core import mirrors
+from plait.capture.core.heap import UNBOUND, Cell
+from plait.capture.core.outside import Outside
 from plait.mesh.arrays import Sharded
 from plait.runtime.gpu.arrays import Resident
 

@@ -14,9 +14,9 @@ from plait.api.devices import to_device
 from plait.api.explanation import Item, as_compiled, summarise
 from plait.api.repetition import Repetition, Run
 from plait.backends.host.program import COUNTER_WORDS
-from plait.capture.numpy.operands import to_size
+from plait.capture.core.operands import to_size
+from plait.capture.core.trace import repeat
 from plait.capture.program import Captured, compiling, location_of
-from plait.capture.trace import repeat
 from plait.dispatch import pipeline, variants
 from plait.dispatch.dispatcher import jit
 from plait.llvm import target

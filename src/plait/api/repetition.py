@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.api.outside_state import OutsideState
-from plait.capture import libraries
-from plait.capture.guards import History
+from plait.capture.core import libraries
+from plait.capture.core.guards import History
+from plait.capture.library.rehearsal import Untried
 from plait.capture.program import Captured, capture, compiling
-from plait.capture.rehearsal import Untried
 from plait.dispatch import variants
 from plait.dispatch.dispatcher import Compiled
 from plait.runtime.gpu import registry

@@ -10,22 +10,23 @@ from typing import Any
 import numpy as np
 
 from plait.api.devices import moved as moved
-from plait.capture import control, direct, watching
-from plait.capture.direct import FRAMEWORKS as FRAMEWORKS
-from plait.capture.direct import Direct as Direct
-from plait.capture.direct import Framework as Framework
-from plait.capture.direct import apply_to_values as apply_to_values
-from plait.capture.errors import Raised
-from plait.capture.heap import Cell as Cell
-from plait.capture.heap import now as now
-from plait.capture.numpy import operands as ops
+from plait.capture.core import control, direct, watching
+from plait.capture.core import operands as ops
+from plait.capture.core.direct import FRAMEWORKS as FRAMEWORKS
+from plait.capture.core.direct import Direct as Direct
+from plait.capture.core.direct import Framework as Framework
+from plait.capture.core.direct import apply_to_values as apply_to_values
+from plait.capture.core.errors import Raised
+from plait.capture.core.heap import Cell as Cell
+from plait.capture.core.heap import now as now
+from plait.capture.core.outside import surroundings
+from plait.capture.core.registry import Rule, parameters_of
+from plait.capture.core.trace import builder, current, is_capturing
+from plait.capture.core.trace import refuse as refuse
+from plait.capture.core.tracers import Tracer, integer, new_array
 from plait.capture.program import capture, compiling
 from plait.capture.rules.effects import handing_over
-from plait.capture.rules.registry import Rule, parameters_of
 from plait.capture.rules.sites import Site
-from plait.capture.trace import builder, current, is_capturing
-from plait.capture.trace import refuse as refuse
-from plait.capture.tracers import Tracer, integer, new_array
 from plait.dispatch import variants
 from plait.dispatch.pipeline import Options
 from plait.ir import maps, sizes
@@ -40,7 +41,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not is_capturing():
         return function(*args, **kwargs)
     current().note_line()
-    return current().call(function, args, kwargs)
+    return current().language.call(function, args, kwargs)
 
 
 def as_traced(x: Any) -> Any:
@@ -50,7 +51,7 @@ def as_traced(x: Any) -> Any:
 
 def live(owner: Any, attribute: str, name: str) -> Any:
     """An array that is an attribute, as an input of the program, which each call reads afresh."""
-    outside = current().outside
+    outside = surroundings()
     return outside.take(getattr(owner, attribute), f"{outside.guards.constant(owner)}.{attribute}", name)
 
 

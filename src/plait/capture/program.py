@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import importlib
 import inspect
@@ -13,18 +14,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from plait.capture import control, float_errors, library_calls, numpy, python
-from plait.capture.budget import Budget, OverBudget
-from plait.capture.errors import CompileError
-from plait.capture.export import Exporter
-from plait.capture.guards import History, Restart
-from plait.capture.held_arrays import shares
-from plait.capture.merged_orders import MergedOrders
-from plait.capture.outside import Outside
-from plait.capture.peeking import Peeker
+from plait.capture import numpy, python
+from plait.capture.core import control, direct
+from plait.capture.core.budget import Budget, OverBudget
+from plait.capture.core.errors import CompileError
+from plait.capture.core.export import Exporter
+from plait.capture.core.guards import History, Restart
+from plait.capture.core.merged_orders import MergedOrders
+from plait.capture.core.outside import Outside
+from plait.capture.core.peeking import Peeker
+from plait.capture.core.trace import Trace
+from plait.capture.core.upward import Language
+from plait.capture.library import float_errors, library_calls
+from plait.capture.library.held_arrays import shares
 from plait.capture.python import calls, methods, sourceless
 from plait.capture.rules import sites
-from plait.capture.trace import Trace
 from plait.ir import dtypes
 from plait.ir.graph import NOWHERE, Block, Location
 from plait.runtime.gpu.names import DeviceError
@@ -36,6 +40,15 @@ for _package in (numpy, python):  # each module registers its own functions
 
 LOCK = threading.RLock()
 """Held while compiling. It is nearly all Python, so threads would gain nothing by overlapping."""
+_LANGUAGE = Language(
+    functools.partial(direct.call_on_values, calls.call),
+    sites.intercept,
+    methods.call_method,
+    library_calls.call_library,
+    sourceless.Routed,
+    sourceless.exposed,
+    library_calls.write_back_now,
+)
 _PYTHON_FRAMES = 6000  # capture takes a few dozen for each call of the user's
 
 
@@ -86,20 +99,14 @@ def _positional_names(function: Any, count: int) -> list[str]:
     return names[:count] + [f"argument {position}" for position in range(len(names), count)]
 
 
-def _new_trace(outside: Outside) -> Trace:
-    trace = Trace()
-    trace.outside = outside
-    trace.call, trace.call_method = calls.call, methods.call_method
-    trace.call_with_rules = sites.intercept
-    trace.namespace, trace.expose = sourceless.Routed, sourceless.exposed
-    trace.call_library, trace.before_failing = library_calls.call_library, library_calls.write_back_now
-    return trace
-
-
 def _capture(
-    trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], static: Collection[str | int]
+    trace: Trace,
+    outside: Outside,
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    static: Collection[str | int],
 ) -> Captured:
-    outside = trace.outside
     captured = Captured(outside, trace.builder.program, notes=trace.notes)
     keywords = f"[*kwargs] == {list(kwargs)}" if kwargs else "not kwargs"
     outside.guards.require(f"len(args) == {len(args)} and {keywords}", "it was called with other arguments")
@@ -157,10 +164,10 @@ class _Approach:
     watches_flags: bool = True
     merges_orders: bool = True
 
-    def trace(self, lists_read: set[str]) -> Trace:
-        trace = _new_trace(Outside(self.history, self.assumes_large, lists_read))
+    def trace(self, outside: Outside, peeker: Peeker | None) -> Trace:
+        trace = Trace(_LANGUAGE, outside, peeker)
         trace.grows_lists, trace.watches_flags = self.grows_lists, self.watches_flags
-        trace.outside.fixes_extents = self.fixes_extents
+        outside.fixes_extents = self.fixes_extents
         trace.part(MergedOrders).may_merge = self.merges_orders
         return trace
 
@@ -179,12 +186,11 @@ def capture(
     lists_read, budget = set[str](), Budget()
 
     def attempt(approach: _Approach) -> Captured:
-        trace = approach.trace(lists_read)
-        trace.budget, trace.lessons = budget, lessons or {}
-        trace.peeker = Peeker({"args": args, "kwargs": kwargs}) if is_single_use else None
-        outside, orders = trace.outside, trace.part(MergedOrders)
+        outside = Outside(approach.history, approach.assumes_large, lists_read)
+        trace = approach.trace(outside, Peeker({"args": args, "kwargs": kwargs}) if is_single_use else None)
+        trace.budget, trace.lessons, orders = budget, lessons or {}, trace.part(MergedOrders)
         try:
-            captured = _capture(trace, function, args, kwargs, static)
+            captured = _capture(trace, outside, function, args, kwargs, static)
         except Restart:
             return attempt(replace(approach, history=outside.history, assumes_large=False))
         if outside.sharding and outside.is_symbolic and not approach.fixes_extents:

@@ -14,14 +14,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple, overload
 
-from plait.capture.errors import CompileError, LeftCompiledRange, forget_frames
-from plait.capture.guards import History
-from plait.capture.objects import Wrapper
-from plait.capture.precision_scope import InPrecision
+from plait.capture.core.errors import CompileError, LeftCompiledRange, forget_frames
+from plait.capture.core.guards import History
+from plait.capture.core.objects import Wrapper
+from plait.capture.core.precision_scope import InPrecision
+from plait.capture.core.trace import current, is_capturing
+from plait.capture.library.rehearsal import Untried
+from plait.capture.library.undoing import not_printing_again
 from plait.capture.program import capture, compiling, location_of
-from plait.capture.rehearsal import Untried
-from plait.capture.trace import current, is_capturing
-from plait.capture.undoing import not_printing_again
 from plait.dispatch import variants
 from plait.dispatch.pipeline import Options
 from plait.dispatch.variants import MISS, Variant
@@ -100,7 +100,7 @@ class Compiled(Wrapper):
         if is_capturing() and self.precision is not None:
             return InPrecision(self.precision)(self, *args, **kwargs)
         if is_capturing():
-            return current().call(self, args, kwargs)
+            return current().language.call(self, args, kwargs)
         if self._disabled:
             return self.function(*args, **kwargs)
         for attempt in range(_MOST_RACES):  # other threads may be changing what it reads

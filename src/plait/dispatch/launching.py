@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from plait.capture import rehearsal, undoing
+from plait.capture.library import rehearsal, undoing
 from plait.capture.program import Captured
 from plait.ir import primitives, sizes
 from plait.ir.graph import Block, Op

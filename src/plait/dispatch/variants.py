@@ -14,8 +14,8 @@ import numpy as np
 from plait.backends.cpu.link import link
 from plait.backends.gpu import link as gpu
 from plait.backends.gpu.program import Emitted as EmittedForGpu
-from plait.capture.errors import CompileError
-from plait.capture.guards import Guards
+from plait.capture.core.errors import CompileError
+from plait.capture.core.guards import Guards
 from plait.capture.program import LOCK, Captured
 from plait.dispatch import launching, pipeline, pipeline_cache
 from plait.graph.partition.partitioner import Unpartitionable

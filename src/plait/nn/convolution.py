@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.api.tracing import call
-from plait.capture.rules.registry import transpose
+from plait.capture.core.registry import transpose
 from plait.nn.windows import (
     Axis,
     Padding,

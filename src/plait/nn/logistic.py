@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from plait.api.tracing import Tracer, call
-from plait.capture.rules.registry import derivative
+from plait.capture.core.registry import derivative
 
 
 def _logistic(x: Any) -> Any:

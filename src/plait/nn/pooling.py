@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from plait.api.tracing import as_traced, call
-from plait.capture.rules.registry import derivative
+from plait.capture.core.registry import derivative
 from plait.nn.windows import Axis, Padding, Sizes, floating, lay_out, widened, windows
 
 

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from plait.api.transforms.annotations import stop_gradient
-from plait.capture.errors import CompileError
-from plait.capture.numpy import operands as ops
+from plait.capture.core import operands as ops
+from plait.capture.core.errors import CompileError
+from plait.capture.core.registry import derivative
+from plait.capture.core.trace import builder, current
+from plait.capture.core.tracers import new_array
 from plait.capture.numpy.composing import traced
 from plait.capture.numpy.ufuncs import require_all
-from plait.capture.rules.registry import derivative
-from plait.capture.trace import builder, current
-from plait.capture.tracers import new_array
 from plait.graph.autodiff import reach, trial_pass
 from plait.graph.autodiff.prepare import Mode
 from plait.ir.dtypes import BOOL

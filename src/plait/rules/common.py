@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from plait.api.transforms.annotations import stop_gradient
-from plait.capture.numpy import operands as ops
+from plait.capture.core import operands as ops
+from plait.capture.core.trace import current
+from plait.capture.core.tracers import Tracer
 from plait.capture.numpy.composing import along, traced
-from plait.capture.trace import current
-from plait.capture.tracers import Tracer
 from plait.ir import dtypes
 
 Linearised = tuple[Any, Callable[..., Any]]
@@ -21,7 +21,7 @@ Linearised = tuple[Any, Callable[..., Any]]
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For functions that do not dispatch on tracers by themselves, such as SciPy's."""
-    return current().call(function, args, kwargs)
+    return current().language.call(function, args, kwargs)
 
 
 def adjoint(a: Any) -> Any:

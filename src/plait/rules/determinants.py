@@ -8,8 +8,8 @@ import numpy as np
 
 from plait.api.transforms.annotations import stop_gradient
 from plait.api.transforms.control_flow import cond
+from plait.capture.core.registry import derivative
 from plait.capture.numpy.composing import traced
-from plait.capture.rules.registry import derivative
 from plait.rules.bases import demand_derivative
 from plait.rules.common import Linearised, adjoint, call, diagonal, epsilon, eye_like
 

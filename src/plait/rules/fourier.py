@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.numpy import operands as ops
+from plait.capture.core import operands as ops
+from plait.capture.core.tracers import Tracer
 from plait.capture.numpy.composing import traced
-from plait.capture.tracers import Tracer
 from plait.rules.common import Linearised, call, positions_along, resized
 from plait.rules.signatures import composition, forward, named_by, reverse
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from plait.api.transforms.annotations import stop_gradient
-from plait.capture.numpy import operands as ops
+from plait.capture.core import operands as ops
+from plait.capture.core.registry import composition, derivative
 from plait.capture.numpy.composing import along, demand_at_most, traced
-from plait.capture.rules.registry import composition, derivative
 from plait.rules import fourier
 from plait.rules import numpy_linalg as numpy_linalg
 from plait.rules import ordering as ordering

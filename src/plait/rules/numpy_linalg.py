@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from plait.api.transforms.annotations import stop_gradient
-from plait.capture.numpy import operands as ops
+from plait.capture.core import operands as ops
 from plait.capture.numpy.composing import traced
 from plait.graph.autodiff import reach
 from plait.rules import determinants, factors, pseudo_inverses, spectra

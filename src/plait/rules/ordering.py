@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from plait.api.transforms.annotations import stop_gradient
-from plait.capture.numpy import operands as ops
+from plait.capture.core import operands as ops
 from plait.capture.numpy.composing import demand, traced
 from plait.rules.common import call
 from plait.rules.signatures import composition, named_by

@@ -13,8 +13,8 @@ import numpy as np
 
 from plait.api.transforms.annotations import stop_gradient
 from plait.api.transforms.control_flow import cond
+from plait.capture.core.registry import derivative
 from plait.capture.numpy.composing import traced
-from plait.capture.rules.registry import derivative
 from plait.graph.autodiff import trial_pass
 from plait.rules.bases import check_in, demand_derivative
 from plait.rules.common import Linearised, adjoint, call, epsilon, inverse_unless, positions_along

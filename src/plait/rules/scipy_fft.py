@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
-from plait.capture.numpy import operands as ops
+from plait.capture.core import operands as ops
+from plait.capture.core.trace import refuse
 from plait.capture.numpy.composing import traced
-from plait.capture.trace import refuse
 from plait.rules import fourier
 from plait.rules.common import call, positions_along, resized
 from plait.rules.signatures import composition

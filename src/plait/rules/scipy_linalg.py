@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from plait.capture.core.trace import current, refuse
 from plait.capture.numpy.composing import demand, traced
-from plait.capture.trace import current, refuse
 from plait.rules import determinants, factors, pseudo_inverses, spectra
 from plait.rules.common import (
     Linearised,
@@ -132,7 +132,7 @@ def _row_order(pivots: Any, lu: Any) -> Any:
 def _unpacked(lu: Any, pivots: Any) -> tuple[Any, Any, Any]:
     """The factors are padded until they are square."""
     lu = traced(lu)
-    order = current().call_library(_row_order, (pivots, lu), {}, shapes=[traced(lu).extents[:-1]])
+    order = current().language.call_library(_row_order, (pivots, lu), {}, shapes=[traced(lu).extents[:-1]])
     lower = resized(np.tril(lu, -1), lu.shape[-2], -1)
     return lower + eye_like(lower), resized(np.triu(lu), lu.shape[-1], -2), order[..., None]
 

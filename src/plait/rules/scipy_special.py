@@ -15,15 +15,15 @@ import numpy as np
 import scipy.special
 
 from plait.api.transforms.annotations import stop_gradient
-from plait.capture.numpy import operands as ops
+from plait.capture.core import operands as ops
+from plait.capture.core import registry
+from plait.capture.core.registry import derivative
+from plait.capture.core.trace import refuse
+from plait.capture.core.tracers import new_array
 from plait.capture.numpy.composing import traced
 from plait.capture.numpy.special import ufunc_of
 from plait.capture.numpy.ufuncs import apply
 from plait.capture.python import calls
-from plait.capture.rules import registry
-from plait.capture.rules.registry import derivative
-from plait.capture.trace import refuse
-from plait.capture.tracers import new_array
 from plait.rules.common import Linearised, call, polynomial
 from plait.rules.signatures import composition
 

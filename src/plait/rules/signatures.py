@@ -11,10 +11,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from plait.capture import libraries
-from plait.capture.rules import registry
-from plait.capture.trace import refuse
-from plait.capture.tracers import Tracer
+from plait.capture.core import libraries, registry
+from plait.capture.core.trace import refuse
+from plait.capture.core.tracers import Tracer
 
 F = TypeVar("F", bound=Callable[..., Any])
 

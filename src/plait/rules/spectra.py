@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 
 from plait.api.transforms.annotations import stop_gradient
+from plait.capture.core.tracers import new_array
 from plait.capture.numpy.composing import traced
-from plait.capture.tracers import new_array
 from plait.graph.autodiff import pairing, reach, trial_pass
 from plait.rules.bases import (
     check_if_used,

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from plait.api.transforms.enclosure import Enclosure, transformed
-from plait.capture import trees
-from plait.capture.objects import Wrapper
-from plait.capture.trace import builder, current, is_capturing
+from plait.capture.core.objects import Wrapper
+from plait.capture.core.trace import builder, current, is_capturing
+from plait.capture.python import trees
 from plait.ir.graph import INDEX, Type, Value, size_of
 
 
@@ -24,8 +24,8 @@ def stop_gradient(x: Any) -> Any:
 
 def _checkpointed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not current().differentiating:
-        return current().call(function, args, kwargs)
-    call = Enclosure({}, lambda _: (trees.Tree(None), current().call(function, args, kwargs)))
+        return current().language.call(function, args, kwargs)
+    call = Enclosure({}, lambda _: (trees.Tree(None), current().language.call(function, args, kwargs)))
     body, outputs = call.block, dict[Value, Value]()
     for result in body.results:  # an extent that is found inside comes before the array that has it
         extents = {n: outputs[x].size for x in outputs if x.type == INDEX for n in [size_of(x)]}
@@ -43,7 +43,9 @@ class _Annotated(Wrapper):
         self.function, self.transform = function, transform
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return current().call(self, args, kwargs) if is_capturing() else self.function(*args, **kwargs)
+        return (
+            current().language.call(self, args, kwargs) if is_capturing() else self.function(*args, **kwargs)
+        )
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -58,7 +60,7 @@ def _kept_wide(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     b = builder()
     location, b.location = b.location, b.location._replace(is_wide=True)
     try:
-        return current().call(function, args, kwargs)
+        return current().language.call(function, args, kwargs)
     finally:
         b.location = location
 

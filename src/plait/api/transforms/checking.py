@@ -16,13 +16,13 @@ from typing import Any
 from plait.api.transforms.differentiation import Wrt, argument_keys, checked_wrt, grad, keyed
 from plait.api.transforms.enclosure import transformed
 from plait.api.transforms.products import jvp
-from plait.capture import trees
-from plait.capture.numpy import operands as ops
+from plait.capture.core import operands as ops
+from plait.capture.core.trace import builder, current, fail
+from plait.capture.core.tracers import Scalar
 from plait.capture.numpy.ufuncs import apply
+from plait.capture.python import trees
 from plait.capture.rules.sites import NoForwardRule
 from plait.capture.rules.uses import split_arguments
-from plait.capture.trace import builder, current, fail
-from plait.capture.tracers import Scalar
 from plait.ir import sizes
 from plait.ir.dtypes import COMPLEX128, FLOAT64
 from plait.ir.graph import Value
@@ -62,7 +62,7 @@ class _AlongALine:
             steps = (b.apply("multiply", ops.value_of(t, x.dtype), _random(x, next(seeds))) for x in starts)
             arguments[key] = tree.holding([b.apply("add", x, step) for x, step in zip(starts, steps)])
         total = b.constant(0.0)
-        result = current().call(function, *split_arguments(arguments))
+        result = current().language.call(function, *split_arguments(arguments))
         for value in map(_widened, trees.flatten(result).values()):
             weighted = b.apply("real", b.apply("multiply", value, _random(value, next(seeds))))
             total = b.apply("add", total, b.reduce(weighted, "add", range(len(value.shape))))

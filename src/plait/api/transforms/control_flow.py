@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control, forms, trees
-from plait.capture.heap import Cell
+from plait.capture.core import containers, control
+from plait.capture.core import operands as ops
+from plait.capture.core.heap import Cell
+from plait.capture.core.trace import current, is_capturing
 from plait.capture.numpy import creation
-from plait.capture.numpy import operands as ops
-from plait.capture.python import protocols
-from plait.capture.trace import current, is_capturing
+from plait.capture.python import protocols, trees
 from plait.ir import sizes
 
 
 def _call(function: Any, *args: Any) -> Any:
-    return current().call(function, args, {}) if is_capturing() else function(*args)
+    return current().language.call(function, args, {}) if is_capturing() else function(*args)
 
 
 def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *operands: Any) -> Any:
@@ -47,8 +47,8 @@ def map_leaves(function: Callable[..., Any], *structures: Any) -> Any:
     first = structures[0]
     if not isinstance(first, tuple | list | dict):
         return None if first is None else function(*structures)
-    parts = [forms.decompose(structure) or (None, []) for structure in structures]
-    return forms.compose(
+    parts = [containers.decompose(structure) or (None, []) for structure in structures]
+    return containers.compose(
         parts[0][0], [map_leaves(function, *items) for items in zip(*(items for _, items in parts))]
     )
 

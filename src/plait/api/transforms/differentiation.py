@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait.api.transforms.enclosure import Enclosure, copier, parameter_names, transformed
-from plait.capture import trees
-from plait.capture.errors import CompileError, Failure
+from plait.capture.core.errors import CompileError, Failure
+from plait.capture.core.trace import builder, current, fail, refuse
+from plait.capture.core.tracers import Array, Opaque
+from plait.capture.python import trees
+from plait.capture.rules.binding import Key
 from plait.capture.rules.sites import NoForwardRule
-from plait.capture.rules.uses import Key, split_arguments
-from plait.capture.trace import builder, current, fail, refuse
-from plait.capture.tracers import Array, Opaque
+from plait.capture.rules.uses import split_arguments
 from plait.graph.autodiff import curvature
 from plait.graph.autodiff.activity import Activity
 from plait.graph.autodiff.forward import push_forward
@@ -90,7 +91,7 @@ class Differentiation:
                 fail(TypeError(f"{cause}: convert it to float"))
 
         def run(copies: dict[Key, Any]) -> tuple[trees.Tree, Any]:
-            result = current().call(function, *split_arguments(arguments | copies))
+            result = current().language.call(function, *split_arguments(arguments | copies))
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 fail(TypeError("with `has_aux=True`, the function must return a pair: (output, aux)"))
             output, aux = result if has_aux else (result, None)

@@ -7,17 +7,17 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from plait.capture import control, trees
-from plait.capture.errors import PathEnded
-from plait.capture.forms import Region
-from plait.capture.heap import Cell
-from plait.capture.joins import Join
-from plait.capture.numpy import operands
-from plait.capture.objects import Function, Instance, Partial, Transformed, Wrapper
+from plait.capture.core import control, operands
+from plait.capture.core.errors import PathEnded
+from plait.capture.core.heap import Cell
+from plait.capture.core.joins import Join
+from plait.capture.core.objects import Function, Instance, Partial, Transformed, Wrapper
+from plait.capture.core.regions import Region
+from plait.capture.core.trace import builder, current, is_capturing, refuse
+from plait.capture.core.tracers import Array
+from plait.capture.python import trees
 from plait.capture.python.variables import parameters
-from plait.capture.rules.uses import Key
-from plait.capture.trace import builder, current, is_capturing, refuse
-from plait.capture.tracers import Array
+from plait.capture.rules.binding import Key
 from plait.dispatch.dispatcher import Compiled
 from plait.dispatch.pipeline import Options
 from plait.graph.autodiff.prepare import Inliner

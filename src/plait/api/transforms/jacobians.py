@@ -16,8 +16,8 @@ from plait.api.transforms.differentiation import (
     keyed,
 )
 from plait.api.transforms.enclosure import Enclosure, copier, transformed
-from plait.capture import trees
-from plait.capture.trace import builder
+from plait.capture.core.trace import builder
+from plait.capture.python import trees
 from plait.graph.batching import batch
 from plait.ir import dtypes, maps, primitives, sizes
 from plait.ir.graph import Block, Value

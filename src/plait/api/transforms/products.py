@@ -10,11 +10,11 @@ from typing import Any
 
 from plait.api.transforms.differentiation import Differentiation
 from plait.api.transforms.enclosure import copier
-from plait.capture import trees
-from plait.capture.numpy import operands as ops
-from plait.capture.objects import Partial, Wrapper
-from plait.capture.trace import builder, fail, is_capturing, refuse
-from plait.capture.tracers import new_array
+from plait.capture.core import operands as ops
+from plait.capture.core.objects import Partial, Wrapper
+from plait.capture.core.trace import builder, fail, is_capturing, refuse
+from plait.capture.core.tracers import new_array
+from plait.capture.python import trees
 from plait.dispatch.dispatcher import Compiled
 from plait.dispatch.pipeline import Options
 from plait.graph.autodiff.reverse import Pullback

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait.api.transforms.enclosure import transformed
-from plait.capture import control, forms, trees
-from plait.capture.errors import PathEnded
-from plait.capture.numpy import operands as ops
-from plait.capture.trace import builder, current, fail, refuse
-from plait.capture.tracers import Array, new_array, result
+from plait.capture.core import control, regions
+from plait.capture.core import operands as ops
+from plait.capture.core.errors import PathEnded
+from plait.capture.core.trace import builder, current, fail, refuse
+from plait.capture.core.tracers import Array, new_array, result
+from plait.capture.python import trees
 from plait.graph.batching import RaggedBatch, batch, varying_in
 from plait.ir.graph import Block, Type, Value
 
@@ -67,11 +68,11 @@ class _Vectorised:
         with b.inside(block, repeats=True), trace.heap.undone() as changes, control.path():
             examples = dict(zip(mapped, map(result, block.params)))
             given, named = tree.rebuilt(iter([examples.get(k, leaf) for k, leaf in enumerate(tree.leaves())]))
-            output = trees.flatten(trace.call(function, given, named), trees.is_numeric)
+            output = trees.flatten(trace.language.call(function, given, named), trees.is_numeric)
             written = [k for k, x in examples.items() if isinstance(x, Array) and x.storage.written_in]
             block.results = [*output.values(), *(examples[k].value for k in written)]
         b.location = location
-        if any(not forms.is_same(value, slot.value) for slot, value in changes.items()):
+        if any(not regions.is_same(value, slot.value) for slot, value in changes.items()):
             refuse("a function under `vmap` changes a Python object", "return the new value instead")
         try:
             stacks = batch(b, block, count, batches)

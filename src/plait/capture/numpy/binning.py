@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.numpy import creation, degenerate, grids, releases
-from plait.capture.numpy import operands as ops
+from plait.capture.core import degenerate
+from plait.capture.core import operands as ops
+from plait.capture.core.table import NotNative, implements
+from plait.capture.core.trace import assume, builder, current
+from plait.capture.core.tracers import Array, integer, new_array, python_number, result
+from plait.capture.numpy import creation, grids, releases
 from plait.capture.numpy.composing import counting, demand, integers, known, picked, traced, unboxed
 from plait.capture.numpy.searching import bisected, is_out_of_order, ranks_in_turn, searched
 from plait.capture.numpy.series import neighbours
 from plait.capture.numpy.ufuncs import apply, where
-from plait.capture.table import NotNative, implements
-from plait.capture.trace import assume, builder, current
-from plait.capture.tracers import Array, integer, new_array, python_number, result
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import FLOAT64, INT64
 from plait.ir.elementwise import identity

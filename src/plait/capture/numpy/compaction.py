@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from plait.capture.core.outside import surroundings
+from plait.capture.core.trace import builder, current
 from plait.capture.numpy.ufuncs import apply
-from plait.capture.trace import builder, current
 from plait.ir import maps, sizes
 from plait.ir.dtypes import BOOL, INT64, UINT64
 from plait.ir.graph import Type, Value, constant_of, size_of
@@ -105,7 +106,7 @@ def copied_out(whole: Value, mask: Value, shape: Shape) -> Value | None:
         or len(shape) > 1
         or _is_short(mask)
         or current().differentiating
-        or current().outside.sharding
+        or surroundings().sharding
     ):
         return None
     found = b.buffer(type=Type(whole.dtype, shape))

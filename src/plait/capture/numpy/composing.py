@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import forms
-from plait.capture.numpy import indexing, layouts, releases
-from plait.capture.numpy import operands as ops
+from plait.capture.core import containers, layouts
+from plait.capture.core import operands as ops
+from plait.capture.core.outside import surroundings
+from plait.capture.core.table import Implementation, NotNative, implements
+from plait.capture.core.trace import as_program, builder
+from plait.capture.core.tracers import Array, Symbolic, Tracer, new_array, numpy_scalar, python_number
+from plait.capture.numpy import indexing, releases
 from plait.capture.numpy.ufuncs import require_all
-from plait.capture.table import Implementation, NotNative, implements
-from plait.capture.trace import as_program, builder, current
-from plait.capture.tracers import Array, Symbolic, Tracer, new_array, numpy_scalar, python_number
 from plait.ir import maps, sizes
 from plait.ir.dtypes import BOOL, INT64
 from plait.ir.graph import Value
@@ -44,7 +45,7 @@ def unboxed(x: Any) -> Any:
 
 def is_sharded() -> bool:
     """If so, whole-array operations can be cut between devices, and loops over their elements cannot."""
-    return current().outside.sharding is not None
+    return surroundings().sharding is not None
 
 
 def python_bool(x: Any) -> Any:
@@ -109,7 +110,7 @@ def composition(*originals: Any, method: str = "") -> Callable[[Implementation],
     def register(implementation: Implementation) -> Implementation:
         @functools.wraps(implementation)
         def with_layout(*args: Any, **options: Any) -> Any:
-            made, arrays = implementation(*args, **options), forms.arrays_in((args, options))
+            made, arrays = implementation(*args, **options), containers.arrays_in((args, options))
             if all(map(layouts.is_plain, arrays)):
                 return made
             if isinstance(made, Array) and any(made.storage is x.storage for x in arrays):

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import lists
-from plait.capture.numpy import degenerate, layouts, releases, shapes
-from plait.capture.numpy import operands as ops
+from plait.capture.core import degenerate, layouts, lists
+from plait.capture.core import operands as ops
+from plait.capture.core.objects import Foreign
+from plait.capture.core.storage import Storage
+from plait.capture.core.table import NotNative, implements
+from plait.capture.core.trace import as_program, builder, fail, refuse, require
+from plait.capture.core.tracers import Array, Symbolic, Tracer, integer, new_array, numpy_scalar
+from plait.capture.numpy import releases, shapes
 from plait.capture.numpy.composing import rehearse
 from plait.capture.numpy.ufuncs import apply, deliver
-from plait.capture.objects import Foreign
-from plait.capture.storage import Storage
-from plait.capture.table import NotNative, implements
-from plait.capture.trace import as_program, builder, fail, refuse, require
-from plait.capture.tracers import Array, Symbolic, Tracer, integer, new_array, numpy_scalar
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import BOOL, FLOAT64, INT64, DType
 from plait.ir.graph import Type, Value, size_of

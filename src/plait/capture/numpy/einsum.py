@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.capture.numpy import operands as ops
+from plait.capture.core import operands as ops
+from plait.capture.core.table import implements
+from plait.capture.core.trace import builder
+from plait.capture.core.tracers import Array, new_array
 from plait.capture.numpy import releases
 from plait.capture.numpy.composing import laid_out, rehearse, unboxed
 from plait.capture.numpy.products import contract
 from plait.capture.numpy.ufuncs import apply, deliver
-from plait.capture.table import implements
-from plait.capture.trace import builder
-from plait.capture.tracers import Array, new_array
 from plait.ir import dtypes, maps, sizes
 from plait.ir.graph import Value
 from plait.ir.maps import IndexMap

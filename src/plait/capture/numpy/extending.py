@@ -7,8 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.numpy import creation, degenerate, growth, layouts
-from plait.capture.numpy import operands as ops
+from plait.capture.core import degenerate, layouts
+from plait.capture.core import operands as ops
+from plait.capture.core.table import NotNative, implements
+from plait.capture.core.trace import builder, current
+from plait.capture.core.tracers import Array, integer, new_array
+from plait.capture.numpy import creation, growth
 from plait.capture.numpy.composing import (
     clamped,
     demand,
@@ -21,9 +25,6 @@ from plait.capture.numpy.composing import (
     traced,
     unboxed,
 )
-from plait.capture.table import NotNative, implements
-from plait.capture.trace import builder, current
-from plait.capture.tracers import Array, integer, new_array
 from plait.ir import maps, sizes
 from plait.ir.graph import Type, Value, size_of
 from plait.ir.maps import IndexMap

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from plait.capture.trace import builder
+from plait.capture.core.trace import builder
 from plait.ir import maps, sizes
 from plait.ir.graph import Value
 from plait.ir.maps import IndexMap

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control
-from plait.capture.numpy import creation, degenerate, layouts, releases, shapes
-from plait.capture.numpy import operands as ops
+from plait.capture.core import control, degenerate, layouts
+from plait.capture.core import operands as ops
+from plait.capture.core.table import NotNative, implements
+from plait.capture.core.trace import builder, current
+from plait.capture.core.tracers import integer, new_array, result
+from plait.capture.numpy import creation, releases, shapes
 from plait.capture.numpy.composing import composition, counting, demand, integers, known, laid_out, traced
 from plait.capture.numpy.indexing import as_columns, index_operand
 from plait.capture.numpy.ufuncs import apply, call_ufunc, where
-from plait.capture.table import NotNative, implements
-from plait.capture.trace import builder, current
-from plait.capture.tracers import integer, new_array, result
 from plait.ir import dtypes, sizes
 from plait.ir.dtypes import INT64
 
@@ -102,7 +102,7 @@ def fromfunction(function: Any, shape: Any, *, dtype: Any = float, like: Any = N
     extents, kind = ops.to_shape(shape), ops.supported(dtype)
     creation.require_room(extents, kind)
     grids = tuple(counting(extents, axis).astype(kind) for axis in range(len(extents)))
-    return current().call(function, grids, kwargs)
+    return current().language.call(function, grids, kwargs)
 
 
 @implements(np.meshgrid)
@@ -139,7 +139,7 @@ def slice_parts(item: slice) -> tuple[Any, Any, Any]:
 
 def point_count(step: Any) -> Any:
     """An imaginary step stands for a number of points. None for any other step."""
-    return current().call(int, (abs(step),), {}) if ops.dtype_of(step).kind == "c" else None
+    return current().language.call(int, (abs(step),), {}) if ops.dtype_of(step).kind == "c" else None
 
 
 def _length_and_step(item: slice) -> tuple[Any, Any]:
@@ -149,17 +149,17 @@ def _length_and_step(item: slice) -> tuple[Any, Any]:
         return count, (stop - start) / (gaps * 1.0)
     if all(ops.dtype_of(x).kind == "i" for x in (start, stop, step)):
         return -((start - stop) // step), step
-    return current().call(math.ceil, ((stop - start) / step,), {}), step
+    return current().language.call(math.ceil, ((stop - start) / step,), {}), step
 
 
 @implements((type(np.mgrid), "__getitem__"), (type(np.ogrid), "__getitem__"))
 def _grid(maker: Any, key: Any) -> Any:
     items = key if isinstance(key, tuple) else (key,)
     if not items or not all(isinstance(x, slice) and all(map(ops.is_scalar, slice_parts(x))) for x in items):
-        return current().call_library(maker.__getitem__, [key], {})
+        return current().language.call_library(maker.__getitem__, [key], {})
     bounds = [slice_parts(item) for item in items]
     if isinstance(key, slice) and point_count(bounds[0][2]) is None:
-        return current().call(np.arange, bounds[0], {})
+        return current().language.call(np.arange, bounds[0], {})
     for *_, step in bounds:
         demand((step != 0) | (ops.dtype_of(step).kind == "c"), "division by zero", ZeroDivisionError)
     kind = ops.common_dtype(*(x for start, stop, step in bounds for x in (start, stop, abs(step))))

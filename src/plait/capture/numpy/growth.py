@@ -5,7 +5,7 @@ Each of them mentions the one before several times, so their expressions would g
 
 from __future__ import annotations
 
-from plait.capture.trace import builder
+from plait.capture.core.trace import builder
 from plait.ir import maps, sizes
 from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import Type, Value, size_of

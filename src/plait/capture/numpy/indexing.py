@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.errors import copier
-from plait.capture.numpy import degenerate, growth, layouts, releases
-from plait.capture.numpy import operands as ops
+from plait.capture.core import degenerate, layouts
+from plait.capture.core import operands as ops
+from plait.capture.core.errors import copier
+from plait.capture.core.outside import surroundings
+from plait.capture.core.predication import Selection
+from plait.capture.core.table import implements
+from plait.capture.core.trace import builder, current, fail, require
+from plait.capture.core.tracers import Array, Scalar, Tracer, new_array, numpy_scalar, result
+from plait.capture.numpy import growth, releases
 from plait.capture.numpy.compaction import copied_out, true_positions
 from plait.capture.numpy.ufuncs import apply, truth
-from plait.capture.predication import Selection
-from plait.capture.table import implements
-from plait.capture.trace import builder, current, fail, require
-from plait.capture.tracers import Array, Scalar, Tracer, new_array, numpy_scalar, result
 from plait.ir import maps, sizes
 from plait.ir.dtypes import BOOL, INT64
 from plait.ir.graph import Value, size_of
@@ -32,7 +34,7 @@ _BAD_INDEX = (
 
 
 def _from_end_if_negative(index: Size, extent: Size) -> Size:
-    if current().outside.is_never_negative(index):
+    if surroundings().is_never_negative(index):
         return index
     if sizes.at_most(index, -1):
         return index + extent
@@ -48,7 +50,7 @@ def _out_of_bounds(axis: int) -> Any:
 
 def checked_position(index: Size, extent: Size, axis: int = 0, failure: Any = None) -> Size:
     b, position = builder(), _from_end_if_negative(index, extent)
-    is_known = current().outside.is_never_negative
+    is_known = surroundings().is_never_negative
     if is_known(position) and is_known(extent - 1 - position):
         return position
     if sizes.at_most(-extent, index) and sizes.at_most(index + 1, extent):
@@ -95,7 +97,7 @@ def slice_bounds(item: slice, extent: Size) -> tuple[Size, Size, Size]:
 
         def clamped(bound: Any) -> Size:
             position = _from_end_if_negative(_bound(bound), extent)
-            is_within = current().outside.is_never_negative(high - position)
+            is_within = surroundings().is_never_negative(high - position)
             return sizes.maximum(position if is_within else sizes.minimum(position, high), low)
 
         ends = zip((item.start, item.stop), (low, high) if forward else (high, low))
@@ -170,7 +172,7 @@ def index_operand(item: Any) -> Any:
     """A sequence as an array. One without elements would be of floats, but counts as integers."""
     if not ops.is_sequence(item):
         return item
-    array = current().call(np.array, (item, INT64 if ops.is_range(item) else None), {})
+    array = current().language.call(np.array, (item, INT64 if ops.is_range(item) else None), {})
     is_empty = array.dtype.kind == "f" and degenerate.is_at_most(sizes.product(array.extents), 0)
     return array.astype(INT64) if is_empty else array
 
@@ -363,9 +365,9 @@ def stored_value(value: Any, array: Array, is_element: bool = False, is_view: bo
     if ops.is_sequence(value) and is_element:
         if isinstance(error := releases.answer(np.zeros(1, array.dtype).__setitem__, 0, [0]), Exception):
             fail(error)
-        return ops.value_of(current().call(bool, (value,), {}), array.dtype)
+        return ops.value_of(current().language.call(bool, (value,), {}), array.dtype)
     if ops.is_sequence(value):
-        return ops.value_of(current().call(np.array, (value, array.dtype), {}))
+        return ops.value_of(current().language.call(np.array, (value, array.dtype), {}))
     if is_element and ops.extents_of(ops.operand(value)):
         kind = TypeError if array.dtype.kind == "c" else ValueError
         error = kind("setting an array element with a sequence.")

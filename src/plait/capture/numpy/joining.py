@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import lists
-from plait.capture.numpy import creation, grids, growth, layouts
-from plait.capture.numpy import operands as ops
+from plait.capture.core import layouts, lists
+from plait.capture.core import operands as ops
+from plait.capture.core.table import NotNative, implements
+from plait.capture.core.trace import current
+from plait.capture.core.tracers import Array, integer, new_array
+from plait.capture.numpy import creation, grids, growth
 from plait.capture.numpy.composing import along, demand, if_present, rehearse, replaced, traced
-from plait.capture.table import NotNative, implements
-from plait.capture.trace import current
-from plait.capture.tracers import Array, integer, new_array
 from plait.ir import maps, sizes
 
 Key = tuple[Any, ...]
@@ -77,15 +77,15 @@ def _spelled_out(item: slice) -> Any:
     start, stop, step = grids.slice_parts(item)
     count = grids.point_count(step)
     if count is None:
-        return current().call(np.arange, (start, stop, step), {})
-    return current().call(np.linspace, (start, stop, count), {})
+        return current().language.call(np.arange, (start, stop, step), {})
+    return current().language.call(np.linspace, (start, stop, count), {})
 
 
 @implements((type(np.r_), "__getitem__"), (type(np.c_), "__getitem__"))
 def _concatenated(joiner: Any, key: Any) -> Any:
     items = key if isinstance(key, tuple) else (key,)
     if not items or any(isinstance(item, str) for item in items):
-        return current().call_library(joiner.__getitem__, [key], {})
+        return current().language.call_library(joiner.__getitem__, [key], {})
     parts = [_spelled_out(item) if isinstance(item, slice) else ops.operand(item) for item in items]
     dtype, is_columns = ops.common_dtype(*parts), isinstance(joiner, type(np.c_))
     arrays = [_raised(creation.asarray(x, dtype), _AS_COLUMN if is_columns else _AS_VECTOR) for x in parts]
@@ -104,7 +104,9 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
     )
     k = ops.to_axis(axis, array.ndim)
     if _is_count(indices_or_sections):
-        count = ops.static_int(current().call(int, (indices_or_sections,), {}), "the number of sections")
+        count = ops.static_int(
+            current().language.call(int, (indices_or_sections,), {}), "the number of sections"
+        )
         demand(count > 0, "number sections must be larger than 0.")
         each, extra = array.extents[k] // count, array.extents[k] % count
         cuts = [integer(j * each + sizes.minimum(j, extra)) for j in range(1, count)]

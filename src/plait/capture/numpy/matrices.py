@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture.core import operands as ops
+from plait.capture.core.table import NotNative, implements
+from plait.capture.core.trace import assume, builder
+from plait.capture.core.tracers import integer, new_array
 from plait.capture.numpy import creation, indexing, shapes
-from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import LONGEST_AXIS, clamped, demand, traced
 from plait.capture.numpy.ufuncs import where
-from plait.capture.table import NotNative, implements
-from plait.capture.trace import assume, builder
-from plait.capture.tracers import integer, new_array
 from plait.ir import maps, sizes
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Shape

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.numpy import operands as ops
+from plait.capture.core import operands as ops
+from plait.capture.core.table import FUNCTIONS, NotNative, implements
 from plait.capture.numpy import reductions, ufuncs
 from plait.capture.numpy.composing import composition, demand, known, traced, unboxed
 from plait.capture.numpy.reductions import MISSING
-from plait.capture.table import FUNCTIONS, NotNative, implements
 from plait.ir import dtypes
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture.core.operands import is_scalar, is_sequence, is_weak, promotion_key, value_of
+from plait.capture.core.table import METHODS
+from plait.capture.core.trace import current
+from plait.capture.core.tracers import Array, Tracer, python_number
 from plait.capture.numpy import python_numbers
-from plait.capture.numpy.operands import is_scalar, is_sequence, is_weak, promotion_key, value_of
 from plait.capture.numpy.ufuncs import POWER_SPELLING
-from plait.capture.table import METHODS
-from plait.capture.trace import current
-from plait.capture.tracers import Array, Tracer, python_number
 
 _BINARY = {
     "add": np.add,
@@ -60,7 +60,7 @@ def _is_float64(x: Any) -> bool:
 def _call(ufunc: Any, operands: tuple[Any, ...], **options: Any) -> Any:
     token = POWER_SPELLING.set(operator.pow)
     try:
-        return current().call(ufunc, operands, options)
+        return current().language.call(ufunc, operands, options)
     finally:
         POWER_SPELLING.reset(token)
 
@@ -79,7 +79,7 @@ def _operator(name: str, ufunc: Any, reflected: bool = False) -> Callable[..., A
         if not (isinstance(other, Tracer | np.ndarray) or is_scalar(other) or is_array_like):
             return NotImplemented
         if name == "pow" and isinstance(operands[0], Array) and type(operands[1]) is int and operands[1] == 2:
-            return current().call(
+            return current().language.call(
                 np.square, operands[:1], {}
             )  # as NumPy does, which shows in the dtype of bools
         return _call(ufunc, operands)

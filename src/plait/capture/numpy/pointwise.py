@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control
-from plait.capture.heap import Cell
-from plait.capture.numpy import creation, degenerate, releases
-from plait.capture.numpy import operands as ops
+from plait.capture.core import control, degenerate
+from plait.capture.core import operands as ops
+from plait.capture.core.heap import Cell
+from plait.capture.core.table import NotNative, implements
+from plait.capture.core.trace import builder, current
+from plait.capture.core.tracers import Array, new_array
+from plait.capture.numpy import creation, releases
 from plait.capture.numpy.composing import composition, demand, known, python_bool, rehearse, traced, unboxed
 from plait.capture.numpy.ufuncs import apply, call_ufunc, deliver, where
-from plait.capture.table import NotNative, implements
-from plait.capture.trace import builder, current
-from plait.capture.tracers import Array, new_array
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import FLOAT64
 from plait.ir.graph import Value

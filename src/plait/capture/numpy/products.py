@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture.core import operands as ops
+from plait.capture.core.table import NotNative, implements
+from plait.capture.core.trace import as_program, builder, fail
+from plait.capture.core.tracers import new_array
 from plait.capture.numpy import growth
-from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import composition
 from plait.capture.numpy.ufuncs import call_ufunc, deliver, resolve
-from plait.capture.table import NotNative, implements
-from plait.capture.trace import as_program, builder, fail
-from plait.capture.tracers import new_array
 from plait.ir import maps, sizes
 from plait.ir.graph import Value
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import math
 
+from plait.capture.core.trace import assume, builder
 from plait.capture.numpy.ufuncs import apply
-from plait.capture.trace import assume, builder
 from plait.ir.dtypes import COMPLEX128
 from plait.ir.graph import Value
 

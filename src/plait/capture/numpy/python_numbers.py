@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control
-from plait.capture.errors import LeftCompiledRange
+from plait.capture.core import control
+from plait.capture.core.errors import LeftCompiledRange
+from plait.capture.core.operands import dtype_of, to_size, value_of
+from plait.capture.core.outside import surroundings
+from plait.capture.core.trace import as_program, assume, builder, refuse, require, restartable
+from plait.capture.core.tracers import PYTHON_TYPES, Scalar, integer, python_number
 from plait.capture.numpy import python_complex
-from plait.capture.numpy.operands import dtype_of, to_size, value_of
 from plait.capture.numpy.ufuncs import COMPARISONS, LOWERINGS, apply
 from plait.capture.numpy.wide_integers import exact_quotient
-from plait.capture.trace import as_program, assume, builder, current, refuse, require, restartable
-from plait.capture.tracers import PYTHON_TYPES, Scalar, integer, python_number
 from plait.ir import sizes
 from plait.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64
 from plait.ir.graph import Value
@@ -62,7 +63,7 @@ def _is_simple(size: Size) -> bool:
 def _ring(name: str, left: Size, right: Size) -> Any:
     b = builder()
     exact = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}[name](left, right)
-    if not fits_int64(exact) and not current().outside.fits_64_bits(exact):
+    if not fits_int64(exact) and not surroundings().fits_64_bits(exact):
         fits = b.apply("invert", b.apply(name + "_overflows", b.size(left), b.size(right)))
         is_count = name != "multiply" and any(max(map(abs, sizes.interval(x))) < 2**32 for x in (left, right))
         assume(fits, *OUTGROWN, is_remote=is_count)

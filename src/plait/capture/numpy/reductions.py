@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture.core import operands as ops
+from plait.capture.core.table import FUNCTIONS, NotNative, implements
+from plait.capture.core.trace import as_program, builder, current, fail, require
+from plait.capture.core.tracers import Array, new_array, python_number
 from plait.capture.numpy import folding, indexing, releases
-from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import is_sharded, rehearse
 from plait.capture.numpy.ufuncs import LOWERINGS, apply, call_ufunc, deliver, resolve, truth
-from plait.capture.table import FUNCTIONS, NotNative, implements
-from plait.capture.trace import as_program, builder, current, fail, require
-from plait.capture.tracers import Array, new_array, python_number
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from plait.ir.elementwise import ELEMENTWISE, REDUCIBLE, identity

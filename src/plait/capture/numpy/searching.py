@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from plait.capture.core.trace import builder
+from plait.capture.core.tracers import new_array
 from plait.capture.numpy.composing import is_sharded, picked
 from plait.capture.numpy.series import neighbours
 from plait.capture.numpy.ufuncs import apply
-from plait.capture.trace import builder
-from plait.capture.tracers import new_array
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import INT64, DType
 from plait.ir.graph import Type, Value, size_of

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control
+from plait.capture.core import control
+from plait.capture.core import operands as ops
+from plait.capture.core.table import NotNative, implements
+from plait.capture.core.trace import builder
+from plait.capture.core.tracers import Array, integer, new_array
 from plait.capture.numpy import creation, indexing, shapes
-from plait.capture.numpy import operands as ops
 from plait.capture.numpy.compaction import true_positions
 from plait.capture.numpy.composing import (
     counting,
@@ -21,9 +24,6 @@ from plait.capture.numpy.composing import (
     traced,
 )
 from plait.capture.numpy.ufuncs import deliver, truth, where
-from plait.capture.table import NotNative, implements
-from plait.capture.trace import builder
-from plait.capture.tracers import Array, integer, new_array
 from plait.ir import maps, sizes
 
 

@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control
+from plait.capture.core import control
+from plait.capture.core import operands as ops
+from plait.capture.core.table import NotNative, implements
+from plait.capture.core.trace import builder
+from plait.capture.core.tracers import integer, new_array
 from plait.capture.numpy import creation, extending, growth, reductions
-from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import (
     composition,
     demand,
@@ -23,9 +26,6 @@ from plait.capture.numpy.composing import (
 )
 from plait.capture.numpy.reductions import MISSING
 from plait.capture.numpy.ufuncs import apply, deliver
-from plait.capture.table import NotNative, implements
-from plait.capture.trace import builder
-from plait.capture.tracers import integer, new_array
 from plait.ir import dtypes, maps, sizes
 from plait.ir.graph import Value
 from plait.ir.maps import IndexMap

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.errors import copier
-from plait.capture.numpy import growth, layouts, releases
-from plait.capture.numpy import operands as ops
+from plait.capture.core import layouts
+from plait.capture.core import operands as ops
+from plait.capture.core.errors import copier
+from plait.capture.core.table import NotNative, implements
+from plait.capture.core.trace import assume, builder, fail, require
+from plait.capture.core.tracers import Array, Scalar, integer, new_array, numpy_scalar, python_number
+from plait.capture.numpy import growth, releases
 from plait.capture.numpy.python_numbers import OUTGROWN
-from plait.capture.table import NotNative, implements
-from plait.capture.trace import assume, builder, fail, require
-from plait.capture.tracers import Array, Scalar, integer, new_array, numpy_scalar, python_number
 from plait.ir import dtypes, maps, sizes
 from plait.ir.graph import Value, constant_of, size_of
 from plait.ir.maps import IndexMap

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control
-from plait.capture.numpy import creation, degenerate, growth
+from plait.capture.core import control, degenerate
+from plait.capture.core.table import NotNative, implements
+from plait.capture.core.trace import builder, current
+from plait.capture.core.tracers import Array, python_number
+from plait.capture.numpy import creation, growth
 from plait.capture.numpy.composing import is_sharded
 from plait.capture.numpy.ufuncs import apply
-from plait.capture.table import NotNative, implements
-from plait.capture.trace import builder, current
-from plait.capture.tracers import Array, python_number
 from plait.ir import maps, sizes
 from plait.ir.dtypes import FLOAT32, FLOAT64
 from plait.ir.graph import Value
@@ -113,7 +113,7 @@ def _for_each_matrix(
         return [apply("bitwise_and", carries[0], is_regular)]
 
     def leave_to_numpy() -> None:
-        results[...] = current().call_library(original, stacks, {})
+        results[...] = current().language.call_library(original, stacks, {})
 
     (are_regular,) = b.loop(count, [b.constant(True)], step)
     control.branch(python_number(are_regular), lambda: None, leave_to_numpy)

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from plait.capture.numpy import operands as ops
+from plait.capture.core import operands as ops
+from plait.capture.core.table import FUNCTIONS, NotNative, implements
+from plait.capture.core.trace import builder, current
+from plait.capture.core.tracers import new_array
 from plait.capture.numpy import reductions, releases
 from plait.capture.numpy.composing import demand, known, traced
 from plait.capture.numpy.ufuncs import Lowering, apply, register_ufunc, where
-from plait.capture.table import FUNCTIONS, NotNative, implements
-from plait.capture.trace import builder, current
-from plait.capture.tracers import new_array
 from plait.ir.dtypes import FLOAT64
 from plait.ir.graph import Value
 

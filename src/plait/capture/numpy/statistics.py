@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.numpy import creation, degenerate, releases
-from plait.capture.numpy import operands as ops
+from plait.capture.core import degenerate
+from plait.capture.core import operands as ops
+from plait.capture.core.table import NotNative, implements
+from plait.capture.core.trace import assume, builder
+from plait.capture.core.tracers import integer, new_array
+from plait.capture.numpy import creation, releases
 from plait.capture.numpy.composing import composition, demand, known, traced, unboxed
 from plait.capture.numpy.ufuncs import call_ufunc
-from plait.capture.table import NotNative, implements
-from plait.capture.trace import assume, builder
-from plait.capture.tracers import integer, new_array
 from plait.ir import maps, sizes
 from plait.ir.dtypes import FLOAT64
 

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.numpy import layouts, releases
-from plait.capture.numpy import operands as ops
-from plait.capture.numpy.operands import operand, value_of
-from plait.capture.table import FUNCTIONS, NotNative, implements
-from plait.capture.trace import as_program, assume, builder, fail, require
-from plait.capture.tracers import Array, Tracer, integer, new_array, result
+from plait.capture.core import layouts
+from plait.capture.core import operands as ops
+from plait.capture.core.operands import operand, value_of
+from plait.capture.core.table import FUNCTIONS, NotNative, implements
+from plait.capture.core.trace import as_program, assume, builder, fail, require
+from plait.capture.core.tracers import Array, Tracer, integer, new_array, result
+from plait.capture.numpy import releases
 from plait.ir import dtypes, sizes
 from plait.ir.builder import uniform
 from plait.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType

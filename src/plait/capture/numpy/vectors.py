@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture.core import operands as ops
+from plait.capture.core.table import NotNative, implements
+from plait.capture.core.tracers import new_array
 from plait.capture.numpy import creation, products, shapes
-from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import composition, demand, if_present, known, rehearse, traced, unboxed
 from plait.capture.numpy.ufuncs import deliver
-from plait.capture.table import NotNative, implements
-from plait.capture.tracers import new_array
 from plait.ir import dtypes
 
 _TOO_FEW_AXES = "an input operand does not have enough dimensions"

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture.core import operands as ops
+from plait.capture.core.table import NotNative, implements
+from plait.capture.core.tracers import Array
 from plait.capture.numpy import growth, shapes
-from plait.capture.numpy import operands as ops
 from plait.capture.numpy.composing import demand, demand_at_most, traced
-from plait.capture.table import NotNative, implements
-from plait.capture.tracers import Array
 from plait.ir import maps, sizes
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Size

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.numpy.operands import to_size
+from plait.capture.core.operands import to_size
+from plait.capture.core.trace import builder
+from plait.capture.core.tracers import Int, python_number
 from plait.capture.numpy.ufuncs import apply
-from plait.capture.trace import builder
-from plait.capture.tracers import Int, python_number
 from plait.ir import sizes
 from plait.ir.dtypes import FLOAT64, INT64, UINT64
 from plait.ir.graph import Value

@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control, direct, libraries, lists
-from plait.capture.heap import UNBOUND
-from plait.capture.merged_orders import merged_orders
-from plait.capture.numpy import operands as ops
-from plait.capture.numpy import shapes
-from plait.capture.objects import (
+from plait.capture.core import control, direct, libraries, lists
+from plait.capture.core import operands as ops
+from plait.capture.core.heap import UNBOUND
+from plait.capture.core.merged_orders import merged_orders
+from plait.capture.core.objects import (
     Descriptor,
     Either,
     Foreign,
@@ -28,11 +27,13 @@ from plait.capture.objects import (
     own_attributes,
     set_own,
 )
-from plait.capture.pauses import exit_tests
+from plait.capture.core.outside import surroundings
+from plait.capture.core.pauses import exit_tests
+from plait.capture.core.trace import as_program, builder, current, fail, refuse
+from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer
+from plait.capture.numpy import shapes
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import bound, is_users_value, lifted, special, type_of, users_member
-from plait.capture.trace import as_program, builder, current, fail, refuse
-from plait.capture.tracers import Array, Opaque, Scalar, Symbolic, Tracer
 
 _ABOUT_A_CLASS = ("__name__", "__qualname__", "__module__", "__mro__", "__class__", "__doc__")
 _OWN_ATTRIBUTES: dict[type, tuple[str, ...]] = {
@@ -59,7 +60,7 @@ def _instance_attribute(instance: Instance, name: str) -> Any:
         if any(map(is_maybe_unbound, (attributes := own_attributes(instance)).values())):
             refuse("which attributes this object has depends on the path taken", "set them all in `__init__`")
         return types.MappingProxyType(attributes)
-    member = current().outside.class_member(instance._class, name)
+    member = surroundings().class_member(instance._class, name)
     if isinstance(member, Descriptor) and member.kind is property:
         return bound(member, instance)
 
@@ -84,7 +85,7 @@ def is_maybe_unbound(value: Any) -> bool:
 
 
 def _module_attribute(module: types.ModuleType, name: str) -> Any:
-    outside = current().outside
+    outside = surroundings()
     if libraries.is_library(libraries.package_of(module)):
         with as_program():
             found = getattr(module, name)
@@ -110,10 +111,10 @@ def _is_class_attribute(value: Any, name: str) -> bool:
 
 
 def _class_attribute(value: Any, name: str) -> Any:
-    cls, outside = value if isinstance(value, type) else type(value), current().outside
+    cls, outside = value if isinstance(value, type) else type(value), surroundings()
     of_meta = outside.class_member(type(cls), name) if value is cls and _is_users(type(cls)) else UNBOUND
     if isinstance(of_meta, Descriptor) and of_meta.kind is property:
-        return current().call(of_meta.getter, (cls,), {})
+        return current().language.call(of_meta.getter, (cls,), {})
     if (member := outside.class_member(cls, name)) is not UNBOUND:
         return bound(member, value)
     if isinstance(of_meta, Function):
@@ -131,7 +132,7 @@ def _is_users(cls: type) -> bool:
 
 def _member_attribute(member: enum.Enum, name: str) -> Any:
     """A member of an enum is one fixed object, but what it holds may change."""
-    outside, path = current().outside, f"{type(member).__name__}.{member.name}.{name}"
+    outside, path = surroundings(), f"{type(member).__name__}.{member.name}.{name}"
     source = outside.guards.constant(member)
     if not hasattr(member, name):
         outside.guards.require(f"not hasattr({source}, {name!r})", f"{path} was set")
@@ -144,13 +145,13 @@ def _member_attribute(member: enum.Enum, name: str) -> Any:
 
 @lifted
 def get_attribute(value: Any, name: str) -> Any:
-    outside = current().outside
+    outside = surroundings()
     if isinstance(value, Instance):
         return _instance_attribute(value, name)
     if is_mixed(value):
         return get_attribute(as_each_type(value), name)
     if isinstance(value, Log) and name in ("append", "extend"):
-        return Partial(current().call_method, (value, name))
+        return Partial(current().language.call_method, (value, name))
     if isinstance(value, Super):
         owner = value.instance
         member = outside.class_member(
@@ -159,8 +160,10 @@ def get_attribute(value: Any, name: str) -> Any:
         return fail(_no_attribute(owner, name)) if member is UNBOUND else bound(member, owner)
     if isinstance(value, Opaque):
         if callable(getattr(type(value.sample), name, None)):
-            return Partial(current().call_method, (value, name))
-        return current().call_library(getattr, [value, name], {}, name=f"{type_of(value).__name__}.{name}")
+            return Partial(current().language.call_method, (value, name))
+        return current().language.call_library(
+            getattr, [value, name], {}, name=f"{type_of(value).__name__}.{name}"
+        )
     if value is sys and name in ("stdout", "stderr"):  # unlike the rest of a library, they get replaced
         return outside.variable(vars(sys), name).value
     if isinstance(value, types.ModuleType):
@@ -182,7 +185,7 @@ def get_attribute(value: Any, name: str) -> Any:
         merged_orders().note_use(name, (value,))
         return getattr(value, name)
     if isinstance(value, np.generic) and callable(getattr(value, name, None)):
-        return Partial(current().call_method, (Scalar(ops.value_of(value)), name))
+        return Partial(current().language.call_method, (Scalar(ops.value_of(value)), name))
     with as_program():
         found = getattr(value, name)
     if direct.claims(value) and direct.is_array(found) and vars(value).get(name) is found:
@@ -192,11 +195,11 @@ def get_attribute(value: Any, name: str) -> Any:
 
 def store_attribute(instance: Instance, name: str, value: Any) -> None:
     """`object.__setattr__`."""
-    member = current().outside.class_member(instance._class, name)
+    member = surroundings().class_member(instance._class, name)
     if isinstance(member, Descriptor) and member.kind is property:
         if member.setter is None:
             fail(AttributeError(f"property '{name}' of '{instance._class.__name__}' object has no setter"))
-        current().call(member.setter, (instance, value), {})
+        current().language.call(member.setter, (instance, value), {})
     elif not instance._class.__dictoffset__ and not isinstance(member, types.MemberDescriptorType):
         fail(_no_attribute(instance, name))
     else:
@@ -226,10 +229,10 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
     ):
         shapes.set_shape(target, value)
     elif isinstance(target, Opaque):
-        current().call_library(setattr, [target, name, value], {})
+        current().language.call_library(setattr, [target, name, value], {})
     elif isinstance(target, types.ModuleType) and not libraries.is_library(libraries.package_of(target)):
-        current().heap.set(current().outside.variable(vars(target), name), value)
+        current().heap.set(surroundings().variable(vars(target), name), value)
     elif isinstance(target, type) and name in vars(target) and _is_class_attribute(target, name):
-        current().heap.set(current().outside.class_variable(target, name), value)
+        current().heap.set(surroundings().class_variable(target, name), value)
     else:
         refuse(f"setting the attribute `{name}` of a {type_of(target).__name__} is not supported")

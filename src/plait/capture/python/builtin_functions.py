@@ -15,22 +15,24 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control, forms, lists
-from plait.capture.errors import Raised
-from plait.capture.heap import UNBOUND, Cell
+from plait.capture.core import containers, control, lists
+from plait.capture.core import operands as ops
+from plait.capture.core.errors import Raised
+from plait.capture.core.heap import UNBOUND, Cell
+from plait.capture.core.objects import Either, Function, Instance, Partial, cell_of
+from plait.capture.core.outside import surroundings
+from plait.capture.core.table import NotNative, implements
+from plait.capture.core.trace import as_program, builder, current, fail, refuse, require
+from plait.capture.core.tracers import BINARY, Array, Int, Opaque, Scalar, Tracer, integer
+from plait.capture.library.purity import Conduct
 from plait.capture.numpy import indexing
-from plait.capture.numpy import operands as ops
-from plait.capture.objects import Either, Function, Instance, Partial, cell_of
-from plait.capture.purity import Conduct
-from plait.capture.python import attributes, iteration, methods, protocols, summing
+from plait.capture.python import attributes, iteration, methods, operations, protocols, subscripts, summing
 from plait.capture.python.iteration import Indexed, Producer, for_each, indexed
 from plait.capture.python.library_functions import runs_code
 from plait.capture.python.mixed_numbers import as_each_type, as_index
-from plait.capture.python.protocols import binary, truth
+from plait.capture.python.operations import binary
+from plait.capture.python.protocols import truth
 from plait.capture.python.running_ahead import ahead
-from plait.capture.table import NotNative, implements
-from plait.capture.trace import as_program, builder, current, fail, refuse, require
-from plait.capture.tracers import BINARY, Array, Int, Opaque, Scalar, Tracer, integer
 from plait.ir import sizes
 
 _ENDLESS = 2**62
@@ -39,11 +41,11 @@ _ITERATORS = (types.GeneratorType, zip, map, filter, enumerate, reversed, iterto
 implements(len)(protocols.length)
 implements(bool, operator.truth)(lambda value=False: truth(value))
 implements(operator.not_)(lambda value: control.negate(truth(value)))
-implements(abs, operator.abs)(functools.partial(protocols.unary, "abs"))
-implements(operator.neg)(functools.partial(protocols.unary, "neg"))
-implements(operator.getitem)(protocols.get_item)
-implements(operator.setitem)(protocols.set_item)
-implements(operator.contains)(protocols.contains)
+implements(abs, operator.abs)(functools.partial(operations.unary, "abs"))
+implements(operator.neg)(functools.partial(operations.unary, "neg"))
+implements(operator.getitem)(subscripts.get_item)
+implements(operator.setitem)(subscripts.set_item)
+implements(operator.contains)(operations.contains)
 implements(setattr)(attributes.set_attribute)
 implements(object.__setattr__)(attributes.store_attribute)
 implements(object.__init__)(lambda instance: None)
@@ -68,8 +70,12 @@ for _name in (*(name for name in BINARY if name != "divmod"), "lt", "le", "gt", 
 for _name in (name for name in BINARY if name != "divmod"):
     implements(getattr(operator, f"__i{_name}__"))(functools.partial(binary, f"i{_name}"))
 implements(operator.iconcat)(functools.partial(binary, "iadd"))
-implements(operator.delitem)(lambda container, key: current().call_method(container, "__delitem__", key))
-implements(operator.call)(lambda function, /, *args, **kwargs: current().call(function, args, kwargs))
+implements(operator.delitem)(
+    lambda container, key: current().language.call_method(container, "__delitem__", key)
+)
+implements(operator.call)(
+    lambda function, /, *args, **kwargs: current().language.call(function, args, kwargs)
+)
 
 
 @implements(operator.methodcaller)
@@ -78,7 +84,7 @@ def _method_caller(name: str, /, *args: Any, **kwargs: Any) -> Partial:
 
 
 def _call_attribute(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], owner: Any) -> Any:
-    return current().call(attributes.get_attribute(owner, name), args, kwargs)
+    return current().language.call(attributes.get_attribute(owner, name), args, kwargs)
 
 
 def _not_native() -> None:
@@ -89,17 +95,17 @@ def _not_native() -> None:
 def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None:
         return binary("pow", base, exp)
-    return current().call_library(pow, [base, exp, mod], {}, name="pow", stand_in=lambda *_: 0)
+    return current().language.call_library(pow, [base, exp, mod], {}, name="pow", stand_in=lambda *_: 0)
 
 
 @implements(print)
 def _print(*values: Any, **options: Any) -> None:
-    current().call_library(print, values, options, name="print", conduct=Conduct.REPORTS)
+    current().language.call_library(print, values, options, name="print", conduct=Conduct.REPORTS)
 
 
 @implements(warnings.warn)
 def _warn(*args: Any, **options: Any) -> None:
-    current().call_library(warnings.warn, args, options, conduct=Conduct.REPORTS)
+    current().language.call_library(warnings.warn, args, options, conduct=Conduct.REPORTS)
 
 
 @implements(isinstance)
@@ -111,7 +117,7 @@ def _isinstance(value: Any, classes: Any) -> Any:
     if not isinstance(value, Scalar) or not value.origins:
         kind = protocols.type_of(value)
         with as_program():
-            return current().outside.is_subclass(kind, classes)
+            return surroundings().is_subclass(kind, classes)
     number, kinds, _ = value.origins
     with as_program():
         answers = [issubclass(kind, classes) for kind in kinds]
@@ -121,7 +127,7 @@ def _isinstance(value: Any, classes: Any) -> Any:
 @implements(issubclass)
 def _issubclass(cls: Any, classes: Any) -> bool:
     with as_program():
-        return current().outside.is_subclass(cls, classes)
+        return surroundings().is_subclass(cls, classes)
 
 
 @implements(getattr)
@@ -150,7 +156,7 @@ def _hasattr(value: Any, name: str) -> Any:
     if isinstance(value, Tracer | Function):
         return hasattr(value.python_type, name)
     if isinstance(value, Instance) and attributes.is_maybe_unbound(own := cell_of(value, name).value):
-        return control.negate(protocols.identical(own, UNBOUND))
+        return control.negate(operations.identical(own, UNBOUND))
     return _getattr(value, name, UNBOUND) is not UNBOUND
 
 
@@ -195,7 +201,7 @@ def _islice(iterable: Any, *bounds: Any) -> Indexed | Producer:
     def drive(consume: iteration.Consumer) -> None:
         def offer(numbered: Any) -> Any:
             position, item = numbered
-            go = control.branch(protocols.contains(wanted, position), lambda: consume(item), lambda: True)
+            go = control.branch(operations.contains(wanted, position), lambda: consume(item), lambda: True)
             return go & (position + 1 < wanted.stop)
 
         control.branch(wanted.stop > 0, lambda: for_each(_enumerate(items), offer), lambda: None)
@@ -307,11 +313,11 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     if not protocols.has_symbolic((keys, reverse)):
         with as_program():
             return [items[k] for k in _order(keys, reverse)]
-    order = current().call_library(
+    order = current().language.call_library(
         _order, [keys, reverse], {}, name="sorted", stand_in=lambda *_: np.arange(2)
     )
     count = ops.to_size(protocols.length(items))
-    return iteration.collect(Indexed(count, lambda k: protocols.get_item(items, order[k])))
+    return iteration.collect(Indexed(count, lambda k: subscripts.get_item(items, order[k])))
 
 
 @implements(reversed)
@@ -337,7 +343,7 @@ def _map(function: Any, *iterables: Any) -> Indexed | Producer:
 
 @implements(itertools.starmap)
 def _starmap(function: Any, rows: Any) -> Indexed | Producer:
-    return _each_call(function, rows, lambda row: current().call(tuple, (row,), {}))
+    return _each_call(function, rows, lambda row: current().language.call(tuple, (row,), {}))
 
 
 @implements(itertools.chain)
@@ -360,7 +366,7 @@ def _chain(*iterables: Any) -> Producer:
 
 def _each_call(function: Any, iterable: Any, arguments: Callable[[Any], Any]) -> Indexed | Producer:
     def on_row(row: Any) -> Any:
-        return current().call(function, arguments(row), {})
+        return current().language.call(function, arguments(row), {})
 
     rows = iteration.lazily(iterable)
     if isinstance(rows, Producer):
@@ -371,7 +377,7 @@ def _each_call(function: Any, iterable: Any, arguments: Callable[[Any], Any]) ->
 @implements(filter)
 def _filter(function: Any, iterable: Any) -> Producer:
     def keeps(item: Any) -> Any:
-        return truth(item if function is None else current().call(function, (item,), {}))
+        return truth(item if function is None else current().language.call(function, (item,), {}))
 
     return Producer(
         lambda consume: for_each(
@@ -437,7 +443,7 @@ def _fold(iterable: Any, step: Callable[[Any, Any], Any], start: Any, empty: Exc
 @implements(functools.reduce)
 def _reduce(function: Any, iterable: Any, initial: Any = UNBOUND) -> Any:
     empty = TypeError("reduce() of empty iterable with no initial value")
-    return _fold(iterable, lambda a, b: current().call(function, (a, b), {}), initial, empty)
+    return _fold(iterable, lambda a, b: current().language.call(function, (a, b), {}), initial, empty)
 
 
 implements(sum)(lambda iterable, /, start=0: summing.add_up(_fold, iterable, start))
@@ -477,7 +483,7 @@ def _extreme(name: str, *args: Any, key: Any = None, default: Any = UNBOUND) -> 
 
     def found(candidates: Any) -> Any:
         best = _fold(candidates, better, UNBOUND, ValueError("iterable argument is empty"))
-        return best if key is None else protocols.get_item(best, 1)
+        return best if key is None else subscripts.get_item(best, 1)
 
     if default is UNBOUND:
         return found(items)
@@ -486,7 +492,7 @@ def _extreme(name: str, *args: Any, key: Any = None, default: Any = UNBOUND) -> 
 
 
 def _scored(key: Any, item: Any) -> Any:
-    return current().call(key, (item,), {}), item
+    return current().language.call(key, (item,), {}), item
 
 
 implements(max)(functools.partial(_extreme, "gt"))
@@ -501,8 +507,8 @@ def _copy_with(value: Any, copy_item: Callable[[Any], Any], hook: str) -> Any:
         return iteration.collect(Indexed(items.length, lambda k: copy_item(items.item(k))))
     if isinstance(value, Opaque) or (isinstance(value, Instance) and hasattr(value._class, hook)):
         refuse(f"copying a {protocols.type_of(value).__name__} is not supported")
-    split = forms.decompose(protocols.usable(value))
-    return forms.compose(split[0], list(map(copy_item, split[1]))) if split else value
+    split = containers.decompose(protocols.usable(value))
+    return containers.compose(split[0], list(map(copy_item, split[1]))) if split else value
 
 
 implements(copy.copy)(lambda value: _copy_with(value, lambda item: item, "__copy__"))
@@ -528,6 +534,6 @@ implements(vars)(lambda value: attributes.get_attribute(value, "__dict__"))
 @implements(dataclasses.replace)
 def _replace(instance: Instance, /, **changes: Any) -> Any:
     names = [field.name for field in dataclasses.fields(instance._class) if field.init]
-    return current().call(
+    return current().language.call(
         instance._class, (), {name: attributes.get_attribute(instance, name) for name in names} | changes
     )

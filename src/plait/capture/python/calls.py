@@ -12,10 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control, direct, float_errors, libraries, lists, placeholders, table
-from plait.capture.heap import UNBOUND
-from plait.capture.merged_orders import merged_orders
-from plait.capture.objects import Either, Function, Instance, Partial, Wrapper, new_instance
+from plait.capture.core import control, direct, libraries, lists, placeholders, table
+from plait.capture.core.heap import UNBOUND
+from plait.capture.core.merged_orders import merged_orders
+from plait.capture.core.objects import Either, Function, Instance, Partial, Wrapper, new_instance
+from plait.capture.core.outside import surroundings
+from plait.capture.core.registry import name_of
+from plait.capture.core.trace import as_program, builder, current, fail, refuse
+from plait.capture.core.tracers import Opaque
+from plait.capture.library import float_errors
 from plait.capture.python import (
     attributes,
     doubtful_arrays,
@@ -30,9 +35,6 @@ from plait.capture.python.mixed_numbers import as_each_type
 from plait.capture.python.source import definition_of
 from plait.capture.python.statements import Frame
 from plait.capture.python.variables import variables_of
-from plait.capture.rules.registry import name_of
-from plait.capture.trace import as_program, builder, current, fail, refuse
-from plait.capture.tracers import Opaque
 
 RECURSION_LIMIT = 64
 MOST_RECURSIVE_CALLS = 2048
@@ -113,7 +115,7 @@ def _init_dataclass(
     with as_program():
         given = inspect.signature(cls).bind(*args, **kwargs).arguments
     fields = {field.name: field for field in dataclasses.fields(cls)}
-    outside = current().outside
+    outside = surroundings()
     for name, field in fields.items():
         path = f"{outside.guards.constant(field)}.default"
         if name in given:
@@ -134,7 +136,7 @@ def _construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if issubclass(cls, tuple) and hasattr(cls, "_make"):
         if "_fields" not in next(vars(base) for base in cls.__mro__ if "__new__" in vars(base)):
             refuse(f"creating a {cls.__name__}, which has its own `__new__`, is not supported")
-        outside, maker = current().outside, cls.__new__
+        outside, maker = surroundings(), cls.__new__
         source = f"{outside.guards.constant(maker)}.__defaults__"
         defaults = outside.take(maker.__defaults__, source, f"the defaults of {cls.__name__}") or ()
         omitted = zip(cls._fields[: len(args) - 1 if args else None : -1], defaults[::-1])  # type: ignore[attr-defined]
@@ -178,7 +180,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if isinstance(function, Partial | functools.partial):
         return call(function.func, placeholders.filled(function.args, args), {**function.keywords, **kwargs})
     if isinstance(function, Wrapper) and current().has_direct_code:
-        outside = current().outside
+        outside = surroundings()
         return call(
             outside.take(function, outside.guards.constant(function), name_of(function)), args, kwargs
         )
@@ -188,7 +190,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if function.transform is None
             else function.transform(function.function, *args, **kwargs)
         )
-    return current().call_with_rules(function, args, kwargs)
+    return current().language.call_with_rules(function, args, kwargs)
 
 
 def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.numpy import operands as ops
+from plait.capture.core import operands as ops
+from plait.capture.core.storage import Storage
+from plait.capture.core.trace import assume, builder
+from plait.capture.core.tracers import Array, Tracer
 from plait.capture.python.mixed_numbers import has_a_float
-from plait.capture.storage import Storage
-from plait.capture.trace import assume, builder
-from plait.capture.tracers import Array, Tracer
 from plait.ir import dtypes
 from plait.ir.dtypes import DType
 from plait.ir.graph import Block, Value

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from plait.capture import control
-from plait.capture.errors import CompileError, Failure, Raised, kept
-from plait.capture.trace import builder, current, emit_check, refuse
-from plait.capture.tracers import Opaque, python_number
+from plait.capture.core import control, upward
+from plait.capture.core.errors import CompileError, Failure, Raised, kept
+from plait.capture.core.trace import builder, current, emit_check, refuse
+from plait.capture.core.tracers import Opaque, python_number
 from plait.ir.graph import INDEX, OBJECT, Value, constant_of
 from plait.ir.primitives import Callee
 
@@ -40,7 +40,7 @@ def _emit(callee: Callee, operands: Sequence[Value], outputs: list[Value]) -> No
 
 
 @contextlib.contextmanager
-def catching(catcher: Catcher | None) -> Iterator[None]:
+def catching(catcher: upward.Catcher | None) -> Iterator[None]:
     b = builder()
     before, b.catcher = b.catcher, catcher
     try:

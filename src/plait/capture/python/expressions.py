@@ -8,20 +8,21 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from plait.capture import control
-from plait.capture.heap import DEAD, UNBOUND, Cell, now
+from plait.capture.core import control
+from plait.capture.core.heap import DEAD, UNBOUND, Cell, now
+from plait.capture.core.objects import Either, Function
+from plait.capture.core.outside import surroundings
+from plait.capture.core.pauses import exit_tests
+from plait.capture.core.trace import as_program, current, fail, refuse, require
+from plait.capture.core.tracers import integer
 from plait.capture.numpy import wide_integers
 from plait.capture.numpy.wide_integers import Deferred
-from plait.capture.objects import Either, Function
-from plait.capture.pauses import exit_tests
-from plait.capture.python import attributes, iteration, protocols
+from plait.capture.python import attributes, iteration, operations, protocols, subscripts
 from plait.capture.python.iteration import Consumer, Producer, for_each, items_of
 from plait.capture.python.mixed_numbers import as_index
 from plait.capture.python.protocols import truth
 from plait.capture.python.source import Definition
 from plait.capture.python.variables import assigned, parameters
-from plait.capture.trace import as_program, current, fail, refuse, require
-from plait.capture.tracers import integer
 from plait.ir import sizes
 from plait.ir.graph import Location
 
@@ -41,7 +42,7 @@ def _formatted(template: str, *values: Any) -> str:
 def _carried_out(value: Any) -> Any:
     if not isinstance(value, Deferred):
         return value
-    return protocols.binary(value.name, _carried_out(value.left), _carried_out(value.right))
+    return operations.binary(value.name, _carried_out(value.left), _carried_out(value.right))
 
 
 class Expressions:
@@ -66,7 +67,7 @@ class Expressions:
         return self.parent.cell(name) if self.parent else self.function.enclosing(name)
 
     def variable(self, name: str) -> Cell:
-        return self.cell(name) or self.trace.outside.variable(self.function.globals, name)
+        return self.cell(name) or surroundings().variable(self.function.globals, name)
 
     def mangled(self, name: str) -> str:
         """A private name inside a class."""
@@ -115,7 +116,7 @@ class Expressions:
         elif isinstance(target, ast.Subscript):
             container, key = self.evaluate(target.value), self.evaluate(target.slice)
             self.at(target)
-            protocols.set_item(container, key, value)
+            subscripts.set_item(container, key, value)
         elif isinstance(target, ast.Attribute):
             owner = self.evaluate(target.value)
             self.at(target)
@@ -132,7 +133,7 @@ class Expressions:
         wrong_count = ValueError(f"the number of values to unpack is not the {len(targets)} expected")
         if star is None:
             if isinstance(value, Producer | iteration.Cursor):  # Python takes one item more, and no others
-                value = self.trace.call(itertools.islice, (value, len(targets) + 1), {})
+                value = self.trace.language.call(itertools.islice, (value, len(targets) + 1), {})
             found = iteration.indexed(value)
             if value is found:  # making its items may have effects
                 count = sizes.minimum(found.length, len(targets) + 1)
@@ -163,7 +164,7 @@ class Expressions:
         if value is not UNBOUND and not attributes.is_maybe_unbound(value):
             return value
         if own is None and value is UNBOUND and hasattr(builtins, node.id):
-            return self.trace.outside.library_member(builtins, node.id, getattr(builtins, node.id))
+            return surroundings().library_member(builtins, node.id, getattr(builtins, node.id))
         self.at(node)
         kind, b = UnboundLocalError if node.id in self.cells else NameError, self.trace.builder
         message = f"name '{node.id}' is not associated with a value"
@@ -192,7 +193,7 @@ class Expressions:
     def on_Subscript(self, node: ast.Subscript) -> Any:
         container, key = self.evaluate(node.value), self.evaluate(node.slice)
         self.at(node)
-        item = protocols.get_item(container, key)
+        item = subscripts.get_item(container, key)
         if isinstance(container, list | dict) and type(key) in (int, str):
             exit_tests().note_read(self.trace.heap.slot_of(container), key, item)
         return item
@@ -208,7 +209,7 @@ class Expressions:
         right = self.evaluate(node.right)
         self.at(node)
         answer = wide_integers.reduced(name, left, right) if isinstance(left, Deferred) else None
-        return protocols.binary(name, _carried_out(left), right) if answer is None else answer
+        return operations.binary(name, _carried_out(left), right) if answer is None else answer
 
     def _deferring(self, node: ast.expr) -> Any:
         """Evaluates all but the arithmetic on ints, which may outgrow 64 bits before it is cut down again."""
@@ -217,7 +218,7 @@ class Expressions:
         name, left, right = OPERATORS[type(node.op)], self._deferring(node.left), self._deferring(node.right)
         self.at(node)
         return wide_integers.deferred(name, left, right) or self._adopted(
-            protocols.binary(name, _carried_out(left), _carried_out(right))
+            operations.binary(name, _carried_out(left), _carried_out(right))
         )
 
     def on_UnaryOp(self, node: ast.UnaryOp) -> Any:
@@ -225,7 +226,7 @@ class Expressions:
             return control.negate(self.test(node.operand))
         value = self.evaluate(node.operand)
         self.at(node)
-        return protocols.unary(OPERATORS[type(node.op)], value)
+        return operations.unary(OPERATORS[type(node.op)], value)
 
     def _short_circuit(
         self, node: ast.BoolOp, operands: list[ast.expr], get: Callable[[ast.expr], Any]
@@ -250,12 +251,12 @@ class Expressions:
             op, right = node.ops[position], self.evaluate(node.comparators[position])
             self.at(node)
             if type(op) in OPERATORS:
-                answer = protocols.binary(OPERATORS[type(op)], left, right)
+                answer = operations.binary(OPERATORS[type(op)], left, right)
             else:
                 answer = (
-                    protocols.identical(left, right)
+                    operations.identical(left, right)
                     if isinstance(op, ast.Is | ast.IsNot)
-                    else protocols.contains(right, left)
+                    else operations.contains(right, left)
                 )
                 answer = control.negate(answer) if isinstance(op, ast.IsNot | ast.NotIn) else answer
             if position == len(node.ops) - 1:
@@ -309,7 +310,7 @@ class Expressions:
             args = [
                 self.variable(name).value for name in ("__class__", parameters(self.function.node.args)[0])
             ]
-        result = self.trace.call(function, tuple(args), kwargs)
+        result = self.trace.language.call(function, tuple(args), kwargs)
         self.at(node)
         return result
 
@@ -332,7 +333,7 @@ class Expressions:
         text = template(node.values)
         self.at(node)
         if protocols.has_symbolic(values):
-            return self.trace.call_library(
+            return self.trace.language.call_library(
                 _formatted, [text, *values], {}, name="format", stand_in=lambda *_: ""
             )
         with as_program():

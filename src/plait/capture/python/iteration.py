@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from plait.capture import control, lists
-from plait.capture.errors import NeedsUnrolling
-from plait.capture.heap import Cell
-from plait.capture.numpy import operands as ops
-from plait.capture.objects import Either, Foreign, Instance, getattr_of
-from plait.capture.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse, spend_unrolling
-from plait.capture.tracers import Array, Opaque, Symbolic, Tracer, integer
+from plait.capture.core import control, lists
+from plait.capture.core import operands as ops
+from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.heap import Cell
+from plait.capture.core.objects import Either, Foreign, Instance, getattr_of
+from plait.capture.core.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse, spend_unrolling
+from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer, integer
 from plait.ir import sizes
 from plait.ir.sizes import Size
 

@@ -17,16 +17,18 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from plait.capture import float_errors, forms, libraries, library_calls, purity, table
-from plait.capture.heap import CONTAINERS
+from plait.capture.core import containers, forms, libraries, table
+from plait.capture.core import operands as ops
+from plait.capture.core.heap import CONTAINERS
+from plait.capture.core.objects import Partial
+from plait.capture.core.outside import surroundings
+from plait.capture.core.trace import as_program, current, refuse
+from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
+from plait.capture.library import float_errors, library_calls, purity
+from plait.capture.library.purity import Conduct
 from plait.capture.numpy import creation
-from plait.capture.numpy import operands as ops
-from plait.capture.objects import Partial
-from plait.capture.purity import Conduct
 from plait.capture.python import iteration, protocols, real_or_complex
 from plait.capture.python.running_ahead import ahead
-from plait.capture.trace import as_program, current, refuse
-from plait.capture.tracers import Array, Opaque, Symbolic, Tracer
 from plait.ir import dtypes
 
 _READ_ONLY_TYPES = (
@@ -61,12 +63,12 @@ def _as_constants(value: Any) -> Any:
             if value.size <= _LARGEST_CONSTANT and value.dtype in dtypes.SUPPORTED
             else NotImplemented
         )
-    if isinstance(value, tuple | list) and (split := forms.decompose(value)):
+    if isinstance(value, tuple | list) and (split := containers.decompose(value)):
         items = [_as_constants(item) for item in value]
         return (
             NotImplemented
             if any(item is NotImplemented for item in items)
-            else forms.compose(split[0], items)
+            else containers.compose(split[0], items)
         )
     return (
         value
@@ -78,7 +80,7 @@ def _as_constants(value: Any) -> Any:
 def _call_plain(function: Any, package: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     needs_values = package in ("math", "cmath") or function in (ascii, bin, chr, format, hex, oct, repr, str)
     if needs_values and protocols.has_symbolic((args, kwargs)):
-        return current().call_library(function, args, kwargs)
+        return current().language.call_library(function, args, kwargs)
     if any(map(forms.growing, args)):
         refuse(f"`{function.__name__}` is not supported on a list of run-time length")
     if package == "itertools":  # it calls what it is given as its items are taken
@@ -153,17 +155,17 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         refuse_iterators(function, args)
     args = _collected(args)
     if _is_method_of_first(function, name, args):
-        return trace.call_method(args[0], name, *args[1:], **kwargs)
+        return trace.language.call_method(args[0], name, *args[1:], **kwargs)
     if (
         isinstance(function, types.MethodDescriptorType)
         and args
         and isinstance(args[0], (Tracer, *CONTAINERS))
     ):
-        return trace.call_method(args[0], name, *args[1:], **kwargs)
+        return trace.language.call_method(args[0], name, *args[1:], **kwargs)
     if purity.is_plain(function) or function is contextlib.nullcontext:
         return _call_plain(function, package, args, kwargs)
     if function is logging.getLogger:
-        return trace.call_library(
+        return trace.language.call_library(
             function,
             args,
             kwargs,
@@ -172,14 +174,16 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         )
     if libraries.is_generator(owner := getattr(function, "__self__", None)):
         home = "random" if isinstance(owner, random.Random) else "numpy.random"
-        source = trace.outside.object(trace.outside.guards.constant(owner))
-        return trace.call_method(Opaque(source, libraries.stand_in(owner), home), name, *args, **kwargs)
+        source = surroundings().object(surroundings().guards.constant(owner))
+        return trace.language.call_method(
+            Opaque(source, libraries.stand_in(owner), home), name, *args, **kwargs
+        )
     conduct = purity.conduct_of(function) or _refuse_undeclared(function)
     library_calls.refuse_effects(function, args, kwargs)
     if purity.is_seeded(function, args, kwargs):
-        return trace.call_library(function, args, kwargs, may_raise=True)
+        return trace.language.call_library(function, args, kwargs, may_raise=True)
     if conduct is not Conduct.PURE:
-        return trace.call_library(function, args, kwargs, conduct=conduct)
+        return trace.language.call_library(function, args, kwargs, conduct=conduct)
     is_constant = not protocols.has_symbolic((args, kwargs)) and not float_errors.modes()
     if is_constant and (result := _folded(function, args, kwargs)) is not NotImplemented:
         return result
@@ -188,4 +192,4 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if real_or_complex.applies(function, args):
         return real_or_complex.call(function, args, kwargs)
     may_raise = not isinstance(function, np.ufunc) or bool(float_errors.modes())
-    return trace.call_library(function, args, kwargs, may_raise=may_raise)
+    return trace.language.call_library(function, args, kwargs, may_raise=may_raise)

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control, float_errors, library_calls, lists, purity, table
-from plait.capture.errors import NeedsUnrolling
-from plait.capture.forms import Growing
-from plait.capture.heap import CONTAINERS, Cell
-from plait.capture.merged_orders import merged_orders
-from plait.capture.numpy import operands as ops
-from plait.capture.objects import Either, Log
-from plait.capture.python import doubtful_arrays, iteration, protocols
-from plait.capture.trace import as_program, builder, current, refuse, repeat, require
-from plait.capture.tracers import Array, Opaque, Symbolic, Tracer
+from plait.capture.core import control, lists, table
+from plait.capture.core import operands as ops
+from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.forms import Growing
+from plait.capture.core.heap import CONTAINERS, Cell
+from plait.capture.core.merged_orders import merged_orders
+from plait.capture.core.objects import Either, Log
+from plait.capture.core.trace import as_program, builder, current, refuse, repeat, require
+from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
+from plait.capture.library import float_errors, library_calls, purity
+from plait.capture.python import doubtful_arrays, iteration, operations, protocols, subscripts
 from plait.ir import sizes
 
 _IN_PLACE_ON_ARRAYS = ("sort", "partition", "put", "fill")
@@ -59,10 +60,10 @@ def _at_run_time(
     method = _method(name)
     label = f"{owner.name if isinstance(owner, Opaque) else protocols.type_of(owner).__name__}.{name}"
     if not isinstance(owner, Opaque):
-        return current().call_library(method, [owner, *args], kwargs, name=label, written=written)
+        return current().language.call_library(method, [owner, *args], kwargs, name=label, written=written)
     conduct = purity.conduct_of_method(owner.sample, name) or refuse(f"`{label}` is not supported")
     library_calls.refuse_effects(getattr(owner.sample, name, method), args, kwargs)
-    return current().call_library(
+    return current().language.call_library(
         method, [owner, *args], kwargs, name=label, written=written, conduct=conduct
     )
 
@@ -70,9 +71,11 @@ def _at_run_time(
 def _on_tracer(tracer: Tracer, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     trace, function = current(), getattr(np, name, None)
     if trace.differentiating and name in table.METHODS and table.METHODS.get(name) is table.lookup(function):
-        return trace.call(function, (tracer, *args), kwargs)  # a rule for `np.sum` covers `x.sum()`
+        return trace.language.call(function, (tracer, *args), kwargs)  # a rule for `np.sum` covers `x.sum()`
     if trace.differentiating and name in ("sort", "partition") and isinstance(tracer, Array):
-        tracer[...] = trace.call(function, (tracer, *args), kwargs)  # the function has a derivative rule
+        tracer[...] = trace.language.call(
+            function, (tracer, *args), kwargs
+        )  # the function has a derivative rule
         return None
     if name in table.METHODS:
         try:
@@ -94,19 +97,19 @@ def _on_growing(items: list[Any], rows: Growing, name: str, args: tuple[Any, ...
     protocols.changing(items)
     if name == "pop":
         require(builder().compare("less", 0, rows.length), lambda: IndexError("pop from empty list"))
-        item, last = protocols.get_item(items, args[0] if args else -1), rows.length - 1
+        item, last = subscripts.get_item(items, args[0] if args else -1), rows.length - 1
         if args:
-            position = protocols.list_position(args[0], rows.length)
+            position = subscripts.list_position(args[0], rows.length)
             repeat(last - position, lambda k: rows.put(position + k, rows.item(position + k + 1)))
         items[:] = [Growing(rows.form, sizes.maximum(last, 0))]
         return item
     if name == "insert":
-        tail = protocols.get_item(items, slice(args[0], None))
+        tail = subscripts.get_item(items, slice(args[0], None))
         items[:] = [Growing(rows.form, rows.length - ops.to_size(protocols.length(tail)))]
         lists.append(items, args[1])
         return iteration.extend(items, tail)
     if name in ("clear", "reverse"):
-        kept = iteration.collect(current().call(reversed, (items,), {})) if name == "reverse" else []
+        kept = iteration.collect(current().language.call(reversed, (items,), {})) if name == "reverse" else []
         items[:] = [Growing(rows.form, 0)]
         return call_method(items, "extend", kept)
     refuse(f"the method `{name}` is not supported on a list of run-time length", kind=NeedsUnrolling)
@@ -118,14 +121,14 @@ def _search(items: Any, name: str, wanted: Any) -> Any:
 
     def look(numbered: Any) -> Any:
         position, item = numbered
-        is_wanted = item is wanted or protocols.truth(protocols.binary("eq", item, wanted))
+        is_wanted = item is wanted or protocols.truth(operations.binary("eq", item, wanted))
         if name == "count":
             heap.set(found, found.value + is_wanted)
             return True
         control.branch(is_wanted, lambda: heap.set(found, position), lambda: None)
         return control.negate(is_wanted)
 
-    iteration.for_each(current().call(enumerate, (items,), {}), look, [found])
+    iteration.for_each(current().language.call(enumerate, (items,), {}), look, [found])
     require(builder().compare("less_equal", 0, ops.to_size(found.value)), lambda: ValueError("x not in list"))
     if name != "remove":
         return found.value
@@ -155,13 +158,13 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         source = iteration.collect(owner) if args[0] is owner else args[0]
         return iteration.extend(owner, source)
     if isinstance(owner, list) and name == "sort" and not args:
-        ordered = current().call(sorted, (owner,), kwargs)
+        ordered = current().language.call(sorted, (owner,), kwargs)
         call_method(owner, "clear")
         return iteration.extend(owner, ordered)
     if isinstance(owner, list | tuple) and name in ("index", "count", "remove") and len(args) == 1:
         return _search(owner, name, args[0])
     if isinstance(owner, dict) and name == "get" and isinstance(args[0], Tracer):
-        return protocols.look_up(owner, args[0], lambda: args[1] if args[1:] else None)
+        return subscripts.look_up(owner, args[0], lambda: args[1] if args[1:] else None)
     if (rows := lists.growing(owner)) is not None:
         return _on_growing(owner, rows, name, args)
     if isinstance(owner, CONTAINERS) and name not in _READERS:

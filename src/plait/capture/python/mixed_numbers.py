@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control, forms, libraries, lists
-from plait.capture.numpy import operands as ops
+from plait.capture.core import control, libraries, lists, number_forms
+from plait.capture.core import operands as ops
+from plait.capture.core.objects import Either
+from plait.capture.core.trace import assume, builder, current
+from plait.capture.core.tracers import PYTHON_DTYPES, Array, Origins, Scalar, Tracer, integer, python_number
 from plait.capture.numpy.python_numbers import OUTGROWN
-from plait.capture.objects import Either
-from plait.capture.trace import assume, builder, current
-from plait.capture.tracers import PYTHON_DTYPES, Array, Origins, Scalar, Tracer, integer, python_number
 from plait.ir import dtypes, sizes
 from plait.ir.graph import Value
 
@@ -223,7 +223,10 @@ def has_a_float(items: Any) -> Value | None:
         return None
     if rows is not None:
         form = rows.form.item
-        if not isinstance(form, forms.Number) or len({np.dtype(x).kind in "fc" for x in form.types}) == 1:
+        if (
+            not isinstance(form, number_forms.Number)
+            or len({np.dtype(x).kind in "fc" for x in form.types}) == 1
+        ):
             return None
         tags = lists.column(rows, rows.form.columns()[1], ())
         found = b.reduce(_is_inexact(tags, form.types), "bitwise_or", [0])

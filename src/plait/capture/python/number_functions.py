@@ -8,15 +8,15 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from plait.capture.numpy import operands as ops
+from plait.capture.core import operands as ops
+from plait.capture.core.table import FUNCTIONS, NotNative, implements
+from plait.capture.core.trace import as_program, builder, current, fail
+from plait.capture.core.tracers import Tracer, integer, python_number
 from plait.capture.numpy import releases
 from plait.capture.numpy.composing import single
 from plait.capture.numpy.python_numbers import require_as_python
 from plait.capture.numpy.ufuncs import apply
 from plait.capture.python import protocols
-from plait.capture.table import FUNCTIONS, NotNative, implements
-from plait.capture.trace import as_program, builder, current, fail
-from plait.capture.tracers import Tracer, integer, python_number
 from plait.ir import dtypes
 from plait.ir.dtypes import COMPLEX128, FLOAT64, INT64, UINT64
 from plait.ir.graph import Value
@@ -31,7 +31,7 @@ def _traced(*originals: Any) -> Callable[[Callable[..., Any]], None]:
                 with as_program():
                     return original(*args, **kwargs)
             if kwargs or not all(isinstance(x, Tracer) or ops.is_scalar(x) for x in args):
-                return current().call_library(original, args, kwargs)
+                return current().language.call_library(original, args, kwargs)
             # Which types convert to a number differs between functions, and between releases of NumPy.
             if isinstance(error := releases.answer(original, *single(args)), TypeError):
                 fail(error)
@@ -39,7 +39,7 @@ def _traced(*originals: Any) -> Callable[[Callable[..., Any]], None]:
             try:
                 return implementation(*(ops.only_element(x, error) if ops.extents_of(x) else x for x in args))
             except NotNative:
-                return current().call_library(original, args, kwargs)
+                return current().language.call_library(original, args, kwargs)
 
         FUNCTIONS.update({original: functools.partial(dispatch, original) for original in originals})
 

@@ -7,10 +7,10 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from plait.capture import control, lists
-from plait.capture.python import attributes, protocols
+from plait.capture.core import control, lists
+from plait.capture.core.trace import current, refuse
+from plait.capture.python import attributes, operations, protocols
 from plait.capture.python.expressions import Expressions
-from plait.capture.trace import current, refuse
 
 _MATCH_THEMSELVES = (bool, int, float, str, bytes, tuple, list, dict, set, frozenset)
 
@@ -34,9 +34,9 @@ def _each(scope: Expressions, patterns: Iterable[ast.pattern], subjects: Iterabl
 def _matches(scope: Expressions, pattern: ast.pattern, subject: Any) -> Any:
     match pattern:
         case ast.MatchValue():
-            return protocols.truth(protocols.binary("eq", subject, scope.evaluate(pattern.value)))
+            return protocols.truth(operations.binary("eq", subject, scope.evaluate(pattern.value)))
         case ast.MatchSingleton():
-            return protocols.identical(subject, pattern.value)
+            return operations.identical(subject, pattern.value)
         case ast.MatchOr():
             holds: Any = False
             for option in pattern.patterns:
@@ -71,7 +71,7 @@ def _matches_sequence(scope: Expressions, patterns: list[ast.pattern], subject: 
 
 def _matches_class(scope: Expressions, pattern: ast.MatchClass, subject: Any) -> Any:
     cls = scope.evaluate(pattern.cls)
-    is_instance = current().call(isinstance, (subject, cls), {})
+    is_instance = current().language.call(isinstance, (subject, cls), {})
     if is_instance is False:
         return False
     if cls in _MATCH_THEMSELVES:

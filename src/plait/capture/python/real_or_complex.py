@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control, forms
-from plait.capture.library_results import flatten, unflatten
-from plait.capture.trace import current
-from plait.capture.tracers import Array, Tracer
+from plait.capture.core import containers, control
+from plait.capture.core.trace import current
+from plait.capture.core.tracers import Array, Tracer
+from plait.capture.library.library_results import flatten, unflatten
 
 _IF_GIVEN_REALS = {
     "numpy.linalg": ("eig", "eigvals"),
@@ -25,7 +25,7 @@ def applies(function: Any, args: tuple[Any, ...]) -> bool:
     if function in (np.roots, np.poly):
         return True
     package = ".".join((getattr(function, "__module__", None) or "").split(".")[:2])
-    is_complex = any(array.dtype.kind == "c" for array in forms.arrays_in(args))
+    is_complex = any(array.dtype.kind == "c" for array in containers.arrays_in(args))
     return getattr(function, "__name__", "") in _IF_GIVEN_REALS.get(package, ()) and not is_complex
 
 
@@ -53,17 +53,19 @@ def _narrowed(leaf: Any, is_complex: Any) -> Any:
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    wide, flags = current().call_library(_widened(function), args, kwargs, may_raise=True)
+    wide, flags = current().language.call_library(_widened(function), args, kwargs, may_raise=True)
     structure, leaves = flatten(wide)
     return unflatten(structure, map(_narrowed, leaves, flags))
 
 
 def real_if_close(a: Any, tol: Any = 100) -> Any:
     """The array itself, or a view of its real part."""
-    array = current().call(np.asarray, (a,), {})
+    array = current().language.call(np.asarray, (a,), {})
     if not isinstance(array, Array) or array.dtype.kind != "c":
         return array
-    is_close = current().call_library(_is_close_to_real, (array, tol), {}, name="numpy.real_if_close")
+    is_close = current().language.call_library(
+        _is_close_to_real, (array, tol), {}, name="numpy.real_if_close"
+    )
     return control.branch(is_close, lambda: array.real, lambda: array)
 
 

@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from plait.capture.errors import Failure, LeftCompiledRange, Raised
-from plait.capture.heap import now
+from plait.capture.core.errors import Failure, LeftCompiledRange, Raised
+from plait.capture.core.heap import now
+from plait.capture.core.storage import Storage
+from plait.capture.core.trace import builder, current, emit_check, refuse, restartable
 from plait.capture.python.exceptions import Catcher, catching
 from plait.capture.python.iteration import Consumer, Producer, for_each
-from plait.capture.storage import Storage
-from plait.capture.trace import builder, current, emit_check, refuse, restartable
 from plait.ir import sizes
 from plait.ir.graph import Block, Value, constant_of
 from plait.ir.primitives import Callee

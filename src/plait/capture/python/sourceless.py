@@ -19,13 +19,14 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import forms, libraries, lists
-from plait.capture.errors import CompileError
-from plait.capture.heap import CONTAINERS, UNBOUND
-from plait.capture.objects import Function, Invocable
-from plait.capture.python import attributes, protocols
-from plait.capture.trace import builder, current, fail, refuse, spend_unrolling
-from plait.capture.tracers import Symbolic
+from plait.capture.core import containers, libraries, lists
+from plait.capture.core.errors import CompileError
+from plait.capture.core.heap import CONTAINERS, UNBOUND
+from plait.capture.core.objects import Function, Invocable
+from plait.capture.core.outside import surroundings
+from plait.capture.core.trace import builder, current, fail, refuse, spend_unrolling
+from plait.capture.core.tracers import Symbolic
+from plait.capture.python import attributes, protocols, subscripts
 from plait.ir.graph import Location
 
 _running = contextvars.ContextVar("plait_sourceless", default=False)
@@ -45,7 +46,7 @@ class Routed:
         target = self._target
         if isinstance(target, type) and issubclass(target, BaseException):
             return target(*args, **kwargs)
-        return routed(current().call(target, args, kwargs))
+        return routed(current().language.call(target, args, kwargs))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") and name != "__name__":
@@ -53,10 +54,10 @@ class Routed:
         return routed(attributes.get_attribute(self._target, name))
 
     def __getitem__(self, key: Any) -> Any:
-        return routed(protocols.get_item(self._target, key))
+        return routed(subscripts.get_item(self._target, key))
 
     def __iter__(self) -> Iterator[Any]:
-        return map(routed, current().call(list, (self._target,), {}))
+        return map(routed, current().language.call(list, (self._target,), {}))
 
     def __setattr__(self, name: str, value: Any) -> None:
         attributes.set_attribute(self._target, name, value)
@@ -74,7 +75,7 @@ class Routed:
 
 def _watch_fixed_object(value: Any) -> None:
     """A named tuple or a member of an enum is handed over as it is, so all that it offers must be fixed."""
-    cls, outside = type(value), current().outside
+    cls, outside = type(value), surroundings()
     bases = [base for base in cls.__mro__ if not libraries.is_library(libraries.package_of(base))]
     names = {name for holder in (*bases, value) for name in getattr(holder, "__dict__", ()) if name[0] != "_"}
     if isinstance(value, enum.Enum):
@@ -127,8 +128,8 @@ def unwrapped(value: Any) -> Any:
     if isinstance(value, Routed):
         return value._target
     if type(value) is tuple or (type(value) is dict and current().heap.slot_of(value) is None):
-        kind, items = forms.decompose(value) or (None, [])
-        return forms.compose(kind, list(map(unwrapped, items)))
+        kind, items = containers.decompose(value) or (None, [])
+        return containers.compose(kind, list(map(unwrapped, items)))
     return value
 
 
@@ -141,11 +142,11 @@ class _Globals(dict[str, Any]):
         self.real = real
 
     def __missing__(self, name: str) -> Any:
-        value = current().outside.variable(self.real, name).value
+        value = surroundings().variable(self.real, name).value
         if value is UNBOUND and not hasattr(builtins, name):
             raise KeyError(name)
         if value is UNBOUND:
-            value = current().outside.library_member(builtins, name, getattr(builtins, name))
+            value = surroundings().library_member(builtins, name, getattr(builtins, name))
         return routed(value)
 
 

@@ -15,19 +15,19 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
-from plait.capture import control, libraries
-from plait.capture.errors import Failure, PathEnded, Raised
-from plait.capture.export import Exporter
-from plait.capture.float_errors import ErrorState
-from plait.capture.heap import DEAD, UNBOUND, Cell
-from plait.capture.objects import Function, Partial
-from plait.capture.python import attributes, patterns, protocols
+from plait.capture.core import control, libraries
+from plait.capture.core.errors import Failure, PathEnded, Raised
+from plait.capture.core.export import Exporter
+from plait.capture.core.heap import DEAD, UNBOUND, Cell
+from plait.capture.core.objects import Function, Partial
+from plait.capture.core.trace import as_program, refuse, spend_unrolling
+from plait.capture.core.tracers import Opaque, Tracer
+from plait.capture.library.float_errors import ErrorState
+from plait.capture.python import attributes, operations, patterns, subscripts
 from plait.capture.python.exceptions import Catcher, Finalizer, Handler, catching, exception_of
 from plait.capture.python.expressions import OPERATORS, Expressions
 from plait.capture.python.iteration import Consumer, for_each, or_unrolled
 from plait.capture.python.variables import Names, Variables, assigned
-from plait.capture.trace import as_program, refuse, spend_unrolling
-from plait.capture.tracers import Opaque, Tracer
 from plait.ir.graph import Op, constant_of
 
 _DEEPEST = 16
@@ -279,7 +279,7 @@ class Frame(Expressions):
         def updated(old: Any) -> Any:
             operand = self.evaluate(node.value)
             self.at(node)
-            return protocols.binary("i" + OPERATORS[type(node.op)], old, operand)
+            return operations.binary("i" + OPERATORS[type(node.op)], old, operand)
 
         target = node.target
         if isinstance(target, ast.Name):
@@ -287,7 +287,7 @@ class Frame(Expressions):
         elif isinstance(target, ast.Subscript):
             container, key = self.evaluate(target.value), self.evaluate(target.slice)
             self.at(node)
-            protocols.set_item(container, key, updated(protocols.get_item(container, key)))
+            subscripts.set_item(container, key, updated(subscripts.get_item(container, key)))
         else:
             owner, name = self.evaluate(target.value), self.mangled(target.attr)
             self.at(node)
@@ -301,7 +301,7 @@ class Frame(Expressions):
             elif isinstance(target, ast.Subscript):
                 container, key = self.evaluate(target.value), self.evaluate(target.slice)
                 is_position = isinstance(container, list) and not isinstance(key, slice)
-                self.trace.call_method(container, "pop" if is_position else "__delitem__", key)
+                self.trace.language.call_method(container, "pop" if is_position else "__delitem__", key)
             else:
                 self.unsupported(node)
 
@@ -311,7 +311,7 @@ class Frame(Expressions):
             self.define(node),
         )
         for decorator in reversed(decorators):
-            function = self.trace.call(decorator, (function,), {})
+            function = self.trace.language.call(decorator, (function,), {})
         self.set(self.variable(node.name), function)
 
     def _module(self, name: str) -> Any:

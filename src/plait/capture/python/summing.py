@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from plait.capture import control
-from plait.capture.numpy import operands as ops
+from plait.capture.core import control
+from plait.capture.core import operands as ops
+from plait.capture.core.tracers import python_number
 from plait.capture.numpy.ufuncs import apply
-from plait.capture.python.protocols import binary
-from plait.capture.tracers import python_number
+from plait.capture.python.operations import binary
 from plait.ir.dtypes import COMPLEX128, FLOAT64
 from plait.ir.graph import Value
 

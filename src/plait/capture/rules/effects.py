@@ -12,12 +12,13 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from plait.capture import forms, mirrors
-from plait.capture.heap import Cell, Slot
-from plait.capture.numpy import operands as ops
-from plait.capture.purity import Conduct
-from plait.capture.trace import builder, current
-from plait.capture.tracers import Tracer
+from plait.capture.core import mirrors, regions
+from plait.capture.core import operands as ops
+from plait.capture.core.heap import Cell, Slot
+from plait.capture.core.outside import surroundings
+from plait.capture.core.trace import builder, current
+from plait.capture.core.tracers import Tracer
+from plait.capture.library.purity import Conduct
 
 T = TypeVar("T")
 
@@ -27,7 +28,7 @@ def _items(slot: Slot) -> Any:
 
 
 def _starts_with(items: list[Any], start: list[Any]) -> bool:
-    return len(items) >= len(start) and all(map(forms.is_same, items, start))
+    return len(items) >= len(start) and all(map(regions.is_same, items, start))
 
 
 def _replace_all(target: list[Any], items: list[Any]) -> None:
@@ -51,7 +52,7 @@ class _LiveSlot:
 
     def _holder(self) -> Any:
         """It is not an input of the program, so that a pullback can use it after that has returned."""
-        outside = current().outside
+        outside = surroundings()
         guards, source = outside.guards, outside.targets[self.slot][0]
         holder = outside.originals[source] if source in outside.originals else guards.namespace[source]
         guards.require(f"{source} is {guards.constant(holder)}", "an object that a rule changes was replaced")
@@ -59,7 +60,7 @@ class _LiveSlot:
 
     def _at_run_time(self, function: Callable[..., Any], *args: Any, sample: Any = None) -> Any:
         access, name = functools.partial(function, self._holder()), f"access to {self.slot.name}"
-        return current().call_library(
+        return current().language.call_library(
             access, args, {}, name=name, conduct=Conduct.REPORTS, stand_in=lambda *_: sample
         )
 
@@ -76,7 +77,7 @@ class _LiveSlot:
     def load(self) -> None:
         slot, heap = self.slot, current().heap
         if isinstance(slot, Cell):
-            _, name, is_attribute = current().outside.targets[slot]
+            _, name, is_attribute = surroundings().targets[slot]
             read = (lambda holder: getattr(holder, str(name))) if is_attribute else self._item_reader(name)
             heap.set(slot, self._fresh(slot.value, read))
         elif not self.only_grows and not isinstance(slot.container, set):
@@ -89,7 +90,7 @@ class _LiveSlot:
     def store(self) -> None:
         slot, before, now = self.slot, self.loaded, _items(self.slot)
         if isinstance(slot, Cell):
-            _, name, is_attribute = current().outside.targets[slot]
+            _, name, is_attribute = surroundings().targets[slot]
             if now is not before:
                 self._at_run_time(mirrors.store, name, is_attribute, now)
         elif self.only_grows:

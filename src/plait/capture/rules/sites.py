@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture import control, libraries, trees
-from plait.capture.budget import OverBudget
-from plait.capture.errors import DEFAULT_FIX, CompileError, PathEnded
-from plait.capture.heap import UNBOUND
-from plait.capture.numpy import mapping
-from plait.capture.objects import Foreign, Function, Instance
-from plait.capture.python import calls
+from plait.capture.core import control, libraries
+from plait.capture.core.budget import OverBudget
+from plait.capture.core.errors import DEFAULT_FIX, CompileError, PathEnded
+from plait.capture.core.objects import Foreign, Function, Instance
+from plait.capture.core.outside import surroundings
+from plait.capture.core.registry import RULES, Rule, key_of, name_of
+from plait.capture.core.trace import builder, current, refuse
+from plait.capture.core.tracers import Array, Symbolic
+from plait.capture.python import calls, mapping, trees
+from plait.capture.rules.binding import BoundCall, Key, is_traced
 from plait.capture.rules.effects import handing_over, with_effects
-from plait.capture.rules.registry import RULES, VARIADIC, Rule, key_of, name_of, parameters_of
-from plait.capture.rules.uses import Declined, Key, Use, split_arguments
-from plait.capture.trace import builder, current, refuse
-from plait.capture.tracers import Array, Symbolic, Tracer
+from plait.capture.rules.uses import Declined, Use, split_arguments
 from plait.graph.autodiff.prepare import Inliner, Mode
 from plait.ir import dtypes, sizes
 from plait.ir.graph import INDEX, Block, Type, Value
@@ -43,11 +42,11 @@ def _original(function: Any) -> tuple[Any, str | None]:
         source = function._source
     elif isinstance(function, Function | Foreign):
         source = function.source
-    return current().outside.originals.get(source or ""), source
+    return surroundings().originals.get(source or ""), source
 
 
 def _guard_lookup(original: Any, source: str | None) -> None:
-    guards, key = current().outside.guards, key_of(original)
+    guards, key = surroundings().guards, key_of(original)
     text = f"id({source})" if source else repr(key) if isinstance(key, int) else guards.constant(key)
     reason = f"the derivative rules of {name_of(original)} changed"
     guards.require(f"{guards.constant(RULES)}.get({text}) is {guards.constant(RULES.get(key))}", reason)
@@ -66,7 +65,7 @@ def _call_body(function: Any, original: Any, args: tuple[Any, ...], kwargs: dict
         raise
     except CompileError:
         b.location = location
-        return trace.call_library(original, args, kwargs, name=name_of(original), may_raise=True)
+        return trace.language.call_library(original, args, kwargs, name=name_of(original), may_raise=True)
     for slot, value in changes.items():
         trace.heap.set(slot, value)
     return result
@@ -85,7 +84,7 @@ def _may_have_rules(function: Any) -> bool:
 
 def _call_without_rules(function: Any, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if isinstance(function, Foreign) and type(original) is np.vectorize:
-        take, name = current().outside.take, name_of(original)
+        take, name = surroundings().take, name_of(original)
         fields = {
             field: take(
                 getattr(original, field), f"{function.source}.{field}", f"{name}.{field}", static=True
@@ -120,46 +119,12 @@ def intercept(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         return Site(function, original, rules, args, kwargs).capture()
 
 
-def _is_traced(value: Any) -> bool:
-    return isinstance(value, Tracer)
-
-
-class Site:
-    def __init__(
-        self,
-        function: Any,
-        original: Any,
-        rules: Sequence[Rule],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ):
-        self.function, self.original, self.rules, self.name = function, original, rules, name_of(original)
-        self.location, self.chain = builder().location, current().rules_in_use
-        self.names = [p.name for p in parameters_of(original) or () if p.kind not in VARIADIC]
-        if isinstance(function, Function):
-            own = inspect.signature(original, follow_wrapped=False).parameters.values()
-            omitted = [p.name for k, p in enumerate(own) if k >= len(args) or p.kind is p.KEYWORD_ONLY]
-            defaults = {name: function.default(name) for name in omitted if name not in kwargs}
-            kwargs = kwargs | {name: value for name, value in defaults.items() if value is not UNBOUND}
-        given: dict[Key, Any] = dict([*enumerate(args), *kwargs.items()])
-        self.arguments = {key: trees.flatten(x, _is_traced) for key, x in given.items()}
-        self.changes_objects = self.is_opaque = False
-
-    def copies(self, values: Sequence[Value]) -> dict[Key, Any]:
-        supply = iter(values)
-        return {
-            key: tree.holding([next(supply) for _ in tree.leaves()]) for key, tree in self.arguments.items()
-        }
-
-    @staticmethod
-    def traced_leaves(copies: dict[Key, Any]) -> list[Any]:
-        return trees.flatten(tuple(copies.values()), _is_traced).leaves()
-
+class Site(BoundCall):
     def _run_body(self, arguments: Sequence[Value]) -> list[Value]:
         """The results, and then the new contents of the arrays that are written."""
         copies = self.copies(arguments)
         given = self.traced_leaves(copies)
-        before = {key: trees.flatten(x, _is_traced) for key, x in copies.items()}
+        before = {key: trees.flatten(x, is_traced) for key, x in copies.items()}
         result = _call_body(self.function, self.original, *split_arguments(copies))
         self.result = trees.flatten(result, trees.is_numeric)
         self.written = [k for k, x in enumerate(given) if isinstance(x, Array) and x.storage.written_in]
@@ -215,41 +180,6 @@ class Site:
         if self.changes_objects:
             cause = f"`{self.name}` has a derivative rule, but also changes Python objects"
             raise CompileError(cause, "change them outside that function", self.location)
-
-    def positions(self, rule: Rule) -> dict[Key, int] | None:
-        """Which of the rule's parameters each argument is; None if it does not take them all."""
-        kinds = {parameter.kind for parameter in rule.parameters}
-        names = [parameter.name for parameter in rule.parameters if parameter.kind not in VARIADIC]
-        places: dict[Key, int] = {name: k for k, name in enumerate(names)}
-        # A rule may have its own names for the parameters.
-        places |= {
-            theirs: k for k, (theirs, ours) in enumerate(zip(self.names, names)) if ours not in self.names
-        }
-        positions: dict[Key, int] = {}
-        for key in self.arguments:
-            if isinstance(key, int) and (key < len(names) or inspect.Parameter.VAR_POSITIONAL in kinds):
-                positions[key] = key
-            elif key in places:
-                positions[key] = places[key]
-            elif isinstance(key, str) and inspect.Parameter.VAR_KEYWORD in kinds:
-                known = key in self.names and self.names.index(key) >= len(names)
-                positions[key] = self.names.index(key) if known else len(self.names + names) + len(positions)
-            else:
-                return None
-        return positions
-
-    def in_order(self, rule: Rule) -> list[Key]:
-        positions = self.positions(rule) or {}
-        return sorted(positions, key=positions.__getitem__)
-
-    def covered(self, rule: Rule) -> list[Key]:
-        """The arguments that a rule differentiates, in its order."""
-        if rule.wrt is None:
-            return [
-                key for key in self.in_order(rule) if trees.flatten(self.arguments[key].original).leaves()
-            ]
-        positions = self.positions(rule) or {}
-        return [key for key in self.in_order(rule) if positions[key] in rule.wrt]
 
     def _choose_among(self, rules: Sequence[Rule], mode: Mode, varying: set[Key]) -> list[Rule]:
         """The smallest superset. Only transposes combine, as a bilinear function needs."""

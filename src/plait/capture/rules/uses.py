@@ -4,27 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
-from plait.capture import control, trees
-from plait.capture.errors import CompileError
-from plait.capture.numpy import operands as ops
-from plait.capture.objects import Function
+from plait.capture.core import control
+from plait.capture.core import operands as ops
+from plait.capture.core.errors import CompileError
+from plait.capture.core.objects import Function
+from plait.capture.core.outside import surroundings
+from plait.capture.core.registry import VARIADIC, Rule, name_of
+from plait.capture.core.trace import builder, current, refuse
+from plait.capture.core.tracers import Array, Tracer, new_array
+from plait.capture.python import trees
+from plait.capture.rules.binding import BoundCall, Key
 from plait.capture.rules.effects import with_effects
-from plait.capture.rules.registry import VARIADIC, Rule, name_of
-from plait.capture.trace import builder, current, refuse
-from plait.capture.tracers import Array, Tracer, new_array
 from plait.graph.autodiff.prepare import Mode, attach, prepare
 from plait.graph.autodiff.reverse import linearize
 from plait.ir import dtypes, primitives
 from plait.ir.graph import Block, Type, Value
 from plait.ir.rewrite import Rewriter
-
-if TYPE_CHECKING:
-    from plait.capture.rules.sites import Site
-
-Key = int | str
-"""An argument, by its position or its keyword."""
 
 
 def split_arguments(arguments: dict[Key, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -33,7 +30,7 @@ def split_arguments(arguments: dict[Key, Any]) -> tuple[tuple[Any, ...], dict[st
 
 
 def _taken(rule: Rule) -> Any:
-    outside = current().outside
+    outside = surroundings()
     return outside.take(rule.function, outside.guards.constant(rule.function), name_of(rule.function))
 
 
@@ -69,7 +66,7 @@ def _transposed(linear: Block, cotangents: list[Value]) -> list[Value]:
 
 class Use:
     def __init__(
-        self, site: Site, rules: Sequence[Rule], arguments: Sequence[Value], owners: Sequence[Key]
+        self, site: BoundCall, rules: Sequence[Rule], arguments: Sequence[Value], owners: Sequence[Key]
     ) -> None:
         """`owners` has the argument that each of the values `arguments` is part of."""
         self.site, self.arguments, self.owners = site, arguments, owners
@@ -107,13 +104,13 @@ class Use:
         return values
 
     def _original_on(self, arguments: Sequence[Value]) -> Any:
-        return current().call(self.site.function, *split_arguments(self.site.copies(arguments)))
+        return current().language.call(self.site.function, *split_arguments(self.site.copies(arguments)))
 
     def _call_rule(self, copies: dict[Key, Any]) -> Any:
         """Gives the value, and keeps the linear map."""
         rule, positions = self.rule, self.site.positions(self.rule) or {}
         if rule.kind == "transpose":
-            return current().call(self.site.function, *split_arguments(copies))
+            return current().language.call(self.site.function, *split_arguments(copies))
         named = [parameter for parameter in rule.parameters if parameter.kind not in VARIADIC]
         renamed: dict[Key, Any] = {}
         for key in self.site.in_order(rule):
@@ -126,7 +123,7 @@ class Use:
                 renamed[positions[key] if parameter.kind is parameter.POSITIONAL_ONLY else parameter.name] = (
                     copies[key]
                 )
-        returned = current().call(_taken(rule), *split_arguments(renamed))
+        returned = current().language.call(_taken(rule), *split_arguments(renamed))
         if returned is NotImplemented:
             raise Declined
         if rule.kind == "composition":
@@ -206,7 +203,7 @@ class Use:
         if not _accepts(self.linear_map, len(arguments)):
             problem = f"returns a function that does not take {len(arguments)} arguments: {what}"
             self.reject(problem, "change its parameters, or set `wrt`")
-        return current().call(self.linear_map, tuple(arguments), {})
+        return current().language.call(self.linear_map, tuple(arguments), {})
 
     def _applied_to_tangents(self, rule: Rule, tangents: dict[int, Value]) -> list[Any]:
         """A linear function is its own differential."""
@@ -240,7 +237,7 @@ class Use:
         site, copies = self.site, self.site.copies(self.arguments)
         given = {position: copies[key] for key, position in (site.positions(rule) or {}).items()}
         others = [given.get(k, p.default) for k, p in enumerate(rule.parameters) if k not in (rule.wrt or ())]
-        return current().call(_taken(rule), (*others, cotangent), {})
+        return current().language.call(_taken(rule), (*others, cotangent), {})
 
     def _by_argument(self, rule: Rule, returned: Any, in_place: Collection[int]) -> dict[Key, Any]:
         """What a pullback returned for each argument."""

@@ -1,0 +1,114 @@
+"""The form of an array."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from plait.capture.core import operands as ops
+from plait.capture.core.heap import DEAD
+from plait.capture.core.merged_orders import merged_orders
+from plait.capture.core.regions import Form, New, Region
+from plait.capture.core.storage import Storage
+from plait.capture.core.trace import builder
+from plait.capture.core.tracers import (
+    Array,
+)
+from plait.ir import maps, sizes
+from plait.ir.dtypes import DType
+from plait.ir.graph import INDEX, Type, Value
+from plait.ir.maps import IndexMap
+from plait.ir.sizes import Size
+
+
+@dataclass
+class ArrayForm(Form):
+    """An array passed by value or, if it is always one view of one of the `pool`, by its number there."""
+
+    dtype: DType
+    shape: tuple[Size | None, ...]
+    pool: tuple[Storage, ...] = ()
+    map: IndexMap | None = None
+    is_listed: bool = False
+    order: tuple[int, ...] | None = None
+    """Its axes from the largest stride to the smallest, unless that is C order or it varies."""
+
+    def merge(self, other: Form) -> Form | None:
+        if not isinstance(other, ArrayForm) or (self.dtype, len(self.shape)) != (
+            other.dtype,
+            len(other.shape),
+        ):
+            return None
+        pool = tuple(dict.fromkeys(self.pool + other.pool))
+        if self.map is not None and self.map == other.map and _interchangeable(pool):
+            return replace(self, pool=pool)
+        shape = tuple(m if m == n else None for m, n in zip(self.shape, other.shape))
+        if self.order != other.order and not merged_orders().may_merge:
+            return None
+        merged_orders().has_merged |= self.order != other.order
+        order = self.order if self.order == other.order else None
+        return ArrayForm(self.dtype, shape, is_listed=self.is_listed or other.is_listed, order=order)
+
+    def pack(self, value: Any, region: Region) -> list[Value]:
+        b = builder()
+        if self.pool:
+            number = b.size(0)
+            for flag, storage, _ in ancestors(value, region) if value is not DEAD else ():
+                if storage in self.pool:
+                    number = b.apply("where", flag, b.size(self.pool.index(storage)), number)
+            return [number]
+        if value is DEAD:
+            contents = b.full(tuple(0 if extent is None else extent for extent in self.shape), 0, self.dtype)
+        else:
+            contents = value.value
+        return [
+            *(b.size(have) for have, extent in zip(contents.shape, self.shape) if extent is None),
+            b.transpose(contents, self.order) if self.order else contents,
+        ]
+
+    def unpack(self, new: New) -> Any:
+        if self.pool:
+            number = new(INDEX)
+            storage = Storage(builder().choose(number, *(choice.buffer() for choice in self.pool)))
+            storage.choices, storage.chosen = list(self.pool), number
+            return Array(storage, self.map)
+        shape = tuple(new(INDEX, 0).size if extent is None else extent for extent in self.shape)
+        order = self.order or range(len(shape))
+        storage = Storage(new(Type(self.dtype, tuple(shape[k] for k in order))))
+        storage.is_listed = self.is_listed
+        return Array(storage, maps.transpose(storage.shape, [order.index(k) for k in range(len(shape))]))
+
+
+def _interchangeable(pool: Sequence[Storage]) -> bool:
+    regions = [
+        region for storage in pool if storage.contents.is_buffer for region in storage.contents.regions
+    ]
+    layouts = {(storage.shape, storage.strides) for storage in pool}
+    return (
+        len(layouts) == 1 and len(regions) == len(set(regions)) and all(storage.writeable for storage in pool)
+    )
+
+
+def array_form(array: Array, region: Region) -> ArrayForm:
+    # An extent that only its branch's test shows to be valid could be negative on the other path.
+    shape = tuple(n if region.sees(sizes.symbols(n)) and sizes.at_most(0, n) else None for n in array.extents)
+    order = ops.memory_order([array], array.ndim) or []
+    own_order = None if order == sorted(order) else tuple(order)
+    is_cut_off = array.storage.holder is not None and array.storage.block not in region.blocks
+    form = ArrayForm(array.dtype, shape, is_listed=array.storage.is_listed or is_cut_off, order=own_order)
+    pool = array.storage.choices or [array.storage]
+    if all(storage.block in region.blocks for storage in pool) and region.sees(array.map.symbols()):
+        return replace(form, pool=tuple(pool), map=array.map) if array.writeable and not array.part else form
+    return form
+
+
+def ancestors(array: Array, region: Region | None = None) -> list[tuple[Value, Storage, IndexMap]]:
+    """Each storage that the array may be a view of, when and how, up to those from outside the region."""
+    b, found = builder(), [(builder().constant(True), array.storage, array.map)]
+    for flag, storage, view in found:
+        if region is None or storage.block not in region.blocks or storage.choices:
+            found += [
+                (b.apply("bitwise_and", flag, f), parent, m.then(view)) for f, parent, m in storage.parents()
+            ]
+    return found

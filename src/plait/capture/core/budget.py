@@ -1,0 +1,38 @@
+"""A limit on the work of capturing one call, however often parts of it are captured again."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from plait.capture.core.errors import CompileError
+
+MOST_EXPRESSIONS = 400_000
+MOST_JOINS = 5_000
+_VALUES_IN_A_JOIN = 32
+
+
+class OverBudget(CompileError):
+    """Capturing it another way would only take longer."""
+
+
+@dataclass
+class Budget:
+    expressions: int = 0
+    joins: float = 0
+    """Branches, rounds of loops and library calls. One that carries many values counts as more."""
+
+    def spend_expression(self) -> None:
+        self.expressions += 1
+        if self.expressions > MOST_EXPRESSIONS:
+            raise OverBudget(
+                f"compiling would follow more than {MOST_EXPRESSIONS:,} expressions",
+                "loop over ranges or arrays, which are not unrolled, or compile a part of the function",
+            )
+
+    def spend_join(self, values: int = 0) -> None:
+        self.joins += 1 + values / _VALUES_IN_A_JOIN
+        if self.joins > MOST_JOINS:
+            raise OverBudget(
+                f"compiling would unroll more than {MOST_JOINS:,} branches, loops and library calls",
+                "keep the data in arrays, not in many Python objects, or compile a part of the function",
+            )

@@ -1,0 +1,375 @@
+"""Python source that builds real objects from the IR values of traced ones."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from plait.capture.core import array_forms, containers, forms, lists, regions
+from plait.capture.core import operands as ops
+from plait.capture.core.heap import UNBOUND, Cell, Slot
+from plait.capture.core.listed_views import Parent, listed_views
+from plait.capture.core.objects import Either, Foreign, Function, Instance, own_attributes
+from plait.capture.core.originals import originals
+from plait.capture.core.outside import surroundings
+from plait.capture.core.storage import Storage
+from plait.capture.core.trace import builder, current, refuse
+from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic
+from plait.ir import maps, sizes
+from plait.ir.graph import Type, Value, constant_of
+from plait.ir.sizes import Size
+from plait.runtime.gpu import registry
+from plait.runtime.gpu.arrays import Resident
+
+
+def strided_view(base: Any, start: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]) -> Any:
+    if isinstance(base, Resident):
+        return base.viewed(strided_view(base.shadow, start, shape, steps))
+    first = base[(*(slice(k, k + 1) for k in start), ...)]
+    return np.lib.stride_tricks.as_strided(first, shape, [step * base.itemsize for step in steps])
+
+
+def _itself_or(array: Any, view: Any) -> Any:
+    """A view of all of an argument that leaves a branch or a loop is taken to be that argument."""
+    return (
+        array if (view.shape, view.strides, view.dtype) == (array.shape, array.strides, array.dtype) else view
+    )
+
+
+def _view_or_copy(parents: Sequence[Any], record: Any, copy: Any) -> Any:
+    number, *start = record.tolist()
+    if not number or parents[number - 1] is None:
+        return copy
+    base, *steps = parents[number - 1]
+    return strided_view(base, tuple(start[: base.ndim]), copy.shape, *steps) if steps else base
+
+
+@functools.lru_cache(maxsize=1024)
+def _compiled(source: str) -> types.CodeType:
+    return compile(source, "<string>", "exec")
+
+
+def _names_in(code: types.CodeType) -> list[str]:
+    inner = (x for x in code.co_consts if isinstance(x, types.CodeType))
+    return [*code.co_names, *(name for x in inner for name in _names_in(x))]
+
+
+def read_only(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def build_instance(cls: type, attributes: dict[str, Any]) -> Any:
+    instance: Any = cls.__new__(cls)  # type: ignore[call-overload]
+    for name, value in attributes.items():
+        if value is not UNBOUND:  # it was set on another path
+            object.__setattr__(instance, name, value)
+    return instance
+
+
+class Exporter:
+    """The value `values[k]` is the variable `r{k}`: an ndarray, of rank 0 for a scalar, or an object.
+
+    For a program's results, the caller's own objects are at hand and views of them stay views. For the
+    arguments of a call at run time, they travel as objects, and arrays as their values.
+    """
+
+    def __init__(self, is_result: bool, roots: Sequence[Any] = ()) -> None:
+        self.is_result, self.outside = is_result, surroundings()
+        self._is_writing_back = False
+        self.values: list[Value] = []
+        self.lines: list[str] = []
+        self._names: dict[Any, str] = {}
+        self._named: list[Any] = []
+        """Keeps alive the objects whose ids are in `_names`."""
+        self._of_numbers: set[str] = set()
+        self.copies: dict[int, tuple[int, tuple[int, ...]]] = {}
+        """By an array's id: the position of its value, and how that is transposed into it."""
+        self._uses: collections.Counter[Storage] = collections.Counter()
+        for array in {id(array): array for root in roots for array in _arrays_in(root, set())}.values():
+            self._uses.update(
+                {storage for _, storage, _ in array_forms.ancestors(array)} if is_result else [array.storage]
+            )
+        self._uses.update(parent.storage for parent in listed_views().parents if is_result)
+
+    def arrays(self) -> frozenset[int]:
+        """The positions of the values that become arrays, and not numbers or objects."""
+        return frozenset(k for k, x in enumerate(self.values) if x.shape and f"r{k}" not in self._of_numbers)
+
+    def constant(self, value: Any) -> str:
+        return (
+            repr(value)
+            if value is None or type(value) in (bool, int, str)
+            else self.outside.guards.constant(value)
+        )
+
+    def _variable(self, value: Value, key: Any = None) -> str:
+        if (key or value) not in self._names:
+            self._names[key or value] = f"r{len(self.values)}"
+            self.values.append(value)
+        return self._names[key or value]
+
+    def external(self, source: str) -> str:
+        return source if self.is_result else self._variable(self.outside.object(source))
+
+    def _number(self, value: Value) -> str:
+        known = constant_of(value)
+        return f"{self._variable(value)}.item()" if known is None else self.constant(known.item())
+
+    def _sizes(self, items: Sequence[Size]) -> str:
+        return "(" + "".join(self._number(builder().size(size)) + ", " for size in items) + ")"
+
+    def expression(self, value: Any) -> str:
+        if not isinstance(value, Array | Instance | list | dict | set) or self.lines is _NO_LINES:
+            return self._build(value)
+        if id(value) not in self._names:
+            text = self._build(value)
+            self._names[id(value)] = f"t{len(self.lines)}"
+            self._named.append(value)
+            self.lines.append(f"{self._names[id(value)]} = {text}")
+        return self._names[id(value)]
+
+    def _build(self, value: Any) -> str:
+        number = originals().of_copy(value) if self.is_result or self._is_writing_back else None
+        if number is None:
+            return self._new(value)
+        callers = "".join(self.external(source) + ", " for source in originals().sources)
+        return f"(({callers})[{self._number(number)} - 1] if {self._number(number)} else {self._new(value)})"
+
+    def _new(self, value: Any) -> str:
+        match value:
+            case Scalar():
+                return self._scalar(value)
+            case Array():
+                return self._array(value)
+            case Opaque():
+                return self._variable(value.value)
+            case Either():
+                return f"{self.expression(tuple(value.options))}[{self._number(value.number)}]"
+            case Foreign() | Function() if value.source is not None:
+                return self.external(value.source)
+            case Instance() if value._source is not None:
+                return self.external(value._source)
+            case Instance():
+                attributes = self.contents(own_attributes(value))
+                return f"{self.constant(build_instance)}({self.constant(value._class)}, {attributes})"
+            case lists.Range() | slice():
+                parts = ", ".join(map(self.expression, (value.start, value.stop, value.step)))
+                return f"{'slice' if isinstance(value, slice) else 'range'}({parts})"
+            case tuple():
+                items = "".join(self.expression(item) + ", " for item in value)
+                return (
+                    f"({items})" if type(value) is tuple else f"{self.constant(type(value))}._make(({items}))"
+                )
+            case list() | dict() | set():
+                slot = current().heap.slot_of(value)
+                is_callers = slot is not None and slot.born == 0 and (self.is_result or self._is_writing_back)
+                return (
+                    self.external(self.outside.targets[slot][0])
+                    if slot and is_callers
+                    else self.contents(value)
+                )
+            case Symbolic():
+                refuse(
+                    "a function or an iterator cannot leave compiled code",
+                    "return arrays, numbers and containers of them",
+                )
+        return self.constant(value)
+
+    def contents(self, container: Any) -> str:
+        """A new container with the same items."""
+        if (rows := lists.growing(container)) is not None:
+            return self._rows(rows)
+        if isinstance(container, list):
+            return f"[{', '.join(map(self.expression, container))}]"
+        if isinstance(container, set):
+            return f"set({self.constant(frozenset(container))})"
+        pairs = (
+            "{"
+            + ", ".join(f"{self.expression(key)}: {self.expression(x)}" for key, x in container.items())
+            + "}"
+        )
+        return pairs if type(container) is dict else f"{self.constant(type(container))}({pairs})"
+
+    def _rows(self, rows: forms.Growing, start: str = "0") -> str:
+        buffers, row = iter(rows.form.columns()), f"row{len(self._names)}"
+
+        def element(type: Type, lower: Size | None = None) -> Value:
+            value = Value(type)
+            column = self._variable(lists.column(rows, next(buffers), type.shape))
+            self._names[value] = f"{column}[{row}, ...]"
+            self._of_numbers.update([] if type.shape else [column])
+            return value
+
+        item, lines = rows.form.item.unpack(element), self.lines
+        for leaf, array in enumerate(
+            containers.arrays_in(item) if self.is_result or self._is_writing_back else ()
+        ):
+            if table := listed_views().table(rows.form.key, leaf, rows.length):
+                parents = "".join(self._parent(parent, array) + ", " for parent in listed_views().parents)
+                record, copy = f"{self._variable(table)}[{row}]", self._variable(array.value)
+                self._of_numbers.add(self._variable(table))
+                copy += ".copy('K')" * self._is_writing_back
+                self._names[array.value] = f"{self.constant(_view_or_copy)}(({parents}), {record}, {copy})"
+        self.lines = _NO_LINES
+        text = self._build(item)
+        self.lines = lines
+        return f"[{text} for {row} in range({start}, {self._number(builder().size(rows.length))})]"
+
+    def _parent(self, parent: Parent, like: Array) -> str:
+        storage = parent.storage
+        if (storage.dtype, len(parent.steps)) != (like.dtype, like.ndim) or not (
+            storage.source or self.is_result
+        ):
+            return "None"
+        if parent.source:
+            return f"({self.external(parent.source)},)"
+        base = self.external(storage.source) if storage.source else self._view(Array(storage))
+        return f"({base}, {self._sizes(parent.steps)})"
+
+    def _scalar(self, scalar: Scalar) -> str:
+        if scalar.origins is not None:
+            number, kinds, exact = scalar.origins
+            plain = self._number(scalar.value)
+
+            def source(dtype: np.dtype[Any]) -> str:
+                if exact and dtype.kind in "iu":
+                    return f"{self._number(exact)}{' % 2**64' * (dtype.kind == 'u')}"
+                return plain if dtype.kind == "c" else f"{plain}.real"
+
+            casts = (f"{self.constant(kind)}({source(np.dtype(kind))})" for kind in kinds)
+            return (
+                "("
+                + "".join(f"{cast} if {self._number(number)} == {k} else " for k, cast in enumerate(casts))
+                + "None)"
+            )
+        return self._number(scalar.value) if scalar.weak else f"{self._variable(scalar.value)}[()]"
+
+    def _array(self, array: Array) -> str:
+        if array.source is not None and (self.is_result or self._is_writing_back):
+            return self.external(array.source)
+        if (holder := array.storage.holder) and self.is_result and holder[1] == array.map and not array.part:
+            return self._variable(holder[0])
+        is_live = self._is_writing_back and self.outside.sharding is None and self.lines is not _NO_LINES
+        is_callers = is_live and any(storage.source for _, storage, _ in array_forms.ancestors(array))
+        if not (self.is_result or is_callers) or self.lines is _NO_LINES:
+            text = self._copy(array)
+            is_restored = self.lines is _NO_LINES and "(" in self._names.get(array.value, "")
+            return self._lasting(text) if self._is_writing_back and not is_restored else text
+        if self.outside.sharding is not None:  # a rank's share of a view is no view of its share
+            return self._variable(array.value, id(array))
+        text = self._view(array) if self._is_shared(array.storage) else self._copy(array)
+        if not array.storage.source:
+            text = text if self.is_result else self._lasting(text)
+        elif array.map.is_identity(array.storage.shape):  # another object, with a shape and flags of its own
+            text += "[...]"
+        for flag, storage, view in array_forms.ancestors(array)[1:]:
+            if self._is_shared(storage):
+                original = self._view(Array(storage, view, part=array.part))
+                if storage.source:
+                    original = f"{self.constant(_itself_or)}({self.external(storage.source)}, {original})"
+                text = f"({original} if {self._number(flag)} else {text})"
+        return (
+            text if array.writeable or not array.storage.writeable else f"{self.constant(read_only)}({text})"
+        )
+
+    def _lasting(self, operand: str) -> str:
+        """A copy for the caller, on the device that its own arrays are on."""
+        if self.outside.device is None or self.is_result:
+            return f"{operand}.copy('K')"
+        place = self.constant(registry.device(self.outside.device))
+        return f"{self.constant(self.outside.resident_type)}.upload({place}, {operand})"
+
+    def _is_shared(self, storage: Storage) -> bool:
+        return storage.source is not None or (self.is_result and self._uses[storage] > 1)
+
+    def _copy(self, array: Array) -> str:
+        order = ops.memory_order([array], array.ndim) or list(range(array.ndim))
+        whole = self.is_result and array.map.is_identity(array.storage.shape) and not array.part
+        if self.lines is _NO_LINES:
+            return self._variable(array.value)
+        name = self._variable(
+            builder().transpose(array.value, order),
+            (array.storage if whole else id(array)) if self.is_result else None,
+        )
+        back = tuple(order.index(k) for k in range(array.ndim))
+        self.copies[id(array)] = int(name.removeprefix("r")), back
+        return name if order == sorted(order) else f"{name}.transpose({back})"
+
+    def _view(self, array: Array) -> str:
+        storage = array.storage
+        if storage.source:
+            base = self.external(storage.source)
+        else:
+            base = self._variable(storage.read(maps.identity(storage.shape)), storage)
+        if not array.map.is_identity(storage.shape):
+            # A linked reshape is strided only while its flag holds, so steps are measured, not read off.
+            address, origin = array.address(), dict.fromkeys(maps.AXES[: array.ndim], 0)
+            start = sizes.substitute(address, {**origin})
+            steps = [sizes.substitute(address, {**origin, axis: 1}) - start for axis in origin]
+            layout = ", ".join(map(self._sizes, (array.map.at([0] * array.ndim), array.extents, steps)))
+            base = f"{self.constant(strided_view)}({base}, {layout})"
+        return f"{base}.{array.part}" if array.part else base
+
+    @staticmethod
+    def _has_changed(slot: Slot) -> bool:
+        changed = current().heap.changed_externals
+        if slot in current().heap.written_back:
+            return True
+        if isinstance(slot, Cell):
+            return not regions.is_same(slot.value, changed[slot])
+        now, before = containers.decompose(slot.value), containers.decompose(changed[slot])
+        return (
+            now is None
+            or before is None
+            or now[0] != before[0]
+            or not all(map(regions.is_same, now[1], before[1]))
+        )
+
+    def write_back(self) -> None:
+        """Add the lines that give the caller's objects their new contents."""
+        self._is_writing_back = True
+        for slot in filter(self._has_changed, list(current().heap.changed_externals)):
+            if slot in current().heap.changed_by_rules:
+                refuse(
+                    f"{slot.name} is changed both by a derivative rule and outside it",
+                    "give the rule its own",
+                )
+            current().heap.written_back.add(slot)
+            mirror = self.external(self.outside.mirror(slot))
+            if isinstance(slot, Cell):
+                self.lines.append(f"{mirror}.update({self.expression(slot.value)})")
+            elif (rows := lists.growing(slot.container)) is None or self.is_result:
+                self.lines.append(f"{mirror}.update({self.contents(slot.container)})")
+            else:  # a loop may come here for each item that it appends
+                start = f"{mirror}.settled({self.constant(slot.rewrites)})"
+                self.lines.append(f"{mirror}.update_from({start}, {self._rows(rows, start)})")
+
+    def function(self, result: str) -> Callable[..., Any]:
+        """A function of the values that runs the lines and gives `result`."""
+        params = ", ".join(f"r{k}" for k in range(len(self.values)))
+        code = _compiled("\n    ".join([f"def build({params}):", *self.lines, f"return {result}"]))
+        constants = self.outside.guards.namespace
+        namespace = {name: constants[name] for name in _names_in(code) if name in constants}
+        exec(code, namespace)
+        return namespace["build"]
+
+
+_NO_LINES: list[str] = []
+"""In place of an exporter's lines while it is inside a comprehension."""
+
+
+def _arrays_in(value: Any, seen: set[int]) -> list[Array]:
+    if isinstance(value, Array):
+        return [value]
+    if id(value) in seen or (isinstance(value, Instance) and value._source is not None):
+        return []
+    split = containers.decompose(value)
+    items = split[1] if split else value.options if isinstance(value, Either) else ()
+    return [array for item in items for array in _arrays_in(item, seen | {id(value)})]

@@ -1,0 +1,446 @@
+"""How Python values pass out of a branch or around a loop as a fixed list of IR values.
+
+A form describes the values that a variable can have at a point where paths meet. Forms only ever widen, so
+the forms of a loop's variables reach a fixed point.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from plait.capture.core import heap
+from plait.capture.core.array_forms import ArrayForm, ancestors, array_form
+from plait.capture.core.containers import arrays_in, compose, decompose, slots_of
+from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.heap import DEAD, Snapshot
+from plait.capture.core.listed_views import listed_views
+from plait.capture.core.number_forms import Number, number_form
+from plait.capture.core.objects import (
+    Either,
+    Instance,
+)
+from plait.capture.core.originals import originals
+from plait.capture.core.regions import Form, New, Region, Same, Sized
+from plait.capture.core.storage import refuse_listed
+from plait.capture.core.trace import builder, current, refuse, repeat
+from plait.capture.core.tracers import (
+    PYTHON_DTYPES,
+    Array,
+    Opaque,
+    Scalar,
+)
+from plait.ir import maps, sizes
+from plait.ir.graph import INDEX, OBJECT, Block, Type, Value
+from plait.ir.sizes import Size
+
+_MOST_OPTIONS = 6
+_MOST_OBJECTS = 64
+
+
+@dataclass
+class Composite(Form):
+    kind: Any
+    forms: tuple[Form, ...]
+    copies: tuple[heap.Slot, ...] = ()
+    """The slots of the older objects that it may be a copy of."""
+    region: Region | None = field(default=None, compare=False)
+    may_be_callers: bool = False
+    """If so, it has one more value: the number of that object in `Originals`."""
+
+    def merge(self, other: Form) -> Form | None:
+        assert self.region is not None
+        if not isinstance(other, Composite) or self.kind != other.kind:
+            return _merge_lists(self, other, self.region)
+        forms = tuple(unify(a, b, self.region) for a, b in zip(self.forms, other.forms))
+        copies = tuple(dict.fromkeys(self.copies + other.copies))
+        return Composite(self.kind, forms, copies, self.region, self.may_be_callers or other.may_be_callers)
+
+    def parts(self, value: Any, region: Region) -> Iterator[tuple[Any, Form, Any]]:
+        split = decompose(value)
+        return zip(range(len(self.forms)), self.forms, split[1] if split else [DEAD] * len(self.forms))
+
+    def pack(self, value: Any, region: Region) -> list[Value]:
+        packed = [x for _, form, item in self.parts(value, region) for x in form.pack(item, region)]
+        return [*packed, originals().number(value)] if self.may_be_callers else packed
+
+    def unpack(self, new: New) -> Any:
+        trace, value = current(), compose(self.kind, [form.unpack(new) for form in self.forms])
+        trace.heap.adopt(value, trace.builder.block)
+        if self.may_be_callers:
+            originals().note_copy(value, new(INDEX))
+        if self.copies or self.may_be_callers:
+            trace.heap.pinned.update(self.copies, slots_of(value))
+        return value
+
+
+@dataclass
+class OpaqueForm(Form):
+    sample: Any = field(compare=False)
+
+    def merge(self, other: Form) -> Form | None:
+        return self if isinstance(other, OpaqueForm) and type(self.sample) is type(other.sample) else None
+
+    def pack(self, value: Any, region: Region) -> list[Value]:
+        return [current().outside.object("None") if value is DEAD else value.value]
+
+    def unpack(self, new: New) -> Any:
+        return Opaque(new(OBJECT), self.sample)
+
+
+@dataclass
+class Union(Form):
+    options: tuple[Form, ...]
+
+    def _choices(self, value: Any, region: Region) -> tuple[Value, list[Any]]:
+        """The number of the option that the value is, and a value for each option."""
+        b, values = builder(), [DEAD] * len(self.options)
+        number = b.size(0)
+        for position, option in enumerate(value.options if isinstance(value, Either) else [value]):
+            if option is not DEAD:
+                form = describe(option, region)
+                free = [k for k, taken in enumerate(values) if taken is DEAD]
+                places = [k for k in free if self.options[k] == form] or [
+                    k for k in free if _merge(self.options[k], form, region) == self.options[k]
+                ]
+                if not places:
+                    _refuse_mixture()
+                place = places[0]
+                is_this = (
+                    b.apply("equal", value.number, b.size(position))
+                    if isinstance(value, Either)
+                    else b.constant(True)
+                )
+                values[place], number = option, b.apply("where", is_this, b.size(place), number)
+        return number, values
+
+    def parts(self, value: Any, region: Region) -> Iterator[tuple[Any, Form, Any]]:
+        return zip(range(len(self.options)), self.options, self._choices(value, region)[1])
+
+    def pack(self, value: Any, region: Region) -> list[Value]:
+        number, values = self._choices(value, region)
+        return [number, *(x for form, option in zip(self.options, values) for x in form.pack(option, region))]
+
+    def unpack(self, new: New) -> Any:
+        return Either(new(INDEX), [form.unpack(new) for form in self.options])
+
+
+@dataclass(eq=False)
+class Growing(Sized):
+    """The items of a list whose length is a run-time value. Such a list holds this and nothing else."""
+
+    form: Rows
+    length: Size
+
+    def item(self, position: Size) -> Any:
+        b, columns = builder(), iter(self.form.columns())
+
+        def read(type: Type, lower: Size | None = None) -> Value:
+            return b.read(next(columns), map=maps.packed(position * sizes.product(type.shape), type.shape))
+
+        item = self.form.item.unpack(read)
+        for leaf, array in enumerate(arrays_in(item)):
+            array.storage.is_listed = True
+            listed_views().take(self.form.key, leaf, position, array)
+        return item
+
+    def put(self, position: Size, item: Any) -> None:
+        b = builder()
+        for column, value in zip(self.form.columns(), self.form.item.pack(item, Region())):
+            b.reserve(column, (position + 1) * sizes.product(value.shape))
+            b.write(column, value, map=maps.packed(position * sizes.product(value.shape), value.shape))
+        for leaf, own in enumerate(_array_leaves(self.form.item, item)):
+            listed_views().put(self.form.key, leaf, position, own, () if own is None else ancestors(own))
+        for array in arrays_in(item):
+            for storage in (x for _, own, _ in ancestors(array) for x in (own, *own.overlapping)):
+                # An earlier write in a loop comes after this, in the next iteration.
+                if any(block in storage.written_in for block in b.loops_since(storage.block)):
+                    refuse_listed()
+                storage.is_listed = True
+
+
+def growing(value: Any) -> Growing | None:
+    return value[0] if type(value) is list and len(value) == 1 and isinstance(value[0], Growing) else None
+
+
+def _array_leaves(form: Form, value: Any) -> Iterator[Array | None]:
+    """For each array that a value of this form may have, the one that this value has."""
+    if isinstance(form, ArrayForm):
+        yield None if value is DEAD else value
+    for _, part, item in form.parts(value, Region()):
+        yield from _array_leaves(part, item)
+
+
+def _types_of(form: Form) -> list[Type]:
+    types: list[Type] = []
+
+    def new(type: Type, lower: Size | None = None) -> Value:
+        types.append(type)
+        return Value(type)
+
+    with builder().inside(Block()):
+        form.unpack(new)
+    return types
+
+
+@dataclass
+class Rows(Form):
+    """The items of one list, kept in growable buffers: one for each IR value of an item."""
+
+    slot: heap.Contents
+    item: Form
+
+    @property
+    def column_types(self) -> list[Type]:
+        return _types_of(self.item)
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return self.slot, *self.column_types
+
+    def columns(self) -> list[Value]:
+        b, stores, key = builder(), current().list_stores, self.key
+        if key not in stores:
+            with b.back_in(b.program):
+                stores[key] = [b.growable(type.dtype) for type in key[1:]]
+        return stores[key]
+
+    def merge(self, other: Form) -> Form | None:
+        if not isinstance(other, Rows) or other.slot is not self.slot:
+            return None
+        return rows_for(self.slot, [self.item, other.item], Region())
+
+    def holding(self, length: Size, tables: Sequence[Value]) -> Growing:
+        """Fill each column from an array whose first axis is the list's."""
+        for column, table in zip(self.columns(), tables):
+            builder().reserve(column, sizes.product(table.shape))
+            builder().write(column, table, map=maps.packed(0, table.shape))
+        for leaf, _ in enumerate(_array_leaves(self.item, DEAD)):
+            listed_views().clear(self.key, leaf, length)
+        return Growing(self, length)
+
+    def filled(self, items: list[Any]) -> Growing:
+        """These items, or the items of this growing list, in this form."""
+        if items and isinstance(old := items[0], Growing):
+            rows = Growing(self, old.length)
+            if old.form != self:
+                repeat(old.length, lambda k: rows.put(k, old.item(k)))
+            return rows
+        rows = Growing(self, len(items))
+        for position, item in enumerate(items):
+            rows.put(position, item)
+        return rows
+
+    def pack(self, value: Any, region: Region) -> list[Value]:
+        return [builder().size(0 if value is DEAD else self.filled([value]).length)]
+
+    def unpack(self, new: New) -> Any:
+        return Growing(self, new(INDEX, 0).size)
+
+
+def by_value(form: Form, region: Region) -> Form:
+    """The form with nothing left that refers to one particular object."""
+    form = opened(form.value, region) if isinstance(form, Same) else form
+    if isinstance(form, ArrayForm):
+        if None in form.shape:
+            _refuse_mixture()
+        return ArrayForm(form.dtype, form.shape)
+    if isinstance(form, Composite):
+        return replace(form, forms=tuple(by_value(part, region) for part in form.forms))
+    if isinstance(form, Union):
+        return Union(tuple(by_value(option, region) for option in form.options))
+    if isinstance(form, Rows | CopiedList | OpaqueForm):
+        _refuse_mixture()
+    return replace(form, nonnegative=False) if isinstance(form, Number) else form
+
+
+def rows_for(slot: heap.Contents, items: Sequence[Form], region: Region) -> Rows:
+    return Rows(slot, _common_item(items, region))
+
+
+def _common_item(items: Sequence[Form], region: Region) -> Form:
+    forms = [form.item if isinstance(form, Rows) else by_value(form, region) for form in items]
+    return by_value(functools.reduce(lambda a, b: unify(a, b, region), forms), region)
+
+
+@dataclass
+class CopiedList(Form):
+    """One of several lists that differ in length. Its items are passed as arrays, and put in a new list."""
+
+    item: Form
+    copies: tuple[heap.Slot, ...] = ()
+    may_be_callers: bool = False
+
+    def merge(self, other: Form) -> Form | None:
+        return _merge_copied_lists(self, other, Region())
+
+    def pack(self, value: Any, region: Region) -> list[Value]:
+        b, items = builder(), [] if value is DEAD else value
+        rows = growing(items)
+        if rows is None or rows.form.item != self.item:
+            rows = Rows(heap.Contents([], heap.now(), b.block), self.item).filled(items)
+        columns = zip(rows.form.columns(), rows.form.column_types)
+        tables = (b.read(column, map=maps.packed(0, (rows.length, *type.shape))) for column, type in columns)
+        return [b.size(rows.length), *tables, *([originals().number(value)] if self.may_be_callers else [])]
+
+    def unpack(self, new: New) -> Any:
+        length = new(INDEX, 0).size
+        tables = [new(Type(type.dtype, (length, *type.shape))) for type in _types_of(self.item)]
+        items: list[Any] = []
+        current().heap.adopt(items, builder().block)
+        slot = current().heap.slot_of(items)
+        assert slot is not None
+        items.append(Rows(slot, self.item).holding(length, tables))
+        if self.may_be_callers:
+            originals().note_copy(items, new(INDEX))
+        if self.copies or self.may_be_callers:
+            current().heap.pinned.update(self.copies, [slot])
+        return items
+
+
+def _merge_copied_lists(first: Form, second: Form, region: Region) -> Form | None:
+    items: list[Form] = []
+    copies: list[heap.Slot] = []
+    may_be_callers = False
+    for form in (first, second):
+        if isinstance(form, CopiedList):
+            items.append(form.item)
+        elif isinstance(form, Composite) and form.kind[0] is list:
+            items += form.forms
+        else:
+            return None
+        copies += form.copies
+        may_be_callers |= form.may_be_callers
+    return CopiedList(_common_item(items, region), tuple(dict.fromkeys(copies)), may_be_callers)
+
+
+@dataclass
+class GrowingList(Form):
+    """The contents of a list that has different lengths on different paths."""
+
+    rows: Rows
+
+    def merge(self, other: Form) -> Form | None:
+        return _merge_lists(self, other, Region())
+
+    def pack(self, value: Any, region: Region) -> list[Value]:
+        return [builder().size(0 if value is DEAD else self.rows.filled(value.items).length)]
+
+    def unpack(self, new: New) -> Any:
+        return Snapshot([self.rows.unpack(new)], self.rows.slot)
+
+
+def _merge_lists(first: Form, second: Form, region: Region) -> Form | None:
+    if not current().grows_lists:
+        return None
+    items: list[Form] = []
+    for form in (first, second):
+        if isinstance(form, GrowingList):
+            slot = form.rows.slot
+            items.append(form.rows)
+        elif isinstance(form, Composite) and form.kind[0] is Snapshot and form.kind[2][0] is list:
+            slot = form.kind[1]
+            items += form.forms
+        else:
+            return _merge_copied_lists(first, second, region)
+    return GrowingList(rows_for(slot, items, region))
+
+
+def _refuse_mixture() -> NoReturn:
+    cause = "a value has too many different types, ranks or structures, depending on run-time control flow"
+    refuse(cause, "give it one type, rank and structure on every path", NeedsUnrolling)
+
+
+def opened(value: Any, region: Region) -> Form:
+    """A form for the value that others of its kind can merge with."""
+    if isinstance(value, Array):
+        return array_form(value, region)
+    if isinstance(value, Scalar | np.generic) or (
+        type(value) in PYTHON_DTYPES and (type(value) is not int or abs(value) < 2**63)
+    ):
+        return number_form(value)
+    if isinstance(value, Either):
+        return Union(tuple(describe(option, region) for option in value.options))
+    if isinstance(value, Opaque):
+        return OpaqueForm(value.sample)
+    if isinstance(value, Growing):
+        if not region.sees(sizes.all_symbols(n for type in value.form.column_types for n in type.shape)):
+            _refuse_mixture()
+        return value.form
+    if isinstance(value, Snapshot) and (rows := growing(value.items)):
+        opened(rows, region)
+        return GrowingList(rows.form)
+    copies = tuple(slots_of(value)) if region.outlasts(value) else ()
+    if rows := growing(value):
+        opened(rows, region)
+        return CopiedList(rows.form.item, copies, originals().may_be_callers(value))
+    if split := decompose(value):
+        return Composite(
+            split[0],
+            tuple(describe(item, region) for item in split[1]),
+            copies,
+            region,
+            originals().may_be_callers(value),
+        )
+    if not region.outlasts(value):
+        cause = "a function or an iterator made inside a run-time branch or loop is used after it"
+        refuse(cause, "define it before the branch or loop", NeedsUnrolling)
+    return Same(value)
+
+
+def describe(value: Any, region: Region) -> Form:
+    return Same(value) if region.outlasts(value) else opened(value, region)
+
+
+def _merge(first: Form, second: Form, region: Region) -> Form | None:
+    if first == second:
+        return first
+    first, second = (
+        opened(form.value, region) if isinstance(form, Same) else form for form in (first, second)
+    )
+    if isinstance(first, Union) or isinstance(second, Union):
+        return None
+    return first.merge(second)
+
+
+def _options(form: Form, region: Region) -> tuple[Form, ...]:
+    if isinstance(form, Same) and isinstance(form.value, Either):
+        return tuple(describe(option, region) for option in form.value.options)
+    return form.options if isinstance(form, Union) else (form,)
+
+
+def _is_mutable_object(form: Form) -> bool:
+    return isinstance(form, Same) and isinstance(form.value, (Instance, *heap.CONTAINERS))
+
+
+def _merged_options(first: Form, second: Form, region: Region) -> list[Form]:
+    """Older objects stay themselves, so that they can be changed. Options of one value never merge."""
+    options, coming = list(_options(first, region)), _options(second, region)
+    free = [k for k, option in enumerate(options) if option not in coming]
+    for form in [form for form in coming if form not in options]:
+        for place in free:
+            stay_apart = _is_mutable_object(options[place]) and _is_mutable_object(form)
+            if not stay_apart and (wider := _merge(options[place], form, region)) is not None:
+                options[place] = wider
+                free.remove(place)
+                break
+        else:
+            options.append(form)
+    return options
+
+
+def unify(first: Form, second: Form, region: Region) -> Form:
+    if first == second or (isinstance(second, Same) and second.value is DEAD):
+        return first
+    if isinstance(first, Same) and first.value is DEAD:
+        return second
+    options = _merged_options(first, second, region)
+    objects = sum(map(_is_mutable_object, options))
+    is_contents = any(isinstance(option, Composite) and option.kind[0] is Snapshot for option in options)
+    if len(options) - objects > (1 if is_contents else _MOST_OPTIONS) or objects > _MOST_OBJECTS:
+        _refuse_mixture()
+    return options[0] if len(options) == 1 else Union(tuple(options))

@@ -1,0 +1,495 @@
+"""Everything that capture reads from outside the function becomes a guard or an input of the program."""
+
+from __future__ import annotations
+
+import abc
+import collections
+import enum
+import functools
+import inspect
+import types
+from collections.abc import Collection
+from typing import Any, cast
+
+import numpy as np
+
+from plait.capture.core import direct, forms, libraries, mirrors, regions
+from plait.capture.core.guards import History
+from plait.capture.core.heap import UNBOUND, Cell, Slot
+from plait.capture.core.inputs import Inputs
+from plait.capture.core.lists import Range, slot_for
+from plait.capture.core.objects import (
+    Descriptor,
+    Foreign,
+    Function,
+    Instance,
+    Log,
+    Partial,
+    Transformed,
+    Wrapper,
+)
+from plait.capture.core.placeholders import PLACEHOLDER
+from plait.capture.core.precision_scope import InPrecision
+from plait.capture.core.trace import builder, current, refuse
+from plait.capture.core.tracers import PYTHON_DTYPES, Opaque, Scalar, Symbolic, integer
+from plait.ir import dtypes, sizes
+from plait.ir.graph import INDEX, OBJECT, Type, Value
+from plait.mesh.arrays import Sharded
+from plait.mesh.layouts import Layout, Mesh
+from plait.runtime.gpu.arrays import Resident
+
+_BY_EQUALITY = (str, bytes, frozenset, np.dtype, np.bool_, types.BuiltinFunctionType, types.MethodWrapperType)
+_BY_IDENTITY = (type(None), bool, type(...), type, types.ModuleType, np.ufunc, enum.Enum)
+_DESCRIPTOR_PARTS: dict[type, tuple[str, ...]] = {
+    property: ("fget", "fset"),
+    functools.cached_property: ("func",),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+}
+_CONTAINERS = (list, dict, set, collections.OrderedDict)
+_MOST_ITEMS = 10_000
+_MOST_SEPARATE_NUMBERS = 32
+
+
+class Outside(Inputs):
+    def __init__(
+        self, history: History | None, assume_large: bool = True, lists_read: Collection[str] = ()
+    ) -> None:
+        """No list in `lists_read` becomes a `Log`."""
+        super().__init__(history, assume_large)
+        self.lists_read = lists_read
+        self.logs: dict[Slot, Log] = {}
+        self.objects: list[str] = []
+        self.targets: dict[Slot, tuple[str, str | None, bool]] = {}
+        """Where a slot is written back: an object, a name in it, and whether that is an attribute."""
+        self._entries: dict[Slot, str] = {}
+        """An expression for what the guards read from each of those slots."""
+        self.originals: dict[str, Any] = {}
+        """The caller's objects, by their variables in the guards."""
+        self._taken: dict[str, Any] = {}
+        self._mutable: dict[int, tuple[Any, str, Any]] = {}
+        self._variables: dict[tuple[int, str], Cell] = {}
+        self._functions: dict[types.FunctionType, Function] = {}
+
+    def object(self, expression: str) -> Value:
+        key = "object " + expression
+        if key not in self._taken:
+            self._taken[key] = self.param(Value(OBJECT), str(len(self.objects)))
+            self.objects.append(expression)
+        return self._taken[key]
+
+    def mirror(self, slot: Slot) -> str:
+        """The variable in the guards through which a slot is written back."""
+        holder, name, is_attribute = self.targets[slot]
+        if isinstance(slot, Cell):
+            kind, holder = mirrors.VariableMirror, f"({holder}, {name!r}, {is_attribute})"
+        else:
+            kind = mirrors.LogMirror if slot in self.logs else mirrors.mirror_for(slot.container)  # type: ignore[assignment]
+        return self.guards.bind(f"{self.guards.constant(kind)}({holder}, {self._entries[slot]})")
+
+    def take(self, value: Any, expression: str, path: str, static: bool = False) -> Any:
+        """What stands for a value that this expression gives. `path` is how the user would name it."""
+        if isinstance(value, Symbolic):  # in the closure of a function that was made while running on tracers
+            return value
+        name = self.guards.bind(expression)
+        if name not in self._taken:
+            self.originals[name] = value
+            self._taken[name] = self._convert(value, name, path, static)
+        return self._taken[name]
+
+    def are_identical(self, first: str, second: str) -> bool:
+        answer = self.originals[first] is self.originals[second]
+        self.guards.require(
+            f"({first} is {second}) == {answer}", "whether two arguments are one object changed"
+        )
+        return answer
+
+    def _require_type(self, value: Any, name: str, path: str) -> None:
+        self.guards.require(
+            f"type({name}) is {self.guards.constant(type(value))}", f"the type of {path} changed"
+        )
+
+    def _convert(self, value: Any, name: str, path: str, static: bool) -> Any:
+        guards, kind = self.guards, type(value)
+        if is_direct := direct.claims(value):
+            direct.admit()
+        is_fixed = libraries.owns(value) and not isinstance(value, _BY_EQUALITY)
+        if is_direct or is_fixed or isinstance(value, _BY_IDENTITY) or value is PLACEHOLDER:
+            guards.require(f"{name} is {guards.constant(value)}", f"{path} changed")
+            return value
+        self._require_type(value, name, path)
+        if direct.is_array(value):
+            return self._array(value, name, path)
+        if issubclass(kind, Resident):
+            return self._resident_array(value, name, path)
+        if issubclass(kind, Sharded):
+            return self._sharded_array(value, name, path)
+        if kind in (Layout, Mesh):
+            guards.require(
+                f"{name} is {guards.constant(value)} or {name} == {guards.constant(value)}", f"{path} changed"
+            )
+            return value
+        if kind is int or isinstance(value, np.integer):
+            return self._integer(value, name, path, static)
+        if kind is types.BuiltinMethodType and isinstance(value.__self__, (np.ndarray, *_CONTAINERS)):
+            guards.require(f"{name}.__name__ == {value.__name__!r}", f"{path} changed")
+            return Partial(
+                current().language.call_method, (self._field(value, name, path, "__self__"), value.__name__)
+            )
+        if isinstance(value, _BY_EQUALITY):
+            guards.require(f"{name} == {guards.constant(value)}", f"{path} changed")
+            return value
+        if kind in PYTHON_DTYPES or (isinstance(value, np.generic) and value.dtype in dtypes.SUPPORTED):
+            if static:
+                guards.require(f"repr({name}) == {repr(value)!r}", f"{path} changed")
+                return value
+            return Scalar(
+                self.param(Value(Type(PYTHON_DTYPES.get(kind) or value.dtype)), name), kind in PYTHON_DTYPES
+            )
+        if kind in (slice, range):
+            parts = [
+                self.take(getattr(value, x), f"{name}.{x}", f"{path}.{x}", static)
+                for x in ("start", "stop", "step")
+            ]
+            return (
+                kind(*parts) if kind is slice or all(type(part) is int for part in parts) else Range(*parts)
+            )
+        if kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_make")):
+            return getattr(kind, "_make", tuple)(self._items(value, name, path, static).values())
+        if kind is types.FunctionType:
+            if value in self._functions:
+                guards.require(f"{name} is {self._functions[value].source}", f"{path} changed")
+            return self._functions.setdefault(value, self._function(value, name, path))
+        if kind is types.MethodType:
+            return Partial(
+                self._field(value, name, path, "__func__"), (self._field(value, name, path, "__self__"),)
+            )
+        if kind is functools.partial:
+            return Partial(*(self._field(value, name, path, field) for field in ("func", "args", "keywords")))
+        if isinstance(value, Wrapper):
+            guards.require(f"{name}.transform == {guards.constant(value.transform)}", f"{path} changed")
+            guards.require(f"{name}.precision == {guards.constant(value.precision)}", f"{path} changed")
+            function = self.take(value.function, f"{name}.function", path)
+            if value.precision is not None:
+                function = Transformed(InPrecision(value.precision), (function,))
+            return function if value.transform is None else Transformed(value.transform, (function,))
+        if (sample := libraries.stand_in(value)) is not None:
+            return Opaque(self.object(name), sample)
+        if id(value) in self._mutable:
+            taken, first, _ = self._mutable[id(value)]
+            guards.require(f"{name} is {first}", f"{path} is no longer the same object as another")
+            return taken
+        return (
+            self._container(value, name, path, static)
+            if kind in _CONTAINERS
+            else self._instance(value, name, path)
+        )
+
+    def _field(self, value: Any, name: str, path: str, field: str) -> Any:
+        return self.take(
+            getattr(value, field), f"{name}.{field}", path if field == "__self__" else f"{path}.{field}"
+        )
+
+    def _items(self, value: Any, name: str, path: str, static: bool) -> dict[Any, Any]:
+        guards = self.guards
+        if len(value) > _MOST_ITEMS:
+            refuse(f"{path} has more than {_MOST_ITEMS} items", "pass an array instead")
+        if isinstance(value, dict):
+            guards.require(f"[*{name}] == {guards.constant(list(value))}", f"the keys of {path} changed")
+        else:
+            guards.require(f"len({name}) == {len(value)}", f"the length of {path} changed")
+        keys = list(value) if isinstance(value, dict) else range(len(value))
+        return {
+            self._key(key, path): self.take(
+                value[key], f"{name}[{self._text(key)}]", f"{path}[{key!r}]", static
+            )
+            for key in keys
+        }
+
+    def _text(self, key: Any) -> str:
+        return repr(key) if type(key) in (int, str) else self.guards.constant(key)
+
+    def _entry(self, value: Any, name: str) -> str:
+        """For a list or a dict whose items have been taken."""
+        if isinstance(value, list):
+            return f"[{', '.join(self.guards.bind(f'{name}[{k}]') for k in range(len(value)))}]"
+        texts = map(self._text, value)
+        return "{" + ", ".join(f"{text}: {self.guards.bind(f'{name}[{text}]')}" for text in texts) + "}"
+
+    def _key(self, key: Any, path: str) -> Any:
+        """A function or an object as a key must be what stands for it elsewhere."""
+        if type(key) is types.FunctionType or type(key).__hash__ is object.__hash__:
+            return self.take(key, self.guards.constant(key), f"a key of {path}")
+        return key
+
+    def _container(self, value: Any, name: str, path: str, static: bool) -> Any:
+        copy = type(value)()
+        self._mutable[id(value)] = (copy, name, value)
+        current().heap.adopt(copy, builder().program, external=True)
+        self.targets[slot_for(copy)] = (name, None, False)
+        value = value.copy()  # another thread may be changing it
+        if isinstance(value, list):
+            return self._list(value, copy, name, path, static)
+        if isinstance(value, set):
+            entry = self._entries[slot_for(copy)] = self.guards.constant(value)
+            self.guards.require(f"{name} == {entry}", f"{path} changed")
+            copy.update(self._key(item, path) for item in value)
+        else:
+            copy.update(self._items(value, name, path, static))
+            self._entries[slot_for(copy)] = self._entry(value, name)
+        return copy
+
+    def _list(self, value: list[Any], copy: list[Any], name: str, path: str, static: bool) -> Any:
+        """A list whose length varies must not cost a compile for each length."""
+        length = f"{path}.shape[0]"  # its name if the list becomes an array
+        self.integers[length] = len(value)
+        varies = not static and self.history is not None and self.history.has_varied(length, len(value))
+        may_be_a_log = varies or (self.history is not None and current().rules_in_use)  # rules often keep one
+        if may_be_a_log and path not in self.lists_read:
+            start = integer(self.param(Value(INDEX, 0, 2**60), self.guards.bind(f"len({name})")).size)
+            log = Log(name, f"the items of {path} are read", "pass an array", path, start, copy)
+            original = self.originals[name]
+            self.logs[slot_for(copy)], self._mutable[id(original)] = log, (log, name, original)
+            self._entries[slot_for(copy)] = "[]"
+            return log
+        is_long = not static and len(value) > _MOST_SEPARATE_NUMBERS
+        if (varies or is_long) and current().grows_lists and (dtype := _dtype_of_items(value)):
+            constant = self.guards.constant
+            self.guards.require(
+                f"{{*map(type, {name})}} == {constant({type(value[0])})}", f"the items of {path} changed type"
+            )
+            array = self.guards.bind(f"{constant(np.array)}({name}, {constant(dtype)})")
+            table, is_weak = self.take(np.array(value, dtype), array, path), type(value[0]) in PYTHON_DTYPES
+            self._entries[slot_for(copy)] = f"{array}.tolist()" if is_weak else f"[*{array}]"
+            with builder().back_in(builder().program):
+                item = Scalar(Value(Type(dtype)), weak=is_weak)
+                rows = forms.rows_for(
+                    slot_for(copy), [forms.opened(item, regions.Region())], regions.Region()
+                )
+                copy.append(rows.holding(table.extents[0], [table.value]))
+        else:
+            copy.extend(self._items(value, name, path, static).values())
+            self._entries[slot_for(copy)] = self._entry(value, name)
+        return copy
+
+    def _instance(self, value: Any, name: str, path: str) -> Any:
+        kind = type(value)
+        if hasattr(kind, "__array__") or hasattr(kind, "__array_ufunc__"):
+            cause = f"{path} is a {kind.__name__}, which does not behave like a plain array"
+            return Foreign(name, cause, "pass `np.asarray(...)` of it, if that is what you mean")
+        if not libraries.is_plain_class(kind):
+            return Foreign(
+                name,
+                f"{path} is a {kind.__name__}, which compiled code cannot use",
+                "pass arrays and numbers",
+            )
+        self._mutable[id(value)] = (Instance(kind, value, name, path), name, value)
+        return self._mutable[id(value)][0]
+
+    def _function(self, function: types.FunctionType, name: str, path: str) -> Function:
+        guards, code = self.guards, function.__code__
+        guards.require(f"{name}.__code__ is {guards.constant(code)}", f"{path} was redefined")
+        guards.require(
+            f"{name}.__globals__ is {guards.constant(function.__globals__)}", f"{path} was redefined"
+        )
+        positional = code.co_varnames[: code.co_argcount]
+
+        @functools.cache
+        def enclosing(variable: str) -> Cell | None:
+            if variable not in code.co_freevars:
+                return None
+            position = code.co_freevars.index(variable)
+            assert function.__closure__ is not None
+            return self._closure_cell(
+                function.__closure__[position], f"{name}.__closure__[{position}]", variable
+            )
+
+        def default(parameter: str) -> Any:
+            if parameter not in positional:
+                found = self._field(function, name, path, "__kwdefaults__") or {}
+                return found.get(parameter, UNBOUND)
+            distance = positional.index(parameter) - len(positional)
+            if -distance > len(function.__defaults__ or ()):
+                self._field(function, name, path, "__defaults__")
+                return UNBOUND
+            assert function.__defaults__ is not None
+            return self.take(
+                function.__defaults__[distance],
+                f"{name}.__defaults__[{distance}]",
+                f"the default of {parameter}",
+            )
+
+        return Function(
+            code.co_qualname, code.co_filename, function.__globals__, enclosing, default, None, function, name
+        )
+
+    def _cell(self, label: str, value: Any, target: tuple[str, str, bool], read: str) -> Cell:
+        """`read` is the expression from which the value was taken."""
+        cell = Cell(label, value, external=True)
+        self.targets[cell] = target
+        self._entries[cell] = self.guards.constant(UNBOUND) if value is UNBOUND else self.guards.bind(read)
+        return cell
+
+    def _closure_cell(self, real: types.CellType, expression: str, variable: str) -> Cell:
+        name = self.guards.bind(expression)
+        self.originals[name] = real
+        if id(real) in self._mutable:
+            self.guards.require(
+                f"{name} is {self._mutable[id(real)][1]}", f"the closure of `{variable}` changed"
+            )
+        else:
+            try:
+                value = self.take(real.cell_contents, f"{name}.cell_contents", variable)
+            except ValueError:
+                refuse(
+                    f"the variable `{variable}` of an enclosing function has no value yet",
+                    "assign it before the call",
+                )
+            cell = self._cell(variable, value, (name, "cell_contents", True), f"{name}.cell_contents")
+            self._mutable[id(real)] = (cell, name, real)
+        return self._mutable[id(real)][0]
+
+    def variable(self, namespace: dict[str, Any], name: str) -> Cell:
+        """A global variable."""
+        if (id(namespace), name) not in self._variables:
+            holder, value = self.guards.constant(namespace), UNBOUND
+            if name in namespace:
+                value = self.take(namespace[name], f"{holder}[{name!r}]", name)
+            else:
+                self.guards.require(f"{name!r} not in {holder}", f"{name} was defined")
+            self._variables[id(namespace), name] = self._cell(
+                name, value, (holder, name, False), f"{holder}[{name!r}]"
+            )
+        return self._variables[id(namespace), name]
+
+    def attribute(self, instance: Instance, name: str) -> Cell:
+        """An attribute that the object itself holds."""
+        real, source, path, value = instance._original, instance._source, f"{instance._path}.{name}", UNBOUND
+        assert source is not None
+        slot = inspect.getattr_static(type(real), name, None)
+        if isinstance(slot, types.MemberDescriptorType):
+            present, test, read = (
+                hasattr(real, name),
+                f"hasattr({source}, {name!r})",
+                f"getattr({source}, {name!r})",
+            )
+        else:
+            holder = f"{source}.__dict__" if hasattr(real, "__dict__") else "()"
+            present, test, read = (
+                name in getattr(real, "__dict__", ()),
+                f"{name!r} in {holder}",
+                f"{holder}[{name!r}]",
+            )
+        if present:
+            value = self.take(object.__getattribute__(real, name), read, path)
+        else:
+            self.guards.require(f"not {test}", f"{path} was set")
+        return self._cell(path, value, (source, name, True), read)
+
+    def attribute_names(self, instance: Instance) -> list[str]:
+        real = instance._original
+        names = list(getattr(real, "__dict__", ()))
+        if hasattr(real, "__dict__"):
+            self.guards.require(
+                f"[*{instance._source}.__dict__] == {names}", f"the attributes of {instance._path} changed"
+            )
+        return names + [
+            name
+            for name, member in inspect.getmembers(type(real))
+            if isinstance(member, types.MemberDescriptorType)
+        ]
+
+    def require_same(self, owner: Any, name: str) -> Any:
+        """An attribute that is compiled in."""
+        value, constant = getattr(owner, name), self.guards.constant
+        label = getattr(owner, "__name__", type(owner).__name__)
+        self.guards.require(f"{constant(owner)}.{name} == {constant(value)}", f"{label}.{name} changed")
+        return value
+
+    def is_subclass(self, cls: type, classes: Any) -> bool:
+        """Bases can be replaced, and an abstract class can adopt others."""
+        answer, constant = issubclass(cls, classes), self.guards.constant
+        asked = classes if isinstance(classes, tuple) else (classes,)
+        if not libraries.is_library(libraries.package_of(cls)) or any(
+            isinstance(x, abc.ABCMeta) and not (answer and libraries.is_library(libraries.package_of(x)))
+            for x in asked
+        ):
+            condition = f"issubclass({constant(cls)}, {constant(classes)}) == {answer}"
+            self.guards.require(condition, f"the bases of {cls.__name__} changed")
+        return answer
+
+    def class_member(self, cls: type, name: str, after: type | None = None) -> Any:
+        """What the class or a base defines, as it is stored, or UNBOUND. `after` is as for `super`."""
+        guards, path = self.guards, f"{cls.__name__}.{name}"
+        self.require_same(cls, "__mro__")
+        for base in cls.__mro__[cls.__mro__.index(after) + 1 if after else 0 :]:
+            holder = guards.constant(base.__dict__) if base is not object else "{}"
+            if (id(base), name) in self._variables:
+                return self._variables[id(base), name].value
+            if name not in base.__dict__:
+                guards.require(f"{name!r} not in {holder}", f"{path} was defined")
+                continue
+            member, read = base.__dict__[name], f"{holder}[{name!r}]"
+            if base is object or isinstance(member, types.MemberDescriptorType | types.GetSetDescriptorType):
+                return member
+            if type(member) not in _DESCRIPTOR_PARTS:
+                return self.take(member, read, path)
+            self._require_type(member, read, path)
+            parts = _DESCRIPTOR_PARTS[type(member)]
+            return Descriptor(type(member), *(self._field(member, read, path, part) for part in parts))
+        return UNBOUND
+
+    def class_variable(self, cls: type, name: str) -> Cell:
+        """An attribute that the class itself holds, in order to set it."""
+        if (id(cls), name) not in self._variables:
+            target = (self.guards.constant(cls), name, True)
+            value, read = self.class_member(cls, name), f"{target[0]}.__dict__[{name!r}]"
+            self._variables[id(cls), name] = self._cell(f"{cls.__name__}.{name}", value, target, read)
+        return self._variables[id(cls), name]
+
+    def library_member(self, module: types.ModuleType, name: str, value: Any) -> Any:
+        """What a library's module holds. Even that can be replaced, as `sys.stdout` often is."""
+        guards, path = self.guards, f"{module.__name__}.{name}"
+        if name not in vars(module):
+            return value
+        read = f"{guards.constant(vars(module))}[{name!r}]"
+        is_users = isinstance(value, types.FunctionType | Wrapper) and not libraries.is_library(
+            libraries.package_of(value)
+        )
+        is_fixed = callable(value) or isinstance(value, int | float | complex | tuple)
+        if is_users or not (is_fixed or libraries.package_of(module) in libraries.NUMERIC):
+            return self.take(value, read, path)
+        guards.require(f"{read} is {guards.constant(value)}", f"{path} changed")
+        return value
+
+    def finish(self) -> None:
+        """Add the guards that depend on the whole capture."""
+        changed = {self.targets[slot][0] for slot in current().heap.changed_externals}
+        for _, name, value in self._mutable.values():
+            others = [
+                other
+                for _, other, peer in self._mutable.values()
+                if type(peer) is type(value) and other != name
+            ]
+            if name in changed and others:
+                self.guards.require(
+                    " and ".join(f"{name} is not {other}" for other in others),
+                    "two arguments are now one object",
+                )
+        self._guard_small_sizes()
+
+
+def surroundings() -> Outside:
+    """Those of the capture in progress."""
+    return cast(Outside, current().outside)
+
+
+def _dtype_of_items(items: list[Any]) -> dtypes.DType | None:
+    """None unless they are numbers of one type."""
+    if len({*map(type, items)}) != 1:
+        return None
+    if isinstance(items[0], np.generic):
+        return items[0].dtype if items[0].dtype in dtypes.SUPPORTED else None
+    if type(items[0]) is int and max(map(abs, items)) > sizes.INT64_MAX:
+        return None
+    return PYTHON_DTYPES.get(type(items[0]))

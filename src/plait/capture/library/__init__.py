@@ -1,0 +1,1 @@
+"""Calls that compiled code makes back into libraries."""

@@ -1,0 +1,185 @@
+"""`np.errstate` and `np.seterr`, where they ask for more than a warning.
+
+Each NumPy call is then followed by a test for results that an error could have made, such as infinities. If
+there are any, NumPy makes the same call on copies, and so decides whether it is an error and what to do.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy._core.umath import _extobj_contextvar
+
+from plait.capture.core import containers
+from plait.capture.core.errors import Failure
+from plait.capture.core.export import Exporter
+from plait.capture.core.objects import Invocable
+from plait.capture.core.outside import surroundings
+from plait.capture.core.predication import Step
+from plait.capture.core.trace import as_program, builder, current, emit_check, refuse
+from plait.capture.core.tracers import Symbolic
+from plait.capture.library.rehearsal import is_rehearsing
+from plait.ir import dtypes
+from plait.ir.graph import INDEX, Value, constant_of
+from plait.ir.primitives import Callee
+
+T = TypeVar("T")
+_PASSIVE = ("ignore", "warn")
+_ERRORS = ("divide by zero", "overflow", "underflow", "invalid value")
+_EXACT = (
+    "where",
+    "copy",
+    "negative",
+    "conjugate",
+    "real",
+    "imag",
+    "complex",
+    "maximum",
+    "minimum",
+    "fmax",
+    "fmin",
+)
+_ARITHMETIC = ("add", "subtract", "multiply")
+
+
+def _acting() -> dict[str, str]:
+    return {kind: str(mode) for kind, mode in np.geterr().items() if mode not in _PASSIVE}
+
+
+def adopt_callers_modes() -> None:
+    """`np.geterr` takes as long as a small call, so the guard first looks at the variable behind it."""
+    trace, constant = current(), surroundings().guards.constant
+    trace.error_modes = _acting()
+    is_same = f"{constant(_extobj_contextvar.get)}() is {constant(_extobj_contextvar.get())}"
+    surroundings().guards.require(
+        f"{is_same} or {constant(_acting)}() == {trace.error_modes}", "np.errstate or np.seterr changed"
+    )
+
+
+def modes() -> dict[str, str]:
+    """Those in force, but none in the code of a built-in rule, which the user did not ask for."""
+    trace = current()
+    return {} if trace.rules_in_use and trace.rules_in_use[-1].is_builtin else trace.error_modes
+
+
+def in_force() -> Any:
+    """For a call at run time."""
+    return np.errstate(all="ignore", **modes())  # type: ignore[arg-type]
+
+
+class ErrorState(Symbolic):
+    """What `np.errstate` gives."""
+
+    def __init__(self, **options: Any) -> None:
+        if "call" in options:
+            refuse("`np.errstate(call=...)` is not supported", "set it outside the compiled function")
+        with as_program(), np.errstate(**options):
+            pass
+        self._options, self._before = options, current().error_modes
+
+    def __call__(self, function: Any) -> None:
+        refuse("`np.errstate` is applied to a function in compiled code", "use it in a `with` statement")
+
+    def __enter__(self) -> None:
+        self._before = current().error_modes
+        with np.errstate(all="ignore", **self._before), np.errstate(**self._options):  # type: ignore[arg-type]
+            current().error_modes = _acting()
+
+    def __exit__(self, *exception: Any) -> None:
+        current().error_modes = self._before
+
+
+def _doubt(step: Step) -> Value | None:
+    """Where a primitive may have met an error."""
+    b, (name, operands, result, _) = builder(), step
+    given = operands[-1]
+    if dtypes.is_inexact(result.dtype):
+        if name in _EXACT:
+            return None
+        doubt = b.apply("invert", b.apply("isfinite", result))
+        if "under" not in modes() or name in ("add", "subtract"):
+            return doubt
+        parts = [b.apply(x, result) for x in ("real", "imag")] if result.dtype.kind == "c" else [result]
+        tiny = b.constant(
+            np.finfo(dtypes.FLOAT32 if dtypes.is_bfloat16(parts[0].dtype) else parts[0].dtype).tiny,
+            parts[0].dtype,
+        )
+        for part in parts:
+            is_tiny = b.apply("less", b.apply("absolute", part), tiny)
+            for x in operands[: 1 + (name == "multiply")] if name not in ("reduce", "scan", "matmul") else ():
+                is_tiny = b.apply("bitwise_and", is_tiny, b.cast(x, dtypes.BOOL))
+            doubt = b.apply("bitwise_or", doubt, is_tiny)
+        return doubt
+    if result.dtype.kind not in "iu":
+        return None
+    if name == "cast" and dtypes.is_inexact(given.dtype):
+        return b.apply(
+            "not_equal", b.cast(result, dtypes.FLOAT64), b.apply("trunc", b.cast(given, dtypes.FLOAT64))
+        )
+    if name in ("floor_divide", "remainder", "fmod"):
+        return b.apply("less_equal", given, b.constant(0, given.dtype))
+    if name in (*_ARITHMETIC, "negative", "absolute") and not result.shape:  # only scalars report it
+        roughly = b.apply(name, *(b.cast(x, dtypes.FLOAT64) for x in operands))
+        return b.apply("not_equal", roughly, b.cast(result, dtypes.FLOAT64))
+    return None
+
+
+def _doubts(steps: Sequence[Step]) -> Value:
+    b, found = builder(), []
+    for step in steps:
+        if step.block is not b.block:
+            return b.constant(True)
+        if (doubt := _doubt(step)) is not None:
+            found.append(b.reduce(doubt, "bitwise_or", range(len(doubt.shape))))
+    return functools.reduce(functools.partial(b.apply, "bitwise_or"), found, b.constant(False))
+
+
+def _ask(function: Any, acting: dict[str, Any], args: Any, kwargs: Any) -> list[int]:
+    """The position of the error that NumPy raises, counting from 1."""
+    acting = {kind: mode for kind, mode in acting.items() if mode == "raise" or not is_rehearsing()}
+    try:
+        with np.errstate(all="ignore", **acting):
+            function(*args, **kwargs)
+    except FloatingPointError as error:
+        return [next((k for k, kind in enumerate(_ERRORS, 1) if kind in str(error)), len(_ERRORS))]
+    return [0]
+
+
+def _has_function(value: Any) -> bool:
+    split = None if isinstance(value, Symbolic) else containers.decompose(value)
+    return any(map(_has_function, split[1])) if split else isinstance(value, Invocable)
+
+
+def watched(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], run: Callable[[], T]) -> T:
+    """`run()`, which does what NumPy's `function` does with these arguments."""
+    b, acting = builder(), modes()
+    if (
+        not acting or b.steps is not None or _has_function((args, kwargs))
+    ):  # such a function is watched itself
+        return run()
+    exporter, name = Exporter(is_result=False), getattr(function, "__name__", "a call")
+    for variable in map(exporter.expression, containers.arrays_in((args, kwargs))):
+        exporter.lines.append(f"{variable} = {variable}.copy('K')")
+    given = ", ".join([exporter.constant(function), repr(acting), *map(exporter.expression, (args, kwargs))])
+    with b.noting_steps() as steps:
+        result = run()
+    doubt = _doubts(steps)
+    if constant_of(doubt) is not None and not constant_of(doubt):
+        return result
+    has_effect = set(acting.values()) != {"raise"}
+    callee = Callee(name, exporter.function(f"{exporter.constant(_ask)}({given})"), has_effect=has_effect)
+    (error,) = b.branch(
+        doubt,
+        lambda: b.append_unguarded("call", exporter.values, {"callee": callee}, [Value(INDEX)]).outputs,
+        lambda: [b.size(0)],
+    )
+    failure = Failure(
+        lambda k: FloatingPointError(f"{_ERRORS[k - 1]} encountered in {name}"),
+        b.location,
+        kind=FloatingPointError,
+    )
+    emit_check(b.apply("equal", error, b.size(0)), failure, error)
+    return result

@@ -1,0 +1,79 @@
+"""What NumPy does to an array one item at a time: `flat`, `tolist` and `apply_along_axis`."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from plait.capture.core import operands as ops
+from plait.capture.core.table import implements
+from plait.capture.core.trace import builder, current, refuse
+from plait.capture.core.tracers import Array, new_array
+from plait.capture.numpy import creation, growth, shapes
+from plait.capture.numpy.composing import demand, demand_at_most, traced
+from plait.capture.python import iteration
+from plait.ir import maps, sizes
+
+
+class Flat(iteration.Indexed):
+    """`array.flat`, for iterating and subscripting."""
+
+    python_type = np.flatiter
+
+    def __init__(self, array: Array) -> None:
+        count = sizes.product(array.extents)
+        self.elements = array.viewed(maps.reshape(array.extents, (count,)))
+        super().__init__(count, self.elements.__getitem__)
+
+    def __len__(self) -> int:
+        return len(self.elements)
+
+    def _compare(self, other: Any) -> NoReturn:
+        refuse("comparing `flat` is not supported", "compare `ravel()` instead")
+
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _compare
+    __hash__ = object.__hash__
+
+
+@implements((Flat, "__getitem__"))
+def _flat_item(flat: Flat, key: Any) -> Any:
+    demand(key is not None, "`flat` cannot take a new axis", IndexError)
+    found = flat.elements[key]
+    return new_array(growth.kept(found.value)) if isinstance(found, Array) else found
+
+
+@implements((Flat, "__setitem__"))
+def _set_flat_item(flat: Flat, key: Any, value: Any) -> None:
+    if key is None or traced(value).ndim:  # NumPy repeats or cuts the values, where others would broadcast
+        refuse("only a number can be assigned through `flat`", "assign through `reshape(-1)` instead")
+    flat.elements[key] = value
+
+
+@implements(method="tolist")
+def tolist(a: Any) -> Any:
+    array = traced(a)
+    if not array.ndim:
+        return shapes.item(array)
+    return iteration.collect(iteration.Indexed(array.extents[0], lambda k: tolist(array[k])))
+
+
+@implements(np.apply_along_axis)
+def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    k = ops.to_axis(axis, traced(arr).ndim)
+    lines = shapes.moveaxis(arr, k, -1)
+    outer = lines.extents[:-1]
+    count = sizes.product(outer)
+    demand_at_most(1, count, "Cannot apply_along_axis when any iteration dimensions are 0")
+
+    def applied(number: Any) -> Any:
+        place = (*maps.unflatten(ops.to_size(number), outer), maps.AXES[0].size)
+        line = lines.viewed(maps.IndexMap(lines.extents[-1:], place))
+        return creation.array(current().language.call(func1d, (line, *args), kwargs))
+
+    rows = creation.stack(iteration.collect(iteration.Indexed(count, applied)))
+    whole = new_array(builder().reshape(rows.value, outer + rows.extents[1:]))
+    return shapes.moveaxis(whole, range(len(outer), whole.ndim), range(k, k + rows.ndim - 1))
+
+
+implements(method=".flat")(lambda a: Flat(ops.as_array(a)))

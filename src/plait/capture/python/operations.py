@@ -1,0 +1,290 @@
+"""Python's operators, on any two values."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+
+from plait.capture.core import containers, control, lists
+from plait.capture.core import operands as ops
+from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.heap import CONTAINERS
+from plait.capture.core.objects import (
+    Either,
+    Foreign,
+    Function,
+    Instance,
+    Log,
+    Partial,
+    getattr_of,
+)
+from plait.capture.core.outside import surroundings
+from plait.capture.core.trace import as_program, current, fail, refuse
+from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer, integer
+from plait.capture.library import float_errors
+from plait.capture.python import doubtful_arrays, iteration, mixed_numbers
+from plait.capture.python.mixed_numbers import as_each_type, is_mixed
+from plait.capture.python.protocols import (
+    changing,
+    has_symbolic,
+    is_generated,
+    length,
+    lifted,
+    special,
+    truth,
+    type_of,
+    usable,
+)
+
+_REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq"}
+
+
+def identical(a: Any, b: Any) -> Any:
+    """`a is b`."""
+    if isinstance(a, Either) or isinstance(b, Either):
+        return control.on_each_option(identical, a, b)
+    if a is b:
+        return True
+    for traced, other in ((a, b), (b, a)):
+        if isinstance(traced, Scalar) and isinstance(other, bool):
+            return control.branch(
+                current().language.call(isinstance, (traced, bool), {}),
+                functools.partial(binary, "eq", traced, other),
+                bool,
+            )
+    first, second = _source_of(a), _source_of(b)
+    if first is not None and second is not None:
+        return surroundings().are_identical(first, second)
+    if type(a) is type(b) and (_may_be_another(a) or _may_be_another(b) or isinstance(a, Scalar | Opaque)):
+        refuse("whether these are one object depends on run-time values", kind=NeedsUnrolling)
+    return False
+
+
+def _source_of(value: Any) -> str | None:
+    """The variable in the guards, if it is an object of the caller's."""
+    if isinstance(value, CONTAINERS):
+        target = surroundings().targets.get(lists.slot_for(value))
+        return target[0] if target else None
+    if isinstance(value, Instance):
+        return value._source
+    return value.source if isinstance(value, Array | Function | Foreign) else None
+
+
+def _may_be_another(value: Any) -> bool:
+    if isinstance(value, Array):
+        return bool(value.storage.links or value.storage.choices)
+    return any(slot in current().heap.pinned for slot in containers.slots_of(value))
+
+
+@lifted
+def contains(container: Any, item: Any) -> Any:
+    if isinstance(container, Array):
+        return truth((container == item).any())
+    if method := special(container, "__contains__"):
+        return truth(method(item))
+    if isinstance(container, range | lists.Range) and ops.is_scalar(item) and ops.dtype_of(item).kind in "iu":
+        steps, rest = divmod(integer(ops.to_size(item)) - container.start, container.step)
+        return truth((rest == 0) & (steps >= 0) & (steps < length(container)))
+    if isinstance(container, dict | set) and isinstance(item, Function | Instance):
+        return item in container
+    if not has_symbolic(item) and (isinstance(container, dict) or not has_symbolic(container)):
+        with as_program():
+            return item in container
+    matches = iteration.Producer(
+        lambda consume: iteration.for_each(container, lambda x: consume(x is item or binary("eq", x, item)))
+    )
+    return current().language.call(any, (matches,), {})
+
+
+def _sequences_equal(left: Any, right: Any) -> Any:
+    if isinstance(left, tuple) != isinstance(right, tuple) or len(left) != len(right):
+        return False
+    same: Any = True
+    for a, b in zip(left, right):
+        same = control.branch(same, lambda: a is b or truth(binary("eq", a, b)), lambda: False)  # noqa: B023
+    return same
+
+
+def _sequences_ordered(name: str, left: Any, right: Any) -> Any:
+    if not left or not right:
+        return binary(name, len(left), len(right))
+    return control.branch(
+        left[0] is right[0] or truth(binary("eq", left[0], right[0])),
+        lambda: _sequences_ordered(name, left[1:], right[1:]),
+        lambda: binary(name, left[0], right[0]),
+    )
+
+
+def _on_sequences(name: str, left: Any, right: Any) -> Any:
+    """The operators of lists and tuples that Python's own cannot do on traced items or lengths."""
+    is_growing = bool(lists.growing(left) or lists.growing(right))
+    if name in ("eq", "ne") and isinstance(left, list | tuple) and isinstance(right, list | tuple):
+        same = _sequences_equal(
+            *(type(x)(iteration.items_of(x)) if lists.growing(x) else x for x in (left, right))
+        )
+        return same if name == "eq" else control.negate(same)
+    if name in ("lt", "le", "gt", "ge") and type(left) is type(right) and not is_growing:
+        return _sequences_ordered(name, left, right)
+    if (
+        name in ("add", "iadd")
+        and isinstance(left, list)
+        and (name == "iadd" or (is_growing and isinstance(right, list)))
+    ):
+        joined = left if name == "iadd" else iteration.collect(left)
+        current().language.call_method(joined, "extend", right)
+        return joined
+    items, count = (left, right) if isinstance(left, list | tuple) else (right, left)
+    is_long = (
+        ops.is_scalar(count)
+        and ops.dtype_of(count).kind in "iu"
+        and (isinstance(count, Scalar) or count > 32)
+    )
+    repeats_a_number = (
+        name == "mul" and isinstance(items, list) and len(items) == 1 and ops.is_scalar(items[0])
+    )
+    if is_long and repeats_a_number and current().grows_lists:
+        return iteration.collect(iteration.Indexed(ops.to_size(count), lambda k: items[0]))
+    if is_growing and not isinstance(count, Array):
+        refuse("this operator is not supported on a list of run-time length", kind=NeedsUnrolling)
+    if name in ("mul", "imul") and isinstance(count, Scalar):
+        return binary(name, items, ops.static_int(count, "the length of a Python list"))
+    return NotImplemented
+
+
+def _dataclasses_equal(left: Instance, right: Any) -> Any:
+    if not isinstance(usable(right), Instance) or right._class is not left._class:
+        return False
+    names = [field.name for field in dataclasses.fields(left._class) if field.compare]
+    if sys.version_info < (3, 13) or not names:
+        return _sequences_equal(*([getattr_of(x, name) for name in names] for x in (left, right)))
+
+    def from_field(k: int) -> Any:  # `a.x == b.x and a.y == b.y`, which need not give a Python bool
+        equal = binary("eq", getattr_of(left, names[k]), getattr_of(right, names[k]))
+        return (
+            equal
+            if k + 1 == len(names)
+            else control.branch(truth(equal), lambda: from_field(k + 1), lambda: equal)
+        )
+
+    return left is right or from_field(0)
+
+
+def _users_operator(name: str, left: Any, right: Any) -> Any:
+    """What the operands' own special methods make of it."""
+    method = special(left, f"__{name}__")
+    if name == "eq" and isinstance(method, Partial) and is_generated(method.func):
+        return _dataclasses_equal(left, right)
+    if method and (answer := method(right)) is not NotImplemented:
+        return answer
+    if name == "ne":
+        equal = _users_operator("eq", left, right)
+        return equal if equal is NotImplemented else control.negate(truth(equal))
+    if name.startswith("i"):
+        return NotImplemented if isinstance(left, CONTAINERS) else _users_operator(name[1:], left, right)
+    method = None if isinstance(left, Array) else special(right, f"__{_REFLECTED.get(name, 'r' + name)}__")
+    return method(left) if method else NotImplemented
+
+
+@lifted
+def binary(name: str, left: Any, right: Any) -> Any:
+    """The operator of this name in the module `operator`; `iadd` and the like too."""
+    if not (is_mixed(left) or is_mixed(right)):
+        return _binary(name, *doubtful_arrays.for_operator(name, left, right))
+    types = mixed_numbers.result_types(name, (left, right))
+    if types is None and (answer := mixed_numbers.in_both_types(name, (left, right))) is not NotImplemented:
+        return answer
+    if types is None:
+        return binary(name, *((as_each_type(left), right) if is_mixed(left) else (left, as_each_type(right))))
+    result = mixed_numbers.tagged(_binary(name, left, right), types, (left, right))
+    mixed_numbers.require_room(name, result, (left, right))
+    return result
+
+
+def _as_python_number(value: Any, other: Any) -> Any:
+    """A member of an `IntEnum` is an int to Python's arithmetic, though not to NumPy's."""
+    if isinstance(value, enum.Enum) and isinstance(other, Scalar) and other.weak:
+        return int(value) if isinstance(value, int) else float(value) if isinstance(value, float) else value
+    return value
+
+
+def _binary(name: str, left: Any, right: Any) -> Any:
+    function = getattr(operator, f"__{name}__")
+    if isinstance(left, Log) and name == "iadd":
+        current().language.call_method(left, "extend", right)
+        return left
+    if (answer := _users_operator(name, left, right)) is not NotImplemented:
+        return answer
+    if name in ("eq", "ne") and any(isinstance(x, Function | Instance) for x in (left, right)):
+        same = identical(usable(left), usable(right))
+        return same if name == "eq" else control.negate(same)
+    usable(left), usable(right)
+    left, right = _as_python_number(left, right), _as_python_number(right, left)
+    if (
+        isinstance(left, Opaque)
+        or isinstance(right, Opaque)
+        or (isinstance(left, str) and "mod" in name and has_symbolic(right))
+    ):
+        plain = getattr(operator, f"__{name.removeprefix('i')}__")
+        return current().language.call_library(
+            function if isinstance(left, Opaque | Array) else plain, [left, right], {}
+        )
+    if isinstance(left, list | tuple) or isinstance(right, list | tuple):
+        answer = _on_sequences(name, left, right)
+        if answer is not NotImplemented:
+            return answer
+    if name.startswith("i") and isinstance(left, CONTAINERS):
+        changing(left)
+    is_watched = bool(float_errors.modes()) and ops.is_scalar(left) and ops.is_scalar(right)
+    if isinstance(left, np.generic) and (is_watched or isinstance(right, Symbolic | list | tuple)):
+        left = Scalar(ops.value_of(left))
+    elif isinstance(right, np.generic) and (
+        is_watched or (isinstance(left, list | tuple) and "mul" not in name)
+    ):
+        right = Scalar(ops.value_of(right))
+    if isinstance(left, Tracer | Instance) or isinstance(right, Tracer | Instance):
+        for array, other in ((left, right), (right, left)):
+            is_numeric = (
+                isinstance(other, Tracer | np.ndarray) or ops.is_sequence(other) or ops.is_scalar(other)
+            )
+            if isinstance(array, Array) and other is None and name in ("eq", "ne"):
+                return current().language.call(np.full_like, (array, name == "ne", bool), {})[()]
+            if isinstance(array, Array) and not is_numeric:
+                refuse(f"an operator between an array and a {type_of(other).__name__} is not supported")
+        try:
+            # An operator between scalars reports more than its ufunc does.
+            if not all(map(ops.is_scalar, (left, right))) or all(map(ops.is_weak, (left, right))):
+                return function(left, right)
+            return float_errors.watched(function, (left, right), {}, lambda: function(left, right))
+        except TypeError as error:
+            if "unsupported operand" not in str(error) and "not supported between" not in str(error):
+                raise
+            fail(
+                TypeError(
+                    f"unsupported operand types: '{type_of(left).__name__}' and '{type_of(right).__name__}'"
+                )
+            )
+    with as_program(), np.errstate(all="ignore"):
+        return function(left, right)
+
+
+@lifted
+def unary(name: str, value: Any) -> Any:
+    if method := special(value, f"__{name}__"):
+        return method()
+    if is_mixed(value):
+        types = mixed_numbers.result_types(name, (value,))
+        if types is None:
+            return unary(name, as_each_type(value))
+        return mixed_numbers.tagged(getattr(operator, name)(value), types, (value,))
+    if isinstance(usable(value), Opaque):
+        return current().language.call_library(getattr(operator, name), [value], {})
+    if isinstance(value, Symbolic):
+        return getattr(operator, name)(value)
+    with as_program(), np.errstate(all="ignore"):
+        return getattr(operator, name)(value)

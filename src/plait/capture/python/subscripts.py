@@ -1,0 +1,191 @@
+"""Reading and setting the items of containers, at positions and keys that may be run-time values."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plait.capture.core import containers, control, libraries, lists, table
+from plait.capture.core import operands as ops
+from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.objects import (
+    Either,
+    Instance,
+)
+from plait.capture.core.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse
+from plait.capture.core.tracers import Array, Int, Opaque, Tracer, integer, python_number
+from plait.capture.library import float_errors
+from plait.capture.numpy import indexing
+from plait.capture.python import iteration
+from plait.capture.python.mixed_numbers import as_each_type, is_mixed
+from plait.capture.python.operations import binary
+from plait.capture.python.protocols import (
+    changing,
+    has_symbolic,
+    length,
+    lifted,
+    special,
+    truth,
+    type_of,
+    usable,
+)
+from plait.ir import sizes
+from plait.ir.graph import values_in
+
+_MOST_SWITCHED = 16
+
+
+def list_position(key: Any, count: sizes.Size) -> sizes.Size:
+    return indexing.checked_position(
+        ops.to_size(key), count, failure=lambda *_: IndexError("list index out of range")
+    )
+
+
+def _have_one_type(numbers: Any) -> bool:
+    return not any(getattr(x, "origins", None) for x in numbers) and len(set(map(type_of, numbers))) == 1
+
+
+def look_up(table: dict[Any, Any], key: Tracer, missing: Callable[[], Any]) -> Any:
+    """The item of a dict, for a key that is known only at run time."""
+    keys = [known for known in table if ops.is_scalar(known)]
+    if _is_loop_index(key) or len(keys) > _MOST_SWITCHED or key.ndim:
+        return table[key]
+
+    def search(position: int) -> Any:
+        if position == len(keys):
+            return missing()
+        is_this = truth(binary("eq", key, keys[position]))
+        return control.branch(is_this, lambda: table[keys[position]], lambda: search(position + 1))
+
+    return search(0)
+
+
+def _is_loop_index(key: Tracer) -> bool:
+    """Whether unrolling would make it a constant."""
+    symbols = values_in(sizes.symbols(key.expression)) if isinstance(key, Int) else []
+    return bool(symbols) and all(
+        x.op is None and isinstance(x.upper, int) and x.upper < UNROLL_LIMIT for x in symbols
+    )
+
+
+def _pick(items: Any, key: Tracer) -> Any:
+    """An item of a list or a tuple, at a position that is known only at run time."""
+    position = list_position(key, len(items))
+    if all(map(ops.is_scalar, items)) and _have_one_type(items):
+        element = ops.as_array(list(items))[integer(position)]
+        return python_number(ops.value_of(element)) if ops.is_weak(items[0]) else element
+    if _is_loop_index(key):
+        ops.static_size(position, "a position in a Python list")
+    if len(items) > _MOST_SWITCHED:
+        return lists.make_growing(list(items)).item(position)
+    return control.switch(
+        builder().size(position), [functools.partial(items.__getitem__, k) for k in range(len(items))]
+    )
+
+
+def _list_slice(items: Any, key: slice) -> Any:
+    rows = lists.growing(items)
+    if rows is None:
+        bounds = (key.start, key.stop, key.step)
+        return items[slice(*(None if x is None else ops.static_int(x) for x in bounds))]
+    start, step, count = indexing.slice_bounds(key, rows.length)
+    return iteration.collect(iteration.Indexed(count, lambda k: rows.item(start + step * ops.to_size(k))))
+
+
+def _range_item(numbers: Any, key: Any) -> Any:
+    count = ops.to_size(length(numbers))
+    if not isinstance(key, slice):
+        return numbers.start + numbers.step * integer(list_position(key, count))
+    start, step, count = map(integer, indexing.slice_bounds(key, count))
+    start, step = numbers.start + numbers.step * start, numbers.step * step
+    return lists.Range(start, start + step * count, step)
+
+
+def _parts_to_spread(key: Any) -> list[Any] | None:
+    """The parts of a key, if what one of them is depends on the path taken."""
+    parts = key if type(key) is tuple else (key,)
+    spread = [as_each_type(x) if is_mixed(x) and x.dtype.kind not in "iu" else x for x in parts]
+    return spread if any(isinstance(part, Either) for part in spread) else None
+
+
+def _rejoined(key: Any, parts: tuple[Any, ...]) -> Any:
+    return parts if type(key) is tuple else parts[0]
+
+
+@lifted
+def get_item(container: Any, key: Any) -> Any:
+    if spread := _parts_to_spread(key):
+        return control.on_each_option(lambda *parts: get_item(container, _rejoined(key, parts)), *spread)
+    if isinstance(container, Tracer):
+        return container[usable(key)]
+    if isinstance(container, np.generic) and has_symbolic(key):
+        return ops.as_array(container)[usable(key)]
+    if method := special(container, "__getitem__"):
+        return method(key)
+    if isinstance(container, dict) and isinstance(key, Tracer):
+        return look_up(container, key, lambda: fail(KeyError("the key is not in the dict")))
+    if isinstance(container, range | lists.Range) and has_symbolic((container, key)):
+        return _range_item(container, key)
+    if isinstance(usable(container), Opaque):
+        return current().language.call_library(operator.getitem, [container, key], {})
+    if (implementation := table.lookup((type(container), "__getitem__"))) is not None:
+        return implementation(container, key)
+    if isinstance(container, list | tuple) and (has_symbolic(key) or lists.growing(container)):
+        if isinstance(key, slice):
+            return _list_slice(container, key)
+        rows = lists.growing(container)
+        return _pick(container, key) if rows is None else rows.item(list_position(key, rows.length))
+    if libraries.owns(container):
+        return current().language.call_library(container.__getitem__, [key], {})
+    with as_program():
+        found = container[key]
+    return ops.operand(found) if type(found) is np.ndarray else found
+
+
+def _set_at_run_time(items: list[Any], key: Any, value: Any) -> None:
+    if isinstance(key, slice):
+        refuse("assigning to a slice of a list of run-time length is not supported", kind=NeedsUnrolling)
+    if lists.growing(items) or (current().grows_lists and not containers.arrays_in((value, items))):
+        changing(items)
+        rows = lists.make_growing(items, value)
+        rows.put(list_position(key, rows.length), value)
+        return
+    if _is_loop_index(key) or len(items) > _MOST_SWITCHED:
+        ops.static_int(key, "a position in a Python list of arrays")
+    position = builder().size(list_position(key, len(items)))
+    control.switch(position, [functools.partial(set_item, items, k, value) for k in range(len(items))])
+
+
+def set_item(container: Any, key: Any, value: Any) -> None:
+    if isinstance(container, Either) or isinstance(key, Either):
+        control.on_each_option(lambda target, place: set_item(target, place, value), container, key)
+    elif spread := _parts_to_spread(key):
+        control.on_each_option(lambda *parts: set_item(container, _rejoined(key, parts), value), *spread)
+    elif isinstance(container, Array) and is_mixed(value) and value.origins.exact:
+        set_item(container, key, as_each_type(value))
+    elif value is None and isinstance(container, Array):  # as from a function that may fall off its end
+        with as_program():
+            number = np.array(None, container.dtype)[()]
+        container[key] = number
+    elif isinstance(value, Either) and isinstance(container, Array):
+        control.on_each_option(set_item, container, key, value)
+    elif isinstance(usable(container), Tracer | Instance):
+        container[key] = value
+        is_number = isinstance(value, Tracer) or ops.is_scalar(value)
+        if isinstance(container, Array) and is_number and float_errors.modes():  # for the errors of its cast
+            current().language.call(np.array, (value, container.dtype), {})
+    elif isinstance(container, Opaque):
+        current().language.call_library(operator.setitem, [container, key, value], {})
+    elif isinstance(container, list) and (isinstance(key, Tracer) or lists.growing(container)):
+        _set_at_run_time(container, key, value)
+    elif (implementation := table.lookup((type(container), "__setitem__"))) is not None:
+        implementation(container, key, value)
+    else:
+        changing(container)
+        value = list(iteration.items_of(value)) if isinstance(key, slice) else value
+        with as_program():
+            container[key] = value
