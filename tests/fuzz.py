@@ -14,6 +14,7 @@ import emulator
 import tiny
 from generated import disagreement, generate, gradient_disagreement, shrink
 from generated.call_scripts import call_script
+from generated.frames import framed_script
 from generated.nests import nest_disagreement
 from generated.python_scripts import python_script
 from generated.scripts import Verdict, judge_script, shrink_script
@@ -47,6 +48,7 @@ _KINDS = {
     "python": Kind(
         "use objects, generators, exceptions and ints", python_script, judge_script, shrink_script
     ),
+    "frames": Kind("add statements that Python must run", framed_script, judge_script, shrink_script),
     "calls": Kind(
         "change arguments and outside state between calls", call_script, judge_script, shrink_script
     ),

@@ -1,4 +1,4 @@
-"""A seeded sample of `tests/fuzz.py --python` and `--calls`, and proof that their judge sees faults."""
+"""A seeded sample of `tests/fuzz.py --python`, `--calls` and `--frames`, and proof that the judge works."""
 
 import contextlib
 import copy
@@ -10,6 +10,7 @@ import time
 import numpy as np
 import pytest
 from generated.call_scripts import call_script
+from generated.frames import framed_script
 from generated.python_scripts import python_script
 from generated.scripts import Script, judge_script, shrink_script
 from generated.worker import Lost, Worker
@@ -19,7 +20,7 @@ import plait
 
 @pytest.mark.parametrize(
     ("write", "seeds", "least_compiled"),
-    [(python_script, range(100), 0.6), (call_script, range(70), 0.85)],
+    [(python_script, range(100), 0.6), (call_script, range(70), 0.85), (framed_script, range(100), 0)],
 )
 def test_scripts_agree_with_python_and_most_compile(write, seeds, least_compiled):
     verdicts = {seed: judge_script(write(seed)) for seed in seeds}

@@ -12,6 +12,7 @@ import io
 import itertools
 import linecache
 import math
+import os
 import random
 import re
 import sys
@@ -24,10 +25,11 @@ import numpy as np
 import plait
 from generated.snapshots import first_difference, snapshot
 from plait.dispatch import variants
+from plait.dispatch.frames import running
 
 _MODULE = "generated_script"
 _MODULES = {x.__name__: x for x in (collections, contextlib, dataclasses, enum, functools, itertools, math)}
-_MODULES |= {"abc": abc, "random": random, "types": types, "np": np}
+_MODULES |= {"abc": abc, "random": random, "types": types, "np": np, "awkward": os.getpid}
 _MOST_LINES_RUN = 20_000
 _COMPOUND = ast.BinOp | ast.BoolOp | ast.IfExp | ast.UnaryOp | ast.Call | ast.Tuple | ast.List
 _file_numbers = itertools.count()
@@ -41,6 +43,8 @@ class Script:
     """Whether the compiler can read it."""
     is_native: bool = False
     """Native code under default settings, or else the graph interpreter with `strict=True`."""
+    is_framed: bool = False
+    """Whether it may fall back in either case, and compiles even the pieces that are too small to gain."""
 
     def __str__(self):
         how = "native, default settings" if self.is_native else "interpreted, strict"
@@ -113,6 +117,10 @@ class _Run:
         return self
 
 
+def _interpreted(captured, options):
+    return variants.interpreted_variant(captured)
+
+
 class _CompiledRun(_Run):
     def __init__(self, script):
         super().__init__(script)
@@ -120,7 +128,9 @@ class _CompiledRun(_Run):
 
     def invoke(self, function, args, kwargs):
         if function not in self.compiled:
-            self.compiled[function] = plait.jit(function, strict=not self.script.is_native)
+            self.compiled[function] = plait.jit(
+                function, strict=not (self.script.is_native or self.script.is_framed)
+            )
         before = self.observe()
         try:
             return self.compiled[function](*args, **kwargs)
@@ -132,11 +142,12 @@ class _CompiledRun(_Run):
         return function(*args, **kwargs)
 
     def run(self):
-        if self.script.is_native:
+        with contextlib.ExitStack() as patches:
+            if not self.script.is_native:
+                patches.enter_context(mock.patch.object(variants, "native_variant", _interpreted))
+            if self.script.is_framed:
+                patches.enter_context(mock.patch.object(running, "_has_work", lambda _: True))
             super().run()
-        else:
-            with mock.patch.object(variants, "native_variant", lambda x, _: variants.interpreted_variant(x)):
-                super().run()
         for warning in self.warnings:
             if issubclass(warning.category, plait.FallbackWarning):
                 self.refusal = self.refusal or str(warning.message).splitlines()[0].split(": ", 1)[-1]

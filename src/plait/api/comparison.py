@@ -151,7 +151,7 @@ def compare(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Comparison:
     while isinstance(plain, Compiled):
         plain = plain.function
     fallbacks = compiled.cache_info().fallbacks
-    repetition = Repetition(compiled, args, kwargs, compiled._history)
+    repetition = Repetition(compiled, args, kwargs, compiled.history)
     if repetition.captured.error is None and not repetition.state.can_be_restored:
         raise ValueError("the function can read a stream that cannot be rewound, so it cannot be run twice")
     first = repetition.call(compiled)

@@ -16,6 +16,7 @@ from plait.backends.gpu.program import Emitted
 from plait.capture.program import capture, compiling, location_of
 from plait.dispatch import pipeline
 from plait.dispatch.dispatcher import Compiled, jit
+from plait.dispatch.frames.survey import survey
 from plait.dispatch.variants import resident_operands
 from plait.graph.precision.narrow import Painting
 from plait.graph.precision.payoff import SKIPPED
@@ -193,6 +194,8 @@ class Explanation:
         self.temporaries: list[Temporary] = []
         self.rules: list[Item] = []
         self.declined: list[Declined] = []
+        self.interpreted: list[Item] = []
+        """The statements that Python runs. The other lists then cover what needs no result of theirs."""
         self.transfers: list[Transfer] = []
         self.temporary_bytes = 0
         """Array-sized scratch memory. A size that is known only at run time is estimated."""
@@ -264,6 +267,8 @@ class Explanation:
             f"{_counted(len(self.kernels), 'kernel')}, {_counted(len(self.library_calls), 'library call')}"
         )
         summary = f"{self.name}: {counts}, {self.temporary_bytes:,} bytes of temporaries"
+        if self.interpreted:
+            summary += f"; Python runs {_counted(len(self.interpreted), 'statement')}"
         if self._paintings:
             narrowed = sum(item.colour == "half" for item in self.colours)
             summary += f"; {narrowed} of {_counted(len(self.colours), 'float32 operation')} narrowed"
@@ -285,6 +290,7 @@ class Explanation:
         for key, numbers in fused.items():
             notes[key].insert(0, f"fused into kernel{'s' * (len(numbers) > 1)} {', '.join(numbers)}")
         others = [*self.temporaries, *self.rules, *self.collectives, *self.transfers, *self.declined]
+        others += self.interpreted
         others += [*self.colours, *self.casts] if self._paintings else []
         for label, items in (("library call: ", self.library_calls), ("", others)):
             for item in items:
@@ -331,6 +337,17 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     explanation = Explanation(getattr(fn, "__qualname__", repr(fn)))
     with compiling():
         captured = capture(compiled.callee, args, kwargs, None, options.static)
+        if captured.error and compiled.may_fall_back and not captured.outside.sharding:
+            rest, refusals = survey(
+                compiled.function, captured.error, lambda x: capture(x, args, kwargs, None, options.static)
+            )
+            places = {x.location[:2]: x for x in (*compiled.refusals, *refusals)}
+            explanation.interpreted = [
+                Item(f"run by Python: {x.cause}", (x.location,)) for x in places.values()
+            ]
+            if rest is None:
+                return explanation
+            captured = rest
         if captured.graph is None:
             raise captured.error or AssertionError
         options = options.for_arrays_on(captured.outside.device)

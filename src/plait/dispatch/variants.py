@@ -58,7 +58,7 @@ def _define(guards: Guards, body: Sequence[str], **names: Any) -> Runner:
 def fallback_variant(captured: Captured, fall_back: Callable[..., Any]) -> Variant:
     guards = captured.outside.guards
     run = _define(
-        guards, ["return fall_back(error, args, kwargs)"], fall_back=fall_back, error=captured.error
+        guards, ["return fall_back(error, function, args, kwargs)"], fall_back=fall_back, error=captured.error
     )
     return Variant(run, guards, is_native=False)
 
@@ -221,4 +221,4 @@ def interpreted_variant(captured: Captured) -> Variant:
         *captured.lines,
         f"return {captured.result}",
     ]
-    return Variant(_define(outside.guards, body, interpret=run), outside.guards)
+    return Variant(_define(outside.guards, body, interpret=run), outside.guards, has_effects=True)

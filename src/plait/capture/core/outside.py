@@ -47,6 +47,7 @@ _DESCRIPTOR_PARTS: dict[type, tuple[str, ...]] = {
     classmethod: ("__func__",),
 }
 _CONTAINERS = (list, dict, set, collections.OrderedDict)
+_EMPTY_CELL = types.CellType()
 _MOST_ITEMS = 10_000
 _MOST_SEPARATE_NUMBERS = 32
 
@@ -114,7 +115,13 @@ class Outside(Inputs):
         if is_direct := direct.claims(value):
             direct.admit()
         is_fixed = libraries.owns(value) and not isinstance(value, _BY_EQUALITY)
-        if is_direct or is_fixed or isinstance(value, _BY_IDENTITY) or value is PLACEHOLDER:
+        if (
+            is_direct
+            or is_fixed
+            or isinstance(value, _BY_IDENTITY)
+            or value is PLACEHOLDER
+            or value is UNBOUND
+        ):
             guards.require(f"{name} is {guards.constant(value)}", f"{path} changed")
             return value
         self._require_type(value, name, path)
@@ -338,13 +345,11 @@ class Outside(Inputs):
                 f"{name} is {self._mutable[id(real)][1]}", f"the closure of `{variable}` changed"
             )
         else:
-            try:
+            if real == _EMPTY_CELL:
+                self.guards.require(f"{name} == {self.guards.constant(_EMPTY_CELL)}", f"{variable} was set")
+                value = UNBOUND
+            else:
                 value = self.take(real.cell_contents, f"{name}.cell_contents", variable)
-            except ValueError:
-                refuse(
-                    f"the variable `{variable}` of an enclosing function has no value yet",
-                    "assign it before the call",
-                )
             cell = self._cell(variable, value, (name, "cell_contents", True), f"{name}.cell_contents")
             self._mutable[id(real)] = (cell, name, real)
         return self._mutable[id(real)][0]

@@ -32,6 +32,7 @@ from plait.capture.python import (
 )
 from plait.capture.python.iteration import Producer, hold
 from plait.capture.python.mixed_numbers import as_each_type
+from plait.capture.python.outlines import outline_of
 from plait.capture.python.source import definition_of
 from plait.capture.python.statements import Frame
 from plait.capture.python.variables import variables_of
@@ -83,7 +84,7 @@ def _follow(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -
             cause = f"recursion is unrolled, and this makes more than {MOST_RECURSIVE_CALLS} recursive calls"
             refuse(cause, "rewrite the recursion as a loop")
     if function.node is None and function.original is not None:
-        function.node = definition_of(function.original)
+        function.node = outline_of(function.original.__code__) or definition_of(function.original)
     if function.node is None:
         return sourceless.run(function, args, kwargs)
     variables, bound = variables_of(function.node), bind(function, function.node.args, args, kwargs)

@@ -17,7 +17,7 @@ from plait.capture.core.trace import as_program, current, fail, refuse, require
 from plait.capture.core.tracers import integer
 from plait.capture.numpy import wide_integers
 from plait.capture.numpy.wide_integers import Deferred
-from plait.capture.python import attributes, iteration, operations, protocols, subscripts
+from plait.capture.python import attributes, iteration, operations, outlines, protocols, subscripts
 from plait.capture.python.iteration import Consumer, Producer, for_each, items_of
 from plait.capture.python.mixed_numbers import as_index
 from plait.capture.python.protocols import truth
@@ -179,6 +179,10 @@ class Expressions:
             b.cast(b.apply("less", b.size(position), value.number), value.number.dtype),
         )
         return bound[0] if len(bound) == 1 else Either(shifted, bound)
+
+    def on_Leaving(self, node: outlines.Leaving) -> Any:
+        self.at(node)
+        return outlines.leaving(self.variable(node.variable.id).value)
 
     def on_NamedExpr(self, node: ast.NamedExpr) -> Any:
         value = self.evaluate(node.value)

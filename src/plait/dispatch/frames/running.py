@@ -1,0 +1,278 @@
+"""Runs the frames of functions that cannot be compiled whole, and finds out which statements are Python's."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import itertools
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from plait.capture.core.errors import CompileError, LeftCompiledRange
+from plait.capture.core.heap import UNBOUND
+from plait.capture.library.undoing import not_printing_again
+from plait.capture.program import Captured, compiling
+from plait.capture.python.outlines import BelongsInPython
+from plait.capture.python.variables import assigned
+from plait.dispatch.frames import callees, driver
+from plait.dispatch.frames.outlining import Cutter, Piece, may_work
+from plait.dispatch.frames.script import Loop, Script, script_of
+from plait.dispatch.pipeline import Options
+from plait.dispatch.selection import Selector
+
+_MOST_COMPILES = 12  # of a piece, before Python runs it
+
+
+class _Refusal(NamedTuple):
+    error: CompileError
+    printed: int = 0
+
+
+class _TooLittle(BelongsInPython):
+    """Entering compiled code would take longer."""
+
+
+def _has_work(captured: Captured) -> bool:
+    ops = list(captured.graph.walk()) if captured.graph else []
+    return any(
+        x.name in ("loop", "write") or (x.name != "call" and any(y.shape for y in x.outputs)) for x in ops
+    )
+
+
+class _Compiled(Selector):
+    """A piece. It gives a `_Refusal` in place of falling back."""
+
+    def __init__(self, piece: Piece, options: Options, plan: _Plan, first: ast.stmt) -> None:
+        super().__init__(options)
+        self.piece = piece
+        self.function: types.FunctionType | None = None
+        """Unless each frame needs its own, for its cells."""
+        script, self.inputs = plan.script, [plan.position[x] for x in piece.inputs]
+        self.exits = {
+            address: [(k + 1, plan.position[x]) for k, x in enumerate(piece.outputs) if x in live]
+            for address, live in piece.exits.items()
+        }
+        # What a loop changes is sure to differ next time, so it is never made a constant.
+        changing = assigned(x for x in (first, *script.around(first)) if isinstance(x, Loop))
+        varying = (x for x in piece.inputs if x in changing or x.startswith(".count"))
+        self.history.seen |= {x: [-(2**63) - k] for k, x in enumerate(varying, start=1)}
+
+    def objection(self, captured: Captured) -> CompileError | None:
+        if self.history.compiles > _MOST_COMPILES:
+            return _TooLittle("what it is given keeps changing")
+        return captured.error or (None if _has_work(captured) else _TooLittle("it has no loop and no array"))
+
+    def fall_back(self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: int = 0) -> Any:
+        return _Refusal(error, printed)
+
+
+class _Plan:
+    """What is known of one function's code."""
+
+    def __init__(self, script: Script, python: Python, options: Options) -> None:
+        self.script, self.python, self.options = script, python, options
+        self.driver = driver.driver_of(script)
+        self.interpreted: set[ast.stmt] = set()
+        self.opens = [may_work(x) for x in script.statements]
+        """Where a piece may start."""
+        self.pieces: dict[int, _Compiled | None] = {}
+        """By address. That of the rest of a loop is inverted."""
+        holder = next(x for x in self.driver.co_consts if isinstance(x, types.CodeType))
+        self.position = {self.unmangled(x): k for k, x in enumerate(holder.co_freevars)}
+        """Of each variable among the cells."""
+        helpers = {driver.OPENS: self.opens, driver.CALLEE: python.callee, driver.COUNTED: driver.counted}
+        self.helpers = {name: types.CellType(x) for name, x in (helpers | {driver.REST: _rest_of}).items()}
+
+    def unmangled(self, name: str) -> str:
+        return name if name in self.script.locals else name[name.index("__") :]
+
+    def piece(self, key: int) -> _Compiled | None:
+        with compiling():
+            if key not in self.pieces:
+                first = self.script.statements[max(key, ~key)]
+                piece = Cutter(self.script, self.interpreted).piece(first, key < 0)
+                self.pieces[key] = piece and self.python.kept(_Compiled(piece, self.options, self, first))
+                if piece is None and key >= 0:
+                    self.opens[key] = False
+            return self.pieces[key]
+
+    def blame(self, error: CompileError, among: list[ast.stmt]) -> None:
+        place, unblamed = error.location.chain()[0], [x for x in among if x not in self.interpreted]
+        is_here = place.file == self.script.code.co_filename
+        culprit = self.script.blamed(place.line, unblamed) if is_here else None
+        self.interpreted.add(culprit or next((x for x in unblamed if isinstance(x, Loop)), among[0]))
+        if not isinstance(error, BelongsInPython):
+            self.python.note(error)
+
+    def learn(self, key: int, piece: Piece, error: CompileError) -> None:
+        with compiling():
+            if not isinstance(error, _TooLittle):
+                self.blame(error, piece.statements)
+                self.pieces.pop(key, None)
+                return
+            self.pieces[key] = None
+            has_loop = any(isinstance(x, Loop) for x in piece.statements)
+            for statement in piece.statements[: 1 if has_loop else None] * (key >= 0):
+                self.opens[self.script.address[statement]] = False
+
+    def run(self, function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        frame, own = (
+            _Frame(self, function),
+            dict(zip(function.__code__.co_freevars, function.__closure__ or ())),
+        )
+        cells = own | self.helpers | {driver.ENTER: types.CellType(frame.enter)}
+        closure = tuple([cells[name] for name in self.driver.co_freevars])
+        running = types.FunctionType(self.driver, function.__globals__, None, function.__defaults__, closure)
+        running.__kwdefaults__ = function.__kwdefaults__
+        try:
+            return running(*args, **kwargs)
+        finally:
+            frame.leave()
+
+
+def _rest_of(sequence: Any, start: int) -> Iterator[Any]:
+    while start < len(sequence):
+        yield sequence[start]
+        start += 1
+
+
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNBOUND
+
+
+class _Frame:
+    __slots__ = ("cells", "function", "plan", "silence")
+
+    def __init__(self, plan: _Plan, function: types.FunctionType) -> None:
+        self.plan, self.function, self.cells = plan, function, tuple[types.CellType, ...]()
+        self.silence: contextlib.ExitStack | None = None
+
+    def enter(self, holder: types.FunctionType) -> _Frame:
+        self.cells = holder.__closure__ or ()
+        return self
+
+    def leave(self) -> None:
+        self.cells = ()
+        if self.silence:
+            self.silence.close()
+
+    def _bound(self, compiled: _Compiled) -> Any:
+        code, outer, position = compiled.piece.code, self.function, self.plan.position
+        own = dict(zip(outer.__code__.co_freevars, outer.__closure__ or ()))
+        closure = tuple(
+            [own.get(x) or self.cells[position[self.plan.unmangled(x)]] for x in code.co_freevars]
+        )
+        function = types.FunctionType(code, outer.__globals__, None, None, closure)
+        compiled.function = None if closure else function
+        return function
+
+    def __call__(self, key: int) -> int:
+        """Runs a piece, and gives the address at which Python goes on."""
+        plan, cells = self.plan, self.cells
+        while compiled := plan.pieces.get(key) or plan.piece(key):
+            try:
+                args = tuple([cells[k].cell_contents for k in compiled.inputs])
+            except ValueError:
+                args = tuple([_contents(cells[k]) for k in compiled.inputs])
+            function = compiled.function
+            if function is None or function.__globals__ is not self.function.__globals__:
+                function = self._bound(compiled)
+            result = compiled.dispatch(function, args, {})
+            if type(result) is tuple:
+                for source, k in compiled.exits[result[0]]:
+                    cells[k].cell_contents = result[source]
+                    if result[source] is UNBOUND:
+                        del cells[k].cell_contents
+                return result[0]
+            if isinstance(result.error, LeftCompiledRange):  # for these values alone
+                self.silence = self.silence or contextlib.ExitStack()
+                self.silence.enter_context(not_printing_again(result.printed))
+                plan.python.note(result.error)
+                break
+            plan.learn(key, compiled.piece, result.error)
+        return max(key, ~key)
+
+    def laps(self, address: int, at: int, rest: Callable[[], Any] | None = None) -> Iterator[Any]:
+        """Where each iteration starts. Those of a `for`, which has a `rest`, come with their items."""
+        end = self.plan.script.end[self.plan.script.statements[address]]
+        while address < at < end:
+            yield (at, None) if rest else at
+            at = self(~address)
+        if at < end:
+            yield from driver.counted(address, rest()) if rest else itertools.repeat(address)
+
+
+class _Callee(Selector):
+    def __init__(self, python: Python) -> None:
+        super().__init__(replace(python.options, static=frozenset()))
+        self.python = python
+
+    def objection(self, captured: Captured) -> CompileError | None:
+        return captured.error or (None if _has_work(captured) else _TooLittle("it has no loop and no array"))
+
+    def fall_back(self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: int = 0) -> Any:
+        with not_printing_again(printed):
+            return self.python.run(error, callee, args, kwargs)
+
+    def call(self, function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+        if self.history.compiles > _MOST_COMPILES:
+            return function(*args, **kwargs)
+        return self.dispatch(function, args, kwargs)
+
+
+class Python:
+    """Python's share of one compiled function and of all that it calls."""
+
+    def __init__(self, home: Any, options: Options) -> None:
+        self.options, self._is_users = options, callees.UsersCode(home)
+        self.refusals: dict[Any, CompileError] = {}
+        self.selectors: list[Selector] = []
+        self._plans: dict[int, _Plan | None] = {}
+        self._callees: dict[int, _Callee | None] = {}
+        self._alive: list[types.CodeType] = []
+        """Those two know code objects by their ids, as hashing one is slow."""
+
+    def kept(self, selector: _Compiled) -> _Compiled:
+        self.selectors.append(selector)
+        return selector
+
+    def note(self, error: CompileError) -> None:
+        self.refusals.setdefault((error.location.file, error.location.line), error)
+
+    def callee(self, function: Any) -> Any:
+        """What the frame calls in place of this."""
+        if type(function) is types.BuiltinFunctionType or not (found := callees.unbound(function)):
+            return function
+        key = id(found[0].__code__)
+        if key not in self._callees:
+            is_worth_it = self._is_users(found[0]) and callees.may_gain(found[0])
+            self._callees[key] = selector = _Callee(self) if is_worth_it else None
+            self.selectors += filter(None, [selector])
+            self._alive.append(found[0].__code__)
+        selector = self._callees[key]
+        return function if selector is None else functools.partial(selector.call, *found)
+
+    def run(self, error: CompileError, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A call that has been refused."""
+        if isinstance(error, LeftCompiledRange | _TooLittle) or not (found := callees.unbound(function)):
+            if not isinstance(error, _TooLittle):
+                self.note(error)
+            return function(*args, **kwargs)
+        plain, *first = found
+        key = id(plain.__code__)
+        if key not in self._plans:
+            with compiling():
+                self._alive.append(plain.__code__)
+                self.note(error)
+                script = script_of(plain) if callees.may_gain(plain) else None
+                self._plans[key] = plan = _Plan(script, self, self.options) if script else None
+                if plan and plan.script.blamed(error.location.chain()[0].line, plan.script.statements):
+                    plan.blame(error, plan.script.statements)
+        plan = self._plans[key]
+        return plan.run(plain, (*first, *args), kwargs) if plan else function(*args, **kwargs)
