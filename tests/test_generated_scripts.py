@@ -20,7 +20,11 @@ import plait
 
 @pytest.mark.parametrize(
     ("write", "seeds", "least_compiled"),
-    [(python_script, range(100), 0.6), (call_script, range(70), 0.85), (framed_script, range(100), 0)],
+    [
+        (python_script, range(100), 0.6),
+        (call_script, range(70), 0.85),
+        (framed_script, [*range(100), 408, 725, 1093], 0),
+    ],
 )
 def test_scripts_agree_with_python_and_most_compile(write, seeds, least_compiled):
     verdicts = {seed: judge_script(write(seed)) for seed in seeds}

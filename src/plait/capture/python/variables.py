@@ -58,13 +58,17 @@ def parameters(arguments: ast.arguments) -> list[str]:
     return [argument.arg for argument in every if argument]
 
 
+def body_of(node: Definition) -> list[ast.stmt]:
+    return (
+        node.body
+        if isinstance(node, ast.FunctionDef)
+        else [ast.copy_location(ast.Return(node.body), node.body)]
+    )
+
+
 class Variables:
     def __init__(self, node: Definition) -> None:
-        self.body: list[ast.stmt] = (
-            node.body
-            if isinstance(node, ast.FunctionDef)
-            else [ast.copy_location(ast.Return(node.body), node.body)]
-        )
+        self.body = body_of(node)
         own = list(_own_nodes(self.body))
         self.globals = frozenset(name for x in own if isinstance(x, ast.Global) for name in x.names)
         shared = self.globals.union(name for x in own if isinstance(x, ast.Nonlocal) for name in x.names)

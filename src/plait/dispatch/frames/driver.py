@@ -25,7 +25,7 @@ from plait.dispatch.frames.script import Script, assignment, blocks_of, load, pl
 
 AT, ITEM, FRAME = ".at", ".item", ".frame"
 OPENS, CALLEE, REST, ENTER, COUNTED = ".opens", ".callee", ".rest", ".enter", ".counted"
-_SCOPE = ".scope"
+_SCOPE, _HIDING = ".scope", "_" * 9  # mangling ignores those underscores
 
 
 def counted(address: int, iterable: Any) -> Any:
@@ -118,7 +118,7 @@ def compiled_like(script: Script, definition: ast.FunctionDef, free: list[str]) 
     if classes:
         (holder,) = ast.parse("class C: pass").body
         assert isinstance(holder, ast.ClassDef)
-        holder.name, holder.body, inner = classes[-1], inner, [holder]
+        holder.name, holder.body, inner = _HIDING + classes[-1], inner, [holder]
     outer = script.definition(inner, ast.arguments([], [ast.arg(x) for x in free], None, [], [], None, []))
     outer.name = _SCOPE
     with warnings.catch_warnings(action="ignore"):

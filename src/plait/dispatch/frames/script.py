@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from plait.capture.python.source import Definition, definition_of
-from plait.capture.python.variables import Names, Variables, assigned
+from plait.capture.python.variables import Names, Variables, assigned, body_of
 
 RESULT = ".result"
 Loop = ast.For | ast.While
@@ -57,18 +57,26 @@ class Walk(NamedTuple):
     """The items to come, given the function that skips those of one sequence."""
 
 
+class _Liveness(Variables):
+    """Any manager may swallow an exception, and so skip an assignment."""
+
+    def _statement(self, node: ast.stmt, live: Names, on_break: Names, on_continue: Names) -> Names:
+        before = super()._statement(node, live, on_break, on_continue)
+        return before | live if isinstance(node, ast.With) else before
+
+
 class Script:
     def __init__(self, definition: Definition, function: types.FunctionType) -> None:
         self.node, self.code = copy.deepcopy(definition), function.__code__
         self.declarations: list[ast.stmt] = []
-        self.body = self._normalised(Variables(self.node).body)
+        self.body = self._normalised(body_of(self.node))
         self.statements: list[ast.stmt] = []
         self.address: dict[ast.stmt, int] = {}
         self.end: dict[ast.stmt, int] = {}
         """The first address after a statement and all that it holds."""
         self.place: dict[ast.stmt, tuple[ast.stmt | None, list[ast.stmt]]] = {}
         self._number(None, self.body)
-        self.variables = Variables(self.definition([*self.declarations, *self.body]))
+        self.variables = _Liveness(self.definition([*self.declarations, *self.body]))
         self._builtins = {"zip", "enumerate"} - {
             *self.variables.locals,
             *self.code.co_freevars,
