@@ -336,18 +336,19 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     options = replace(compiled.options, has_premises=True)
     explanation = Explanation(getattr(fn, "__qualname__", repr(fn)))
     with compiling():
-        captured = capture(compiled.callee, args, kwargs, None, options.static)
+        captured = capture(
+            compiled.callee, args, kwargs, None, options.static, allows_asides=compiled.allows_asides
+        )
+        refusals = [*compiled.refusals, *captured.asides]
         if captured.error and compiled.may_fall_back and not captured.outside.sharding:
-            rest, refusals = survey(
+            rest, more = survey(
                 compiled.function, captured.error, lambda x: capture(x, args, kwargs, None, options.static)
             )
-            places = {x.location[:2]: x for x in (*compiled.refusals, *refusals)}
-            explanation.interpreted = [
-                Item(f"run by Python: {x.cause}", (x.location,)) for x in places.values()
-            ]
-            if rest is None:
-                return explanation
-            captured = rest
+            captured, refusals = rest or captured, refusals + more
+        places = {x.location[:2]: x for x in refusals}
+        explanation.interpreted = [Item(f"run by Python: {x.cause}", (x.location,)) for x in places.values()]
+        if captured.graph is None and places:
+            return explanation
         if captured.graph is None:
             raise captured.error or AssertionError
         options = options.for_arrays_on(captured.outside.device)

@@ -100,7 +100,13 @@ class Repetition:
             args, kwargs = copy_keeping_layout(self._arguments, memo)
             with compiling():
                 self.captured: Captured = capture(
-                    compiled.callee, args, kwargs, history, compiled.options.static, lessons=lessons
+                    compiled.callee,
+                    args,
+                    kwargs,
+                    history,
+                    compiled.options.static,
+                    lessons=lessons,
+                    allows_asides=compiled.allows_asides,
                 )
             if self.captured.error is not None:
                 return

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from plait.capture import numpy, python
-from plait.capture.core import control, direct
+from plait.capture.core import control, direct, libraries
 from plait.capture.core.budget import Budget, OverBudget
 from plait.capture.core.errors import CompileError
 from plait.capture.core.export import Exporter
@@ -28,6 +28,7 @@ from plait.capture.core.upward import Language
 from plait.capture.library import float_errors, library_calls
 from plait.capture.library.held_arrays import shares
 from plait.capture.python import calls, methods, sourceless
+from plait.capture.python.asides import NAME, UsesAside
 from plait.capture.rules import sites
 from plait.ir import dtypes
 from plait.ir.graph import NOWHERE, Block, Location
@@ -49,6 +50,7 @@ _LANGUAGE = Language(
     sourceless.exposed,
     library_calls.write_back_now,
 )
+_MOST_ASIDES = 64
 _PYTHON_FRAMES = 6000  # capture takes a few dozen for each call of the user's
 
 
@@ -69,6 +71,8 @@ class Captured:
     """These three are as on `Trace`."""
     resident_results: frozenset[int] = frozenset()
     """Those that stay on the GPU that the arguments are on."""
+    asides: Sequence[CompileError] = ()
+    """Why Python runs each statement that it does."""
 
 
 @contextmanager
@@ -180,14 +184,17 @@ def capture(
     static: Collection[str | int] = (),
     is_single_use: bool = False,
     lessons: dict[Any, Any] | None = None,
+    allows_asides: bool = False,
 ) -> Captured:
     """The most general program that can be had. What the function needs to know is made a constant."""
+    asides: dict[tuple[str, int], CompileError] = {}
     dtypes.notice_bfloat16()
     lists_read, budget = set[str](), Budget()
 
     def attempt(approach: _Approach) -> Captured:
         outside = Outside(approach.history, approach.assumes_large, lists_read)
         trace = approach.trace(outside, Peeker({"args": args, "kwargs": kwargs}) if is_single_use else None)
+        trace.asides = asides
         trace.budget, trace.lessons, orders = budget, lessons or {}, trace.part(MergedOrders)
         try:
             captured = _capture(trace, outside, function, args, kwargs, static)
@@ -212,4 +219,30 @@ def capture(
             return captured
         return captured if specialised.error else specialised
 
-    return attempt(_Approach(history))
+    captured = first = attempt(_Approach(history))
+    while allows_asides and captured.error and not captured.outside.sharding:
+        if not _set_aside(captured.error, asides):
+            return replace(first, error=_root_cause(captured.error, asides))
+        captured = attempt(_Approach(history))
+    captured.asides = [x for x in dict.fromkeys(asides.values()) if not isinstance(x, UsesAside)]
+    return captured
+
+
+def _set_aside(error: CompileError, asides: dict[tuple[str, int], CompileError]) -> bool:
+    """Gives Python the innermost line of the user's that it does not have yet."""
+    chain = error.location.chain()
+    lines = [(x.file, x.line) for x in reversed(chain) if libraries.is_users_file(x.file, chain[0].file)]
+    line = next((x for x in lines if x not in asides), None)
+    if line is None or isinstance(error, OverBudget) or NAME in error.cause or len(asides) >= _MOST_ASIDES:
+        return False
+    asides[line] = error
+    return True
+
+
+def _root_cause(error: CompileError, asides: dict[tuple[str, int], CompileError]) -> CompileError:
+    """What went wrong before Python was given the line."""
+    if NAME in error.cause or isinstance(error, UsesAside):
+        error = asides.get((error.location.file, error.location.line), error)
+    while isinstance(error, UsesAside):
+        error = error.origin
+    return next((x for x in asides.values() if x.cause == error.cause), error)

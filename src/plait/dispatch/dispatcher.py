@@ -18,6 +18,7 @@ from plait.capture.core.objects import Wrapper
 from plait.capture.core.precision_scope import InPrecision
 from plait.capture.core.trace import current, is_capturing
 from plait.capture.library.undoing import not_printing_again
+from plait.capture.program import Captured
 from plait.dispatch import selection
 from plait.dispatch.frames.running import Python
 from plait.dispatch.pipeline import Options
@@ -65,7 +66,6 @@ class Compiled(Selector, Wrapper):
         self._fallbacks = itertools.count()
         # A transformation has no plain NumPy to fall back to.
         self.can_run_plainly = not _is_transformed(self)
-        self.may_fall_back = self.can_run_plainly and not strict
         self._disabled = os.environ.get("PLAIT_DISABLE", "0") not in ("", "0") and self.can_run_plainly
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -81,6 +81,20 @@ class Compiled(Selector, Wrapper):
         return (
             self.function(*args, **kwargs) if self._disabled else super()._miss(known, callee, args, kwargs)
         )
+
+    @property
+    def may_fall_back(self) -> bool:
+        return self.can_run_plainly and not self.strict
+
+    @property
+    def allows_asides(self) -> bool:
+        return not (self.can_run_plainly or self.strict)
+
+    def objection(self, captured: Captured) -> CompileError | None:
+        refusals = {x.location[:2]: x for x in captured.asides}
+        if not self._warned.issuperset(refusals):
+            self._warn(refusals)
+        return captured.error
 
     def fall_back(self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: int = 0) -> Any:
         if not self.may_fall_back:
@@ -98,12 +112,11 @@ class Compiled(Selector, Wrapper):
                 if device is None:
                     return python.run(error, callee, args, kwargs)
                 return call_on_host(lambda *a, **k: python.run(error, callee, a, k), args, kwargs)
-        finally:
+        finally:  # only the run shows what the later statements are given
             if len(python.refusals) > len(self._warned):
                 self._warn(python.refusals)
 
     def _warn(self, refusals: dict[Any, CompileError]) -> None:
-        """After the call, as only running it shows what the later statements are given."""
         new = [str(error) for place, error in list(refusals.items()) if place not in self._warned]
         self._warned.update(refusals)
         name, rest = getattr(self, "__qualname__", "the function"), len(new) - _MOST_LINES_NAMED

@@ -37,6 +37,10 @@ class Selector(abc.ABC):
     def fall_back(self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: int = 0) -> Any:
         """Makes a call that compiled code cannot. `printed` pieces of its text have been printed already."""
 
+    @property
+    def allows_asides(self) -> bool:
+        return False
+
     def objection(self, captured: Captured) -> CompileError | None:
         return captured.error
 
@@ -90,7 +94,15 @@ class Selector(abc.ABC):
         reason = self._why(callee, args, kwargs)
         with contextlib.suppress(OSError):  # capture reports that, but would take a MemoryError for a refusal
             ndarrays.routines()
-        captured = capture(callee, args, kwargs, self.history, self.options.static, lessons=self._lessons)
+        captured = capture(
+            callee,
+            args,
+            kwargs,
+            self.history,
+            self.options.static,
+            lessons=self._lessons,
+            allows_asides=self.allows_asides,
+        )
         options.for_arrays_on(captured.outside.device).require_device()  # even to fall back
         self.history.record(captured.outside.integers)
         if not captured.has_stubs:

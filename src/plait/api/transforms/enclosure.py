@@ -35,9 +35,9 @@ def transformed(function: Any, transform: Callable[..., Any]) -> Any:
         raise TypeError(f"a function is needed, not a {type(function).__name__}")
     if is_capturing():
         return Transformed(transform, (function,))
-    return Compiled(
-        function, function.options if isinstance(function, Compiled) else Options(), True, transform
-    )
+    if isinstance(function, Compiled):
+        return Compiled(function, function.options, function.strict, transform)
+    return Compiled(function, Options(), False, transform)
 
 
 def parameter_names(function: Any) -> list[str]:

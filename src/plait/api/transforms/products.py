@@ -24,8 +24,10 @@ from plait.ir.rewrite import Rewriter
 
 
 @functools.lru_cache(maxsize=256)
-def _compiled(entry: Callable[..., Any], identity: Any, options: Options) -> Compiled:
-    return Compiled(entry, options, strict=True)
+def _compiled(entry: Callable[..., Any], identity: Any, options: Options, strict: bool) -> Compiled:
+    compiled = Compiled(entry, options, strict)
+    compiled.can_run_plainly = False
+    return compiled
 
 
 def run_compiled(entry: Callable[..., Any], fn: Any, *args: Any) -> Any:
@@ -37,9 +39,7 @@ def run_compiled(entry: Callable[..., Any], fn: Any, *args: Any) -> Any:
         inner, transforms = inner.function, [*transforms, inner.transform]
     options = dataclasses.replace(fn.options, static=frozenset()) if isinstance(fn, Compiled) else Options()
     code: Any = getattr(inner, "__code__", type(inner))
-    compiled = _compiled(entry, (code, *transforms), options)
-    compiled.can_run_plainly = False
-    return compiled(fn, *args)
+    return _compiled(entry, (code, *transforms), options, isinstance(fn, Compiled) and fn.strict)(fn, *args)
 
 
 def _is_direction(tangent: Any, primal: Any) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture.core.libraries import is_users_file
 from plait.ir.graph import NOWHERE, Location, Value
 
 DEFAULT_FIX = "move it out of the compiled function"
@@ -28,9 +29,13 @@ class CompileError(Exception):
         self.cause, self.fix, self.location = cause, fix, location
 
     def __str__(self) -> str:
-        *callers, place = self.location.chain()
+        chain = self.location.chain()
+        users = [x for x in chain if is_users_file(x.file, chain[0].file)] or chain
+        *callers, place = users[-1].chain()
         lines = [f"{place}: {self.cause}" if place != NOWHERE else self.cause]
         lines += [f"    {place.text}"] if place.text else []
+        if inside := chain[len(callers) + 1 :]:
+            lines.append(f"  which calls {inside[0].function}, and is refused at {inside[-1]}")
         lines += [f"  called from {caller} in {caller.function}" for caller in reversed(callers)]
         return "\n".join([*lines, f"  Fix: {self.fix}."])
 

@@ -8,7 +8,9 @@ import inspect
 import io
 import itertools
 import logging
+import os
 import random
+import re
 import sys
 import types
 from typing import Any
@@ -18,6 +20,7 @@ import numpy as np
 from plait.runtime.gpu.arrays import Resident
 
 NUMERIC = ("numpy", "scipy", "ml_dtypes")
+_OURS_AND_PYTHONS = os.path.dirname(os.__file__), __file__.rpartition("capture")[0], "<frozen"
 _HEAP_TYPE = 1 << 9
 _MAKING_CLASSES = ("builtins", "types", "abc")
 """Where a class of the user's says it is, if it comes from `exec`, `type` or `make_dataclass`."""
@@ -46,6 +49,12 @@ def is_library(package: str) -> bool:
     file = getattr(sys.modules.get(package), "__file__", None) or functools.__file__
     standard_library = functools.__file__.removesuffix("functools.py")
     return package in sys.stdlib_module_names and file.startswith(standard_library)
+
+
+def is_users_file(file: str, home: str) -> bool:
+    """All are, but for what is installed, unless the file `home` belongs to the same package."""
+    package = re.match(r".*[/\\](site|dist)-packages[/\\][^/\\]+", file)
+    return home.startswith(package[0]) if package else not file.startswith(_OURS_AND_PYTHONS)
 
 
 def _exports(module: str, value: Any) -> str | None:

@@ -61,6 +61,8 @@ class Trace:
         self.direct_error: Exception | None = None
         self.lessons: dict[Any, Any] = {}
         """Real arguments for the calls that rejected made-up ones."""
+        self.asides: dict[tuple[str, int], CompileError] = {}
+        """The lines that Python runs, each with the refusal that it met."""
         self.has_stubs = False
         """Whether there are such calls for which real arguments have yet to be found."""
         self.has_effects = False

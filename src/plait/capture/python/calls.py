@@ -33,6 +33,7 @@ from plait.capture.python import (
 from plait.capture.python.iteration import Producer, hold
 from plait.capture.python.mixed_numbers import as_each_type
 from plait.capture.python.outlines import outline_of
+from plait.capture.python.setting_aside import with_asides
 from plait.capture.python.source import definition_of
 from plait.capture.python.statements import Frame
 from plait.capture.python.variables import variables_of
@@ -87,7 +88,10 @@ def _follow(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         function.node = outline_of(function.original.__code__) or definition_of(function.original)
     if function.node is None:
         return sourceless.run(function, args, kwargs)
-    variables, bound = variables_of(function.node), bind(function, function.node.args, args, kwargs)
+    variables, bound = (
+        variables_of(with_asides(function.node, function.file)),
+        bind(function, function.node.args, args, kwargs),
+    )
 
     for value in bound.values():
         hold(value)

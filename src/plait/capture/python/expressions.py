@@ -17,7 +17,7 @@ from plait.capture.core.trace import as_program, current, fail, refuse, require
 from plait.capture.core.tracers import integer
 from plait.capture.numpy import wide_integers
 from plait.capture.numpy.wide_integers import Deferred
-from plait.capture.python import attributes, iteration, operations, outlines, protocols, subscripts
+from plait.capture.python import asides, attributes, iteration, operations, outlines, protocols, subscripts
 from plait.capture.python.iteration import Consumer, Producer, for_each, items_of
 from plait.capture.python.mixed_numbers import as_index
 from plait.capture.python.protocols import truth
@@ -161,6 +161,8 @@ class Expressions:
         self.trace.heap.note_use(cell := own or self.variable(node.id))
         exit_tests().note_read(cell, None, value := cell.value)
         assert value is not DEAD, node.id
+        if self.trace.asides and (boxed := asides.boxed_in(value)) is not None:
+            asides.refuse_use(boxed)
         if value is not UNBOUND and not attributes.is_maybe_unbound(value):
             return value
         if own is None and value is UNBOUND and hasattr(builtins, node.id):

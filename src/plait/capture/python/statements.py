@@ -23,10 +23,11 @@ from plait.capture.core.objects import Function, Partial
 from plait.capture.core.trace import as_program, refuse, spend_unrolling
 from plait.capture.core.tracers import Opaque, Tracer
 from plait.capture.library.float_errors import ErrorState
-from plait.capture.python import attributes, operations, patterns, subscripts
+from plait.capture.python import asides, attributes, operations, patterns, subscripts
 from plait.capture.python.exceptions import Catcher, Finalizer, Handler, catching, exception_of
 from plait.capture.python.expressions import OPERATORS, Expressions
 from plait.capture.python.iteration import Consumer, for_each, or_unrolled
+from plait.capture.python.setting_aside import Aside
 from plait.capture.python.variables import Names, Variables, assigned
 from plait.ir.graph import Op, constant_of
 
@@ -261,6 +262,11 @@ class Frame(Expressions):
             raise PathEnded
         return outcome[0]
 
+    def do_Aside(self, node: Aside) -> None:
+        function = self.function
+        live = self.variables.after.get(node, self.kept) | self.kept
+        asides.run(node.statements, node.origin, self.cell, function.globals, function.file, live)
+
     def do_Pass(self, node: ast.stmt) -> None:
         pass
 
@@ -480,6 +486,8 @@ class Frame(Expressions):
         finally:
             self.kept = outer
 
+    do_Managed = do_Try
+
     def _caught_by(self, clause: ast.ExceptHandler) -> Any:
         return self.evaluate(clause.type) if clause.type else BaseException
 
@@ -514,13 +522,14 @@ class Frame(Expressions):
         )
 
     def _try_finally(self, node: ast.Try) -> None:
-        def finish() -> None:
+        def finish(last: Sequence[ast.stmt] = node.finalbody) -> None:
             flags = {flag: flag.value for flag in (self.continuing, self.breaking, self.returning)}
-            self.unless(False, lambda: self.block(node.finalbody))
+            self.unless(False, lambda: self.block(last))
             for flag, value in flags.items():
                 self.set(flag, value)
 
         def body() -> None:
             self._try_except(node) if node.handlers else self.block(node.body)
 
-        Finalizer(finish).run(lambda: self._trying(node, finish, body), finish)
+        on_failure = functools.partial(finish, getattr(node, "on_failure", node.finalbody))
+        Finalizer(on_failure).run(lambda: self._trying(node, finish, body), finish)

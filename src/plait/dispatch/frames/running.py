@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 from plait.capture.core.errors import CompileError, LeftCompiledRange
 from plait.capture.core.heap import UNBOUND
+from plait.capture.core.libraries import is_users_file
 from plait.capture.library.undoing import not_printing_again
-from plait.capture.program import Captured, compiling
+from plait.capture.program import Captured, compiling, location_of
 from plait.capture.python.outlines import BelongsInPython
 from plait.capture.python.variables import assigned
 from plait.dispatch.frames import callees, driver
@@ -230,7 +231,7 @@ class Python:
     """Python's share of one compiled function and of all that it calls."""
 
     def __init__(self, home: Any, options: Options) -> None:
-        self.options, self._is_users = options, callees.UsersCode(home)
+        self.options, self._home = options, location_of(home).file
         self.refusals: dict[Any, CompileError] = {}
         self.selectors: list[Selector] = []
         self._plans: dict[int, _Plan | None] = {}
@@ -251,7 +252,9 @@ class Python:
             return function
         key = id(found[0].__code__)
         if key not in self._callees:
-            is_worth_it = self._is_users(found[0]) and callees.may_gain(found[0])
+            is_worth_it = is_users_file(found[0].__code__.co_filename, self._home) and callees.may_gain(
+                found[0]
+            )
             self._callees[key] = selector = _Callee(self) if is_worth_it else None
             self.selectors += filter(None, [selector])
             self._alive.append(found[0].__code__)

@@ -1,0 +1,95 @@
+"""Makes sure, at run time, that Python code called from a program changes nothing that it relies on."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from plait.capture.core.errors import CompileError
+from plait.capture.core.guards import Guards
+from plait.capture.core.mirrors import Mirror, is_unchanged
+
+_MOST_HASHED_BYTES = 2**16  # a larger array is made read-only instead
+_FIX = "make that change in code that compiles, or outside the transformed function"
+
+
+def _reader(guards: Guards) -> Callable[..., list[Any]]:
+    """Gives all that the guards read."""
+    lines = ["def read(function, args, kwargs):", "    found = []"]
+    for code, reasons in guards.steps:
+        step = f"found.append({code})" if reasons else f"{code}; found.append({code.partition(' ')[0]})"
+        lines += [f"    try: {step}", "    except Exception: found.append(None)"]
+    exec("\n".join([*lines, "    return found"]), namespace := dict(guards.namespace))
+    return namespace.pop("read")
+
+
+def _contents(array: Any) -> Any:
+    return array.shape, array.dtype, array.nbytes <= _MOST_HASHED_BYTES and zlib.crc32(array.tobytes())
+
+
+def state_of(value: Any, classes: frozenset[type], seen: list[Any]) -> Any:
+    """Of the copies that Python is given. Only objects of these `classes` are looked into."""
+    if isinstance(value, np.ndarray):
+        seen.append(value)
+        return _contents(value)
+    if type(value) in classes and not any(value is x for x in seen):
+        seen.append(value)
+        names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+        return state_of({x: getattr(value, x, None) for x in names}, classes, seen)
+    if isinstance(value, dict | list | tuple | set) and not any(value is x for x in seen):
+        seen += [value] * (not isinstance(value, tuple))
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return [(key, id(x), state_of(x, classes, seen)) for key, x in items]
+    return None
+
+
+class Stillness:
+    def __init__(self, guards: Guards) -> None:
+        self._guards = guards
+
+    @functools.cached_property
+    def _read(self) -> Callable[..., list[Any]]:
+        return _reader(self._guards)
+
+    @contextlib.contextmanager
+    def kept(self, call: tuple[Any, ...], copies: Any, classes: frozenset[type]) -> Iterator[None]:
+        """`call` has the function and the arguments that the guards passed."""
+        before, seen = self._read(*call), list[Any]()
+        own, theirs = state_of(copies, classes, seen), [_contents(x) for x in before if type(x) is np.ndarray]
+        arrays = (x for x in (*seen, *before) if isinstance(x, np.ndarray))
+        locked = [x for x in arrays if x.nbytes > _MOST_HASHED_BYTES and x.flags.writeable]
+        for array in locked:
+            array.flags.writeable = False
+        try:
+            yield
+        except ValueError as error:
+            if locked and "read-only" in str(error):
+                raise CompileError(
+                    "Python runs this statement, and it writes one of the program's arrays", _FIX
+                ) from error
+            raise
+        finally:
+            for array in sorted(locked, key=lambda x: x.base is not None):
+                array.flags.writeable = True
+        after = self._read(*call)
+        is_same = all(map(_is_same, before, after)) and own == state_of(copies, classes, [])
+        if not is_same or theirs != [_contents(x) for x in after if type(x) is np.ndarray]:
+            raise CompileError(
+                "Python runs this statement, and it changes something that the program uses", _FIX
+            )
+
+
+def _is_same(before: Any, after: Any) -> bool:
+    """The guards make some arrays and all mirrors anew each time."""
+    if type(before) is type(after) is np.ndarray:
+        return before is after or bool(np.array_equal(before, after, equal_nan=before.dtype.kind in "fc"))
+    return (
+        isinstance(before, Mirror)
+        or is_unchanged(before, after)
+        or (type(before) is tuple and before == after)
+    )

@@ -1,0 +1,195 @@
+"""Statements that Python runs from inside a program whose frames it cannot run, as in a gradient.
+
+An aside gets copies of the variables that it reads, and may change nothing that the program uses. What it
+assigns stays in Python, for other asides, unless the variable holds a number or an array already.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from plait.capture.core import containers
+from plait.capture.core import operands as ops
+from plait.capture.core.errors import CompileError, kept, located
+from plait.capture.core.export import Exporter
+from plait.capture.core.heap import DEAD, UNBOUND, Cell
+from plait.capture.core.objects import Either, Foreign, Instance
+from plait.capture.core.outside import surroundings
+from plait.capture.core.trace import builder, current, refuse
+from plait.capture.core.tracers import Array, Scalar, new_array, python_number
+from plait.capture.library.library_calls import write_back_now
+from plait.capture.library.purity import Conduct
+from plait.capture.library.rehearsal import is_rehearsing
+from plait.capture.library.stillness import Stillness
+from plait.capture.library.undoing import note_effect
+from plait.capture.python.variables import assigned
+from plait.ir.graph import Type, Value
+from plait.ir.primitives import Callee
+
+NAME = "a statement that Python runs"
+
+
+class Box:
+    """At run time, a variable that only asides use. Each call has its own."""
+
+    def __init__(self, number: int) -> None:
+        self.value: Any = UNBOUND
+
+
+@dataclass(eq=False)
+class Boxed(Foreign):
+    origin: CompileError
+    """Why Python ran the statement that set it."""
+
+
+class UsesAside(CompileError):
+    origin: CompileError
+
+
+def boxed_in(value: Any) -> Boxed | None:
+    options = value.options if isinstance(value, Either) else [value]
+    return next((x for x in options if isinstance(x, Boxed)), None)
+
+
+def refuse_use(boxed: Boxed) -> NoReturn:
+    error = UsesAside(boxed.cause, boxed.fix, builder().location)
+    error.origin = boxed.origin
+    raise error
+
+
+class _Boxes(dict[Any, Boxed]):
+    """One for each place that assigns, so that capturing a loop again finds the same."""
+
+    def at(self, key: Any, origin: CompileError) -> Boxed:
+        if key not in self:
+            source = f"{surroundings().guards.constant(Box)}({len(self)})"
+            self[key] = Boxed(source, origin.cause, origin.fix, origin)
+        return self[key]
+
+
+def _classes_in(value: Any, found: set[type]) -> set[type]:
+    """Of the objects that the program has made."""
+    if isinstance(value, Instance) and value._source is not None:
+        return found
+    found.update([value._class] if isinstance(value, Instance) else [])
+    for item in value.options if isinstance(value, Either) else (containers.decompose(value) or (0, ()))[1]:
+        _classes_in(item, found)
+    return found
+
+
+def _require_like(name: str, new: Any, old: Any) -> Any:
+    is_same = type(new) is type(old) and np.shape(new) == np.shape(old)
+    if not is_same or np.result_type(new) != np.result_type(old):
+        cause = f"Python runs this statement, and it gives `{name}` another type or shape"
+        raise CompileError(cause, "use a new variable for it")
+    return new
+
+
+def _is_lost(node: ast.AST, given: dict[str, Any]) -> bool:
+    """Whether it would change or keep a copy, or needs its class for a private name."""
+    if isinstance(node, ast.Lambda | ast.GeneratorExp):
+        return any(isinstance(x, ast.Name) and x.id in given for x in ast.walk(node))
+    if isinstance(node, ast.Attribute) and node.attr.startswith("__") and not node.attr.endswith("__"):
+        return True
+    is_store = isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store)
+    root = node.target if isinstance(node, ast.AugAssign) else node if is_store else None
+    while isinstance(root, ast.Subscript | ast.Attribute):
+        root = root.value
+    return isinstance(root, ast.Name) and isinstance(given.get(root.id), Array | list | dict | set)
+
+
+def run(
+    body: Sequence[ast.stmt],
+    origin: CompileError,
+    cell_of: Callable[[str], Cell | None],
+    namespace: dict[str, Any],
+    file: str,
+    live: Iterable[str],
+) -> None:
+    """`cell_of` finds any variable that is not global. Only those that are `live` may be read afterwards."""
+    trace, location, outside = current(), builder().location, surroundings()
+    names = dict.fromkeys(x.id for statement in body for x in ast.walk(statement) if isinstance(x, ast.Name))
+    targets = {name: cell_of(name) for name in sorted(assigned(body))}
+    if None in targets.values() or {"super", "locals", "eval", "exec"} & names.keys():
+        refuse(origin.cause, origin.fix)
+    given = {x: cell.value for x in (*names, *targets) if (cell := cell_of(x)) and cell.value is not DEAD}
+    if any(_is_lost(x, given) for statement in body for x in ast.walk(statement)):
+        refuse(origin.cause, origin.fix)
+    numeric = [
+        x for x in targets if x in live and (isinstance(given.get(x), Array) or ops.is_scalar(given.get(x)))
+    ]
+    boxes = {x: trace.part(_Boxes).at((*location.chain(), x), origin) for x in targets if x not in numeric}
+    world = outside.object(trace.part(_Boxes).at(None, origin).source)
+    exporter = Exporter(is_result=False)
+    exporter.values.append(world)
+    call = exporter.external("(function, args, kwargs)")
+    gather = exporter.function(f"{call}, {exporter.expression(given)}, {exporter.expression(boxes)}")
+    code = compile(ast.Module(list(body), []), file, "exec", dont_inherit=True)
+    code, classes = code.replace(co_name=location.function), frozenset(_classes_in(given, set()))
+    stillness, copied = Stillness(outside.guards), [x for x in given if boxed_in(given[x]) is None]
+
+    def execute(*operands: Any) -> list[Any]:
+        if is_rehearsing():
+            return [gather(*map(kept, operands))[1][x] for x in numeric]
+        arguments, old, places = gather(*map(kept, operands))
+        old = {name: x.value if isinstance(x, Box) else x for name, x in old.items()}
+        variables = namespace | _HELPERS | {name: x for name, x in old.items() if x is not UNBOUND}
+        note_effect(execute, Conduct.REPORTS, (), {})
+        try:
+            with stillness.kept(arguments, [old[x] for x in copied], classes):
+                exec(code, variables)
+            for name, box in places.items():
+                box.value = variables.get(name, UNBOUND)
+            return [_require_like(x, variables.get(x), old[x]) for x in numeric]
+        except CompileError as error:
+            raise located(error, location) from error.__cause__
+
+    if trace.heap.changed_externals:
+        write_back_now()
+    outputs = [Value(Type(ops.dtype_of(given[x]), ops.extents_of(given[x]))) for x in numeric]
+    trace.has_effects = True
+    # What one aside is given, another may give back.
+    callee = Callee(NAME, execute, has_effect=True, keeps=(0,), encodes=True)
+    builder().append("call", exporter.values, {"callee": callee}, outputs)
+    new = dict[str, Any](boxes)
+    for name, value in zip(numeric, outputs):
+        old = given[name]
+        new[name] = (
+            new_array(value)
+            if isinstance(old, Array)
+            else (python_number if ops.is_weak(old) else Scalar)(value)
+        )
+    for name, cell in targets.items():
+        assert cell is not None
+        trace.heap.set(cell, new[name])
+
+
+def _require_item(iterator: Any, expected: Any = UNBOUND) -> None:
+    """At run time: the next item is the one that compiled code has taken."""
+    if not _is_equal(next(iterator, UNBOUND), expected):
+        cause = "Python iterates over this, and its items are not those of its first argument"
+        raise CompileError(cause, "loop over a range or an array")
+
+
+def _is_equal(a: Any, b: Any) -> bool:
+    if isinstance(a, tuple | list) and isinstance(b, tuple | list):
+        return len(a) == len(b) and all(map(_is_equal, a, b))
+    return type(a) is type(b) and (a is b or np.asarray(a).tobytes() == np.asarray(b).tobytes())
+
+
+def _abandon(stack: contextlib.ExitStack) -> None:
+    """At run time: compiled code is raising an exception, which no manager can swallow."""
+    error = RuntimeError("compiled code has raised an exception")
+    with contextlib.suppress(RuntimeError):
+        stack.__exit__(RuntimeError, error, None)
+
+
+_HELPERS = {
+    f".{x.__name__.lstrip('_')}": x for x in (_require_item, _abandon, bool, iter, contextlib.ExitStack)
+}

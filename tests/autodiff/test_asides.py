@@ -1,0 +1,190 @@
+"""Under a transformation, Python runs what cannot be compiled, unless a derivative needs it."""
+
+import os
+import pickle
+import warnings
+
+import numpy as np
+import pytest
+
+import plait
+
+X = np.linspace(0.1, 1, 6)
+EVENTS = []
+
+
+def plot(*values):
+    EVENTS.append(pickle.loads(pickle.dumps([np.round(x * 1.0, 9).tolist() for x in values])))
+
+
+INSTALLED = """
+import contextlib
+
+
+class Progress:
+    def __init__(self, items, change=0):
+        self.items, self.change, self.process = items, change, os.getpid()
+
+    def __iter__(self):
+        for item in self.items:
+            EVENTS.append("step")
+            yield item + self.change
+        EVENTS.append("done")
+
+
+@contextlib.contextmanager
+def timer(name):
+    EVENTS.append(name)
+    try:
+        yield [os.getpid()]
+    except Exception:
+        EVENTS.append("failed")
+        raise
+    EVENTS.append("closed")
+"""
+exec(compile(INSTALLED, "site-packages/bars.py", "exec"), bars := globals().copy())
+Progress, timer = bars["Progress"], bars["timer"]
+
+
+def differentiated(function, x=X):
+    """Requires the slopes of finite differences, and the effects of one plain call. Gives the warning."""
+    EVENTS.clear()
+    function(x)
+    expected, gradient = list(EVENTS), plait.grad(function)
+    with pytest.warns(plait.FallbackWarning) as said:
+        gradient(x)
+    EVENTS.clear()
+    slopes = gradient(x)
+    assert EVENTS == expected and len(said) == 1  # noqa: SIM300
+    differences = [(function(x + step) - function(x - step)) / 2e-6 for step in np.eye(len(x)) * 1e-6]
+    np.testing.assert_allclose(slopes, differences, rtol=1e-6)
+    return str(said[0].message)
+
+
+def test_a_plot_in_a_time_loop():
+    def simulate(u):
+        start = os.getpid()
+        for step in range(30):
+            u = u + 0.1 * np.roll(u, 1) * (1 - u)
+            if step % 10 == 0:
+                plot(step, u)
+        plot(start > 0)
+        return np.sum(u**2)
+
+    warning = differentiated(simulate)
+    assert "start = os.getpid()" in warning and "pickle" in warning
+    assert len(plait.explain(plait.grad(simulate), X).interpreted) == 2
+    with pytest.raises(plait.CompileError, match="getpid"):
+        plait.grad(plait.jit(simulate, strict=True))(X)
+
+
+def test_progress_bars_managers_and_tests():
+    def train(w):
+        bar = Progress(range(4))
+        with timer("all") as started:
+            for epoch in bar:
+                for k, row in enumerate(Progress(X)):
+                    w = w * (1 + row * epoch / 50) + k / 100
+                if os.path.exists("no such file") or not started:
+                    break
+            while os.getpid() and w[0] < 3:
+                w = w * 1.5
+            return w.prod()
+
+    differentiated(train)
+
+
+def test_a_variable_that_holds_a_number_can_be_set():
+    def scaled(x):
+        rate = 0.0
+        rate = float(os.environ.get("NO_SUCH_RATE", "0.5"))
+        return np.sum(x**2) * rate
+
+    differentiated(scaled)
+
+
+def test_other_transformations():
+    def noisy(x):
+        plot(len(x))
+        return np.sum(x**3)
+
+    with warnings.catch_warnings(action="ignore", category=plait.FallbackWarning):
+        np.testing.assert_allclose(plait.hessian(noisy)(X), np.diag(6 * X))
+        np.testing.assert_allclose(plait.jvp(noisy, (X,), (X,))[1], 3 * np.sum(X**3))
+        np.testing.assert_allclose(plait.vjp(noisy, X)[1](1.0)[0], 3 * X**2)
+        np.testing.assert_allclose(plait.vmap(noisy)(np.stack([X, -X])), [np.sum(X**3), -np.sum(X**3)])
+
+
+def test_a_manager_hears_of_an_exception():
+    def failing(x, k):
+        with timer("start"):
+            return x[k] * 2
+
+    EVENTS.clear()
+    with pytest.raises(IndexError), warnings.catch_warnings(action="ignore"):
+        plait.grad(failing)(X, np.array([9])[0])
+    assert EVENTS == ["start", "failed"]
+
+
+class Settings:
+    rate = 1.0
+    table = np.ones(3)
+    large = np.ones(50_000)
+
+
+STASH = {}
+
+
+def through_the_result(x):
+    y = x * 2
+    y = eval("np").frombuffer(y.tobytes()) if os.getpid() else y
+    return y.sum()
+
+
+def through_a_new_variable(x):
+    y = os.getpid() * x
+    return y.sum()
+
+
+def through_an_earlier_statement(x):
+    total = 0.0
+    keep = STASH.setdefault
+    keep(os.getpid(), x.sum())
+    total = float(STASH.pop(os.getpid()))
+    return total + x[0]
+
+
+def changing(change):
+    def function(x):
+        own, items = x * 2, [1.0]
+        before = Settings.rate + Settings.table[0] + Settings.large[0]
+        change(own, items, os.getpid())
+        return own.sum() * items[0] * (before + Settings.rate + Settings.table[0] + Settings.large[0])
+
+    return function
+
+
+def other_items(x):
+    for k in Progress(range(3), change=1):
+        x = x * k
+    return x.sum()
+
+
+LOUD = {
+    "result": through_the_result,
+    "new variable": through_a_new_variable,
+    "earlier statement": through_an_earlier_statement,
+    "own array": changing(lambda own, items, _: own.fill(0)),
+    "own list": changing(lambda own, items, _: items.insert(0, 2.0)),
+    "attribute": changing(lambda *_: setattr(Settings, "rate", Settings.rate + 1)),
+    "callers array": changing(lambda *_: Settings.table.fill(Settings.table[0] + 1)),
+    "large array": changing(lambda *_: Settings.large.fill(2)),
+    "items": other_items,
+}
+
+
+@pytest.mark.parametrize("name", LOUD)
+def test_what_would_change_the_answer_is_an_error(name):
+    with pytest.raises(plait.CompileError) as caught, warnings.catch_warnings(action="ignore"):
+        plait.grad(LOUD[name])(X)
+    assert caught.value.location.chain()[0].file == __file__ and Settings.large.flags.writeable
