@@ -16,6 +16,7 @@ from typing import Any
 
 from plait.capture import numpy, python
 from plait.capture.core import control, direct, libraries
+from plait.capture.core.arena import Arena, Knowledge, Need, arena
 from plait.capture.core.budget import Budget, OverBudget
 from plait.capture.core.errors import CompileError
 from plait.capture.core.export import Exporter
@@ -29,6 +30,7 @@ from plait.capture.library import float_errors, library_calls
 from plait.capture.library.held_arrays import shares
 from plait.capture.python import calls, methods, sourceless
 from plait.capture.python.asides import NAME, UsesAside
+from plait.capture.python.stored import making
 from plait.capture.rules import sites
 from plait.ir import dtypes
 from plait.ir.graph import NOWHERE, Block, Location
@@ -49,6 +51,8 @@ _LANGUAGE = Language(
     sourceless.Routed,
     sourceless.exposed,
     library_calls.write_back_now,
+    lambda: arena().blame_copies(),
+    making.stored_copy,
 )
 _MOST_ASIDES = 64
 _PYTHON_FRAMES = 6000  # capture takes a few dozen for each call of the user's
@@ -135,6 +139,7 @@ def _capture(
             captured.resident_results = exporter.arrays() if outside.device else frozenset()
         with trace.active():
             outside.finish()
+            arena().reuse_memory()
             shares().prune(trace.builder.program)
         captured.has_stubs, captured.may_outgrow = trace.has_stubs, trace.may_outgrow
         captured.will_outgrow = trace.will_outgrow
@@ -167,12 +172,15 @@ class _Approach:
     fixes_extents: bool = False
     watches_flags: bool = True
     merges_orders: bool = True
+    knowledge: Knowledge | None = None
+    """What is known about stored containers, if any may be stored."""
 
     def trace(self, outside: Outside, peeker: Peeker | None) -> Trace:
         trace = Trace(_LANGUAGE, outside, peeker)
         trace.grows_lists, trace.watches_flags = self.grows_lists, self.watches_flags
         outside.fixes_extents = self.fixes_extents
         trace.part(MergedOrders).may_merge = self.merges_orders
+        trace.part(Arena).knowledge = self.knowledge
         return trace
 
 
@@ -200,6 +208,11 @@ def capture(
             captured = _capture(trace, outside, function, args, kwargs, static)
         except Restart:
             return attempt(replace(approach, history=outside.history, assumes_large=False))
+        if (known := approach.knowledge) is not None:
+            asked = trace.part(Arena).needs[Need.ASKED] - known.sites if captured.error else set()
+            if (asked or trace.part(Arena).is_stale) and not isinstance(captured.error, OverBudget):
+                known.sites |= asked
+                return attempt(approach)
         if outside.sharding and outside.is_symbolic and not approach.fixes_extents:
             return attempt(replace(approach, fixes_extents=True, assumes_large=True))
         if captured.error is None and orders.has_merged and orders.is_told and not trace.has_direct_code:
@@ -219,11 +232,22 @@ def capture(
             return captured
         return captured if specialised.error else specialised
 
-    captured = first = attempt(_Approach(history))
+    def with_or_without_storing() -> Captured:
+        nonlocal budget
+        # A capture that is out of date must not run, as one for a single use may.
+        known = None if is_single_use else Knowledge()
+        captured = attempt(_Approach(history, knowledge=known))
+        if captured.error is None or known is None or not (known.sites or known.families):
+            return captured
+        budget = Budget()
+        unrolled = attempt(_Approach(history))
+        return captured if unrolled.error else unrolled
+
+    captured = first = with_or_without_storing()
     while allows_asides and captured.error and not captured.outside.sharding:
         if not _set_aside(captured.error, asides):
             return replace(first, error=_root_cause(captured.error, asides))
-        captured = attempt(_Approach(history))
+        captured = with_or_without_storing()
     captured.asides = [x for x in dict.fromkeys(asides.values()) if not isinstance(x, UsesAside)]
     return captured
 

@@ -9,6 +9,7 @@ from plait.capture.core.heap import Snapshot
 from plait.capture.core.objects import (
     Either,
     Instance,
+    Record,
     new_instance,
     own_attributes,
 )
@@ -33,7 +34,7 @@ def decompose(value: Any) -> tuple[Any, list[Any]] | None:
             return (set, frozenset(value)), []
         case slice():
             return (slice,), [value.start, value.stop, value.step]
-        case Instance():
+        case Instance() if not isinstance(value, Record):
             attributes = own_attributes(value)
             return (Instance, value._class, tuple(attributes)), list(attributes.values())
     return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 from plait.capture.core import forms, pauses
 from plait.capture.core import operands as ops
@@ -16,7 +16,7 @@ from plait.capture.core.joins import Join, State
 from plait.capture.core.number_forms import Number
 from plait.capture.core.objects import Either
 from plait.capture.core.regions import Form, Region, Same
-from plait.capture.core.trace import builder, current, emit_check, refuse
+from plait.capture.core.trace import builder, current, emit_check, fail, refuse
 from plait.capture.core.tracers import Scalar, Tracer, integer, python_number
 from plait.ir import facts, sizes
 from plait.ir.builder import convert, iteration_number
@@ -38,6 +38,10 @@ def path() -> Iterator[None]:
         emit_check(builder().constant(False), raised.failure, *raised.details)
     except PathEnded:
         pass
+
+
+def unreachable() -> NoReturn:
+    fail(RuntimeError("compiled code has read an empty container, which is a fault in Plait"))
 
 
 def _commit(state: dict[Any, Any]) -> None:

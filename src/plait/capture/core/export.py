@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import array_forms, containers, forms, lists, regions
+from plait.capture.core import arena_export, array_forms, containers, forms, lists, regions
 from plait.capture.core import operands as ops
+from plait.capture.core.arena import Family, Stored
+from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import UNBOUND, Cell, Slot
 from plait.capture.core.listed_views import Parent, listed_views
 from plait.capture.core.objects import Either, Foreign, Function, Instance, own_attributes
@@ -84,7 +86,8 @@ class Exporter:
         self.is_result, self.outside = is_result, surroundings()
         self._is_writing_back = False
         self.values: list[Value] = []
-        self.lines: list[str] = []
+        self.lines = self.statements = list[str]()
+        self.thaws: dict[Family, str] = {}
         self._names: dict[Any, str] = {}
         self._named: list[Any] = []
         """Keeps alive the objects whose ids are in `_names`."""
@@ -118,12 +121,28 @@ class Exporter:
     def external(self, source: str) -> str:
         return source if self.is_result else self._variable(self.outside.object(source))
 
-    def _number(self, value: Value) -> str:
+    def number(self, value: Value) -> str:
         known = constant_of(value)
         return f"{self._variable(value)}.item()" if known is None else self.constant(known.item())
 
     def _sizes(self, items: Sequence[Size]) -> str:
-        return "(" + "".join(self._number(builder().size(size)) + ", " for size in items) + ")"
+        return "(" + "".join(self.number(builder().size(size)) + ", " for size in items) + ")"
+
+    def table(self, value: Value) -> str:
+        """An array that is read in Python, and is no result itself."""
+        self._of_numbers.add(name := self._variable(value))
+        return name
+
+    def named(self, value: Value, source: str) -> Value:
+        self._names[value] = source
+        return value
+
+    def inline(self, value: Any) -> str:
+        """An expression that needs no lines of its own, as inside a comprehension."""
+        lines, self.lines = self.lines, _NO_LINES
+        text = self._build(value)
+        self.lines = lines
+        return text
 
     def expression(self, value: Any) -> str:
         if not isinstance(value, Array | Instance | list | dict | set) or self.lines is _NO_LINES:
@@ -140,10 +159,13 @@ class Exporter:
         if number is None:
             return self._new(value)
         callers = "".join(self.external(source) + ", " for source in originals().sources)
-        return f"(({callers})[{self._number(number)} - 1] if {self._number(number)} else {self._new(value)})"
+        return f"(({callers})[{self.number(number)} - 1] if {self.number(number)} else {self._new(value)})"
 
     def _new(self, value: Any) -> str:
         match value:
+            case Stored():
+                is_view = type(value) is not value._family.kind
+                return value._refuse() if is_view else arena_export.source_of(self, value)
             case Scalar():
                 return self._scalar(value)
             case Array():
@@ -151,7 +173,7 @@ class Exporter:
             case Opaque():
                 return self._variable(value.value)
             case Either():
-                return f"{self.expression(tuple(value.options))}[{self._number(value.number)}]"
+                return f"{self.expression(tuple(value.options))}[{self.number(value.number)}]"
             case Foreign() | Function() if value.source is not None:
                 return self.external(value.source)
             case Instance() if value._source is not None:
@@ -207,7 +229,7 @@ class Exporter:
             self._of_numbers.update([] if type.shape else [column])
             return value
 
-        item, lines = rows.form.item.unpack(element), self.lines
+        item = rows.form.item.unpack(element)
         for leaf, array in enumerate(
             containers.arrays_in(item) if self.is_result or self._is_writing_back else ()
         ):
@@ -217,10 +239,8 @@ class Exporter:
                 self._of_numbers.add(self._variable(table))
                 copy += ".copy('K')" * self._is_writing_back
                 self._names[array.value] = f"{self.constant(_view_or_copy)}(({parents}), {record}, {copy})"
-        self.lines = _NO_LINES
-        text = self._build(item)
-        self.lines = lines
-        return f"[{text} for {row} in range({start}, {self._number(builder().size(rows.length))})]"
+        text = self.inline(item)
+        return f"[{text} for {row} in range({start}, {self.number(builder().size(rows.length))})]"
 
     def _parent(self, parent: Parent, like: Array) -> str:
         storage = parent.storage
@@ -236,22 +256,25 @@ class Exporter:
     def _scalar(self, scalar: Scalar) -> str:
         if scalar.origins is not None:
             number, kinds, exact = scalar.origins
-            plain = self._number(scalar.value)
+            plain = self.number(scalar.value)
 
             def source(dtype: np.dtype[Any]) -> str:
                 if exact and dtype.kind in "iu":
-                    return f"{self._number(exact)}{' % 2**64' * (dtype.kind == 'u')}"
+                    return f"{self.number(exact)}{' % 2**64' * (dtype.kind == 'u')}"
                 return plain if dtype.kind == "c" else f"{plain}.real"
 
             casts = (f"{self.constant(kind)}({source(np.dtype(kind))})" for kind in kinds)
             return (
                 "("
-                + "".join(f"{cast} if {self._number(number)} == {k} else " for k, cast in enumerate(casts))
+                + "".join(f"{cast} if {self.number(number)} == {k} else " for k, cast in enumerate(casts))
                 + "None)"
             )
-        return self._number(scalar.value) if scalar.weak else f"{self._variable(scalar.value)}[()]"
+        return self.number(scalar.value) if scalar.weak else f"{self._variable(scalar.value)}[()]"
 
     def _array(self, array: Array) -> str:
+        if array.storage.may_be_callers and (self.is_result or self._is_writing_back):
+            cause = "a view of one of the caller's arrays has been in a container that is built at run time"
+            refuse(cause, "give out a copy of it", NeedsUnrolling)
         if array.source is not None and (self.is_result or self._is_writing_back):
             return self.external(array.source)
         if (holder := array.storage.holder) and self.is_result and holder[1] == array.map and not array.part:
@@ -274,7 +297,7 @@ class Exporter:
                 original = self._view(Array(storage, view, part=array.part))
                 if storage.source:
                     original = f"{self.constant(_itself_or)}({self.external(storage.source)}, {original})"
-                text = f"({original} if {self._number(flag)} else {text})"
+                text = f"({original} if {self.number(flag)} else {text})"
         return (
             text if array.writeable or not array.storage.writeable else f"{self.constant(read_only)}({text})"
         )
@@ -348,6 +371,7 @@ class Exporter:
             elif (rows := lists.growing(slot.container)) is None or self.is_result:
                 self.lines.append(f"{mirror}.update({self.contents(slot.container)})")
             else:  # a loop may come here for each item that it appends
+                slot.rewrites.extend([True] * rows.form.item.has_references())
                 start = f"{mirror}.settled({self.constant(slot.rewrites)})"
                 self.lines.append(f"{mirror}.update_from({start}, {self._rows(rows, start)})")
 

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from plait.capture.core import heap
+from plait.capture.core.arena import Family, Need, Site, Stored, arena
 from plait.capture.core.array_forms import ArrayForm, ancestors, array_form
 from plait.capture.core.containers import arrays_in, compose, decompose, slots_of
 from plait.capture.core.errors import NeedsUnrolling
@@ -35,7 +36,7 @@ from plait.capture.core.tracers import (
     Scalar,
 )
 from plait.ir import maps, sizes
-from plait.ir.graph import INDEX, OBJECT, Block, Type, Value
+from plait.ir.graph import INDEX, OBJECT, Block, Type, Value, size_of
 from plait.ir.sizes import Size
 
 _MOST_OPTIONS = 6
@@ -90,6 +91,41 @@ class OpaqueForm(Form):
 
     def unpack(self, new: New) -> Any:
         return Opaque(new(OBJECT), self.sample)
+
+
+@dataclass(eq=False)
+class Reference(Form):
+    """The number of a stored thing."""
+
+    family: Family
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Reference) and self.family.root is other.family.root
+
+    def merge(self, other: Form) -> Form | None:
+        if not isinstance(other, Reference) or self.family.cls != other.family.cls:
+            return None
+        kept, gone = self.family.root, other.family.root
+        if kept is not gone:
+            gone.merged_into, arena().is_stale = kept, True
+            kept.holders |= gone.holders
+            kept.facts |= gone.facts
+            kept.cover_shape(gone.shape)
+            for name, form in gone.forms.items():
+                kept.root.forms[name] = unify(kept.root.forms.get(name, form), form, Region())
+        return self
+
+    def has_references(self) -> bool:
+        arena().counter(self.family.root)
+        return True
+
+    def pack(self, value: Any, region: Region) -> list[Value]:
+        self.has_references()
+        return [builder().size(-1 if value is DEAD else value._number)]
+
+    def unpack(self, new: New) -> Any:
+        self.has_references()
+        return self.family.kind(self.family.root, size_of(new(INDEX)))
 
 
 @dataclass
@@ -156,11 +192,31 @@ class Growing(Sized):
         for leaf, own in enumerate(_array_leaves(self.form.item, item)):
             listed_views().put(self.form.key, leaf, position, own, () if own is None else ancestors(own))
         for array in arrays_in(item):
-            for storage in (x for _, own, _ in ancestors(array) for x in (own, *own.overlapping)):
-                # An earlier write in a loop comes after this, in the next iteration.
-                if any(block in storage.written_in for block in b.loops_since(storage.block)):
-                    refuse_listed()
-                storage.is_listed = True
+            hold_by_value(array)
+
+
+def hold_by_value(array: Array) -> None:
+    for storage in (x for _, own, _ in ancestors(array) for x in (own, *own.overlapping)):
+        # An earlier write in a loop comes after this, in the next iteration.
+        if any(block in storage.written_in for block in builder().loops_since(storage.block)):
+            refuse_listed()
+        storage.is_listed = True
+
+
+def site_of(value: Any) -> Site:
+    """None for what cannot be stored."""
+    if isinstance(value, Instance):
+        return value._class if value._source is None and value._class.__new__ is object.__new__ else None
+    slot = value.slot if isinstance(value, Snapshot) else current().heap.slot_of(value)
+    return arena().sites.get(slot) if slot else None
+
+
+def ask_to_store(*values: Any) -> None:
+    """If this capture fails or unrolls much, the next will store them."""
+    sites = [site_of(x) for x in values]
+    arena().note(Need.ASKED, sites, any(arrays_in(x) for x in values if isinstance(x, heap.CONTAINERS)))
+    if None in sites:
+        arena().blame_copies()
 
 
 def growing(value: Any) -> Growing | None:
@@ -175,7 +231,7 @@ def _array_leaves(form: Form, value: Any) -> Iterator[Array | None]:
         yield from _array_leaves(part, item)
 
 
-def _types_of(form: Form) -> list[Type]:
+def types_of(form: Form) -> list[Type]:
     types: list[Type] = []
 
     def new(type: Type, lower: Size | None = None) -> Value:
@@ -196,7 +252,7 @@ class Rows(Form):
 
     @property
     def column_types(self) -> list[Type]:
-        return _types_of(self.item)
+        return types_of(self.item)
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -216,6 +272,7 @@ class Rows(Form):
 
     def holding(self, length: Size, tables: Sequence[Value]) -> Growing:
         """Fill each column from an array whose first axis is the list's."""
+        self.item.has_references()
         for column, table in zip(self.columns(), tables):
             builder().reserve(column, sizes.product(table.shape))
             builder().write(column, table, map=maps.packed(0, table.shape))
@@ -239,6 +296,7 @@ class Rows(Form):
         return [builder().size(0 if value is DEAD else self.filled([value]).length)]
 
     def unpack(self, new: New) -> Any:
+        self.item.has_references()
         return Growing(self, new(INDEX, 0).size)
 
 
@@ -289,7 +347,7 @@ class CopiedList(Form):
 
     def unpack(self, new: New) -> Any:
         length = new(INDEX, 0).size
-        tables = [new(Type(type.dtype, (length, *type.shape))) for type in _types_of(self.item)]
+        tables = [new(Type(type.dtype, (length, *type.shape))) for type in types_of(self.item)]
         items: list[Any] = []
         current().heap.adopt(items, builder().block)
         slot = current().heap.slot_of(items)
@@ -351,6 +409,7 @@ def _merge_lists(first: Form, second: Form, region: Region) -> Form | None:
 
 
 def _refuse_mixture() -> NoReturn:
+    arena().blame_copies()
     cause = "a value has too many different types, ranks or structures, depending on run-time control flow"
     refuse(cause, "give it one type, rank and structure on every path", NeedsUnrolling)
 
@@ -367,6 +426,10 @@ def opened(value: Any, region: Region) -> Form:
         return Union(tuple(describe(option, region) for option in value.options))
     if isinstance(value, Opaque):
         return OpaqueForm(value.sample)
+    if isinstance(value, Stored):
+        return Reference(value._family) if type(value) is value._family.kind else value._refuse()
+    if isinstance(value, (Snapshot, Instance, *heap.CONTAINERS)):
+        arena().note(Need.CHANGED if isinstance(value, Snapshot) else Need.COPIED, [site_of(value)])
     if isinstance(value, Growing):
         if not region.sees(sizes.all_symbols(n for type in value.form.column_types for n in type.shape)):
             _refuse_mixture()
@@ -414,7 +477,8 @@ def _options(form: Form, region: Region) -> tuple[Form, ...]:
 
 
 def _is_mutable_object(form: Form) -> bool:
-    return isinstance(form, Same) and isinstance(form.value, (Instance, *heap.CONTAINERS))
+    value = form.value if isinstance(form, Same) else None
+    return isinstance(value, (Instance, *heap.CONTAINERS)) and not isinstance(value, Stored)
 
 
 def _merged_options(first: Form, second: Form, region: Region) -> list[Form]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from plait.capture.core import array_forms, containers, forms
+from plait.capture.core.arena import arena
 from plait.capture.core.array_forms import ArrayForm
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import Composite, CopiedList
@@ -34,6 +35,7 @@ class _Alias(NamedTuple):
 
 
 def _refuse_sharing(what: str) -> None:
+    arena().blame_copies()
     refuse(
         f"{what} leave a run-time branch or loop together", "pass on a copy of one of them", NeedsUnrolling
     )

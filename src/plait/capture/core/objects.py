@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+from plait.capture.core.arena import Stored
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import UNBOUND, Cell, now
 from plait.capture.core.trace import current, refuse
@@ -36,7 +37,14 @@ class Function(Invocable):
     original: Any = None
     source: str | None = None
     born: int = field(default_factory=now)
+    is_inline: bool = False
+    """Whether it is Plait's own, so that its lines count as the line that calls it."""
     python_type = types.FunctionType
+
+    def reads_locals(self) -> bool:
+        """Whether it has variables of a function that is being captured."""
+        names = (x.id for x in ast.walk(self.node) if isinstance(x, ast.Name)) if self.node else ()
+        return self.source is None and any(map(self.enclosing, names))
 
     @property
     def __name__(self) -> str:
@@ -134,7 +142,19 @@ for _name in (*_OPERATORS, "neg", "pos", "abs", "invert", "getitem", "setitem"):
     setattr(Instance, f"__{_name}__", _forward(_name))
 
 
+class Record(Stored, Instance):
+    """An object whose attributes are in native memory."""
+
+    def _read(self, name: str) -> Any:
+        raise NotImplementedError
+
+    def _write(self, name: str, value: Any) -> None:
+        raise NotImplementedError
+
+
 def cell_of(instance: Instance, name: str) -> Cell:
+    if isinstance(instance, Record):
+        return Cell(name, instance._read(name))
     cells = instance._cells
     if name not in cells:
         if instance._source is None:
@@ -147,12 +167,16 @@ def cell_of(instance: Instance, name: str) -> Cell:
 
 def own_attributes(instance: Instance) -> dict[str, Any]:
     """In the order in which they were first set."""
+    if isinstance(instance, Record):
+        instance._refuse()
     given = () if instance._source is None else current().outside.attribute_names(instance)
     cells = {name: cell_of(instance, name) for name in given} | instance._cells
     return {name: cell.value for name, cell in cells.items() if cell.value is not UNBOUND}
 
 
 def set_own(instance: Instance, name: str, value: Any) -> None:
+    if isinstance(instance, Record):
+        return instance._write(name, value)
     cell = cell_of(instance, name)
     if cell.value is UNBOUND:  # a lookup may have made the cell earlier
         instance._cells[name] = instance._cells.pop(name)

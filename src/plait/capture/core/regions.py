@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from plait.capture.core import heap
-from plait.capture.core.heap import Snapshot
+from plait.capture.core.arena import Stored
+from plait.capture.core.heap import DEAD, Snapshot
 from plait.capture.core.objects import (
     Either,
     Foreign,
@@ -62,6 +63,8 @@ class Region:
                 return value.storage.block in self.blocks and self.sees(value.map.symbols())
             case Either():
                 return self.sees([value.number])
+            case Stored():
+                return self.sees(sizes.symbols(value._number))
             case Instance():
                 return value._born < self.started
             case Function():
@@ -94,6 +97,8 @@ def is_same(a: Any, b: Any) -> bool:
             return a.value is b.value and a.weak == b.weak and a.origins == b.origins
         case Array():
             return a.storage is b.storage and (a.map, a.part, a.writeable) == (b.map, b.part, b.writeable)
+        case Stored():
+            return (a._family, a._number, a.python_type) == (b._family, b._number, b.python_type)
         case tuple():
             return len(a) == len(b) and all(map(is_same, a, b))
         case int() | float() | complex() | str() | range() | np.generic() | np.dtype():
@@ -116,6 +121,10 @@ class Form:
     def parts(self, value: Any, region: Region) -> Iterator[tuple[Any, Form, Any]]:
         """The key, form and value of each of its parts."""
         return iter(())
+
+    def has_references(self) -> bool:
+        """Asking counts as a use of what they refer to, whose memory is therefore kept."""
+        return any([part.has_references() for _, part, _ in self.parts(DEAD, Region())])
 
 
 @dataclass(eq=False)

@@ -41,6 +41,10 @@ class Trace:
         self.recursive_calls = 0
         self.grows_lists = True
         """Whether a list may have a run-time length. If not, the loops that build lists are unrolled."""
+        self.worth_unrolling = UNROLL_LIMIT
+        """Beyond this many iterations, it is better to start again and store some containers."""
+        self.expression: Any = None
+        """The node that is being evaluated."""
         self.notes: list[tuple[str, Location]] = []
         """What `explain` should say about some lines."""
         self.list_stores: dict[Any, list[Value]] = {}
@@ -100,6 +104,7 @@ class Trace:
 
 
 def _refuse_change(slot: Slot) -> None:
+    current().language.blame_copies()
     cause = (
         f"{slot.name} is changed in place, but which object it belongs to depends on run-time control flow"
     )
@@ -129,6 +134,8 @@ def refuse(cause: str, fix: str = DEFAULT_FIX, kind: type[CompileError] = Compil
 def spend_unrolling(iterations: int) -> None:
     trace = current()
     trace.unrolled += iterations
+    if trace.worth_unrolling < min(trace.unrolled, UNROLL_LIMIT):
+        refuse("a container has to be built at run time")
     if trace.unrolled > UNROLL_LIMIT:
         cause = f"this needs more than {UNROLL_LIMIT} loop iterations to be unrolled"
         refuse(

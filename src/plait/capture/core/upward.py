@@ -29,6 +29,10 @@ class Language(NamedTuple):
     """An attribute as code that has no source must see it."""
     before_failing: Callable[[], None]
     """Emits what must be done before an exception leaves the program."""
+    blame_copies: Callable[[], None]
+    """Notes that containers which were copied had better be stored."""
+    stored_copy: Callable[[Any, Any], Any]
+    """A container or an object, made anew in native memory at a site."""
 
 
 class Caller(Protocol):

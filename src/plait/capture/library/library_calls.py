@@ -15,7 +15,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from plait.capture.core import containers, libraries
+from plait.capture.core import containers, forms, libraries
+from plait.capture.core.arena import Stored
 from plait.capture.core.errors import CompileError, PathEnded, kept, located
 from plait.capture.core.export import Exporter
 from plait.capture.core.objects import Either, Foreign, Function, Instance, Partial
@@ -51,6 +52,10 @@ def _objects_in(value: Any) -> Iterator[Opaque]:
         refuse(value.cause, value.fix)
     elif isinstance(value, Function | Instance | Partial):
         refuse("a function or an object of the user's is passed to a library call")
+    elif isinstance(value, Stored):
+        value._refuse()
+    elif (rows := forms.growing(value)) and rows.form.item.has_references():
+        refuse("a list of containers or objects that is built at run time is passed to a library call")
     elif isinstance(value, Either):
         yield from _objects_in(tuple(value.options))
     elif split := containers.decompose(value):

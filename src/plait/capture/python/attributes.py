@@ -13,6 +13,7 @@ import numpy as np
 
 from plait.capture.core import control, direct, libraries, lists
 from plait.capture.core import operands as ops
+from plait.capture.core.arena import Container
 from plait.capture.core.heap import UNBOUND
 from plait.capture.core.merged_orders import merged_orders
 from plait.capture.core.objects import (
@@ -150,7 +151,9 @@ def get_attribute(value: Any, name: str) -> Any:
         return _instance_attribute(value, name)
     if is_mixed(value):
         return get_attribute(as_each_type(value), name)
-    if isinstance(value, Log) and name in ("append", "extend"):
+    if (isinstance(value, Log) and name in ("append", "extend")) or (
+        isinstance(value, Container) and value._method(name)
+    ):
         return Partial(current().language.call_method, (value, name))
     if isinstance(value, Super):
         owner = value.instance
@@ -177,6 +180,8 @@ def get_attribute(value: Any, name: str) -> Any:
     if isinstance(value, type) and name in _ABOUT_A_CLASS and _is_users(value):
         return outside.require_same(value, name)
     is_captures_own = isinstance(value, Symbolic) and not isinstance(value, Tracer | Foreign)
+    if isinstance(value, Container):
+        refuse(f"`{name}` is not supported on a {type_of(value).__name__} that is built at run time")
     if is_captures_own and name not in _OWN_ATTRIBUTES.get(type(value), getattr(value, "READABLE", ())):
         refuse(f"the attribute `{name}` of a function or an iterator is not supported")
     if isinstance(value, Tracer | Foreign):
@@ -234,5 +239,7 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
         current().heap.set(surroundings().variable(vars(target), name), value)
     elif isinstance(target, type) and name in vars(target) and _is_class_attribute(target, name):
         current().heap.set(surroundings().class_variable(target, name), value)
+    elif target is None:
+        fail(_no_attribute(target, name))
     else:
         refuse(f"setting the attribute `{name}` of a {type_of(target).__name__} is not supported")

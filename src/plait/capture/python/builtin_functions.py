@@ -17,6 +17,7 @@ import numpy as np
 
 from plait.capture.core import containers, control, lists
 from plait.capture.core import operands as ops
+from plait.capture.core.arena import Stored
 from plait.capture.core.errors import Raised
 from plait.capture.core.heap import UNBOUND, Cell
 from plait.capture.core.objects import Either, Function, Instance, Partial, cell_of
@@ -33,6 +34,7 @@ from plait.capture.python.mixed_numbers import as_each_type, as_index
 from plait.capture.python.operations import binary
 from plait.capture.python.protocols import truth
 from plait.capture.python.running_ahead import ahead
+from plait.capture.python.stored.making import in_any_order
 from plait.ir import sizes
 
 _ENDLESS = 2**62
@@ -308,7 +310,7 @@ def _order(keys: list[Any], reverse: bool) -> Any:
 
 @implements(sorted)
 def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
-    items = iteration.collect(iterable)
+    items = iteration.collect(iterable if key else in_any_order(iterable))
     keys = items if key is None else iteration.collect(_map(key, items))
     if not protocols.has_symbolic((keys, reverse)):
         with as_program():
@@ -348,7 +350,7 @@ def _starmap(function: Any, rows: Any) -> Indexed | Producer:
 
 @implements(itertools.chain)
 def _chain(*iterables: Any) -> Producer:
-    if not any(runs_code(x) or lists.growing(x) for x in iterables):
+    if not any(runs_code(x) or lists.growing(x) or isinstance(x, Stored) for x in iterables):
         raise NotNative
 
     def drive(consume: iteration.Consumer) -> None:
@@ -477,7 +479,7 @@ def _extreme(name: str, *args: Any, key: Any = None, default: Any = UNBOUND) -> 
         scores = (item, best) if key is None else (item[0], best[0])
         return control.branch(truth(binary(name, *scores)), lambda: item, lambda: best)
 
-    items = args[0] if len(args) == 1 else args
+    items = (args[0] if key else in_any_order(args[0])) if len(args) == 1 else args
     if key is not None:
         items = _map(Partial(_scored, (key,)), items)
 
@@ -502,6 +504,9 @@ implements(min)(functools.partial(_extreme, "lt"))
 def _copy_with(value: Any, copy_item: Callable[[Any], Any], hook: str) -> Any:
     if isinstance(value, Array):
         return value.copy("K")
+    if isinstance(value, Stored):
+        is_shallow = hook == "__copy__" and not isinstance(value, Instance)
+        return methods.call_method(value, "copy") if is_shallow else value._refuse()
     if lists.growing(value):
         items = indexed(value)
         return iteration.collect(Indexed(items.length, lambda k: copy_item(items.item(k))))

@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from plait.capture.core import control, direct, libraries, lists, placeholders, table
+from plait.capture.core.arena import arena
 from plait.capture.core.heap import UNBOUND
 from plait.capture.core.merged_orders import merged_orders
 from plait.capture.core.objects import Either, Function, Instance, Partial, Wrapper, new_instance
 from plait.capture.core.outside import surroundings
 from plait.capture.core.registry import name_of
 from plait.capture.core.trace import as_program, builder, current, fail, refuse
-from plait.capture.core.tracers import Opaque
+from plait.capture.core.tracers import Opaque, Symbolic
 from plait.capture.library import float_errors
 from plait.capture.python import (
     attributes,
@@ -36,9 +37,12 @@ from plait.capture.python.outlines import outline_of
 from plait.capture.python.setting_aside import with_asides
 from plait.capture.python.source import definition_of
 from plait.capture.python.statements import Frame
+from plait.capture.python.stored import making
+from plait.capture.python.stored.records import StoredObject
 from plait.capture.python.variables import variables_of
 
 RECURSION_LIMIT = 64
+_READING = (*libraries.NUMERIC, "math", "statistics", "random")
 MOST_RECURSIVE_CALLS = 2048
 
 
@@ -79,7 +83,9 @@ def _follow(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     if len(location.chain()) > RECURSION_LIMIT:
         cause = f"calls are nested more than {RECURSION_LIMIT} deep; recursion is unrolled while compiling"
         refuse(cause, "rewrite the recursion as a loop")
-    if any((place.file, place.function) == (function.file, function.name) for place in location.chain()):
+    if not function.is_inline and any(
+        (place.file, place.function) == (function.file, function.name) for place in location.chain()
+    ):
         current().recursive_calls += 1
         if current().recursive_calls > MOST_RECURSIVE_CALLS:
             cause = f"recursion is unrolled, and this makes more than {MOST_RECURSIVE_CALLS} recursive calls"
@@ -130,9 +136,8 @@ def _init_dataclass(
         elif field.default is not dataclasses.MISSING:
             attributes.store_attribute(instance, name, outside.take(field.default, path, name))
         elif field.default_factory is not dataclasses.MISSING:
-            attributes.store_attribute(
-                instance, name, call(outside.take(field.default_factory, path + "_factory", name), (), {})
-            )
+            made = call(outside.take(field.default_factory, path + "_factory", name), (), {})
+            attributes.store_attribute(instance, name, making.born_at(made, (cls, name)))
     if finish := protocols.special(instance, "__post_init__"):
         finish(*(value for name, value in given.items() if name not in fields))
 
@@ -158,7 +163,7 @@ def _construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         or type(cls).__call__ is not type.__call__
     ):
         refuse(f"creating a {cls.__name__} is not supported")
-    instance = Instance(cls)
+    instance = StoredObject.new(cls) if arena().is_stored(cls) else Instance(cls)
     init = protocols.special(instance, "__init__")
     if init and dataclasses.is_dataclass(cls) and protocols.is_generated(init.func):
         _init_dataclass(instance, init.func, args, kwargs)
@@ -195,6 +200,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if function.transform is None
             else function.transform(function.function, *args, **kwargs)
         )
+    if arena().counters and not isinstance(function, Symbolic) and libraries.package_of(function) in _READING:
+        args, kwargs = making.plain_arguments(getattr(function, "__name__", ""), args, kwargs)
     return current().language.call_with_rules(function, args, kwargs)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plait.capture.core import control
+from plait.capture.core.arena import arena
 from plait.capture.core.heap import DEAD, UNBOUND, Cell, now
 from plait.capture.core.objects import Either, Function
 from plait.capture.core.outside import surroundings
@@ -22,6 +23,7 @@ from plait.capture.python.iteration import Consumer, Producer, for_each, items_o
 from plait.capture.python.mixed_numbers import as_index
 from plait.capture.python.protocols import truth
 from plait.capture.python.source import Definition
+from plait.capture.python.stored import making
 from plait.capture.python.variables import assigned, parameters
 from plait.ir import sizes
 from plait.ir.graph import Location
@@ -56,8 +58,11 @@ class Expressions:
         self.declared_global: frozenset[str] = frozenset()
 
     def at(self, node: ast.expr | ast.stmt | ast.pattern) -> None:
-        self.trace.builder.location = self.caller.entering(
-            self.function.file, node.lineno, self.function.name
+        function, self.trace.expression = self.function, node
+        self.trace.builder.location = (
+            self.caller
+            if function.is_inline
+            else self.caller.entering(function.file, node.lineno, function.name)
         )
 
     def cell(self, name: str) -> Cell | None:
@@ -83,13 +88,21 @@ class Expressions:
         if method is None:
             self.at(node)
             refuse(f"`{ast.unparse(node)}` is not supported")
-        return self._adopted(method(node))
+        started = now()
+        return self._adopted(method(node), node, started)
 
-    def _adopted(self, value: Any) -> Any:
-        if isinstance(value, list | dict | set | tuple):
-            self.trace.heap.adopt(value, self.trace.builder.block)
-            self.trace.heap.note_use(self.trace.heap.slot_of(value))
-        return value
+    def _adopted(self, value: Any, node: ast.expr, started: int) -> Any:
+        if not isinstance(value, list | dict | set | tuple):
+            return value
+        self.trace.heap.adopt(value, self.trace.builder.block)
+        self.trace.heap.note_use(slot := self.trace.heap.slot_of(value))
+        if slot is None or slot in arena().sites:
+            return value
+        return making.born_at(value, self._site(node) if slot.born > started else None)
+
+    def _site(self, node: ast.expr) -> Any:
+        self.at(node)
+        return making.site_here()
 
     def exit_test(self, node: ast.expr) -> Any:
         """As `test`, for one that may end a loop."""
@@ -221,10 +234,11 @@ class Expressions:
         """Evaluates all but the arithmetic on ints, which may outgrow 64 bits before it is cut down again."""
         if not isinstance(node, ast.BinOp) or OPERATORS[type(node.op)] not in wide_integers.OPERATORS:
             return self.evaluate(node)
+        started = now()
         name, left, right = OPERATORS[type(node.op)], self._deferring(node.left), self._deferring(node.right)
         self.at(node)
         return wide_integers.deferred(name, left, right) or self._adopted(
-            operations.binary(name, _carried_out(left), _carried_out(right))
+            operations.binary(name, _carried_out(left), _carried_out(right)), node, started
         )
 
     def on_UnaryOp(self, node: ast.UnaryOp) -> Any:
@@ -288,17 +302,17 @@ class Expressions:
         return self._elements(node.elts)
 
     def on_Set(self, node: ast.Set) -> Any:
-        return set(self._elements(node.elts))
+        return making.set_of(self._elements(node.elts), self._site(node))
 
     def on_Dict(self, node: ast.Dict) -> Any:
-        items: dict[Any, Any] = {}
+        pairs: list[Any] = []
         for key, value in zip(node.keys, node.values):
-            items.update(
-                protocols.usable(self.evaluate(value))
+            pairs += (
+                protocols.usable(self.evaluate(value)).items()
                 if key is None
                 else [(self.evaluate(key), self.evaluate(value))]
             )
-        return items
+        return making.dict_of(pairs, self._site(node))
 
     def on_Call(self, node: ast.Call) -> Any:
         function, args = self.evaluate(node.func), self._elements(node.args)
@@ -364,6 +378,7 @@ class Expressions:
             lambda x: defaults.get(x, UNBOUND),
             node,
             born=now() if defaults else self.born,  # without defaults, it holds nothing but this scope
+            is_inline=self.function.is_inline,
         )
 
     on_Lambda = define
@@ -408,16 +423,20 @@ class Expressions:
         return self._comprehension(node, lambda scope: scope.evaluate(node.elt), builds=False)
 
     def on_ListComp(self, node: ast.ListComp | ast.SetComp) -> Any:
-        items = iteration.new_list()
-        producer = self._comprehension(node, lambda scope: scope.evaluate(node.elt), builds=True)
+        is_stored = isinstance(node, ast.ListComp) and arena().is_stored(self._site(node))
+        items: Any = making.new(list) if is_stored else iteration.new_list()
+        producer = self._comprehension(node, lambda scope: scope.evaluate(node.elt), builds=not is_stored)
+        if is_stored:
+            for_each(producer, lambda item: items.do_append(item) is None)
+            return items
         iteration.extend(items, producer)
         return items
 
     def on_SetComp(self, node: ast.SetComp) -> Any:
-        return set(items_of(self.on_ListComp(node)))
+        return making.set_of(self.on_ListComp(node), self._site(node))
 
     def on_DictComp(self, node: ast.DictComp) -> Any:
         pairs = self._comprehension(
             node, lambda scope: (scope.evaluate(node.key), scope.evaluate(node.value)), True
         )
-        return dict(items_of(iteration.collect(pairs)))
+        return making.dict_of(iteration.collect(pairs), self._site(node))

@@ -10,7 +10,9 @@ from typing import Any
 
 from plait.capture.core import control, lists
 from plait.capture.core import operands as ops
+from plait.capture.core.arena import Container
 from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import Cell
 from plait.capture.core.objects import Either, Foreign, Instance, getattr_of
 from plait.capture.core.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse, spend_unrolling
@@ -103,6 +105,8 @@ def lazily(iterable: Any) -> Any:
         return lazily(getattr_of(iterable, "__iter__")())
     if isinstance(iterable, Cursor):
         return Producer(iterable.drive)
+    if isinstance(iterable, Container):
+        return iterable._iterated()
     return iterable if isinstance(iterable, Producer) else indexed(iterable)
 
 
@@ -110,6 +114,8 @@ def indexed(iterable: Any) -> Indexed:
     if isinstance(iterable, Indexed):
         iterable.use()
         return iterable
+    if isinstance(iterable, Container):
+        return iterable._indexed()
     if isinstance(iterable, range | lists.Range):
         start, stop, step = (ops.to_size(x) for x in (iterable.start, iterable.stop, iterable.step))
         if any(isinstance(bound, int) and abs(bound) > sizes.INT64_MAX for bound in (start, stop, step)):
@@ -168,6 +174,7 @@ def _with_same_keys(container: Any, keys: list[Any]) -> list[Any]:
 def _unchanged(items: list[Any], length: Size) -> Any:
     rows = lists.growing(items)
     if (len(items) if rows is None else rows.length) != length:
+        ask_to_store(items)
         refuse("a list changes length while it is being iterated over", "loop over a copy, or use `while`")
     return items if rows is None else rows
 

@@ -19,6 +19,7 @@ import numpy as np
 
 from plait.capture.core import containers, forms, libraries, table
 from plait.capture.core import operands as ops
+from plait.capture.core.arena import Stored
 from plait.capture.core.heap import CONTAINERS
 from plait.capture.core.objects import Partial
 from plait.capture.core.outside import surroundings
@@ -81,7 +82,7 @@ def _call_plain(function: Any, package: str, args: tuple[Any, ...], kwargs: dict
     needs_values = package in ("math", "cmath") or function in (ascii, bin, chr, format, hex, oct, repr, str)
     if needs_values and protocols.has_symbolic((args, kwargs)):
         return current().language.call_library(function, args, kwargs)
-    if any(map(forms.growing, args)):
+    if any(map(forms.growing, args)) or any(isinstance(x, Stored) for x in args):
         refuse(f"`{function.__name__}` is not supported on a list of run-time length")
     if package == "itertools":  # it calls what it is given as its items are taken
         args = tuple(Partial(x, ()) if callable(x) and not isinstance(x, Symbolic) else x for x in args)

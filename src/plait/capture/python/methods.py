@@ -10,8 +10,9 @@ import numpy as np
 
 from plait.capture.core import control, lists, table
 from plait.capture.core import operands as ops
+from plait.capture.core.arena import Container
 from plait.capture.core.errors import NeedsUnrolling
-from plait.capture.core.forms import Growing
+from plait.capture.core.forms import Growing, ask_to_store
 from plait.capture.core.heap import CONTAINERS, Cell
 from plait.capture.core.merged_orders import merged_orders
 from plait.capture.core.objects import Either, Log
@@ -19,6 +20,7 @@ from plait.capture.core.trace import as_program, builder, current, refuse, repea
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
 from plait.capture.library import float_errors, library_calls, purity
 from plait.capture.python import doubtful_arrays, iteration, operations, protocols, subscripts
+from plait.capture.python.stored.making import plain_arguments
 from plait.ir import sizes
 
 _IN_PLACE_ON_ARRAYS = ("sort", "partition", "put", "fill")
@@ -137,6 +139,20 @@ def _search(items: Any, name: str, wanted: Any) -> Any:
 
 
 def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(owner, Container):
+        return (
+            owner._method(name)
+            or refuse(
+                f"`{name}` is not supported on a container that is built at run time", kind=NeedsUnrolling
+            )
+        )(*args, **kwargs)
+    if isinstance(owner, Tracer | Opaque | str):
+        args, kwargs = plain_arguments(name, args, kwargs)
+    if isinstance(owner, dict | set) and args and name != "get":
+        is_many = name in ("update", "union") and protocols.has_symbolic(args)
+        ask_to_store(owner) if is_many and not isinstance(args[0], dict) else protocols.note_key(
+            owner, args[0]
+        )
     if isinstance(owner, Tracer):
         return _on_tracer(doubtful_arrays.for_method(name, owner, bool(args or kwargs)), name, args, kwargs)
     if isinstance(owner, Log) and name in ("append", "extend"):
@@ -165,6 +181,8 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return _search(owner, name, args[0])
     if isinstance(owner, dict) and name == "get" and isinstance(args[0], Tracer):
         return subscripts.look_up(owner, args[0], lambda: args[1] if args[1:] else None)
+    if name == "get" and args:
+        protocols.note_key(owner, args[0])
     if (rows := lists.growing(owner)) is not None:
         return _on_growing(owner, rows, name, args)
     if isinstance(owner, CONTAINERS) and name not in _READERS:

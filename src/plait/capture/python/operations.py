@@ -13,7 +13,9 @@ import numpy as np
 
 from plait.capture.core import containers, control, lists
 from plait.capture.core import operands as ops
+from plait.capture.core.arena import Container, Stored
 from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import CONTAINERS
 from plait.capture.core.objects import (
     Either,
@@ -34,8 +36,10 @@ from plait.capture.python.protocols import (
     changing,
     has_symbolic,
     is_generated,
+    is_run_time_key,
     length,
     lifted,
+    note_key,
     special,
     truth,
     type_of,
@@ -51,6 +55,8 @@ def identical(a: Any, b: Any) -> Any:
         return control.on_each_option(identical, a, b)
     if a is b:
         return True
+    if isinstance(a, Stored) and isinstance(b, Stored):
+        return a._family is b._family and truth(integer(a._number) == integer(b._number))
     for traced, other in ((a, b), (b, a)):
         if isinstance(traced, Scalar) and isinstance(other, bool):
             return control.branch(
@@ -86,12 +92,17 @@ def _may_be_another(value: Any) -> bool:
 def contains(container: Any, item: Any) -> Any:
     if isinstance(container, Array):
         return truth((container == item).any())
+    note_key(container, item)
     if method := special(container, "__contains__"):
         return truth(method(item))
     if isinstance(container, range | lists.Range) and ops.is_scalar(item) and ops.dtype_of(item).kind in "iu":
         steps, rest = divmod(integer(ops.to_size(item)) - container.start, container.step)
         return truth((rest == 0) & (steps >= 0) & (steps < length(container)))
-    if isinstance(container, dict | set) and isinstance(item, Function | Instance):
+    if (
+        isinstance(container, dict | set)
+        and isinstance(item, Function | Instance)
+        and not is_run_time_key(item)
+    ):
         return item in container
     if not has_symbolic(item) and (isinstance(container, dict) or not has_symbolic(container)):
         with as_program():
@@ -125,6 +136,7 @@ def _on_sequences(name: str, left: Any, right: Any) -> Any:
     """The operators of lists and tuples that Python's own cannot do on traced items or lengths."""
     is_growing = bool(lists.growing(left) or lists.growing(right))
     if name in ("eq", "ne") and isinstance(left, list | tuple) and isinstance(right, list | tuple):
+        ask_to_store(*(x for x in (left, right) if lists.growing(x)))
         same = _sequences_equal(
             *(type(x)(iteration.items_of(x)) if lists.growing(x) else x for x in (left, right))
         )
@@ -146,11 +158,15 @@ def _on_sequences(name: str, left: Any, right: Any) -> Any:
         and (isinstance(count, Scalar) or count > 32)
     )
     repeats_a_number = (
-        name == "mul" and isinstance(items, list) and len(items) == 1 and ops.is_scalar(items[0])
+        name == "mul"
+        and isinstance(items, list)
+        and len(items) == 1
+        and (ops.is_scalar(items[0]) or (isinstance(count, Scalar) and items[0] is None))
     )
     if is_long and repeats_a_number and current().grows_lists:
         return iteration.collect(iteration.Indexed(ops.to_size(count), lambda k: items[0]))
     if is_growing and not isinstance(count, Array):
+        ask_to_store(*(x for x in (left, right) if lists.growing(x)))
         refuse("this operator is not supported on a list of run-time length", kind=NeedsUnrolling)
     if name in ("mul", "imul") and isinstance(count, Scalar):
         return binary(name, items, ops.static_int(count, "the length of a Python list"))
@@ -213,6 +229,19 @@ def _as_python_number(value: Any, other: Any) -> Any:
     return value
 
 
+def _beside_stored(name: str, left: Any, right: Any) -> tuple[Any, Any]:
+    """Operands without a stored container, which has had no operator of its own for this."""
+    stored, other = (left, right) if isinstance(left, Container) else (right, left)
+    if name == "iadd" and isinstance(left, list):
+        return left, right
+    if name in ("eq", "ne") and (other is None or isinstance(other, str) or ops.is_weak(other)):
+        return object(), None
+    if not isinstance(other, Array):
+        stored._refuse()
+    array = current().language.call(np.array, (stored,), {})
+    return (array, right) if stored is left else (left, array)
+
+
 def _binary(name: str, left: Any, right: Any) -> Any:
     function = getattr(operator, f"__{name}__")
     if isinstance(left, Log) and name == "iadd":
@@ -224,6 +253,8 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         same = identical(usable(left), usable(right))
         return same if name == "eq" else control.negate(same)
     usable(left), usable(right)
+    if isinstance(left, Container) or isinstance(right, Container):
+        left, right = _beside_stored(name, left, right)
     left, right = _as_python_number(left, right), _as_python_number(right, left)
     if (
         isinstance(left, Opaque)

@@ -9,6 +9,7 @@ from typing import Any
 
 from plait.capture.core import containers, lists
 from plait.capture.core import operands as ops
+from plait.capture.core.arena import Stored
 from plait.capture.core.errors import CompileError
 from plait.capture.core.objects import Either, Foreign, Function, Instance
 from plait.capture.core.trace import refuse
@@ -47,7 +48,7 @@ def _can_leave(value: Any) -> bool:
     parts = value.options if isinstance(value, Either) else (containers.decompose(value) or (0, None))[1]
     if parts is not None:
         return all(x is value or _can_leave(x) for x in parts)
-    is_exported = isinstance(value, Tracer | Opaque | Foreign | lists.Range | lists.Growing)
+    is_exported = isinstance(value, Tracer | Opaque | Stored | Foreign | lists.Range | lists.Growing)
     return is_exported or not isinstance(value, Symbolic)
 
 

@@ -10,7 +10,9 @@ from typing import Any
 
 from plait.capture.core import containers, control, libraries, lists
 from plait.capture.core import operands as ops
+from plait.capture.core.arena import Container, Stored, arena
 from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import CONTAINERS, UNBOUND
 from plait.capture.core.objects import (
     Descriptor,
@@ -63,6 +65,26 @@ def has_symbolic(value: Any) -> bool:
     return split is not None and any(map(has_symbolic, split[1]))
 
 
+def is_run_time_key(key: Any) -> bool:
+    return isinstance(key, Tracer | Stored | Either) or (
+        isinstance(key, tuple) and any(map(is_run_time_key, key))
+    )
+
+
+def note_key(container: Any, key: Any) -> None:
+    if isinstance(container, dict | set) and is_run_time_key(key):
+        ask_to_store(container)
+
+
+def holds_stored(value: Any, kinds: Any = Container) -> bool:
+    if not arena().counters or isinstance(value, Instance):
+        return isinstance(value, kinds)
+    if rows := lists.growing(value):
+        return rows.form.item.has_references()
+    parts = value.options if isinstance(value, Either) else (containers.decompose(value) or (0, ()))[1]
+    return isinstance(value, kinds) or any(holds_stored(x, kinds) for x in parts)
+
+
 def is_users_value(value: Any) -> bool:
     """A named tuple or a member of an enum: capture holds the real thing, but must follow its methods."""
     return isinstance(value, tuple | enum.Enum) and not libraries.is_library(
@@ -82,6 +104,8 @@ def users_member(cls: type, name: str) -> Any:
 
 def special(instance: Any, name: str) -> Any:
     """A special method that the user wrote, which Python looks up on the class; or None."""
+    if isinstance(instance, Container):
+        return instance._method(name)
     if isinstance(instance, Instance):
         member = surroundings().class_member(instance._class, name)
     else:
@@ -99,7 +123,7 @@ def truth(value: Any) -> Any:
     if isinstance(value, Instance):
         method = special(value, "__bool__") or special(value, "__len__")
         return True if method is None else truth(method())
-    if isinstance(value, lists.Range | Log) or lists.growing(value):
+    if isinstance(value, lists.Range | Log | Container) or lists.growing(value):
         return length(value) > 0
     if isinstance(usable(value), Opaque):
         return current().language.call_library(bool, [value], {})
@@ -109,6 +133,8 @@ def truth(value: Any) -> Any:
 
 @lifted
 def length(value: Any) -> Any:
+    if isinstance(value, Container):
+        return integer(value._size())
     if isinstance(value, Log):
         return value.start + length(value.added)
     if isinstance(value, Array) and value.ndim:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from plait.capture.core.arena import Family
 from plait.capture.core.errors import Failure, LeftCompiledRange, Raised
 from plait.capture.core.heap import now
 from plait.capture.core.storage import Storage
@@ -64,7 +65,11 @@ def ahead(take: Callable[[], Any]) -> Producer:
             _refuse("raises")
         ops = list(Block(ops=b.block.ops[start:]).walk())
         changed = [slot for slot in changes if slot.name != "an iterator"]
-        writes = [x for x in read.written if isinstance(x, Storage) and (x.born < started or x.source)]
+        writes = [
+            x
+            for x in read.written
+            if isinstance(x, Family) or (isinstance(x, Storage) and (x.born < started or x.source))
+        ]
         if changed or writes or any(op.name == "call" and op.attrs["callee"].has_effect for op in ops):
             _refuse("has an effect")
         if any(op.name == "loop" and _is_endless(op) for op in ops):

@@ -23,7 +23,7 @@ from plait.capture.core.objects import Function, Partial
 from plait.capture.core.trace import as_program, refuse, spend_unrolling
 from plait.capture.core.tracers import Opaque, Tracer
 from plait.capture.library.float_errors import ErrorState
-from plait.capture.python import asides, attributes, operations, patterns, subscripts
+from plait.capture.python import asides, attributes, operations, patterns, protocols, subscripts
 from plait.capture.python.exceptions import Catcher, Finalizer, Handler, catching, exception_of
 from plait.capture.python.expressions import OPERATORS, Expressions
 from plait.capture.python.iteration import Consumer, for_each, or_unrolled
@@ -200,6 +200,8 @@ class Frame(Expressions):
 
     def do_Match(self, node: ast.Match) -> None:
         subject, live = self.evaluate(node.subject), self.variables.after[node]
+        if protocols.holds_stored(subject):
+            refuse("`match` is not supported on a container that is built at run time")
 
         def attempt(cases: list[ast.match_case]) -> None:
             if not cases:

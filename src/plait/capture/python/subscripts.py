@@ -11,7 +11,10 @@ import numpy as np
 
 from plait.capture.core import containers, control, libraries, lists, table
 from plait.capture.core import operands as ops
+from plait.capture.core.arena import Container
 from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.forms import ask_to_store
+from plait.capture.core.heap import CONTAINERS
 from plait.capture.core.objects import (
     Either,
     Instance,
@@ -28,11 +31,13 @@ from plait.capture.python.protocols import (
     has_symbolic,
     length,
     lifted,
+    note_key,
     special,
     truth,
     type_of,
     usable,
 )
+from plait.capture.python.stored.making import plain
 from plait.ir import sizes
 from plait.ir.graph import values_in
 
@@ -53,6 +58,7 @@ def look_up(table: dict[Any, Any], key: Tracer, missing: Callable[[], Any]) -> A
     """The item of a dict, for a key that is known only at run time."""
     keys = [known for known in table if ops.is_scalar(known)]
     if _is_loop_index(key) or len(keys) > _MOST_SWITCHED or key.ndim:
+        note_key(table, key)
         return table[key]
 
     def search(position: int) -> Any:
@@ -78,6 +84,8 @@ def _pick(items: Any, key: Tracer) -> Any:
     if all(map(ops.is_scalar, items)) and _have_one_type(items):
         element = ops.as_array(list(items))[integer(position)]
         return python_number(ops.value_of(element)) if ops.is_weak(items[0]) else element
+    if _is_loop_index(key) or len(items) > _MOST_SWITCHED:
+        ask_to_store(*(x for x in (items, *items) if isinstance(x, (Instance, *CONTAINERS))))
     if _is_loop_index(key):
         ops.static_size(position, "a position in a Python list")
     if len(items) > _MOST_SWITCHED:
@@ -121,13 +129,14 @@ def get_item(container: Any, key: Any) -> Any:
     if spread := _parts_to_spread(key):
         return control.on_each_option(lambda *parts: get_item(container, _rejoined(key, parts)), *spread)
     if isinstance(container, Tracer):
-        return container[usable(key)]
+        return container[usable(plain(key))]
     if isinstance(container, np.generic) and has_symbolic(key):
         return ops.as_array(container)[usable(key)]
     if method := special(container, "__getitem__"):
         return method(key)
     if isinstance(container, dict) and isinstance(key, Tracer):
         return look_up(container, key, lambda: fail(KeyError("the key is not in the dict")))
+    note_key(container, key)
     if isinstance(container, range | lists.Range) and has_symbolic((container, key)):
         return _range_item(container, key)
     if isinstance(usable(container), Opaque):
@@ -155,13 +164,19 @@ def _set_at_run_time(items: list[Any], key: Any, value: Any) -> None:
         rows.put(list_position(key, rows.length), value)
         return
     if _is_loop_index(key) or len(items) > _MOST_SWITCHED:
+        ask_to_store(items)
         ops.static_int(key, "a position in a Python list of arrays")
     position = builder().size(list_position(key, len(items)))
     control.switch(position, [functools.partial(set_item, items, k, value) for k in range(len(items))])
 
 
 def set_item(container: Any, key: Any, value: Any) -> None:
-    if isinstance(container, Either) or isinstance(key, Either):
+    note_key(container, key)
+    if isinstance(container, Array | Opaque):
+        key, value = plain(key), plain(value)
+    if isinstance(container, Container):
+        current().language.call_method(container, "__setitem__", key, value)
+    elif isinstance(container, Either) or isinstance(key, Either):
         control.on_each_option(lambda target, place: set_item(target, place, value), container, key)
     elif spread := _parts_to_spread(key):
         control.on_each_option(lambda *parts: set_item(container, _rejoined(key, parts), value), *spread)

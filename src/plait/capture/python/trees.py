@@ -8,6 +8,7 @@ from typing import Any
 
 from plait.capture.core import containers, forms
 from plait.capture.core import operands as ops
+from plait.capture.core.arena import Stored
 from plait.capture.core.objects import Either, Instance, Log, Partial, cell_of
 from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, Scalar, Tracer, new_array, python_number
@@ -149,6 +150,8 @@ def flatten(
             "the structure of this value depends on run-time control flow",
             "pass or return arrays of one rank and dtype",
         )
+    if isinstance(value, Stored):
+        value._refuse()
     if isinstance(value, Log):  # capture starts again, and reads the list
         refuse(value.cause, value.fix)
     if is_leaf(value):

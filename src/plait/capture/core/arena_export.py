@@ -1,0 +1,75 @@
+"""Python source that builds real objects from stored ones, each once, however they refer to each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from plait.capture.core.arena import Family, Stored, arena
+from plait.capture.core.columns import PLACES, THINGS, Column, buffer_of
+from plait.capture.core.trace import builder
+from plait.ir import maps
+from plait.ir.dtypes import INT64, DType
+from plait.ir.graph import Type, Value, size_of
+from plait.ir.sizes import Size
+
+
+class Thaw:
+    """At run time, gives a family's objects by their numbers. A queue takes the place of recursion."""
+
+    def __init__(self, queue: list[Any], make: Callable[[int], Any], fill: Callable[[Any, int], Any]) -> None:
+        self._queue, self._make, self._fill = queue, make, fill
+        self._made: dict[int, Any] = {-1: None}
+
+    def __call__(self, number: int) -> Any:
+        if number not in self._made:
+            self._made[number] = self._make(number)
+            self._queue.append((self._fill, self._made[number], number))
+            if len(self._queue) == 1:
+                for fill, made, its_number in self._queue:
+                    fill(made, its_number)
+                self._queue.clear()
+        return self._made[number]
+
+
+class Fields:
+    """Source for the fields of the thing number `own`, and for those of the item at `place`."""
+
+    def __init__(self, export: Any, family: Family) -> None:
+        self._export, self._family = export, family
+
+    def whole(self, buffer: Value, which: int) -> str:
+        b = builder()
+        count: Size = size_of(b.read(arena().counter(self._family), map=maps.packed(which, ())))
+        b.bound(b.size(count), 0, 2**40)
+        b.reserve(buffer, count)
+        return str(self._export.table(b.read(buffer, map=maps.packed(0, (count,)))))
+
+    def numbers(self, name: str, dtype: DType) -> str:
+        return self.whole(buffer_of(self._family, name, dtype), PLACES)
+
+    def int(self, name: str, at: str = "own") -> str:
+        table = self.whole(buffer_of(self._family, name, INT64), THINGS if at == "own" else PLACES)
+        return f"{table}.item({at})"
+
+    def value(self, name: str, at: str = "place") -> str:
+        column = Column(self._family, name)
+        tables = iter([self.whole(x, THINGS if at == "own" else PLACES) for x in column.buffers()])
+
+        def element(type: Type, lower: Size | None = None) -> Value:
+            return self._export.named(Value(type), f"{next(tables)}[{at}]")
+
+        return "None" if column.form is None else str(self._export.inline(column.form.unpack(element)))
+
+
+def source_of(export: Any, thing: Stored) -> str:
+    """`export` is an `Exporter`."""
+    family, thaws = thing._family, export.thaws
+    if family not in thaws:
+        export.statements.extend([] if thaws else ["queue = []"])
+        thaws[family] = name = f"thaw{len(thaws)}"
+        make, fill = thing._exported(Fields(export, family), export)
+        export.statements.append(
+            f"{name} = {export.constant(Thaw)}(queue, lambda own: {make}, lambda made, own: {fill})"
+        )
+    return f"{thaws[family]}({export.number(builder().size(thing._number))})"

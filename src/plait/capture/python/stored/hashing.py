@@ -1,0 +1,77 @@
+"""Hashes of keys. Those that Python finds equal have one hash, which is otherwise unlike Python's."""
+
+from __future__ import annotations
+
+import enum
+import zlib
+from typing import Any
+
+import numpy as np
+
+from plait.capture.core import control
+from plait.capture.core import operands as ops
+from plait.capture.core.arena import Container, Stored
+from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.heap import CONTAINERS
+from plait.capture.core.objects import Either
+from plait.capture.core.trace import assume, builder, fail, refuse
+from plait.capture.core.tracers import Array, Scalar
+from plait.capture.python import protocols
+from plait.capture.python.mixed_numbers import as_each_type, is_mixed
+from plait.ir.dtypes import FLOAT64, INT64, UINT64
+from plait.ir.graph import Value, size_of
+from plait.ir.sizes import Size
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def _of_float(x: Value) -> Value:
+    """Only exact operations, so that it is the same wherever it is computed."""
+    b = builder()
+    assume(b.apply("equal", x, x), "a key is NaN, which Python tells apart by identity", "leave NaNs out")
+    x = b.apply(
+        "where", b.apply("less_equal", b.apply("absolute", x), b.constant(2.0**63 - 1024)), x, b.constant(0.5)
+    )
+    total = b.constant(np.uint64(0))
+    for _ in range(3):
+        total = b.apply("add", total, b.cast(b.cast(whole := b.apply("trunc", x), INT64), UINT64))
+        x = b.apply("multiply", b.apply("subtract", x, whole), b.constant(2.0**60))
+    return total
+
+
+def _bits(key: Any) -> Value:
+    b = builder()
+    if is_mixed(key) or isinstance(key, Either):
+        options = as_each_type(key) if is_mixed(key) else key
+        return ops.value_of(control.on_each_option(lambda x: Scalar(_bits(x)), options))
+    if isinstance(key, (Array, Container, *CONTAINERS)):
+        fail(TypeError(f"unhashable type: '{protocols.type_of(key).__name__}'"))
+    is_plain = type(key) is tuple or not any(protocols.special(key, x) for x in ("__eq__", "__hash__"))
+    if is_plain and isinstance(key, tuple):
+        total = b.constant(np.uint64(len(key)))
+        for part in key:
+            total = b.apply("add", b.apply("multiply", total, b.constant(_GOLDEN)), _bits(part))
+        return total
+    if is_plain and isinstance(key, Stored):
+        return b.cast(b.size(key._number), UINT64)
+    if (
+        key is None
+        or type(key) in (str, bytes)
+        or (type(key).__mro__[-2:] == (enum.Enum, object) and type(key).__eq__ is object.__eq__)
+    ):
+        return b.constant(np.uint64(zlib.crc32(repr(key).encode())))
+    if not ops.is_scalar(key) or isinstance(key, enum.Enum) or ops.dtype_of(key).kind == "c":
+        cause = f"a {protocols.type_of(key).__name__} is a key of a container that is built at run time"
+        refuse(cause, "use numbers, strings or tuples as keys", NeedsUnrolling)
+    value = ops.value_of(key)
+    return b.cast(value, UINT64) if value.dtype.kind in "biu" else _of_float(b.cast(value, FLOAT64))
+
+
+def hash_of(key: Any) -> Size:
+    b, bits = builder(), _bits(key)
+    folded = b.apply("bitwise_xor", bits, b.apply("right_shift", bits, b.constant(np.uint64(32))))
+    mixed = b.apply(
+        "right_shift", b.apply("multiply", folded, b.constant(_GOLDEN)), b.constant(np.uint64(32))
+    )
+    b.bound(number := b.cast(mixed, INT64), 0, 2**32)
+    return size_of(number)

@@ -1,0 +1,135 @@
+"""What stored containers hold. An array is stored by value; a container or an object is stored itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plait.capture.core import columns, containers, control
+from plait.capture.core.arena import Container, Family, Stored, arena
+from plait.capture.core.array_forms import ancestors
+from plait.capture.core.columns import PLACES, Column, Ints
+from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.forms import hold_by_value, site_of
+from plait.capture.core.heap import CONTAINERS
+from plait.capture.core.objects import Either, Instance
+from plait.capture.core.trace import builder, current, refuse
+from plait.capture.core.tracers import Array, Opaque, new_array
+from plait.ir import maps, sizes
+from plait.ir.sizes import Size
+
+
+class StoredArray(Stored):
+    @staticmethod
+    def of(array: Array, column: Column) -> StoredArray:
+        site = (column.family.site, column.name, array.dtype, array.ndim)
+        family = arena().family(site, StoredArray, (array.dtype, array.ndim))  # type: ignore[arg-type]
+        family.cover_shape(tuple(n if isinstance(n, int) else None for n in array.extents))
+        b, stored, count = builder(), columns.new(family), sizes.product(array.extents)
+        Ints(family, "start").add(stored._number, start := columns.allocate(family, PLACES, count))
+        for axis, extent in enumerate(array.extents):
+            Ints(family, f"extent {axis}").add(stored._number, extent)
+        b.reserve(elements := columns.buffer_of(family, "elements", array.dtype, True), start + count)
+        b.write(elements, array.value, map=maps.packed(start, array.extents))
+        hold_by_value(array)
+        if any(storage.source for _, storage, _ in ancestors(array)):
+            family.learn("holds views")
+        return stored
+
+    def _array(self) -> Array:
+        family, own = self._family, self._number
+        arena().used.add((family, "shape"))
+        shape = tuple(
+            sizes.maximum(Ints(family, f"extent {axis}")[own], 0) if n is None else n
+            for axis, n in enumerate(family.shape or ())
+        )
+        elements = columns.buffer_of(family, "elements", family.cls[0])  # type: ignore[index]
+        array = new_array(builder().read(elements, map=maps.packed(Ints(family, "start")[own], shape)))
+        array.storage.is_listed = True
+        if family.knows("holds views"):
+            array.storage.may_be_callers = True
+        return array
+
+    def _exported(self, cell: Any, export: Any) -> tuple[str, str]:
+        dtype, rank = self._family.cls  # type: ignore[misc]
+        if self._family.knows("holds views"):
+            cause = (
+                "a container that is built at run time holds views of the caller's arrays, and is given out"
+            )
+            refuse(cause, "put copies in it", NeedsUnrolling)
+        shape = "".join(cell.int(f"extent {axis}") + ", " for axis in range(rank))  # type: ignore[has-type]
+        rest = f"{cell.numbers('elements', dtype)}[{cell.int('start')}:]"  # type: ignore[has-type]
+        return f"{export.constant(_leading)}({rest}, ({shape}))", "None"
+
+
+def _leading(elements: Any, shape: tuple[int, ...]) -> Any:
+    return elements[: int(np.prod(shape))].reshape(shape).copy()
+
+
+def _each_part(change: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, Either):
+        return control.on_each_option(change, value)
+    if isinstance(value, tuple) and (split := containers.decompose(value)):
+        return containers.compose(split[0], list(map(change, split[1])))
+    return value
+
+
+def _needs(kinds: Any, value: Any) -> bool:
+    parts = value.options if isinstance(value, Either) else value if isinstance(value, tuple) else ()
+    return isinstance(value, kinds) or any(_needs(kinds, x) for x in parts)
+
+
+def frozen(value: Any, column: Column) -> Any:
+    """The value as a column can hold it."""
+    if isinstance(value, Stored) or not _needs((Array, Instance, Opaque, *CONTAINERS), value):
+        return value
+    if isinstance(value, Array):
+        return StoredArray.of(value, column)
+    if isinstance(value, Either | tuple):
+        return _each_part(lambda part: frozen(part, column), value)
+    if (site := site_of(value)) is None:
+        cause = f"a container that is built at run time cannot hold this {type(value).__name__.lower()}"
+        refuse(cause, "put a copy of it there", NeedsUnrolling)
+    arena().learn(site)
+    return current().language.stored_copy(value, site)  # only so that this capture may learn more
+
+
+def thawed(value: Any) -> Any:
+    if isinstance(value, StoredArray):
+        return value._array()
+    return _each_part(thawed, value) if _needs(StoredArray, value) else value
+
+
+class Holding(Container):
+    """Its items are in a run of places, which is given up for one twice as long when it is full."""
+
+    def _field(self, name: str) -> Size:
+        return Ints(self._family, name)[self._number]
+
+    def _set(self, **fields: Size) -> None:
+        for name, number in fields.items():
+            Ints(self._family, name)[self._number] = number
+
+    def _size(self) -> Size:
+        return sizes.maximum(self._field("length"), 0)
+
+    def _column(self, name: str) -> Column:
+        return Column(self._family, name)
+
+    def _admitted(self, name: str, value: Any) -> Any:
+        """Before anything is moved, so that its column is moved too."""
+        self._column(name).admit(value := frozen(value, self._column(name)))
+        return value
+
+    def _require_own(self) -> None:
+        if self._family.knows("is the caller's"):
+            refuse(f"changing a large or nested {self._family.cls.__name__} of the caller's is not supported")
+
+
+def empty(family: Family, **fields: Size) -> Any:
+    made = columns.new(family)
+    for name, number in {"start": 0, "length": 0, "capacity": 0, **fields}.items():
+        Ints(family, name).add(made._number, number)
+    return made

@@ -1,0 +1,339 @@
+# mypy: disable-error-code="attr-defined, arg-type, index"
+"""What Python's containers, `heapq` and `bisect` do, in terms of a few primitives. Capture follows this code.
+
+The comparisons are made in CPython's order, so that ties and a user's `__lt__` come out the same.
+"""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+ABSENT = ...
+
+
+class List:
+    def pop(self: Any, position: int = -1) -> Any:
+        if len(self) == 0:
+            raise IndexError("pop from empty list")
+        item = self[position]
+        if position != -1:
+            for k in range(position + len(self) if position < 0 else position, len(self) - 1):
+                self[k] = self[k + 1]
+        self.shorten(len(self) - 1)
+        return item
+
+    def __delitem__(self: Any, position: int) -> None:
+        self.pop(position)
+
+    def insert(self: Any, position: int, item: Any) -> None:
+        count = len(self)
+        position = max(position + count, 0) if position < 0 else min(position, count)
+        self.append(item)
+        for k in range(count, position, -1):
+            self[k] = self[k - 1]
+        self[position] = item
+
+    def extend(self: Any, items: Any) -> None:
+        for item in list(items) if items is self else items:
+            self.append(item)
+
+    def clear(self: Any) -> None:
+        self.shorten(0)
+
+    def reverse(self: Any) -> None:
+        for k in range(len(self) // 2):
+            self[k], self[-1 - k] = self[-1 - k], self[k]
+
+    def index(self: Any, wanted: Any) -> int:
+        for k in range(len(self)):
+            if self[k] == wanted:
+                return k
+        raise ValueError("x not in list")
+
+    def count(self: Any, wanted: Any) -> int:
+        return sum(1 for item in self if item == wanted)
+
+    def remove(self: Any, wanted: Any) -> None:
+        self.pop(self.index(wanted))
+
+    def sort(self: Any, *, key: Any = None, reverse: bool = False) -> None:
+        for k, item in enumerate(sorted(self, key=key, reverse=reverse)):
+            self[k] = item
+
+    def copy(self: Any) -> Any:
+        return list(self)
+
+    def __iadd__(self: Any, items: Any) -> Any:
+        self.extend(items)
+        return self
+
+    def __add__(self: Any, other: Any) -> Any:
+        if not isinstance(other, list):
+            return NotImplemented
+        joined = list(self)
+        joined.extend(other)
+        return joined
+
+    def __radd__(self: Any, other: Any) -> Any:
+        if not isinstance(other, list):
+            return NotImplemented
+        joined = list(other)
+        joined.extend(self)
+        return joined
+
+    def __eq__(self: Any, other: Any) -> Any:
+        if not isinstance(other, list):
+            return NotImplemented
+        return len(self) == len(other) and all(self[k] == other[k] for k in range(len(self)))
+
+
+class Deque:
+    clear, reverse, index, count, extend = List.clear, List.reverse, List.index, List.count, List.extend
+    __iadd__ = List.__iadd__
+
+    def pop(self: Any) -> Any:
+        if len(self) == 0:
+            raise IndexError("pop from an empty deque")
+        item = self[-1]
+        self.shorten(len(self) - 1)
+        return item
+
+    def extendleft(self: Any, items: Any) -> None:
+        for item in list(items) if items is self else items:
+            self.appendleft(item)
+
+    def rotate(self: Any, steps: int = 1) -> None:
+        if len(self) > 1:
+            steps %= len(self)
+            if 2 * steps <= len(self):
+                for _ in range(steps):
+                    self.appendleft(self.pop())
+            else:
+                for _ in range(len(self) - steps):
+                    self.append(self.popleft())
+
+
+class Dict:
+    def __contains__(self: Any, key: Any) -> Any:
+        return self.find(key) >= 0
+
+    def __getitem__(self: Any, key: Any) -> Any:
+        place = self.find(key)
+        if place < 0:
+            raise KeyError(key)
+        return self.value_at(place)
+
+    def __setitem__(self: Any, key: Any, value: Any) -> None:
+        place = self.find(key)
+        if place < 0:
+            self.insert_new(key, value)
+        else:
+            self.set_at(place, value)
+
+    def __delitem__(self: Any, key: Any) -> None:
+        self.pop(key)
+
+    def get(self: Any, key: Any, default: Any = None) -> Any:
+        place = self.find(key)
+        return default if place < 0 else self.value_at(place)
+
+    def setdefault(self: Any, key: Any, default: Any = None) -> Any:
+        if key not in self:
+            self.insert_new(key, default)
+        return self.value_at(self.find(key))
+
+    def pop(self: Any, key: Any, default: Any = ABSENT) -> Any:
+        place = self.find(key)
+        if place < 0:
+            if default is ABSENT:
+                raise KeyError(key)
+            return default
+        self.delete_at(place)
+        return self.value_at(place)
+
+    def popitem(self: Any) -> Any:
+        if len(self) == 0:
+            raise KeyError("popitem(): dictionary is empty")
+        place = self.last_place()
+        self.delete_at(place)
+        return self.key_at(place), self.value_at(place)
+
+    def update(self: Any, other: Any) -> None:
+        for key, value in other.items() if isinstance(other, dict) else other:
+            self[key] = value
+
+    def copy(self: Any) -> Any:
+        return dict(self)
+
+
+class DefaultDict(Dict):
+    copy = None  # type: ignore[assignment]
+
+    def __getitem__(self: Any, key: Any) -> Any:
+        place = self.find(key)
+        if place < 0:
+            self[key] = self.default()
+            place = self.last_place()
+        return self.value_at(place)
+
+
+class Counter(Dict):
+    def __getitem__(self: Any, key: Any) -> Any:
+        return self.get(key, 0)
+
+    def __delitem__(self: Any, key: Any) -> None:
+        self.pop(key, 0)
+
+    def update(self: Any, other: Any) -> None:
+        if isinstance(other, dict):
+            for key, count in other.items():
+                self[key] = count + self[key] if key in self else count
+        else:
+            for key in other:
+                self[key] += 1
+
+    def total(self: Any) -> Any:
+        return sum(self.values())
+
+    def most_common(self: Any, n: int | None = None) -> Any:
+        ordered = sorted(self.items(), key=lambda item: item[1], reverse=True)
+        return ordered if n is None else ordered[: max(n, 0)]
+
+    def copy(self: Any) -> Any:
+        return collections.Counter(self)
+
+
+class Set:
+    __contains__ = Dict.__contains__
+
+    def add(self: Any, key: Any) -> None:
+        if key not in self:
+            self.insert_new(key)
+
+    def discard(self: Any, key: Any) -> None:
+        if (place := self.find(key)) >= 0:
+            self.delete_at(place)
+
+    def remove(self: Any, key: Any) -> None:
+        if (place := self.find(key)) < 0:
+            raise KeyError(key)
+        self.delete_at(place)
+
+    def update(self: Any, keys: Any) -> None:
+        for key in in_any_order(keys):
+            self.add(key)
+
+    def __ior__(self: Any, other: Any) -> Any:
+        if not isinstance(other, set):
+            return NotImplemented
+        self.update(other)
+        return self
+
+    def copy(self: Any) -> Any:
+        return set(self)
+
+    def __or__(self: Any, other: Any) -> Any:
+        return set(self).__ior__(other)
+
+    def __and__(self: Any, other: Any) -> Any:
+        return {x for x in in_any_order(self) if x in other} if isinstance(other, set) else NotImplemented
+
+    def __sub__(self: Any, other: Any) -> Any:
+        return {x for x in in_any_order(self) if x not in other} if isinstance(other, set) else NotImplemented
+
+    def __le__(self: Any, other: Any) -> Any:
+        return all(x in other for x in in_any_order(self)) if isinstance(other, set) else NotImplemented
+
+    def __eq__(self: Any, other: Any) -> Any:
+        return len(self) == len(other) and self <= other if isinstance(other, set) else NotImplemented
+
+
+def in_any_order(items: Any) -> Any:
+    """Capture has its own version, which lets a stored set be iterated over."""
+    return items
+
+
+def has_a_float(rows: Any, depth: int) -> Any:
+    return any(has_a_float(row, depth - 1) if depth else isinstance(row, float) for row in rows)
+
+
+def rise(heap: Any, top: int, position: int, item: Any) -> None:
+    while position > top:
+        parent = (position - 1) >> 1
+        above = heap[parent]
+        if not item < above:
+            break
+        heap[position], position = above, parent
+    heap[position] = item
+
+
+def sink(heap: Any, top: int, item: Any) -> None:
+    """The smaller children move up all the way, and the item then rises from the bottom."""
+    position, count = top, len(heap)
+    while position < count >> 1:
+        child = 2 * position + 1
+        if child + 1 < count and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[position], position = heap[child], child
+    rise(heap, top, position, item)
+
+
+def heappush(heap: Any, item: Any, /) -> None:
+    heap.append(item)
+    rise(heap, 0, len(heap) - 1, item)
+
+
+def heapreplace(heap: Any, item: Any, /) -> Any:
+    if len(heap) == 0:
+        raise IndexError("index out of range")
+    least = heap[0]
+    sink(heap, 0, item)
+    return least
+
+
+def heappop(heap: Any, /) -> Any:
+    if len(heap) == 0:
+        raise IndexError("index out of range")
+    least, last = heap[0], heap.pop()
+    if len(heap):
+        sink(heap, 0, last)
+    return least
+
+
+def heappushpop(heap: Any, item: Any, /) -> Any:
+    return heapreplace(heap, item) if len(heap) and heap[0] < item else item
+
+
+def heapify(heap: Any, /) -> None:
+    for top in range(len(heap) // 2 - 1, -1, -1):
+        sink(heap, top, heap[top])
+
+
+def bisect_left(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> int:
+    return partition_point(a, lo, hi, lambda item: (item if key is None else key(item)) < x)
+
+
+def bisect_right(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> int:
+    return partition_point(a, lo, hi, lambda item: not x < (item if key is None else key(item)))
+
+
+def partition_point(items: Any, low: int, high: Any, is_before: Any) -> int:
+    if low < 0:
+        raise ValueError("lo must be non-negative")
+    low, high = int(low), len(items) if high is None or high == -1 else int(high)
+    while low < high:
+        middle = low + (high - low >> 1)
+        if is_before(items[middle]):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+def insort_left(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> None:
+    a.insert(bisect_left(a, x if key is None else key(x), lo, hi, key=key), x)
+
+
+def insort_right(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> None:
+    a.insert(bisect_right(a, x if key is None else key(x), lo, hi, key=key), x)

@@ -1,0 +1,49 @@
+"""Stored objects of the user's classes. Each attribute is a column."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from plait.capture.core import columns
+from plait.capture.core.arena import Family, Stored, arena
+from plait.capture.core.columns import Column, Ints
+from plait.capture.core.heap import UNBOUND
+from plait.capture.core.objects import Instance, Record
+from plait.capture.core.trace import assume, builder
+from plait.capture.python.stored.items import frozen, thawed
+from plait.ir.sizes import Size
+
+
+class StoredObject(Record):
+    def __init__(self, family: Family, number: Size) -> None:
+        Instance.__init__(self, family.cls)
+        Stored.__init__(self, family, number)
+
+    @staticmethod
+    def new(cls: type) -> StoredObject:
+        made: StoredObject = columns.new(family := arena().family(cls, StoredObject, cls))
+        arena().used.add((family, "which attributes"))
+        for name in family.forms:
+            Ints(family, f"has {name}").add(made._number, 0)
+        return made
+
+    def _read(self, name: str) -> Any:
+        if (column := Column(self._family, name)).form is None:
+            return UNBOUND
+        is_set = builder().compare("not_equal", Ints(self._family, f"has {name}")[self._number], 0)
+        assume(is_set, f"only some objects have the attribute `{name}`", "set it in `__init__`")
+        return thawed(column.get(self._number))
+
+    def _write(self, name: str, value: Any) -> None:
+        family = self._family
+        arena().is_stale |= name not in family.forms and (family, "which attributes") in arena().used
+        Column(family, name).put(self._number, frozen(value, Column(family, name)))
+        Ints(self._family, f"has {name}").add(self._number, 1)
+
+    def _exported(self, cell: Any, export: Any) -> tuple[str, str]:
+        arena().used.add((self._family, "which attributes"))
+        settings = (
+            f"{cell.int(f'has {name}')} and object.__setattr__(made, {name!r}, {cell.value(name, 'own')}), "
+            for name in list(self._family.forms)
+        )
+        return f"object.__new__({export.constant(self._class)})", f"({''.join(settings)})"

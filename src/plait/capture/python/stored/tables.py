@@ -1,0 +1,254 @@
+"""Stored dicts and sets. Entries are in the order of insertion, and chained by their hashes."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from plait.capture.core import columns, control
+from plait.capture.core import operands as ops
+from plait.capture.core.arena import Container, arena
+from plait.capture.core.columns import Ints
+from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.heap import Cell
+from plait.capture.core.trace import assume, builder, current, only_if, refuse, repeat
+from plait.capture.core.tracers import integer
+from plait.capture.python import iteration, operations, protocols
+from plait.capture.python.iteration import Consumer, Indexed, Producer
+from plait.capture.python.stored import prelude
+from plait.capture.python.stored.following import method_of
+from plait.capture.python.stored.hashing import hash_of
+from plait.capture.python.stored.items import Holding, thawed
+from plait.ir import sizes
+from plait.ir.graph import size_of
+from plait.ir.sizes import Size
+
+NONE = -1
+"""The end of a chain, and the hash of an entry that has been deleted."""
+_IN_PYTHON: dict[type, type] = {
+    dict: prelude.Dict,
+    set: prelude.Set,
+    collections.defaultdict: prelude.DefaultDict,
+    collections.Counter: prelude.Counter,
+}
+
+
+class StoredTable(Holding):
+    """`length` entries are alive, among the first `used`. Methods that take a `place` are for the prelude."""
+
+    def _method(self, name: str) -> Any:
+        if name in ("keys", "values", "items") and self._family.cls is not set:
+            return lambda: View(self, name)
+        return getattr(self, f"do_{name.strip('_')}", None) or method_of(
+            _IN_PYTHON[self._family.cls], name, self
+        )
+
+    def _ints(self, name: str) -> Ints:
+        return Ints(self._family, name)
+
+    def _bucket(self, hash: Size) -> Size:
+        b, mask = builder(), self._field("capacity") - 1
+        return self._field("start") + size_of(b.apply("bitwise_and", b.size(hash), b.size(mask)))
+
+    def do_len(self) -> Any:
+        return integer(self._size())
+
+    def do_find(self, key: Any) -> Any:
+        """The place of its entry, or a negative number."""
+        hash, place, heap = hash_of(key), Cell("a place in a table", NONE), current().heap
+
+        def look(_: Any) -> Any:
+            def go_on() -> Any:
+                heap.set(place, integer(self._ints("next")[here]))
+                return place.value >= 0
+
+            here = ops.to_size(place.value)
+            is_it = control.branch(
+                integer(self._ints("hash")[here]) == integer(hash),
+                lambda: protocols.truth(operations.binary("eq", self.do_key_at(place.value), key)),
+                lambda: False,
+            )
+            return control.branch(is_it, lambda: False, go_on)
+
+        def search() -> None:
+            heap.set(place, integer(self._ints("bucket")[self._bucket(hash)]))
+            control.loop(None, place.value >= 0, look, [place])
+
+        control.branch(integer(self._size()) > 0, search, lambda: None)
+        return place.value
+
+    def do_key_at(self, place: Any) -> Any:
+        return self._column("key").get(ops.to_size(place))
+
+    def do_value_at(self, place: Any) -> Any:
+        return thawed(self._column("value").get(ops.to_size(place)))
+
+    def do_set_at(self, place: Any, value: Any) -> None:
+        self._require_own()
+        self._column("value").put(ops.to_size(place), self._admitted("value", value), is_new=False)
+
+    def do_last_place(self) -> Any:
+        """Of a table that is not empty."""
+
+        def is_dead() -> Any:
+            return integer(self._ints("hash")[self._field("start") + self._field("used") - 1]) < 0
+
+        def drop(_: Any) -> Any:
+            self._set(used=self._field("used") - 1)
+            return is_dead()
+
+        control.loop(None, is_dead(), drop)
+        return integer(self._field("start") + self._field("used") - 1)
+
+    def _link(self, place: Size, hash: Size) -> None:
+        self._ints("hash").add(place, hash)
+        self._ints("next").add(place, self._ints("bucket")[bucket := self._bucket(hash)])
+        self._ints("bucket")[bucket] = place
+
+    def _rebuild(self) -> None:
+        """Without the deleted entries; in the same places if half of them are."""
+        b, old, count = builder(), self._field("start"), self._field("used")
+
+        def grow() -> None:
+            capacity = sizes.maximum(2 * count, 4)
+            self._set(start=columns.allocate(self._family, columns.PLACES, capacity), capacity=capacity)
+
+        def keep(k: Size) -> None:
+            def move() -> None:
+                place = start + self._field("used")
+                for name in ("key", "value"):
+                    self._column(name).copy(old + k, place)
+                self._link(place, hash)
+                self._set(used=place - start + 1)
+
+            only_if(b.compare("less_equal", 0, hash := self._ints("hash")[old + k]), move)
+
+        control.branch(integer(2 * self._size()) >= integer(count), grow, lambda: None)
+        start = self._field("start")
+        repeat(self._field("capacity"), lambda k: self._ints("bucket").add(start + k, NONE))
+        self._set(used=0)
+        repeat(count, keep)
+
+    def do_insert_new(self, key: Any, value: Any = None) -> None:
+        self._require_own()
+        key, value = self._admitted("key", key), self._admitted("value", value)
+        hash, is_full = hash_of(key), integer(self._field("used")) == integer(self._field("capacity"))
+        control.branch(is_full, self._rebuild, lambda: None)
+        place = self._field("start") + self._field("used")
+        self._column("key").put(place, key)
+        self._column("value").put(place, value)
+        self._link(place, hash)
+        self._changed(used=self._field("used") + 1, length=self._size() + 1)
+
+    def _changed(self, **fields: Size) -> None:
+        self._set(changes=self._field("changes") + 1, **fields)
+
+    def do_delete_at(self, number: Any) -> None:
+        self._require_own()
+        b, place, following = builder(), ops.to_size(number), self._ints("next")
+        bucket = self._bucket(self._ints("hash")[place])
+        first, after = self._ints("bucket")[bucket], following[place]
+
+        def unlink() -> None:
+            def step(_: Any, carries: Any) -> Any:
+                here = following[size_of(carries[0])]
+                return [b.compare("not_equal", following[here], place), b.size(here)]
+
+            (before,) = b.loop(None, [b.size(first)], step, b.compare("not_equal", following[first], place))
+            following[size_of(before)] = after
+
+        only_if(b.compare("not_equal", first, place), unlink)
+        only_if(b.compare("equal", first, place), lambda: self._ints("bucket").__setitem__(bucket, after))
+        self._ints("hash")[place] = NONE
+        self._changed(length=self._size() - 1)
+
+    def do_clear(self) -> None:
+        self._require_own()
+        start = self._field("start")
+        repeat(self._field("capacity"), lambda k: self._ints("bucket").__setitem__(start + k, NONE))
+        self._changed(used=0, length=0)
+
+    def do_default(self) -> Any:
+        make = arena().notes.get((self._family, "factory"))
+        return make.call() if make else self._refuse()
+
+    def do_in_any_order(self) -> Producer:
+        return self._entries(self.do_key_at)
+
+    def _entries(self, item: Callable[[Any], Any]) -> Producer:
+        def drive(consume: Consumer) -> None:
+            def is_unchanged() -> bool:
+                cause = "a dict or a set changes its keys while it is being iterated over"
+                assume(builder().compare("equal", self._field("changes"), changes), cause, "loop over a copy")
+                return True
+
+            def step(place: Any) -> Any:
+                return control.branch(
+                    integer(self._ints("hash")[ops.to_size(place)]) >= 0,
+                    lambda: control.branch(consume(item(place)), is_unchanged, lambda: False),
+                    lambda: True,
+                )
+
+            changes, start = self._field("changes"), self._field("start")
+            iteration.for_each(Indexed(self._field("used"), lambda k: integer(start + ops.to_size(k))), step)
+
+        return Producer(drive)
+
+    def _iterated(self) -> Producer:
+        if self._family.cls is set:
+            cause = "the order of a set that is built at run time would not be Python's"
+            refuse(cause, "loop over `sorted(...)` of it, or use a dict", NeedsUnrolling)
+        return self.do_in_any_order()
+
+    def _indexed(self) -> Indexed:
+        return iteration.indexed(self._iterated())
+
+    def _exported(self, cell: Any, export: Any) -> tuple[str, str]:
+        cls, start, key = self._family.cls, cell.int("start"), cell.value("key")
+        places = f"place in range({start}, {start} + {cell.int('used')}) if {cell.int('hash', 'place')} >= 0"
+        if cls is set:
+            return "set()", f"made.update([{key} for {places}])"
+        make = arena().notes.get((self._family, "factory"))
+        factory = (
+            ""
+            if cls is not collections.defaultdict
+            else export.inline(make.function)
+            if make
+            else self._refuse()
+        )
+        return (
+            f"{export.constant(cls)}({factory})",
+            f"dict.update(made, [({key}, {cell.value('value')}) for {places}])",
+        )
+
+
+@dataclass(eq=False)
+class View(Container):
+    """What `keys`, `values` or `items` gives."""
+
+    table: StoredTable
+    name: str
+
+    def __post_init__(self) -> None:
+        super().__init__(self.table._origin, self.table._number)
+
+    @property
+    def python_type(self) -> type:
+        return type(getattr({}, self.name)())
+
+    def _method(self, name: str) -> Any:
+        return self.table._method(name) if (name, self.name) == ("__contains__", "keys") else None
+
+    def _size(self) -> Size:
+        return self.table._size()
+
+    def _iterated(self) -> Producer:
+        key, value = self.table.do_key_at, self.table.do_value_at
+        return self.table._entries(
+            {"keys": key, "values": value}.get(self.name, lambda k: (key(k), value(k)))
+        )
+
+    def _indexed(self) -> Indexed:
+        return iteration.indexed(self._iterated())
