@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from . import (
+    applications,
     compiling,
     gradients,
     kernels,
@@ -24,6 +25,7 @@ SUITES = {
     "programs": programs,
     "scientific": scientific,
     "spellings": spellings,
+    "applications": applications,
     "gradients": gradients,
     "precision": precision,
     "sharding": sharding,
