@@ -97,7 +97,9 @@ def njit_with_helpers(function):
     namespace = dict(function.__globals__)
     for name, value in function.__globals__.items():
         if isinstance(value, types.FunctionType) and value.__module__ == function.__module__:
-            rebound = types.FunctionType(value.__code__, namespace, name, value.__defaults__)
+            rebound = types.FunctionType(
+                value.__code__, namespace, name, value.__defaults__, value.__closure__
+            )
             namespace[name] = numba.njit(rebound, cache=True)
     return namespace[function.__name__]
 

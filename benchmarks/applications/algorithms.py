@@ -165,9 +165,10 @@ def random_bases(rng, length):
     return "".join(rng.choice(list("ACGT"), length))
 
 
-@arguments_of(aligned_reads, large_size=150)
+@arguments_of(aligned_reads, large_size=150, small_sizes=(10,))
 def _aligned_reads(rng, size):
-    return random_bases(rng, size), {f"read{k}": random_bases(rng, 30 + k) for k in range(4)}
+    reads = {f"read{k}": random_bases(rng, size // 5 + k) for k in range(1 + size // 40)}
+    return random_bases(rng, size), reads
 
 
 def kmer_entropy(genome, k=4):

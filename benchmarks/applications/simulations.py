@@ -250,6 +250,6 @@ def parameter_sweep(drags, angles):
     return best.to_numpy()
 
 
-@arguments_of(parameter_sweep, large_size=12)
+@arguments_of(parameter_sweep, large_size=12, small_sizes=(2,))
 def _parameter_sweep(rng, size):
     return [0.0, 0.005, 0.01, 0.02], size
