@@ -1,6 +1,7 @@
 """Whole programs with `plait.jit` on their `main`, against the same programs left alone."""
 
 import logging
+import warnings
 from functools import cache, partial
 
 import numpy as np
@@ -27,7 +28,8 @@ def _has_gradient(name):
     program = APPLICATIONS[name]
     first, *_ = arguments = program.arguments()
     is_real = isinstance(first, np.ndarray) and first.dtype.kind == "f"
-    return is_real and isinstance(program.function(*arguments), float)
+    with warnings.catch_warnings(action="ignore"):
+        return is_real and isinstance(program.function(*arguments), float)
 
 
 def applies(run, name):
