@@ -250,7 +250,8 @@ class Explanation:
             elif isinstance(statement, s.Launch) and isinstance(call := statement.body[0], s.Call):
                 self.library_calls.append(Item(f"{call.callee.name}, on the GPU", call.lines))
             elif isinstance(statement, s.Call) and statement.callee.name and statement not in covered:
-                self.library_calls.append(Item(statement.callee.name, statement.lines))
+                if not statement.callee.address:
+                    self.library_calls.append(Item(statement.callee.name, statement.lines))
             for made in allocations(statement):
                 if made.reason and made.shape:
                     dtype, slot = made.memory.dtype, program.slots.get(made.memory)

@@ -207,7 +207,7 @@ class _Comparer(Rewriter):
         elif op in self.checked:
             self.builder.branch(self.differ, lambda: self.compare_read(op), list)
         self.copy(op)
-        if op.name == "call":
+        if op.name == "call" and op.attrs["callee"].role != "address":
             made = [*op.outputs, *primitives.written_buffers(op)]
             if results := [self.value(x) for x in made if x in self.needed and x.type != OBJECT]:
                 self.compare(dict.fromkeys(results, op.location))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from plait.backends.cpu import gemm
 from plait.backends.cpu.program import Emitted
-from plait.backends.host.calls import Handler
+from plait.backends.host.calls import Handler, direct_imports
 from plait.runtime import arena, builtins, loader, ndarrays, threads
 
 
@@ -14,6 +14,7 @@ def link(emitted: Emitted, symbols: Mapping[str, int] | None = None) -> tuple[Ca
     """The function, and whether its code came from the disk cache."""
     imports = {"plait_pool": threads.STATE_ADDRESS, **ndarrays.imports(), **(symbols or {})}
     imports.update({name: gemm.library(*types)["plait_gemm"] for name, types in emitted.matmuls.items()})
+    imports.update(direct_imports(emitted.sites))
     if emitted.is_threaded:
         imports["plait_parallel"] = threads.library()["plait_parallel"]
     if "@plait_borrow" in emitted.host:

@@ -12,7 +12,8 @@ from plait.backends.cpu.kernels import Kernels, WithVectors, from_words, is_kern
 from plait.backends.cpu.likeness import Likeness
 from plait.backends.cpu.tasks import TaskFrame
 from plait.backends.host.frame import Frame
-from plait.backends.host.program import Host, refuse_overlap, unpack_arguments
+from plait.backends.host.leases import Leases
+from plait.backends.host.program import Host, refuse_overlap, takes_leases, unpack_arguments
 from plait.backends.scalar import numbers
 from plait.ir import sizes
 from plait.ir.machine import Machine
@@ -220,6 +221,7 @@ def begin(program: s.Program, target: Target, releases_gil: bool) -> Frame:
     attributes = UNOPTIMISED if len(program.body) > _LONG_PROGRAM and not is_busy else ""
     fn = Module().function("entry", PTR, [PTR, PTR, I64], exported=True, attributes=attributes)
     frame = Frame(fn, target, program.slots, releases_gil)
+    frame.leases = Leases(fn) if takes_leases(program.body) else None
     unpack_arguments(program, frame)
     refuse_overlap(program, frame)
     frame.set(ex.THREADS, threads.thread_count(fn))

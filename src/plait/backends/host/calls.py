@@ -127,6 +127,16 @@ def _forget_operands(exception: BaseException | None) -> None:
         exception = exception.__cause__ or exception.__context__
 
 
+def direct_symbol(site: int) -> str:
+    return f"direct{site}"
+
+
+def direct_imports(sites: list[Check | Call]) -> dict[str, int]:
+    """The C functions that a program calls without Python."""
+    addresses = (x.callee.address if isinstance(x, Call) else 0 for x in sites)
+    return {direct_symbol(number): address for number, address in enumerate(addresses) if address}
+
+
 class Handler:
     """What a native function calls to act on one of its sites. It also keeps that function's code alive."""
 

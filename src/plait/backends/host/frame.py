@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from plait.backends.host.calls import SCALAR_WORDS
+from plait.backends.host.calls import SCALAR_WORDS, direct_symbol
+from plait.backends.host.leases import Leases
 from plait.backends.host.scope import Scope, Variables
 from plait.backends.scalar import arithmetic
 from plait.backends.scalar.access import Access
@@ -16,7 +17,7 @@ from plait.ir import sizes
 from plait.ir.dtypes import DType
 from plait.ir.primitives import DUE, INTERRUPTED
 from plait.ir.sizes import Shape, Size
-from plait.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Val
+from plait.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Type, Val
 from plait.llvm.target import Target
 from plait.loops.ir.expressions import Memory
 from plait.runtime import arena, ndarrays
@@ -26,6 +27,7 @@ _WORK_BETWEEN_CLOCK_READS = 2**22
 _NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 10**8  # each one has to wait for the GIL
 _PATIENCE = 10  # how many of those may be missed while waiting for a pause
 _WORK_OF_A_PAUSE = 4
+_MICROSECONDS_TO_WAKE = 100  # for a thread that waits for a lease
 
 
 def clock(fn: Function) -> Val:
@@ -59,6 +61,8 @@ class Frame(Variables):
         self._interrupt = fn.stack(PTR, 3)
         self._set_aside = fn.stack(PTR, 3)
         self._reserved: dict[Memory, Cell] = {}
+        self.leases: Leases | None = None
+        """If the program takes any."""
 
     def size(self, size: Size) -> Val:
         return self.scope.size(size)
@@ -92,8 +96,16 @@ class Frame(Variables):
             self._thread_state.set(self.fn.call("PyEval_SaveThread", PTR))
 
     def _take_gil(self) -> None:
-        if self.releases_gil:
+        if self.leases:
+            self.leases.give_back(self._thread_state.get())
+        elif self.releases_gil:
             self.fn.call("PyEval_RestoreThread", VOID, self._thread_state.get())
+
+    def give_back_leases(self) -> None:
+        if self.leases:
+            with self.fn.when(self.leases.has_any()):
+                self._take_gil()
+                self._release_gil()
 
     def _return(self, result: Val) -> None:
         if self._slot_count:
@@ -160,6 +172,14 @@ class Frame(Variables):
         self.fn.call("Py_DecRef", VOID, result)
         self._release_gil()
 
+    def call_directly(self, site: Any, result: Type, operands: Sequence[Val]) -> Val:
+        if site.callee.role == "leased":
+            assert self.leases is not None
+            operands = [operands[0].convert("inttoptr", PTR), *operands[1:]]
+            self.leases.require(operands[0], self._thread_state.get(), self._on_exception)
+        self.sites.append(site)
+        return self.fn.call(direct_symbol(len(self.sites) - 1), result, *operands)
+
     def new_result(self, holder: Val, shape: Shape) -> Val:
         """Makes an array of the dtype that is first in a list, and puts it second."""
         fn, extents = self.fn, self.store_words([self.size(n) for n in shape])
@@ -182,6 +202,7 @@ class Frame(Variables):
             self._on_pause()
 
     def _on_pause(self) -> None:
+        self.give_back_leases()
         fn, state = self.fn, self._thread_state.get()
         self._is_spent.set(fn.const(I1, 1))
         checker = self._signal_checker(_PATIENCE if self.awaits_pause else 1)
@@ -195,6 +216,7 @@ class Frame(Variables):
         with fn.when((self._budget.get() < 0) | self._is_spent.get(), rare=True):
             self._budget.set(_WORK_BETWEEN_CLOCK_READS)
             self._is_spent.set(fn.const(I1, 0))
+            self.give_back_leases()
             before = self._last_check.load(I64)
             is_fine = fn.call(self._signal_checker(), I1, self._thread_state.get(), self._last_check)
             state.set(self._last_check.load(I64).ne(before).select(fn.index(DUE), fn.index(0)))
@@ -232,6 +254,8 @@ class Frame(Variables):
                 with fn.when(fn.call("PyErr_CheckSignals", I32).ne(0)):
                     fn.ret(fn.const(I1, 0))
                 fn.call("PyEval_SaveThread", PTR)
+                if self.leases:
+                    fn.call("usleep", I32, fn.const(I32, _MICROSECONDS_TO_WAKE))
             fn.ret(fn.const(I1, 1))
         return name
 

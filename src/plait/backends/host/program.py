@@ -10,7 +10,7 @@ from typing import Any
 from plait.backends.host.calls import SCALAR_WORDS
 from plait.backends.host.emitter import Emitter
 from plait.backends.host.frame import Frame, clock
-from plait.backends.scalar.numbers import Number
+from plait.backends.scalar.numbers import Number, register_type
 from plait.ir import sizes
 from plait.ir.dtypes import INT64
 from plait.ir.graph import OBJECT
@@ -78,17 +78,33 @@ def refuse_overlap(program: s.Program, frame: Frame) -> None:
             fn.ret(fn.call("PyLong_FromLongLong", PTR, fn.index(1)))
 
 
+def takes_leases(body: Iterable[s.Statement]) -> bool:
+    with_calls = [x for x in body if s.Call in x.effects.kinds]
+    return any(isinstance(x, s.Call) and x.callee.role == "leased" for x in s.flattened(with_calls))
+
+
 class Host(Emitter):
     """Each of the `timed` statements adds to its counters, at the symbol `plait_counters`."""
 
     def __init__(self, frame: Frame, machine: Machine, timed: Sequence[s.Statement] = ()) -> None:
         super().__init__(frame.scope, machine)
         self.timed = {statement: position for position, statement in enumerate(timed)}
-        self.hoists = False
+        self.hoists, self.may_hold_leases = False, frame.leases is not None
 
     def body(self, body: Iterable[s.Statement]) -> None:
+        may_hold = self.may_hold_leases
         for statement in body:
+            self.may_hold_leases = may_hold and takes_leases([statement])
+            if may_hold and not self.may_hold_leases and self.is_long(statement):
+                self.frame.give_back_leases()
             self.time(statement) if statement in self.timed else self.statement(statement)
+        self.may_hold_leases = may_hold
+
+    def is_long(self, statement: s.Statement) -> bool:
+        """Threads and a GPU always count, since the wait for them may need the GIL."""
+        inside = s.flattened([statement])
+        is_shared = any(isinstance(x, s.Launch) or getattr(x, "is_threaded", False) for x in inside)
+        return is_shared or work.likely_work(statement) > self.machine.launch_work
 
     def time(self, statement: s.Statement) -> None:
         fn, start = self.fn, clock(self.fn)
@@ -133,6 +149,10 @@ class Host(Emitter):
             return
         if call.callee.role in ("pause", "interrupt"):
             scope.set(call.outputs[0][0], getattr(frame, call.callee.role)())
+            return
+        if call.callee.role in ("direct", "leased"):
+            ((result, _),), operands = call.outputs, [scope.value(x) for x in call.roots()]
+            scope.set(result, frame.call_directly(call, register_type(result.dtype), operands))
             return
         given: list[Val] = []
         scalars: dict[int, Expr] = {}

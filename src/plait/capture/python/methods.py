@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import types
 from typing import Any
@@ -18,7 +19,7 @@ from plait.capture.core.objects import Either, Log
 from plait.capture.core.trace import as_program, builder, current, refuse, repeat, require
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
 from plait.capture.library import float_errors, library_calls, purity
-from plait.capture.python import doubtful_arrays, iteration, operations, protocols, subscripts
+from plait.capture.python import doubtful_arrays, draws, iteration, operations, protocols, subscripts
 from plait.ir import sizes
 
 _IN_PLACE_ON_ARRAYS = ("sort", "partition", "put", "fill")
@@ -61,6 +62,8 @@ def _at_run_time(
     label = f"{owner.name if isinstance(owner, Opaque) else protocols.type_of(owner).__name__}.{name}"
     if not isinstance(owner, Opaque):
         return current().language.call_library(method, [owner, *args], kwargs, name=label, written=written)
+    with contextlib.suppress(table.NotNative):
+        return draws.draw(owner, name, args, kwargs)
     conduct = purity.conduct_of_method(owner.sample, name) or refuse(f"`{label}` is not supported")
     library_calls.refuse_effects(getattr(owner.sample, name, method), args, kwargs)
     return current().language.call_library(

@@ -346,7 +346,7 @@ class Choose(Statement):
 
 @dataclass(frozen=True, eq=False)
 class Call(Statement):
-    """Runs Python code. Each output is a scalar, or an array that lands in scratch memory."""
+    """Runs Python code or a C function. Each output is a scalar, or an array that lands in scratch memory."""
 
     callee: Callee
     inputs: tuple[Expr | Array, ...]

@@ -1,0 +1,135 @@
+"""The draws that native code can make by itself. Each is first held against the generator's own method."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+import random
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait.capture.core.errors import LeftCompiledRange
+from plait.capture.core.outside import surroundings
+from plait.capture.core.table import NotNative
+from plait.capture.core.trace import builder, current
+from plait.capture.core.tracers import Opaque
+from plait.capture.library.direct_calls import c_function, call_directly
+from plait.capture.library.purity import Conduct
+from plait.capture.library.undoing import note_effect
+from plait.ir.dtypes import FLOAT64, INT64, DType
+from plait.ir.graph import INDEX, OBJECT, Block, Op, Type, Value
+from plait.ir.primitives import Callee
+from plait.runtime import generators, samplers
+
+_TRIAL_DRAWS = 120
+_methods_of = operator.attrgetter(
+    *"random getrandbits _randbelow randrange randint choice uniform gauss normalvariate expovariate".split()  # noqa: SIM905
+)
+_PYTHONS_METHODS = _methods_of(random.Random)
+
+
+class Sampler(NamedTuple):
+    function: str
+    """Its name in `runtime/samplers.py`, or in NumPy's C interface."""
+    method: str
+    examples: tuple[tuple[Any, ...], ...] = ((),)
+    """Operands that reach each of its branches."""
+    dtype: DType = FLOAT64
+    arguments: Callable[..., tuple[Any, ...]] = lambda *operands: operands
+    """Those of the method that mean the same."""
+    reserve: str = ""
+    """A function to use if the first rounds differently from this build of NumPy."""
+
+
+def scratch_generator(kind: type) -> Any:
+    return np.random.default_rng(0) if kind is np.random.Generator else kind(0)
+
+
+def _state(generator: Any) -> Any:
+    if type(generator) is np.random.RandomState:
+        _, words, *rest = generator.get_state()
+        return words.tobytes(), rest
+    return generator.getstate() if type(generator) is random.Random else generator.bit_generator.state
+
+
+@functools.cache
+def _verified_address(kind: type, sampler: Sampler, method: Any) -> int | None:
+    if not generators.is_understood(kind) or not (address := samplers.address_of(sampler.function)):
+        return None
+    ours, theirs = scratch_generator(kind), scratch_generator(kind)
+    source, params = generators.source_of(ours), [np.asarray(x).dtype for x in sampler.examples[0]]
+    run = c_function(sampler.function, address, [INT64, *params], sampler.dtype, is_leased=True).run
+    for operands in itertools.islice(itertools.cycle(sampler.examples), _TRIAL_DRAWS):
+        if run(source.address, *operands) != [method(theirs, *sampler.arguments(*operands))]:
+            return None
+    return address if _state(ours) == _state(theirs) else None
+
+
+def _has_other_methods(generator: random.Random) -> bool:
+    return _methods_of(random.Random) != _PYTHONS_METHODS or any(map(callable, vars(generator).values()))
+
+
+def is_patched(generator: Opaque) -> bool:
+    """Whether a method of a `random.Random` has been replaced, as a test may do. That becomes a guard."""
+    outside = surroundings()
+    name = next((x for x in outside.objects if outside.object(x) is generator.value), "")
+    name = name or outside.guards.constant(generator.sample)
+    answer = _has_other_methods((outside.guards.namespace | outside.originals)[name])
+    condition = f"{outside.guards.constant(_has_other_methods)}({name}) is {answer}"
+    outside.guards.require(condition, "a method of a random generator was replaced")
+    return answer
+
+
+def _open(generator: Any) -> list[Any]:
+    """The source is among the results so that it outlives its address."""
+    if generator is None:  # on this path the variable holds something else, and nothing draws
+        return [None, 0]
+    if type(generator) is random.Random and _has_other_methods(generator):
+        raise LeftCompiledRange("a method of a `random.Random` has been replaced", "use a subclass instead")
+    note_effect(None, Conduct.PURE, [generator], {})
+    source = generators.source_of(generator)
+    return [source, source.address]
+
+
+class _Openings(dict[Value, Op]):
+    """For each generator, the call that finds its address."""
+
+
+def _home(generator: Value) -> Block:
+    blocks = builder().open_blocks()
+    return next((x for x in blocks if generator in x.params or generator.op in x.ops), blocks[-1])
+
+
+def _address_of(generator: Value) -> Value:
+    b, home, openings = builder(), _home(generator), current().part(_Openings)
+    if openings.get(generator) not in home.ops:
+        with b.back_in(home):
+            attrs, outputs = {"callee": Callee("", _open, role="address")}, [Value(OBJECT), Value(INDEX)]
+            openings[generator] = b.append_unguarded("call", [generator], attrs, outputs)
+    return openings[generator].outputs[1]
+
+
+def repays_opening(generator: Opaque) -> bool:
+    """Finding a generator's address is a call into Python itself. A derivative replays draws on copies."""
+    if current().differentiating or surroundings().sharding:
+        return False
+    return bool(builder().loops_since(_home(generator.value)))
+
+
+def drawer(generator: Opaque, sampler: Sampler) -> Callable[[Sequence[Value]], Value]:
+    """What emits one draw with these operands. Raises `NotNative` if the sampler cannot be trusted."""
+    kind = type(generator.sample)
+    address = _verified_address(kind, sampler, getattr(kind, sampler.method))
+    if address is None and sampler.reserve:
+        return drawer(generator, sampler._replace(function=sampler.reserve, reserve=""))
+    if address is None:
+        raise NotNative
+
+    def draw(operands: Sequence[Value]) -> Value:
+        given, result = [_address_of(generator.value), *operands], Value(Type(sampler.dtype))
+        return call_directly(sampler.function, address, given, result, is_leased=True)
+
+    return draw

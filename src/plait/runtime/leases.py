@@ -1,0 +1,48 @@
+"""The right to change a Python object's state from native code, which other threads must meanwhile leave alone.
+
+A lock for each use would cost more than a random draw does. So a program takes a lease at its first use of
+the state, and gives it back before Python runs, before long work of another kind, and when it pauses.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+from collections.abc import Iterator
+
+from plait.llvm.builder import I8, Val
+
+
+class Lease(ctypes.Structure):
+    """A subclass adds the state. Both functions are given the address of that, and are called with the GIL."""
+
+    _fields_ = (
+        ("holder", ctypes.c_void_p),  # the native call that has it
+        ("next", ctypes.c_void_p),  # the state of another lease that this call has
+        ("take", ctypes.c_void_p),  # (state, may_wait) gives 1, or 0 if it would wait or has raised
+        ("give_back", ctypes.c_void_p),  # (state)
+        ("needs_gil", ctypes.c_int64),  # whether the GIL is all that guards the state
+    )
+
+    @property
+    def address(self) -> int:
+        return ctypes.addressof(self) + ctypes.sizeof(Lease)
+
+
+def field(state: Val, name: str, layout: type[Lease] = Lease) -> Val:
+    return state.offset(I8, getattr(layout, name).offset - ctypes.sizeof(Lease))
+
+
+_TAKE = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+_GIVE_BACK = ctypes.PYFUNCTYPE(None, ctypes.c_int64)
+
+
+@contextlib.contextmanager
+def holding(address: int) -> Iterator[None]:
+    """For calls that are made from Python."""
+    lease = Lease.from_address(address - ctypes.sizeof(Lease))
+    _TAKE(lease.take)(address, True)
+    try:
+        yield
+    finally:
+        _GIVE_BACK(lease.give_back)(address)
