@@ -50,6 +50,17 @@ def differing_arguments(rank, x):
     noisy = plait.jit(lambda x, rng: (x * rng.random(4)).sum())
     noisy(x, np.random.default_rng(0))
     refused(noisy, x, np.random.default_rng(rank))
+    layout = x.layout
+
+    @plait.jit(strict=True)
+    def drawn_before_sharding(rng):
+        whole = np.zeros((6, 4))
+        for k in range(240):
+            whole[k % 6] += rng.random()
+        return plait.shard(whole, layout).sum()
+
+    drawn_before_sharding(np.random.default_rng(0))
+    refused(drawn_before_sharding, np.random.default_rng(rank))
     refused(plait.shard, np.full((6, 4), rank), x.layout)
     with pytest.raises(RanksDisagree, match="copies of one"):
         plait.from_local(np.full(3, rank), Layout([None], x.layout.mesh))

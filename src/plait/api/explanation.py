@@ -8,7 +8,7 @@ import types
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeGuard
 
 from plait.backends.gpu import transfers
 from plait.backends.gpu.dialects import dialect_of
@@ -162,6 +162,10 @@ def summarise(statement: s.Statement, home: Location) -> Item:
     return Item(_describe(statement), _distinct(lines, home))
 
 
+def _calls_python(statement: s.Statement) -> TypeGuard[s.Call]:
+    return isinstance(statement, s.Call) and not statement.callee.address
+
+
 def _is_call(unit: s.Statement) -> bool:
     return isinstance(unit.body[0] if isinstance(unit, s.Launch) else unit, s.Call)
 
@@ -249,9 +253,8 @@ class Explanation:
                 self.collectives.append(Communication(str(sent), statement.lines, *details))
             elif isinstance(statement, s.Launch) and isinstance(call := statement.body[0], s.Call):
                 self.library_calls.append(Item(f"{call.callee.name}, on the GPU", call.lines))
-            elif isinstance(statement, s.Call) and statement.callee.name and statement not in covered:
-                if not statement.callee.address:
-                    self.library_calls.append(Item(statement.callee.name, statement.lines))
+            elif _calls_python(statement) and statement.callee.name and statement not in covered:
+                self.library_calls.append(Item(statement.callee.name, statement.lines))
             for made in allocations(statement):
                 if made.reason and made.shape:
                     dtype, slot = made.memory.dtype, program.slots.get(made.memory)

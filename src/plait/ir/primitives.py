@@ -78,10 +78,10 @@ class Callee:
     """For the calls that Plait adds. A "rare" one is seldom made. A "write back" is repeated if it raises,
     since a pending signal is handled as soon as Python runs. A "pause" gives 0, `DUE` every tenth of a
     second, or `INTERRUPTED` if a signal handler has raised. An "interrupt" gives that exception. A
-    "result" makes an array for the caller, of a shape that the caller could not know. An "address"
-    finds one, which means nothing in another process. A "direct" one
-    calls the C function at `address`, whose signature is that of the call's scalar operands and output.
-    So does a "leased" one, while it has the lease on the state whose address is its first operand."""
+    "result" makes an array for the caller, of a shape that the caller could not know. An "address" finds
+    one, which means nothing in another process. A "direct" one calls the C function at `address`, whose
+    signature is that of the call's scalar operands and output. So does a "leased" one, while it has the
+    lease on the state whose address is its first operand."""
     encodes: bool = False
     """Whether its results may spell out the floats among its operands, as bytes, text or integers."""
     routine: Routine | None = None

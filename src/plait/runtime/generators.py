@@ -12,7 +12,7 @@ import random
 import struct
 import sys
 import weakref
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -30,7 +30,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 class Source(leases.Lease):
     """Its state starts with NumPy's `bitgen_t`, so NumPy's functions take the same address as Plait's do."""
 
-    _fields_ = (
+    _fields_: ClassVar[Any] = (
         *((x, ctypes.c_void_p) for x in ("state", "next_uint64", "next_uint32", "next_double", "next_raw")),
         ("owner", ctypes.py_object),  # the lock, or a `random.Random`
         ("spare", ctypes.c_void_p),  # to an int that says whether there is a spare normal, and then a double

@@ -1,4 +1,4 @@
-"""The right to change a Python object's state from native code, which other threads must meanwhile leave alone.
+"""The right to change a Python object's state from native code, while other threads leave it alone.
 
 A lock for each use would cost more than a random draw does. So a program takes a lease at its first use of
 the state, and gives it back before Python runs, before long work of another kind, and when it pauses.
@@ -9,14 +9,15 @@ from __future__ import annotations
 import contextlib
 import ctypes
 from collections.abc import Iterator
+from typing import Any, ClassVar
 
 from plait.llvm.builder import I8, Val
 
 
 class Lease(ctypes.Structure):
-    """A subclass adds the state. Both functions are given the address of that, and are called with the GIL."""
+    """A subclass adds the state. Both functions take the address of that, and need the GIL."""
 
-    _fields_ = (
+    _fields_: ClassVar[Any] = (
         ("holder", ctypes.c_void_p),  # the native call that has it
         ("next", ctypes.c_void_p),  # the state of another lease that this call has
         ("take", ctypes.c_void_p),  # (state, may_wait) gives 1, or 0 if it would wait or has raised

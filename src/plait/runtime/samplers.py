@@ -1,7 +1,7 @@
 """C functions that draw one number from a `generators.Source`.
 
-NumPy exports most that `Generator` needs. Those of `RandomState` and of the `random` module are written here, with
-the C library's maths and each rounding where the original has it.
+NumPy exports most that `Generator` needs. Those of `RandomState` and of the `random` module are written
+here, with the C library's maths and each rounding where the original has it.
 """
 
 from __future__ import annotations
@@ -295,7 +295,7 @@ def _python_normal(source: Val) -> Val:
 @functools.cache
 def _exported_by_numpy(name: str) -> int:
     """0 if this build does not export it."""
-    function = getattr(ctypes.CDLL(_generator.__file__), name, None)
+    function = getattr(ctypes.CDLL(_generator.__file__), name, 0)
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 

@@ -50,8 +50,7 @@ def scratch_generator(kind: type) -> Any:
 
 def _state(generator: Any) -> Any:
     if type(generator) is np.random.RandomState:
-        _, words, *rest = generator.get_state()
-        return words.tobytes(), rest
+        return [np.asarray(part).tolist() for part in generator.get_state()]
     return generator.getstate() if type(generator) is random.Random else generator.bit_generator.state
 
 
@@ -121,7 +120,7 @@ def repays_opening(generator: Opaque) -> bool:
 
 def drawer(generator: Opaque, sampler: Sampler) -> Callable[[Sequence[Value]], Value]:
     """What emits one draw with these operands. Raises `NotNative` if the sampler cannot be trusted."""
-    kind = type(generator.sample)
+    kind: Any = type(generator.sample)
     address = _verified_address(kind, sampler, getattr(kind, sampler.method))
     if address is None and sampler.reserve:
         return drawer(generator, sampler._replace(function=sampler.reserve, reserve=""))

@@ -232,7 +232,9 @@ def _distribution(
         return _drawn(lambda _: one(values), dtype, shape)
 
     numpys = Sampler(f"random_{name}", name, examples, dtype)
-    samplers_of = {_MODERN: numpys._replace(function=modern, reserve=reserve) if modern else numpys}
+    samplers_of: dict[type, Sampler] = {
+        _MODERN: numpys._replace(function=modern, reserve=reserve) if modern else numpys
+    }
     samplers_of |= {_LEGACY: numpys._replace(function=legacy)} if legacy else {}
     for kind, sampler in samplers_of.items():
         _METHODS[kind, name] = functools.partial(implementation, sampler)
@@ -400,7 +402,7 @@ def _as_population(a: Any) -> Any:
     """An array, if NumPy would make a small one of it."""
     if type(a) is range and len(a[: _LARGEST_ARRAY + 1]) <= _LARGEST_ARRAY:
         a = tuple(a)
-    if type(a) in (list, tuple) and _are_alike(a) and type(a[0]) is not tuple:
+    if lists.growing(a) or (type(a) in (list, tuple) and _are_alike(a) and type(a[0]) is not tuple):
         return ops.as_array(a)
     return a
 
