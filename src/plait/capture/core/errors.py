@@ -37,6 +37,7 @@ class CompileError(Exception):
         if inside := chain[len(callers) + 1 :]:
             lines.append(f"  which calls {inside[0].function}, and is refused at {inside[-1]}")
         lines += [f"  called from {caller} in {caller.function}" for caller in reversed(callers)]
+        lines = list(dict.fromkeys(lines))  # as a recursion repeats them
         return "\n".join([*lines, f"  Fix: {self.fix}."])
 
 

@@ -37,7 +37,7 @@ from plait.capture.python.outlines import outline_of
 from plait.capture.python.setting_aside import with_asides
 from plait.capture.python.source import definition_of
 from plait.capture.python.statements import Frame
-from plait.capture.python.stored import making
+from plait.capture.python.stored import making, recursion
 from plait.capture.python.stored.records import StoredObject
 from plait.capture.python.variables import variables_of
 
@@ -101,6 +101,12 @@ def _follow(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
     for value in bound.values():
         hold(value)
+    entries = current().part(recursion.Entries)
+    is_stacked = arena().is_stored(recursion.site_of(function.node, function.file))
+    if is_stacked and (variables.is_generator or any(node is function.node for node, _ in entries)):
+        refuse("this recursion is through a generator or another function", "rewrite it as a loop")
+    if not function.is_inline:
+        recursion.limit_unrolling(function)
 
     def run(consume: Any = None) -> Any:
         before = b.location
@@ -109,9 +115,11 @@ def _follow(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -
             current().heap.adopt(value, b.block)
             frame.cells[name].value = value
         outer, current().direct_caller = current().direct_caller, None
+        entries.append((function.node, len(b.open_blocks())))
         try:
-            result = frame.run()
+            result = recursion.Machine(function, bound, bind).run() if is_stacked else frame.run()
         finally:
+            entries.pop()
             current().direct_caller = outer
         b.location = before
         return result

@@ -314,7 +314,7 @@ class Expressions:
             )
         return making.dict_of(pairs, self._site(node))
 
-    def on_Call(self, node: ast.Call) -> Any:
+    def parts_of_call(self, node: ast.Call) -> tuple[Any, list[Any], dict[str, Any]]:
         function, args = self.evaluate(node.func), self._elements(node.args)
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
@@ -326,6 +326,10 @@ class Expressions:
                     fail(TypeError(f"got multiple values for keyword argument '{name}'"))
                 kwargs[name] = item
         self.at(node)
+        return function, args, kwargs
+
+    def on_Call(self, node: ast.Call) -> Any:
+        function, args, kwargs = self.parts_of_call(node)
         if function is super and not args and self.function.node is not None:
             args = [
                 self.variable(name).value for name in ("__class__", parameters(self.function.node.args)[0])
