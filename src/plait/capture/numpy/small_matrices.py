@@ -1,141 +1,178 @@
-"""Inverses, solutions and determinants of many tiny matrices, for which a call costs more than its work.
+"""`np.linalg` on small matrices, in a stack or in a loop, for which a call costs more than its work.
 
-Each matrix is eliminated in registers, with LAPACK's choice of pivots. Whether one that is nearly singular
-counts as singular depends on the rounding, so a stack that has such a matrix is left to NumPy.
+NumPy is given each matrix whose result is not sure, and so decides what is an error.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from plait.capture.core import control, degenerate
+from plait.capture.core import operands as ops
+from plait.capture.core.storage import Storage
 from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import builder, current
-from plait.capture.core.tracers import Array, python_number
-from plait.capture.numpy import creation, growth
-from plait.capture.numpy.composing import is_sharded
+from plait.capture.core.tracers import Array, Tracer
+from plait.capture.numpy import creation, factoring, growth
+from plait.capture.numpy.composing import is_sharded, unboxed
+from plait.capture.numpy.factoring import Elements, Problem
+from plait.capture.numpy.repetition import exceeds, is_repeated
+from plait.capture.numpy.second_opinions import SecondOpinion
 from plait.capture.numpy.ufuncs import apply
-from plait.ir import maps, sizes
-from plait.ir.dtypes import FLOAT32, FLOAT64
-from plait.ir.graph import Value
+from plait.capture.numpy.workspaces import Workspace
+from plait.ir import dtypes, maps, sizes
+from plait.ir.dtypes import BOOL, COMPLEX128, FLOAT64, DType
+from plait.ir.graph import Value, constant_of
 from plait.ir.maps import IndexMap
-from plait.ir.sizes import Shape
+from plait.ir.sizes import Shape, Size
 
-Rows = list[list[Value]]
-_LARGEST_ORDER = 4
+Method = Callable[..., tuple[list[Elements], Value]]
+_LARGEST_UNROLLED = 4
+_MOST_SIDES = 32
 _FEWEST_MATRICES = 32  # that repay the time to compile
-_LEAST_DETERMINANT = 2.0**-36  # of a matrix whose largest element is 1
-_WIDEST_SCALE = 2.0**200
+_NOT_SQUARE = "Last 2 dimensions of the array must be square"
+_MISMATCH = "solve: a matrix of shape {} does not match a right-hand side of shape {}"
+_SLOGDET_RESULT = type(np.linalg.slogdet(np.empty((0, 0))))
 
 
-def _less_product(total: Value, a: Value, b: Value) -> Value:
-    return apply("subtract", total, apply("multiply", a, b))
+def _is_traced(x: Any) -> bool:
+    return any(map(_is_traced, x)) if type(x) in (tuple, list) else isinstance(x, Tracer)
 
 
-def _eliminate(rows: Rows) -> tuple[Value, Value]:
-    """Makes the leading square upper triangular. Gives its determinant, and whether that is far from zero."""
-    order, determinant = len(rows), builder().constant(1.0)
-    elements = (apply("absolute", x) for row in rows for x in row[:order])
-    scale = functools.reduce(functools.partial(apply, "maximum"), elements)
-    least = builder().constant(_LEAST_DETERMINANT)
-    for k, top in enumerate(rows):
-        for row in rows[k + 1 :]:
-            is_larger = apply("less", apply("absolute", top[k]), apply("absolute", row[k]))
-            determinant = apply("where", is_larger, apply("negative", determinant), determinant)
-            for j in range(k, len(top)):
-                top[j], row[j] = (apply("where", is_larger, *x) for x in ((row[j], top[j]), (top[j], row[j])))
-        for row in rows[k + 1 :]:
-            factor = apply("multiply", row[k], apply("divide", 1, top[k]))
-            row[k + 1 :] = [_less_product(x, factor, y) for x, y in zip(row[k + 1 :], top[k + 1 :])]
-        determinant, least = apply("multiply", determinant, top[k]), apply("multiply", least, scale)
-    is_in_range = apply(
-        "bitwise_and", apply("less", 1 / _WIDEST_SCALE, scale), apply("less", scale, _WIDEST_SCALE)
+def _operand(x: Any, least_rank: int = 2) -> Array:
+    b = builder()
+    if is_sharded() or not _is_traced(x):
+        raise NotNative
+    if b.catcher is not None and (current().differentiating or b.steps is not None):
+        raise NotNative  # a rule or `np.errstate` may raise more than `LinAlgError`
+    array = ops.as_array(x)
+    if array.ndim < least_rank or not (array.dtype.kind in "biu" or array.dtype.char in "fdFD"):
+        raise NotNative
+    return array
+
+
+def _result_dtype(arrays: Sequence[Array]) -> DType:
+    return np.result_type(*(x.dtype if dtypes.is_inexact(x.dtype) else FLOAT64 for x in arrays))
+
+
+def _both(first: Value, second: Value) -> Value:
+    """Leaves the call to NumPy as soon as it is known that it cannot be native."""
+    both = apply("bitwise_and", first, second)
+    if constant_of(both) is not None and not constant_of(both):
+        raise NotNative
+    return both
+
+
+def _fits(shapes: Sequence[Shape]) -> Value:
+    b, order = builder(), shapes[0][-1]
+    fits = b.constant(True)
+    for (*_, height, width), most in zip(shapes, (factoring.LARGEST_ORDER, _MOST_SIDES)):
+        fits = _both(fits, b.compare("equal", height, order))
+        fits = _both(fits, exceeds(width, 0))
+        fits = _both(fits, exceeds(most + 1 - width, 0))
+    return fits
+
+
+def _pays(shapes: Sequence[Shape]) -> Value:
+    pays = is_repeated()
+    for shape in shapes:
+        if not constant_of(pays):
+            pays = apply("bitwise_or", pays, exceeds(sizes.product(shape[:-2]), _FEWEST_MATRICES - 1))
+    return pays
+
+
+def _compute(method: Method, stacks: Sequence[Value], results: Sequence[Array], doubtful: Array) -> Value:
+    """Fills the results, and gives whether all of them are sure."""
+    b, batch, widths = builder(), doubtful.extents, [x.shape[-1] for x in stacks]
+    count, order = sizes.product(batch), widths[0]
+    dtype = COMPLEX128 if results[0].dtype.kind == "c" else FLOAT64
+    flat = [
+        growth.reshaped(ops.broadcast(x, (*batch, *x.shape[-2:])), (count, *x.shape[-2:])) for x in stacks
+    ]
+    space = Workspace(all(isinstance(x, int) and x <= _LARGEST_UNROLLED for x in widths))
+
+    def compute_one(number: Size, are_sure: Value) -> list[Value]:
+        def element(stack: Value, i: Size, j: Size) -> Value:
+            return b.cast(b.view(stack, map=IndexMap((), (number, i, j))), dtype)
+
+        def store(result: Array, elements: Elements) -> None:
+            def put(i: Size, j: Size) -> None:
+                place = (*maps.unflatten(number, batch), i, j)[: result.ndim]
+                result.assign(b.cast(elements(i, j), result.dtype), IndexMap((), place))
+
+            if result.ndim == len(batch):
+                put(0, 0)
+            else:
+                space.each(0, order, lambda i: space.each(0, widths[-1], lambda j: put(i, j)))
+
+        matrix, *sides = (functools.partial(element, x) for x in flat)
+        found, is_sure = method(Problem(space, dtype, order, matrix), *widths[1:], *sides)
+        for result, elements in zip(results, found):
+            store(result, elements)
+        doubtful.assign(apply("invert", is_sure), IndexMap((), maps.unflatten(number, batch)))
+        return [apply("bitwise_and", are_sure, is_sure)]
+
+    return Workspace(is_unrolled=count == 1).fold(0, count, compute_one, b.constant(True))[0]
+
+
+def _native(
+    original: Any, method: Method, arrays: list[Array], scalars: Sequence[DType] = (), **options: Any
+) -> list[Any]:
+    """The results are a stack like the last operand or, for each dtype in `scalars`, one for each matrix."""
+    b, dtype, is_vector = builder(), _result_dtype(arrays), arrays[-1].ndim == 1
+    shapes = [(*x.extents, 1) if x.ndim == 1 else x.extents for x in arrays]
+    applies = _both(_both(b.constant(True), _pays(shapes)), _fits(shapes))
+    order = shapes[0][-1]
+    ops.same_extent(shapes[0][-2], order, _NOT_SQUARE, kind=np.linalg.LinAlgError)
+    ops.same_extent(shapes[-1][-2], order, _MISMATCH, *(x.extents for x in (arrays[0], arrays[-1])))
+    batch = ops.broadcast_shapes(*(shape[:-2] for shape in shapes))
+    tail = (order, shapes[-1][-1])[: 2 - is_vector]
+    results = [creation.uninitialised(batch, x) for x in scalars]
+    results = results or [creation.uninitialised((*batch, *tail), dtype)]
+    stacks = [b.reshape(x.value, shape) for x, shape in zip(arrays, shapes)]
+    doubtful = Array(Storage(b.buffer(b.full(batch, True, BOOL))))
+
+    def attempt() -> list[Value]:
+        return [_compute(method, stacks, results, doubtful)]
+
+    (are_sure,) = (
+        attempt() if constant_of(applies) else b.branch(applies, attempt, lambda: [b.constant(False)])
     )
-    return determinant, apply(
-        "bitwise_and", is_in_range, apply("less", least, apply("absolute", determinant))
-    )
-
-
-def _solutions(matrix: Rows, sides: Rows) -> tuple[Rows, Value]:
-    order, rows = len(matrix), [left + right for left, right in zip(matrix, sides)]
-    is_regular = _eliminate(rows)[1]
-    for k in reversed(range(order)):
-        for j in range(order, len(rows[k])):
-            rest = rows[k][j]
-            for later in range(k + 1, order):
-                rest = _less_product(rest, rows[k][later], rows[later][j])
-            rows[k][j] = apply("multiply", rest, apply("divide", 1, rows[k][k]))
-    return [row[order:] for row in rows], is_regular
-
-
-def _tiny_shape(x: Any) -> tuple[int, int]:
-    """Derivatives have rules of their own."""
-    if not isinstance(x, Array) or x.ndim < 3 or x.dtype not in (FLOAT32, FLOAT64):
-        raise NotNative
-    height, width = x.extents[-2:]
-    if current().differentiating or is_sharded() or not (isinstance(height, int) and isinstance(width, int)):
-        raise NotNative
-    if min(height, width) < 1 or max(height, width) > _LARGEST_ORDER:
-        raise NotNative
-    return height, width
-
-
-def _for_each_matrix(
-    original: Any, stacks: list[Array], tail: Shape, compute: Callable[..., tuple[Rows, Value]]
-) -> Any:
-    """`tail` is the shape of one result."""
-    b, shapes, batch = builder(), [_tiny_shape(x) for x in stacks], stacks[0].extents[:-2]
-    if any(x.extents[:-2] != batch or x.extents[-2] != shapes[0][1] for x in stacks):
-        raise NotNative
-    count, dtype = sizes.product(batch), np.result_type(*(x.dtype for x in stacks))
-    # A `try` cannot catch what is raised in a branch.
-    if b.catcher is not None or degenerate.is_at_most(count, _FEWEST_MATRICES - 1):
-        raise NotNative
-    flat = [growth.reshaped(x.value, (count, *shape)) for x, shape in zip(stacks, shapes)]
-    results = creation.uninitialised((*batch, *tail), dtype)
-
-    def step(number: Value, carries: list[Value]) -> list[Value]:
-        def element(stack: Value, i: int, j: int) -> Value:
-            return b.cast(b.view(stack, map=IndexMap((), (number.size, i, j))), FLOAT64)
-
-        matrices = (
-            [[element(x, i, j) for j in range(n)] for i in range(m)] for x, (m, n) in zip(flat, shapes)
-        )
-        rows, is_regular = compute(*matrices)
-        for i, row in enumerate(rows):
-            for j, value in enumerate(row):
-                place = (*maps.unflatten(number.size, batch), *(i, j)[: len(tail)])
-                results.assign(b.cast(value, dtype), IndexMap((), place))
-        return [apply("bitwise_and", carries[0], is_regular)]
-
-    def leave_to_numpy() -> None:
-        results[...] = current().language.call_library(original, stacks, {})
-
-    (are_regular,) = b.loop(count, [b.constant(True)], step)
-    control.branch(python_number(are_regular), lambda: None, leave_to_numpy)
-    return results
+    SecondOpinion(original, arrays, options, results, doubtful).unless(are_sure)
+    if b.steps and not scalars and dtype in (FLOAT64, COMPLEX128):
+        b.steps.clear()  # NumPy computes these under an `errstate` of its own
+    return [unboxed(x) for x in results]
 
 
 @implements(np.linalg.inv)
 def inv(a: Any) -> Any:
-    order, _ = shape = _tiny_shape(a)
-    identity = [[builder().constant(float(i == j)) for j in range(order)] for i in range(order)]
-    return _for_each_matrix(np.linalg.inv, [a], shape, lambda matrix: _solutions(matrix, identity))
+    return _native(np.linalg.inv, factoring.inverse, [_operand(a)])[0]
 
 
 @implements(np.linalg.solve)
 def solve(a: Any, b: Any) -> Any:
-    return _for_each_matrix(np.linalg.solve, [a, b], _tiny_shape(b), _solutions)
+    return _native(np.linalg.solve, factoring.solution, [_operand(a), _operand(b, least_rank=1)])[0]
 
 
 @implements(np.linalg.det)
 def det(a: Any) -> Any:
-    def determinant(matrix: Rows) -> tuple[Rows, Value]:
-        value, is_regular = _eliminate(matrix)
-        return [[value]], is_regular
+    arrays = [_operand(a)]
+    return _native(np.linalg.det, factoring.determinant, arrays, [_result_dtype(arrays)])[0]
 
-    return _for_each_matrix(np.linalg.det, [a], (), determinant)
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Any) -> Any:
+    arrays = [_operand(a)]
+    scalars = [dtype := _result_dtype(arrays), dtypes.real_part(dtype)]
+    return _SLOGDET_RESULT(*_native(np.linalg.slogdet, factoring.sign_and_logarithm, arrays, scalars))
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Any, /, *, upper: Any = False) -> Any:
+    if not isinstance(upper, bool):
+        raise NotNative
+    method = factoring.upper_cholesky if upper else factoring.lower_cholesky
+    return _native(np.linalg.cholesky, method, [_operand(a)], upper=upper)[0]
