@@ -22,8 +22,10 @@ A native function is also a library call when it is given a rarely used option, 
 `np.pad(mode="median")`, `np.linalg.norm(matrix, 2)`, `np.histogram(bins="auto")` or `np.interp(period=...)`.
 So are `erfc`, `gammaln` and `ndtr` of a float64 array, which SciPy computes faster, and `reduce` of
 `power` and `arctan2`, whose results in NumPy depend on the CPU.
-`inv`, `solve` and `det` are native only for stacks of 32 or more real matrices of up to 4 by 4, and a
-stack with a nearly singular one is passed to NumPy.
+`inv`, `solve`, `det`, `slogdet` and `cholesky` are native for matrices of up to 16 by 16, with up to 32
+right-hand sides: in a stack of 32 or more, under `vmap`, in a `for` or `while` statement that is not
+unrolled, or in another loop of more than 32 iterations. They keep a library call for any matrix that is
+nearly singular, extreme in scale or not finite, so errors are NumPy's.
 `plait.explain(f, *args).library_calls` lists the library calls of a program.
 
 `python tools/function_table.py` writes this page.

@@ -38,13 +38,14 @@ _MISMATCH = "solve: a matrix of shape {} does not match a right-hand side of sha
 _SLOGDET_RESULT = type(np.linalg.slogdet(np.empty((0, 0))))
 
 
-def _is_traced(x: Any) -> bool:
-    return any(map(_is_traced, x)) if type(x) in (tuple, list) else isinstance(x, Tracer)
+def _is_numeric(x: Any) -> bool:
+    return all(map(_is_numeric, x)) if type(x) in (tuple, list) else isinstance(x, Tracer) or ops.is_scalar(x)
 
 
 def _operand(x: Any, least_rank: int = 2) -> Array:
     b = builder()
-    if is_sharded() or not _is_traced(x):
+    runs_once = current().peeker is not None
+    if runs_once or is_sharded() or not _is_numeric(x):
         raise NotNative
     if b.catcher is not None and (current().differentiating or b.steps is not None):
         raise NotNative  # a rule or `np.errstate` may raise more than `LinAlgError`
