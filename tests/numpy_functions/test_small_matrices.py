@@ -174,6 +174,20 @@ def test_the_same_bits_whether_or_not_a_loop_is_unrolled(function):
         assert_same(varied(a, n), plait.jit(function, strict=True)(a, n))
 
 
+def test_a_long_unrolled_loop_is_not_all_native():
+    def total(matrices):
+        found = 0.0
+        for k in range(2):
+            for a in matrices:
+                found += la.det(a + k)
+        return found
+
+    matrices = list(floats(17, 1, 1))
+    compiled = check(total, matrices, rtol=1e-14)
+    with without_lapack(), pytest.raises(AttributeError):
+        compiled(matrices)
+
+
 def test_an_order_that_changes_in_the_loop():
     def minors(a):
         found = np.zeros(len(a) + 1)

@@ -9,6 +9,8 @@ from __future__ import annotations
 import ast
 import functools
 import linecache
+from collections import Counter
+from typing import Any
 
 from plait.capture.core import degenerate
 from plait.capture.core.trace import builder, current
@@ -17,11 +19,16 @@ from plait.ir.graph import Block, Value
 from plait.ir.sizes import Size
 
 _LONGEST_UNROLLED = 32  # of the loops that build lists
+_MOST_COPIES = 16
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 class _RepeatedPlaces(set[tuple[tuple[str, int], ...]]):
     """A loop is captured before its first iteration is peeled off, so that iteration finds its calls here."""
+
+
+class _Copies(Counter[Any]):
+    """How often each line has been captured in one loop's body, as by an inner loop over Python objects."""
 
 
 def exceeds(size: Size, limit: int) -> Value:
@@ -57,12 +64,17 @@ def _iterations(body: Block) -> Size:
 
 def is_repeated() -> Value:
     """Whether the call that is being captured is in a loop that counts."""
-    b, known = builder(), current().part(_RepeatedPlaces)
-    places = tuple((x.file, x.line) for x in b.location.chain())
-    counts = [_iterations(body) for body in b.loops_since(b.program)]
-    if places in known:
-        return b.constant(True)
-    if counts and _is_under_statements_only(places):
+    trace, b = current(), builder()
+    known, copies = trace.part(_RepeatedPlaces), trace.part(_Copies)
+    places, bodies = tuple((x.file, x.line) for x in b.location.chain()), b.loops_since(b.program)
+    if not bodies and places not in known:
+        return b.constant(False)
+    counts, is_in_statements = list(map(_iterations, bodies)), _is_under_statements_only(places)
+    key = places, *bodies[-1:], *map(id, trace.rules_in_use)
+    copies[key] += 1
+    if copies[key] > (_MOST_COPIES if is_in_statements else 2 * _LONGEST_UNROLLED):
+        return b.constant(False)  # compiling them all would take too long
+    if is_in_statements:
         if not all(degenerate.is_at_most(count, 1) for count in counts):
             known.add(places)
         return b.constant(places in known)
