@@ -8,6 +8,7 @@ import pickle
 
 import numpy as np
 import pytest
+from oracle import check
 
 import plait
 
@@ -231,6 +232,18 @@ def objects_in_a_heap(keys, others, weights):
 
 
 @program
+def short_rows_and_records(keys, others, weights):
+    rows, records = [], []
+    for a, w in zip(keys, weights):
+        if w > 0.5:
+            rows.append([a, 1])
+            records.append({"key": a, "weight": w})
+    for k in range(len(rows)):
+        rows[k][1] += k
+    return rows, records
+
+
+@program
 def an_unhashable_key(keys, others, weights):
     table = {key: 0 for key in keys}
     return table[weights]
@@ -242,6 +255,51 @@ def test_agrees_with_python(name):
     for count in (300, 200, 0):
         args = KEYS[:count], OTHERS[:count], WEIGHTS[:count]
         assert outcome(compiled, *args) == outcome(PROGRAMS[name], *args)
+
+
+def test_the_callers_containers_are_read():
+    def reachable(graph, blocked, rows):
+        seen, stack, total = {0}, [0], 0.0
+        while stack:
+            for neighbour, weight in graph.get(stack.pop(), []):
+                if neighbour not in seen and neighbour not in blocked:
+                    seen.add(neighbour)
+                    stack.append(neighbour)
+                    total += (weight or 0) * rows[neighbour][len(seen) % 3]
+        return seen, total, rows[len(seen) % 40]
+
+    graph, rows = {}, RNG.random((40, 3)).tolist()
+    for a, b, w in zip(KEYS.tolist(), OTHERS.tolist(), WEIGHTS.tolist()):
+        graph.setdefault(a, []).append((b, None if w < 0.1 else 1 if w > 0.9 else w))
+    compiled = plait.jit(reachable, strict=True)
+    for blocked in ({3, 4}, {3, 4}, {5}):
+        found, expected = compiled(graph, blocked, rows), reachable(graph, blocked, rows)
+        assert found == expected and found[2] is expected[2]
+        graph[0].pop()
+
+
+def test_the_callers_containers_are_written_by_python():
+    def grow(rows, keys):
+        for key in keys:
+            rows[key].append(1.0)
+
+    ours, theirs = (np.zeros((40, 10)).tolist() for _ in range(2))
+    with pytest.warns(plait.FallbackWarning):
+        plait.jit(grow)(ours, KEYS)
+    grow(theirs, KEYS)
+    assert ours == theirs
+
+
+LONG = list(np.arange(100.0))
+
+
+def test_a_long_list_that_is_first_read_in_a_loop_that_is_then_unrolled():
+    def read(x):
+        for k in range(3):
+            x = np.stack([x + LONG[k + 50]])
+        return x
+
+    np.testing.assert_array_equal(plait.jit(read, strict=True)(WEIGHTS), read(WEIGHTS), strict=True)
 
 
 def test_floats_in_containers_are_differentiated():
@@ -306,3 +364,14 @@ def adding_under_a_loop(keys):
 def test_what_would_differ_from_python_is_refused(function):
     with pytest.raises(plait.CompileError):
         plait.jit(function, strict=True)(KEYS[:40])
+
+
+def test_a_strict_zip_runs_until_the_shortest_ends():
+    def fill(x, stop):
+        for k, _ in zip(range(5), x, strict=True):
+            x[k] = 7
+            if k == stop:
+                break
+
+    check(fill, np.zeros(3), 9, raises=ValueError)
+    check(fill, np.zeros(3), 2)

@@ -383,3 +383,13 @@ def test_explain_lists_pythons_statements_without_running_any(tmp_path):
     assert "Python runs 3 statements" in str(explanation) and "tanh" in explanation.kernels[-1].description
     with pytest.raises(plait.CompileError):
         plait.explain(plait.jit(main, strict=True), X, "never")
+
+
+def test_a_recursion_that_python_runs_goes_as_deep():
+    def depth(n):
+        for _ in range(1):
+            os.getpid()
+        return n and 1 + depth(n - 1)
+
+    with pytest.warns(plait.FallbackWarning):
+        assert plait.jit(depth)(600) == 600

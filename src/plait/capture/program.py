@@ -30,7 +30,7 @@ from plait.capture.library import float_errors, library_calls
 from plait.capture.library.held_arrays import shares
 from plait.capture.python import calls, methods, sourceless
 from plait.capture.python.asides import NAME, UsesAside
-from plait.capture.python.stored import making
+from plait.capture.python.stored import importing, making
 from plait.capture.rules import sites
 from plait.ir import dtypes
 from plait.ir.graph import NOWHERE, Block, Location
@@ -53,6 +53,7 @@ _LANGUAGE = Language(
     library_calls.write_back_now,
     lambda: arena().blame_copies(),
     making.stored_copy,
+    importing.imported,
 )
 _MOST_ASIDES = 64
 _PYTHON_FRAMES = 6000  # capture takes a few dozen for each call of the user's
@@ -193,6 +194,7 @@ def capture(
     is_single_use: bool = False,
     lessons: dict[Any, Any] | None = None,
     allows_asides: bool = False,
+    may_import: bool = True,
 ) -> Captured:
     """The most general program that can be had. What the function needs to know is made a constant."""
     asides: dict[tuple[str, int], CompileError] = {}
@@ -235,7 +237,7 @@ def capture(
     def with_or_without_storing() -> Captured:
         nonlocal budget
         # A capture that is out of date must not run, as one for a single use may.
-        known = None if is_single_use else Knowledge()
+        known = None if is_single_use else Knowledge(may_import)
         captured = attempt(_Approach(history, knowledge=known))
         if captured.error is None or known is None or not (known.sites or known.families):
             return captured

@@ -82,6 +82,8 @@ class Compiled(Selector, Wrapper):
             self.function(*args, **kwargs) if self._disabled else super()._miss(known, callee, args, kwargs)
         )
 
+    may_import = True
+
     @property
     def may_fall_back(self) -> bool:
         return self.can_run_plainly and not self.strict

@@ -24,6 +24,9 @@ _MOST_RACES = 16
 
 
 class Selector(abc.ABC):
+    may_import = False
+    """Whether each call may copy large containers. A piece may be entered too often for that."""
+
     def __init__(self, options: Options) -> None:
         self.options, self.history = options, History()
         self.recompiles: list[str] = []
@@ -102,6 +105,7 @@ class Selector(abc.ABC):
             self.options.static,
             lessons=self._lessons,
             allows_asides=self.allows_asides,
+            may_import=self.may_import,
         )
         options.for_arrays_on(captured.outside.device).require_device()  # even to fall back
         self.history.record(captured.outside.integers)

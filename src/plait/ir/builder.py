@@ -47,6 +47,7 @@ class Builder:
         self.undos: list[Callable[[], Any]] = []
         """How to take back changes that were made outside the graph: see `provisional`."""
         self._versions: dict[Symbol, int] = {}
+        self._lasting: set[Op] = set()
 
     @property
     def block(self) -> Block:
@@ -81,6 +82,14 @@ class Builder:
             self._scopes = scopes
 
     @contextmanager
+    def for_good(self) -> Iterator[None]:
+        """Append to the program itself, with effects that `provisional` does not take back."""
+        start = len(self.program.ops)
+        with self.back_in(self.program):
+            yield
+        self._lasting.update(self.program.ops[start:])
+
+    @contextmanager
     def provisional(self) -> Iterator[None]:
         """If the code inside raises, take back the effects that it has appended to this block."""
         scope = self._scopes[-1]
@@ -96,7 +105,7 @@ class Builder:
                 for op in scope.block.ops[start:]
                 if op.blocks or op.name in ("call", "check") or not op.outputs
             }
-            undone = set(effects)
+            undone = effects - self._lasting
             for op in scope.block.ops[start:]:
                 if any(value.op in undone for value in op.uses()):
                     undone.add(op)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait.api.transforms.enclosure import Enclosure, copier, parameter_names, transformed
+from plait.capture.core.arena import arena
 from plait.capture.core.errors import CompileError, Failure
 from plait.capture.core.trace import builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque
@@ -155,7 +156,8 @@ class Differentiation:
         if not any(x in Activity(block, outputs, "anything") for x in outputs):
             place = next((op.location for op in reversed(self.call.block.ops) if op.location.line), place)
             message = "the result does not depend on the differentiated arguments, so the gradient is zero"
-            warnings.warn_explicit(message, UserWarning, place.file, place.line)
+            if not arena().is_stale:
+                warnings.warn_explicit(message, UserWarning, place.file, place.line)
 
     def reverse(self, is_checked: bool = False) -> tuple[list[Value], Pullback]:
         """Emit the forward pass."""

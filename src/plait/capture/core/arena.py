@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -23,6 +24,8 @@ from plait.ir.sizes import Size
 
 Site = Any
 """Where containers are made, as something that means the same in another capture. For objects, the class."""
+CALLERS = "the caller's"
+"""A fact about a family that has copies of the caller's containers, and the start of their sites."""
 
 
 class Family:
@@ -61,6 +64,8 @@ class Family:
 class Knowledge:
     """What one capture of a call leaves for the next."""
 
+    may_import: bool
+    """Whether the caller's containers may be stored, which costs each call time for every item."""
     sites: set[Site] = field(default_factory=set)
     families: dict[Site, Family] = field(default_factory=dict)
 
@@ -135,9 +140,22 @@ class Arena:
         self.sites: dict[Contents, Site] = {}
         self.needs: dict[Need, set[Site]] = {need: set() for need in Need}
         self.counters: dict[Family, Value] = {}
+        self.allocations: set[Op] = set()
         self.buffers: dict[Any, Value] = {}
         self.used: set[tuple[Family, str]] = set()
         self.notes: dict[tuple[Family, str], Any] = {}
+        self.imports: list[str] = []
+        """The variable in the guards for each of the caller's containers that is stored."""
+        self.is_importing = False
+
+    @contextmanager
+    def importing(self) -> Iterator[None]:
+        b = builder()
+        catcher, b.catcher, self.is_importing = b.catcher, None, True
+        try:
+            yield
+        finally:
+            b.catcher, self.is_importing = catcher, False
 
     def family(self, site: Site, kind: type[Stored], cls: type) -> Family:
         assert self.knowledge is not None
@@ -178,6 +196,8 @@ class Arena:
         for op, loops in _with_loops(b.program, []) if self.counters else ():
             for buffer in op.inputs[:1]:
                 scopes.setdefault(buffer, []).append(loops)
+            if op.name == "write" and op.inputs[0] in self.counters.values() and op not in self.allocations:
+                return  # a transformation has copied it, and may have dropped the reads that mark uses
         for family, counter in self.counters.items():
             counters = [self.counters[x] for x in _with_holders(family) if x in self.counters]
             uses = [loops for x in counters for loops in scopes.get(x, ())]

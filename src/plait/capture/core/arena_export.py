@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from plait.capture.core.arena import Family, Stored, arena
+from plait.capture.core.arena import CALLERS, Family, Stored, arena
 from plait.capture.core.columns import PLACES, THINGS, Column, buffer_of
 from plait.capture.core.trace import builder
 from plait.ir import maps
@@ -57,7 +57,7 @@ class Fields:
         tables = iter([self.whole(x, THINGS if at == "own" else PLACES) for x in column.buffers()])
 
         def element(type: Type, lower: Size | None = None) -> Value:
-            return self._export.named(Value(type), f"{next(tables)}[{at}]")
+            return self._export.element(type, next(tables), at)
 
         return "None" if column.form is None else str(self._export.inline(column.form.unpack(element)))
 
@@ -68,7 +68,11 @@ def source_of(export: Any, thing: Stored) -> str:
     if family not in thaws:
         export.statements.extend([] if thaws else ["queue = []"])
         thaws[family] = name = f"thaw{len(thaws)}"
-        make, fill = thing._exported(Fields(export, family), export)
+        make, fill = thing._exported(fields := Fields(export, family), export)
+        if family.knows(CALLERS):
+            imports = "".join(export.external(source) + ", " for source in arena().imports)
+            original = f"({imports})[{fields.int('import')}].objects[{(number := fields.int('original'))}]"
+            make, fill = f"{make} if {number} < 0 else {original}", f"{number} < 0 and {fill}"
         export.statements.append(
             f"{name} = {export.constant(Thaw)}(queue, lambda own: {make}, lambda made, own: {fill})"
         )

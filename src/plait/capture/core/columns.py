@@ -30,6 +30,7 @@ def allocate(family: Family, which: int, count: Size) -> Size:
     cause = f"containers that are built at run time take more than {MOST_PLACES:,} places"
     assume(b.compare("less_equal", first + count, MOST_PLACES), cause, "keep the data in arrays")
     b.write(counter, b.size(first + count), map=maps.packed(which, ()))
+    arena().allocations.update(b.block.ops[-1:])
     return first
 
 

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from plait.capture.core import forms, pauses
 from plait.capture.core import operands as ops
+from plait.capture.core.arena import arena
 from plait.capture.core.errors import NeedsUnrolling, PathEnded, Raised
 from plait.capture.core.forms import Composite, Union
 from plait.capture.core.heap import UNBOUND, Cell
@@ -220,6 +221,7 @@ def _emit_loop(
         if not join.note_aliases(initial) and is_stable:
             break
     else:
+        arena().blame_copies()
         refuse(
             "the types of this loop's variables keep changing",
             "give each one a fixed type and rank",

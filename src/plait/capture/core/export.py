@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import re
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -87,6 +88,7 @@ class Exporter:
         self._is_writing_back = False
         self.values: list[Value] = []
         self.lines = self.statements = list[str]()
+        self._elements: dict[Value, tuple[str, str]] = {}
         self.thaws: dict[Family, str] = {}
         self._names: dict[Any, str] = {}
         self._named: list[Any] = []
@@ -122,6 +124,8 @@ class Exporter:
         return source if self.is_result else self._variable(self.outside.object(source))
 
     def number(self, value: Value) -> str:
+        if value in self._elements:
+            return "{}.item({})".format(*self._elements[value])
         known = constant_of(value)
         return f"{self._variable(value)}.item()" if known is None else self.constant(known.item())
 
@@ -133,9 +137,18 @@ class Exporter:
         self._of_numbers.add(name := self._variable(value))
         return name
 
-    def named(self, value: Value, source: str) -> Value:
-        self._names[value] = source
+    def element(self, type: Type, table: str, position: str) -> Value:
+        """A value that stands for one row of a table."""
+        self._names[value := Value(type)] = f"{table}[{position}, ...]"
+        self._elements[value] = table, position
         return value
+
+    @staticmethod
+    def listed(item: str, position: str, start: str, stop: str) -> str:
+        """A list with an item for each position."""
+        if plain := re.fullmatch(rf"(\w+)\.item\({position}\)", item):
+            return f"{plain[1]}[{start}:{stop}].tolist()"
+        return f"[{item} for {position} in range({start}, {stop})]"
 
     def inline(self, value: Any) -> str:
         """An expression that needs no lines of its own, as inside a comprehension."""
@@ -223,11 +236,9 @@ class Exporter:
         buffers, row = iter(rows.form.columns()), f"row{len(self._names)}"
 
         def element(type: Type, lower: Size | None = None) -> Value:
-            value = Value(type)
             column = self._variable(lists.column(rows, next(buffers), type.shape))
-            self._names[value] = f"{column}[{row}, ...]"
             self._of_numbers.update([] if type.shape else [column])
-            return value
+            return self.element(type, column, row)
 
         item = rows.form.item.unpack(element)
         for leaf, array in enumerate(
@@ -239,8 +250,7 @@ class Exporter:
                 self._of_numbers.add(self._variable(table))
                 copy += ".copy('K')" * self._is_writing_back
                 self._names[array.value] = f"{self.constant(_view_or_copy)}(({parents}), {record}, {copy})"
-        text = self.inline(item)
-        return f"[{text} for {row} in range({start}, {self.number(builder().size(rows.length))})]"
+        return self.listed(self.inline(item), row, start, self.number(builder().size(rows.length)))
 
     def _parent(self, parent: Parent, like: Array) -> str:
         storage = parent.storage
@@ -269,6 +279,8 @@ class Exporter:
                 + "".join(f"{cast} if {self.number(number)} == {k} else " for k, cast in enumerate(casts))
                 + "None)"
             )
+        if scalar.value in self._elements and not scalar.weak:
+            return "{}[{}]".format(*self._elements[scalar.value])
         return self.number(scalar.value) if scalar.weak else f"{self._variable(scalar.value)}[()]"
 
     def _array(self, array: Array) -> str:

@@ -41,6 +41,7 @@ from plait.ir.sizes import Size
 
 _MOST_OPTIONS = 6
 _MOST_OBJECTS = 64
+_SOME_OBJECT = heap.Cell("an object that has been copied into a list")
 
 
 @dataclass
@@ -308,7 +309,9 @@ def by_value(form: Form, region: Region) -> Form:
             _refuse_mixture()
         return ArrayForm(form.dtype, form.shape)
     if isinstance(form, Composite):
-        return replace(form, forms=tuple(by_value(part, region) for part in form.forms))
+        current().heap.pinned.update(form.copies)
+        copies = () if issubclass(form.kind[0], tuple | slice) else (_SOME_OBJECT,)
+        return replace(form, forms=tuple(by_value(part, region) for part in form.forms), copies=copies)
     if isinstance(form, Union):
         return Union(tuple(by_value(option, region) for option in form.options))
     if isinstance(form, Rows | CopiedList | OpaqueForm):

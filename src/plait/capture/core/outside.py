@@ -7,6 +7,7 @@ import collections
 import enum
 import functools
 import inspect
+import itertools
 import types
 from collections.abc import Collection
 from typing import Any, cast
@@ -14,6 +15,7 @@ from typing import Any, cast
 import numpy as np
 
 from plait.capture.core import direct, forms, libraries, mirrors, regions
+from plait.capture.core.arena import CALLERS, Need, arena
 from plait.capture.core.guards import History
 from plait.capture.core.heap import UNBOUND, Cell, Slot
 from plait.capture.core.inputs import Inputs
@@ -50,6 +52,7 @@ _CONTAINERS = (list, dict, set, collections.OrderedDict)
 _EMPTY_CELL = types.CellType()
 _MOST_ITEMS = 10_000
 _MOST_SEPARATE_NUMBERS = 32
+_MOST_NESTED_NUMBERS = 256
 
 
 class Outside(Inputs):
@@ -230,10 +233,18 @@ class Outside(Inputs):
         return key
 
     def _container(self, value: Any, name: str, path: str, static: bool) -> Any:
+        if arena().is_stored(site := (CALLERS, path)):
+            self._mutable[id(value)] = (current().language.imported(value, name, path), name, value)
+            return self._mutable[id(value)][0]
         copy = type(value)()
         self._mutable[id(value)] = (copy, name, value)
         current().heap.adopt(copy, builder().program, external=True)
         self.targets[slot_for(copy)] = (name, None, False)
+        if arena().knowledge and arena().knowledge.may_import and not static:  # type: ignore[union-attr]
+            arena().sites[slot_for(copy)] = site
+            if _is_large(value) and not _dtype_of_items(value if isinstance(value, list) else []):
+                arena().note(Need.ASKED, [site])
+                refuse(f"{path} is large")
         value = value.copy()  # another thread may be changing it
         if isinstance(value, list):
             return self._list(value, copy, name, path, static)
@@ -268,7 +279,7 @@ class Outside(Inputs):
             array = self.guards.bind(f"{constant(np.array)}({name}, {constant(dtype)})")
             table, is_weak = self.take(np.array(value, dtype), array, path), type(value[0]) in PYTHON_DTYPES
             self._entries[slot_for(copy)] = f"{array}.tolist()" if is_weak else f"[*{array}]"
-            with builder().back_in(builder().program):
+            with builder().for_good():
                 item = Scalar(Value(Type(dtype)), weak=is_weak)
                 rows = forms.rows_for(
                     slot_for(copy), [forms.opened(item, regions.Region())], regions.Region()
@@ -481,12 +492,26 @@ class Outside(Inputs):
                     " and ".join(f"{name} is not {other}" for other in others),
                     "two arguments are now one object",
                 )
+        for source, name in itertools.product(arena().imports, changed):
+            self.guards.require(f"not {source}.holds({name})", "a container is now inside another")
         self._guard_small_sizes()
 
 
 def surroundings() -> Outside:
     """Those of the capture in progress."""
     return cast(Outside, current().outside)
+
+
+def _is_large(container: Any) -> bool:
+    """Whether it has so many numbers that each had better not be a parameter."""
+    count, level = 0, [container]
+    while level and count <= _MOST_NESTED_NUMBERS:
+        level = [y for x in level for y in (x.values() if isinstance(x, dict) else x)]
+        if any(not isinstance(x, (int, float, np.number, tuple, *_CONTAINERS)) for x in level):
+            return False
+        count += len(level)
+        level = [x for x in level if isinstance(x, (tuple, *_CONTAINERS))]
+    return count > _MOST_NESTED_NUMBERS
 
 
 def _dtype_of_items(items: list[Any]) -> dtypes.DType | None:

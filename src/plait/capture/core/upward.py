@@ -33,6 +33,8 @@ class Language(NamedTuple):
     """Notes that containers which were copied had better be stored."""
     stored_copy: Callable[[Any, Any], Any]
     """A container or an object, made anew in native memory at a site."""
+    imported: Callable[[Any, str, str], Any]
+    """The same for one of the caller's, with its variable in the guards and its name."""
 
 
 class Caller(Protocol):

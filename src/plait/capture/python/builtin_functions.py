@@ -262,15 +262,28 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
         return _zip_generator(columns, generators[0])
     if generators:
         return ahead(lambda: _zip(*_listed(columns, strict), strict=strict))
-    for column in columns[1:] if strict else ():
-        lengths = (sizes.maximum(x.length, 0) for x in (column, columns[0]))
-        require(
-            builder().compare("equal", *lengths), lambda: ValueError("zip() arguments have different lengths")
-        )
     length = functools.reduce(sizes.minimum, (column.length for column in columns)) if columns else 0
-    return Indexed(
-        length, lambda k: tuple(column.item(k) for column in columns), any(x.unrolled for x in columns)
-    )
+    rows = Indexed(length, lambda k: tuple(column.item(k) for column in columns), is_unrolled)
+    lengths = list(dict.fromkeys(sizes.maximum(x.length, 0) for x in columns))
+    return _then_checked(rows, lengths) if strict and len(lengths) > 1 else rows
+
+
+def _then_checked(rows: Indexed, lengths: list[sizes.Size]) -> Producer:
+    """`zip(strict=True)` finds that the lengths differ only when the shortest runs out."""
+
+    def drive(consume: iteration.Consumer) -> None:
+        goes_on = Cell("whether to go on", True)
+
+        def step(row: Any) -> Any:
+            current().heap.set(goes_on, consume(row))
+            return goes_on.value
+
+        for_each(rows, step, [goes_on])
+        for length in lengths[1:]:
+            is_fine = control.any_of(control.negate(goes_on.value), integer(length) == integer(lengths[0]))
+            require(ops.value_of(is_fine), lambda: ValueError("zip() arguments have different lengths"))
+
+    return Producer(drive)
 
 
 @implements(iter)

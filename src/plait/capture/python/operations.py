@@ -13,7 +13,7 @@ import numpy as np
 
 from plait.capture.core import containers, control, lists
 from plait.capture.core import operands as ops
-from plait.capture.core.arena import Container, Stored
+from plait.capture.core.arena import CALLERS, Container, Stored
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import CONTAINERS
@@ -55,6 +55,8 @@ def identical(a: Any, b: Any) -> Any:
         return control.on_each_option(identical, a, b)
     if a is b:
         return True
+    if any(isinstance(x, Stored) and x._family.knows(CALLERS) for x in (a, b)) and type_of(a) is type_of(b):
+        refuse("whether these are one object cannot be told from their copies", kind=NeedsUnrolling)
     if isinstance(a, Stored) and isinstance(b, Stored):
         return a._family is b._family and truth(integer(a._number) == integer(b._number))
     for traced, other in ((a, b), (b, a)):

@@ -85,7 +85,10 @@ def _pick(items: Any, key: Tracer) -> Any:
         element = ops.as_array(list(items))[integer(position)]
         return python_number(ops.value_of(element)) if ops.is_weak(items[0]) else element
     if _is_loop_index(key) or len(items) > _MOST_SWITCHED:
-        ask_to_store(*(x for x in (items, *items) if isinstance(x, (Instance, *CONTAINERS))))
+        is_callers = isinstance(items, list) and lists.slot_for(items).born == 0
+        ask_to_store(
+            *(x for x in (items, *items * (not is_callers)) if isinstance(x, (Instance, *CONTAINERS)))
+        )
     if _is_loop_index(key):
         ops.static_size(position, "a position in a Python list")
     if len(items) > _MOST_SWITCHED:

@@ -18,10 +18,11 @@ def unbound(callee: Any) -> tuple[Any, ...] | None:
     return (method, callee) if type(method) is types.FunctionType else None
 
 
-def may_gain(function: types.FunctionType) -> bool:
-    """A recursion without a loop would spend its time entering compiled code."""
-    code = function.__code__
-    if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-        return False
-    has_loop = any("JUMP_BACKWARD" in x.opname for x in dis.get_instructions(code))
-    return has_loop or "super" in code.co_names or code.co_name not in (*code.co_names, *code.co_freevars)
+def is_plain(function: types.FunctionType) -> bool:
+    return not function.__code__.co_flags & (
+        inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+    )
+
+
+def has_loop(function: types.FunctionType) -> bool:
+    return any("JUMP_BACKWARD" in x.opname for x in dis.get_instructions(function.__code__))

@@ -6,6 +6,7 @@ import ast
 import contextlib
 import functools
 import itertools
+import threading
 import types
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -218,11 +219,14 @@ class _Callee(Selector):
         return captured.error or (None if _has_work(captured) else _TooLittle("it has no loop and no array"))
 
     def fall_back(self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: int = 0) -> Any:
+        if isinstance(error, _TooLittle) and not self.recompiles and not callees.has_loop(callee):
+            self.python.give_up(callee)
         with not_printing_again(printed):
             return self.python.run(error, callee, args, kwargs)
 
     def call(self, function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
         if self.history.compiles > _MOST_COMPILES:
+            self.python.give_up(function)
             return function(*args, **kwargs)
         return self.dispatch(function, args, kwargs)
 
@@ -236,6 +240,7 @@ class Python:
         self.selectors: list[Selector] = []
         self._plans: dict[int, _Plan | None] = {}
         self._callees: dict[int, _Callee | None] = {}
+        self._running: set[tuple[int, int]] = set()
         self._alive: list[types.CodeType] = []
         """Those two know code objects by their ids, as hashing one is slow."""
 
@@ -246,16 +251,20 @@ class Python:
     def note(self, error: CompileError) -> None:
         self.refusals.setdefault((error.location.file, error.location.line), error)
 
+    def give_up(self, function: types.FunctionType) -> None:
+        self._callees[id(function.__code__)] = None
+
     def callee(self, function: Any) -> Any:
         """What the frame calls in place of this."""
-        if type(function) is types.BuiltinFunctionType or not (found := callees.unbound(function)):
+        kind = type(function)
+        if kind is types.FunctionType and self._callees.get(id(function.__code__), self) is None:
+            return function
+        if kind is types.BuiltinFunctionType or kind is type or not (found := callees.unbound(function)):
             return function
         key = id(found[0].__code__)
         if key not in self._callees:
-            is_worth_it = is_users_file(found[0].__code__.co_filename, self._home) and callees.may_gain(
-                found[0]
-            )
-            self._callees[key] = selector = _Callee(self) if is_worth_it else None
+            is_users = is_users_file(found[0].__code__.co_filename, self._home)
+            self._callees[key] = selector = _Callee(self) if is_users and callees.is_plain(found[0]) else None
             self.selectors += filter(None, [selector])
             self._alive.append(found[0].__code__)
         selector = self._callees[key]
@@ -273,9 +282,18 @@ class Python:
             with compiling():
                 self._alive.append(plain.__code__)
                 self.note(error)
-                script = script_of(plain) if callees.may_gain(plain) else None
+                script = script_of(plain) if callees.is_plain(plain) else None
                 self._plans[key] = plan = _Plan(script, self, self.options) if script else None
                 if plan and plan.script.blamed(error.location.chain()[0].line, plan.script.statements):
                     plan.blame(error, plan.script.statements)
-        plan = self._plans[key]
-        return plan.run(plain, (*first, *args), kwargs) if plan else function(*args, **kwargs)
+        plan, activation = self._plans[key], (key, threading.get_ident())
+        if (
+            plan is None or activation in self._running
+        ):  # a recursion would run out of stack several times sooner
+            self.give_up(plain)
+            return function(*args, **kwargs)
+        self._running.add(activation)
+        try:
+            return plan.run(plain, (*first, *args), kwargs)
+        finally:
+            self._running.discard(activation)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from plait.capture.core import columns, containers, control
-from plait.capture.core.arena import Container, Family, Stored, arena
+from plait.capture.core.arena import CALLERS, Container, Family, Stored, arena
 from plait.capture.core.array_forms import ancestors
 from plait.capture.core.columns import PLACES, Column, Ints
 from plait.capture.core.errors import NeedsUnrolling
@@ -124,12 +124,13 @@ class Holding(Container):
         return value
 
     def _require_own(self) -> None:
-        if self._family.knows("is the caller's"):
+        if not arena().is_importing and self._family.knows(CALLERS):
             refuse(f"changing a large or nested {self._family.cls.__name__} of the caller's is not supported")
 
 
 def empty(family: Family, **fields: Size) -> Any:
     made = columns.new(family)
+    fields |= {"original": -1, "import": 0} if family.knows(CALLERS) else {}
     for name, number in {"start": 0, "length": 0, "capacity": 0, **fields}.items():
         Ints(family, name).add(made._number, number)
     return made

@@ -13,7 +13,7 @@ import numpy as np
 
 from plait.capture.core import containers, control, lists
 from plait.capture.core import operands as ops
-from plait.capture.core.arena import Container, Family, Site, arena
+from plait.capture.core.arena import Container, Family, Site, Stored, arena
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import CONTAINERS
 from plait.capture.core.objects import Either, Function, Instance, Record, own_attributes, set_own
@@ -36,7 +36,9 @@ from plait.ir.sizes import Size
 
 def site_here() -> Site:
     node, chain = current().expression, builder().location.chain()
-    return *dict.fromkeys(place[:2] for place in chain), node.lineno, node.col_offset, node.end_col_offset
+    return *dict.fromkeys(place[:2] for place in chain), *(
+        getattr(node, x, 0) for x in ("lineno", "col_offset", "end_col_offset")
+    )
 
 
 def new(cls: type, site: Site = None, limit: Size = UNLIMITED) -> Any:
@@ -92,6 +94,9 @@ def dict_of(pairs: list[Any], site: Site) -> Any:
     if has_run_time_keys(pairs if lists.growing(pairs) else [iteration.items_of(x)[0] for x in pairs]):
         return _filled(new(dict, site), pairs)
     return dict(iteration.items_of(pairs))
+
+
+implements(prelude.may_be)(lambda a, b: isinstance(a, Stored) and a._family is b._family)
 
 
 @implements(prelude.in_any_order)

@@ -35,7 +35,7 @@ class List:
         self[position] = item
 
     def extend(self: Any, items: Any) -> None:
-        for item in list(items) if items is self else items:
+        for item in list(items) if may_be(items, self) else items:
             self.append(item)
 
     def clear(self: Any) -> None:
@@ -100,7 +100,7 @@ class Deque:
         return item
 
     def extendleft(self: Any, items: Any) -> None:
-        for item in list(items) if items is self else items:
+        for item in list(items) if may_be(items, self) else items:
             self.appendleft(item)
 
     def rotate(self: Any, steps: int = 1) -> None:
@@ -247,6 +247,11 @@ class Set:
 
     def __eq__(self: Any, other: Any) -> Any:
         return len(self) == len(other) and self <= other if isinstance(other, set) else NotImplemented
+
+
+def may_be(first: Any, second: Any) -> bool:
+    """Capture has its own version, which answers while compiling."""
+    return first is second
 
 
 def in_any_order(items: Any) -> Any:

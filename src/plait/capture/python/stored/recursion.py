@@ -30,7 +30,7 @@ from plait.ir.sizes import Size
 
 _DONE = -1
 _MOST_UNROLLED_CALLS = 128
-_DEEPEST_UNROLLED_ON_DATA = 3
+_DEEPEST_UNROLLED, _DEEPEST_UNROLLED_ON_DATA = 24, 3
 Bind = Callable[[Function, ast.arguments, tuple[Any, ...], dict[str, Any]], dict[str, Any]]
 
 
@@ -46,8 +46,9 @@ def site_of(definition: Any, file: str) -> Any:
 
 def limit_unrolling(function: Function) -> None:
     """Gives up soon on a recursion that a stack might serve."""
-    depths = {blocks for node, blocks in current().part(Entries) if node is function.node}
-    is_long = len(depths) > _DEEPEST_UNROLLED_ON_DATA or current().recursive_calls > _MOST_UNROLLED_CALLS
+    depths = [blocks for node, blocks in current().part(Entries) if node is function.node]
+    is_long = len(set(depths)) > _DEEPEST_UNROLLED_ON_DATA or len(depths) > _DEEPEST_UNROLLED
+    is_long |= current().recursive_calls > _MOST_UNROLLED_CALLS
     if depths and is_long and arena().knowledge and isinstance(function.node, ast.FunctionDef):
         arena().note(Need.ASKED, [site_of(function.node, function.file)])
         refuse(

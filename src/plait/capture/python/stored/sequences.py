@@ -121,8 +121,8 @@ class StoredList(Holding):
 
     def _exported(self, cell: Any, export: Any) -> tuple[str, str]:
         start = cell.int("start")
-        places = f"range({start}, {start} + {cell.int('length')})"
-        return "[]", f"made.extend([{cell.value('item')} for place in {places}])"
+        items = export.listed(cell.value("item"), "place", start, f"{start} + {cell.int('length')}")
+        return "[]", f"made.extend({items})"
 
 
 class StoredDeque(StoredList):

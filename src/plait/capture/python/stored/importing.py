@@ -1,0 +1,157 @@
+"""The caller's large or nested containers, which each call copies into stored ones that it can only read."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+
+from plait.capture.core import containers, control
+from plait.capture.core import operands as ops
+from plait.capture.core.arena import CALLERS, arena
+from plait.capture.core.columns import Ints
+from plait.capture.core.outside import surroundings
+from plait.capture.core.trace import builder, refuse
+from plait.capture.core.tracers import PYTHON_DTYPES, Scalar, integer, python_number
+from plait.capture.python import iteration
+from plait.capture.python.iteration import Indexed
+from plait.capture.python.stored.making import new
+from plait.ir import dtypes, maps
+from plait.ir.graph import size_of
+from plait.ir.sizes import Size
+
+_DEEPEST = 8
+_MOST_KINDS = 6
+
+
+class _Unfit(Exception):
+    pass
+
+
+def _kind_of(value: Any) -> Any:
+    """Those of one kind become one column. A string is a kind to itself."""
+    return (
+        (type(value), len(value))
+        if isinstance(value, tuple)
+        else value
+        if type(value) is str
+        else type(value)
+    )
+
+
+class Flattened:
+    """At run time, a container level by level. `layout` is a tree whose numbers are positions in `arrays`."""
+
+    def __init__(self, root: Any) -> None:
+        self.arrays: list[Any] = []
+        self.objects: list[Any] = []
+        try:
+            self.layout = self._level([root], 0)
+        except (_Unfit, OverflowError):
+            self.layout = None
+
+    def holds(self, container: Any) -> bool:
+        return any(x is container for x in self.objects)
+
+    def _array(self, items: Any, dtype: Any = np.int64) -> int:
+        self.arrays.append(np.fromiter(items, dtype))
+        return len(self.arrays) - 1
+
+    def _level(self, values: list[Any], depth: int) -> Any:
+        kinds = {*map(type, values)}
+        if any(issubclass(x, tuple | str) for x in kinds):
+            is_tuples = kinds == {tuple}
+            kinds = {(tuple, n) for n in {*map(len, values)}} if is_tuples else {*map(_kind_of, values)}
+        if len(kinds) > _MOST_KINDS or depth > _DEEPEST:
+            raise _Unfit
+        if len(kinds) < 2:
+            return self._alike(kinds.pop(), values, depth) if kinds else ("nothing",)
+        groups: dict[Any, list[Any]] = {kind: [] for kind in sorted(kinds, key=repr)}
+        numbers, places = {kind: k for k, kind in enumerate(groups)}, list[int]()
+        for value in values:
+            places.append(len(groups[kind := _kind_of(value)]) * len(groups) + numbers[kind])
+            groups[kind].append(value)
+        return "either", self._array(places), *(self._alike(*group, depth) for group in groups.items())
+
+    def _alike(self, kind: Any, values: list[Any], depth: int) -> Any:
+        if type(kind) is str or kind is type(None):
+            return "constant", values[0]
+        if type(kind) is tuple and kind[0] is tuple:
+            return "tuple", *(self._level(list(x), depth + 1) for x in zip(*values))
+        if kind in (list, dict, set):
+            first, ends = len(self.objects), self._array(itertools.accumulate(map(len, values), initial=0))
+            self.objects += values
+            parts = [values, map(dict.values, values)][: 1 + (kind is dict)]
+            inner = [self._level(list(itertools.chain.from_iterable(x)), depth + 1) for x in parts]
+            return "container", kind, ends, self._array([first]), *inner
+        dtype = np.dtype(kind) if isinstance(kind, type) and issubclass(kind, np.number | np.bool_) else None
+        if kind not in PYTHON_DTYPES and dtype not in dtypes.SUPPORTED:
+            raise _Unfit
+        return "number", self._array(values, PYTHON_DTYPES.get(kind, dtype)), kind in PYTHON_DTYPES
+
+
+class _Builder:
+    def __init__(self, flattened: Flattened, source: str, path: str) -> None:
+        self.source, self.path, self.families = source, path, dict[Any, None]()
+        self.arrays = [
+            surroundings().take(x, f"{source}.arrays[{k}]", f"part {k} of {path}").value
+            for k, x in enumerate(flattened.arrays)
+        ]
+
+    def element(self, array: int, position: Size) -> Any:
+        return builder().view(self.arrays[array], map=maps.IndexMap((), (position,)))
+
+    def build(self, layout: Any, position: Size) -> Any:
+        match layout:
+            case "constant", value:
+                return value
+            case "number", array, is_weak:
+                return (python_number if is_weak else Scalar)(self.element(array, position))
+            case "tuple", *parts:
+                return containers.compose((tuple,), [self.build(x, position) for x in parts])
+            case "either", array, *options:
+                place, kind = map(
+                    ops.to_size, divmod(integer(size_of(self.element(array, position))), len(options))
+                )
+                return control.switch(
+                    builder().size(kind), [functools.partial(self.build, x, place) for x in options]
+                )
+        return self.container(position, *layout[1:])
+
+    def container(self, position: Size, cls: type, ends: int, first: int, *inner: Any) -> Any:
+        made, (start, stop) = (
+            new(cls, (CALLERS, self.path, ends)),
+            (size_of(self.element(ends, position + k)) for k in (0, 1)),
+        )
+        Ints(made._family, "original").add(made._number, size_of(self.element(first, 0)) + position)
+        Ints(made._family, "import").add(made._number, arena().imports.index(self.source))
+
+        def add(k: Any) -> bool:
+            (made.do_append if cls is list else made.do_insert_new)(
+                *(self.build(x, start + ops.to_size(k)) for x in inner)
+            )
+            return True
+
+        if inner[0] != ("nothing",):
+            iteration.for_each(Indexed(stop - start, lambda k: k), add)
+        self.families[made._family] = None
+        return made
+
+
+def imported(value: Any, name: str, path: str) -> Any:
+    guards, flattened = surroundings().guards, Flattened(value)
+    source = guards.bind(f"{guards.constant(Flattened)}({name})")
+    guards.require(f"{source}.layout == {guards.constant(flattened.layout)}", f"what {path} holds changed")
+    if flattened.layout is None:
+        refuse(
+            f"{path} is large, or is indexed by data, and holds more than numbers and containers of them",
+            "pass arrays instead",
+        )
+    arena().imports.append(source)
+    with builder().for_good(), arena().importing():
+        made = (building := _Builder(flattened, source, path)).build(flattened.layout, 0)
+    for family in building.families:
+        family.root.learn(CALLERS)
+    return made
