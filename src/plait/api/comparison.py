@@ -13,6 +13,8 @@ import numpy as np
 
 from plait.api.explanation import as_compiled
 from plait.api.repetition import Repetition, Run, copy_keeping_layout, leaves
+from plait.capture.core.guises import held_as
+from plait.capture.core.staging import numbers_of
 from plait.dispatch.dispatcher import Compiled
 from plait.ir import dtypes
 from plait.runtime.gpu.arrays import Resident
@@ -114,11 +116,20 @@ def _kind(value: Any) -> str:
 
 def _is_numeric(value: Any) -> bool:
     is_number = isinstance(value, np.ndarray | np.generic | int | float | complex)
-    return is_number and np.asarray(value).dtype in dtypes.SUPPORTED
+    return is_number and held_as(np.asarray(value).dtype) is not None
+
+
+def _by_field(values: dict[str, Any]) -> dict[str, Any]:
+    found = dict(values)
+    for path, value in values.items():
+        if isinstance(value, np.ndarray | np.void) and value.dtype.names:
+            found |= _by_field({f"{path}[{name!r}]": np.asarray(value)[name] for name in value.dtype.names})
+    return found
 
 
 def _differences(numpy: dict[str, Any], plait: dict[str, Any]) -> tuple[list[str], float, float]:
     """With the largest absolute and relative errors."""
+    numpy, plait = _by_field(numpy), _by_field(plait)
     found = [f"only one of them has {path}" for path in sorted(numpy.keys() ^ plait.keys())]
     worst = worst_relative = 0.0
     for path, expected in numpy.items():
@@ -126,7 +137,7 @@ def _differences(numpy: dict[str, Any], plait: dict[str, Any]) -> tuple[list[str
         if _kind(actual) != _kind(expected):
             found.append(f"{path} has the type {_kind(actual)}, but NumPy's has {_kind(expected)}")
         elif _is_numeric(expected):
-            error, relative, tolerance = _errors(expected, actual)
+            error, relative, tolerance = _errors(numbers_of(expected), numbers_of(actual))
             worst, worst_relative = max(worst, error), max(worst_relative, relative)
             if relative > tolerance:
                 found.append(f"{path} differs by {error:.3g}")

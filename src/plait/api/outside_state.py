@@ -119,7 +119,7 @@ class OutsideState:
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 self._names.setdefault(id(item), f"{name}[{key!r}]")
         layout = value.shadow if isinstance(value, Resident) else value
-        if type(layout) is np.ndarray and layout.flags.writeable and not layout.dtype.hasobject:
+        if isinstance(layout, np.ndarray) and layout.flags.writeable and not layout.dtype.hasobject:
             self._places.append(_array(name, value))
         elif isinstance(value, list | dict | set):
             self._places.append(_container(name, value))

@@ -61,7 +61,7 @@ def copy_keeping_layout(values: Any, memo: dict[int, Any] | None = None, on_host
         else:
             groups.append((low, high, [array]))
     memo = {} if memo is None else memo
-    memo.update({id(x): x for x in found if isinstance(x, io.IOBase)})
+    memo.update({id(x): x for x in found if isinstance(x, io.IOBase | np.lib.npyio.NpzFile)})
     residents = [x for x in found if isinstance(x, Resident)]
     blocks = {x: x.download() if on_host else x.copy() for x in {x.block for x in residents}}
     memo.update({id(x): (x.over if on_host else x.in_block)(blocks[x.block]) for x in residents})

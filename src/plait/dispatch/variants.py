@@ -72,6 +72,13 @@ def _indented(lines: Sequence[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
+def _with_epilogue(captured: Captured, lines: Sequence[str]) -> list[str]:
+    outside = captured.outside
+    if not (last := [*outside.epilogue, *outside.flushes]):
+        return list(lines)
+    return [*outside.prologue, "try:", *_indented(lines), "finally:", *_indented(last)]
+
+
 def _launch(captured: Captured, program: Program, has_calls: bool) -> list[str]:
     """Makes the call, and builds its result."""
     outside, constant = captured.outside, captured.outside.guards.constant
@@ -185,7 +192,9 @@ def native_variant(
     has_calls = bool(calls or outside.objects or outside.sharding) or any(
         memory.dtype == OBJECT.dtype for memory, _ in program.results
     )
-    body = [*before, *_launch(captured, program, has_calls), f"return {captured.result}"]
+    body = _with_epilogue(
+        captured, [*before, *_launch(captured, program, has_calls), f"return {captured.result}"]
+    )
     if has_effects:
         native = launching.guarded(native, captured)
     overlaps = any(len(param.regions) > 1 for param in graph.params if param.is_buffer)
@@ -221,4 +230,5 @@ def interpreted_variant(captured: Captured) -> Variant:
         *captured.lines,
         f"return {captured.result}",
     ]
-    return Variant(_define(outside.guards, body, interpret=run), outside.guards, has_effects=True)
+    runner = _define(outside.guards, _with_epilogue(captured, body), interpret=run)
+    return Variant(runner, outside.guards, has_effects=True)

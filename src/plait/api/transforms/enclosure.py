@@ -9,6 +9,7 @@ from typing import Any
 
 from plait.capture.core import control, operands
 from plait.capture.core.errors import PathEnded
+from plait.capture.core.guises import dressed
 from plait.capture.core.heap import Cell
 from plait.capture.core.joins import Join
 from plait.capture.core.objects import Function, Instance, Partial, Transformed, Wrapper
@@ -143,6 +144,7 @@ class Enclosure:
         copy = trees.like(leaf, param)
         if isinstance(leaf, Array):
             copy.writeable = leaf.writeable
+            return dressed(copy, leaf.guise)
         return copy
 
     def _pass_back(self, copies: list[Any]) -> None:

@@ -7,11 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from plait.capture.core import operands as ops
+from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.guises import Guise, dressed, undressed
 from plait.capture.core.heap import DEAD
+from plait.capture.core.holders import Records
 from plait.capture.core.merged_orders import merged_orders
 from plait.capture.core.regions import Form, New, Region
 from plait.capture.core.storage import Storage
-from plait.capture.core.trace import builder
+from plait.capture.core.trace import builder, refuse
 from plait.capture.core.tracers import (
     Array,
 )
@@ -33,11 +36,13 @@ class ArrayForm(Form):
     is_listed: bool = False
     order: tuple[int, ...] | None = None
     """Its axes from the largest stride to the smallest, unless that is C order or it varies."""
+    guise: Guise | None = None
 
     def merge(self, other: Form) -> Form | None:
-        if not isinstance(other, ArrayForm) or (self.dtype, len(self.shape)) != (
+        if not isinstance(other, ArrayForm) or (self.dtype, len(self.shape), self.guise) != (
             other.dtype,
             len(other.shape),
+            other.guise,
         ):
             return None
         pool = tuple(dict.fromkeys(self.pool + other.pool))
@@ -48,7 +53,8 @@ class ArrayForm(Form):
             return None
         merged_orders().has_merged |= self.order != other.order
         order = self.order if self.order == other.order else None
-        return ArrayForm(self.dtype, shape, is_listed=self.is_listed or other.is_listed, order=order)
+        is_listed = self.is_listed or other.is_listed
+        return ArrayForm(self.dtype, shape, is_listed=is_listed, order=order, guise=self.guise)
 
     def pack(self, value: Any, region: Region) -> list[Value]:
         b = builder()
@@ -61,13 +67,16 @@ class ArrayForm(Form):
         if value is DEAD:
             contents = b.full(tuple(0 if extent is None else extent for extent in self.shape), 0, self.dtype)
         else:
-            contents = value.value
+            contents = undressed(value).value
         return [
             *(b.size(have) for have, extent in zip(contents.shape, self.shape) if extent is None),
             b.transpose(contents, self.order) if self.order else contents,
         ]
 
     def unpack(self, new: New) -> Any:
+        return dressed(self._plain(new), self.guise)
+
+    def _plain(self, new: New) -> Array:
         if self.pool:
             number = new(INDEX)
             storage = Storage(builder().choose(number, *(choice.buffer() for choice in self.pool)))
@@ -91,12 +100,17 @@ def _interchangeable(pool: Sequence[Storage]) -> bool:
 
 
 def array_form(array: Array, region: Region) -> ArrayForm:
+    if isinstance(array, Records):
+        cause = "records that a run-time branch or loop has selected are used after it"
+        refuse(cause, "keep their positions or their fields instead", NeedsUnrolling)
+    guise, array = array.guise, undressed(array)
     # An extent that only its branch's test shows to be valid could be negative on the other path.
     shape = tuple(n if region.sees(sizes.symbols(n)) and sizes.at_most(0, n) else None for n in array.extents)
     order = ops.memory_order([array], array.ndim) or []
     own_order = None if order == sorted(order) else tuple(order)
     is_cut_off = array.storage.holder is not None and array.storage.block not in region.blocks
-    form = ArrayForm(array.dtype, shape, is_listed=array.storage.is_listed or is_cut_off, order=own_order)
+    is_listed = array.storage.is_listed or is_cut_off
+    form = ArrayForm(array.dtype, shape, is_listed=is_listed, order=own_order, guise=guise)
     pool = array.storage.choices or [array.storage]
     if all(storage.block in region.blocks for storage in pool) and region.sees(array.map.symbols()):
         return replace(form, pool=tuple(pool), map=array.map) if array.writeable and not array.part else form

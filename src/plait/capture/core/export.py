@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import operator
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +13,9 @@ import numpy as np
 
 from plait.capture.core import array_forms, containers, forms, lists, regions
 from plait.capture.core import operands as ops
+from plait.capture.core.guises import Disguised, in_guise
 from plait.capture.core.heap import UNBOUND, Cell, Slot
+from plait.capture.core.holders import Record, Records
 from plait.capture.core.listed_views import Parent, listed_views
 from plait.capture.core.objects import Either, Foreign, Function, Instance, own_attributes
 from plait.capture.core.originals import originals
@@ -32,6 +35,30 @@ def strided_view(base: Any, start: tuple[int, ...], shape: tuple[int, ...], step
         return base.viewed(strided_view(base.shadow, start, shape, steps))
     first = base[(*(slice(k, k + 1) for k in start), ...)]
     return np.lib.stride_tricks.as_strided(first, shape, [step * base.itemsize for step in steps])
+
+
+def moved_view(base: Any, start: tuple[int, ...], shape: tuple[int, ...], *moves: tuple[int, ...]) -> Any:
+    """For a base whose strides the program does not know. A step along each axis moves the base's index."""
+    first = base[(*(slice(k, k + 1) for k in start), ...)]
+    strides = [sum(map(operator.mul, move, base.strides)) for move in moves]
+    if base.dtype.names is None:
+        return np.lib.stride_tricks.as_strided(first, shape, strides)
+    # The interface that `as_strided` uses cannot describe every structure.
+    return np.lib.stride_tricks.as_strided(first.view(f"V{base.itemsize}"), shape, strides).view(base.dtype)
+
+
+def layout_of(array: Array) -> list[sizes.Shape]:
+    """The arguments of `moved_view` after the base, which is the array's storage."""
+    start = array.map.at([0] * array.ndim)
+    ends = (array.map.at([int(k == axis) for k in range(array.ndim)]) for axis in range(array.ndim))
+    return [start, array.extents, *(tuple(map(operator.sub, end, start)) for end in ends)]
+
+
+def _joined_fields(shape: tuple[int, ...], dtype: Any, *fields: Any) -> Any:
+    records = np.zeros(shape, dtype)
+    for name, field in zip(dtype.names, fields):
+        records[name] = field
+    return records
 
 
 def _itself_or(array: Any, view: Any) -> Any:
@@ -146,6 +173,10 @@ class Exporter:
         match value:
             case Scalar():
                 return self._scalar(value)
+            case Record():
+                return self._disguised(value.view)
+            case Disguised():
+                return self._disguised(value)
             case Array():
                 return self._array(value)
             case Opaque():
@@ -224,6 +255,10 @@ class Exporter:
 
     def _parent(self, parent: Parent, like: Array) -> str:
         storage = parent.storage
+        if storage.is_staged:
+            refuse(
+                "a list of run-time length holds views of an array that is unaligned or in another byte order"
+            )
         if (storage.dtype, len(parent.steps)) != (like.dtype, like.ndim) or not (
             storage.source or self.is_result
         ):
@@ -251,9 +286,51 @@ class Exporter:
             )
         return self._number(scalar.value) if scalar.weak else f"{self._variable(scalar.value)}[()]"
 
+    def _disguised(self, array: Disguised) -> str:
+        guise = array.guise
+        if array.source is not None and (self.is_result or self._is_writing_back):
+            return self.external(array.source)
+        if self.outside.sharding or self.outside.device:
+            refuse(f"a {guise.cls.__name__} of {guise.dtype} cannot leave a program for a mesh or a device")
+        guise.require_sure()
+        if not guise.dtype.isnative and not isinstance(array, Records):
+            self._require_unshared(array, "an array in another byte order")
+        text = self._records(array) if isinstance(array, Records) else self._array(array.plain)
+        origin = (
+            self.external(guise.origin)
+            if guise.origin and (self.is_result or self._is_writing_back)
+            else None
+        )
+        kind = ", ".join(map(self.constant, (guise.cls, guise.dtype)))
+        return f"{self.constant(in_guise)}({text}, {kind}, {origin})"
+
+    def _require_unshared(self, array: Array, what: str) -> None:
+        """For a new array that is converted on its way out."""
+        if any(not x.source and self._uses[x] > 1 for _, x, _ in array_forms.ancestors(array)):
+            refuse(f"{what} and a view of it leave compiled code together", "copy one of them")
+
+    def _records(self, records: Records) -> str:
+        if records.table.source is not None and (self.is_result or self._is_writing_back):
+            return self._moved_view(self.external(records.table.source), records)
+        self._require_unshared(records, "a new structured array")
+        fields = [records.column(name) for name in records.dtype.names or ()]
+        if self.is_result and any(self._uses[field.storage] for field in fields):
+            refuse(
+                "a new structured array and one of its fields leave compiled code together", "copy the field"
+            )
+        texts = (self._disguised(x) if isinstance(x, Disguised) else self._array(x) for x in fields)
+        self._named += fields
+        layout = f"{self._sizes(records.extents)}, {self.constant(records.dtype)}"
+        return f"{self.constant(_joined_fields)}({layout}, {', '.join(texts)})"
+
+    def _moved_view(self, base: str, array: Array) -> str:
+        return f"{self.constant(moved_view)}({base}, {', '.join(map(self._sizes, layout_of(array)))})"
+
     def _array(self, array: Array) -> str:
         if array.source is not None and (self.is_result or self._is_writing_back):
             return self.external(array.source)
+        if self.is_result and any(x.source or self._uses[x] for x in array.storage.stands_for):
+            refuse("this view with another dtype would leave compiled code as a copy", "return a copy of it")
         if (holder := array.storage.holder) and self.is_result and holder[1] == array.map and not array.part:
             return self._variable(holder[0])
         is_live = self._is_writing_back and self.outside.sharding is None and self.lines is not _NO_LINES
@@ -308,7 +385,9 @@ class Exporter:
             base = self.external(storage.source)
         else:
             base = self._variable(storage.read(maps.identity(storage.shape)), storage)
-        if not array.map.is_identity(storage.shape):
+        if storage.is_staged and not array.map.is_identity(storage.shape):
+            base = self._moved_view(base, array)
+        elif not array.map.is_identity(storage.shape):
             # A linked reshape is strided only while its flag holds, so steps are measured, not read off.
             address, origin = array.address(), dict.fromkeys(maps.AXES[: array.ndim], 0)
             start = sizes.substitute(address, {**origin})
@@ -366,8 +445,8 @@ _NO_LINES: list[str] = []
 
 
 def _arrays_in(value: Any, seen: set[int]) -> list[Array]:
-    if isinstance(value, Array):
-        return [value]
+    if isinstance(value, Array | Record):
+        return [value.view if isinstance(value, Record) else value]
     if id(value) in seen or (isinstance(value, Instance) and value._source is not None):
         return []
     split = containers.decompose(value)

@@ -18,6 +18,7 @@ from plait.capture.core.array_forms import ArrayForm, ancestors, array_form
 from plait.capture.core.containers import arrays_in, compose, decompose, slots_of
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import DEAD, Snapshot
+from plait.capture.core.holders import Record
 from plait.capture.core.listed_views import listed_views
 from plait.capture.core.number_forms import Number, number_form
 from plait.capture.core.objects import (
@@ -248,7 +249,13 @@ def by_value(form: Form, region: Region) -> Form:
     if isinstance(form, ArrayForm):
         if None in form.shape:
             _refuse_mixture()
-        return ArrayForm(form.dtype, form.shape)
+        # NumPy joins the items of such a list into a plain array only if they are plain, or memmaps.
+        if form.guise and (form.guise.cls not in (np.ndarray, np.memmap) or form.guise.dtype != form.dtype):
+            refuse(
+                f"a list of run-time length holds a {form.guise.cls.__name__} of {form.guise.dtype}",
+                kind=NeedsUnrolling,
+            )
+        return ArrayForm(form.dtype, form.shape, guise=form.guise)
     if isinstance(form, Composite):
         return replace(form, forms=tuple(by_value(part, region) for part in form.forms))
     if isinstance(form, Union):
@@ -357,8 +364,8 @@ def _refuse_mixture() -> NoReturn:
 
 def opened(value: Any, region: Region) -> Form:
     """A form for the value that others of its kind can merge with."""
-    if isinstance(value, Array):
-        return array_form(value, region)
+    if isinstance(value, Array | Record):
+        return array_form(value.view if isinstance(value, Record) else value, region)
     if isinstance(value, Scalar | np.generic) or (
         type(value) in PYTHON_DTYPES and (type(value) is not int or abs(value) < 2**63)
     ):

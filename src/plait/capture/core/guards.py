@@ -68,6 +68,10 @@ class Guards:
             self.steps.append((f"{self._names[expression]} = {expression}", ()))
         return self._names[expression]
 
+    def bound(self, expression: str) -> str:
+        """The variable that already holds it, or an empty string."""
+        return self._names.get(expression, "")
+
     def require(self, condition: str, reason: str) -> None:
         self.reject(f"not ({condition})", [reason])
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from plait.capture.core import staging
 from plait.capture.core.guards import LARGE, SCALES, Guards, History, Restart
 from plait.capture.core.objects import Foreign
 from plait.capture.core.storage import Storage
@@ -52,6 +54,17 @@ class Inputs:
         """The integers that vary, in this call."""
         self._sharded: dict[str, Any] = {}
         self._arrays: list[tuple[Any, Symbol, Storage]] = []
+        self._memories: dict[Storage, tuple[Any, str]] = {}
+        """The caller's memory for each, which is not the input if that is staged, and its variable."""
+        self._orders: dict[str, list[int]] = {}
+        self._written: set[Storage] = set()
+        self.prologue: list[str] = []
+        self.epilogue: list[str] = []
+        """Lines to run before the native call, and after it however it ends."""
+        self.flushes: dict[str, None] = {}
+        """Those that come last of all."""
+        self.bases: dict[str, Any] = {}
+        """The caller's arrays, by the expressions that are the sources of storages."""
 
     @property
     def is_symbolic(self) -> bool:
@@ -192,8 +205,40 @@ class Inputs:
             f"{difference}({name}, {dtype}, {mask}, {array.flags.num & mask}{wanted})", reasons
         )
 
-    def _array(self, array: Any, name: str, path: str) -> Any:
-        guards, itemsize = self.guards, array.itemsize
+    def _shape(
+        self, array: Any, name: str, path: str, mask: int, leading: sizes.Shape | None = None
+    ) -> sizes.Shape:
+        """Guards its header. It is a field of records of the shape `leading`, if that is given."""
+        if leading is not None:
+            self._require_header(array, name, path, mask, [None] * array.ndim)
+            return (*leading, *array.shape[len(leading) :])
+        axes = [(n, f"{path}.shape[{k}]") for k, n in enumerate(array.shape)]
+        known = [self._known_extent(*axis) for axis in axes]
+        self._require_header(array, name, path, mask, known)
+        return tuple(
+            self._size(n, f"{self.guards.bind(f'{name}.shape')}[{k}]" if k else f"len({name})", where, True)
+            if size is None
+            else size
+            for k, ((n, where), size) in enumerate(zip(axes, known))
+        )
+
+    def _numbers(self, array: Any, name: str, path: str, leading: sizes.Shape | None) -> Array:
+        """For a plain ndarray of numbers, in any byte order and at any address."""
+        guards = self.guards
+        if array.dtype.isnative and staging.is_regular(array):
+            return self._array(array, name, path, leading)
+        if array.dtype.isnative:
+            guards.require(f"not {guards.constant(staging.is_regular)}({name})", f"{path} is now aligned")
+        copy = guards.bind(f"{guards.constant(staging.staged)}({name})")
+        traced = self._array(staging.staged(array), copy, path, leading)
+        traced.storage.source = name + self.in_memory_order[copy].removeprefix(copy)
+        self.bases[traced.storage.source] = array.transpose(self._orders[copy])
+        traced.storage.has_true_strides = traced.storage.strides == maps.c_strides(traced.storage.shape)
+        traced.storage.is_staged, self._memories[traced.storage] = True, (array, name)
+        return traced
+
+    def _array(self, array: Any, name: str, path: str, leading: sizes.Shape | None = None) -> Any:
+        guards = self.guards
         if array.dtype not in dtypes.SUPPORTED:
             guards.require(f"{name}.dtype == {guards.constant(array.dtype)}", f"the dtype of {path} changed")
             return Foreign(
@@ -202,26 +247,17 @@ class Inputs:
                 "convert it to a native boolean, integer, float or complex dtype",
             )
         flags = array.flags.num
-        is_regular = bool(flags & _ALIGNED) and not any(stride % itemsize for stride in array.strides)
+        if not staging.is_regular(array):
+            guards.require(f"not {guards.constant(staging.is_regular)}({name})", f"{path} is now aligned")
+            return Foreign(name, f"{path} is not aligned in memory", "pass a copy of it")
         layout = self._layout(array, path)
         # Whether it is writeable matters only if it is written: see `note_write`.
         mask = _ALIGNED | layout | (0 if flags & _WRITEABLE else _WRITEABLE)
-        axes = [(n, f"{path}.shape[{k}]") for k, n in enumerate(array.shape)]
-        known = [self._known_extent(*axis) if is_regular else None for axis in axes]
-        self._require_header(array, name, path, mask, known)
+        shape = self._shape(array, name, path, mask, leading)
         if not layout:
             guards.require(
                 f"not {name}.flags.forc or {name}.size < 2", f"the layout or the flags of {path} changed"
             )
-        if not is_regular:
-            guards.require(f"{name}.strides == {array.strides}", f"the strides of {path} changed")
-            return Foreign(name, f"{path} is not aligned in memory", "pass a copy of it")
-        shape = tuple(
-            self._size(n, f"{guards.bind(f'{name}.shape')}[{k}]" if k else f"len({name})", where, True)
-            if size is None
-            else size
-            for k, ((n, where), size) in enumerate(zip(axes, known))
-        )
         order = list(range(array.ndim))
         if layout != _C_ORDER:
             order.sort(key=lambda k: -k if layout else -(abs(array.strides[k]) or 2**63))
@@ -237,13 +273,15 @@ class Inputs:
         buffer = self.param(Value(Buffer(dtype, stored, strides, frozenset([region, *overlapping]))), name)
         storage = Storage(buffer, builder().program, bool(flags & _WRITEABLE))
         self._arrays.append((array, region, storage))
+        self._memories[storage] = array, name
         for twin in overlapping.values():
             twin.overlapping.append(storage)
             storage.overlapping.append(twin)
         storage.source = self.in_memory_order[name] = (
             name if order == sorted(order) else f"{name}.transpose({order})"
         )
-        storage.argument = (name, path, not layout and _overlaps_itself(array))
+        self._orders[name], self.bases[storage.source] = order, array.transpose(order)
+        storage.argument = (name, path, not layout and staging.overlaps_itself(array))
         traced = Array(storage, maps.transpose(stored, [order.index(k) for k in range(array.ndim)]))
         traced.source = name
         return traced
@@ -350,12 +388,38 @@ class Inputs:
         name, path, overlaps_itself = storage.argument
         self.writes_arrays = True
         self.guards.require(f"{name}.flags.writeable", f"{path} is read-only")
+        if storage.is_staged and storage not in self._written:
+            (memory, own), constant = self._memories[storage], self.guards.constant
+            overlaps_itself = staging.overlaps_itself(memory)
+            condition = f"{constant(staging.overlaps_itself)}({own}) is {overlaps_itself}"
+            self.guards.require(condition, f"whether {path} overlaps itself changed")
+            if not overlaps_itself:
+                self.prologue.append(f"{name}_before = {name}.copy('K')")
+                self.epilogue.append(f"{constant(staging.store_changes)}({own}, {name}, {name}_before)")
         if overlaps_itself:
             refuse(f"{path} is written, but several of its elements share memory", "pass a copy of it")
+        self._written.add(storage)
         if sizes.all_symbols(storage.strides) - sizes.all_symbols(storage.shape):
             self.guards.require(
-                f"not {self.guards.constant(_overlaps_itself)}({name})", f"{path} overlaps itself"
+                f"not {self.guards.constant(staging.overlaps_itself)}({name})", f"{path} overlaps itself"
             )
+
+    def _guard_staged_copies(self) -> None:
+        """A write would not pass between a copy and another array in the same memory."""
+        if not any(storage.is_staged for storage in self._memories):
+            return
+        for pair in itertools.combinations(self._memories, 2):
+            if any(x.is_staged for x in pair) and not self._written.isdisjoint(pair):
+                memories, names = zip(*(self._memories[x] for x in pair))
+                paths = " and ".join(x.argument[1] for x in pair if x.argument)
+                overlaps = staging.may_overlap(*memories)
+                condition = f"{self.guards.constant(staging.may_overlap)}({', '.join(names)}) is {overlaps}"
+                self.guards.require(condition, f"whether {paths} overlap changed")
+                if overlaps:
+                    cause = (
+                        f"{paths} share memory that is written, and one is unaligned or in another byte order"
+                    )
+                    refuse(cause, "pass a copy of one of them")
 
     def _guard_scale(self) -> None:
         """The passes plan for sizes like these, so a call of another scale gets code of its own."""
@@ -379,15 +443,3 @@ class Inputs:
                 for symbol in self._symbols.values()
             )
             self.guards.require(f"not ({' and '.join(tests)})", "the sizes are now all large")
-
-
-def _overlaps_itself(array: Any) -> bool:
-    """Whether two elements might share memory."""
-    reach = array.itemsize
-    for stride, extent in sorted(
-        (abs(stride), extent) for stride, extent in zip(array.strides, array.shape) if extent > 1
-    ):
-        if stride < reach:
-            return bool(array.size)
-        reach += stride * (extent - 1)
-    return False

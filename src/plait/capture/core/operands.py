@@ -9,6 +9,7 @@ import numpy as np
 
 from plait.capture.core import layouts
 from plait.capture.core.errors import NeedsUnrolling, copier
+from plait.capture.core.guises import Disguised
 from plait.capture.core.layouts import is_contiguous as is_contiguous
 from plait.capture.core.layouts import layout as layout
 from plait.capture.core.layouts import memory_order as memory_order
@@ -76,6 +77,8 @@ def as_array(x: Any) -> Array:
 
 
 def dtype_of(x: Any) -> DType:
+    if isinstance(x, Disguised) and x.dtype.kind in "iufc":
+        return x.plain.dtype
     if isinstance(x, Tracer | np.generic):
         return supported(x.dtype)
     return (

@@ -13,9 +13,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from plait.capture.core import direct, forms, libraries, mirrors, regions
+from plait.capture.core import direct, forms, libraries, mirrors, regions, staging, subclasses
 from plait.capture.core.guards import History
+from plait.capture.core.guises import Disguised, Guise, held_as
 from plait.capture.core.heap import UNBOUND, Cell, Slot
+from plait.capture.core.holders import Holder, Records, Table, is_holder
 from plait.capture.core.inputs import Inputs
 from plait.capture.core.lists import Range, slot_for
 from plait.capture.core.objects import (
@@ -31,7 +33,7 @@ from plait.capture.core.objects import (
 from plait.capture.core.placeholders import PLACEHOLDER
 from plait.capture.core.precision_scope import InPrecision
 from plait.capture.core.trace import builder, current, refuse
-from plait.capture.core.tracers import PYTHON_DTYPES, Opaque, Scalar, Symbolic, integer
+from plait.capture.core.tracers import PYTHON_DTYPES, Array, Opaque, Scalar, Symbolic, integer, new_array
 from plait.ir import dtypes, sizes
 from plait.ir.graph import INDEX, OBJECT, Type, Value
 from plait.mesh.arrays import Sharded
@@ -125,8 +127,21 @@ class Outside(Inputs):
             guards.require(f"{name} is {guards.constant(value)}", f"{path} changed")
             return value
         self._require_type(value, name, path)
-        if direct.is_array(value):
+        if direct.is_array(value) and (kind is not np.ndarray or _is_ordinary(value)):
             return self._array(value, name, path)
+        if isinstance(value, np.ndarray | np.datetime64 | np.timedelta64) and not issubclass(
+            kind, (Resident, Sharded)
+        ):
+            return self._disguised(value, name, path)
+        if is_holder(kind):
+            fix = 'use one array of it, as in `data["x"]`' + " with `.to_numpy()`" * hasattr(kind, "to_numpy")
+            return Holder(
+                name,
+                f"{path} is a {kind.__name__}, which does not behave like a plain array",
+                fix,
+                value,
+                path,
+            )
         if issubclass(kind, Resident):
             return self._resident_array(value, name, path)
         if issubclass(kind, Sharded):
@@ -191,6 +206,51 @@ class Outside(Inputs):
             if kind in _CONTAINERS
             else self._instance(value, name, path)
         )
+
+    def _disguised(self, value: Any, name: str, path: str, leading: sizes.Shape | None = None) -> Any:
+        guards, kind = self.guards, type(value)
+        is_subclass = isinstance(value, np.ndarray) and kind is not np.ndarray
+        is_recarray = kind is np.recarray and value.dtype.names is not None
+        if is_subclass and not is_recarray and (cause := subclasses.objection(kind, guards)):
+            cause = f"{path} is a {kind.__name__}, which does not behave like a plain array: {cause}"
+            return Foreign(name, cause, "pass `np.asarray(...)` of it, if that is what you mean")
+        guards.require(f"{name}.dtype == {guards.constant(value.dtype)}", f"the dtype of {path} changed")
+        guise = Guise(kind, value.dtype, name, True) if is_subclass else Guise(kind, value.dtype)
+        if isinstance(value, np.memmap):
+            is_mapped = value._mmap is not None  # type: ignore[attr-defined]
+            guards.require(f"({name}._mmap is not None) is {is_mapped}", f"the file of {path} changed")
+            guise = guise if is_mapped else Guise(kind, value.dtype)
+        memory, own = staging.numbers_of(value), guards.bind(f"{guards.constant(staging.numbers_of)}({name})")
+        if value.dtype.names is not None:
+            traced: Array = self._records(memory, own, path, guise, leading)
+        elif held_as(value.dtype) is None:
+            fix = "convert it to a boolean, integer, float or complex dtype"
+            return Foreign(name, f"{path} has the dtype {value.dtype}", fix)
+        else:
+            plain = self._numbers(memory, own, path, leading)
+            plain.source = None
+            traced = Disguised(plain, guise)
+        traced.source = name
+        return traced
+
+    def _records(
+        self, memory: Any, name: str, path: str, guise: Guise, leading: sizes.Shape | None
+    ) -> Records:
+        guards = self.guards
+        # Dtypes that differ only in this compare equal.
+        guards.require(
+            f"{name}.dtype.type is {guards.constant(memory.dtype.type)}", f"the dtype of {path} changed"
+        )
+        guards.require(f"{name}.dtype.names == {memory.dtype.names}", f"the fields of {path} changed")
+        shape, self.bases[name] = self._shape(memory, name, path, 0, leading), memory
+
+        @functools.cache
+        def field(key: str) -> Any:
+            return self._disguised(memory[key], guards.bind(f"{name}[{key!r}]"), f"{path}[{key!r}]", shape)
+
+        with builder().back_in(builder().program):
+            places = new_array(builder().full(shape, False, dtypes.BOOL))
+        return Records(places, guise, Table(field, name))
 
     def _field(self, value: Any, name: str, path: str, field: str) -> Any:
         return self.take(
@@ -481,12 +541,17 @@ class Outside(Inputs):
                     " and ".join(f"{name} is not {other}" for other in others),
                     "two arguments are now one object",
                 )
+        self._guard_staged_copies()
         self._guard_small_sizes()
 
 
 def surroundings() -> Outside:
     """Those of the capture in progress."""
     return cast(Outside, current().outside)
+
+
+def _is_ordinary(array: Any) -> bool:
+    return array.dtype in dtypes.SUPPORTED and staging.is_regular(array)
 
 
 def _dtype_of_items(items: list[Any]) -> dtypes.DType | None:

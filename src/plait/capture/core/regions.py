@@ -10,6 +10,7 @@ import numpy as np
 
 from plait.capture.core import heap
 from plait.capture.core.heap import Snapshot
+from plait.capture.core.holders import Record
 from plait.capture.core.objects import (
     Either,
     Foreign,
@@ -60,6 +61,8 @@ class Region:
                 return self.sees([value.value, *filter(None, (getattr(value, "origins", None) or ())[::2])])
             case Array():
                 return value.storage.block in self.blocks and self.sees(value.map.symbols())
+            case Record():
+                return self.outlasts(value.view)
             case Either():
                 return self.sees([value.number])
             case Instance():
@@ -93,7 +96,8 @@ def is_same(a: Any, b: Any) -> bool:
         case Scalar():
             return a.value is b.value and a.weak == b.weak and a.origins == b.origins
         case Array():
-            return a.storage is b.storage and (a.map, a.part, a.writeable) == (b.map, b.part, b.writeable)
+            first, second = ((x.map, x.part, x.writeable, x.guise) for x in (a, b))
+            return a.storage is b.storage and first == second
         case tuple():
             return len(a) == len(b) and all(map(is_same, a, b))
         case int() | float() | complex() | str() | range() | np.generic() | np.dtype():

@@ -40,6 +40,10 @@ class Storage:
         """For an array of the caller's, the Python expression for it."""
         self.argument: tuple[str, str, bool] | None = None
         """Also its variable in the guards, its name for the user, and whether it overlaps itself."""
+        self.is_staged = False
+        """Whether it is a copy of the caller's array, which has another byte order or is not aligned."""
+        self.has_true_strides = True
+        """If not, it only has gaps where NumPy's array does."""
         self.layout: Layout | None = None
         """The layout that the user has given it."""
         self.links: list[Link] = []
@@ -51,6 +55,8 @@ class Storage:
         self.written_in: set[Block] = set()
         self.is_listed = False
         """A list of run-time length holds a copy of it, which a write would leave behind."""
+        self.stands_for: list[Storage] = []
+        """In NumPy it would be a view of these, with another dtype. They all count as listed."""
         self.holder: tuple[Value, IndexMap] | None = None
         """The array in a library's object that it is a copy of, and which view of it that is."""
         self.watchers: list[Callable[[], None]] = []
@@ -159,6 +165,6 @@ class Storage:
 def refuse_listed() -> None:
     refuse(
         "an array is changed in place while a list whose length is known only at run time holds it, "
-        "or an object that a run-time branch or loop has chosen",
-        "append a copy, as in `items.append(x.copy())`",
+        "or an object that a run-time branch or loop has chosen, or after a `view` of it with another dtype",
+        "use a copy, as in `items.append(x.copy())`",
     )

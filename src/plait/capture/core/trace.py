@@ -53,6 +53,8 @@ class Trace:
         """What NumPy would do here about each kind of floating-point error, if more than warn."""
         self.watches_flags, self.has_flags = True, False
         """Whether a loop may read again the caller's flags that end it, and whether any does."""
+        self.has_guises = False
+        """Whether any array so far has had one."""
         self.drives_held = False
         """Whether a generator is running that outlives its loop."""
         self.has_direct_code = self.is_in_direct_code = False

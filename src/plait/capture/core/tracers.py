@@ -52,6 +52,8 @@ def _from_table(name: str) -> Callable[..., Any]:
         current().note_line()
         if any(hasattr(type(x), "__plait_value__") for x in args[1:]):
             args = tuple(x.__plait_value__() if hasattr(type(x), "__plait_value__") else x for x in args)
+        if current().has_guises:
+            return table.METHODS["guised"](name, args)
         return table.METHODS[name](*args)
 
     return method
@@ -205,7 +207,11 @@ class Int(Scalar):
 class Array(Tracer):
     """An ndarray: a view of some storage. `part` makes it the real or imaginary part of that view."""
 
-    python_type = np.ndarray
+    python_type: type = np.ndarray
+    guise: Any = None
+    """How a `Disguised` array looks to the user."""
+    require_writable: Callable[[], None] | None = None
+    """Called before a write through it, or through a view of it."""
 
     def __init__(self, storage: Storage, map: IndexMap | None = None, writeable: bool = True, part: str = ""):
         self.storage, self.map = storage, map or maps.identity(storage.shape)
@@ -223,7 +229,9 @@ class Array(Tracer):
         return self.gather(None)
 
     def viewed(self, map: IndexMap, writeable: bool = True) -> Array:
-        return Array(self.storage, self.map.then(map), self.writeable and writeable, self.part)
+        view = Array(self.storage, self.map.then(map), self.writeable and writeable, self.part)
+        view.require_writable = self.require_writable
+        return view
 
     def gather(self, map: IndexMap | None, *lookups: Value) -> Value:
         value = self.storage.read(self.map.then(map) if map else self.map, *lookups)
@@ -240,6 +248,8 @@ class Array(Tracer):
         b, whole = builder(), self.map.then(map) if map else self.map
         if not self.writeable:
             fail(ValueError("assignment destination is read-only"))
+        if self.require_writable:
+            self.require_writable()
         if self.part:
             old = self.storage.read(whole, *lookups)
             if combine:

@@ -27,7 +27,7 @@ from plait.ir.sizes import Shape, Size
 
 _LONGEST_AXIS = 2**60
 _CODES = (str, bytes, bytearray, memoryview, stdlib_array.array, fractions.Fraction, decimal.Decimal)
-_TO_INTEGER_CODES = ("as_integer_ratio", "hash", "from_bytes", "unpack", "unpack_from", "iter_unpack")
+_TO_INTEGER_CODES = ("as_integer_ratio", "hash", "from_bytes", "unpack", "unpack_from", "iter_unpack", "view")
 
 
 def encodes(name: str, result: Any) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from plait.capture.core import layouts
 from plait.capture.core import operands as ops
+from plait.capture.core.array_forms import ancestors
 from plait.capture.core.table import implements
 from plait.capture.core.trace import refuse
 from plait.capture.core.tracers import Array, Symbolic, python_number
@@ -18,6 +19,8 @@ from plait.capture.numpy.composing import python_bool
 @implements(method=".strides")
 def strides(a: Any) -> tuple[Any, ...]:
     array = ops.as_array(a)
+    if not all(storage.has_true_strides for _, storage, _ in ancestors(array)):
+        refuse("the strides of this array are not known while compiling", "copy it first")
     if 0 in array.extents or 1 in array.extents:  # such strides are arbitrary, so views do not keep them
         refuse("the strides of an array with an axis of length 0 or 1 are not known while compiling")
     return ops.shape_tuple(tuple(step * array.itemsize for step in layouts.true_steps(array)))

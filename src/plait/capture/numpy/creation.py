@@ -82,7 +82,7 @@ def ones(shape: Any, dtype: Any = None, order: Any = "C") -> Array:
 
 def uninitialised(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Array:
     order = list(order or range(len(shape)))
-    storage = Storage(builder().buffer(type=Type(dtype, tuple(shape[k] for k in order))))
+    storage = Storage(builder().buffer(type=Type(ops.supported(dtype), tuple(shape[k] for k in order))))
     return Array(storage, maps.transpose(storage.shape, [order.index(k) for k in range(len(shape))]))
 
 

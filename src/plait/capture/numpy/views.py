@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from plait.capture.core import operands as ops
-from plait.capture.core.table import NotNative, implements
+from plait.capture.core.table import implements
 from plait.capture.core.tracers import Array
 from plait.capture.numpy import growth, shapes
 from plait.capture.numpy.composing import demand, demand_at_most, traced
@@ -61,11 +61,3 @@ def sliding_window_view(
         shape[k] = growth.extent(sizes.maximum(shape[k] - width + 1, 0))
         indices[k] += position.size
     return array.viewed(IndexMap((*shape, *widths), tuple(indices), injective=False), ops.flag(writeable))
-
-
-@implements(method="view")
-def view(a: Any, dtype: Any = np.ndarray, type: Any = np.ndarray) -> Any:
-    is_same = dtype is np.ndarray or (dtype is not None and ops.supported(dtype) == a.dtype)
-    if not is_same or type is not np.ndarray:
-        raise NotNative
-    return a[...] if isinstance(a, Array) else a

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import operator
 import sys
 import types
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ import numpy as np
 
 from plait.capture.core import control, direct, libraries, lists
 from plait.capture.core import operands as ops
+from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND
+from plait.capture.core.holders import Holder, Record
 from plait.capture.core.merged_orders import merged_orders
 from plait.capture.core.objects import (
     Descriptor,
@@ -32,6 +35,7 @@ from plait.capture.core.pauses import exit_tests
 from plait.capture.core.trace import as_program, builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer
 from plait.capture.numpy import shapes
+from plait.capture.python import disguises, held_by_name, records
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import bound, is_users_value, lifted, special, type_of, users_member
 
@@ -148,6 +152,12 @@ def get_attribute(value: Any, name: str) -> Any:
     outside = surroundings()
     if isinstance(value, Instance):
         return _instance_attribute(value, name)
+    if isinstance(value, Disguised):
+        return disguises.attribute(value, name)
+    if isinstance(value, Record):
+        return records.attribute(value, name)
+    if isinstance(value, Holder):
+        return held_by_name.attribute(value, name)
     if is_mixed(value):
         return get_attribute(as_each_type(value), name)
     if isinstance(value, Log) and name in ("append", "extend"):
@@ -215,6 +225,8 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
                 setattr(object.__new__(target._class), name, None)
         custom = special(target, "__setattr__") if target._class is not types.SimpleNamespace else None
         custom(name, value) if custom else store_attribute(target, name, value)
+    elif records.is_field_attribute(target, name):
+        current().language.call(operator.setitem, (target, name, value), {})
     elif (
         isinstance(target, Array)
         and name in ("real", "imag")
@@ -225,6 +237,7 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
         isinstance(target, Array)
         and name == "shape"
         and target.source is None
+        and target.guise is None
         and target.storage.block is builder().block
     ):
         shapes.set_shape(target, value)

@@ -18,6 +18,7 @@ import numpy as np
 from plait.capture.core import containers, control, lists
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import Raised
+from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND, Cell
 from plait.capture.core.objects import Either, Function, Instance, Partial, cell_of
 from plait.capture.core.outside import surroundings
@@ -153,7 +154,7 @@ def _getattr(value: Any, name: str, *default: Any) -> Any:
 
 @implements(hasattr)
 def _hasattr(value: Any, name: str) -> Any:
-    if isinstance(value, Tracer | Function):
+    if isinstance(value, Tracer | Function) and not isinstance(value, Disguised):
         return hasattr(value.python_type, name)
     if isinstance(value, Instance) and attributes.is_maybe_unbound(own := cell_of(value, name).value):
         return control.negate(operations.identical(own, UNBOUND))

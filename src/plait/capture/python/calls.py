@@ -23,6 +23,7 @@ from plait.capture.core.tracers import Opaque
 from plait.capture.library import float_errors
 from plait.capture.python import (
     attributes,
+    disguises,
     doubtful_arrays,
     library_functions,
     methods,
@@ -191,6 +192,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if function.transform is None
             else function.transform(function.function, *args, **kwargs)
         )
+    if disguises.concern(function, args, kwargs):
+        return disguises.call(function, args, kwargs)
     return current().language.call_with_rules(function, args, kwargs)
 
 

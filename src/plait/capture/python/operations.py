@@ -15,6 +15,7 @@ from plait.capture.core import containers, control, lists
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import CONTAINERS
+from plait.capture.core.holders import Holder
 from plait.capture.core.objects import (
     Either,
     Foreign,
@@ -28,7 +29,7 @@ from plait.capture.core.outside import surroundings
 from plait.capture.core.trace import as_program, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer, integer
 from plait.capture.library import float_errors
-from plait.capture.python import doubtful_arrays, iteration, mixed_numbers
+from plait.capture.python import doubtful_arrays, held_by_name, iteration, mixed_numbers
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import (
     changing,
@@ -84,6 +85,8 @@ def _may_be_another(value: Any) -> bool:
 
 @lifted
 def contains(container: Any, item: Any) -> Any:
+    if isinstance(container, Holder):
+        return held_by_name.has(container, item)
     if isinstance(container, Array):
         return truth((container == item).any())
     if method := special(container, "__contains__"):

@@ -12,6 +12,7 @@ from plait.capture.core import containers, control, libraries, lists
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import CONTAINERS, UNBOUND
+from plait.capture.core.holders import Holder
 from plait.capture.core.objects import (
     Descriptor,
     Either,
@@ -111,6 +112,8 @@ def truth(value: Any) -> Any:
 def length(value: Any) -> Any:
     if isinstance(value, Log):
         return value.start + length(value.added)
+    if isinstance(value, Holder):
+        return surroundings().take(len(value.original), f"len({value.source})", f"len({value.path})")
     if isinstance(value, Array) and value.ndim:
         return value.shape[0]
     if isinstance(value, lists.Range) or lists.growing(value):

@@ -12,6 +12,8 @@ import numpy as np
 from plait.capture.core import containers, control, libraries, lists, table
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.guises import is_time
+from plait.capture.core.holders import Holder
 from plait.capture.core.objects import (
     Either,
     Instance,
@@ -20,7 +22,7 @@ from plait.capture.core.trace import UNROLL_LIMIT, as_program, builder, current,
 from plait.capture.core.tracers import Array, Int, Opaque, Tracer, integer, python_number
 from plait.capture.library import float_errors
 from plait.capture.numpy import indexing
-from plait.capture.python import iteration
+from plait.capture.python import held_by_name, iteration
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.operations import binary
 from plait.capture.python.protocols import (
@@ -51,6 +53,8 @@ def _have_one_type(numbers: Any) -> bool:
 
 def look_up(table: dict[Any, Any], key: Tracer, missing: Callable[[], Any]) -> Any:
     """The item of a dict, for a key that is known only at run time."""
+    if is_time(key):
+        refuse("a time that is known only at run time is used as a key")
     keys = [known for known in table if ops.is_scalar(known)]
     if _is_loop_index(key) or len(keys) > _MOST_SWITCHED or key.ndim:
         return table[key]
@@ -122,6 +126,8 @@ def get_item(container: Any, key: Any) -> Any:
         return control.on_each_option(lambda *parts: get_item(container, _rejoined(key, parts)), *spread)
     if isinstance(container, Tracer):
         return container[usable(key)]
+    if isinstance(container, Holder):
+        return held_by_name.item(container, key)
     if isinstance(container, np.generic) and has_symbolic(key):
         return ops.as_array(container)[usable(key)]
     if method := special(container, "__getitem__"):

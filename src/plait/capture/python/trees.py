@@ -8,6 +8,7 @@ from typing import Any
 
 from plait.capture.core import containers, forms
 from plait.capture.core import operands as ops
+from plait.capture.core.guises import Disguised
 from plait.capture.core.objects import Either, Instance, Log, Partial, cell_of
 from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, Scalar, Tracer, new_array, python_number
@@ -21,6 +22,8 @@ def is_numeric(value: Any) -> bool:
 
 
 def is_inexact(value: Any) -> bool:
+    if isinstance(value, Disguised):
+        return dtypes.is_inexact(value.plain.dtype)
     return is_numeric(value) and type(value) is not int and dtypes.is_inexact(ops.dtype_of(value))
 
 

@@ -1,0 +1,112 @@
+"""The members of an `.npz` file and the columns of a DataFrame. The guards fetch them again for each call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from plait.capture.core.holders import Holder
+from plait.capture.core.objects import Partial
+from plait.capture.core.outside import surroundings
+from plait.capture.core.trace import current, fail, refuse
+from plait.capture.core.tracers import Array
+from plait.capture.python import protocols
+
+
+def _is_file(holder: Holder) -> bool:
+    return isinstance(holder.original, np.lib.npyio.NpzFile)
+
+
+def _is_series(holder: Holder) -> bool:
+    return not _is_file(holder) and holder.original.ndim == 1
+
+
+def _guarded(holder: Holder, question: Callable[..., bool], *args: Any) -> bool:
+    answer, guards = question(holder.original, *args), surroundings().guards
+    asked = f"{guards.constant(question)}({holder.source}{''.join(f', {x!r}' for x in args)})"
+    guards.require(f"{asked} is {answer}", f"the contents of {holder.path} changed")
+    return answer
+
+
+def _has(holder: Any, key: Any) -> bool:
+    return key in holder
+
+
+def _has_numpy_dtype(series: Any) -> bool:
+    return isinstance(series.dtype, np.dtype)
+
+
+def _is_unreadable(file: Any, key: str) -> bool:
+    try:
+        file[key]
+    except Exception:
+        return True
+    return False
+
+
+def has(holder: Holder, key: Any) -> bool:
+    if type(key) not in (str, int) or _is_series(holder):
+        refuse(holder.cause, holder.fix)
+    return _guarded(holder, _has, key)
+
+
+def _unreadable(file: Holder, key: str, error: Exception) -> NoReturn:
+    surroundings().guards.require(
+        f"{surroundings().guards.constant(_is_unreadable)}({file.source}, {key!r})",
+        f"{file.path} can be read",
+    )
+    reason = "the file is closed" if file.original.zip is None else f"{type(error).__name__}: {error}"
+    refuse(f"{file.path}[{key!r}] cannot be read ({reason})", "pass an open file whose members are arrays")
+
+
+def item(holder: Holder, key: Any) -> Any:
+    if not has(holder, key):
+        fail(KeyError(key))
+    outside, expression, path = surroundings(), f"{holder.source}[{key!r}]", f"{holder.path}[{key!r}]"
+    try:
+        member = outside.originals.get(outside.guards.bound(expression))
+        member = holder.original[key] if member is None else member
+    except Exception as error:
+        _unreadable(holder, key, error)
+    found = outside.take(member, expression, path)
+    # A file gives a new array each time that it is asked.
+    return found.copy("K") if isinstance(found, Array) else found
+
+
+def _values(series: Holder) -> Any:
+    if not _guarded(series, _has_numpy_dtype):
+        refuse(
+            f"{series.path} has the dtype {series.original.dtype} of pandas", "convert it with `astype` first"
+        )
+    found = surroundings().take(series.original.values, f"{series.source}.values", series.path)
+    return protocols.usable(found)[...]
+
+
+def _to_numpy(series: Holder, dtype: Any = None, copy: Any = False, **others: Any) -> Any:
+    if others:
+        refuse(f"`to_numpy` with `{next(iter(others))}` is not supported")
+    values = _values(series)
+    return current().language.call(np.array, (values, dtype), {"copy": True if copy else None})
+
+
+def attribute(holder: Holder, name: str) -> Any:
+    original = holder.original
+    if _is_file(holder) and name == "files":
+        return surroundings().take(original.files, f"{holder.source}.files", f"{holder.path}.files")
+    if _is_series(holder) and name in ("values", "to_numpy"):
+        return _values(holder) if name == "values" else Partial(_to_numpy, (holder,))
+    is_frame = not _is_file(holder) and not _is_series(holder)
+    if (
+        is_frame
+        and not hasattr(type(original), name)
+        and not _guarded(holder, _owns, name)
+        and has(holder, name)
+    ):
+        return item(holder, name)
+    refuse(holder.cause, holder.fix)
+
+
+def _owns(frame: Any, name: str) -> bool:
+    return name in vars(frame)
