@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.capture.core.heap import UNBOUND
 from plait.capture.core.trace import current, refuse
 from plait.capture.core.tracers import Array, Tracer
 from plait.ir import dtypes
@@ -67,7 +68,10 @@ class Disguised(Array):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "origins":
             raise AttributeError(name)
-        return current().language.call(getattr, (self, name), {})
+        found = current().language.call(getattr, (self, name, UNBOUND), {})
+        if found is UNBOUND:
+            raise AttributeError(f"'{self.guise.cls.__name__}' object has no attribute '{name}'")
+        return found
 
     def __repr__(self) -> str:
         return f"<traced {self.guise.cls.__name__} {self.dtype}{list(self.extents)}>"

@@ -37,7 +37,7 @@ def _special_dtype(value: Any) -> Any:
         return None
     try:
         dtype = np.dtype(value)
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):  # it is other text
         return None
     held = held_as(dtype)
     return None if held is None or held == dtype else dtype

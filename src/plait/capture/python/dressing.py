@@ -23,6 +23,7 @@ from plait.ir.graph import Block
 
 _MOST_SAMPLED = 2**16
 _UNKNOWN = object()
+_READING_BYTES = ("frombuffer", "fromstring", "ndarray")
 
 
 class Operation(NamedTuple):
@@ -209,9 +210,9 @@ def dress(
     is_swapped = has_special_dtype or any(not x.dtype.isnative for x in given)
     looks_plain = not (is_swapped or has_times) and all(x.guise is None or x.guise.is_plain for x in given)
     made = _options(result)
-    is_text = any(isinstance(x, Opaque) and isinstance(x.sample, str | bytes) for x in made)
+    is_text = any(isinstance(x.sample if isinstance(x, Opaque) else x, str | bytes | np.dtype) for x in made)
     names_class = is_text and operation.name == "array_repr" and not (looks_plain or has_times)
-    if names_class or (is_swapped and (is_text or operation.name == "frombuffer")):
+    if names_class or (is_swapped and (is_text or operation.name in _READING_BYTES)):
         cause = f"`{operation.name}` is not supported on an array of a subclass or in another byte order"
         refuse(cause, "convert it first")
     if not any(isinstance(x, Array) or _is_numpy_scalar(x) for x in made):

@@ -54,7 +54,7 @@ def _of_callers(array: Array, dtype: DType) -> Any:
     outside.guards.namespace["div"] = sizes.floor_divide
     texts = ", ".join("(" + "".join(outside.text(x) + ", " for x in part) + ")" for part in layout)
     view, kind = map(outside.guards.constant, (_checked_view, dtype))
-    path = f"the view as {dtype} in line {builder().location.line} of input {len(outside.inputs)}"
+    path = f"the view as {dtype} in line {builder().location.line}"
     return outside.take(memory, f"{view}({source}, {kind}, {texts})", path)
 
 
@@ -140,14 +140,9 @@ def view(owner: Any, dtype: Any = _SAME, type: Any = _SAME) -> Any:
         if isinstance(made, Foreign):
             refuse(made.cause, made.fix)
         made = _as_a_copy(array, kind) if made is None else made
-    if guise.cls is np.recarray:
-        guise = (
-            _with_class(Guise(np.ndarray, kind), np.recarray)
-            if kind.names
-            else refuse("this view of a recarray is not supported")
-        )
-    else:
-        guise = guise._replace(dtype=kind)
+    if guise.cls is np.recarray and kind.names is None:
+        refuse("this view of a recarray is not supported", "take it of `np.asarray(...)`")
+    guise = guise._replace(dtype=np.dtype((np.record, kind)) if guise.cls is np.recarray else kind)
     guise = guise if type is _SAME else _with_class(guise, type)
     plain = undressed(made)[...]
     result = Records(plain, guise, made.table) if isinstance(made, Records) else dressed(plain, guise)

@@ -13,7 +13,7 @@ from plait.capture.core import staging
 from plait.capture.core.guises import Disguised, Guise, held_as, is_time, undressed
 from plait.capture.core.table import NotNative, invoke
 from plait.capture.core.trace import as_program, current, fail, refuse
-from plait.capture.core.tracers import Array, Tracer
+from plait.capture.core.tracers import Array, Symbolic, Tracer
 from plait.capture.library import float_errors
 from plait.capture.python import dressing, protocols
 from plait.capture.python.dressing import Operation, leaves, mapped
@@ -44,6 +44,14 @@ _MOVING = """
 """.split()  # noqa: SIM905
 
 
+def _is_scalar(value: Any) -> bool:
+    return (
+        issubclass(value.guise.cls, np.generic)
+        if isinstance(value, Disguised)
+        else not isinstance(value, Array)
+    )
+
+
 def _counted(value: Any) -> Any:
     """A real result as compiled code holds it."""
     if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "mM":
@@ -53,7 +61,10 @@ def _counted(value: Any) -> Any:
 
 
 def _by_library(operation: Operation, args: Any, kwargs: Any, shapes: Any = None) -> Any:
-    guises = [x.guise for x in leaves((args, kwargs)) if isinstance(x, Array)]
+    given = leaves((args, kwargs))
+    if any(isinstance(x, Symbolic) and not isinstance(x, Tracer) for x in given):
+        refuse(f"`{operation.name}` is given times and an object that is known only at run time")
+    guises = [x.guise for x in given if isinstance(x, Array)]
 
     def on_counts(*args: Any, **kwargs: Any) -> Any:
         remaining = iter(guises)
@@ -67,7 +78,7 @@ def _by_library(operation: Operation, args: Any, kwargs: Any, shapes: Any = None
 
         args, kwargs = mapped(timed, (args, kwargs))
         result = operation.real(*args, **kwargs)
-        return mapped(_counted, result) if not isinstance(result, list) else list(map(_counted, result))
+        return list(map(_counted, result)) if type(result) is list else mapped(_counted, result)
 
     name = f"{operation.name.strip('_')} of times"
     return current().language.call_library(
@@ -139,12 +150,11 @@ def _astype(a: Any, dtype: Any) -> Any:
         counts = _counts(a, dtype).copy("K")
     else:
         raise NotNative
-    is_scalar = (isinstance(a, Disguised) and issubclass(a.guise.cls, np.generic)) or not isinstance(a, Array)
-    return counts[()] if is_scalar else counts
+    return counts[()] if _is_scalar(a) else counts
 
 
 def _assign(array: Any, key: Any, value: Any) -> None:
-    if not is_time(array) or any(map(is_time, leaves(key))) or issubclass(array.guise.cls, np.generic):
+    if not is_time(array) or any(map(is_time, leaves(key))) or _is_scalar(array):
         refuse("this assignment of times is not supported", "convert them with `astype` first")
     if isinstance(value, str) and not _is_the_present(value):
         with as_program():
@@ -156,7 +166,7 @@ def _assign(array: Any, key: Any, value: Any) -> None:
 
 def _in_place(operation: Operation, target: Any, other: Any) -> Any:
     result = _binary(operation.name[3:-2], target, other)
-    if is_time(target) and issubclass(target.guise.cls, np.generic):
+    if _is_scalar(target):
         return result
     try:
         dressing.rehearsed(operation, (target, other), {})
@@ -187,15 +197,10 @@ def _constant(value: Any) -> Any:
 
 def _natively(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name, word = operation.name, operation.name.strip("_")
-    if name in _MOVING and args and is_time(args[0]) and not any(map(is_time, leaves((args[1:], kwargs)))):
-        return operation.plain(*mapped(undressed, args), **mapped(undressed, kwargs))
-    if (
-        operation.real in (np.asarray, np.asanyarray)
-        and len(args) == 1
-        and isinstance(args[0], Array)
-        and not kwargs
-    ):
-        return undressed(args[0])
+    only_moves = name in _MOVING or (name in ("asarray", "asanyarray") and len(args) == 1 and not kwargs)
+    if only_moves and args and is_time(args[0]) and not any(map(is_time, leaves((args[1:], kwargs)))):
+        counts = undressed(args[0]).copy() if _is_scalar(args[0]) else undressed(args[0])
+        return operation.plain(counts, *mapped(undressed, args[1:]), **mapped(undressed, kwargs))
     if name == "astype":
         return invoke(_astype, args, kwargs)
     if operation.real is np.diff:
