@@ -142,7 +142,7 @@ for _name in (*_OPERATORS, "neg", "pos", "abs", "invert", "getitem", "setitem"):
     setattr(Instance, f"__{_name}__", _forward(_name))
 
 
-class Record(Stored, Instance):
+class StoredInstance(Stored, Instance):
     """An object whose attributes are in native memory."""
 
     def _read(self, name: str) -> Any:
@@ -153,7 +153,7 @@ class Record(Stored, Instance):
 
 
 def cell_of(instance: Instance, name: str) -> Cell:
-    if isinstance(instance, Record):
+    if isinstance(instance, StoredInstance):
         return Cell(name, instance._read(name))
     cells = instance._cells
     if name not in cells:
@@ -167,7 +167,7 @@ def cell_of(instance: Instance, name: str) -> Cell:
 
 def own_attributes(instance: Instance) -> dict[str, Any]:
     """In the order in which they were first set."""
-    if isinstance(instance, Record):
+    if isinstance(instance, StoredInstance):
         instance._refuse()
     given = () if instance._source is None else current().outside.attribute_names(instance)
     cells = {name: cell_of(instance, name) for name in given} | instance._cells
@@ -175,7 +175,7 @@ def own_attributes(instance: Instance) -> dict[str, Any]:
 
 
 def set_own(instance: Instance, name: str, value: Any) -> None:
-    if isinstance(instance, Record):
+    if isinstance(instance, StoredInstance):
         return instance._write(name, value)
     cell = cell_of(instance, name)
     if cell.value is UNBOUND:  # a lookup may have made the cell earlier

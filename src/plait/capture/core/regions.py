@@ -11,6 +11,7 @@ import numpy as np
 from plait.capture.core import heap
 from plait.capture.core.arena import Stored
 from plait.capture.core.heap import DEAD, Snapshot
+from plait.capture.core.holders import Record
 from plait.capture.core.objects import (
     Either,
     Foreign,
@@ -61,6 +62,8 @@ class Region:
                 return self.sees([value.value, *filter(None, (getattr(value, "origins", None) or ())[::2])])
             case Array():
                 return value.storage.block in self.blocks and self.sees(value.map.symbols())
+            case Record():
+                return self.outlasts(value.view)
             case Either():
                 return self.sees([value.number])
             case Stored():
@@ -96,7 +99,8 @@ def is_same(a: Any, b: Any) -> bool:
         case Scalar():
             return a.value is b.value and a.weak == b.weak and a.origins == b.origins
         case Array():
-            return a.storage is b.storage and (a.map, a.part, a.writeable) == (b.map, b.part, b.writeable)
+            first, second = ((x.map, x.part, x.writeable, x.guise) for x in (a, b))
+            return a.storage is b.storage and first == second
         case Stored():
             return (a._family, a._number, a.python_type) == (b._family, b._number, b.python_type)
         case tuple():

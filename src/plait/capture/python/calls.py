@@ -24,6 +24,7 @@ from plait.capture.core.tracers import Opaque, Symbolic
 from plait.capture.library import float_errors
 from plait.capture.python import (
     attributes,
+    disguises,
     doubtful_arrays,
     library_functions,
     methods,
@@ -38,7 +39,7 @@ from plait.capture.python.setting_aside import with_asides
 from plait.capture.python.source import definition_of
 from plait.capture.python.statements import Frame
 from plait.capture.python.stored import making, recursion
-from plait.capture.python.stored.records import StoredObject
+from plait.capture.python.stored.instances import StoredObject
 from plait.capture.python.variables import variables_of
 
 RECURSION_LIMIT = 64
@@ -210,6 +211,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         )
     if arena().counters and not isinstance(function, Symbolic) and libraries.package_of(function) in _READING:
         args, kwargs = making.plain_arguments(getattr(function, "__name__", ""), args, kwargs)
+    if disguises.concern(function, args, kwargs):
+        return disguises.call(function, args, kwargs)
     return current().language.call_with_rules(function, args, kwargs)
 
 

@@ -14,6 +14,7 @@ from plait.capture.core.arena import Container, Stored, arena
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import CONTAINERS, UNBOUND
+from plait.capture.core.holders import Holder
 from plait.capture.core.objects import (
     Descriptor,
     Either,
@@ -137,6 +138,8 @@ def length(value: Any) -> Any:
         return integer(value._size())
     if isinstance(value, Log):
         return value.start + length(value.added)
+    if isinstance(value, Holder):
+        return surroundings().take(len(value.original), f"len({value.source})", f"len({value.path})")
     if isinstance(value, Array) and value.ndim:
         return value.shape[0]
     if isinstance(value, lists.Range) or lists.growing(value):

@@ -44,7 +44,7 @@ def _bits(key: Any) -> Value:
     if is_mixed(key) or isinstance(key, Either):
         options = as_each_type(key) if is_mixed(key) else key
         return ops.value_of(control.on_each_option(lambda x: Scalar(_bits(x)), options))
-    if isinstance(key, (Array, Container, *CONTAINERS)):
+    if isinstance(key, (Array, Container, *CONTAINERS)) and getattr(key, "guise", None) is None:
         fail(TypeError(f"unhashable type: '{protocols.type_of(key).__name__}'"))
     is_plain = type(key) is tuple or not any(protocols.special(key, x) for x in ("__eq__", "__hash__"))
     if is_plain and isinstance(key, tuple):
@@ -60,7 +60,12 @@ def _bits(key: Any) -> Value:
         or (type(key).__mro__[-2:] == (enum.Enum, object) and type(key).__eq__ is object.__eq__)
     ):
         return b.constant(np.uint64(zlib.crc32(repr(key).encode())))
-    if not ops.is_scalar(key) or isinstance(key, enum.Enum) or ops.dtype_of(key).kind == "c":
+    if (
+        isinstance(key, Array)
+        or not ops.is_scalar(key)
+        or isinstance(key, enum.Enum)
+        or ops.dtype_of(key).kind == "c"
+    ):
         cause = f"a {protocols.type_of(key).__name__} is a key of a container that is built at run time"
         refuse(cause, "use numbers, strings or tuples as keys", NeedsUnrolling)
     value = ops.value_of(key)

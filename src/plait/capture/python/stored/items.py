@@ -24,6 +24,11 @@ from plait.ir.sizes import Size
 class StoredArray(Stored):
     @staticmethod
     def of(array: Array, column: Column) -> StoredArray:
+        if array.guise is not None:
+            refuse(
+                "a container that is built at run time holds only plain arrays of numbers",
+                kind=NeedsUnrolling,
+            )
         site = (column.family.site, column.name, array.dtype, array.ndim)
         family = arena().family(site, StoredArray, (array.dtype, array.ndim))  # type: ignore[arg-type]
         family.cover_shape(tuple(n if isinstance(n, int) else None for n in array.extents))

@@ -16,7 +16,7 @@ from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container, Family, Site, Stored, arena
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import CONTAINERS
-from plait.capture.core.objects import Either, Function, Instance, Record, own_attributes, set_own
+from plait.capture.core.objects import Either, Function, Instance, StoredInstance, own_attributes, set_own
 from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import assume, builder, current, refuse, require
 from plait.capture.core.tracers import Scalar, integer
@@ -26,7 +26,7 @@ from plait.capture.python.mixed_numbers import is_mixed
 from plait.capture.python.protocols import holds_stored, is_run_time_key
 from plait.capture.python.stored import items, prelude
 from plait.capture.python.stored.following import follow
-from plait.capture.python.stored.records import StoredObject
+from plait.capture.python.stored.instances import StoredObject
 from plait.capture.python.stored.sequences import UNLIMITED, StoredDeque, StoredList
 from plait.capture.python.stored.tables import StoredTable
 from plait.ir.dtypes import BOOL, FLOAT64
@@ -235,7 +235,7 @@ def _as_array(value: Any, shape: list[Size]) -> Any:
     if not shape and is_mixed(value) and value.dtype == FLOAT64:
         return Scalar(value.value)
     if not shape:
-        return value._refuse() if isinstance(value, Container | Record) else value
+        return value._refuse() if isinstance(value, Container | StoredInstance) else value
     if not isinstance(value, StoredList):
         refuse(_UNEVEN)
     assume(builder().compare("equal", value._size(), shape[0]), _UNEVEN, "give its lists one length")

@@ -8,13 +8,13 @@ from plait.capture.core import columns
 from plait.capture.core.arena import Family, Stored, arena
 from plait.capture.core.columns import Column, Ints
 from plait.capture.core.heap import UNBOUND
-from plait.capture.core.objects import Instance, Record
+from plait.capture.core.objects import Instance, StoredInstance
 from plait.capture.core.trace import assume, builder
 from plait.capture.python.stored.items import frozen, thawed
 from plait.ir.sizes import Size
 
 
-class StoredObject(Record):
+class StoredObject(StoredInstance):
     def __init__(self, family: Family, number: Size) -> None:
         Instance.__init__(self, family.cls)
         Stored.__init__(self, family, number)
