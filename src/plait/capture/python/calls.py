@@ -30,6 +30,7 @@ from plait.capture.python import (
     methods,
     mixed_numbers,
     protocols,
+    recursion,
     sourceless,
 )
 from plait.capture.python.iteration import Producer, hold
@@ -38,7 +39,7 @@ from plait.capture.python.outlines import outline_of
 from plait.capture.python.setting_aside import with_asides
 from plait.capture.python.source import definition_of
 from plait.capture.python.statements import Frame
-from plait.capture.python.stored import making, recursion
+from plait.capture.python.stored import making
 from plait.capture.python.stored.instances import StoredObject
 from plait.capture.python.variables import variables_of
 

@@ -60,7 +60,7 @@ class Flattened:
         return len(self.arrays) - 1
 
     def _level(self, values: list[Any], depth: int) -> Any:
-        kinds = {*map(type, values)}
+        kinds: set[Any] = {*map(type, values)}
         if any(issubclass(x, tuple | str) for x in kinds):
             is_tuples = kinds == {tuple}
             kinds = {(tuple, n) for n in {*map(len, values)}} if is_tuples else {*map(_kind_of, values)}

@@ -73,8 +73,8 @@ class _Cutter:
         return any(map(self.is_call, ast.walk(node)))
 
     def step(self, name: str, model: Any, *operands: ast.expr, target: int | None = None) -> Step:
-        step = ast.copy_location(Step(list(operands), []), model)
-        step.name, step.target = name, target
+        step = ast.copy_location(Step(), model)
+        step.name, step.operands, step.live, step.target = name, list(operands), [], target
         self.steps.append(step)
         return step
 
@@ -114,8 +114,8 @@ class _Cutter:
                 "any",
                 "all",
             ):
-                test = f"if {'not ' * (id == 'all')}E:\n T = {id == 'any'}\n break"
-                out += lift(f"T = {id == 'all'}", T=name) + self.loops(items, test, name)
+                search = f"if {'not ' * (id == 'all')}E:\n T = {id == 'any'}\n break"
+                out += lift(f"T = {id == 'all'}", T=name) + self.loops(items, search, name)
             case ast.Call(ast.Name(id), [ast.GeneratorExp(element, clauses), *others]) if id in _TAKING_ALL:
                 node = copy.copy(node)
                 node.args = [ast.copy_location(ast.ListComp(element, clauses), node), *others]
@@ -200,7 +200,7 @@ class _Cutter:
                     _unsupported("this assignment")
                 loaded = copy.copy(target := copy.copy(target))
                 if isinstance(target, ast.Subscript):
-                    loaded.slice = target.slice = self.kept(target.slice, out)  # type: ignore[attr-defined]
+                    loaded.slice = target.slice = self.kept(target.slice, out)  # type: ignore[union-attr]
                 loaded.ctx = ast.Load()
                 name = self.saved(loaded, out).id
                 (update,) = _code("T += V", node, T=name, V=node.value)
@@ -248,7 +248,7 @@ class _Cutter:
                 self.bodies[state := self.new_state()] = rest
                 rest = self.going("jump", node, target=state)
             if isinstance(node, ast.If):
-                branches = (self.block(x, rest, loop) for x in (node.body, node.orelse))
+                branches = self.block(node.body, rest, loop), self.block(node.orelse, rest, loop)
                 return [*out, ast.copy_location(ast.If(node.test, *branches), node)]
             head = self.going("jump", node, target=(state := self.new_state()))
             branches = self.block(node.body, head, _Loop(head, rest)), self.block(node.orelse, rest, loop)

@@ -19,11 +19,11 @@ from plait.capture.core.regions import is_same
 from plait.capture.core.trace import builder, current, refuse, require
 from plait.capture.core.tracers import Array, integer
 from plait.capture.python import iteration, protocols, subscripts
+from plait.capture.python.recursion_states import RESULT, Step, states_of
 from plait.capture.python.statements import Frame
 from plait.capture.python.stored.items import frozen, thawed
 from plait.capture.python.stored.making import site_here
 from plait.capture.python.stored.sequences import StoredList
-from plait.capture.python.stored.states import RESULT, Step, states_of
 from plait.capture.python.variables import assigned, parameters, variables_of
 from plait.ir.graph import INDEX, Value
 from plait.ir.sizes import Size
