@@ -31,7 +31,9 @@ class SecondOpinion:
 
     def _call(self, function: Any, args: Sequence[Any], **details: Any) -> Any:
         name = libraries.public_name(self.original)
-        return current().language.call_library(function, args, self.options, name=name, **details)
+        return current().language.call_library(
+            function, args, self.options, name=name, may_raise=True, **details
+        )
 
     def _repeat(self) -> None:
         original = self.original
