@@ -170,7 +170,30 @@ def other_items(x):
     return x.sum()
 
 
+def writing_the_same_values(x):
+    Settings.table[:] = pickle.loads(pickle.dumps(x[:3] / X[:3]))
+    return Settings.table.sum()
+
+
+def writing_through_a_holder(x):
+    scale = np.ones(6)
+    holder = memoryview(scale)
+    holder[0] = 3.0
+    return scale @ x
+
+
+def reading_an_old_copy(x):
+    items, count = [1.0], 0
+    holder = Progress(items)
+    items.append(2.0)
+    count = len(holder.items)
+    return count * x.sum()
+
+
 LOUD = {
+    "same values": writing_the_same_values,
+    "holder": writing_through_a_holder,
+    "old copy": reading_an_old_copy,
     "result": through_the_result,
     "new variable": through_a_new_variable,
     "earlier statement": through_an_earlier_statement,

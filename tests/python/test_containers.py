@@ -244,6 +244,17 @@ def short_rows_and_records(keys, others, weights):
 
 
 @program
+def operators_in_place_and_reflected(keys, others, weights):
+    rows, todo = {0: [1.0]}, set(keys)
+    for key, weight in zip(keys[:9], weights):
+        rows.setdefault(key * 0, []).append(weight)
+        alias = todo
+        alias -= {key}
+    del rows[0][1:6:2]
+    return todo, rows[0] + np.ones(1), rows[0] == np.ones(1), rows[0] == None, rows == {0: []}  # noqa: E711
+
+
+@program
 def an_unhashable_key(keys, others, weights):
     table = {key: 0 for key in keys}
     return table[weights]
@@ -352,6 +363,10 @@ def holding_views(keys):
     return {key: keys[key:] for key in keys}
 
 
+def returning_the_argument(keys):
+    return {keys[0]: keys}[keys[0]]
+
+
 def adding_under_a_loop(keys):
     table = {key: 0 for key in keys}
     for key in table:
@@ -359,7 +374,8 @@ def adding_under_a_loop(keys):
 
 
 @pytest.mark.parametrize(
-    "function", [in_a_sets_order, writing_a_held_array, holding_views, adding_under_a_loop]
+    "function",
+    [in_a_sets_order, writing_a_held_array, holding_views, returning_the_argument, adding_under_a_loop],
 )
 def test_what_would_differ_from_python_is_refused(function):
     with pytest.raises(plait.CompileError):

@@ -132,6 +132,31 @@ def backtracking(x):
     return place(0, [-1])
 
 
+@program
+def operands_are_evaluated_in_order(x):
+    count, logs = 0, [[], []]
+
+    def tick():
+        nonlocal count
+        count += 1
+
+    def walk(n):
+        own = 0
+
+        def bump():
+            nonlocal own
+            own += n
+
+        tick()
+        bump()
+        if n == 0:
+            return 0
+        logs[count % 2].append(walk(n // 2))
+        return own + count + n + walk(n := n - 1)
+
+    return walk(np.argmax(x[:6]) + 3), logs
+
+
 def simpson(f, a, b, tolerance):
     middle = (a + b) / 2
     coarse = (b - a) * (f(a) + f(b)) / 2

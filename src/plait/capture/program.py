@@ -226,6 +226,8 @@ def capture(
         if read := [log.path for log in outside.logs.values() if log.cause == captured.error.cause]:
             lists_read.update(read)
             return attempt(approach)
+        if known is not None and (known.sites or known.families):
+            return captured
         if approach.history is not None and (outside.is_symbolic or outside.logs or lists_read):
             specialised = attempt(replace(approach, history=None, assumes_large=True))
         elif approach.grows_lists and trace.list_stores:

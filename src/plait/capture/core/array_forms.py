@@ -34,6 +34,7 @@ class ArrayForm(Form):
     pool: tuple[Storage, ...] = ()
     map: IndexMap | None = None
     is_listed: bool = False
+    may_be_callers: bool = False
     order: tuple[int, ...] | None = None
     """Its axes from the largest stride to the smallest, unless that is C order or it varies."""
     guise: Guise | None = None
@@ -54,7 +55,8 @@ class ArrayForm(Form):
         merged_orders().has_merged |= self.order != other.order
         order = self.order if self.order == other.order else None
         is_listed = self.is_listed or other.is_listed
-        return ArrayForm(self.dtype, shape, is_listed=is_listed, order=order, guise=self.guise)
+        merged = ArrayForm(self.dtype, shape, is_listed=is_listed, order=order, guise=self.guise)
+        return replace(merged, may_be_callers=self.may_be_callers or other.may_be_callers)
 
     def pack(self, value: Any, region: Region) -> list[Value]:
         b = builder()
@@ -85,7 +87,7 @@ class ArrayForm(Form):
         shape = tuple(new(INDEX, 0).size if extent is None else extent for extent in self.shape)
         order = self.order or range(len(shape))
         storage = Storage(new(Type(self.dtype, tuple(shape[k] for k in order))))
-        storage.is_listed = self.is_listed
+        storage.is_listed, storage.may_be_callers = self.is_listed, self.may_be_callers
         return Array(storage, maps.transpose(storage.shape, [order.index(k) for k in range(len(shape))]))
 
 
@@ -111,6 +113,7 @@ def array_form(array: Array, region: Region) -> ArrayForm:
     is_cut_off = array.storage.holder is not None and array.storage.block not in region.blocks
     is_listed = array.storage.is_listed or is_cut_off
     form = ArrayForm(array.dtype, shape, is_listed=is_listed, order=own_order, guise=guise)
+    form.may_be_callers = array.storage.may_be_callers
     pool = array.storage.choices or [array.storage]
     if all(storage.block in region.blocks for storage in pool) and region.sees(array.map.symbols()):
         return replace(form, pool=tuple(pool), map=array.map) if array.writeable and not array.part else form

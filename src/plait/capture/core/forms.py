@@ -314,7 +314,7 @@ def by_value(form: Form, region: Region) -> Form:
                 f"a list of run-time length holds a {form.guise.cls.__name__} of {form.guise.dtype}",
                 kind=NeedsUnrolling,
             )
-        return ArrayForm(form.dtype, form.shape, guise=form.guise)
+        return ArrayForm(form.dtype, form.shape, may_be_callers=form.may_be_callers, guise=form.guise)
     if isinstance(form, Composite):
         current().heap.pinned.update(form.copies)
         copies = () if issubclass(form.kind[0], tuple | slice) else (_SOME_OBJECT,)

@@ -43,7 +43,16 @@ from plait.mesh.layouts import Layout, Mesh
 from plait.runtime.gpu.arrays import Resident
 
 _BY_EQUALITY = (str, bytes, frozenset, np.dtype, np.bool_, types.BuiltinFunctionType, types.MethodWrapperType)
-_BY_IDENTITY = (type(None), bool, type(...), type, types.ModuleType, np.ufunc, enum.Enum)
+_BY_IDENTITY = (
+    type(None),
+    bool,
+    type(...),
+    type(NotImplemented),
+    type,
+    types.ModuleType,
+    np.ufunc,
+    enum.Enum,
+)
 _DESCRIPTOR_PARTS: dict[type, tuple[str, ...]] = {
     property: ("fget", "fset"),
     functools.cached_property: ("func",),

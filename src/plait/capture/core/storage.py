@@ -53,10 +53,10 @@ class Storage:
         self.chosen: Value | None = None
         """If this stands for one of `choices`, its number."""
         self.written_in: set[Block] = set()
-        self.may_be_callers = False
-        """Whether it is a copy of what may have been a view of one of the caller's arrays."""
         self.is_listed = False
         """A list of run-time length holds a copy of it, which a write would leave behind."""
+        self.may_be_callers = False
+        """It is a copy, from a stored container, of what may be a view of one of the caller's arrays."""
         self.stands_for: list[Storage] = []
         """In NumPy it would be a view of these, with another dtype. They all count as listed."""
         self.holder: tuple[Value, IndexMap] | None = None

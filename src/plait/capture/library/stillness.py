@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,7 +15,7 @@ from plait.capture.core.errors import CompileError
 from plait.capture.core.guards import Guards
 from plait.capture.core.mirrors import Mirror, is_unchanged
 
-_MOST_HASHED_BYTES = 2**16  # a larger array is made read-only instead
+_MOST_HASHED_BYTES = 2**16  # which finds writes through other views
 _FIX = "make that change in code that compiles, or outside the transformed function"
 
 
@@ -48,6 +49,22 @@ def state_of(value: Any, classes: frozenset[type], seen: list[Any]) -> Any:
     return None
 
 
+class Locks:
+    """The copies that Python is given in one call. It may keep them, but not write them until the end."""
+
+    def __init__(self) -> None:
+        self._arrays = weakref.WeakValueDictionary[int, Any]()
+
+    def add(self, array: Any) -> None:
+        if array.flags.writeable:
+            array.flags.writeable, self._arrays[id(array)] = False, array
+
+    def __del__(self) -> None:
+        for array in self._arrays.values():
+            with contextlib.suppress(ValueError):
+                array.flags.writeable = True
+
+
 class Stillness:
     def __init__(self, guards: Guards) -> None:
         self._guards = guards
@@ -57,18 +74,22 @@ class Stillness:
         return _reader(self._guards)
 
     @contextlib.contextmanager
-    def kept(self, call: tuple[Any, ...], copies: Any, classes: frozenset[type]) -> Iterator[None]:
+    def kept(
+        self, call: tuple[Any, ...], copies: Any, classes: frozenset[type], locks: Locks
+    ) -> Iterator[None]:
         """`call` has the function and the arguments that the guards passed."""
         before, seen = self._read(*call), list[Any]()
         own, theirs = state_of(copies, classes, seen), [_contents(x) for x in before if type(x) is np.ndarray]
-        arrays = (x for x in (*seen, *before) if isinstance(x, np.ndarray))
-        locked = [x for x in arrays if x.nbytes > _MOST_HASHED_BYTES and x.flags.writeable]
+        for copy in (x for x in seen if isinstance(x, np.ndarray)):
+            locks.add(copy)
+        # A write of the value that is there already would go unseen, and yet have a derivative.
+        locked = [x for x in before if isinstance(x, np.ndarray) and x.flags.writeable]
         for array in locked:
             array.flags.writeable = False
         try:
             yield
-        except ValueError as error:
-            if locked and "read-only" in str(error):
+        except (ValueError, TypeError) as error:
+            if "read-only" in str(error):
                 raise CompileError(
                     "Python runs this statement, and it writes one of the program's arrays", _FIX
                 ) from error
@@ -88,6 +109,8 @@ def _is_same(before: Any, after: Any) -> bool:
     """The guards make some arrays and all mirrors anew each time."""
     if type(before) is type(after) is np.ndarray:
         return before is after or bool(np.array_equal(before, after, equal_nan=before.dtype.kind in "fc"))
+    if isinstance(before, float | complex | np.inexact):
+        return before is after
     return (
         isinstance(before, Mirror)
         or is_unchanged(before, after)

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import copy
+import types
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -18,7 +20,8 @@ from plait.capture.core import containers
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import CompileError, kept, located
 from plait.capture.core.export import Exporter
-from plait.capture.core.heap import DEAD, UNBOUND, Cell
+from plait.capture.core.forms import hold_by_value
+from plait.capture.core.heap import DEAD, UNBOUND, Cell, Slot
 from plait.capture.core.objects import Either, Foreign, Instance
 from plait.capture.core.outside import surroundings
 from plait.capture.core.trace import builder, current, refuse
@@ -26,7 +29,7 @@ from plait.capture.core.tracers import Array, Scalar, new_array, python_number
 from plait.capture.library.library_calls import write_back_now
 from plait.capture.library.purity import Conduct
 from plait.capture.library.rehearsal import is_rehearsing
-from plait.capture.library.stillness import Stillness
+from plait.capture.library.stillness import Locks, Stillness
 from plait.capture.library.undoing import note_effect
 from plait.capture.python.variables import assigned
 from plait.ir.graph import Type, Value
@@ -40,6 +43,7 @@ class Box:
 
     def __init__(self, number: int) -> None:
         self.value: Any = UNBOUND
+        self.locks = Locks()
 
 
 @dataclass(eq=False)
@@ -104,6 +108,52 @@ def _is_lost(node: ast.AST, given: dict[str, Any]) -> bool:
     return isinstance(root, ast.Name) and isinstance(given.get(root.id), Array | list | dict | set)
 
 
+def _slots_in(value: Any) -> list[Slot]:
+    is_callers = isinstance(value, Instance) and value._source is not None
+    parts = () if is_callers else (containers.decompose(value) or (0, ()))[1]
+    return [*containers.slots_of(value), *(slot for x in parts for slot in _slots_in(x))] * (not is_callers)
+
+
+class _Copies:
+    """Python may keep what it is given. If it gives numbers back, such a copy must not go out of date."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+        self.slots: list[Slot] = []
+        self.gives_numbers = False
+
+    def note(self, given: list[Any], gives_numbers: bool) -> None:
+        if gives_numbers and (self.slots or any(x.storage.written_in for x in self.arrays)):
+            refuse(f"{NAME} gives numbers, and may read an old copy of something that has been changed")
+        self.gives_numbers |= gives_numbers
+        self.arrays += containers.arrays_in(given)
+        self.slots += _slots_in(given)
+        if self.gives_numbers:
+            current().heap.pinned.update(self.slots)
+            self.slots = []
+            for array in self.arrays:
+                hold_by_value(array)
+
+
+def _function(body: Sequence[ast.stmt], names: list[str], namespace: Any, file: str, name: str) -> Any:
+    """Of the helpers and the variables. It gives the variables after the statements."""
+    template = ast.parse("def f():\n if x is _unbound: del x\n return _locals()").body[0]
+    assert isinstance(template, ast.FunctionDef)
+    for node in ast.walk(template):
+        ast.copy_location(node, body[0])
+        if isinstance(node, ast.Name):
+            node.id = node.id.replace("_", ".")
+    unbinding, ending = template.body
+    template.body = [copy.deepcopy(unbinding) for _ in names]
+    for variable, statement in zip(names, template.body):
+        for node in (x for x in ast.walk(statement) if isinstance(x, ast.Name) and x.id == "x"):
+            node.id = variable
+    template.body += [*body, ending]
+    template.args.args = [ast.copy_location(ast.arg(x), body[0]) for x in (*_HELPERS, *names)]
+    code = compile(ast.Module([template], []), file, "exec", dont_inherit=True).co_consts[0]
+    return types.FunctionType(code.replace(co_name=name), namespace)
+
+
 def run(
     body: Sequence[ast.stmt],
     origin: CompileError,
@@ -116,7 +166,7 @@ def run(
     trace, location, outside = current(), builder().location, surroundings()
     names = dict.fromkeys(x.id for statement in body for x in ast.walk(statement) if isinstance(x, ast.Name))
     targets = {name: cell_of(name) for name in sorted(assigned(body))}
-    if None in targets.values() or {"super", "locals", "eval", "exec"} & names.keys():
+    if None in targets.values() or {"super", "locals", "vars", "eval", "exec"} & names.keys():
         refuse(origin.cause, origin.fix)
     given = {x: cell.value for x in (*names, *targets) if (cell := cell_of(x)) and cell.value is not DEAD}
     if any(_is_lost(x, given) for statement in body for x in ast.walk(statement)):
@@ -130,8 +180,9 @@ def run(
     exporter.values.append(world)
     call = exporter.external("(function, args, kwargs)")
     gather = exporter.function(f"{call}, {exporter.expression(given)}, {exporter.expression(boxes)}")
-    code = compile(ast.Module(list(body), []), file, "exec", dont_inherit=True)
-    code, classes = code.replace(co_name=location.function), frozenset(_classes_in(given, set()))
+    function = _function(body, list(given), namespace, file, location.function)
+    classes = frozenset(_classes_in(given, set()))
+    trace.part(_Copies).note([*given.values()], any(not x.startswith(".") for x in numeric))
     stillness, copied = Stillness(outside.guards), [x for x in given if boxed_in(given[x]) is None]
 
     def execute(*operands: Any) -> list[Any]:
@@ -139,11 +190,10 @@ def run(
             return [gather(*map(kept, operands))[1][x] for x in numeric]
         arguments, old, places = gather(*map(kept, operands))
         old = {name: x.value if isinstance(x, Box) else x for name, x in old.items()}
-        variables = namespace | _HELPERS | {name: x for name, x in old.items() if x is not UNBOUND}
         note_effect(execute, Conduct.REPORTS, (), {})
         try:
-            with stillness.kept(arguments, [old[x] for x in copied], classes):
-                exec(code, variables)
+            with stillness.kept(arguments, [old[x] for x in copied], classes, operands[0].locks):
+                variables = function(*_HELPERS.values(), *old.values())
             for name, box in places.items():
                 box.value = variables.get(name, UNBOUND)
             return [_require_like(x, variables.get(x), old[x]) for x in numeric]
@@ -165,6 +215,8 @@ def run(
             if isinstance(old, Array)
             else (python_number if ops.is_weak(old) else Scalar)(value)
         )
+        if isinstance(old, Array):
+            new[name].storage.is_listed = True  # Python may have it under another name
     for name, cell in targets.items():
         assert cell is not None
         trace.heap.set(cell, new[name])
@@ -191,5 +243,6 @@ def _abandon(stack: contextlib.ExitStack) -> None:
 
 
 _HELPERS = {
-    f".{x.__name__.lstrip('_')}": x for x in (_require_item, _abandon, bool, iter, contextlib.ExitStack)
-}
+    f".{x.__name__.lstrip('_')}": x
+    for x in (_require_item, _abandon, bool, iter, locals, contextlib.ExitStack)
+} | {".unbound": UNBOUND}

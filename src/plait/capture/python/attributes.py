@@ -190,6 +190,8 @@ def get_attribute(value: Any, name: str) -> Any:
     if isinstance(value, type) and name in _ABOUT_A_CLASS and _is_users(value):
         return outside.require_same(value, name)
     is_captures_own = isinstance(value, Symbolic) and not isinstance(value, Tracer | Foreign)
+    if isinstance(value, types.MappingProxyType) and hasattr(dict, name) and not hasattr(value, name):
+        refuse("changing an object through its `__dict__` is not supported", "use `setattr`")
     if isinstance(value, Container):
         refuse(f"`{name}` is not supported on a {type_of(value).__name__} that is built at run time")
     if is_captures_own and name not in _OWN_ATTRIBUTES.get(type(value), getattr(value, "READABLE", ())):

@@ -308,7 +308,7 @@ class Expressions:
         pairs: list[Any] = []
         for key, value in zip(node.keys, node.values):
             pairs += (
-                protocols.usable(self.evaluate(value)).items()
+                items_of(self.trace.language.call_method(protocols.usable(self.evaluate(value)), "items"))
                 if key is None
                 else [(self.evaluate(key), self.evaluate(value))]
             )

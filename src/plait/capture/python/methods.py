@@ -25,7 +25,7 @@ from plait.capture.python.stored.making import plain_arguments
 from plait.ir import sizes
 
 _IN_PLACE_ON_ARRAYS = ("sort", "partition", "put", "fill")
-_UNSUPPORTED_ON_ARRAYS = ("view", "resize", "setflags", "setfield", "getfield", "byteswap", "tofile", "dump")
+_UNSUPPORTED_ON_ARRAYS = ("resize", "setflags", "setfield", "getfield", "byteswap", "tofile", "dump")
 _READERS = ("copy", "count", "index", "get", "items", "keys", "values")
 _PLAIN_VALUES = (
     str,

@@ -13,7 +13,7 @@ import numpy as np
 
 from plait.capture.core import containers, control, lists
 from plait.capture.core import operands as ops
-from plait.capture.core.arena import CALLERS, Container, Stored
+from plait.capture.core.arena import CALLERS, Container, Stored, arena
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import CONTAINERS
@@ -71,6 +71,7 @@ def identical(a: Any, b: Any) -> Any:
     if first is not None and second is not None:
         return surroundings().are_identical(first, second)
     if type(a) is type(b) and (_may_be_another(a) or _may_be_another(b) or isinstance(a, Scalar | Opaque)):
+        arena().blame_copies()
         refuse("whether these are one object depends on run-time values", kind=NeedsUnrolling)
     return False
 
@@ -87,7 +88,9 @@ def _source_of(value: Any) -> str | None:
 
 def _may_be_another(value: Any) -> bool:
     if isinstance(value, Array):
-        return bool(value.storage.links or value.storage.choices)
+        return bool(
+            value.storage.links or value.storage.choices or (value.storage.is_listed and arena().counters)
+        )
     return any(slot in current().heap.pinned for slot in containers.slots_of(value))
 
 
@@ -207,7 +210,11 @@ def _users_operator(name: str, left: Any, right: Any) -> Any:
         equal = _users_operator("eq", left, right)
         return equal if equal is NotImplemented else control.negate(truth(equal))
     if name.startswith("i"):
-        return NotImplemented if isinstance(left, CONTAINERS) else _users_operator(name[1:], left, right)
+        return (
+            NotImplemented
+            if isinstance(left, (Container, *CONTAINERS))
+            else _users_operator(name[1:], left, right)
+        )
     method = None if isinstance(left, Array) else special(right, f"__{_REFLECTED.get(name, 'r' + name)}__")
     return method(left) if method else NotImplemented
 
@@ -241,7 +248,7 @@ def _beside_stored(name: str, left: Any, right: Any) -> tuple[Any, Any]:
         return left, right
     if name in ("eq", "ne") and (other is None or isinstance(other, str) or ops.is_weak(other)):
         return object(), None
-    if not isinstance(other, Array):
+    if not isinstance(other, Array) or (name.startswith("i") and stored is left):
         stored._refuse()
     array = current().language.call(np.array, (stored,), {})
     return (array, right) if stored is left else (left, array)

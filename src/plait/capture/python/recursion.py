@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import functools
 import sys
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from plait.capture.core.columns import Column, Ints
 from plait.capture.core.heap import UNBOUND, Cell
 from plait.capture.core.objects import Function, Partial
 from plait.capture.core.outside import surroundings
-from plait.capture.core.regions import is_same
+from plait.capture.core.regions import Region, is_same
 from plait.capture.core.trace import builder, current, refuse, require
 from plait.capture.core.tracers import Array, integer
 from plait.capture.python import iteration, protocols, subscripts
@@ -70,11 +71,10 @@ class Machine:
         self.function, self.definition, self.bind = function, function.node, bind
         self.states = states_of(function.node)
         self.stack: Family = arena().family(("stack", site_here()), Stored, object)
-        changing = assigned(function.node.body)
-        self.steady = {
-            x: value for x, value in bound.items() if x not in changing and not self.stack.knows(x)
-        }
-        """The parameters that every call passes on as they are, which need no place on the stack."""
+        self.region, changing = Region(), assigned(function.node.body)
+        self.steady = {x: v for x, v in bound.items() if x not in changing and not self.stack.knows(x)}
+        """The variables that only ever have one value, from outside, and so need no place on the stack."""
+        self.stacked: set[str] = {RESULT}
         self.bound, self.returns = bound, Ints(self.stack, "return to")
         self.depth: Size = 0
 
@@ -82,7 +82,11 @@ class Machine:
         return Column(self.stack, name if name == RESULT else f"{name} in {state}")
 
     def put(self, state: int, name: str, depth: Size, value: Any) -> None:
+        is_object = not ops.is_scalar(value) and not isinstance(value, slice) and self.region.outlasts(value)
+        if is_object and name not in self.stacked and not self.stack.knows(name):
+            self.steady.setdefault(name, value)
         if name not in self.steady:
+            self.stacked.add(name)
             self.column(state, name).put(depth, frozen(value, self.column(state, name)))
         elif not is_same(value, self.steady[name]):
             self.stack.learn(name)
@@ -163,6 +167,10 @@ class _StateFrame(Frame):
     def step_leave(self, result: Any) -> Any:
         self.machine.put(0, RESULT, 0, result)
         return integer(self.machine.returns[self.machine.depth]), integer(self.machine.depth - 1)
+
+    def step_builtin(self, value: Any, name: str) -> None:
+        if value is not getattr(builtins, name):
+            refuse(f"a function calls itself inside a call of `{name}`, which is not the builtin")
 
     def step_walk(self, items: Any) -> Any:
         """Something that the stack can hold. A range is a slice, with its length as the end."""

@@ -17,7 +17,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, NoReturn
 
 from plait.capture.core.trace import refuse
-from plait.capture.python.variables import Variables, assigned, body_of, parameters, variables_of
+from plait.capture.python.variables import Variables, assigned, body_of, own_nodes, parameters, variables_of
 
 _TAKING_ALL = ("sum", "min", "max", "list", "tuple", "sorted")
 _IN_ORDER = (ast.BinOp, ast.UnaryOp, ast.Call, ast.Tuple, ast.List, ast.Subscript, ast.Attribute, ast.Compare)
@@ -59,12 +59,19 @@ def _unsupported(what: str) -> NoReturn:
 class _Cutter:
     def __init__(self, definition: Any) -> None:
         self.name, self.locals = definition.name, variables_of(definition).locals
-        self.declarations = [x for x in ast.walk(definition) if isinstance(x, ast.Global | ast.Nonlocal)]
+        self.declarations = [
+            x for x in own_nodes(definition.body) if isinstance(x, ast.Global | ast.Nonlocal)
+        ]
         self.shared = {name for x in self.declarations for name in x.names}
-        self.changing = assigned(definition.body)
+        is_wild = any(isinstance(x, ast.NamedExpr | ast.Nonlocal) for x in ast.walk(definition))
+        self.steady = set() if is_wild else set(self.locals)
+        """The variables that evaluating an expression cannot rebind."""
         self.bodies: list[list[ast.stmt]] = [[]]
         self.steps: list[Step] = []
         self._numbers = itertools.count()
+
+    def is_steady(self, name: str) -> bool:
+        return name.startswith(".") or name in self.steady
 
     def is_call(self, node: ast.AST) -> bool:
         return isinstance(node, ast.Call) and self.name in (getattr(node.func, x, "") for x in ("id", "attr"))
@@ -93,9 +100,18 @@ class _Cutter:
     def kept(self, value: Any, out: list[ast.stmt]) -> Any:
         """What has to be evaluated before a later call, which might change it."""
         is_steady = isinstance(value, ast.Constant) or (
-            isinstance(value, ast.Name) and value.id not in self.shared
+            isinstance(value, ast.Name) and self.is_steady(value.id)
         )
         return value if is_steady else self.saved(value, out)
+
+    def kept_callee(self, value: Any, out: list[ast.stmt]) -> Any:
+        """Of a method, only the object is kept, as the stack cannot hold a bound method."""
+        if not isinstance(value, ast.Attribute):
+            return self.kept(value, out)
+        return ast.copy_location(ast.Attribute(self.kept(value.value, out), value.attr, ast.Load()), value)
+
+    def require_builtin(self, name: Any, out: list[ast.stmt]) -> None:
+        out.append(ast.copy_location(ast.Expr(self.step("builtin", name, name, ast.Constant(name.id))), name))
 
     def lifted(self, node: Any, out: list[ast.stmt]) -> Any:
         """The expression without its recursive calls, which `out` gets as statements."""
@@ -114,10 +130,11 @@ class _Cutter:
                 "any",
                 "all",
             ):
+                self.require_builtin(node.func, out)
                 search = f"if {'not ' * (id == 'all')}E:\n T = {id == 'any'}\n break"
                 out += lift(f"T = {id == 'all'}", T=name) + self.loops(items, search, name)
             case ast.Call(ast.Name(id), [ast.GeneratorExp(element, clauses), *others]) if id in _TAKING_ALL:
-                node = copy.copy(node)
+                self.require_builtin((node := copy.copy(node)).func, out)
                 node.args = [ast.copy_location(ast.ListComp(element, clauses), node), *others]
                 return self.lifted(node, out)
             case _:
@@ -132,10 +149,8 @@ class _Cutter:
         last, new = max((k for k, x in enumerate(parts) if self.recurses(x)), default=-1), {}
         for k, part in enumerate(parts[: last + 1]):
             value = self.lifted(part.value if isinstance(part, ast.keyword) else part, out)
-            is_callee = part is getattr(old, "func", None) and not any(
-                isinstance(x, ast.Call) for x in ast.walk(value)
-            )
-            value = value if k == last or is_callee else self.kept(value, out)
+            keep = self.kept_callee if part is getattr(old, "func", None) else self.kept
+            value = value if k == last else keep(value, out)
             new[part] = ast.keyword(part.arg, value) if isinstance(part, ast.keyword) else value
         node = copy.copy(old)
         for field, value in ast.iter_fields(old):
@@ -164,13 +179,12 @@ class _Cutter:
         """The same as a `while`."""
         out, position, items = list[ast.stmt](), f".{next(self._numbers)}", loop.iter
         match items:
-            case ast.Call(ast.Name("enumerate"), [inner], []):
+            case ast.Call(ast.Name("enumerate") as function, [inner], []):
+                self.require_builtin(function, out)
                 items, template = inner, "T = K, I"
             case _:
                 template = "T = I"
-        items = self.lifted(items, out)
-        is_steady = isinstance(items, ast.Name) and items.id not in self.changing | self.shared
-        items = items if is_steady else self.saved(self.step("walk", loop, items), out)
+        items = self.saved(self.step("walk", loop, self.lifted(items, out)), out)
         (k,) = (x.value for x in _code("K", loop, K=position))
         made = _code("K = 0\nwhile K < N: pass", loop, K=position, N=self.step("length", loop, items))
         taking = _code(
@@ -195,10 +209,12 @@ class _Cutter:
                 return [loop]
             case ast.While(test) | ast.If(test) if not self.recurses(test):
                 return None
-            case ast.AugAssign(target) if not (isinstance(target, ast.Name) and target.id not in self.shared):
+            case ast.AugAssign(target) if not (isinstance(target, ast.Name) and self.is_steady(target.id)):
                 if any(isinstance(x, ast.Call) for x in ast.walk(target)):
                     _unsupported("this assignment")
                 loaded = copy.copy(target := copy.copy(target))
+                if isinstance(target, ast.Subscript | ast.Attribute):
+                    loaded.value = target.value = self.kept(target.value, out)  # type: ignore[union-attr]
                 if isinstance(target, ast.Subscript):
                     loaded.slice = target.slice = self.kept(target.slice, out)  # type: ignore[union-attr]
                 loaded.ctx = ast.Load()
@@ -267,7 +283,13 @@ def states_of(definition: ast.FunctionDef) -> list[ast.FunctionDef]:
         [],
         {*cutter.locals, RESULT, *assigned([x for body in cutter.bodies for x in body])} - cutter.shared,
     )
-    for body in cutter.bodies:
+    order = [0]
+    for number in order:  # so that a state comes after one that leads to it
+        steps = (x for node in cutter.bodies[number] for x in ast.walk(node) if isinstance(x, Step))
+        order += dict.fromkeys(x.target for x in steps if x.target is not None and x.target not in order)
+    for step in cutter.steps:
+        step.target = order.index(step.target) if step.target in order else None
+    for body in (cutter.bodies[number] for number in order):
         states.append(state := copy.copy(definition))
         state.body, state.args = [*cutter.declarations, *body], ast.arguments([], [], None, [], [], None, [])
     is_changing = True

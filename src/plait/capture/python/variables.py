@@ -13,14 +13,14 @@ _NAMING = (ast.FunctionDef, ast.ClassDef, ast.ExceptHandler, ast.MatchAs, ast.Ma
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.GeneratorExp)
 
 
-def _own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """Those that bind names in this scope: not the insides of functions, nor comprehensions' targets."""
     for node in nodes:
         yield node
         if isinstance(node, ast.comprehension):
-            yield from _own_nodes([node.iter, *node.ifs])
+            yield from own_nodes([node.iter, *node.ifs])
         elif not isinstance(node, _SCOPES) or isinstance(node, ast.GeneratorExp):
-            yield from _own_nodes(ast.iter_child_nodes(node))
+            yield from own_nodes(ast.iter_child_nodes(node))
 
 
 def assigned(nodes: Iterable[ast.AST]) -> Names:
@@ -30,7 +30,7 @@ def assigned(nodes: Iterable[ast.AST]) -> Names:
 @functools.lru_cache(maxsize=4096)
 def _assigned(nodes: tuple[ast.AST, ...]) -> Names:
     names = set()
-    for node in _own_nodes(nodes):
+    for node in own_nodes(nodes):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names.add(node.id)
         elif isinstance(node, _NAMING) and node.name:
@@ -69,7 +69,7 @@ def body_of(node: Definition) -> list[ast.stmt]:
 class Variables:
     def __init__(self, node: Definition) -> None:
         self.body = body_of(node)
-        own = list(_own_nodes(self.body))
+        own = list(own_nodes(self.body))
         self.globals = frozenset(name for x in own if isinstance(x, ast.Global) for name in x.names)
         shared = self.globals.union(name for x in own if isinstance(x, ast.Nonlocal) for name in x.names)
         self.locals = sorted(assigned(self.body).union(parameters(node.args)) - shared)

@@ -7,9 +7,10 @@ import inspect
 import types
 from typing import Any
 
+from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import UNBOUND
 from plait.capture.core.objects import Function
-from plait.capture.core.trace import current
+from plait.capture.core.trace import current, refuse
 
 
 def follow(original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -18,6 +19,12 @@ def follow(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         return UNBOUND if found is inspect.Parameter.empty else found
 
     code = original.__code__
+    if not current().grows_lists:
+        refuse(f"`{code.co_name}` needs a list of run-time length")
+    try:
+        inspect.signature(original).bind(*args, **kwargs)
+    except TypeError:
+        refuse(f"`{code.co_name}` is not supported with these arguments", kind=NeedsUnrolling)
     function = Function(
         code.co_name, code.co_filename, original.__globals__, lambda _: None, default, None, original
     )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from plait.capture.core import columns, containers, control
+from plait.capture.core import operands as ops
 from plait.capture.core.arena import CALLERS, Container, Family, Stored, arena
 from plait.capture.core.array_forms import ancestors
 from plait.capture.core.columns import PLACES, Column, Ints
@@ -24,9 +25,10 @@ from plait.ir.sizes import Size
 class StoredArray(Stored):
     @staticmethod
     def of(array: Array, column: Column) -> StoredArray:
-        if array.guise is not None:
+        order = ops.memory_order([array], array.ndim) or []
+        if array.guise is not None or order != sorted(order):
             refuse(
-                "a container that is built at run time holds only plain arrays of numbers",
+                "a container that is built at run time holds only plain arrays of numbers in C order",
                 kind=NeedsUnrolling,
             )
         site = (column.family.site, column.name, array.dtype, array.ndim)
@@ -39,7 +41,7 @@ class StoredArray(Stored):
         b.reserve(elements := columns.buffer_of(family, "elements", array.dtype, True), start + count)
         b.write(elements, array.value, map=maps.packed(start, array.extents))
         hold_by_value(array)
-        if any(storage.source for _, storage, _ in ancestors(array)):
+        if any(storage.source or storage.may_be_callers for _, storage, _ in ancestors(array)):
             family.learn("holds views")
         return stored
 
@@ -53,8 +55,7 @@ class StoredArray(Stored):
         elements = columns.buffer_of(family, "elements", family.cls[0])  # type: ignore[index]
         array = new_array(builder().read(elements, map=maps.packed(Ints(family, "start")[own], shape)))
         array.storage.is_listed = True
-        if family.knows("holds views"):
-            array.storage.may_be_callers = True
+        array.storage.may_be_callers = family.knows("holds views")
         return array
 
     def _exported(self, cell: Any, export: Any) -> tuple[str, str]:

@@ -131,7 +131,7 @@ def _deque(iterable: Any = (), maxlen: Any = None) -> Any:
 
 @implements(collections.Counter)
 def _counter(*sources: Any) -> Any:
-    return _filled(new(collections.Counter), *sources)
+    return _filled(new(collections.Counter), *[x for x in sources if x is not None])
 
 
 @dataclass

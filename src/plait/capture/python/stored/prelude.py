@@ -13,7 +13,7 @@ ABSENT = ...
 
 
 class List:
-    def pop(self: Any, position: int = -1) -> Any:
+    def pop(self: Any, position: int = -1, /) -> Any:
         if len(self) == 0:
             raise IndexError("pop from empty list")
         item = self[position]
@@ -23,10 +23,18 @@ class List:
         self.shorten(len(self) - 1)
         return item
 
-    def __delitem__(self: Any, position: int) -> None:
-        self.pop(position)
+    def __delitem__(self: Any, position: Any) -> None:
+        if not isinstance(position, slice):
+            self.pop(position)
+            return
+        gone, count = range(len(self))[position], 0
+        for k in range(len(self)):
+            if k not in gone:
+                self[count] = self[k]
+                count += 1
+        self.shorten(count)
 
-    def insert(self: Any, position: int, item: Any) -> None:
+    def insert(self: Any, position: int, item: Any, /) -> None:
         count = len(self)
         position = max(position + count, 0) if position < 0 else min(position, count)
         self.append(item)
@@ -34,7 +42,7 @@ class List:
             self[k] = self[k - 1]
         self[position] = item
 
-    def extend(self: Any, items: Any) -> None:
+    def extend(self: Any, items: Any, /) -> None:
         for item in list(items) if may_be(items, self) else items:
             self.append(item)
 
@@ -45,16 +53,16 @@ class List:
         for k in range(len(self) // 2):
             self[k], self[-1 - k] = self[-1 - k], self[k]
 
-    def index(self: Any, wanted: Any) -> int:
+    def index(self: Any, wanted: Any, /) -> int:
         for k in range(len(self)):
             if self[k] == wanted:
                 return k
         raise ValueError("x not in list")
 
-    def count(self: Any, wanted: Any) -> int:
+    def count(self: Any, wanted: Any, /) -> int:
         return sum(1 for item in self if item == wanted)
 
-    def remove(self: Any, wanted: Any) -> None:
+    def remove(self: Any, wanted: Any, /) -> None:
         self.pop(self.index(wanted))
 
     def sort(self: Any, *, key: Any = None, reverse: bool = False) -> None:
@@ -103,7 +111,7 @@ class Deque:
         for item in list(items) if may_be(items, self) else items:
             self.appendleft(item)
 
-    def rotate(self: Any, steps: int = 1) -> None:
+    def rotate(self: Any, steps: int = 1, /) -> None:
         if len(self) > 1:
             steps %= len(self)
             if 2 * steps <= len(self):
@@ -134,16 +142,16 @@ class Dict:
     def __delitem__(self: Any, key: Any) -> None:
         self.pop(key)
 
-    def get(self: Any, key: Any, default: Any = None) -> Any:
+    def get(self: Any, key: Any, default: Any = None, /) -> Any:
         place = self.find(key)
         return default if place < 0 else self.value_at(place)
 
-    def setdefault(self: Any, key: Any, default: Any = None) -> Any:
+    def setdefault(self: Any, key: Any, default: Any = None, /) -> Any:
         if key not in self:
             self.insert_new(key, default)
         return self.value_at(self.find(key))
 
-    def pop(self: Any, key: Any, default: Any = ABSENT) -> Any:
+    def pop(self: Any, key: Any, default: Any = ABSENT, /) -> Any:
         place = self.find(key)
         if place < 0:
             if default is ABSENT:
@@ -159,12 +167,17 @@ class Dict:
         self.delete_at(place)
         return self.key_at(place), self.value_at(place)
 
-    def update(self: Any, other: Any) -> None:
+    def update(self: Any, other: Any, /) -> None:
         for key, value in other.items() if isinstance(other, dict) else other:
             self[key] = value
 
     def copy(self: Any) -> Any:
         return dict(self)
+
+    def __eq__(self: Any, other: Any) -> Any:
+        if not isinstance(other, dict) or isinstance(other, collections.Counter):
+            return NotImplemented
+        return len(self) == len(other) and all(k in self and self[k] == x for k, x in other.items())
 
 
 class DefaultDict(Dict):
@@ -179,13 +192,15 @@ class DefaultDict(Dict):
 
 
 class Counter(Dict):
+    __eq__ = None  # type: ignore[assignment]
+
     def __getitem__(self: Any, key: Any) -> Any:
         return self.get(key, 0)
 
     def __delitem__(self: Any, key: Any) -> None:
         self.pop(key, 0)
 
-    def update(self: Any, other: Any) -> None:
+    def update(self: Any, other: Any, /) -> None:
         if isinstance(other, dict):
             for key, count in other.items():
                 self[key] = count + self[key] if key in self else count
@@ -215,12 +230,12 @@ class Set:
         if (place := self.find(key)) >= 0:
             self.delete_at(place)
 
-    def remove(self: Any, key: Any) -> None:
+    def remove(self: Any, key: Any, /) -> None:
         if (place := self.find(key)) < 0:
             raise KeyError(key)
         self.delete_at(place)
 
-    def update(self: Any, keys: Any) -> None:
+    def update(self: Any, keys: Any, /) -> None:
         for key in in_any_order(keys):
             self.add(key)
 
@@ -237,7 +252,18 @@ class Set:
         return set(self).__ior__(other)
 
     def __and__(self: Any, other: Any) -> Any:
-        return {x for x in in_any_order(self) if x in other} if isinstance(other, set) else NotImplemented
+        if not isinstance(other, set):
+            return NotImplemented
+        if len(other) > len(self):  # of equal keys, that of the smaller set is taken
+            return {x for x in in_any_order(self) if x in other}
+        return {x for x in in_any_order(other) if x in self}
+
+    def __isub__(self: Any, other: Any) -> Any:
+        if not isinstance(other, set):
+            return NotImplemented
+        for key in list(in_any_order(other)):
+            self.discard(key)
+        return self
 
     def __sub__(self: Any, other: Any) -> Any:
         return {x for x in in_any_order(self) if x not in other} if isinstance(other, set) else NotImplemented
@@ -285,6 +311,8 @@ def sink(heap: Any, top: int, item: Any) -> None:
 
 
 def heappush(heap: Any, item: Any, /) -> None:
+    if not isinstance(heap, list):
+        raise TypeError("heappush() argument 1 must be list")
     heap.append(item)
     rise(heap, 0, len(heap) - 1, item)
 
