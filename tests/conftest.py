@@ -1,5 +1,6 @@
 import importlib
 import os
+import signal
 import tempfile
 
 # Tests never read or fill the user's own cache. Worker processes inherit the directory.
@@ -17,5 +18,6 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background inherits "ignore"
     if config.getoption("--emulated"):
         importlib.import_module("emulator").take_over()

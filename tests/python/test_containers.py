@@ -142,7 +142,7 @@ def heaps_and_sorted_lists(keys, others, weights):
 
 @program
 def a_grid(keys, others, weights):
-    n = len(keys) // 10 + 1
+    n = len(keys) // 10 + 2
     grid = [[0] * n for _ in range(n)]
     for i in range(n):
         for j in range(1, n):

@@ -245,7 +245,11 @@ def test_attribute_is_restored_after_a_library_call():
 
 
 def fibonacci(n):
-    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+    return n if n < 2 else earlier(n, 1) + earlier(n, 2)
+
+
+def earlier(n, steps):
+    return fibonacci(n - steps)
 
 
 def endless(x):
@@ -257,8 +261,8 @@ def endless(x):
 @pytest.mark.parametrize(
     ("program", "cause"),
     [
-        (lambda x: fibonacci(40), "recursive calls"),
-        (lambda x: fibonacci(x[0]), "deep"),
+        (lambda x: fibonacci(30), "recursion"),
+        (lambda x: fibonacci(x[0]), "recursion"),
         (endless, "unrolled"),
     ],
 )
