@@ -10,7 +10,7 @@ from swept import catalogue, declarations, judge
 
 import plait
 from plait.capture.library import purity
-from plait.dispatch import dispatcher as dispatch
+from plait.dispatch import selection as dispatch
 
 SLICE = """
     numpy.copyto numpy.cumsum numpy.fill_diagonal numpy.nan_to_num numpy.polyfit numpy.save numpy.seterr

@@ -190,7 +190,14 @@ def reading_an_old_copy(x):
     return count * x.sum()
 
 
+def changing_a_librarys_object(x):
+    polynomial = np.poly1d([1.0, 1.0])
+    np.copyto(polynomial.coeffs, pickle.loads(pickle.dumps(x[:2])))
+    return polynomial(2.0) + x[0]
+
+
 LOUD = {
+    "object": changing_a_librarys_object,
     "same values": writing_the_same_values,
     "holder": writing_through_a_holder,
     "old copy": reading_an_old_copy,

@@ -9,7 +9,7 @@ import scipy.sparse
 from generated.snapshots import first_difference, is_identical, snapshot
 
 import plait
-from plait.dispatch import dispatcher as dispatch
+from plait.dispatch import selection as dispatch
 from swept import calls, sandbox
 
 RIGHT, REFUSED, UNCHECKED = "right", "refused", "unchecked"

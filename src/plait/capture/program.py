@@ -226,11 +226,9 @@ def capture(
         if read := [log.path for log in outside.logs.values() if log.cause == captured.error.cause]:
             lists_read.update(read)
             return attempt(approach)
-        if known is not None and (known.sites or known.families):
-            return captured
         if approach.history is not None and (outside.is_symbolic or outside.logs or lists_read):
             specialised = attempt(replace(approach, history=None, assumes_large=True))
-        elif approach.grows_lists and trace.list_stores:
+        elif approach.grows_lists and trace.list_stores and not (known and known.families):
             specialised = attempt(replace(approach, grows_lists=False, assumes_large=True))
         else:
             return captured
@@ -261,7 +259,8 @@ def _set_aside(error: CompileError, asides: dict[tuple[str, int], CompileError])
     chain = error.location.chain()
     lines = [(x.file, x.line) for x in reversed(chain) if libraries.is_users_file(x.file, chain[0].file)]
     line = next((x for x in lines if x not in asides), None)
-    if line is None or isinstance(error, OverBudget) or NAME in error.cause or len(asides) >= _MOST_ASIDES:
+    is_hopeless = isinstance(error, OverBudget) or NAME in error.cause or "differentiated path" in error.cause
+    if line is None or is_hopeless or len(asides) >= _MOST_ASIDES:
         return False
     asides[line] = error
     return True

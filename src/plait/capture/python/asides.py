@@ -32,7 +32,7 @@ from plait.capture.library.rehearsal import is_rehearsing
 from plait.capture.library.stillness import Locks, Stillness
 from plait.capture.library.undoing import note_effect
 from plait.capture.python.variables import assigned
-from plait.ir.graph import Type, Value
+from plait.ir.graph import OBJECT, Type, Value
 from plait.ir.primitives import Callee
 
 NAME = "a statement that Python runs"
@@ -204,8 +204,9 @@ def run(
         write_back_now()
     outputs = [Value(Type(ops.dtype_of(given[x]), ops.extents_of(given[x]))) for x in numeric]
     trace.has_effects = True
-    # What one aside is given, another may give back.
-    callee = Callee(NAME, execute, has_effect=True, keeps=(0,), encodes=True)
+    # What one aside is given, another may give back, and so may any object that it has.
+    objects = tuple(k for k, x in enumerate(exporter.values) if x.type == OBJECT)
+    callee = Callee(NAME, execute, has_effect=True, keeps=objects, encodes=True)
     builder().append("call", exporter.values, {"callee": callee}, outputs)
     new = dict[str, Any](boxes)
     for name, value in zip(numeric, outputs):
