@@ -1,393 +1,340 @@
-"""Containers and objects whose sizes, keys and links depend on data."""
+"""Lists, dicts, iterators and the builtins that work on them."""
 
-import bisect
-import collections
-import dataclasses
-import heapq
-import pickle
+import copy
+import functools
+import itertools
+import operator
 
 import numpy as np
-import pytest
 from oracle import check
+from python_programs import COUNTS, MIXED, agrees
 
 import plait
 
-RNG = np.random.default_rng(0)
-KEYS, OTHERS, WEIGHTS = RNG.integers(0, 40, 300), RNG.integers(0, 40, 300), RNG.random(300)
-PROGRAMS = {}
+LONG = [(np.sin(np.arange(100.0)),)]
 
 
-def program(function):
-    PROGRAMS[function.__name__] = function
-    return function
-
-
-def spelled(value):
-    """With types, order and sharing."""
-    if isinstance(value, set):
-        return sorted(map(repr, value))
-    if isinstance(value, tuple):
-        return type(value), list(map(spelled, value))
-    return repr(value), len(pickle.dumps(value)) if isinstance(value, Node) else None
-
-
-def outcome(function, *args):
-    try:
-        return spelled(function(*args))
-    except (KeyError, IndexError, RuntimeError, TypeError, ValueError) as error:
-        return type(error), repr(error.args) if isinstance(error, KeyError) else None
-
-
-@program
-def totals(keys, others, weights):
-    sums = {}
-    for key, weight in zip(keys, weights):
-        sums[key] = sums.get(key, 0) + weight
-    return sums
-
-
-@program
-def tuple_and_float_keys(keys, others, weights):
-    seen = {(0, 0): "origin"}
-    for a, b, w in zip(keys, others, weights):
-        seen.setdefault((int(a) % 5, b // 10 * 1.0), None if w < 0.5 else float(w))
-    return seen, (1.0, 2) in seen, (1.5, 2) in seen
-
-
-@program
-def deletions_keep_the_order(keys, others, weights):
-    table, gone = {}, []
-    for a, b in zip(keys, others):
-        table[a] = b
-        if b in table:
-            gone.append(table.pop(b))
-        if len(table) > 15:
-            gone.append(table.popitem()[0])
-        if a == 7 and b < 3:
-            table.clear()
-    return table, gone, [k + v for k, v in table.items()], sum(table.values())
-
-
-@program
-def a_missing_key(keys, others, weights):
-    table = {int(k): 1 for k in keys}
-    return table[41]
-
-
-@program
-def sets(keys, others, weights):
-    first, second = set(), {x for x in others if x % 3}
-    for key in keys[:50]:
-        first.add(key)
-        first.discard(key - 1)
+@agrees()
+def test_builtins(x):
     return (
-        first,
-        sorted(first & second),
-        first - second,
-        len(first | second),
-        first == second,
-        max(first, default=0),
+        (min(x), max(x, key=abs), sum(x), sum(v * v for v in x if v > 0), max(0, x[0], x[1])),
+        (any(v > 4 for v in x), all(x), list(reversed(x)), list(zip(x, x[2:])), list(map(abs, x))),
+        (functools.reduce(operator.mul, x), max(range(8), key=lambda i: x[i]), min(x[x > 9], default=None)),
     )
 
 
-@program
-def counting(keys, others, weights):
-    counts, groups = collections.Counter(keys[:100]), collections.defaultdict(list)
-    nested = collections.defaultdict(lambda: collections.defaultdict(float))
-    for a, b, w in zip(keys, others, weights):
-        counts[b] += 1
-        groups[a].append((b, w))
-        nested[a % 3][b % 4] += w
-    return counts, counts.most_common(3), groups, {k: dict(v) for k, v in nested.items()}
-
-
-@program
-def shortest_paths(keys, others, weights):
-    edges = [[] for _ in range(40)]
-    for a, b, w in zip(keys, others, weights):
-        edges[a].append((int(b), w))
-    distance, heap = {0: 0.0}, [(0.0, 0)]
-    while heap:
-        so_far, node = heapq.heappop(heap)
-        if so_far > distance[node]:
-            continue
-        for neighbour, weight in edges[node]:
-            if so_far + weight < distance.get(neighbour, np.inf):
-                distance[neighbour] = so_far + weight
-                heapq.heappush(heap, (so_far + weight, neighbour))
-    return distance
-
-
-@program
-def deques(keys, others, weights):
-    queue, window, log = collections.deque([1]), collections.deque(maxlen=5), []
-    for a, b in zip(keys.tolist(), others.tolist()):
-        queue.append(a) if a % 2 else queue.appendleft(a)
-        window.append(b) if a % 7 else window.appendleft(b)
-        if b % 3 == 0:
-            log.append(queue.popleft() if b % 2 else queue.pop())
-        queue.rotate(b - 20)
-        log.append(sum(window) + window[0] - window[-1])
-    return queue, window, log
-
-
-@program
-def heaps_and_sorted_lists(keys, others, weights):
-    heap, ordered = list(keys), []
-    heapq.heapify(heap)
-    for other in others:
-        bisect.insort(ordered, heapq.heappushpop(heap, other))
-    return heap, ordered, bisect.bisect_left(ordered, 20), bisect.bisect(weights, 0.5, key=lambda w: 1 - w)
-
-
-@program
-def a_grid(keys, others, weights):
-    n = len(keys) // 10 + 2
-    grid = [[0] * n for _ in range(n)]
-    for i in range(n):
-        for j in range(1, n):
-            grid[i][j] = grid[i][j - 1] + grid[i - 1][j] % 7 + (0.5 if i == j else 1)
-    return grid, np.array(grid), np.sum(grid[-1])
-
-
-@program
-def a_list_that_grows_under_its_loop(keys, others, weights):
-    order = [len(keys)]
-    for number in order:
-        if number > 1:
-            order.extend([number // 2, number // 3])
-    return order
-
-
-@program
-def aliases(keys, others, weights):
-    buckets, chosen = {}, []
-    for a, b in zip(keys, others):
-        row = buckets.setdefault(a % 6, [])
-        row.insert(b - 20, int(b))
-        if len(row) > 8:
-            row.remove(row[3])
-            row.reverse()
-            del row[1]
-            chosen.append(row)
-    for row in chosen:
-        row.sort()
-        row += [0]
-    return buckets, [row is chosen[0] for row in chosen], [row == chosen[0] for row in chosen]
-
-
-@program
-def arrays_by_key(keys, others, weights):
-    pieces = {}
-    for k in range(len(keys)):
-        pieces[keys[k] % 5] = pieces.get(keys[k] % 5, np.zeros(2)) + weights[k] * np.arange(2)
-    ragged = {k: np.arange(k) for k in keys[:9]}
-    return pieces, ragged, [x.sum() for x in ragged.values()]
-
-
-@dataclasses.dataclass(eq=False)
-class Node:
-    key: int
-    left: "Node | None" = None
-    right: "Node | None" = None
-    visits: list = dataclasses.field(default_factory=list)
-
-
-@program
-def a_search_tree(keys, others, weights):
-    root = Node(20)
-    for position, key in enumerate(keys.tolist()):
-        node = root
-        while node.key != key:
-            if key < node.key:
-                node.left = node = node.left or Node(key)
-            else:
-                if node.right is None:
-                    node.right = Node(key)
-                node = node.right
-        node.visits.append(position)
-    return root
-
-
-class Particle:
-    def __init__(self, x, v):
-        self.x, self.v = x, v
-
-    def __lt__(self, other):
-        return self.x < other.x
-
-    def step(self):
-        self.x += 0.1 * self.v
-
-
-@program
-def objects_in_a_heap(keys, others, weights):
-    particles, heap = [Particle(w, k - 20.0) for w, k in zip(weights, keys)], []
-    for particle in particles:
-        particle.step()
-        heapq.heappush(heap, particle)
-    while len(heap) > 5:
-        heapq.heappop(heap).v = 0.0
-    return [(p.x, p.v) for p in particles], len(set(heap))
-
-
-@program
-def short_rows_and_records(keys, others, weights):
-    rows, records = [], []
-    for a, w in zip(keys, weights):
-        if w > 0.5:
-            rows.append([a, 1])
-            records.append({"key": a, "weight": w})
-    for k in range(len(rows)):
-        rows[k][1] += k
-    return rows, records
-
-
-@program
-def operators_in_place_and_reflected(keys, others, weights):
-    rows, todo = {0: [1.0]}, set(keys)
-    for key, weight in zip(keys[:9], weights):
-        rows.setdefault(key * 0, []).append(weight)
-        alias = todo
-        alias -= {key}
-    del rows[0][1:6:2]
-    return todo, rows[0] + np.ones(1), rows[0] == np.ones(1), rows[0] == None, rows == {0: []}  # noqa: E711
-
-
-@program
-def an_unhashable_key(keys, others, weights):
-    table = {key: 0 for key in keys}
-    return table[weights]
-
-
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_agrees_with_python(name):
-    compiled = plait.jit(PROGRAMS[name], strict=True)
-    for count in (300, 200, 0):
-        args = KEYS[:count], OTHERS[:count], WEIGHTS[:count]
-        assert outcome(compiled, *args) == outcome(PROGRAMS[name], *args)
-
-
-def test_the_callers_containers_are_read():
-    def reachable(graph, blocked, rows):
-        seen, stack, total = {0}, [0], 0.0
-        while stack:
-            for neighbour, weight in graph.get(stack.pop(), []):
-                if neighbour not in seen and neighbour not in blocked:
-                    seen.add(neighbour)
-                    stack.append(neighbour)
-                    total += (weight or 0) * rows[neighbour][len(seen) % 3]
-        return seen, total, rows[len(seen) % 40]
-
-    graph, rows = {}, RNG.random((40, 3)).tolist()
-    for a, b, w in zip(KEYS.tolist(), OTHERS.tolist(), WEIGHTS.tolist()):
-        graph.setdefault(a, []).append((b, None if w < 0.1 else 1 if w > 0.9 else w))
-    compiled = plait.jit(reachable, strict=True)
-    for blocked in ({3, 4}, {3, 4}, {5}):
-        found, expected = compiled(graph, blocked, rows), reachable(graph, blocked, rows)
-        assert found == expected and found[2] is expected[2]
-        graph[0].pop()
-
-
-def test_the_callers_containers_are_written_by_python():
-    def grow(rows, keys):
-        for key in keys:
-            rows[key].append(1.0)
-
-    ours, theirs = (np.zeros((40, 10)).tolist() for _ in range(2))
-    with pytest.warns(plait.FallbackWarning):
-        plait.jit(grow)(ours, KEYS)
-    grow(theirs, KEYS)
-    assert ours == theirs
-
-
-LONG = list(np.arange(100.0))
-
-
-def test_a_long_list_that_is_first_read_in_a_loop_that_is_then_unrolled():
-    def read(x):
-        for k in range(3):
-            x = np.stack([x + LONG[k + 50]])
-        return x
-
-    np.testing.assert_array_equal(plait.jit(read, strict=True)(WEIGHTS), read(WEIGHTS), strict=True)
-
-
-def test_floats_in_containers_are_differentiated():
-    def spread(weights):
-        distance, groups = shortest_paths(KEYS, OTHERS, weights), collections.defaultdict(list)
-        for node, length in distance.items():
-            groups[node % 4].append(Particle(length, 1.0))
-        return sum(np.sin(sum(p.x**2 for p in group)) for group in groups.values())
-
-    direction = np.cos(np.arange(300.0))
-    slope = (spread(WEIGHTS + 1e-7 * direction) - spread(WEIGHTS - 1e-7 * direction)) / 2e-7
-    compiled = plait.jit(spread, strict=True)
-    assert plait.grad(compiled)(WEIGHTS) @ direction == pytest.approx(slope, rel=1e-5)
-    assert plait.jvp(compiled, (WEIGHTS,), (direction,))[1] == pytest.approx(slope, rel=1e-5)
-
-
-def test_memory_is_reused_between_iterations(monkeypatch):
-    def distinct(keys, rounds):
-        total = 0
-        for k in range(rounds):
-            seen = set()
-            for key in keys:
-                seen.add(key % (k + 1))
-            total += len(seen)
-        return total
-
-    def hoarding(keys, rounds):
-        latest = {}
-        for k in range(rounds):
-            latest[k % 2] = [key for key in keys if key > k % 9]
-        return latest
-
-    monkeypatch.setattr("plait.capture.core.columns.MOST_PLACES", 2000)
-    assert plait.jit(distinct, strict=True)(KEYS, 500) == distinct(KEYS, 500)
-    with pytest.warns(plait.FallbackWarning, match="more than 2,000 places"):
-        assert plait.jit(hoarding)(KEYS, 500) == hoarding(KEYS, 500)
-
-
-def in_a_sets_order(keys):
-    return list({int(key) * 1000 for key in keys})
-
-
-def writing_a_held_array(keys):
-    table = {key: np.zeros(2) for key in keys}
-    table[keys[0]][0] = 1
-    return table
-
-
-def holding_views(keys):
-    return {key: keys[key:] for key in keys}
-
-
-def returning_the_argument(keys):
-    return {keys[0]: keys}[keys[0]]
-
-
-def adding_under_a_loop(keys):
-    table = {key: 0 for key in keys}
-    for key in table:
-        table[key + 100] = 0
-
-
-@pytest.mark.parametrize(
-    "function",
-    [in_a_sets_order, writing_a_held_array, holding_views, returning_the_argument, adding_under_a_loop],
-)
-def test_what_would_differ_from_python_is_refused(function):
-    with pytest.raises(plait.CompileError):
-        plait.jit(function, strict=True)(KEYS[:40])
-
-
-def test_a_strict_zip_runs_until_the_shortest_ends():
-    def fill(x, stop):
-        for k, _ in zip(range(5), x, strict=True):
-            x[k] = 7
-            if k == stop:
-                break
-
-    check(fill, np.zeros(3), 9, raises=ValueError)
-    check(fill, np.zeros(3), 2)
+@agrees()
+def test_sorted(x):
+    pairs = [(v, i) for i, v in enumerate(x)]
+    pairs.sort(reverse=True)
+    return sorted(x), sorted(range(8), key=lambda i: abs(x[i])), pairs, sorted([x[1], 0.0]), sorted("ba")
+
+
+@agrees(LONG)
+def test_sorted_of_run_time_length(x):
+    return sorted(v for v in x if v > 0), sorted(range(len(x)), key=lambda i: x[i])[:3]
+
+
+@agrees()
+def test_iter_and_next(x):
+    items = iter(x)
+    total = next(items)
+    for value in items:
+        total += value * next(items, 2.0)
+    return total, next((i for i, v in enumerate(x) if v > 2), None), next(iter({"a": 1}))
+
+
+def states(x):
+    while True:
+        x *= 0.5
+        yield x
+
+
+@agrees()
+def test_endless_generators_run_in_step(x):
+    total = 0.0
+    for k, state in enumerate(states(x)):
+        total += state[0] * k
+        if abs(state[0]) < 0.01:
+            break
+    for _, state in zip(range(3), states(x)):
+        total += state[1]
+    for k in itertools.count(1):
+        if k * k > total + 30:
+            break
+    return total, k, [state[2] for state in itertools.islice(states(x), 1, 4)]
+
+
+@agrees()
+def test_itertools(x):
+    pairs = sum(x[i] * x[j] for i, j in itertools.combinations(range(4), 2))
+    steps = [b - a for a, b in itertools.pairwise(x)]
+    return pairs, steps, list(itertools.chain(x[:2], [1])), list(itertools.accumulate(x))
+
+
+@agrees()
+def test_lists_built_conditionally(x):
+    peaks, rows, flags = [], [x], []
+    for i in range(1, 7):
+        if x[i] > x[i - 1]:
+            peaks.append((i, x[i]))
+            rows.append(rows[-1] * 2)
+        flags += [x[i] > 0]
+    return peaks, np.array(rows), flags, len(peaks), peaks[-1] if peaks else None
+
+
+@agrees(COUNTS)
+def test_list_as_a_stack(x):
+    stack = [0]
+    for value in x:
+        while stack and stack[-1] > value:
+            stack.pop()
+        stack.append(value)
+    stack.insert(1, 7)
+    stack.remove(7)
+    del stack[0]
+    return stack, stack.count(2), stack.index(stack[-1]), 8 in stack, copy.copy(stack), stack[::-1]
+
+
+@agrees([(np.arange(n) % 7, np.arange(n + 3) % 5) for n in (5, 90, 70)])
+def test_rows_of_a_table_as_lists(a, b):
+    previous = list(range(len(b) + 1))
+    for i, p in enumerate(a):
+        row = [i + 1]
+        for j, q in enumerate(b):
+            row.append(min(previous[j + 1] + 1, row[j] + 1, previous[j] + int(p != q)))
+        previous = row
+    return previous
+
+
+@agrees()
+def test_list_rebuilt_by_concatenation(x):
+    kept = []
+    for value in x:
+        if value > 0:
+            kept = kept + [value]
+    return kept
+
+
+@agrees()
+def test_nested_lists(x):
+    table = [[0.0] * 4 for _ in range(3)]
+    for i in range(3):
+        for j in range(4):
+            table[i][j] = x[i] * x[j] + table[i - 1][j]
+    groups = []
+    for i in range(5):
+        group = []
+        for j in range(i):
+            group.append(x[j])
+        groups.append(group)
+    return table, groups
+
+
+@agrees()
+def test_long_list_of_arrays_is_written(x):
+    rows = [np.zeros(2) for _ in range(40)]
+    rows[3][0] = x[0]
+    return rows[3], rows[4]
+
+
+@agrees()
+def test_one_of_two_lists_is_changed(x):
+    low, high = [], []
+    for value in x:
+        (low if value < 0 else high).append(value)
+    return low, high
+
+
+def changed_and_chosen(x):
+    first = [x[0]]
+    if x[0] > 0:
+        first[0] = x[1]
+        chosen = first
+    else:
+        chosen = first[:]
+    return chosen
+
+
+def test_list_that_is_changed_and_chosen_in_one_branch():
+    check(changed_and_chosen, -MIXED, compiled=check(changed_and_chosen, MIXED))
+
+
+@agrees(COUNTS, raises=...)
+def test_dict_with_run_time_keys(x):
+    weights = {1: 0.5, 3: 2.0, 4: 1.5}
+    return sum(weights.get(k, 0.0) for k in x), x[1] in weights, weights[x[0]]
+
+
+@agrees()
+def test_dicts(x):
+    stats = {"low": 0, "high": 0, "trace": []}
+    for value in x:
+        stats["low" if value < 0 else "high"] += 1
+        stats["trace"].append(value)
+    return stats, {name: x * k for k, name in enumerate("ab")}, dict(zip("pq", x), r=1)
+
+
+@agrees([(MIXED, n) for n in (3, 5, 8)])
+def test_ranges_of_run_time_length(x, n):
+    return [x[i] for i in range(n)[::-1]], range(1, n)[-1], 4 in range(n), list(range(n, 0, -2))
+
+
+@agrees([(MIXED, [1.0]), (MIXED, []), (MIXED, [2.0, 3.0])], raises=...)
+def test_callers_list_is_appended_to(x, log):
+    for value in x:
+        if value == 0:
+            raise ValueError(len(log))
+        log.append(value)
+
+
+def test_a_growing_history_costs_few_compiles():
+    def record(x, history):
+        history.append({"loss": x[0], "state": x * len(history)})
+
+    compiled, history, expected = plait.jit(record, strict=True), [], []
+    for _ in range(12):
+        compiled(MIXED, history)
+        record(MIXED, expected)
+    np.testing.assert_equal(history, expected)
+    assert compiled.cache_info().compiles <= 2
+
+
+def test_lists_of_numbers_of_any_length_cost_few_compiles():
+    def horner(x, coefficients):
+        total = np.zeros_like(x)
+        for c in reversed(coefficients):
+            total = total * x + c
+        coefficients[0] = total[0].item()
+        return total, np.array(coefficients)
+
+    compiled = None
+    for n in range(1, 60, 3):
+        compiled = check(horner, MIXED, [1 / k for k in range(1, n + 1)], compiled=compiled)
+    assert compiled.cache_info().compiles <= 3
+
+
+@agrees()
+def test_list_of_arrays_at_run_time_positions(x):
+    ks = [np.zeros(2) for _ in range(3)]
+    for v in x:
+        ks[int(abs(v)) % 3] += v
+    return ks
+
+
+@agrees()
+def test_deepcopy_keeps_sharing(x):
+    a = copy.deepcopy([x, x])
+    a[0][0] = 9
+    return a[1][0]
+
+
+@agrees()
+def test_work_list(x):
+    todo = [(0, 8)]
+    t = 0.0
+    while todo:
+        a, b = todo.pop()
+        if b - a == 1:
+            t += x[a]
+        else:
+            todo.append((a, (a + b) // 2))
+            todo.extend([((a + b) // 2, b)])
+    return t
+
+
+@agrees()
+def test_permutation_as_a_list(x):
+    p = list(range(8))
+    for i in range(8):
+        k = int(np.argmax(x[i:])) + i
+        p[i], p[k] = p[k], p[i]
+    return p, x[p]
+
+
+@agrees()
+def test_arrays_of_different_lengths(x):
+    parts = []
+    for i in range(3):
+        parts.append(x[x > i])
+    return np.concatenate(parts)
+
+
+@agrees()
+def test_generator_that_skips_and_returns(x):
+    def g(n):
+        for i in range(n):
+            if x[i] < 0:
+                continue
+            if x[i] > 4:
+                return
+            yield from (x[i], i * 1.0)
+
+    return list(g(8))
+
+
+@agrees()
+def test_tuples_are_ordered(x):
+    return min((abs(v), i) for i, v in enumerate(x)), (x[0], 1) <= (x[0], 1, 0)
+
+
+@agrees()
+def test_write_in_a_loop_that_is_captured_again(x):
+    y, parts = x * 2, None
+    for i in range(3):
+        y += 1
+        parts = [*(parts or []), x[x > i]]
+    return y, np.concatenate(parts)
+
+
+def test_a_loop_over_a_dict_sees_values_that_it_changes():
+    def f(table):
+        seen = []
+        for key, value in table.items():
+            table["last"] = value + 1
+            seen.append((key, value))
+        return seen
+
+    check(f, {"first": 1.5, "last": 0.0})
+
+
+def adds_a_key(x):
+    table = {"only": x}
+    for value in table.values():
+        table["new"] = value
+
+
+def appends_in_the_last_iteration(x):
+    pending = [1, 2]
+    for position, item in enumerate(pending):
+        if item == 2:
+            pending.append(3)
+        x = x + position
+    return x
+
+
+def appends_unless_it_stops(x):
+    pending = [1]
+    for item in pending:
+        if x[0] > item:
+            break
+        if item < 3:
+            pending.append(item + 1)
+        x = x - 1
+    return x
+
+
+def test_a_container_that_grows_in_the_last_iteration():
+    x = np.zeros(2)
+    check(adds_a_key, x, raises=RuntimeError, compiled=plait.jit(adds_a_key))
+    for function in (appends_in_the_last_iteration, appends_unless_it_stops):
+        check(function, x)
+
+
+def test_the_callers_list_is_itself_where_a_branch_returns_it():
+    def f(x, items):
+        return items if x[0] > 0 else [v for v in x if v < 0]
+
+    compiled, items = plait.jit(f, strict=True), [1.0, 2.0]
+    assert compiled(np.ones(3), items) is items
+    assert compiled(-np.ones(3), items) == [-1.0] * 3
