@@ -1,5 +1,6 @@
 """Under a transformation, Python runs what cannot be compiled, unless a derivative needs it."""
 
+import io
 import os
 import pickle
 import warnings
@@ -196,7 +197,16 @@ def changing_a_librarys_object(x):
     return polynomial(2.0) + x[0]
 
 
+STREAM = io.StringIO("0")
+
+
+def through_the_callers_object(x):
+    os.getpid(), STREAM.seek(0), STREAM.write(f"{x[0]:f}")
+    return float(STREAM.getvalue()) + x[1]
+
+
 LOUD = {
+    "callers object": through_the_callers_object,
     "object": changing_a_librarys_object,
     "same values": writing_the_same_values,
     "holder": writing_through_a_holder,

@@ -250,6 +250,8 @@ def capture(
         if not _set_aside(captured.error, asides):
             return replace(first, error=_root_cause(captured.error, asides))
         captured = with_or_without_storing()
+    if asides and captured.error is None and captured.outside.has_hidden_state():
+        return first  # an aside might change such an object
     captured.asides = [x for x in dict.fromkeys(asides.values()) if not isinstance(x, UsesAside)]
     return captured
 

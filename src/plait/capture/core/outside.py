@@ -8,6 +8,7 @@ import enum
 import functools
 import inspect
 import itertools
+import logging
 import types
 from collections.abc import Collection
 from typing import Any, cast
@@ -111,6 +112,11 @@ class Outside(Inputs):
             self.originals[name] = value
             self._taken[name] = self._convert(value, name, path, static)
         return self._taken[name]
+
+    def has_hidden_state(self) -> bool:
+        """Whether the program uses an object that could hold numbers where no guard sees them."""
+        samples = (x.sample for x in self._taken.values() if isinstance(x, Opaque))
+        return not all(libraries.is_generator(x) or isinstance(x, logging.Logger) for x in samples)
 
     def are_identical(self, first: str, second: str) -> bool:
         answer = self.originals[first] is self.originals[second]
