@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -176,7 +177,7 @@ def accumulating_loop(x, n):
     "function",
     [scalar_loop, nested_loops, while_loop, kernel_loop, library_loop, threaded_loop, accumulating_loop],
 )
-def test_a_signal_stops_a_long_loop(function):
+def test_a_signal_stops_a_long_loop(function, monkeypatch):
     compiled, x = plait.jit(function, strict=True), np.full(100_000, 0.3)
     ticks = []
 
@@ -186,10 +187,15 @@ def test_a_signal_stops_a_long_loop(function):
             signal.setitimer(signal.ITIMER_REAL, 0)
             raise KeyboardInterrupt
 
+    def start_ticking(*_):
+        signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+
+    # Python drops an exception that is raised in a finaliser, and the loop would then run for ever.
+    monkeypatch.setattr(sys, "unraisablehook", start_ticking)
     previous = signal.signal(signal.SIGALRM, interrupt_once_it_runs)
     try:
         with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+            start_ticking()
             compiled(x, 10**9)
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)

@@ -139,7 +139,7 @@ def a_long_step_before_a_loop(s):
         one_long_step,
     ],
 )
-def test_an_interrupt_leaves_objects_in_step_with_arrays(function):
+def test_an_interrupt_leaves_objects_in_step_with_arrays(function, monkeypatch):
     s = types.SimpleNamespace(u=np.zeros(4), v=np.zeros(4), work=np.zeros(1), table={"t": 0.0})
     compiled, deadline = plait.jit(function, strict=True), threading.Event()
 
@@ -148,6 +148,8 @@ def test_an_interrupt_leaves_objects_in_step_with_arrays(function):
             pass
         signal.raise_signal(signal.SIGINT)
 
+    # Python drops an exception that is raised in a finaliser.
+    monkeypatch.setattr("sys.unraisablehook", lambda _: threading.Timer(0.01, interrupt).start())
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt).start()
     try:
