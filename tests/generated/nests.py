@@ -92,8 +92,9 @@ class _Stepper(_Writer):
         return f"{self.choice(matrices)}[{rows}, {columns}]"
 
     def step(self):
-        (own, other), mode = self.sample("AB", 2), self.choice(["edge", "wrap"])
+        (own, other), mode = self.sample("AB", 2), self.choice(["edge", "wrap", "reflect"])
         edge, source = self.choice([("0", "1"), ("-1", "-2"), ("1", "3"), ("0", "-2")][: self.reach])
+        turn = self.choice(["1, 0", "-2, 0", "1, 1", "-1, 1", "2, 1"])
         return self.choice(
             [
                 f"{own}[1:-1, 1:-1] = ({self.near()} + 2 * {self.near(other)} + {self.near()}) % 7",
@@ -102,7 +103,9 @@ class _Stepper(_Writer):
                 f"{own} = ({own} * 2 + {other} + C[t % n]) % 11",
                 f"{own} = np.where({own} < 40, {own} * 2 + 1, {own})",
                 f"{own}[{other} > 2] += 1",
-                f"{own} = (np.roll({own}, {self.choice(['1, 0', '1, 1', '-1, 1', '2, 1'])}) + {other}) % 7",
+                f"{own} = (np.roll({own}, {turn}) + {other}) % 7",
+                f"for i in range(n): {own}[i] = ({other}[(i + 1) % n] + 2 * {other}[i - 1]) % 7",
+                f"{own}[0], {own}[-1] = {own}[-2], {own}[1]",
                 f"old = {own}.copy(); {own}[1:-1, 1:-1] = (old[2:, 1:-1] + old[1:-1, :-2]) % 5",
                 f"{own}[{edge}] = {own}[{source}]",
                 f"{own}[:, {edge}] = {other}[:, {source}]",

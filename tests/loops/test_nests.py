@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tiny
 from looking import count, is_changed_by, loops, passes_over_first_argument, threaded, whole_numbers
 from oracle import check
 
@@ -129,6 +130,53 @@ def test_a_time_loop_is_tiled_only_if_elements_never_mix(function, is_tiled):
     x = RNG.random(50_001)
     assert is_changed_by("reuse", function, x, 20) == is_tiled
     check(function, x[:7], 0, compiled=check(function, x, 20))
+
+
+def rolled(u, steps):
+    for _ in range(steps):
+        u = (np.roll(u, 2, 0) + 3 * np.roll(u, -1, 0) + np.roll(u, 1, 1)) % 7
+    return u
+
+
+def modulo(u, steps):
+    n, m = u.shape
+    for _ in range(steps):
+        new = np.empty_like(u)
+        for i in range(n):
+            for j in range(m):
+                new[i, j] = (u[(i + 1) % n, j] + 2 * u[i - 1, j] + u[i, j - 1]) % 7
+        u = new
+    return u
+
+
+def with_ghost_rows(u, steps):
+    u, new = u.copy(), u.copy()
+    for _ in range(steps):
+        new[1:-1] = (u[2:] + 2 * u[:-2]) % 7
+        new[0], new[-1] = new[-2], new[1]
+        u, new = new, u
+    return u
+
+
+def padded(mode):
+    def relax(u, steps):
+        for _ in range(steps):
+            wide = np.pad(u, 1, mode)
+            u = (wide[2:, 1:-1] + 2 * wide[:-2, 1:-1] + wide[1:-1, 2:]) % 7
+        return u
+
+    return relax
+
+
+@pytest.mark.parametrize(
+    "function", [rolled, modulo, with_ghost_rows, *map(padded, ["wrap", "edge", "reflect"])]
+)
+def test_stencils_that_wrap_or_clamp_at_their_edges_are_tiled_in_time(function):
+    u = whole_numbers(211, 600)
+    assert is_changed_by("reuse", function, u, 9)
+    compiled = tiny.jit(function)
+    for rows in (41, 53, 38, 5, 3):
+        check(function, whole_numbers(rows, 40), 9, compiled=compiled)
 
 
 def test_a_short_branch_on_scalars_becomes_a_select():

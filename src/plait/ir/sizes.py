@@ -248,7 +248,7 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
     return tuple(rest)
 
 
-def _long_divide(dividend: Size, divisor: Size) -> tuple[Size, Size]:
+def long_divide(dividend: Size, divisor: Size) -> tuple[Size, Size]:
     lead, scale = max(terms_of(divisor).items(), key=lambda t: (len(t[0]), [age(atom) for atom in t[0]]))
     quotient: Size = 0
     while True:
@@ -271,7 +271,7 @@ def floor_divide(dividend: Size, divisor: Size) -> Size:
         return dividend // divisor
     if at_most(0, dividend) and at_most(dividend + 1, divisor):
         return 0
-    quotient, rest = _long_divide(dividend, divisor)
+    quotient, rest = long_divide(dividend, divisor)
     if rest == 0 or (at_most(0, rest) and at_most(rest + 1, divisor)):
         return quotient
     if isinstance(divisor, Poly) and len(divisor.terms) > 1:
@@ -280,7 +280,7 @@ def floor_divide(dividend: Size, divisor: Size) -> Size:
         return quotient + rest // divisor
     if isinstance(divisor, int) and divisor > 0:  # (4 * i + j) // 12 is i // 3, if j is below 4
         for unit in sorted({math.gcd(divisor, factor) for factor in terms_of(rest).values()} - {1, divisor}):
-            units, spare = _long_divide(rest, unit)
+            units, spare = long_divide(rest, unit)
             if at_most(0, spare) and at_most(spare + 1, unit):
                 return quotient + floor_divide(units, divisor // unit)
     return quotient + _apply("div", rest, divisor)

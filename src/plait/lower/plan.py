@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -84,6 +85,8 @@ class _Summary(NamedTuple):
     deadline: float = math.inf
     endangered: int = 0
     """The size of the read that has that deadline."""
+    steps: Mapping[Value, float] = {}
+    """The cost of each array that is needed at the same position. One that is used twice is computed once."""
 
 
 @dataclass
@@ -150,7 +153,10 @@ class _Planner:
         if is_broadcast and self.summaries[op.inputs[0]].depth > _MOST_DEPTH - _ROOM_AFTER_BROADCAST:
             self.forced.setdefault(op.inputs[0], _TOO_LONG)  # better here than once it has grown
         inputs = [self.summaries[x] for x in dict.fromkeys(op.inputs) if is_array(x) and x not in self.forced]
-        cost = sum(x.cost for x in inputs) + primitives.traits(op).cost
+        steps = {value: cost for x in inputs for value, cost in x.steps.items()}
+        steps |= {x: 1 for x in op.inputs if is_array(x) and x not in self.forced and x not in steps}
+        steps[op.output] = primitives.traits(op).cost
+        cost = sum(steps.values())
         if op.name == "read":
             size = sizes.estimate(*op.output.shape) // self.repeats(op)
             inputs.append(_Summary(1, 0, op.inputs[0].regions, self.timeline.deadline(op), size))
@@ -164,9 +170,9 @@ class _Planner:
         # A kernel has at most one matmul, so the count can start again there.
         depth = 0 if op.name == "matmul" else 1 + max((x.depth for x in inputs), default=0)
         regions = frozenset().union(*(x.regions for x in inputs))
-        self.summaries[op.output] = _Summary(
-            min(cost, 1e9), depth, regions, urgent.deadline, urgent.endangered
-        )
+        cost = min(cost, 1e9)
+        steps = steps if op.name in ELEMENTWISE or op.name == "cast" else {op.output: cost}
+        self.summaries[op.output] = _Summary(cost, depth, regions, urgent.deadline, urgent.endangered, steps)
         if depth > _MOST_DEPTH:
             self.forced[op.output] = _TOO_LONG
 
@@ -225,17 +231,20 @@ class _Planner:
         if not reason and (op.name == "matmul" or _rounds_matmul(op)):  # the rounded form takes less room
             reason = self.unfit_epilogue(value, demands)
         elif not reason:
-            if self.waste(value, demands, 0) and (axes := self.shared_row(value, demands)):
+            in_cache = sizes.estimate(*value.shape) * value.dtype.itemsize <= self.machine.level2_bytes
+            store_cost = _STORE_COST_IN_CACHE if in_cache else _STORE_COST_IN_MEMORY
+            # A kept row would cut a stencil's one pass in two, and memory is idle during one of those.
+            is_stencil = not in_cache and all(x.loops == x.root.loops for x in demands)
+            if self.waste(value, demands, store_cost * is_stencil) and (
+                axes := self.shared_row(value, demands)
+            ):
                 root = demands[0].root
                 self.plan.rows[value], root.keeps_rows = axes, True
                 outer = tuple(loop for loop in root.loops if loop.size in demands[0].at[:axes])
                 loops, index = loops_over(value.shape[axes:])
                 demands = [_Demand(root, demands[0].at[:axes] + index, outer + loops)]
             else:
-                in_cache = sizes.estimate(*value.shape) * value.dtype.itemsize <= self.machine.level2_bytes
-                reason = self.waste(
-                    value, demands, _STORE_COST_IN_CACHE if in_cache else _STORE_COST_IN_MEMORY
-                )
+                reason = self.waste(value, demands, store_cost)
         if reason:
             self.plan.stored[value] = reason
             demands = [self.root(value, value.shape, self.timeline.of[op])]

@@ -21,6 +21,7 @@ from plait.ir.graph import Value
 from plait.ir.sizes import Size, Symbol
 from plait.llvm.builder import I1, I32, I64, Type, Val
 from plait.loops.analysis.lanes import Lanes, lanes_of
+from plait.loops.analysis.streams import streams_of
 from plait.loops.analysis.work import likely, likely_work, step_cost
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
@@ -36,11 +37,11 @@ class _LaneScope(Scope):
     """The index of the vector loop is a variable of the function, which has that of the first lane."""
 
     def __init__(
-        self, outer: Scope, found: Lanes, lanes: int, streamed_bytes: int, ones: Container[Size]
+        self, outer: Scope, found: Lanes, lanes: int, streams: Container[Expr], ones: Container[Size]
     ) -> None:
         """`ones` has the run-time strides that are known here to be 1."""
         super().__init__(outer.variables, outer.known)
-        self.found, self.lanes, self._streamed_bytes = found, lanes, streamed_bytes
+        self.found, self.lanes, self._streams = found, lanes, streams
         self._cells: dict[Symbol, Cell] = {}
         self._ones = ones
         self.squares: dict[Expr, list[Expr]] = {}
@@ -83,7 +84,7 @@ class _LaneScope(Scope):
             self.size(place.position - step * self.found.index.size),
             1 if step in self._ones else step,
         )
-        is_large = step == 1 and sizes.estimate(*place.array.shape) * dtype.itemsize > self._streamed_bytes
+        is_large = step == 1 and place in self._streams
         stride, index = (
             step if isinstance(step, int) else self.size(step),
             self.variables.get(self.found.index),
@@ -144,7 +145,7 @@ class _InLanes(Emitter):
     ) -> None:
         self.found, self.lanes = lanes_of(loop), loop.lanes
         super().__init__(
-            _LaneScope(outer.scope, self.found, loop.lanes, 8 * outer.machine.level2_bytes, ones),
+            _LaneScope(outer.scope, self.found, loop.lanes, streams_of(loop, outer.machine), ones),
             outer.machine,
         )
         self.totals, self.is_watched, self._retry = dict(totals), outer.is_watched, retry

@@ -84,7 +84,7 @@ def may_overlap(first: Memory, second: Memory, changing: frozenset[Symbol]) -> b
     return not is_apart and not first.regions.isdisjoint(second.regions)
 
 
-def _are_aligned(first: Expr, second: Expr, changing: frozenset[Symbol]) -> bool:
+def are_aligned(first: Expr, second: Expr, changing: frozenset[Symbol]) -> bool:
     """Whether they are one element only if their indices are equal."""
     a, b = first.array, second.array
     is_related = a.memory.choices <= b.memory.choices or b.memory.choices <= a.memory.choices
@@ -97,7 +97,7 @@ def may_meet(first: Expr, second: Expr, changing: frozenset[Symbol]) -> bool:
     if not may_overlap(first.memory, second.memory, changing):
         return False
     return not (
-        _are_aligned(first, second, changing) and _differ(first.index, second.index, changing, [{}, {}])
+        are_aligned(first, second, changing) and _differ(first.index, second.index, changing, [{}, {}])
     )
 
 
@@ -134,7 +134,7 @@ def distance(
     """
     if not may_overlap(first.memory, second.memory, changing):
         return None
-    if not _are_aligned(first, second, changing):
+    if not are_aligned(first, second, changing):
         return ANY
     least, most = ANY
     for a, b in zip(first.index, second.index):

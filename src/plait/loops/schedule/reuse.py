@@ -21,6 +21,7 @@ from plait.loops.analysis.dependence import accesses
 from plait.loops.analysis.work import likely, likely_work
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
+from plait.loops.ir.expressions import Expr
 from plait.loops.schedule.siblings import fuse_neighbours, lies_across
 from plait.loops.transforms import Illegal, split, stopping, storage
 from plait.loops.transforms.reorder import interchange, sink
@@ -42,6 +43,15 @@ def _promoted(loop: s.For) -> s.Body:
                 body, lambda x: _promoted(x) if isinstance(x, s.For) and x.index is loop.index else None
             )
     return (loop,)
+
+
+def _usual_stride(place: Expr, loop: s.For) -> Size | None:
+    """An index that is clamped or wrapped moves along its axis, except at the ends."""
+    if (step := ex.stride(place.position, loop.index)) is not None or any(
+        x.op == "load" for x in ex.walk(place.inputs)
+    ):
+        return step
+    return sizes.total(x for x, k in zip(place.array.strides, place.index) if loop.index in ex.reads_of(k))
 
 
 class _Reuse:
@@ -113,7 +123,7 @@ class _Reuse:
             loops = s.counted_loops([stage])
             for place in (x.place for x in accesses(stage.body) if stage.index in x.place.reads):
                 moving = [x for x in loops if x.index in place.reads]
-                steps = (ex.stride(place.position, x.index) for x in moving)
+                steps = (_usual_stride(place, x) for x in moving)
                 step = min((abs(x) for x in steps if isinstance(x, int)), default=line) * place.dtype.itemsize
                 is_strided, each = step >= line, min(step, line) * len(place.memory.choices)
                 found = each * sizes.estimate(*(x.extent for x in moving if x is not stage)), is_strided

@@ -8,7 +8,7 @@ fewer of them at each step, and a second phase fills the gaps between tiles. No 
                                                         for r in rows(tile, phase, t, B): B(t, r)
 
 Each tile repeats the loop's scalar code for itself. Work on single rows, such as a boundary condition, is
-a stage of one row.
+a stage of one row. If the edges are periodic, the rows form a ring, and its seam is one more gap.
 """
 
 from __future__ import annotations
@@ -24,7 +24,8 @@ from plait.ir.dtypes import INT64
 from plait.ir.graph import INDEX, Value
 from plait.ir.sizes import Size, Symbol
 from plait.loops.analysis import dependence
-from plait.loops.analysis.dependence import Distance, accesses
+from plait.loops.analysis.dependence import Dependence, Distance, accesses
+from plait.loops.analysis.offsets import FARTHEST, Offsets
 from plait.loops.analysis.work import likely, likely_work
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
@@ -126,6 +127,8 @@ class TimeTiles:
         if self.rows not in self.stages:
             raise Illegal("the course of a step depends on the arrays")
         self._require_plain_control()
+        self._offsets: dict[s.For, Offsets] = {}
+        self.is_ring = False
         self._find_slopes()
 
     def _axis_of(self, place: Expr, loop: s.For) -> int | None:
@@ -188,6 +191,31 @@ class TimeTiles:
             if not self._changing.isdisjoint(ex.reads_of(stage.start, stage.stop)):
                 raise Illegal("the rows differ from step to step")
 
+    @functools.cached_property
+    def _period(self) -> Size | None:
+        """The length of the axis of rows, if every stage fits in it."""
+        places = (x.place for x in accesses(self.rows.body) if x.is_write)
+        lengths = (x.array.shape[k] for x in places if (k := self._axis_of(x, self.rows)) is not None)
+        if (period := next(lengths, 0)) == 0 or not self._changing.isdisjoint(ex.reads_of(period)):
+            return None
+        return period if all(sizes.at_most(x.extent, period) for x in self.stages) else None
+
+    def _nearest(
+        self, link: Dependence, stages: tuple[s.For, s.For], changing: frozenset[Symbol]
+    ) -> Distance:
+        """Rows that seem far apart may be neighbours around the ring."""
+        places, axis = (link.first.place, link.second.place), self._axes.get(link.first.place.memory.regions)
+        if max(map(abs, link.distance)) <= FARTHEST or axis is None or self._period is None:
+            return link.distance
+        if not dependence.are_aligned(*places, changing) or axis >= len(places[0].index):
+            return link.distance
+        self._offsets |= {x: Offsets(x, self._period) for x in stages if x not in self._offsets}
+        first, second = (self._offsets[x].of(place, axis) for x, place in zip(stages, places))
+        if first is None or second is None:
+            return link.distance
+        self.is_ring |= first.wraps or second.wraps
+        return Distance(first.least - second.most, first.most - second.least)
+
     def _distances(self, in_one_step: bool) -> dict[tuple[int, int], Distance]:
         """Within a step, two aliases that are apart stay so until one is chosen again."""
         found: dict[tuple[int, int], Distance] = {}
@@ -198,7 +226,9 @@ class TimeTiles:
                 continue
             steady = aliases - s.effects_of(order[order.index(first) : order.index(second)]).writes
             changing = self._changing.union(x.index for x in self.stages) - steady
-            distances = [x.distance for x in dependence.dependences(first, second, changing)]
+            links = dependence.dependences(first, second, changing)
+            changing |= first.effects.writes | second.effects.writes
+            distances = [self._nearest(x, (first, second), changing) for x in links]
             if distances:
                 least, most = min(x.least for x in distances), max(x.most for x in distances)
                 if math.isinf(least) or math.isinf(most):
@@ -245,29 +275,42 @@ class TimeTiles:
         """The largest stage."""
         return self._rows[0]
 
-    def _narrowed(
-        self, position: int, edge: Size, length: Size, step: Size, phase: Size, ends: list[Expr]
-    ) -> s.Body:
-        stage, edge = self.stages[position], edge - self._shifts[position]
+    def _wanted(
+        self, position: int, edge: Size, length: Size, step: Size, phase: Size, is_cut: Size = 1
+    ) -> tuple[Size, Size]:
+        """A stage's rows in the tile that starts at this edge, or in the gap around the edge."""
+        edge -= self._shifts[position]
         left, right = (
-            margins[position] + step * slope for margins, slope in zip(self._margins, self._slopes)
+            (margins[position] + step * slope) * is_cut for margins, slope in zip(self._margins, self._slopes)
         )
-        wanted = edge + left - phase * (left + right), edge + length - right + phase * (left + right - length)
+        return edge + left - phase * (left + right), edge + length - right + phase * (left + right - length)
+
+    @staticmethod
+    def _narrowed(stage: s.For, wanted: tuple[Size, Size], length: Size, ends: list[Expr] | None) -> s.Body:
+        """`ends` says whether the stage's own ends belong to this tile."""
         hints = 0, min(likely(length), likely(stage.extent))
         limits = Value(INDEX, stage.start, None, hints[0]), Value(INDEX, None, stage.stop, hints[1])
-        values = (
-            ex.apply("where", is_end, ex.size(own), ex.apply(clamp, ex.size(own), ex.size(x)))
-            for is_end, own, clamp, x in zip(ends, (stage.start, stage.stop), ("maximum", "minimum"), wanted)
-        )
+        own = [ex.size(stage.start), ex.size(stage.stop)]
+        values = [ex.apply(clamp, x, ex.size(y)) for clamp, x, y in zip(("maximum", "minimum"), own, wanted)]
+        values = [ex.apply("where", *choice) for choice in zip(ends, own, values)] if ends else values
         if stage.extent == 1:
             return (s.If(ex.apply("less", *values), split.iteration(stage, stage.start)),)
         return s.Set(limits, tuple(values)), replace(
             stage, start=limits[0].size, stop=limits[1].size, is_interruptible=False
         )
 
+    def _around_the_ring(self, stage: s.For, wanted: tuple[Size, Size], length: Size, period: Size) -> s.Body:
+        """The rows up to the seam, and then those beyond it."""
+        first, count, lap = Value(INDEX, hint=0), Value(INDEX, hint=likely(length)), s.new_index(2)
+        values = stage.start + (wanted[0] - stage.start) % period, wanted[1] - wanted[0]
+        start = first.size - lap.size * period
+        piece = self._narrowed(stage, (start, start + count.size), length, None)
+        return s.Set((first, count), tuple(map(ex.size, values))), s.over(lap, *piece, is_independent=False)
+
     def tiled(self, length: Size, steps: Size) -> s.Body:
         """Tiles of at least this many rows, that take at most so many steps at a time."""
         loop, rows, has_gaps = self.loop, self.rows, self.growth + self.slack > 0
+        period = self._period if self.is_ring else None
         named: list[s.Statement] = []
 
         def name(size: Size) -> Size:
@@ -276,9 +319,17 @@ class TimeTiles:
             named.append(s.assign(value := Value(INDEX, lower=1, hint=likely(size)), ex.size(size)))
             return value.size
 
-        length = name(sizes.maximum(length, self.slack + self.growth + 1))
-        steps = name(sizes.minimum(steps, (length - self.slack - 1) // self.growth) if self.growth else steps)
-        count = name(sizes.maximum(sizes.ceil_divide(rows.extent, length), 1))
+        thinnest = self.slack + self.growth + 1
+        length = name(sizes.maximum(length, thinnest))
+        if period is None:
+            count = name(sizes.maximum(sizes.ceil_divide(rows.extent, length), 1))
+        else:  # the last tile has both slopes, so it cannot be a remnant
+            count = name(
+                sizes.maximum(sizes.minimum(sizes.ceil_divide(period, length), period // thinnest), 1)
+            )
+            length = name(sizes.maximum(period // count, 1))
+        most_steps = sizes.maximum((length - self.slack - 1) // self.growth, 1) if self.growth else steps
+        steps = name(sizes.minimum(steps, most_steps))
         bands = split.in_blocks(loop, steps)
         band = bands.inner
         phase, tile = s.new_index(2), s.new_index(count)
@@ -287,11 +338,19 @@ class TimeTiles:
             ex.apply("equal", ex.size(a), ex.size(b))
             for a, b in ((tile.size, 0), (tile.size - is_gap, count - 1))
         ]
-        edge = rows.start + self._shifts[self.stages.index(rows)] + tile.size * length
+        first = rows.start + self._shifts[self.stages.index(rows)]
         step = band.index.size - band.start
-        stages: dict[s.Statement, s.Body] = {
-            x: self._narrowed(k, edge, length, step, is_gap, ends) for k, x in enumerate(self.stages)
-        }
+        stages: dict[s.Statement, s.Body] = {}
+        for k, stage in enumerate(self.stages):
+            if period is None:
+                stages[stage] = self._narrowed(
+                    stage, self._wanted(k, first + tile.size * length, length, step, is_gap), length, ends
+                )
+            else:
+                edge, following = (first + x * period // count for x in (tile.size, tile.size + 1))
+                is_cut = sizes.minimum(period // thinnest, 1)  # or else one tile is the whole ring
+                wanted = self._wanted(k, edge, following - edge, step, is_gap, is_cut)
+                stages[stage] = self._around_the_ring(stage, wanted, length, period)
         own, variables = Substitution(), [x for x in loop.carries if isinstance(x, Value)]
         for variable in variables:
             own.rename(variable, Value(variable.type, variable.lower, variable.upper, variable.hint))
@@ -303,7 +362,7 @@ class TimeTiles:
         body = s.uninterrupted(own.body(_change_outside_loops(self._body, stages)))
         start = (*(s.assign(own.names[x], ex.variable(x)) for x in variables), *self._pools.start())
         inner = replace(band, body=body, carries=carries, location=None, is_interruptible=False)
-        work: s.Statement = replace(s.over(tile, *start, inner), start=is_gap)
+        work: s.Statement = replace(s.over(tile, *start, inner), start=is_gap if period is None else 0)
         work = s.over(phase, work, is_independent=False) if has_gaps else work
         carries = tuple(dict.fromkeys((*loop.carries, *self._pools.pools))) if loop.carries else ()
         replay = replace(inner, body=self._replayed(loop.body), carries=carries)
