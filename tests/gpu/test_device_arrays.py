@@ -260,3 +260,15 @@ def test_an_attribute_stays_on_the_device_after_an_exception():
     with pytest.raises(IndexError):
         plait.jit(step, strict=True)(state, np.arange(9) + 299)
     assert isinstance(state.u, plait.DeviceArray) and state.u[0] == 2
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize("generator", [np.random.default_rng(0), np.random.RandomState(0)])
+def test_shuffling_rows_outside_a_compiled_function_is_refused_before_any_is_lost(generator, cuda):
+    rows = np.arange(40.0).reshape(20, 2)
+    x = plait.to_device(rows, "cuda")
+    with pytest.raises(TypeError, match="shuffle"):
+        generator.shuffle(x)
+    np.testing.assert_array_equal(np.asarray(x), rows)
+    x[0] = x[1]
+    assert np.asarray(x)[0].tolist() == [2, 3]

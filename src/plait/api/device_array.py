@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import dis
 import operator
+import sys
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -26,6 +29,11 @@ _METHODS = """
 def _is_basic(item: Any) -> bool:
     is_integer = isinstance(item, int | np.integer) and not isinstance(item, bool)
     return is_integer or item is None or item is Ellipsis or isinstance(item, slice)
+
+
+def _is_assigning(frame: FrameType) -> bool:
+    """Whether it is at `x[k] = v`, and not in a call of native code."""
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "STORE_SUBSCR"
 
 
 def _uploaded(array: Any, device: str) -> DeviceArray:
@@ -83,6 +91,15 @@ class DeviceArray(Resident, Eager):
             return self.viewed(self.shadow[key])
         view = self.viewed(self.shadow[(*items, ...)])
         return view if view.ndim else view.download()[()]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        is_own_row = isinstance(value, DeviceArray) and value.block is self.block and type(key) is int
+        if is_own_row and not _is_assigning(sys._getframe(1)):
+            raise TypeError(
+                "a compiled library, such as NumPy's `shuffle`, is moving the rows of a DeviceArray through "
+                "views, which would lose some. Call it in a function under `plait.jit`, or on `np.asarray(x)`"
+            )
+        super().__setitem__(key, value)
 
     def __len__(self) -> int:
         return len(self.shadow)
