@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
+import scipy.stats
 from edges import needs_numpy
 from oracle import assert_same, check
 
@@ -224,14 +225,12 @@ def test_seeding_happens_on_every_call_and_not_while_compiling():
         assert_same(compiled(seed), f(seed))
 
 
-def test_shuffling_a_list_is_refused_rather_than_lost():
-    def f():
-        items = [1, 2, 3]
-        random.shuffle(items)
-        return items
+def test_a_result_that_holds_a_module():
+    def f(a, b):
+        return float(scipy.stats.ttest_ind(a, b, equal_var=False).pvalue)
 
-    with pytest.raises(plait.CompileError, match="list"):
-        strict(f)()
+    a, b = np.arange(9.0), np.arange(7.0) ** 2
+    assert strict(f)(a, b) == f(a, b)
 
 
 def test_printing():

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-REQUIRED = {"plait", "numpy", "llvmlite", "ml-dtypes", "platformdirs"}
+REQUIRED = {"plait", "numpy", "llvmlite", "ml-dtypes", "platformdirs", "lazy-loader", "packaging"}
 
 
 def run(*command, cwd):

@@ -1,5 +1,6 @@
 """An int that outgrows 64 bits after an effect gives Python's outcome, with each effect once."""
 
+import io
 import logging
 import random
 import types
@@ -77,16 +78,31 @@ def test_the_call_is_taken_back_and_made_by_python(function, size, capsys):
     assert_same(*outcomes)
 
 
-def test_it_is_loud_after_an_effect_that_cannot_be_taken_back(caplog):
-    def f(n):
-        logging.warning("once")
+def test_it_is_loud_after_an_effect_that_cannot_be_taken_back():
+    def f(n, file):
+        file.write("once")
         return n**60
 
-    compiled = plait.jit(f)
-    compiled(1)
+    compiled, file = plait.jit(f), io.StringIO()
+    compiled(1, file)
     with pytest.raises(plait.CompileError, match="64 bits"):
-        compiled(9)
-    assert len(caplog.records) == 2
+        compiled(9, file)
+    assert file.getvalue() == "once" * 2
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+@pytest.mark.parametrize("log", [logging, logging.getLogger("growth")])
+def test_records_are_not_logged_twice(log, caplog):
+    def f(n):
+        total = 1
+        for k in range(n):
+            total *= 7
+            log.warning("step %d", k)
+            log.debug("unseen")
+        return total
+
+    assert plait.jit(f)(30) == 7**30
+    assert caplog.messages == [f"step {k}" for k in range(30)]
 
 
 @pytest.mark.parametrize(

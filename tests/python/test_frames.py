@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import os
 import traceback
 import warnings
@@ -10,8 +11,10 @@ import weakref
 import numpy as np
 import pytest
 from oracle import check
+from scipy import integrate, optimize
 
 import plait
+from plait.capture.core.budget import Budget
 
 X = np.linspace(0.1, 1, 12)
 SEEN = []
@@ -393,3 +396,50 @@ def test_a_recursion_that_python_runs_goes_as_deep():
 
     with pytest.warns(plait.FallbackWarning):
         assert plait.jit(depth)(600) == 600
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_a_solver_calls_compiled_callbacks():
+    def model(t, height, rate):
+        return height * np.exp(-rate * t)
+
+    def reaches_zero(t, y):
+        return (y * y).sum() - 0.25
+
+    reaches_zero.terminal = True
+
+    def main(t):
+        best, _ = optimize.curve_fit(model, t, 2 * np.exp(-t / 2))
+        return best, integrate.solve_ivp(lambda t, y: -best[1] * y, (0, 9), t[-1:], events=reaches_zero).t[-1]
+
+    compiled, t = plait.jit(main), np.linspace(0, 3, 20)
+    for ours, theirs in zip(compiled(t), main(t)):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-7)
+    assert compiled.cache_info().compiles >= 3
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_a_refusal_that_unrolling_cannot_mend_unrolls_nothing(monkeypatch):
+    def main(x):
+        rows = []
+        for k in range(300):
+            rows.append(np.sin(x + k).sum())
+        return os.path.join("a", str(len(rows)))
+
+    followed = itertools.count()
+    monkeypatch.setattr(Budget, "spend_expression", lambda _: next(followed))
+    assert plait.jit(main)(np.ones(3)) == main(np.ones(3))
+    assert next(followed) < 300
+    with pytest.raises(plait.CompileError, match=r"`os\.path\.join` is neither"):
+        plait.jit(main, strict=True)(np.ones(3))
+
+
+def test_python_runs_a_loop_that_would_take_long_to_unroll():
+    def main(x, names):
+        for name in names:
+            x = np.sin(x) * 0.1 * (name[0] == "1") + np.cos(x) / 2
+        return x
+
+    arguments = np.ones(3), ("1", "2") * 1500
+    with pytest.warns(plait.FallbackWarning, match="unrolling this loop's 3000 iterations"):
+        np.testing.assert_allclose(plait.jit(main)(*arguments), main(*arguments))

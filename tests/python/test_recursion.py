@@ -192,3 +192,24 @@ def test_too_deep_is_an_error():
     assert compiled(np.int64(500)) == 500
     with pytest.raises(RecursionError):
         compiled(np.int64(-1))
+
+
+def is_even(n, weights):
+    return weights[0] if n == 0 else 0.5 * is_odd(n - 1, weights) + n
+
+
+def is_odd(n, weights):
+    if n == 0:
+        return weights[1]
+    return is_even(n - 1, weights) + is_even(n // 5, weights) * weights[2]
+
+
+def test_functions_that_call_each_other():
+    def both(counts, weights):
+        return sum(is_even(int(n), weights) - is_odd(int(n), weights) for n in counts)
+
+    counts, weights = np.array([0, 1, 30, 41]), np.array([1.0, 2.0, 0.25])
+    check(both, counts, weights)
+    slope = plait.grad(both, 1)(counts, weights)[2]
+    step = np.array([0, 0, 1e-6])
+    assert slope == pytest.approx((both(counts, weights + step) - both(counts, weights - step)) / 2e-6)

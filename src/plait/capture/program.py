@@ -18,7 +18,7 @@ from plait.capture import numpy, python
 from plait.capture.core import control, direct, libraries
 from plait.capture.core.arena import Arena, Knowledge, Need, arena
 from plait.capture.core.budget import Budget, OverBudget
-from plait.capture.core.errors import CompileError
+from plait.capture.core.errors import CompileError, Unsupported
 from plait.capture.core.export import Exporter
 from plait.capture.core.guards import History, Restart
 from plait.capture.core.merged_orders import MergedOrders
@@ -195,11 +195,19 @@ def capture(
     lessons: dict[Any, Any] | None = None,
     allows_asides: bool = False,
     may_import: bool = True,
+    has_frames: bool = False,
 ) -> Captured:
-    """The most general program that can be had. What the function needs to know is made a constant."""
+    """The most general program that can be had. What the function needs to know is made a constant.
+
+    With `has_frames`, Python can run a statement that is refused, so less is tried for the sake of one.
+    """
     asides: dict[tuple[str, int], CompileError] = {}
     dtypes.notice_bfloat16()
-    lists_read, budget = set[str](), Budget()
+    lists_read, budget = set[str](), Budget(has_frames)
+
+    def is_final(captured: Captured) -> bool:
+        """Unrolling could only show that the line is never reached."""
+        return isinstance(captured.error, Unsupported) and (has_frames or allows_asides)
 
     def attempt(approach: _Approach) -> Captured:
         outside = Outside(approach.history, approach.assumes_large, lists_read)
@@ -226,9 +234,15 @@ def capture(
         if read := [log.path for log in outside.logs.values() if log.cause == captured.error.cause]:
             lists_read.update(read)
             return attempt(approach)
-        if approach.history is not None and (outside.is_symbolic or outside.logs or lists_read):
+        if approach.history is not None and (
+            outside.is_symbolic or outside.logs or lists_read or outside.has_varying_text
+        ):
             specialised = attempt(replace(approach, history=None, assumes_large=True))
-        elif approach.grows_lists and trace.list_stores and not (known and known.families):
+        elif (
+            approach.grows_lists
+            and trace.list_stores
+            and not ((known and known.families) or is_final(captured))
+        ):
             specialised = attempt(replace(approach, grows_lists=False, assumes_large=True))
         else:
             return captured
@@ -239,9 +253,14 @@ def capture(
         # A capture that is out of date must not run, as one for a single use may.
         known = None if is_single_use else Knowledge(may_import)
         captured = attempt(_Approach(history, knowledge=known))
-        if captured.error is None or known is None or not (known.sites or known.families):
+        if (
+            captured.error is None
+            or is_final(captured)
+            or known is None
+            or not (known.sites or known.families)
+        ):
             return captured
-        budget = Budget()
+        budget = Budget(has_frames)
         unrolled = attempt(_Approach(history))
         return captured if unrolled.error else unrolled
 

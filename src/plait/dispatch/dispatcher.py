@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple, overload
 
-from plait.capture.core.errors import CompileError, LeftCompiledRange
+from plait.capture.core.errors import CompileError, LeftCompiledRange, Printed
+from plait.capture.core.guards import DISPATCH_FILE
 from plait.capture.core.objects import Wrapper
 from plait.capture.core.precision_scope import InPrecision
 from plait.capture.core.trace import current, is_capturing
@@ -98,7 +99,9 @@ class Compiled(Selector, Wrapper):
             self._warn(refusals)
         return captured.error
 
-    def fall_back(self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: int = 0) -> Any:
+    def fall_back(
+        self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: Printed | None = None
+    ) -> Any:
         if not self.may_fall_back:
             kind = CompileError if isinstance(error, LeftCompiledRange) else type(error)
             raise kind(error.cause, error.fix, error.location) from error.__cause__
@@ -169,7 +172,7 @@ def _is_transformed(function: Any) -> bool:
 def _depth_of_caller() -> int:
     """The `stacklevel`, for the function that calls this one, of the first frame outside Plait."""
     frame, depth = sys._getframe(1), 1
-    while frame.f_back and frame.f_code.co_filename in (__file__, selection.__file__, "<plait dispatch>"):
+    while frame.f_back and frame.f_code.co_filename in (__file__, selection.__file__, DISPATCH_FILE):
         frame, depth = frame.f_back, depth + 1
     return depth
 

@@ -8,7 +8,7 @@ import itertools
 from dataclasses import replace
 from typing import Any
 
-from plait.capture.core.errors import CompileError, LeftCompiledRange, forget_frames
+from plait.capture.core.errors import CompileError, LeftCompiledRange, Printed, forget_frames
 from plait.capture.core.guards import History
 from plait.capture.library.rehearsal import Untried
 from plait.capture.library.undoing import not_printing_again
@@ -37,8 +37,14 @@ class Selector(abc.ABC):
         self._hits = itertools.count()  # without the GIL, `+=` loses counts and `next` does not
 
     @abc.abstractmethod
-    def fall_back(self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: int = 0) -> Any:
-        """Makes a call that compiled code cannot. `printed` pieces of its text have been printed already."""
+    def fall_back(
+        self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: Printed | None = None
+    ) -> Any:
+        """Makes a call that compiled code cannot. What is `printed` has been written already."""
+
+    @property
+    def may_fall_back(self) -> bool:
+        return True
 
     @property
     def allows_asides(self) -> bool:
@@ -106,6 +112,7 @@ class Selector(abc.ABC):
             lessons=self._lessons,
             allows_asides=self.allows_asides,
             may_import=self.may_import,
+            has_frames=self.may_fall_back,
         )
         options.for_arrays_on(captured.outside.device).require_device()  # even to fall back
         self.history.record(captured.outside.integers)
@@ -146,11 +153,11 @@ class Selector(abc.ABC):
                 error.__traceback__
             ) from None
         if not isinstance(error, Untried) or error.key in self._lessons:
-            return self.fall_back(error, callee, args, kwargs, error.printed or 0)
+            return self.fall_back(error, callee, args, kwargs, error.printed)
         with compiling():
             self._lessons[error.key] = error.arguments
             self._variants = tuple(x for x in self._variants if x is not variant)
-        with not_printing_again(error.printed or 0):
+        with not_printing_again(error.printed):
             return self.dispatch(callee, args, kwargs)
 
 

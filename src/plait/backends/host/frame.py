@@ -20,7 +20,7 @@ from plait.ir.sizes import Shape, Size
 from plait.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Type, Val
 from plait.llvm.target import Target
 from plait.loops.ir.expressions import Memory
-from plait.runtime import arena, ndarrays
+from plait.runtime import arena, clocks, ndarrays
 
 DETAIL_WORDS = 16
 _WORK_BETWEEN_CLOCK_READS = 2**22
@@ -32,9 +32,7 @@ _MICROSECONDS_TO_WAKE = 100  # for a thread that waits for a lease
 
 def clock(fn: Function) -> Val:
     """In nanoseconds."""
-    parts = fn.stack(I64, 2)
-    fn.call("clock_gettime", I32, fn.const(I32, time.CLOCK_MONOTONIC), parts)
-    return parts.load(I64) * 10**9 + parts.offset(I64, 1).load(I64)
+    return clocks.nanoseconds(fn, fn.const(I32, time.CLOCK_MONOTONIC))
 
 
 class Frame(Variables):

@@ -8,6 +8,8 @@ from plait.capture.core.errors import CompileError
 
 MOST_EXPRESSIONS = 400_000
 MOST_JOINS = 5_000
+MOST_UNROLLED_EXPRESSIONS = 15_000
+"""For a loop that Python could run instead, outside any loop that would repeat it."""
 _VALUES_IN_A_JOIN = 32
 
 
@@ -17,6 +19,7 @@ class OverBudget(CompileError):
 
 @dataclass
 class Budget:
+    has_frames: bool = False
     expressions: int = 0
     joins: float = 0
     """Branches, rounds of loops and library calls. One that carries many values counts as more."""

@@ -12,6 +12,7 @@ from plait.capture.core.forms import Composite, Reference, Union
 from plait.capture.core.heap import DEAD
 from plait.capture.core.number_forms import Number
 from plait.capture.core.regions import Form, Region, Same
+from plait.capture.core.texts import TextForm
 from plait.capture.core.trace import assume, builder, current, refuse, repeat
 from plait.capture.core.tracers import Symbolic
 from plait.ir import maps
@@ -134,7 +135,9 @@ def _lasting(form: Form, region: Region) -> Form:
         return replace(form, forms=tuple(_lasting(x, region) for x in form.forms), may_be_callers=False)
     if isinstance(form, Union):
         return Union(tuple(_lasting(x, region) for x in form.options))
-    if not isinstance(form, Same | Number | Reference) or isinstance(getattr(form, "value", 0), Symbolic):
+    if not isinstance(form, Same | Number | Reference | TextForm) or isinstance(
+        getattr(form, "value", 0), Symbolic
+    ):
         refuse("a container that is built at run time cannot hold functions or the caller's objects")
     return form
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from plait.capture.core import heap
@@ -17,6 +19,8 @@ from plait.capture.core.trace import current
 from plait.capture.core.tracers import (
     Array,
 )
+
+_HOLDERS = (tuple, list, dict, slice, Instance, Snapshot, Either)
 
 
 def decompose(value: Any) -> tuple[Any, list[Any]] | None:
@@ -60,9 +64,21 @@ def slots_of(value: Any) -> list[heap.Slot]:
     return [slot] if slot else []
 
 
+def is_callers(value: Any) -> bool:
+    """Whether it is an object of the caller's, whose attributes would be read, and guarded, by a walk."""
+    return isinstance(value, Instance) and value._source is not None
+
+
+def walk(value: Any, stops: Callable[[Any], bool] | None = None) -> Iterator[Any]:
+    """It, and all that it holds or may be. Nothing is entered from inside itself, nor if it `stops`."""
+    pending: list[tuple[Any, tuple[int, ...]]] = [(value, ())]
+    while pending:
+        value, around = pending.pop()
+        yield value
+        if isinstance(value, _HOLDERS) and id(value) not in around and not (stops and stops(value)):
+            items = value.options if isinstance(value, Either) else (decompose(value) or (0, ()))[1]
+            pending += zip(reversed(items), itertools.repeat((*around, id(value))))
+
+
 def arrays_in(value: Any) -> list[Array]:
-    if isinstance(value, Array):
-        return [value]
-    split = decompose(value)
-    items = split[1] if split else value.options if isinstance(value, Either) else ()
-    return [array for item in items for array in arrays_in(item)]
+    return [x for x in walk(value) if isinstance(x, Array)]

@@ -6,7 +6,7 @@ import ast
 import copy
 import traceback
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,10 @@ from plait.ir.graph import NOWHERE, Location, Value
 
 DEFAULT_FIX = "move it out of the compiled function"
 _PLAIN_EXCEPTIONS = (ValueError, IndexError, TypeError, OverflowError, ZeroDivisionError, MemoryError)
+
+
+Printed = Mapping[Any, int]
+"""How many records have gone to each logger and, under None, how many pieces of text to `sys.stdout`."""
 
 
 class CompileError(Exception):
@@ -32,9 +36,14 @@ class CompileError(Exception):
         chain = self.location.chain()
         users = [x for x in chain if is_users_file(x.file, chain[0].file)] or chain
         *callers, place = users[-1].chain()
-        lines = [f"{place}: {self.cause}" if place != NOWHERE else self.cause]
+        inside, cause = chain[len(callers) + 1 :], self.cause
+        if is_deep := bool(inside) and isinstance(self, Unsupported):
+            cause = f"`{inside[0].function.removesuffix('.__init__')}` cannot be compiled"
+        lines = [f"{place}: {cause}" if place != NOWHERE else cause]
         lines += [f"    {place.text}"] if place.text else []
-        if inside := chain[len(callers) + 1 :]:
+        if is_deep:
+            lines.append(f"  since, at {inside[-1]}, {self.cause}")
+        elif inside:
             lines.append(f"  which calls {inside[0].function}, and is refused at {inside[-1]}")
         lines += [f"  called from {caller} in {caller.function}" for caller in reversed(callers)]
         lines = list(dict.fromkeys(lines))  # as a recursion repeats them
@@ -45,11 +54,15 @@ class NeedsUnrolling(CompileError):
     """Something that must be known while compiling is a run-time value. Unrolling a loop may fix that."""
 
 
+class Unsupported(CompileError):
+    """No other way of capturing the function changes this, if its line is reached."""
+
+
 class LeftCompiledRange(CompileError):
     """At run time, a value did something that its compiled type cannot: an int outgrew 64 bits, say."""
 
-    printed: int | None = None
-    """If the call's effects have been taken back, how many pieces of text it had printed."""
+    printed: Printed | None = None
+    """If the call's effects have been taken back, what it had written."""
 
 
 class Raised(BaseException):

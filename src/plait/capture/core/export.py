@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import arena_export, array_forms, containers, forms, lists, regions
+from plait.capture.core import arena_export, array_forms, containers, forms, lists, regions, texts
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Family, Stored
 from plait.capture.core.errors import NeedsUnrolling
@@ -81,7 +81,7 @@ def _view_or_copy(parents: Sequence[Any], record: Any, copy: Any) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _compiled(source: str) -> types.CodeType:
-    return compile(source, "<string>", "exec")
+    return compile(source, "<plait export>", "exec")
 
 
 def _names_in(code: types.CodeType) -> list[str]:
@@ -124,7 +124,7 @@ class Exporter:
         self.copies: dict[int, tuple[int, tuple[int, ...]]] = {}
         """By an array's id: the position of its value, and how that is transposed into it."""
         self._uses: collections.Counter[Storage] = collections.Counter()
-        for array in {id(array): array for root in roots for array in _arrays_in(root, set())}.values():
+        for array in {id(array): array for root in roots for array in _arrays_in(root)}.values():
             self._uses.update(
                 {storage for _, storage, _ in array_forms.ancestors(array)} if is_result else [array.storage]
             )
@@ -216,6 +216,10 @@ class Exporter:
                 return self._array(value)
             case Opaque():
                 return self._variable(value.value)
+            case texts.Text():
+                return (
+                    f"{self.constant(texts.cut)}({self.external(texts.POOL)}, *{self._sizes(value.numbers)})"
+                )
             case Either():
                 return f"{self.expression(tuple(value.options))}[{self.number(value.number)}]"
             case Foreign() | Function() if value.source is not None:
@@ -480,11 +484,6 @@ _NO_LINES: list[str] = []
 """In place of an exporter's lines while it is inside a comprehension."""
 
 
-def _arrays_in(value: Any, seen: set[int]) -> list[Array]:
-    if isinstance(value, Array | Record):
-        return [value.view if isinstance(value, Record) else value]
-    if id(value) in seen or (isinstance(value, Instance) and value._source is not None):
-        return []
-    split = containers.decompose(value)
-    items = split[1] if split else value.options if isinstance(value, Either) else ()
-    return [array for item in items for array in _arrays_in(item, seen | {id(value)})]
+def _arrays_in(value: Any) -> list[Array]:
+    found = (x for x in containers.walk(value, containers.is_callers) if isinstance(x, Array | Record))
+    return [x.view if isinstance(x, Record) else x for x in found]

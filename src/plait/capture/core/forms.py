@@ -29,6 +29,7 @@ from plait.capture.core.objects import (
 from plait.capture.core.originals import originals
 from plait.capture.core.regions import Form, New, Region, Same, Sized
 from plait.capture.core.storage import refuse_listed
+from plait.capture.core.texts import Text, TextForm
 from plait.capture.core.trace import builder, current, refuse, repeat
 from plait.capture.core.tracers import (
     PYTHON_DTYPES,
@@ -436,6 +437,8 @@ def opened(value: Any, region: Region) -> Form:
         return Union(tuple(describe(option, region) for option in value.options))
     if isinstance(value, Opaque):
         return OpaqueForm(value.sample)
+    if isinstance(value, Text):
+        return TextForm(value.length if isinstance(value.length, int) else None)
     if isinstance(value, Stored):
         return Reference(value._family) if type(value) is value._family.kind else value._refuse()
     if isinstance(value, (Snapshot, Instance, *heap.CONTAINERS)):

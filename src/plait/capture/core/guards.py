@@ -9,6 +9,8 @@ from typing import Any
 LARGE = range(8, 2**31)
 """Sizes in this range need no special cases: short slices of them are not empty, and products fit 64 bits."""
 
+DISPATCH_FILE = "<plait dispatch>"
+"""What tracebacks call the source of the guards."""
 
 SCALES = (2**15, 2**19)
 """Where the classes of the largest array or integer that varies begin."""

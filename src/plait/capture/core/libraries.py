@@ -20,7 +20,8 @@ import numpy as np
 from plait.runtime.gpu.arrays import Resident
 
 NUMERIC = ("numpy", "scipy", "ml_dtypes")
-_OURS_AND_PYTHONS = os.path.dirname(os.__file__), __file__.rpartition("capture")[0], "<frozen"
+_OURS = __file__.rpartition("capture")[0]
+_OURS_AND_PYTHONS = os.path.dirname(os.__file__), _OURS, "<frozen"
 _HEAP_TYPE = 1 << 9
 _MAKING_CLASSES = ("builtins", "types", "abc")
 """Where a class of the user's says it is, if it comes from `exec`, `type` or `make_dataclass`."""
@@ -55,6 +56,10 @@ def is_users_file(file: str, home: str) -> bool:
     """All are, but for what is installed, unless the file `home` belongs to the same package."""
     package = re.match(r".*[/\\](site|dist)-packages[/\\][^/\\]+", file)
     return home.startswith(package[0]) if package else not file.startswith(_OURS_AND_PYTHONS)
+
+
+def is_plaits_file(file: str) -> bool:
+    return file.startswith((_OURS, "<plait "))
 
 
 def _exports(module: str, value: Any) -> str | None:
@@ -119,6 +124,11 @@ def copy_with_strides(array: Any) -> Any:
     twin = np.ndarray(array.shape, array.dtype, memory, start, array.strides) if array.size else array.copy()
     twin[...] = array
     return twin
+
+
+def duplicate(value: Any, replacements: dict[int, Any] | None = None) -> Any:
+    """A deep copy. SciPy's results hold the module of their arrays, which cannot be copied."""
+    return copy.deepcopy(value, {id(x): x for x in list(sys.modules.values())} | (replacements or {}))
 
 
 def is_layer(function: Any) -> bool:

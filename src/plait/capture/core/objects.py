@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from plait.capture.core.arena import Stored
-from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.errors import NeedsUnrolling, Unsupported
 from plait.capture.core.heap import UNBOUND, Cell, now
 from plait.capture.core.trace import current, refuse
 from plait.capture.core.tracers import BINARY, Symbolic
@@ -218,7 +218,7 @@ class Foreign(Symbolic):
     fix: str
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        refuse(self.cause, self.fix)
+        refuse(self.cause, self.fix, Unsupported)
 
     __getattr__ = __getitem__ = __setitem__ = __iter__ = __len__ = __bool__ = __contains__ = _refuse
     __index__ = __float__ = __array__ = __str__ = __format__ = __lt__ = __gt__ = _refuse

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import abc
 import collections
 import enum
 import functools
-import inspect
 import itertools
 import logging
 import types
@@ -15,16 +13,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from plait.capture.core import direct, forms, libraries, mirrors, regions, staging, subclasses
+from plait.capture.core import direct, forms, libraries, mirrors, regions, staging, subclasses, texts
 from plait.capture.core.arena import CALLERS, Need, arena
+from plait.capture.core.definitions import Definitions
 from plait.capture.core.guards import History
 from plait.capture.core.guises import Disguised, Guise, held_as
 from plait.capture.core.heap import UNBOUND, Cell, Slot
 from plait.capture.core.holders import Holder, Records, Table, is_holder
-from plait.capture.core.inputs import Inputs
 from plait.capture.core.lists import Range, slot_for
 from plait.capture.core.objects import (
-    Descriptor,
     Foreign,
     Function,
     Instance,
@@ -54,20 +51,13 @@ _BY_IDENTITY = (
     np.ufunc,
     enum.Enum,
 )
-_DESCRIPTOR_PARTS: dict[type, tuple[str, ...]] = {
-    property: ("fget", "fset"),
-    functools.cached_property: ("func",),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-}
 _CONTAINERS = (list, dict, set, collections.OrderedDict)
-_EMPTY_CELL = types.CellType()
 _MOST_ITEMS = 10_000
 _MOST_SEPARATE_NUMBERS = 32
 _MOST_NESTED_NUMBERS = 256
 
 
-class Outside(Inputs):
+class Outside(Definitions):
     def __init__(
         self, history: History | None, assume_large: bool = True, lists_read: Collection[str] = ()
     ) -> None:
@@ -76,16 +66,10 @@ class Outside(Inputs):
         self.lists_read = lists_read
         self.logs: dict[Slot, Log] = {}
         self.objects: list[str] = []
-        self.targets: dict[Slot, tuple[str, str | None, bool]] = {}
-        """Where a slot is written back: an object, a name in it, and whether that is an attribute."""
-        self._entries: dict[Slot, str] = {}
-        """An expression for what the guards read from each of those slots."""
-        self.originals: dict[str, Any] = {}
-        """The caller's objects, by their variables in the guards."""
         self._taken: dict[str, Any] = {}
-        self._mutable: dict[int, tuple[Any, str, Any]] = {}
-        self._variables: dict[tuple[int, str], Cell] = {}
         self._functions: dict[types.FunctionType, Function] = {}
+        self._strings: list[tuple[Any, str]] = []
+        self.has_varying_text = False
 
     def object(self, expression: str) -> Value:
         key = "object " + expression
@@ -93,6 +77,13 @@ class Outside(Inputs):
             self._taken[key] = self.param(Value(OBJECT), str(len(self.objects)))
             self.objects.append(expression)
         return self._taken[key]
+
+    def source_of(self, value: Value) -> str | None:
+        """The variable in the guards, for an object of the caller's."""
+        return next((x for x in self.objects if self.object(x) is value), None)
+
+    def original(self, source: str) -> Any:
+        return self.originals[source] if source in self.originals else self.guards.namespace[source]
 
     def mirror(self, slot: Slot) -> str:
         """The variable in the guards through which a slot is written back."""
@@ -104,7 +95,6 @@ class Outside(Inputs):
         return self.guards.bind(f"{self.guards.constant(kind)}({holder}, {self._entries[slot]})")
 
     def take(self, value: Any, expression: str, path: str, static: bool = False) -> Any:
-        """What stands for a value that this expression gives. `path` is how the user would name it."""
         if isinstance(value, Symbolic):  # in the closure of a function that was made while running on tracers
             return value
         name = self.guards.bind(expression)
@@ -124,11 +114,6 @@ class Outside(Inputs):
             f"({first} is {second}) == {answer}", "whether two arguments are one object changed"
         )
         return answer
-
-    def _require_type(self, value: Any, name: str, path: str) -> None:
-        self.guards.require(
-            f"type({name}) is {self.guards.constant(type(value))}", f"the type of {path} changed"
-        )
 
     def _convert(self, value: Any, name: str, path: str, static: bool) -> Any:
         guards, kind = self.guards, type(value)
@@ -176,7 +161,10 @@ class Outside(Inputs):
             return Partial(
                 current().language.call_method, (self._field(value, name, path, "__self__"), value.__name__)
             )
+        if kind is str and not static and self.history and f"the text of {path}" in self.history.seen:
+            return self._varying_text(value, name, path)
         if isinstance(value, _BY_EQUALITY):
+            self._strings += [(value, path)] * (kind is str)
             guards.require(f"{name} == {guards.constant(value)}", f"{path} changed")
             return value
         if kind in PYTHON_DTYPES or (isinstance(value, np.generic) and value.dtype in dtypes.SUPPORTED):
@@ -225,6 +213,18 @@ class Outside(Inputs):
             else self._instance(value, name, path)
         )
 
+    def _gather_texts(self) -> None:
+        """A string that is cut at run time is data, so the next compile takes it as a variable."""
+        if (pool := current().part(texts.Pool)).sources:
+            self.guards.steps.append((f"{texts.POOL} = ''.join([{', '.join(pool.sources)}])", ()))
+            cut = set(map(id, pool.constants))
+            self.integers |= {f"the text of {path}": 1 for own, path in self._strings if id(own) in cut}
+
+    def _varying_text(self, value: str, name: str, path: str) -> Any:
+        self.has_varying_text = True
+        length = self.param(Value(INDEX, 0, 2**40, max(len(value), 64)), self.guards.bind(f"len({name})"))
+        return current().part(texts.Pool).added(name, length.size)
+
     def _disguised(self, value: Any, name: str, path: str, leading: sizes.Shape | None = None) -> Any:
         guards, kind = self.guards, type(value)
         is_subclass = isinstance(value, np.ndarray) and kind is not np.ndarray
@@ -269,11 +269,6 @@ class Outside(Inputs):
         with builder().back_in(builder().program):
             places = new_array(builder().full(shape, False, dtypes.BOOL))
         return Records(places, guise, Table(field, name))
-
-    def _field(self, value: Any, name: str, path: str, field: str) -> Any:
-        return self.take(
-            getattr(value, field), f"{name}.{field}", path if field == "__self__" else f"{path}.{field}"
-        )
 
     def _items(self, value: Any, name: str, path: str, static: bool) -> dict[Any, Any]:
         guards = self.guards
@@ -379,180 +374,6 @@ class Outside(Inputs):
         self._mutable[id(value)] = (Instance(kind, value, name, path), name, value)
         return self._mutable[id(value)][0]
 
-    def _function(self, function: types.FunctionType, name: str, path: str) -> Function:
-        guards, code = self.guards, function.__code__
-        guards.require(f"{name}.__code__ is {guards.constant(code)}", f"{path} was redefined")
-        guards.require(
-            f"{name}.__globals__ is {guards.constant(function.__globals__)}", f"{path} was redefined"
-        )
-        positional = code.co_varnames[: code.co_argcount]
-
-        @functools.cache
-        def enclosing(variable: str) -> Cell | None:
-            if variable not in code.co_freevars:
-                return None
-            position = code.co_freevars.index(variable)
-            assert function.__closure__ is not None
-            return self._closure_cell(
-                function.__closure__[position], f"{name}.__closure__[{position}]", variable
-            )
-
-        def default(parameter: str) -> Any:
-            if parameter not in positional:
-                found = self._field(function, name, path, "__kwdefaults__") or {}
-                return found.get(parameter, UNBOUND)
-            distance = positional.index(parameter) - len(positional)
-            if -distance > len(function.__defaults__ or ()):
-                self._field(function, name, path, "__defaults__")
-                return UNBOUND
-            assert function.__defaults__ is not None
-            return self.take(
-                function.__defaults__[distance],
-                f"{name}.__defaults__[{distance}]",
-                f"the default of {parameter}",
-            )
-
-        return Function(
-            code.co_qualname, code.co_filename, function.__globals__, enclosing, default, None, function, name
-        )
-
-    def _cell(self, label: str, value: Any, target: tuple[str, str, bool], read: str) -> Cell:
-        """`read` is the expression from which the value was taken."""
-        cell = Cell(label, value, external=True)
-        self.targets[cell] = target
-        self._entries[cell] = self.guards.constant(UNBOUND) if value is UNBOUND else self.guards.bind(read)
-        return cell
-
-    def _closure_cell(self, real: types.CellType, expression: str, variable: str) -> Cell:
-        name = self.guards.bind(expression)
-        self.originals[name] = real
-        if id(real) in self._mutable:
-            self.guards.require(
-                f"{name} is {self._mutable[id(real)][1]}", f"the closure of `{variable}` changed"
-            )
-        else:
-            if real == _EMPTY_CELL:
-                self.guards.require(f"{name} == {self.guards.constant(_EMPTY_CELL)}", f"{variable} was set")
-                value = UNBOUND
-            else:
-                value = self.take(real.cell_contents, f"{name}.cell_contents", variable)
-            cell = self._cell(variable, value, (name, "cell_contents", True), f"{name}.cell_contents")
-            self._mutable[id(real)] = (cell, name, real)
-        return self._mutable[id(real)][0]
-
-    def variable(self, namespace: dict[str, Any], name: str) -> Cell:
-        """A global variable."""
-        if (id(namespace), name) not in self._variables:
-            holder, value = self.guards.constant(namespace), UNBOUND
-            if name in namespace:
-                value = self.take(namespace[name], f"{holder}[{name!r}]", name)
-            else:
-                self.guards.require(f"{name!r} not in {holder}", f"{name} was defined")
-            self._variables[id(namespace), name] = self._cell(
-                name, value, (holder, name, False), f"{holder}[{name!r}]"
-            )
-        return self._variables[id(namespace), name]
-
-    def attribute(self, instance: Instance, name: str) -> Cell:
-        """An attribute that the object itself holds."""
-        real, source, path, value = instance._original, instance._source, f"{instance._path}.{name}", UNBOUND
-        assert source is not None
-        slot = inspect.getattr_static(type(real), name, None)
-        if isinstance(slot, types.MemberDescriptorType):
-            present, test, read = (
-                hasattr(real, name),
-                f"hasattr({source}, {name!r})",
-                f"getattr({source}, {name!r})",
-            )
-        else:
-            holder = f"{source}.__dict__" if hasattr(real, "__dict__") else "()"
-            present, test, read = (
-                name in getattr(real, "__dict__", ()),
-                f"{name!r} in {holder}",
-                f"{holder}[{name!r}]",
-            )
-        if present:
-            value = self.take(object.__getattribute__(real, name), read, path)
-        else:
-            self.guards.require(f"not {test}", f"{path} was set")
-        return self._cell(path, value, (source, name, True), read)
-
-    def attribute_names(self, instance: Instance) -> list[str]:
-        real = instance._original
-        names = list(getattr(real, "__dict__", ()))
-        if hasattr(real, "__dict__"):
-            self.guards.require(
-                f"[*{instance._source}.__dict__] == {names}", f"the attributes of {instance._path} changed"
-            )
-        return names + [
-            name
-            for name, member in inspect.getmembers(type(real))
-            if isinstance(member, types.MemberDescriptorType)
-        ]
-
-    def require_same(self, owner: Any, name: str) -> Any:
-        """An attribute that is compiled in."""
-        value, constant = getattr(owner, name), self.guards.constant
-        label = getattr(owner, "__name__", type(owner).__name__)
-        self.guards.require(f"{constant(owner)}.{name} == {constant(value)}", f"{label}.{name} changed")
-        return value
-
-    def is_subclass(self, cls: type, classes: Any) -> bool:
-        """Bases can be replaced, and an abstract class can adopt others."""
-        answer, constant = issubclass(cls, classes), self.guards.constant
-        asked = classes if isinstance(classes, tuple) else (classes,)
-        if not libraries.is_library(libraries.package_of(cls)) or any(
-            isinstance(x, abc.ABCMeta) and not (answer and libraries.is_library(libraries.package_of(x)))
-            for x in asked
-        ):
-            condition = f"issubclass({constant(cls)}, {constant(classes)}) == {answer}"
-            self.guards.require(condition, f"the bases of {cls.__name__} changed")
-        return answer
-
-    def class_member(self, cls: type, name: str, after: type | None = None) -> Any:
-        """What the class or a base defines, as it is stored, or UNBOUND. `after` is as for `super`."""
-        guards, path = self.guards, f"{cls.__name__}.{name}"
-        self.require_same(cls, "__mro__")
-        for base in cls.__mro__[cls.__mro__.index(after) + 1 if after else 0 :]:
-            holder = guards.constant(base.__dict__) if base is not object else "{}"
-            if (id(base), name) in self._variables:
-                return self._variables[id(base), name].value
-            if name not in base.__dict__:
-                guards.require(f"{name!r} not in {holder}", f"{path} was defined")
-                continue
-            member, read = base.__dict__[name], f"{holder}[{name!r}]"
-            if base is object or isinstance(member, types.MemberDescriptorType | types.GetSetDescriptorType):
-                return member
-            if type(member) not in _DESCRIPTOR_PARTS:
-                return self.take(member, read, path)
-            self._require_type(member, read, path)
-            parts = _DESCRIPTOR_PARTS[type(member)]
-            return Descriptor(type(member), *(self._field(member, read, path, part) for part in parts))
-        return UNBOUND
-
-    def class_variable(self, cls: type, name: str) -> Cell:
-        """An attribute that the class itself holds, in order to set it."""
-        if (id(cls), name) not in self._variables:
-            target = (self.guards.constant(cls), name, True)
-            value, read = self.class_member(cls, name), f"{target[0]}.__dict__[{name!r}]"
-            self._variables[id(cls), name] = self._cell(f"{cls.__name__}.{name}", value, target, read)
-        return self._variables[id(cls), name]
-
-    def library_member(self, module: types.ModuleType, name: str, value: Any) -> Any:
-        """What a library's module holds. Even that can be replaced, as `sys.stdout` often is."""
-        guards, path = self.guards, f"{module.__name__}.{name}"
-        if name not in vars(module):
-            return value
-        read = f"{guards.constant(vars(module))}[{name!r}]"
-        is_users = isinstance(value, types.FunctionType | Wrapper) and not libraries.is_library(
-            libraries.package_of(value)
-        )
-        is_fixed = callable(value) or isinstance(value, int | float | complex | tuple)
-        if is_users or not (is_fixed or libraries.package_of(module) in libraries.NUMERIC):
-            return self.take(value, read, path)
-        guards.require(f"{read} is {guards.constant(value)}", f"{path} changed")
-        return value
-
     def finish(self) -> None:
         """Add the guards that depend on the whole capture."""
         changed = {self.targets[slot][0] for slot in current().heap.changed_externals}
@@ -569,6 +390,7 @@ class Outside(Inputs):
                 )
         for source, name in itertools.product(arena().imports, changed):
             self.guards.require(f"not {source}.holds({name})", "a container is now inside another")
+        self._gather_texts()
         self._guard_staged_copies()
         self._guard_small_sizes()
 

@@ -37,9 +37,13 @@ New = Callable[..., Value]
 
 
 class Sized(Symbolic):
-    """The contents of a container, of which only the length passes through regions."""
+    """Contents that lie in memory, of which only a few numbers pass through regions."""
 
     length: Size
+
+    @property
+    def numbers(self) -> tuple[Size, ...]:
+        return (self.length,)
 
 
 class Region:
@@ -84,7 +88,7 @@ class Region:
             case Snapshot():
                 return False
             case Sized():
-                return self.sees(sizes.symbols(value.length))
+                return self.sees(sizes.all_symbols(value.numbers))
         return not isinstance(value, Symbolic) or isinstance(value, Foreign)
 
 

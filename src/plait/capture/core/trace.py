@@ -233,7 +233,7 @@ def restartable(make: Callable[..., BaseException], is_remote: bool = False) -> 
     def before_any_effect(*details: Any) -> BaseException:
         error = make(*details)
         if isinstance(error, LeftCompiledRange) and not is_sharded:
-            error.printed = 0
+            error.printed = {}
         return error
 
     is_sharded = trace.outside.sharding is not None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,12 +17,15 @@ from plait.ir.primitives import Callee
 from plait.runtime import leases
 
 _C_TYPES = (np.dtype(np.int32), dtypes.INT64, dtypes.FLOAT32, dtypes.FLOAT64)
+Kind = Literal["pure", "reads", "leased"]
+"""One that reads a clock is made each time. A leased one changes the state at its first operand."""
 
 
 def c_function(
-    name: str, address: int, params: Sequence[DType], result: DType, is_leased: bool = False
+    name: str, address: int, params: Sequence[DType], result: DType, kind: Kind = "pure"
 ) -> Callee:
-    """It cannot fail. It is pure, unless its first parameter is the address of a state that `is_leased`."""
+    """It cannot fail."""
+    is_leased = kind == "leased"
     assert all(dtype in _C_TYPES for dtype in (result, *params))
     function = ctypes.PYFUNCTYPE(*map(np.ctypeslib.as_ctypes_type, (result, *params)))(address)
 
@@ -31,13 +34,15 @@ def c_function(
         with leases.holding(numbers[0]) if is_leased else contextlib.nullcontext():
             return [function(*numbers)]
 
-    return Callee(name, run, has_effect=is_leased, role="leased" if is_leased else "direct", address=address)
+    return Callee(
+        name, run, has_effect=kind != "pure", role="leased" if is_leased else "direct", address=address
+    )
 
 
 def call_directly(
-    name: str, address: int, operands: Sequence[Value], result: Value, is_leased: bool = False
+    name: str, address: int, operands: Sequence[Value], result: Value, kind: Kind = "pure"
 ) -> Value:
     """The operands are scalars. Gives `result`, which is a new value."""
-    callee = c_function(name, address, [x.dtype for x in operands], result.dtype, is_leased)
-    current().has_effects |= is_leased
+    callee = c_function(name, address, [x.dtype for x in operands], result.dtype, kind)
+    current().has_effects |= kind == "leased"
     return builder().append_unguarded("call", operands, {"callee": callee}, [result]).output

@@ -7,7 +7,6 @@ the call itself. All of that is checked on every call, since native code relies 
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 import io
 from collections.abc import Callable, Iterator, Sequence
@@ -17,9 +16,9 @@ import numpy as np
 
 from plait.capture.core import containers, forms, libraries
 from plait.capture.core.arena import Stored
-from plait.capture.core.errors import CompileError, PathEnded, kept, located
+from plait.capture.core.errors import CompileError, PathEnded, Unsupported, kept, located
 from plait.capture.core.export import Exporter
-from plait.capture.core.objects import Either, Foreign, Function, Instance, Partial
+from plait.capture.core.objects import Foreign, Function, Instance, Partial
 from plait.capture.core.outside import surroundings
 from plait.capture.core.trace import builder, current, refuse, require
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
@@ -45,22 +44,16 @@ def write_back_now() -> None:
         builder().append_unguarded("call", exporter.values, {"callee": callee}, [])
 
 
-def _objects_in(value: Any) -> Iterator[Opaque]:
-    if isinstance(value, Opaque):
-        yield value
-    elif isinstance(value, Foreign):
-        refuse(value.cause, value.fix)
-    elif isinstance(value, Function | Instance | Partial):
-        refuse("a function or an object of the user's is passed to a library call")
-    elif isinstance(value, Stored):
-        value._refuse()
-    elif (rows := forms.growing(value)) and rows.form.item.has_references():
-        refuse("a list of containers or objects that is built at run time is passed to a library call")
-    elif isinstance(value, Either):
-        yield from _objects_in(tuple(value.options))
-    elif split := containers.decompose(value):
-        for item in split[1]:
-            yield from _objects_in(item)
+def _objects_in(arguments: Any) -> Iterator[Opaque]:
+    for value in containers.walk(arguments):
+        if isinstance(value, Opaque):
+            yield value
+        elif isinstance(value, Foreign | Stored):
+            value._refuse()
+        elif isinstance(value, Function | Instance | Partial):
+            refuse("a function or an object of the user's is passed to a library call", kind=Unsupported)
+        elif isinstance(value, forms.Growing) and value.form.item.has_references():
+            refuse("a list of containers or objects that is built at run time is passed to a library call")
 
 
 def refuse_effects(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -129,12 +122,12 @@ class _Call:
 
     def _trial(self, function: Any, written: Sequence[Array]) -> trials.Trial:
         exporter, texts = self._export(written)
-        samples = {x.value: copy.deepcopy(x.sample) for x in self.objects}
+        samples = {x.value: libraries.duplicate(x.sample) for x in self.objects}
         gather = exporter.function(", ".join(texts))
         return trials.Trial(function, gather, exporter.values, samples, (self.args, self.kwargs))
 
     def _on_lesson(self, function: Any, written: Sequence[Array]) -> trials.Outcome:
-        args, kwargs, arrays = copy.deepcopy(current().lessons[self.key])
+        args, kwargs, arrays = libraries.duplicate(current().lessons[self.key])
         for array, sample in zip(self.arrays, arrays):
             sample.flags.writeable = _is_among(array, written)
         try:
@@ -174,7 +167,7 @@ class _Call:
     def _keeps(self, exporter: Exporter, outcome: trials.Outcome) -> tuple[int, ...]:
         """A generator remembers nothing of the arguments of its draws."""
         is_command = outcome.result is None or outcome.changes_objects or self.name.startswith("operator.i")
-        is_command &= self.conduct is not Conduct.REPORTS
+        is_command &= not self.conduct.is_a_message
         changed = [
             x.value
             for x in self.objects
@@ -264,7 +257,9 @@ class _Call:
 
         def sample(*arguments: Any) -> Any:
             given = (*arguments[0], *arguments[1].values())
-            return copy.deepcopy(arguments, {id(x): twin for x in given if (twin := libraries.stand_in(x))})
+            return libraries.duplicate(
+                arguments, {id(x): twin for x in given if (twin := libraries.stand_in(x))}
+            )
 
         def stop(arguments: Any, result: Any) -> NoReturn:
             untried = Untried(cause)

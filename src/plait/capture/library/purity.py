@@ -25,6 +25,11 @@ class Conduct(enum.Enum):
     READS = "it also reads a clock, a setting or the system's entropy"
     DRAWS = "it may advance a random generator that is not among its arguments"
     REPORTS = "it writes a message or waits, and returns nothing"
+    LOGS = "it gives a record to a logger, and notes that for a call that is made again"
+
+    @property
+    def is_a_message(self) -> bool:
+        return self in (Conduct.REPORTS, Conduct.LOGS)
 
 
 PURE_MODULES = (

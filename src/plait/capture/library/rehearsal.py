@@ -42,7 +42,7 @@ def stand_in_for(function: Any, conduct: Conduct) -> Any:
             np.random.set_state(state)
 
     if conduct is not Conduct.DRAWS:
-        return do_nothing if conduct is Conduct.REPORTS else function
+        return do_nothing if conduct.is_a_message else function
     return keeping_state
 
 
@@ -60,7 +60,7 @@ def rehearse(
         stand_ins = {id(x): libraries.stand_in(x) or x for x in objects.values()}
         native({key: stand_ins[id(x)] for key, x in objects.items()}, *copies)
     except Untried as untried:
-        untried.printed = 0
+        untried.printed = {}
         raise
     except Exception:  # the real run will raise it, after the effects that come before
         pass

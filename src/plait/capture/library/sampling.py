@@ -60,7 +60,7 @@ def _verified_address(kind: type, sampler: Sampler, method: Any) -> int | None:
         return None
     ours, theirs = scratch_generator(kind), scratch_generator(kind)
     source, params = generators.source_of(ours), [np.asarray(x).dtype for x in sampler.examples[0]]
-    run = c_function(sampler.function, address, [INT64, *params], sampler.dtype, is_leased=True).run
+    run = c_function(sampler.function, address, [INT64, *params], sampler.dtype, "leased").run
     for operands in itertools.islice(itertools.cycle(sampler.examples), _TRIAL_DRAWS):
         if run(source.address, *operands) != [method(theirs, *sampler.arguments(*operands))]:
             return None
@@ -74,9 +74,8 @@ def _has_other_methods(generator: random.Random) -> bool:
 def is_patched(generator: Opaque) -> bool:
     """Whether a method of a `random.Random` has been replaced, as a test may do. That becomes a guard."""
     outside = surroundings()
-    name = next((x for x in outside.objects if outside.object(x) is generator.value), "")
-    name = name or outside.guards.constant(generator.sample)
-    answer = _has_other_methods((outside.guards.namespace | outside.originals)[name])
+    name = outside.source_of(generator.value) or outside.guards.constant(generator.sample)
+    answer = _has_other_methods(outside.original(name))
     condition = f"{outside.guards.constant(_has_other_methods)}({name}) is {answer}"
     outside.guards.require(condition, "a method of a random generator was replaced")
     return answer
@@ -129,6 +128,6 @@ def drawer(generator: Opaque, sampler: Sampler) -> Callable[[Sequence[Value]], V
 
     def draw(operands: Sequence[Value]) -> Value:
         given, result = [_address_of(generator.value), *operands], Value(Type(sampler.dtype))
-        return call_directly(sampler.function, address, given, result, is_leased=True)
+        return call_directly(sampler.function, address, given, result, "leased")
 
     return draw

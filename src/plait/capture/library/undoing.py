@@ -5,8 +5,10 @@ Arrays, objects and generators are restored. What was printed cannot be, so the 
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import contextvars
+import logging
 import random
 import sys
 import threading
@@ -16,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from plait.capture.core import libraries
-from plait.capture.core.errors import LeftCompiledRange
+from plait.capture.core.errors import LeftCompiledRange, Printed
 from plait.capture.core.mirrors import Mirror
 from plait.capture.library.purity import Conduct
 
@@ -27,8 +29,7 @@ SMALL_BYTES = 2**17
 class _Journal:
     def __init__(self) -> None:
         self.undos: dict[int, Callable[[], None]] = {}
-        self.printed = 0
-        """How many pieces of text have gone to `sys.stdout`."""
+        self.printed = collections.Counter[Any]()
         self.is_complete = True
 
     def save_array(self, array: Any) -> None:
@@ -59,16 +60,21 @@ _journal: contextvars.ContextVar[_Journal | None] = contextvars.ContextVar("plai
 def note_effect(function: Any, conduct: Conduct, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     """Call this at run time, before a call that has an effect."""
     journal = _journal.get()
-    if journal is None:
+    if journal is None or conduct is Conduct.LOGS:
         return
     if function is print and kwargs.get("file") in (None, sys.stdout):
-        journal.printed += max(2 * len(args), 1)
+        journal.printed[None] += max(2 * len(args), 1)
         return
     journal.is_complete &= conduct is not Conduct.REPORTS
     if conduct is Conduct.DRAWS:
         journal.save_generator(np.random)
     for value in filter(libraries.is_stateful, (*args, *kwargs.values())):
         journal.save_generator(value)
+
+
+def note_record(logger: logging.Logger, level: int) -> None:
+    if (journal := _journal.get()) is not None and logger.isEnabledFor(level):
+        journal.printed[logger] += 1
 
 
 def undoably(native: Callable[..., Any], written: Sequence[int], is_worth_it: bool) -> Callable[..., Any]:
@@ -97,22 +103,34 @@ def undoably(native: Callable[..., Any], written: Sequence[int], is_worth_it: bo
 
 
 class _Skipping:
-    """A stream that drops this thread's first writes."""
+    """A stream that drops this thread's first writes, or a filter that drops its first records."""
 
     def __init__(self, stream: Any, count: int) -> None:
         self._stream, self._count, self._thread = stream, count, threading.get_ident()
 
+    def filter(self, record: Any) -> bool:
+        is_dropped = self._count > 0 and threading.get_ident() == self._thread
+        self._count -= is_dropped
+        return not is_dropped
+
     def write(self, text: str) -> Any:
-        if self._count and threading.get_ident() == self._thread:
-            self._count -= 1
-            return len(text)
-        return self._stream.write(text)
+        return self._stream.write(text) if self.filter(text) else len(text)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
 
 @contextlib.contextmanager
-def not_printing_again(count: int) -> Iterator[None]:
-    with contextlib.redirect_stdout(_Skipping(sys.stdout, count)) if count else contextlib.nullcontext():
+def _skipping(printed: Printed) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for logger, count in printed.items():
+            if logger is None:
+                stack.enter_context(contextlib.redirect_stdout(_Skipping(sys.stdout, count)))
+            else:
+                logger.filters.insert(0, skipping := _Skipping(None, count))
+                stack.callback(logger.removeFilter, skipping)
         yield
+
+
+def not_printing_again(printed: Printed | None) -> contextlib.AbstractContextManager[None]:
+    return _skipping(printed) if printed else contextlib.nullcontext()

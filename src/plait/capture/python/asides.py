@@ -77,14 +77,8 @@ class _Boxes(dict[Any, Boxed]):
         return self[key]
 
 
-def _classes_in(value: Any, found: set[type]) -> set[type]:
-    """Of the objects that the program has made."""
-    if isinstance(value, Instance) and value._source is not None:
-        return found
-    found.update([value._class] if isinstance(value, Instance) else [])
-    for item in value.options if isinstance(value, Either) else (containers.decompose(value) or (0, ()))[1]:
-        _classes_in(item, found)
-    return found
+def _made_by_program(value: Any) -> list[Any]:
+    return [x for x in containers.walk(value, containers.is_callers) if not containers.is_callers(x)]
 
 
 def _require_like(name: str, new: Any, old: Any) -> Any:
@@ -108,12 +102,6 @@ def _is_lost(node: ast.AST, given: dict[str, Any]) -> bool:
     return isinstance(root, ast.Name) and isinstance(given.get(root.id), Array | list | dict | set)
 
 
-def _slots_in(value: Any) -> list[Slot]:
-    is_callers = isinstance(value, Instance) and value._source is not None
-    parts = () if is_callers else (containers.decompose(value) or (0, ()))[1]
-    return [*containers.slots_of(value), *(slot for x in parts for slot in _slots_in(x))] * (not is_callers)
-
-
 class _Copies:
     """Python may keep what it is given. If it gives numbers back, such a copy must not go out of date."""
 
@@ -127,7 +115,7 @@ class _Copies:
             refuse(f"{NAME} gives numbers, and may read an old copy of something that has been changed")
         self.gives_numbers |= gives_numbers
         self.arrays += containers.arrays_in(given)
-        self.slots += _slots_in(given)
+        self.slots += [slot for x in _made_by_program(given) for slot in containers.slots_of(x)]
         if self.gives_numbers:
             current().heap.pinned.update(self.slots)
             self.slots = []
@@ -181,7 +169,7 @@ def run(
     call = exporter.external("(function, args, kwargs)")
     gather = exporter.function(f"{call}, {exporter.expression(given)}, {exporter.expression(boxes)}")
     function = _function(body, list(given), namespace, file, location.function)
-    classes = frozenset(_classes_in(given, set()))
+    classes = frozenset(x._class for x in _made_by_program(given) if isinstance(x, Instance))
     trace.part(_Copies).note([*given.values()], any(not x.startswith(".") for x in numeric))
     stillness, copied = Stillness(outside.guards), [x for x in given if boxed_in(given[x]) is None]
 

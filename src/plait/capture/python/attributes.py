@@ -33,6 +33,7 @@ from plait.capture.core.objects import (
 )
 from plait.capture.core.outside import surroundings
 from plait.capture.core.pauses import exit_tests
+from plait.capture.core.texts import Text
 from plait.capture.core.trace import as_program, builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer
 from plait.capture.numpy import shapes
@@ -164,6 +165,8 @@ def get_attribute(value: Any, name: str) -> Any:
     if (isinstance(value, Log) and name in ("append", "extend")) or (
         isinstance(value, Container) and value._method(name)
     ):
+        return Partial(current().language.call_method, (value, name))
+    if isinstance(value, Text) and callable(getattr(str, name, None)) and not name.startswith("_"):
         return Partial(current().language.call_method, (value, name))
     if isinstance(value, Super):
         owner = value.instance

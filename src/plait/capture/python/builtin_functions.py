@@ -106,11 +106,6 @@ def _print(*values: Any, **options: Any) -> None:
     current().language.call_library(print, values, options, name="print", conduct=Conduct.REPORTS)
 
 
-@implements(warnings.warn)
-def _warn(*args: Any, **options: Any) -> None:
-    current().language.call_library(warnings.warn, args, options, conduct=Conduct.REPORTS)
-
-
 @implements(isinstance)
 def _isinstance(value: Any, classes: Any) -> Any:
     if isinstance(value, iteration.OneShot):
@@ -316,24 +311,6 @@ def _next(iterator: Any, default: Any = UNBOUND) -> Any:
 
     for_each(iterator, keep)
     return control.on_each_option(lambda item: exhausted() if item is UNBOUND else item, first.value)
-
-
-def _order(keys: list[Any], reverse: bool) -> Any:
-    return np.array(sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse), np.int64)
-
-
-@implements(sorted)
-def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
-    items = iteration.collect(iterable if key else in_any_order(iterable))
-    keys = items if key is None else iteration.collect(_map(key, items))
-    if not protocols.has_symbolic((keys, reverse)):
-        with as_program():
-            return [items[k] for k in _order(keys, reverse)]
-    order = current().language.call_library(
-        _order, [keys, reverse], {}, name="sorted", stand_in=lambda *_: np.arange(2)
-    )
-    count = ops.to_size(protocols.length(items))
-    return iteration.collect(Indexed(count, lambda k: subscripts.get_item(items, order[k])))
 
 
 @implements(reversed)

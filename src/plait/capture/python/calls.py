@@ -14,11 +14,13 @@ import numpy as np
 
 from plait.capture.core import control, direct, libraries, lists, placeholders, table
 from plait.capture.core.arena import arena
+from plait.capture.core.errors import Unsupported
 from plait.capture.core.heap import UNBOUND
 from plait.capture.core.merged_orders import merged_orders
 from plait.capture.core.objects import Either, Function, Instance, Partial, Wrapper, new_instance
 from plait.capture.core.outside import surroundings
 from plait.capture.core.registry import name_of
+from plait.capture.core.texts import Text
 from plait.capture.core.trace import as_program, builder, current, fail, refuse
 from plait.capture.core.tracers import Opaque, Symbolic
 from plait.capture.library import float_errors
@@ -48,34 +50,43 @@ _READING = (*libraries.NUMERIC, "math", "statistics", "random")
 MOST_RECURSIVE_CALLS = 2048
 
 
+@functools.lru_cache(maxsize=1024)
+def _signature(arguments: ast.arguments) -> tuple[inspect.Signature, dict[str, str]]:
+    """With the variable of each parameter. One that no keyword can name gets another name."""
+    kinds = inspect.Parameter
+    groups = {
+        kinds.POSITIONAL_ONLY: arguments.posonlyargs,
+        kinds.POSITIONAL_OR_KEYWORD: arguments.args,
+        kinds.VAR_POSITIONAL: [arguments.vararg] if arguments.vararg else [],
+        kinds.KEYWORD_ONLY: arguments.kwonlyargs,
+        kinds.VAR_KEYWORD: [arguments.kwarg] if arguments.kwarg else [],
+    }
+    variables, made = dict[str, str](), list[inspect.Parameter]()
+    for kind, variable in ((kind, x.arg) for kind, group in groups.items() for x in group):
+        is_named = variable.isidentifier() and kind is not kinds.POSITIONAL_ONLY
+        variables[name := variable if is_named else f"__positional_{len(made)}__"] = variable
+        made.append(inspect.Parameter(name, kind))
+    return inspect.Signature(made), variables
+
+
 def bind(
     function: Function, arguments: ast.arguments, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> dict[str, Any]:
-    positional = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args)]
-    named = [argument.arg for argument in (*arguments.args, *arguments.kwonlyargs)]
-    bound: dict[str, Any] = dict(zip(positional, args))
-    if arguments.vararg:
-        bound[arguments.vararg.arg] = args[len(positional) :]
-    elif len(args) > len(positional):
-        fail(
-            TypeError(
-                f"{function.name}() takes {len(positional)} positional arguments but {len(args)} were given"
-            )
-        )
-    extra = {name: value for name, value in kwargs.items() if name not in named}
-    if arguments.kwarg:
-        bound[arguments.kwarg.arg] = extra
-    elif extra:
-        fail(TypeError(f"{function.name}() got an unexpected keyword argument '{next(iter(extra))}'"))
-    for name in dict.fromkeys(positional + named):
-        if name in kwargs and name in named:
-            if name in bound:
-                fail(TypeError(f"{function.name}() got multiple values for argument '{name}'"))
-            bound[name] = kwargs[name]
-        elif name not in bound:
-            bound[name] = function.default(name)
-            if bound[name] is UNBOUND:
-                fail(TypeError(f"{function.name}() missing required argument: '{name}'"))
+    """A default is read, and so guarded, only if it is needed."""
+    signature, variables = _signature(arguments)
+    try:
+        given = signature.bind_partial(*args, **kwargs)
+    except TypeError as error:
+        fail(TypeError(f"{function.name}() {error}"))
+    given.apply_defaults()
+    bound = {
+        x: given.arguments[name] if name in given.arguments else function.default(x)
+        for name, x in variables.items()
+    }
+    if missing := [
+        name for name, value in variables.items() if name not in given.arguments and bound[value] is UNBOUND
+    ]:
+        fail(TypeError(f"{function.name}() missing required argument: '{variables[missing[0]]}'"))
     return bound
 
 
@@ -106,7 +117,7 @@ def _follow(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     entries = current().part(recursion.Entries)
     is_stacked = arena().is_stored(recursion.site_of(function.node, function.file))
     if is_stacked and (variables.is_generator or any(node is function.node for node, _ in entries)):
-        refuse("this recursion is through a generator or another function", "rewrite it as a loop")
+        recursion.refuse_reentry(function)
     if not function.is_inline:
         recursion.limit_unrolling(function)
 
@@ -172,7 +183,7 @@ def _construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         or cls.__new__ is not object.__new__
         or type(cls).__call__ is not type.__call__
     ):
-        refuse(f"creating a {cls.__name__} is not supported")
+        refuse(f"creating a {cls.__name__} is not supported", kind=Unsupported)
     instance = StoredObject.new(cls) if arena().is_stored(cls) else Instance(cls)
     init = protocols.special(instance, "__init__")
     if init and dataclasses.is_dataclass(cls) and protocols.is_generated(init.func):
@@ -264,6 +275,12 @@ def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return methods.call_method(function, "__call__", *args, **kwargs)
     if not callable(function):
         fail(TypeError(f"'{protocols.type_of(function).__name__}' object is not callable"))
+    for text in (x for x in (*args, *kwargs.values()) if isinstance(x, Text)):
+        if (
+            function in (getattr, hasattr, setattr, int, float)
+            or libraries.package_of(function) in libraries.NUMERIC
+        ):
+            text._refuse()
     implementation = table.lookup(function) or library_functions.late_registration(function)
     if implementation is not None:
         try:

@@ -11,13 +11,17 @@ from typing import Any
 from plait.capture.core import control, lists
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container
+from plait.capture.core.budget import MOST_UNROLLED_EXPRESSIONS, OverBudget
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import Cell
 from plait.capture.core.objects import Either, Foreign, Instance, getattr_of
+from plait.capture.core.texts import Text, as_text
 from plait.capture.core.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse, spend_unrolling
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer, integer
+from plait.capture.python import strings
 from plait.ir import sizes
+from plait.ir.graph import Location
 from plait.ir.sizes import Size
 
 _KEYED: tuple[type[Any], ...] = (dict, set, type({}.keys()), type({}.values()), type({}.items()))
@@ -127,6 +131,8 @@ def indexed(iterable: Any) -> Indexed:
         if not isinstance(iterable, Array) or not iterable.ndim:
             fail(TypeError(f"'{iterable.python_type.__name__}' object is not iterable, having no axes"))
         return Indexed(iterable.extents[0], iterable.__getitem__)
+    if isinstance(iterable, Text) or (type(iterable) is str and len(iterable) > _SHORT):
+        return Indexed(strings.length_of(iterable), lambda k: _character(iterable, k))
     if (rows := lists.growing(iterable)) is not None:
         return Indexed(rows.length, lambda k: _unchanged(iterable, rows.length).item(ops.to_size(k)))
     if isinstance(iterable, Producer | Cursor):
@@ -138,7 +144,7 @@ def indexed(iterable: Any) -> Indexed:
             fail(TypeError(f"'{iterable._class.__name__}' object is not iterable"))
         refuse("iterating over an object by its `__getitem__` is not supported", "give it an `__iter__`")
     if isinstance(iterable, Foreign):
-        refuse(iterable.cause, iterable.fix)
+        iterable._refuse()
     if isinstance(iterable, Opaque | Either):
         refuse("the items of this object are known only at run time", kind=NeedsUnrolling)
     if isinstance(iterable, Iterator):  # one of `itertools`, which may never end
@@ -151,6 +157,11 @@ def indexed(iterable: Any) -> Indexed:
     with as_program():
         items = iterable if isinstance(iterable, list) else list(iterable)
     return _live(len(items), functools.partial(_unchanged, items, len(items)))
+
+
+def _character(string: Any, position: Any) -> Any:
+    is_known = type(string) is str and type(position) is int
+    return string[position] if is_known else Text(as_text(string).start + ops.to_size(position), 1)
 
 
 class _Sources(list[Callable[[], Any]]):
@@ -197,6 +208,15 @@ def or_unrolled(as_loop: Callable[[], None], unrolled: Callable[[], None] | None
             heap.set(slot, value)
 
 
+def _limit_unrolling(spent: int, done: int, length: int, location: Location) -> None:
+    """Compiling a long loop that each call runs only once takes thousands of times as long as Python does."""
+    b = builder()
+    is_long = done >= _SHORT and spent * length > MOST_UNROLLED_EXPRESSIONS * done
+    if is_long and current().budget.has_frames and not b.loops_since(b.program):
+        fix = "loop over a range or an array, and keep ranks and containers the same in every iteration"
+        raise OverBudget(f"unrolling this loop's {length} iterations would take long", fix, location)
+
+
 def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) -> None:
     if isinstance(iterable, Either):
         control.on_each_option(lambda option: for_each(option, consume, changing), iterable)
@@ -224,7 +244,9 @@ def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) ->
             sources[:] = current().part(_Sources)
             return consume(item)
 
+        spent, location = current().budget.expressions, builder().location
         for position in range(length):
+            _limit_unrolling(current().budget.expressions - spent, position, length, location)
             go = control.branch(go, functools.partial(step, position), lambda: False)
             if go is False:
                 return

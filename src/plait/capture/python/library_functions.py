@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
 import importlib
@@ -20,6 +21,7 @@ import numpy as np
 from plait.capture.core import containers, forms, libraries, table
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Stored
+from plait.capture.core.errors import Unsupported
 from plait.capture.core.heap import CONTAINERS
 from plait.capture.core.objects import Partial
 from plait.capture.core.outside import surroundings
@@ -104,9 +106,13 @@ def _folded(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
 
 
 def _refuse_undeclared(function: Any) -> NoReturn:
-    name = libraries.public_name(function)
+    name, call = libraries.public_name(function), current().expression
+    written = ast.unparse(call.func) if isinstance(call, ast.Call) else ""
+    if written.endswith("." + name.rpartition(".")[2]) and libraries.public_path(function) is None:
+        name = written
     cause = f"`{name}` is neither Python code that can be followed nor a pure function of NumPy or SciPy"
-    refuse(cause, "move the call out of the compiled function, or give it a rule with `plait.derivative`")
+    fix = "move the call out of the compiled function, or give it a rule with `plait.derivative`"
+    refuse(cause, fix, Unsupported)
 
 
 def _is_method_of_first(function: Any, name: str, args: tuple[Any, ...]) -> bool:

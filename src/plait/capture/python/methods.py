@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import types
 from typing import Any
 
@@ -17,10 +18,21 @@ from plait.capture.core.forms import Growing, ask_to_store
 from plait.capture.core.heap import CONTAINERS, Cell
 from plait.capture.core.merged_orders import merged_orders
 from plait.capture.core.objects import Either, Log
+from plait.capture.core.texts import Text
 from plait.capture.core.trace import as_program, builder, current, refuse, repeat, require
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
 from plait.capture.library import float_errors, library_calls, purity
-from plait.capture.python import doubtful_arrays, draws, iteration, operations, protocols, subscripts
+from plait.capture.python import (
+    doubtful_arrays,
+    draws,
+    iteration,
+    messages,
+    operations,
+    protocols,
+    subscripts,
+)
+from plait.capture.python.stored import prelude
+from plait.capture.python.stored.following import follow
 from plait.capture.python.stored.making import plain_arguments
 from plait.ir import sizes
 
@@ -65,7 +77,8 @@ def _at_run_time(
     if not isinstance(owner, Opaque):
         return current().language.call_library(method, [owner, *args], kwargs, name=label, written=written)
     with contextlib.suppress(table.NotNative):
-        return draws.draw(owner, name, args, kwargs)
+        is_logger = isinstance(owner.sample, logging.Logger)
+        return (messages.on_logger if is_logger else draws.draw)(owner, name, args, kwargs)
     conduct = purity.conduct_of_method(owner.sample, name) or refuse(f"`{label}` is not supported")
     library_calls.refuse_effects(getattr(owner.sample, name, method), args, kwargs)
     return current().language.call_library(
@@ -149,6 +162,13 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
                 f"`{name}` is not supported on a container that is built at run time", kind=NeedsUnrolling
             )
         )(*args, **kwargs)
+    if (
+        name == "shuffle"
+        and isinstance(owner, Opaque)
+        and len(args) == 1
+        and isinstance(args[0], list | Container)
+    ):
+        return follow(prelude.shuffle, owner, *args, **kwargs)
     if isinstance(owner, Tracer | Opaque | str):
         args, kwargs = plain_arguments(name, args, kwargs)
     if isinstance(owner, dict | set) and args and name != "get":
@@ -162,7 +182,7 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return call_method(owner.added, name, *args, **kwargs)
     if isinstance(owner, Either):
         return control.on_each_option(lambda option: call_method(option, name, *args, **kwargs), owner)
-    if isinstance(protocols.usable(owner), Opaque) or (
+    if isinstance(protocols.usable(owner), Opaque | Text) or (
         isinstance(owner, str) and protocols.has_symbolic((args, kwargs))
     ):
         args = tuple(iteration.collect(x) if isinstance(x, iteration.OneShot) else x for x in args)
@@ -182,7 +202,7 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return iteration.extend(owner, ordered)
     if isinstance(owner, list | tuple) and name in ("index", "count", "remove") and len(args) == 1:
         return _search(owner, name, args[0])
-    if isinstance(owner, dict) and name == "get" and isinstance(args[0], Tracer):
+    if isinstance(owner, dict) and name == "get" and isinstance(args[0], Tracer | Text):
         return subscripts.look_up(owner, args[0], lambda: args[1] if args[1:] else None)
     if name == "get" and args:
         protocols.note_key(owner, args[0])

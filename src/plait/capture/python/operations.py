@@ -28,10 +28,11 @@ from plait.capture.core.objects import (
     getattr_of,
 )
 from plait.capture.core.outside import surroundings
+from plait.capture.core.texts import Text
 from plait.capture.core.trace import as_program, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer, integer
 from plait.capture.library import float_errors
-from plait.capture.python import doubtful_arrays, held_by_name, iteration, mixed_numbers
+from plait.capture.python import doubtful_arrays, held_by_name, iteration, mixed_numbers, strings
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import (
     changing,
@@ -70,6 +71,8 @@ def identical(a: Any, b: Any) -> Any:
     first, second = _source_of(a), _source_of(b)
     if first is not None and second is not None:
         return surroundings().are_identical(first, second)
+    if any(isinstance(x, Text) for x in (a, b)) and type_of(a) is type_of(b):
+        refuse("strings are compared with `is`", "use `==`", NeedsUnrolling)
     if type(a) is type(b) and (_may_be_another(a) or _may_be_another(b) or isinstance(a, Scalar | Opaque)):
         arena().blame_copies()
         refuse("whether these are one object depends on run-time values", kind=NeedsUnrolling)
@@ -100,6 +103,9 @@ def contains(container: Any, item: Any) -> Any:
         return held_by_name.has(container, item)
     if isinstance(container, Array):
         return truth((container == item).any())
+    is_character = isinstance(item, str | Text) and strings.length_of(item) == 1
+    if isinstance(container, str | Text) and has_symbolic((container, item)) and not is_character:
+        return current().language.call_library(operator.contains, [container, item], {})
     note_key(container, item)
     if method := special(container, "__contains__"):
         return truth(method(item))
@@ -254,6 +260,17 @@ def _beside_stored(name: str, left: Any, right: Any) -> tuple[Any, Any]:
     return (array, right) if stored is left else (left, array)
 
 
+def _on_text(name: str, left: Any, right: Any) -> Any:
+    others = [x for x in (left, right) if not isinstance(x, Text) and type(x) is not str]
+    if name in ("eq", "ne") and all(x is None or ops.is_weak(x) or type(x) is tuple for x in others):
+        same = not others and strings.equal(left, right)
+        return same if name == "eq" else control.negate(same)
+    if any(not isinstance(x, Opaque) and not ops.is_scalar(x) for x in others):
+        refuse("this operator is not supported on a string that is chosen at run time", kind=NeedsUnrolling)
+    plain = getattr(operator, f"__{name.removeprefix('i')}__")
+    return current().language.call_library(plain, [left, right], {})
+
+
 def _binary(name: str, left: Any, right: Any) -> Any:
     function = getattr(operator, f"__{name}__")
     if isinstance(left, Log) and name == "iadd":
@@ -267,6 +284,8 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     usable(left), usable(right)
     if isinstance(left, Container) or isinstance(right, Container):
         left, right = _beside_stored(name, left, right)
+    if isinstance(left, Text) or isinstance(right, Text):
+        return _on_text(name, left, right)
     left, right = _as_python_number(left, right), _as_python_number(right, left)
     if (
         isinstance(left, Opaque)

@@ -12,6 +12,7 @@ from plait.capture.core import operands as ops
 from plait.capture.core.arena import Stored
 from plait.capture.core.errors import CompileError
 from plait.capture.core.objects import Either, Foreign, Function, Instance
+from plait.capture.core.regions import Sized
 from plait.capture.core.trace import refuse
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer, integer
 from plait.capture.python.iteration import Indexed, indexed
@@ -41,19 +42,15 @@ class BelongsInPython(CompileError):
 
 
 def _can_leave(value: Any) -> bool:
+    """Apart from what it holds."""
     if isinstance(value, Function):
         return value.source is not None
-    if isinstance(value, Instance) and value._source is not None:
-        return True
-    parts = value.options if isinstance(value, Either) else (containers.decompose(value) or (0, None))[1]
-    if parts is not None:
-        return all(x is value or _can_leave(x) for x in parts)
-    is_exported = isinstance(value, Tracer | Opaque | Stored | Foreign | lists.Range | lists.Growing)
-    return is_exported or not isinstance(value, Symbolic)
+    exported = Tracer | Opaque | Stored | Foreign | Instance | Either | lists.Range | Sized
+    return isinstance(value, exported) or not isinstance(value, Symbolic)
 
 
 def leaving(value: Any) -> Any:
-    if not _can_leave(value):
+    if not all(map(_can_leave, containers.walk(value, containers.is_callers))):
         refuse("a function or an iterator cannot leave compiled code", kind=BelongsInPython)
     return value
 

@@ -27,6 +27,7 @@ from plait.capture.core.objects import (
     Wrapper,
 )
 from plait.capture.core.outside import surroundings
+from plait.capture.core.texts import Text
 from plait.capture.core.trace import as_program, current, refuse
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer, integer, python_number
 from plait.capture.numpy import indexing
@@ -55,19 +56,16 @@ def lifted(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def usable(value: Any) -> Any:
     if isinstance(value, Foreign):
-        refuse(value.cause, value.fix)
+        value._refuse()
     return value
 
 
 def has_symbolic(value: Any) -> bool:
-    if isinstance(value, Symbolic):
-        return True
-    split = containers.decompose(value)
-    return split is not None and any(map(has_symbolic, split[1]))
+    return any(isinstance(x, Symbolic) for x in containers.walk(value))
 
 
 def is_run_time_key(key: Any) -> bool:
-    return isinstance(key, Tracer | Stored | Either) or (
+    return isinstance(key, Tracer | Stored | Either | Text) or (
         isinstance(key, tuple) and any(map(is_run_time_key, key))
     )
 
@@ -78,12 +76,10 @@ def note_key(container: Any, key: Any) -> None:
 
 
 def holds_stored(value: Any, kinds: Any = Container) -> bool:
-    if not arena().counters or isinstance(value, Instance):
-        return isinstance(value, kinds)
-    if rows := lists.growing(value):
-        return rows.form.item.has_references()
-    parts = value.options if isinstance(value, Either) else (containers.decompose(value) or (0, ()))[1]
-    return isinstance(value, kinds) or any(holds_stored(x, kinds) for x in parts)
+    parts = containers.walk(value, lambda x: isinstance(x, Instance)) if arena().counters else [value]
+    return any(
+        x.form.item.has_references() if isinstance(x, lists.Growing) else isinstance(x, kinds) for x in parts
+    )
 
 
 def is_users_value(value: Any) -> bool:
@@ -124,7 +120,7 @@ def truth(value: Any) -> Any:
     if isinstance(value, Instance):
         method = special(value, "__bool__") or special(value, "__len__")
         return True if method is None else truth(method())
-    if isinstance(value, lists.Range | Log | Container) or lists.growing(value):
+    if isinstance(value, lists.Range | Log | Container | Text) or lists.growing(value):
         return length(value) > 0
     if isinstance(usable(value), Opaque):
         return current().language.call_library(bool, [value], {})
@@ -136,6 +132,8 @@ def truth(value: Any) -> Any:
 def length(value: Any) -> Any:
     if isinstance(value, Container):
         return integer(value._size())
+    if isinstance(value, Text):
+        return integer(value.length)
     if isinstance(value, Log):
         return value.start + length(value.added)
     if isinstance(value, Holder):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import random
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from plait.capture.core import lists
 from plait.capture.core import operands as ops
 from plait.capture.core.table import NotNative
-from plait.capture.core.trace import builder
+from plait.capture.core.trace import builder, current
 from plait.capture.core.tracers import Array, Opaque, python_number
 from plait.capture.library import sampling
 from plait.capture.library.sampling import Sampler
@@ -26,10 +27,13 @@ from plait.capture.python.draws import (
     require_valid,
     shifted,
 )
+from plait.capture.python.stored import prelude
+from plait.capture.python.stored.following import follow
 from plait.ir import sizes
 from plait.ir.dtypes import FLOAT64, INT64
 from plait.ir.graph import Value, constant_of
 
+_MOST_SAMPLED = 16
 _UNIT = Sampler("python_random", "random")
 _GAUSS = Sampler("python_gauss", "gauss", arguments=lambda: (0.0, 1.0))
 _NORMAL = Sampler("python_normal", "normalvariate", arguments=lambda: (0.0, 1.0))
@@ -104,3 +108,29 @@ def _choice(generator: Opaque, /, seq: Any) -> Any:
         raise NotNative
     count = ops.value_of(protocols.length(seq), INT64)
     return subscripts.get_item(seq, _from_range(generator, builder().size(0), count, lambda x: x.choice([])))
+
+
+def _most_pooled(wanted: int) -> int:
+    return 21 + (4 ** math.ceil(math.log(wanted * 3, 4)) if wanted > 5 else 0)
+
+
+@functools.cache
+def _samples_as_python_does(wanted: int) -> bool:
+    most = _most_pooled(wanted)
+    ours, theirs = random.Random(0), random.Random(0)
+    return all(
+        prelude.sampled_positions(ours, count, wanted, most).tolist() == theirs.sample(range(count), wanted)
+        for count in (wanted, most, most + 1) * 8
+    )
+
+
+@implements(random.Random, "sample")
+def _sample(generator: Opaque, /, population: Any, k: Any) -> Any:
+    is_list = type(population) in (list, tuple) and (lists.growing(population) or are_alike(population))
+    is_range = isinstance(population, lists.Range | range)
+    if not (is_list or is_range) or type(k) is not int or not 0 < k <= _MOST_SAMPLED:
+        raise NotNative
+    if not current().grows_lists or not _samples_as_python_does(k):
+        raise NotNative
+    places = follow(prelude.sampled_positions, generator, protocols.length(population), k, _most_pooled(k))
+    return [subscripts.get_item(population, python_number(places[j].value)) for j in range(k)]

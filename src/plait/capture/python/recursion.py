@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import ast
 import builtins
-import functools
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from plait.capture.core import control, lists
 from plait.capture.core import operands as ops
@@ -18,9 +17,10 @@ from plait.capture.core.objects import Function, Partial
 from plait.capture.core.outside import surroundings
 from plait.capture.core.regions import Region, is_same
 from plait.capture.core.trace import builder, current, refuse, require
-from plait.capture.core.tracers import Array, integer
+from plait.capture.core.tracers import Array, integer, python_number
 from plait.capture.python import iteration, protocols, subscripts
 from plait.capture.python.recursion_states import RESULT, Step, states_of
+from plait.capture.python.source import definition_of
 from plait.capture.python.statements import Frame
 from plait.capture.python.stored.items import frozen, thawed
 from plait.capture.python.stored.making import site_here
@@ -53,7 +53,7 @@ def limit_unrolling(function: Function) -> None:
     if depths and is_long and arena().knowledge and isinstance(function.node, ast.FunctionDef):
         arena().note(Need.ASKED, [site_of(function.node, function.file)])
         refuse(
-            "this recursion cannot be unrolled, nor run on a stack", "make the function call itself directly"
+            "this recursion cannot be unrolled, nor run on a stack", "make each call a statement of its own"
         )
 
 
@@ -65,42 +65,59 @@ def _recursion_limit() -> Size:
     return entries.limit
 
 
-class Machine:
-    def __init__(self, function: Function, bound: dict[str, Any], bind: Bind) -> None:
+def refuse_reentry(function: Function) -> NoReturn:
+    """It is running on a stack, and has been called by another function. That will be on the stack too."""
+    nodes, site = [node for node, _ in current().part(Entries)], site_of(function.node, function.file)
+    between = nodes[nodes.index(function.node) + 1 :] if function.node in nodes else []
+    arena().note(Need.ASKED, [("through", site, x.name) for x in between if isinstance(x, ast.FunctionDef)])
+    refuse("this recursion is through a generator, a lambda or a library function", "rewrite it as a loop")
+
+
+class _Member:
+    """One of the functions that call each other. Its states are numbered from `first`."""
+
+    def __init__(self, machine: Machine, function: Function, bound: dict[str, Any]) -> None:
         assert isinstance(function.node, ast.FunctionDef)
-        self.function, self.definition, self.bind = function, function.node, bind
-        self.states = states_of(function.node)
-        self.stack: Family = arena().family(("stack", site_here()), Stored, object)
-        self.region, changing = Region(), assigned(function.node.body)
-        self.steady = {x: v for x, v in bound.items() if x not in changing and not self.stack.knows(x)}
+        self.machine, self.function, self.first = machine, function, len(machine.states)
+        self.states, changing = states_of(function.node, machine.names), assigned(function.node.body)
+        machine.states += [(self, k) for k in range(len(self.states))]
+        self.steady = {x: v for x, v in bound.items() if x not in changing and not self.varies(x)}
         """The variables that only ever have one value, from outside, and so need no place on the stack."""
         self.stacked: set[str] = {RESULT}
-        self.bound, self.returns = bound, Ints(self.stack, "return to")
-        self.depth: Size = 0
+
+    def varies(self, name: str) -> bool:
+        return self.machine.stack.knows(f"{name} of {self.function.name}")
 
     def column(self, state: int, name: str) -> Column:
-        return Column(self.stack, name if name == RESULT else f"{name} in {state}")
+        return Column(
+            self.machine.stack, name if name == RESULT else f"{name} in {state} of {self.function.name}"
+        )
 
     def put(self, state: int, name: str, depth: Size, value: Any) -> None:
-        is_object = not ops.is_scalar(value) and not isinstance(value, slice) and self.region.outlasts(value)
-        if is_object and name not in self.stacked and not self.stack.knows(name):
+        is_object = not ops.is_scalar(value) and not isinstance(value, slice)
+        if (
+            is_object
+            and self.machine.region.outlasts(value)
+            and name not in self.stacked
+            and not self.varies(name)
+        ):
             self.steady.setdefault(name, value)
         if name not in self.steady:
             self.stacked.add(name)
             self.column(state, name).put(depth, frozen(value, self.column(state, name)))
         elif not is_same(value, self.steady[name]):
-            self.stack.learn(name)
+            self.machine.stack.learn(f"{name} of {self.function.name}")
 
     def get(self, state: int, name: str) -> Any:
         if name in self.steady:
             return self.steady[name]
-        return thawed(self.column(state, name).get(0 if name == RESULT else self.depth))
+        return thawed(self.column(state, name).get(0 if name == RESULT else self.machine.depth))
 
     def enter(self, bound: dict[str, Any], depth: Size, return_to: int) -> tuple[Any, Any]:
-        self.returns.add(depth, return_to)
+        self.machine.returns.add(depth, return_to)
         for name in parameters(self.states[0].args):
             self.put(0, name, depth, bound.get(name, UNBOUND))
-        return 0, integer(depth)
+        return self.first, integer(depth)
 
     def run_state(self, number: int) -> Any:
         frame = _StateFrame(self, number)
@@ -108,29 +125,67 @@ class Machine:
             frame.cells[name].value = self.get(number, name)
         return frame.run()
 
-    def run(self) -> Any:
-        place, location = (
-            Cell("the state of a recursion", self.enter(self.bound, 0, _DONE)),
-            builder().location,
+
+class Machine:
+    def __init__(self, function: Function, bound: dict[str, Any], bind: Bind) -> None:
+        known, site = arena().knowledge, site_of(function.node, function.file)
+        assert known is not None
+        others = (x[2] for x in known.sites if isinstance(x, tuple) and x[:2] == ("through", site))
+        self.names, self.bound, self.bind = frozenset([function.__name__, *others]), bound, bind
+        self.stack: Family = arena().family(("stack", site_here()), Stored, object)
+        self.region, self.returns = Region(), Ints(self.stack, "return to")
+        self.depth: Size = 0
+        self.states: list[tuple[_Member, int]] = []
+        self.members = [_Member(self, function, bound)]
+
+    def member(self, function: Any) -> _Member | None:
+        """None for a function that is simply called."""
+        if not isinstance(function, Function) or not self.region.outlasts(function):
+            return None
+        for member in self.members:
+            if member.function.name == function.name:
+                return member if member.function is function else None
+        if function.node is None and function.original is not None:
+            function.node = definition_of(function.original)
+        if not isinstance(function.node, ast.FunctionDef) or variables_of(function.node).is_generator:
+            return None
+        if function.__name__ not in self.names or len(self.names) == 1:
+            return None
+        self.members.append(_Member(self, function, {}))
+        return self.members[-1]
+
+    def _from_state(self, state: Any, number: int) -> Any:
+        """More states may turn up while those before them are captured."""
+        if number == len(self.states):
+            control.unreachable()
+        member, own = self.states[number]
+        is_last = number + 1 == len(self.states) and len(self.members) == len(self.names)
+        return control.branch(
+            is_last or state == number,
+            lambda: member.run_state(own),
+            lambda: self._from_state(state, number + 1),
         )
 
+    def run(self) -> Any:
+        first, location = self.members[0], builder().location
+        place = Cell("the state of a recursion", first.enter(self.bound, 0, _DONE))
+
         def step(_: Any) -> Any:
-            state, self.depth = map(ops.to_size, place.value)
-            cases = [functools.partial(self.run_state, k) for k in range(len(self.states))]
-            current().heap.set(place, control.switch(builder().size(state), cases))
+            state, self.depth = place.value[0], ops.to_size(place.value[1])
+            current().heap.set(place, self._from_state(python_number(builder().size(ops.to_size(state))), 0))
             builder().location = location
             return place.value[0] != _DONE
 
         control.loop(None, True, step)
-        return self.get(0, RESULT)
+        return first.get(0, RESULT)
 
 
 class _StateFrame(Frame):
     """Each way out of a state gives the next one, and the depth of its frame."""
 
-    def __init__(self, machine: Machine, number: int) -> None:
-        super().__init__(machine.function, variables_of(machine.states[number]))
-        self.machine = machine
+    def __init__(self, member: _Member, number: int) -> None:
+        super().__init__(member.function, variables_of(member.states[number]))
+        self.member, self.machine = member, member.machine
 
     def on_Step(self, node: Step) -> Any:
         if node.name == "call":
@@ -142,8 +197,8 @@ class _StateFrame(Frame):
     def jump(self, node: Step) -> Any:
         assert node.target is not None
         for name in node.live:
-            self.machine.put(node.target, name.id, self.machine.depth, self.cells[name.id].value)
-        return node.target, integer(self.machine.depth)
+            self.member.put(node.target, name.id, self.machine.depth, self.cells[name.id].value)
+        return self.member.first + node.target, integer(self.machine.depth)
 
     def call(self, node: Step, call: Any) -> Any:
         machine, (callee, args, kwargs) = self.machine, self.parts_of_call(call)
@@ -154,18 +209,18 @@ class _StateFrame(Frame):
                 function, first = function.func, function.args
             else:
                 first = ()
-            if function is not machine.function:
-                machine.put(0, RESULT, 0, self.trace.language.call(function, (*first, *args), kwargs))
+            if (member := machine.member(function)) is None:
+                self.member.put(0, RESULT, 0, self.trace.language.call(function, (*first, *args), kwargs))
                 return staying
-            bound = machine.bind(function, machine.definition.args, (*first, *args), kwargs)
+            bound = machine.bind(function, function.node.args, (*first, *args), kwargs)
             has_room = builder().compare("less", machine.depth + 1, _recursion_limit())
             require(has_room, lambda: RecursionError("maximum recursion depth exceeded"))
-            return machine.enter(bound, machine.depth + 1, staying[0])
+            return member.enter(bound, machine.depth + 1, staying[0])
 
         return control.on_each_option(with_callee, callee)
 
     def step_leave(self, result: Any) -> Any:
-        self.machine.put(0, RESULT, 0, result)
+        self.member.put(0, RESULT, 0, result)
         return integer(self.machine.returns[self.machine.depth]), integer(self.machine.depth - 1)
 
     def step_builtin(self, value: Any, name: str) -> None:

@@ -57,8 +57,8 @@ def _unsupported(what: str) -> NoReturn:
 
 
 class _Cutter:
-    def __init__(self, definition: Any) -> None:
-        self.name, self.locals = definition.name, variables_of(definition).locals
+    def __init__(self, definition: Any, names: frozenset[str]) -> None:
+        self.names, self.locals = names, variables_of(definition).locals
         self.declarations = [
             x for x in own_nodes(definition.body) if isinstance(x, ast.Global | ast.Nonlocal)
         ]
@@ -74,7 +74,9 @@ class _Cutter:
         return name.startswith(".") or name in self.steady
 
     def is_call(self, node: ast.AST) -> bool:
-        return isinstance(node, ast.Call) and self.name in (getattr(node.func, x, "") for x in ("id", "attr"))
+        return isinstance(node, ast.Call) and any(
+            getattr(node.func, x, "") in self.names for x in ("id", "attr")
+        )
 
     def recurses(self, node: ast.AST) -> bool:
         return any(map(self.is_call, ast.walk(node)))
@@ -274,9 +276,12 @@ class _Cutter:
 
 
 @functools.lru_cache(maxsize=256)
-def states_of(definition: ast.FunctionDef) -> list[ast.FunctionDef]:
-    """The parameters of each are the variables that it needs. The first is where a call starts."""
-    cutter = _Cutter(definition)
+def states_of(definition: ast.FunctionDef, names: frozenset[str]) -> list[ast.FunctionDef]:
+    """The parameters of each are the variables that it needs. The first is where a call starts.
+
+    `names` are those of the functions that call each other.
+    """
+    cutter = _Cutter(definition, names)
     end = cutter.going("leave", definition, ast.copy_location(ast.Constant(None), definition))
     cutter.bodies[0] = cutter.block(body_of(definition), end, None)
     states, own = (
@@ -300,6 +305,6 @@ def states_of(definition: ast.FunctionDef) -> list[ast.FunctionDef]:
             is_changing |= live != parameters(state.args)
             state.args.args = [ast.arg(name) for name in live]
         for step in (x for x in cutter.steps if x.target is not None):
-            names = (x for x in parameters(states[step.target or 0].args) if x != RESULT)
-            step.live = [ast.copy_location(ast.Name(name, ast.Load()), step) for name in names]
+            kept = (x for x in parameters(states[step.target or 0].args) if x != RESULT)
+            step.live = [ast.copy_location(ast.Name(name, ast.Load()), step) for name in kept]
     return states

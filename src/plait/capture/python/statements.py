@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from plait.capture.core import control, libraries
-from plait.capture.core.errors import Failure, PathEnded, Raised
+from plait.capture.core.errors import Failure, PathEnded, Raised, Unsupported
 from plait.capture.core.export import Exporter
 from plait.capture.core.heap import DEAD, UNBOUND, Cell
 from plait.capture.core.objects import Function, Partial
@@ -217,7 +217,7 @@ class Frame(Expressions):
         attempt(node.cases)
 
     def unsupported(self, node: ast.stmt) -> NoReturn:
-        refuse(f"the statement `{ast.unparse(node).split()[0]}` is not supported")
+        refuse(f"the statement `{ast.unparse(node).split()[0]}` is not supported", kind=Unsupported)
 
     def do_Expr(self, node: ast.Expr) -> None:
         if not isinstance(node.value, ast.Yield | ast.YieldFrom):
@@ -471,7 +471,7 @@ class Frame(Expressions):
                 if item.optional_vars or not isinstance(
                     manager, ErrorState | warnings.catch_warnings | contextlib.nullcontext
                 ):
-                    refuse(f"`with {ast.unparse(item.context_expr)}` is not supported")
+                    refuse(f"`with {ast.unparse(item.context_expr)}` is not supported", kind=Unsupported)
                 if isinstance(manager, ErrorState):
                     states.enter_context(manager)
             self.block(node.body)

@@ -12,7 +12,6 @@ import numpy as np
 from plait.capture.core import containers, control, libraries, lists, table
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container
-from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
 from plait.capture.core.guises import is_time
 from plait.capture.core.heap import CONTAINERS
@@ -21,11 +20,12 @@ from plait.capture.core.objects import (
     Either,
     Instance,
 )
+from plait.capture.core.texts import Text
 from plait.capture.core.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Int, Opaque, Tracer, integer, python_number
 from plait.capture.library import float_errors
 from plait.capture.numpy import indexing
-from plait.capture.python import held_by_name, iteration
+from plait.capture.python import held_by_name, iteration, strings
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.operations import binary
 from plait.capture.python.protocols import (
@@ -39,6 +39,8 @@ from plait.capture.python.protocols import (
     type_of,
     usable,
 )
+from plait.capture.python.stored import prelude
+from plait.capture.python.stored.following import follow
 from plait.capture.python.stored.making import plain
 from plait.ir import sizes
 from plait.ir.graph import values_in
@@ -56,12 +58,13 @@ def _have_one_type(numbers: Any) -> bool:
     return not any(getattr(x, "origins", None) for x in numbers) and len(set(map(type_of, numbers))) == 1
 
 
-def look_up(table: dict[Any, Any], key: Tracer, missing: Callable[[], Any]) -> Any:
+def look_up(table: dict[Any, Any], key: Tracer | Text, missing: Callable[[], Any]) -> Any:
     """The item of a dict, for a key that is known only at run time."""
     if is_time(key):
         refuse("a time that is known only at run time is used as a key")
-    keys = [known for known in table if ops.is_scalar(known)]
-    if _is_loop_index(key) or len(keys) > _MOST_SWITCHED or key.ndim:
+    is_text = isinstance(key, Text)
+    keys = [known for known in table if (isinstance(known, str) if is_text else ops.is_scalar(known))]
+    if _is_loop_index(key) or len(keys) > _MOST_SWITCHED or (isinstance(key, Tracer) and key.ndim):
         note_key(table, key)
         return table[key]
 
@@ -74,7 +77,7 @@ def look_up(table: dict[Any, Any], key: Tracer, missing: Callable[[], Any]) -> A
     return search(0)
 
 
-def _is_loop_index(key: Tracer) -> bool:
+def _is_loop_index(key: Any) -> bool:
     """Whether unrolling would make it a constant."""
     symbols = values_in(sizes.symbols(key.expression)) if isinstance(key, Int) else []
     return bool(symbols) and all(
@@ -102,8 +105,14 @@ def _pick(items: Any, key: Tracer) -> Any:
     )
 
 
+def _is_numbers(items: Any) -> bool:
+    """Whether it is a list that loses nothing by having a run-time length."""
+    is_list = type(items) is list and current().grows_lists and len(items) > _MOST_SWITCHED
+    return is_list and all(map(ops.is_scalar, items)) and _have_one_type(items)
+
+
 def _list_slice(items: Any, key: slice) -> Any:
-    rows = lists.growing(items)
+    rows = lists.growing(items) or (lists.make_growing(list(items)) if _is_numbers(items) else None)
     if rows is None:
         bounds = (key.start, key.stop, key.step)
         return items[slice(*(None if x is None else ops.static_int(x) for x in bounds))]
@@ -143,6 +152,10 @@ def get_item(container: Any, key: Any) -> Any:
         return ops.as_array(container)[usable(key)]
     if method := special(container, "__getitem__"):
         return method(key)
+    if isinstance(container, Text) or (type(container) is str and has_symbolic(key)):
+        return strings.item(container, key)
+    if isinstance(container, dict) and isinstance(key, Text):
+        return look_up(container, key, lambda: follow(prelude.missing, key))
     if isinstance(container, dict) and isinstance(key, Tracer):
         return look_up(container, key, lambda: fail(KeyError("the key is not in the dict")))
     note_key(container, key)
@@ -166,7 +179,8 @@ def get_item(container: Any, key: Any) -> Any:
 
 def _set_at_run_time(items: list[Any], key: Any, value: Any) -> None:
     if isinstance(key, slice):
-        refuse("assigning to a slice of a list of run-time length is not supported", kind=NeedsUnrolling)
+        follow(prelude.assign_slice, items, key, value)
+        return
     if lists.growing(items) or (current().grows_lists and not containers.arrays_in((value, items))):
         changing(items)
         rows = lists.make_growing(items, value)
@@ -204,7 +218,14 @@ def set_item(container: Any, key: Any, value: Any) -> None:
             current().language.call(np.array, (value, container.dtype), {})
     elif isinstance(container, Opaque):
         current().language.call_library(operator.setitem, [container, key, value], {})
-    elif isinstance(container, list) and (isinstance(key, Tracer) or lists.growing(container)):
+    elif isinstance(container, list) and (
+        isinstance(key, Tracer)
+        or lists.growing(container)
+        or (
+            isinstance(key, slice)
+            and (lists.growing(value) or (has_symbolic(key) and _is_numbers(container)))
+        )
+    ):
         _set_at_run_time(container, key, value)
     elif (implementation := table.lookup((type(container), "__setitem__"))) is not None:
         implementation(container, key, value)

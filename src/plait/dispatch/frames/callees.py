@@ -18,6 +18,11 @@ def unbound(callee: Any) -> tuple[Any, ...] | None:
     return (method, callee) if type(method) is types.FunctionType else None
 
 
+def is_a_solver(function: types.FunctionType) -> bool:
+    """Whether it calls the functions that it is given many times, and does nothing else with them."""
+    return str(function.__module__).startswith(("scipy.integrate", "scipy.optimize", "scipy.differentiate"))
+
+
 def is_plain(function: types.FunctionType) -> bool:
     return not function.__code__.co_flags & (
         inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from plait.capture.core.errors import CompileError, LeftCompiledRange
+from plait.capture.core.errors import CompileError, LeftCompiledRange, Printed
 from plait.capture.core.heap import UNBOUND
 from plait.capture.core.libraries import is_users_file
 from plait.capture.library.undoing import not_printing_again
@@ -30,7 +30,7 @@ _MOST_COMPILES = 12  # of a piece, before Python runs it
 
 class _Refusal(NamedTuple):
     error: CompileError
-    printed: int = 0
+    printed: Printed | None = None
 
 
 class _TooLittle(BelongsInPython):
@@ -67,7 +67,9 @@ class _Compiled(Selector):
             return _TooLittle("what it is given keeps changing")
         return captured.error or (None if _has_work(captured) else _TooLittle("it has no loop and no array"))
 
-    def fall_back(self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: int = 0) -> Any:
+    def fall_back(
+        self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: Printed | None = None
+    ) -> Any:
         return _Refusal(error, printed)
 
 
@@ -218,7 +220,9 @@ class _Callee(Selector):
     def objection(self, captured: Captured) -> CompileError | None:
         return captured.error or (None if _has_work(captured) else _TooLittle("it has no loop and no array"))
 
-    def fall_back(self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: int = 0) -> Any:
+    def fall_back(
+        self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: Printed | None = None
+    ) -> Any:
         if isinstance(error, _TooLittle) and not self.recompiles and not callees.has_loop(callee):
             self.python.give_up(callee)
         with not_printing_again(printed):
@@ -262,6 +266,8 @@ class Python:
         if kind is types.BuiltinFunctionType or kind is type or not (found := callees.unbound(function)):
             return function
         key = id(found[0].__code__)
+        if callees.is_a_solver(found[0]):
+            return functools.partial(self._solve, function)
         if key not in self._callees:
             is_users = is_users_file(found[0].__code__.co_filename, self._home)
             self._callees[key] = selector = _Callee(self) if is_users and callees.is_plain(found[0]) else None
@@ -269,6 +275,16 @@ class Python:
             self._alive.append(found[0].__code__)
         selector = self._callees[key]
         return function if selector is None else functools.partial(selector.call, *found)
+
+    def _callback(self, value: Any) -> Any:
+        """A solver may look at its signature and its attributes."""
+        compiled = self.callee(value) if type(value) in (types.FunctionType, types.MethodType) else value
+        return value if compiled is value else functools.update_wrapper(compiled, value)
+
+    def _solve(self, solver: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if "workers" in kwargs:  # its callbacks may have to be pickled
+            return solver(*args, **kwargs)
+        return solver(*map(self._callback, args), **{name: self._callback(x) for name, x in kwargs.items()})
 
     def run(self, error: CompileError, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A call that has been refused."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import zlib
 from typing import Any
 
@@ -14,6 +15,7 @@ from plait.capture.core.arena import Container, Stored
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import CONTAINERS
 from plait.capture.core.objects import Either
+from plait.capture.core.texts import Text
 from plait.capture.core.trace import assume, builder, fail, refuse
 from plait.capture.core.tracers import Array, Scalar
 from plait.capture.python import protocols
@@ -23,6 +25,7 @@ from plait.ir.graph import Value, size_of
 from plait.ir.sizes import Size
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_PRIME = 1_000_003
 
 
 def _of_float(x: Value) -> Value:
@@ -37,6 +40,16 @@ def _of_float(x: Value) -> Value:
         total = b.apply("add", total, b.cast(b.cast(whole := b.apply("trunc", x), INT64), UINT64))
         x = b.apply("multiply", b.apply("subtract", x, whole), b.constant(2.0**60))
     return total
+
+
+def _of_text(text: Text) -> Value:
+    b = builder()
+
+    def step(position: Value, total: list[Value]) -> list[Value]:
+        scaled = b.apply("multiply", total[0], b.constant(np.uint64(_PRIME)))
+        return [b.apply("add", scaled, b.cast(text.code(position.size), UINT64))]
+
+    return b.loop(text.length, [b.constant(np.uint64(0))], step)[0]
 
 
 def _bits(key: Any) -> Value:
@@ -54,9 +67,13 @@ def _bits(key: Any) -> Value:
         return total
     if is_plain and isinstance(key, Stored):
         return b.cast(b.size(key._number), UINT64)
+    if isinstance(key, Text):
+        return _of_text(key)
+    if type(key) is str:
+        return b.constant(np.uint64(functools.reduce(lambda x, y: (x * _PRIME + ord(y)) % 2**64, key, 0)))
     if (
         key is None
-        or type(key) in (str, bytes)
+        or type(key) is bytes
         or (type(key).__mro__[-2:] == (enum.Enum, object) and type(key).__eq__ is object.__eq__)
     ):
         return b.constant(np.uint64(zlib.crc32(repr(key).encode())))

@@ -9,6 +9,8 @@ from __future__ import annotations
 import collections
 from typing import Any
 
+import numpy as np
+
 ABSENT = ...
 
 
@@ -273,6 +275,73 @@ class Set:
 
     def __eq__(self: Any, other: Any) -> Any:
         return len(self) == len(other) and self <= other if isinstance(other, set) else NotImplemented
+
+
+def assign_slice(items: Any, key: Any, new: Any) -> None:
+    new, count = list(new), len(items)
+    places = range(count)[key]
+    if len(places) == len(new):
+        for k in range(len(new)):
+            items[places[k]] = new[k]
+        return
+    if key.step is not None and key.step != 1:
+        raise ValueError("attempt to assign a sequence to an extended slice of another size")
+    start = len(range(count)[: key.start or 0])
+    rest = items[start + len(places) :]
+    for _ in range(count - start):
+        items.pop()
+    items.extend(new)
+    items.extend(rest)
+
+
+def stable_order(keys: Any, reverse: bool) -> Any:
+    """A merge sort. Any stable one gives Python's order, if the keys have a total one."""
+    count, width = len(keys), 1
+    order = np.arange(count)
+    while width < count:
+        old = order.copy()
+        for low in range(0, count, 2 * width):
+            middle, high = min(low + width, count), min(low + 2 * width, count)
+            i, j = low, middle
+            for k in range(low, high):
+                if i < middle and (
+                    j >= high or not (keys[old[i]] < keys[old[j]] if reverse else keys[old[j]] < keys[old[i]])
+                ):
+                    order[k], i = old[i], i + 1
+                else:
+                    order[k], j = old[j], j + 1
+        width *= 2
+    return order
+
+
+def sampled_positions(generator: Any, count: int, wanted: int, most_pooled: int) -> Any:
+    """Those that `random.sample` takes, by the same draws."""
+    if count < wanted:
+        raise ValueError("Sample larger than population or is negative")
+    chosen = np.zeros(wanted, np.int64)
+    if count <= most_pooled:
+        pool = np.arange(count)
+        for k in range(wanted):
+            place = generator.randrange(count - k)
+            chosen[k], pool[place] = pool[place], pool[count - k - 1]
+        return chosen
+    for k in range(wanted):
+        place = generator.randrange(count)
+        while any(chosen[j] == place for j in range(k)):
+            place = generator.randrange(count)
+        chosen[k] = place
+    return chosen
+
+
+def shuffle(generator: Any, items: Any) -> None:
+    """Every generator makes the same draws for a list as for an array of its length."""
+    order = np.arange(len(items))
+    generator.shuffle(order)
+    items[:] = [items[k] for k in order]
+
+
+def missing(key: Any) -> None:
+    raise KeyError(key)
 
 
 def may_be(first: Any, second: Any) -> bool:

@@ -7,16 +7,15 @@ from typing import Any
 
 from plait.capture.core import columns, control
 from plait.capture.core import operands as ops
-from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.objects import Either
-from plait.capture.core.trace import assume, builder, refuse, require
+from plait.capture.core.trace import assume, builder, require
 from plait.capture.core.tracers import integer
 from plait.capture.numpy import indexing
 from plait.capture.python import iteration
 from plait.capture.python.iteration import Consumer, Indexed, Producer
 from plait.capture.python.mixed_numbers import as_index
 from plait.capture.python.stored import prelude
-from plait.capture.python.stored.following import method_of
+from plait.capture.python.stored.following import follow, method_of
 from plait.capture.python.stored.items import Holding, thawed
 from plait.ir import sizes
 from plait.ir.graph import size_of
@@ -102,9 +101,11 @@ class StoredList(Holding):
         start, step, count = indexing.slice_bounds(key, self._size())
         return iteration.collect(Indexed(count, lambda k: self._item(integer(start + step * ops.to_size(k)))))
 
-    def do_setitem(self, key: Any, value: Any) -> None:
+    def do_setitem(self, key: Any, value: Any) -> Any:
         if isinstance(key, slice):
-            refuse("assigning to a slice of a list of run-time length is not supported", kind=NeedsUnrolling)
+            return (
+                follow(prelude.assign_slice, self, key, value) if self._family.cls is list else self._refuse()
+            )
         self._require_own()
         value = self._admitted("item", value)
         self._column("item").put(self._place(self._checked(key)), value, is_new=False)
