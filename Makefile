@@ -2,7 +2,7 @@ PYTHON ?= python3
 # The oldest release that pyproject.toml allows. It has wheels for Python 3.11 and 3.12.
 NUMPY ?= numpy==2.0.0
 
-.PHONY: test lint demo bench fuzz fuzz-loops fuzz-python fuzz-calls fuzz-functions fuzz-gpu gpu-check sweep slopes soak compatibility
+.PHONY: test lint demo bench fuzz fuzz-loops fuzz-python fuzz-calls fuzz-functions fuzz-gpu emulated gpu-check sweep slopes soak compatibility
 
 test: lint
 	.venv/bin/python -m pytest -q -n auto
@@ -37,6 +37,10 @@ fuzz-functions: .venv/installed
 fuzz-gpu: .venv/installed
 	.venv/bin/python tests/fuzz.py --gpu $(ARGS)
 	.venv/bin/python tests/fuzz.py --gpu-nests $(ARGS)
+
+emulated: .venv/installed
+	.venv/bin/python -m pytest -q -n auto --emulated $(ARGS) \
+		$$(grep -rlE '^(from|import) oracle' tests --include='test_*.py' | grep -vE 'gpu/|test_embedding|test_targets')
 
 # It installs nothing, as machines with GPUs often reach no index. $(PYTHON) needs Plait's dependencies.
 gpu-check: OUT ?= build

@@ -21,3 +21,8 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background inherits "ignore"
     if config.getoption("--emulated"):
         importlib.import_module("emulator").take_over()
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--emulated"):
+        items[:] = [x for x in items if not x.get_closest_marker("cpu")]

@@ -80,6 +80,7 @@ def test_row_reductions_need_no_temporary(function, shape):
     check(function, normal(*shape), rtol=1e-5)
 
 
+@pytest.mark.cpu
 def test_matmul_takes_its_prologue_and_epilogue():
     def layer(x, W, b):
         return np.maximum((x * 2) @ W.T + b, 0)
@@ -179,6 +180,7 @@ def test_swapped_array_that_may_still_be_an_argument():
         check(program, np.arange(1.0, 5.0), np.arange(6.0, 10.0), n)
 
 
+@pytest.mark.cpu
 def test_explain_shows_every_stage():
     explanation = plait.explain(softmax, normal(30, 40))
     assert {"capture", "simplify", "fuse", "memory", "llvm", "assembly"} <= set(explanation.stages)
@@ -219,6 +221,7 @@ def roughness(x):
     return ((x[:, 1:] - x[:, :-1]) ** 2).sum()
 
 
+@pytest.mark.cpu
 def test_the_first_and_last_columns_are_peeled_off_a_loop():
     x, gradient = normal(400, 300, dtype=np.float64), plait.grad(roughness)
     np.testing.assert_allclose(gradient(x), -2 * np.diff(x, 2, 1, x[:, :1], x[:, -1:]), atol=1e-12)
@@ -227,6 +230,7 @@ def test_the_first_and_last_columns_are_peeled_off_a_loop():
 
 
 @pytest.mark.parametrize(("side", "temporaries"), [(300, 0), (800, 1)])
+@pytest.mark.cpu
 def test_only_a_large_left_operand_is_stored(side, temporaries):
     x = normal(side, side)
     assert len(plait.explain(lambda a, b: (2 * a) @ (3 * b), x, x).temporaries) == temporaries

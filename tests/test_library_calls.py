@@ -54,6 +54,7 @@ def test_shapes_are_known_where_the_arguments_decide_them():
     assert unknown_extents(f, matrix(50), matrix(50, 3), np.random.default_rng(0)) == 0
 
 
+@pytest.mark.cpu
 def test_a_wrong_prediction_is_caught(monkeypatch):
     monkeypatch.setattr(library_shapes, "predict", lambda *_: [(10**6,)])
     with pytest.raises(plait.CompileError, match="shape"):
@@ -74,6 +75,7 @@ def test_calls_in_loops_and_branches_with_changing_sizes():
     check(f, matrix(20), matrix(20)[0], rtol=1e-9, compiled=compiled)
 
 
+@pytest.mark.cpu
 def test_the_trial_is_small_for_huge_arrays():
     def f(a, rng):
         return np.linalg.inv(a), np.partition(a, 150_000), rng.normal(size=(10**6, 10**6))

@@ -74,6 +74,7 @@ def test_second_derivatives_in_both_modes():
     plait.check_grad(f, rng.normal(size=(1, 6, 2)), rng.normal(size=(3, 2, 2)), wrt=(0, 1), order=2)
 
 
+@pytest.mark.cpu
 def test_a_convolution_stores_no_windows():
     x, kernel = np.ones((16, 30, 30, 16), "f"), np.ones((3, 3, 16, 32), "f")
     report = plait.explain(lambda x, kernel: np.maximum(nn.conv(x, kernel) + 1, 0), x, kernel)
@@ -81,6 +82,7 @@ def test_a_convolution_stores_no_windows():
     assert "div" not in report.stage("llvm").partition("define void @kernel")[2].replace("udiv", "")
 
 
+@pytest.mark.cpu
 def test_the_batch_may_change_without_a_compile_for_each():
     f = plait.jit(plait.grad(lambda x, k: nn.max_pool(nn.conv(x, k), 2).sum(), wrt=1), strict=True)
     kernel = rng.normal(size=(2, 3, 4))

@@ -60,6 +60,7 @@ def test_a_while_whose_counter_depends_on_the_data_stays():
     assert "while" in final_form(skipping, whole_numbers(40))
 
 
+@pytest.mark.cpu
 def test_a_second_counter_does_not_keep_a_loop_in_order():
     def every_other(x):
         y, k = np.zeros(2 * len(x)), 0
@@ -143,5 +144,6 @@ def dots(a, b):
         dots,
     ],
 )
+@pytest.mark.cpu
 def test_products_and_sums_are_a_matmul(function):
     assert "matmul" in final_form(function, whole_numbers(40, 25), whole_numbers(26, 25), rtol=1e-14)

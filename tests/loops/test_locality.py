@@ -42,6 +42,7 @@ def test_an_array_between_two_stages_is_stored_only_a_band_at_a_time(function, s
     assert made and max(work.likely_bytes(y.array) for y in made) < x.nbytes / 4
 
 
+@pytest.mark.cpu
 def test_every_row_of_a_product_takes_one_panel_before_the_next():
     def product(a, b):
         c = np.zeros((len(a), b.shape[1]))

@@ -105,6 +105,7 @@ def test_one_pass_over_a_wide_matrix_keeps_few_rows_of_sums():
     check(normal, RNG.random((9, 1000)), RNG.random(1000), compiled=compiled)
 
 
+@pytest.mark.cpu
 def test_overlapping_windows_are_not_copied():
     def by_columns(windows, total):
         for _ in range(8):
@@ -152,6 +153,7 @@ def three_threads():
 
 
 @pytest.mark.usefixtures("three_threads")
+@pytest.mark.cpu
 def test_ctrl_c_finds_every_tile_at_the_same_step():
     def drift(x, steps):
         for k in range(steps):
@@ -166,6 +168,7 @@ def test_ctrl_c_finds_every_tile_at_the_same_step():
 
 
 @pytest.mark.usefixtures("three_threads")
+@pytest.mark.cpu
 def test_ctrl_c_leaves_the_first_iterations_of_a_threaded_loop_done():
     def orbits(out, steps):
         for i in range(len(out)):

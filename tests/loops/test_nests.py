@@ -92,6 +92,7 @@ def test_iterations_that_walk_down_columns_run_side_by_side():
     check(multiply, *args)
 
 
+@pytest.mark.cpu
 def test_an_array_that_is_read_by_columns_many_times_is_transposed():
     def update(C, A):
         for i in range(len(A)):
@@ -126,6 +127,7 @@ def smoothed(x, steps):
 
 
 @pytest.mark.parametrize(("function", "is_tiled"), [(logistic, True), (smoothed, False)])
+@pytest.mark.cpu
 def test_a_time_loop_is_tiled_only_if_elements_never_mix(function, is_tiled):
     x = RNG.random(50_001)
     assert is_changed_by("reuse", function, x, 20) == is_tiled
@@ -171,6 +173,7 @@ def padded(mode):
 @pytest.mark.parametrize(
     "function", [rolled, modulo, with_ghost_rows, *map(padded, ["wrap", "edge", "reflect"])]
 )
+@pytest.mark.cpu
 def test_stencils_that_wrap_or_clamp_at_their_edges_are_tiled_in_time(function):
     u = whole_numbers(211, 600)
     assert is_changed_by("reuse", function, u, 9)

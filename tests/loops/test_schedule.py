@@ -117,6 +117,7 @@ def test_a_stencil_is_tiled_in_time_with_its_threads_outside(function):
     assert threads_around_a_time_loop(checked(function, u, 20), u, 20)
 
 
+@pytest.mark.cpu
 def test_steps_that_mix_distant_rows_are_not_tiled_and_explain_says_so():
     def mirrored(u, steps):
         for _ in range(steps):
@@ -133,6 +134,7 @@ def test_steps_that_mix_distant_rows_are_not_tiled_and_explain_says_so():
     assert "far apart" in declined.reason
 
 
+@pytest.mark.cpu
 def test_explain_says_why_a_loop_is_not_vectorised():
     def recurrence(x):
         for i in range(1, len(x)):

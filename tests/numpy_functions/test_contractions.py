@@ -56,6 +56,7 @@ def test_einsum_dtypes_and_out():
     agree(f, (ints(3, 4, high=120, dtype=np.int8), ints(3, 4) > 6, floats(3), np.zeros(4)))
 
 
+@pytest.mark.cpu
 def test_a_batched_einsum_is_one_matmul():
     q = floats(2, 64, 32)
     (kernel,) = plait.explain(lambda q, k: np.einsum("bid,bjd->bij", q, k), q, q + 1).kernels

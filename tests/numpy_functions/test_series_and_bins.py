@@ -69,6 +69,7 @@ def test_interp():
     agree(f, *calls, (x, np.arange(4), np.array([1, np.inf, np.inf, 0])), (x, np.arange(3), floats(4)))
 
 
+@pytest.mark.cpu
 def test_bincount():
     def f(k, w):
         return np.bincount(k), np.bincount(k, w, 12), np.bincount(k > 3)

@@ -86,6 +86,7 @@ def test_lists_and_mixed_dtypes():
     check_native(area, floats(5, 2, dtype=np.float32), ints(2, dtype=np.int8))
 
 
+@pytest.mark.cpu
 def test_a_single_call_and_a_large_matrix_are_left_to_numpy():
     for function, a in ((lambda a: la.inv(a), floats(31, 3, 3)), (one_by_one(la.inv), floats(2, 17, 17))):
         compiled = check(function, a)

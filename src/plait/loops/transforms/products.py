@@ -63,6 +63,28 @@ def stored_apart(matmul: s.Matmul, position: int, dtype: DType) -> tuple[s.Body,
     return ((made,), plain, moving) if is_result else ((made, *moving), plain, ())
 
 
+def is_symmetric(matmul: s.Matmul) -> bool:
+    """Whether it is a matrix in memory times its own transpose."""
+    left, right = matmul.operands[:2]
+    if not isinstance(left, s.Direct) or not isinstance(right, s.Direct) or matmul.m != matmul.n:
+        return False
+    *batch, i, k = (x.size for x in left.axes)
+    return left.place is _element(right, (*batch, k, i))
+
+
+def mirrored(matmul: s.Matmul) -> s.Body:
+    """Copies its result's lower triangle to the upper one. BLAS may round the two differently."""
+    result = matmul.operands[2]
+    assert isinstance(result, s.Direct) and not matmul.accumulate
+
+    def element(index: Shape) -> list[s.Statement]:
+        *batch, i, j = index
+        store = s.Store(_element(result, index), _element(result, (*batch, j, i)), lines=matmul.lines)
+        return [s.If(ex.apply("less", ex.size(i), ex.size(j)), (store,))]
+
+    return s.everywhere(_shapes(matmul)[2], element)
+
+
 def as_loops(matmul: s.Matmul) -> s.Body:
     """For one whose operands are in memory.
 

@@ -37,7 +37,7 @@ def _parts(loop: s.For) -> tuple[list[s.For], s.Store, _Pass]:
     loops, (*others, store) = s.counted_loops([loop]), [x for x in s.flattened([loop]) if not x.bodies]
     is_plain = isinstance(store, s.Store) and all(isinstance(x, s.Set) for x in others)
     is_plain &= loop.effects.kinds <= {s.For, s.Set, s.Store} and not any(x.carries for x in loops)
-    is_chain = all(outer.body[-1] is inner for outer, inner in zip(loops, [*loops[1:], store]))
+    is_chain = all(outer.body and outer.body[-1] is inner for outer, inner in zip(loops, [*loops[1:], store]))
     if not is_plain or not is_chain:
         raise Illegal("an iteration may write an element that another one uses")
     assert isinstance(store, s.Store)

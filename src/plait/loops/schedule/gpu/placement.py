@@ -135,14 +135,18 @@ class _Placement:
         is_blas = "BLAS" in self.gpu.libraries and dtypes.is_inexact(types[2])
         is_blas = is_blas and all(self.planning.reaches(SHORT, x) for x in (matmul.m, matmul.n, matmul.k))
         is_narrow = types[0] == types[1] and self.gpu.multiplies(types[0])
+        is_symmetric = is_blas and products.is_symmetric(matmul)
         for position in range(3):
-            if isinstance(matmul.operands[position], s.Tile):
+            if isinstance(matmul.operands[position], s.Tile) or (
+                is_symmetric and position == 2 and matmul.accumulate
+            ):
                 first, matmul, last = products.stored_apart(matmul, position, types[position])
                 before, after = before + first, after + last
             wanted = types[position] if is_narrow or position == 2 else types[2]
             if is_blas and (wanted != types[position] or products.matrices(matmul, position) is None):
                 first, matmul, last = products.stored_apart(matmul, position, wanted)
                 before, after = before + first, last + after
+        after = (*products.mirrored(matmul), *after) if is_symmetric else after
         is_blas = is_blas and all(products.matrices(matmul, k) for k in range(3))
         product = (s.Launch((matmul,), 1, 1),) if is_blas else self.body(products.as_loops(matmul))
         return *self.body(before), *product, *self.body(after)
