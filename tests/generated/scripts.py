@@ -146,7 +146,9 @@ class _CompiledRun(_Run):
             if not self.script.is_native:
                 patches.enter_context(mock.patch.object(variants, "native_variant", _interpreted))
             if self.script.is_framed:
-                patches.enter_context(mock.patch.object(running, "_has_work", lambda _: True))
+                patches.enter_context(
+                    mock.patch.object(running, "_objection", lambda captured: captured.error)
+                )
             super().run()
         for warning in self.warnings:
             if issubclass(warning.category, plait.FallbackWarning):

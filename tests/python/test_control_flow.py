@@ -265,7 +265,7 @@ def test_try_whose_loop_raises_nothing_that_is_handled(x):
         return x
 
 
-def test_try_around_a_loop_that_may_raise_is_refused():
+def test_try_around_a_loop_that_may_raise():
     def reciprocals(x):
         try:
             for i in range(len(x)):
@@ -273,8 +273,7 @@ def test_try_around_a_loop_that_may_raise_is_refused():
         except ZeroDivisionError:
             return None
 
-    with pytest.raises(plait.CompileError, match="directly around"):
-        check(reciprocals, MIXED)
+    check(reciprocals, MIXED)
 
 
 def test_loops_stay_loops():

@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import os
+import sys
 import traceback
 import warnings
 import weakref
@@ -15,6 +16,7 @@ from scipy import integrate, optimize
 
 import plait
 from plait.capture.core.budget import Budget
+from plait.dispatch.frames import savings
 
 X = np.linspace(0.1, 1, 12)
 SEEN = []
@@ -47,6 +49,11 @@ def partly(function, *args, compiled=None, **options):
     return compiled, [str(x.message) for x in said if x.category is plait.FallbackWarning]
 
 
+@pytest.fixture(autouse=True)
+def small_pieces_repay(monkeypatch):
+    monkeypatch.setattr(savings, "repays", lambda captured: True)
+
+
 def entries(compiled):
     """How often compiled code has been entered."""
     selectors = [x for python in compiled._pythons.values() for x in python.selectors]
@@ -62,9 +69,10 @@ def test_the_statements_around_an_awkward_one_are_compiled_and_one_warning_names
         os.getcwd()
         return y.sum() + x
 
-    compiled, (warning,) = partly(main, X, 50)
+    x = np.linspace(0, 1, 20_000)
+    compiled, (warning,) = partly(main, x, 50)
     assert "os.getpid()" in warning and "os.getcwd()" in warning and entries(compiled) == 3
-    assert partly(main, X, 50, compiled=compiled)[1] == [] and compiled.cache_info()[1:] == (3, 0, 2)
+    assert partly(main, x, 50, compiled=compiled)[1] == [] and compiled.cache_info()[1:] == (3, 0, 2)
     with pytest.raises(plait.CompileError, match="getpid"):
         plait.jit(main, strict=True)(X, 5)
 
@@ -412,10 +420,10 @@ def test_a_solver_calls_compiled_callbacks():
         best, _ = optimize.curve_fit(model, t, 2 * np.exp(-t / 2))
         return best, integrate.solve_ivp(lambda t, y: -best[1] * y, (0, 9), t[-1:], events=reaches_zero).t[-1]
 
-    compiled, t = plait.jit(main), np.linspace(0, 3, 20)
+    compiled, t = plait.jit(main), np.linspace(0, 3, 20_000)
     for ours, theirs in zip(compiled(t), main(t)):
         np.testing.assert_allclose(ours, theirs, rtol=1e-7)
-    assert compiled.cache_info().compiles >= 3
+    assert entries(compiled) > 5
 
 
 @pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
@@ -443,3 +451,32 @@ def test_python_runs_a_loop_that_would_take_long_to_unroll():
     arguments = np.ones(3), ("1", "2") * 1500
     with pytest.warns(plait.FallbackWarning, match="unrolling this loop's 3000 iterations"):
         np.testing.assert_allclose(plait.jit(main)(*arguments), main(*arguments))
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_pieces_are_compiled_only_at_sizes_that_repay_it(monkeypatch):
+    monkeypatch.undo()
+
+    def checked(x):
+        os.getpid()
+        return x + 1
+
+    def main(x):
+        os.getpid()
+        return checked(x) * 2
+
+    compiled, small, large = plait.jit(main), np.ones(3), np.ones(10**5)
+    for x, expected in ((small, 0), (small, 0), (large, 1), (small, 1)):
+        assert (compiled(x) == 4).all() and min(entries(compiled), 1) == expected
+
+
+def test_only_the_modules_that_are_looked_up_are_guarded(monkeypatch):
+    def scaled(x):
+        return x * (2 if "plait_tests_absent" in sys.modules else sys.modules.get("numpy").pi)
+
+    compiled = plait.jit(scaled, strict=True)
+    assert compiled(1.0) == np.pi
+    monkeypatch.setitem(sys.modules, "plait_tests_other", os)
+    assert compiled(1.0) == np.pi and compiled.cache_info().compiles == 1
+    monkeypatch.setitem(sys.modules, "plait_tests_absent", os)
+    assert compiled(1.0) == 2

@@ -249,7 +249,7 @@ def fibonacci(n):
 
 
 def earlier(n, steps):
-    return fibonacci(n - steps)
+    return sum(map(fibonacci, [n - steps]))
 
 
 def endless(x):

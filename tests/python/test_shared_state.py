@@ -139,6 +139,7 @@ def a_long_step_before_a_loop(s):
         one_long_step,
     ],
 )
+@pytest.mark.cpu
 def test_an_interrupt_leaves_objects_in_step_with_arrays(function, monkeypatch):
     s = types.SimpleNamespace(u=np.zeros(4), v=np.zeros(4), work=np.zeros(1), table={"t": 0.0})
     compiled, deadline = plait.jit(function, strict=True), threading.Event()

@@ -354,7 +354,8 @@ def in_a_sets_order(keys):
 
 
 def writing_a_held_array(keys):
-    table = {key: np.zeros(2) for key in keys}
+    zeros = np.zeros(2)
+    table = {key: zeros for key in keys}
     table[keys[0]][0] = 1
     return table
 

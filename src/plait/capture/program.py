@@ -52,6 +52,7 @@ _LANGUAGE = Language(
     sourceless.exposed,
     library_calls.write_back_now,
     lambda: arena().blame_copies(),
+    lambda: arena().blame_held_arrays(),
     making.stored_copy,
     importing.imported,
 )
@@ -231,7 +232,7 @@ def capture(
             return captured
         if trace.has_flags:  # what a flag switches on may not compile
             return attempt(replace(approach, watches_flags=False))
-        if read := [log.path for log in outside.logs.values() if log.cause == captured.error.cause]:
+        if read := [x.path for x in outside.unread() if x.cause == captured.error.cause]:
             lists_read.update(read)
             return attempt(approach)
         if approach.history is not None and (

@@ -26,6 +26,8 @@ Site = Any
 """Where containers are made, as something that means the same in another capture. For objects, the class."""
 CALLERS = "the caller's"
 """A fact about a family that has copies of the caller's containers, and the start of their sites."""
+WRITTEN = "is written"
+"""A fact about a family of arrays."""
 
 
 class Family:
@@ -147,6 +149,8 @@ class Arena:
         self.imports: list[str] = []
         """The variable in the guards for each of the caller's containers that is stored."""
         self.is_importing = False
+        self.giving_copies: set[Family | Contents] = set()
+        """The families of arrays, and the flat lists, from which copies of arrays have been taken."""
 
     @contextmanager
     def importing(self) -> Iterator[None]:
@@ -180,6 +184,14 @@ class Arena:
     def blame_copies(self) -> None:
         """A join has failed, which stored containers might have passed."""
         self.note(Need.ASKED, self.needs[Need.COPIED] or self.needs[Need.CHANGED])
+
+    def blame_held_arrays(self) -> None:
+        """Such a copy may be what is being written. The next capture can give views of stored arrays."""
+        for source in self.giving_copies:
+            if isinstance(source, Family):
+                source.root.learn(WRITTEN)
+            else:
+                self.note(Need.ASKED, [self.sites.get(source)])
 
     def counter(self, family: Family) -> Value:
         """How many things the family has, and how many places they take. Reading it counts as a use."""

@@ -12,7 +12,7 @@ from plait.capture.core import operands as ops
 from plait.capture.core.arena import arena
 from plait.capture.core.errors import NeedsUnrolling, PathEnded, Raised
 from plait.capture.core.forms import Composite, Union
-from plait.capture.core.heap import UNBOUND, Cell
+from plait.capture.core.heap import DEAD, UNBOUND, Cell
 from plait.capture.core.joins import Join, State
 from plait.capture.core.number_forms import Number
 from plait.capture.core.objects import Either
@@ -67,10 +67,23 @@ def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
     for block, run, holds in zip(blocks, (then, otherwise), (True, False)):
         outcome, known = [], [x for x in facts.implied(test, holds) if _is_visible(x)]
         with b.inside(block), trace.heap.undone() as changes, sizes.assuming(known), path():
-            outcome.append(run())
+            outcome.append(contained(run, DEAD))
         b.location = location
         states.append({**changes, _RESULT: outcome[0]} if outcome else None)
-    return _join_branches(test, blocks, states, region)
+    result = _join_branches(test, blocks, states, region)
+    resume()
+    return unreachable() if result is DEAD and b.catcher is not None else result
+
+
+def contained(body: Callable[[], Any], on_exception: Any) -> Any:
+    """The body of a region. An exception that a `try` around it handles leaves it as a value."""
+    catcher = builder().catcher
+    return body() if catcher is None else catcher.contained(body, on_exception)
+
+
+def resume() -> None:
+    if (catcher := builder().catcher) is not None:
+        catcher.resume()
 
 
 @contextmanager
@@ -195,7 +208,7 @@ def _emit_loop(
             next_go = b.constant(False)
             with trace.heap.undone() as changes, path():
                 _commit(join.unpack(block.params))
-                iteration = functools.partial(body, block.params[0].size)
+                iteration = functools.partial(contained, functools.partial(body, block.params[0].size), False)
                 next_go, final = ops.value_of(watch.iteration(iteration), BOOL), changes
             b.location = location
             trace.budget.spend_join(len(final) + len(block.params))
@@ -242,6 +255,7 @@ def _emit_loop(
         merged.update({slot: _as_last(merged[slot], last) for slot, last in final.items()})
     _commit(merged)
     watch.after_loop()
+    resume()
     return True
 
 

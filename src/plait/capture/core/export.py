@@ -36,8 +36,11 @@ from plait.runtime.gpu.arrays import Resident
 def strided_view(base: Any, start: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]) -> Any:
     if isinstance(base, Resident):
         return base.viewed(strided_view(base.shadow, start, shape, steps))
+    strides = [step * base.itemsize for step in steps]
+    if base.flags.c_contiguous and 0 not in shape:  # this is several times quicker
+        return np.ndarray(shape, base.dtype, base, sum(map(operator.mul, start, base.strides)), strides)
     first = base[(*(slice(k, k + 1) for k in start), ...)]
-    return np.lib.stride_tricks.as_strided(first, shape, [step * base.itemsize for step in steps])
+    return np.lib.stride_tricks.as_strided(first, shape, strides)
 
 
 def moved_view(base: Any, start: tuple[int, ...], shape: tuple[int, ...], *moves: tuple[int, ...]) -> Any:
@@ -403,7 +406,9 @@ class Exporter:
         return f"{self.constant(self.outside.resident_type)}.upload({place}, {operand})"
 
     def _is_shared(self, storage: Storage) -> bool:
-        return storage.source is not None or (self.is_result and self._uses[storage] > 1)
+        return storage.source is not None or (
+            self.is_result and self._uses[storage] > 1 and not storage.is_pool
+        )
 
     def _copy(self, array: Array) -> str:
         order = ops.memory_order([array], array.ndim) or list(range(array.ndim))

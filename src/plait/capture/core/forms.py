@@ -184,6 +184,7 @@ class Growing(Sized):
         item = self.form.item.unpack(read)
         for leaf, array in enumerate(arrays_in(item)):
             array.storage.is_listed = True
+            arena().giving_copies.add(self.form.slot)
             listed_views().take(self.form.key, leaf, position, array)
         return item
 

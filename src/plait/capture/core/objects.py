@@ -225,6 +225,14 @@ class Foreign(Symbolic):
 
 
 @dataclass(eq=False)
+class Registry(Foreign):
+    """A large dict without numbers, such as `sys.modules`. Only the keys asked for are guarded."""
+
+    path: str
+    original: dict[str, Any]
+
+
+@dataclass(eq=False)
 class Log(Foreign):
     """A list of the caller's that grows from call to call. It is added to without reading its items."""
 

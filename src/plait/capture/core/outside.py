@@ -7,6 +7,7 @@ import enum
 import functools
 import itertools
 import logging
+import sys
 import types
 from collections.abc import Collection
 from typing import Any, cast
@@ -27,6 +28,7 @@ from plait.capture.core.objects import (
     Instance,
     Log,
     Partial,
+    Registry,
     Transformed,
     Wrapper,
 )
@@ -61,10 +63,11 @@ class Outside(Definitions):
     def __init__(
         self, history: History | None, assume_large: bool = True, lists_read: Collection[str] = ()
     ) -> None:
-        """No list in `lists_read` becomes a `Log`."""
+        """Nothing in `lists_read` becomes a `Log` or a `Registry`."""
         super().__init__(history, assume_large)
         self.lists_read = lists_read
         self.logs: dict[Slot, Log] = {}
+        self.registries: list[Registry] = []
         self.objects: list[str] = []
         self._taken: dict[str, Any] = {}
         self._functions: dict[types.FunctionType, Function] = {}
@@ -84,6 +87,9 @@ class Outside(Definitions):
 
     def original(self, source: str) -> Any:
         return self.originals[source] if source in self.originals else self.guards.namespace[source]
+
+    def unread(self) -> list[Log | Registry]:
+        return [*self.logs.values(), *self.registries]
 
     def mirror(self, slot: Slot) -> str:
         """The variable in the guards through which a slot is written back."""
@@ -306,6 +312,11 @@ class Outside(Definitions):
         if arena().is_stored(site := (CALLERS, path)):
             self._mutable[id(value)] = (current().language.imported(value, name, path), name, value)
             return self._mutable[id(value)][0]
+        if _is_a_registry(value) and path not in self.lists_read:
+            registry = Registry(name, f"all of {path} is used", "look up only constant keys", path, value)
+            self.registries.append(registry)
+            self._mutable[id(value)] = (registry, name, value)
+            return registry
         copy = type(value)()
         self._mutable[id(value)] = (copy, name, value)
         current().heap.adopt(copy, builder().program, external=True)
@@ -326,6 +337,17 @@ class Outside(Definitions):
             copy.update(self._items(value, name, path, static))
             self._entries[slot_for(copy)] = self._entry(value, name)
         return copy
+
+    def look_up(self, registry: Registry, key: Any) -> Any:
+        """UNBOUND if it is absent."""
+        if type(key) is not str:
+            registry._refuse()
+        if key in registry.original:
+            return self.take(
+                registry.original[key], f"{registry.source}[{key!r}]", f"{registry.path}[{key!r}]"
+            )
+        self.guards.require(f"{key!r} not in {registry.source}", f"the keys of {registry.path} changed")
+        return UNBOUND
 
     def _list(self, value: list[Any], copy: list[Any], name: str, path: str, static: bool) -> Any:
         """A list whose length varies must not cost a compile for each length."""
@@ -398,6 +420,13 @@ class Outside(Definitions):
 def surroundings() -> Outside:
     """Those of the capture in progress."""
     return cast(Outside, current().outside)
+
+
+def _is_a_registry(value: Any) -> bool:
+    is_long = type(value) is dict and len(value) > _MOST_SEPARATE_NUMBERS
+    return is_long and (
+        value is sys.modules or all(isinstance(x, type | types.FunctionType) for x in value.values())
+    )
 
 
 def _is_large(container: Any) -> bool:

@@ -55,6 +55,10 @@ class Storage:
         self.written_in: set[Block] = set()
         self.is_listed = False
         """A list of run-time length holds a copy of it, which a write would leave behind."""
+        self.on_read: Callable[[], None] | None = None
+        """For one that a stored container has a copy of."""
+        self.is_pool = False
+        """Whether it has the elements of all the arrays that some stored containers hold."""
         self.may_be_callers = False
         """It is a copy, from a stored container, of what may be a view of one of the caller's arrays."""
         self.stands_for: list[Storage] = []
@@ -95,6 +99,8 @@ class Storage:
     def read(self, map: IndexMap, *lookups: Value) -> Value:
         b = builder()
         current().heap.note_use(self)
+        if self.on_read:
+            self.on_read()
         # The rest of a loop's body may write it. If nothing does, `simplify` removes the buffer.
         if self.contents.is_buffer or b.loops_since(self.block):
             return b.read(self.buffer(), *lookups, map=map)
@@ -157,6 +163,7 @@ class Storage:
 
     def _note_write(self) -> None:
         if self.is_listed:
+            current().language.blame_held_arrays()
             refuse_listed()
         current().heap.note_use(self, is_write=True)
         self.written_in.update(builder().open_blocks())

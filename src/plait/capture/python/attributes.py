@@ -15,6 +15,7 @@ import numpy as np
 from plait.capture.core import control, direct, libraries, lists
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container
+from plait.capture.core.errors import Unsupported
 from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND
 from plait.capture.core.holders import Holder, Record
@@ -27,6 +28,7 @@ from plait.capture.core.objects import (
     Instance,
     Log,
     Partial,
+    Registry,
     cell_of,
     own_attributes,
     set_own,
@@ -39,7 +41,15 @@ from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer
 from plait.capture.numpy import shapes
 from plait.capture.python import disguises, held_by_name, records
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
-from plait.capture.python.protocols import bound, is_users_value, lifted, special, type_of, users_member
+from plait.capture.python.protocols import (
+    bound,
+    is_exception,
+    is_users_value,
+    lifted,
+    special,
+    type_of,
+    users_member,
+)
 
 _ABOUT_A_CLASS = ("__name__", "__qualname__", "__module__", "__mro__", "__class__", "__doc__")
 _OWN_ATTRIBUTES: dict[type, tuple[str, ...]] = {
@@ -53,6 +63,10 @@ _OWN_ATTRIBUTES: dict[type, tuple[str, ...]] = {
 class Super(Symbolic):
     cls: type
     instance: Any
+
+
+def _registered(registry: Registry, key: Any, default: Any = None) -> Any:
+    return default if (found := surroundings().look_up(registry, key)) is UNBOUND else found
 
 
 def _no_attribute(value: Any, name: str) -> AttributeError:
@@ -168,12 +182,22 @@ def get_attribute(value: Any, name: str) -> Any:
         return Partial(current().language.call_method, (value, name))
     if isinstance(value, Text) and callable(getattr(str, name, None)) and not name.startswith("_"):
         return Partial(current().language.call_method, (value, name))
+    if isinstance(value, Registry) and name == "get":
+        return Partial(_registered, (value,))
+    if (
+        isinstance(value, Function)
+        and value.source is not None
+        and name in ("__qualname__", "__module__", "__doc__")
+    ):
+        return outside.take(getattr(value.original, name), f"{value.source}.{name}", f"{value.name}.{name}")
     if isinstance(value, Super):
         owner = value.instance
         member = outside.class_member(
             owner if isinstance(owner, type) else type_of(owner), name, after=value.cls
         )
         return fail(_no_attribute(owner, name)) if member is UNBOUND else bound(member, owner)
+    if is_exception(value):
+        refuse(f"`{name}` of an exception is known only at run time", "use `str` of it", Unsupported)
     if isinstance(value, Opaque):
         if callable(getattr(type(value.sample), name, None)):
             return Partial(current().language.call_method, (value, name))
@@ -257,7 +281,7 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
         current().heap.set(surroundings().variable(vars(target), name), value)
     elif isinstance(target, type) and name in vars(target) and _is_class_attribute(target, name):
         current().heap.set(surroundings().class_variable(target, name), value)
-    elif target is None:
+    elif target is None or (type(target) in (Array, Scalar) and not hasattr(type_of(target), name)):
         fail(_no_attribute(target, name))
     else:
         refuse(f"setting the attribute `{name}` of a {type_of(target).__name__} is not supported")

@@ -18,7 +18,7 @@ import numpy as np
 from plait.capture.core import containers, control, lists
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Stored
-from plait.capture.core.errors import Raised
+from plait.capture.core.errors import Raised, Unsupported
 from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND, Cell
 from plait.capture.core.objects import Either, Function, Instance, Partial, cell_of
@@ -53,7 +53,6 @@ implements(setattr)(attributes.set_attribute)
 implements(object.__setattr__)(attributes.store_attribute)
 implements(object.__init__)(lambda instance: None)
 implements(super)(attributes.Super)
-implements(type)(lambda value: control.on_each_option(protocols.type_of, as_each_type(value)))
 implements(callable)(lambda x: hasattr(x._class, "__call__") if isinstance(x, Instance) else callable(x))  # noqa: B004
 implements(functools.partial)(lambda function, /, *args, **kwargs: Partial(function, args, kwargs))
 implements(list)(lambda iterable=(): iteration.collect(iterable))
@@ -106,12 +105,21 @@ def _print(*values: Any, **options: Any) -> None:
     current().language.call_library(print, values, options, name="print", conduct=Conduct.REPORTS)
 
 
+@implements(type)
+def _type(value: Any) -> Any:
+    if protocols.is_exception(value):
+        refuse("the class of an exception is known only at run time", "use `isinstance`", Unsupported)
+    return control.on_each_option(protocols.type_of, as_each_type(value))
+
+
 @implements(isinstance)
 def _isinstance(value: Any, classes: Any) -> Any:
     if isinstance(value, iteration.OneShot):
         with as_program():
             verdicts = {issubclass(kind, classes) for kind in _ITERATORS}
         return verdicts.pop() if len(verdicts) == 1 else refuse("the exact type of an iterator is tested")
+    if protocols.is_exception(value):
+        return current().language.call_library(isinstance, [value, classes], {})
     if not isinstance(value, Scalar) or not value.origins:
         kind = protocols.type_of(value)
         with as_program():
@@ -185,6 +193,11 @@ def _count(start: Any = 0, step: Any = 1) -> Indexed:
     if not all(isinstance(x, int | Int) for x in (start, step)):
         refuse("`itertools.count` is supported only for ints", "count in ints, and multiply by the step")
     return Indexed(_ENDLESS, lambda k: start + step * k)
+
+
+@implements(itertools.repeat)
+def _repeat(object: Any, times: Any = _ENDLESS) -> Indexed:
+    return Indexed(ops.to_size(as_index(times)), lambda _: object)
 
 
 @implements(itertools.islice)

@@ -29,6 +29,7 @@ from plait.capture.python import (
     disguises,
     doubtful_arrays,
     library_functions,
+    managers,
     methods,
     mixed_numbers,
     protocols,
@@ -231,7 +232,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Without regard to derivative rules."""
     if isinstance(function, Function):
-        return _follow(function, args, kwargs)
+        return managers.generated(function, args, kwargs) or _follow(function, args, kwargs)
     if sourceless.has_defined(function):
         return sourceless.run_defined(function, args, kwargs)
     if direct.applies(function):

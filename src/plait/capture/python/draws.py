@@ -7,7 +7,7 @@ calls on the same state. `numpy_draws.py` and `python_draws.py` have the methods
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,6 @@ from plait.capture.core.table import NotNative
 from plait.capture.core.trace import builder, require
 from plait.capture.core.tracers import Opaque, Scalar
 from plait.capture.library import sampling
-from plait.capture.python import protocols
 from plait.ir import sizes
 from plait.ir.dtypes import INT64, DType
 from plait.ir.graph import Value, constant_of
@@ -64,15 +63,6 @@ def number_of(x: Any, dtype: DType) -> Value:
 
 def bounds_of(low: Any, high: Any) -> tuple[Value, Value]:
     return number_of(0 if high is None else low, INT64), number_of(low if high is None else high, INT64)
-
-
-def are_alike(items: Sequence[Any]) -> bool:
-    """Whether they are numbers of one type, or tuples of the same length of such."""
-    if items and all(type(x) is tuple and len(x) == len(items[0]) for x in items):
-        return all(map(are_alike, zip(*items)))
-    is_plain = all(ops.is_scalar(x) and not getattr(x, "origins", None) for x in items)
-    fits = all(sizes.fits(x) for x in items if type(x) is int)
-    return is_plain and fits and {*map(protocols.type_of, items)} in ({int}, {float}, {bool}, {np.float64})
 
 
 def require_valid(is_valid: Value, generator: Opaque, call: Callable[..., Any], *details: Value) -> None:

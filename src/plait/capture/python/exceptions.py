@@ -1,7 +1,7 @@
 """`try`: each point where its body may raise becomes a branch, with the handlers on the failing path.
 
-The rest of the body is the other path. That is not possible from inside a run-time loop or branch of the
-body, so there an exception that a handler would take is refused.
+The rest of the body is the other path. Inside a run-time loop or branch of the body, the failing path notes
+the exception and skips to the end of that region, after which it is raised again.
 """
 
 from __future__ import annotations
@@ -14,10 +14,12 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from plait.capture.core import control, upward
+from plait.capture.core import operands as ops
 from plait.capture.core.errors import CompileError, Failure, Raised, kept
+from plait.capture.core.heap import Cell
 from plait.capture.core.trace import builder, current, emit_check, refuse
 from plait.capture.core.tracers import Opaque, python_number
-from plait.ir.graph import INDEX, OBJECT, Value, constant_of
+from plait.ir.graph import INDEX, NOWHERE, OBJECT, Value, constant_of
 from plait.ir.primitives import Callee
 
 _UNHANDLED = -1
@@ -33,6 +35,13 @@ def exception_of(raised: Raised) -> Opaque:
     made, failure = Value(OBJECT), raised.failure
     _emit(Callee("exception", lambda *details: [failure(*map(kept, details))]), raised.details, [made])
     return Opaque(made, Exception())
+
+
+def information_of(raised: Raised) -> list[Opaque]:
+    """As from `sys.exc_info`."""
+    error, others = exception_of(raised), [Value(OBJECT), Value(OBJECT)]
+    _emit(Callee("exception", lambda x: [type(x), x.__traceback__]), [error.value], others)
+    return [Opaque(others[0], Exception), error, Opaque(others[1], object())]
 
 
 def _emit(callee: Callee, operands: Sequence[Value], outputs: list[Value]) -> None:
@@ -66,12 +75,66 @@ def _usual_kind(failure: Failure, details: Sequence[Value]) -> type | None:
     return None if details and issubclass(kind, CompileError) else kind
 
 
+def has_no_frame_to_use() -> bool:
+    """Otherwise Python should run a `try` or a `with`: a loop with a way out gets no vectors or threads."""
+    b = builder()
+    return not current().budget.has_frames or bool(b.loops_since(b.program))
+
+
+class _Pending:
+    """The exception that is on its way out of some regions. It is known by a number, which is 0 for none."""
+
+    def __init__(self) -> None:
+        self.number = Cell("an exception that is being raised", 0)
+        self._numbers: dict[Any, int] = {}
+        self._raised: dict[int, tuple[type | None, Failure | None]] = {}
+
+    @staticmethod
+    def _box() -> Value:
+        """A list for each call, since no loop can carry an object."""
+        return current().outside.object("[None]")
+
+    def note(self, raised: Raised) -> int:
+        failure, kind = raised.failure, raised.kind
+        is_plain = kind is not None and not raised.details and not failure.is_users
+        key = (failure.location, repr(failure.make())) if is_plain else kind
+        number = self._numbers.setdefault(key, len(self._numbers) + 1)
+        self._raised[number] = kind, failure if is_plain else None
+        if not is_plain:
+
+            def keep(box: list[Any], *details: Any) -> list[Any]:
+                box[0] = failure(*map(kept, details))
+                return []
+
+            _emit(
+                Callee("raise", keep, has_effect=True, keeps=(0,), role="rare"),
+                [self._box(), *raised.details],
+                [],
+            )
+        current().heap.set(self.number, number)
+        return number
+
+    def raise_again(self, number: int) -> NoReturn:
+        kind, failure = self._raised[number]
+        if failure is not None:
+            raise Raised(failure, kind)
+        take = Callee("raise", lambda box: box[:1], has_effect=True, role="rare")
+        _emit(take, [self._box()], [made := Value(OBJECT)])
+        raise Raised(Failure(lambda caught: caught, NOWHERE, is_users=True, kind=kind), kind, [made])
+
+
 class Catcher:
     def __init__(self, handlers: Sequence[Handler]) -> None:
         self._handlers, self._kinds = handlers, [handler.kinds for handler in handlers]
-        self._outer = builder().catcher
+        self._outer: Any = builder().catcher
         self._forks = contextlib.ExitStack()
         self._level = self._here()
+        self._arrived: set[int] = set()
+        """The numbers of the exceptions that may have left the latest region."""
+        self._pending: _Pending | None = getattr(self._outer, "_pending", None)
+        """None unless exceptions may leave regions."""
+        if self._pending is None and type(self) is Catcher and handlers and has_no_frame_to_use():
+            self._pending = _Pending()
 
     def run(self, body: Callable[[], None], otherwise: Callable[[], None]) -> None:
         with self._forks:
@@ -79,9 +142,44 @@ class Catcher:
                 with catching(self):
                     body()
             except Raised as raised:
-                self._handle(raised)
+                self._outside(functools.partial(self._handle, raised))
             else:
-                otherwise()
+                self._outside(otherwise)
+        if self._outer is not None and not isinstance(self, _Relay):
+            self._outer.resume()
+
+    def _outside(self, run: Callable[[], None]) -> None:
+        """Code that lies in this one's forks, but whose exceptions belong to the `try` around it."""
+        is_inside = self._outer is not None and not self._outer.can_fork() and not isinstance(self, _Relay)
+        self._outer.contained(run, None) if is_inside else run()
+
+    def handles(self, kind: type) -> bool:
+        """As `takes`, but a `finally` does not count."""
+        is_own = type(self) is Catcher and _position(self._kinds, kind) != _UNHANDLED
+        return is_own or (self._outer is not None and self._outer.handles(kind))
+
+    def contained(self, body: Callable[[], Any], on_exception: Any) -> Any:
+        if self._pending is None:
+            return body()
+        result = Cell("the result", on_exception)
+        _Relay(self._pending, self._arrived).run(lambda: current().heap.set(result, body()), lambda: None)
+        return result.value
+
+    def resume(self) -> None:
+        """After a region that `contained` has been used in."""
+        pending = self._pending
+        if pending is None or (type(found := pending.number.value) is int and not found):
+            return
+        numbers = sorted(self._arrived)
+        self._arrived.clear()
+        current().heap.set(pending.number, 0)
+        if type(found) is int:
+            pending.raise_again(found)
+        if not self.can_fork():
+            self._refuse()
+        for number in numbers:
+            is_other = builder().compare("not_equal", ops.to_size(found), number)
+            self.fork(is_other, functools.partial(pending.raise_again, number))
 
     @staticmethod
     def _here() -> Any:
@@ -99,8 +197,21 @@ class Catcher:
     def fork(self, condition: Value, failing: Callable[[], None]) -> None:
         """Go on where the condition holds. `failing` is the other path, which must raise."""
         with catching(self._outer):
-            self._forks.enter_context(control.forked(condition, lambda: self._guarded(failing)))
+            self._forks.enter_context(
+                control.forked(condition, lambda: self._outside(lambda: self._guarded(failing)))
+            )
         self._level = self._here()
+
+    def fork_to(self, condition: Value, statements: Callable[[], None]) -> bool:
+        """As `fork`, for statements of the body that end by raising. False if a plain branch must serve."""
+
+        def failing() -> None:
+            with catching(self):
+                statements()
+
+        if can := self._pending is None and self.can_fork():
+            self.fork(condition, failing)
+        return can
 
     def _guarded(self, failing: Callable[[], None]) -> None:
         try:
@@ -127,10 +238,15 @@ class Catcher:
             "put the `try` directly around this line, or test for the condition with `if`",
         )
 
+    def _is_passed_on(self, kind: type) -> bool:
+        """Whether a check needs no fork here."""
+        is_outers = self._pending is not None and self._outer is not None and self._outer.handles(kind)
+        return _position(self._kinds, kind) == _UNHANDLED and not is_outers
+
     def check(self, condition: Value, failure: Failure, details: Sequence[Value]) -> None:
         """Takes the place of `emit_check`."""
         kind = _usual_kind(failure, details)
-        if constant_of(condition) or (kind is not None and _position(self._kinds, kind) == _UNHANDLED):
+        if constant_of(condition) or (kind is not None and self._is_passed_on(kind)):
             with catching(self._outer):
                 emit_check(condition, failure, *details)
         elif self.can_fork():
@@ -140,7 +256,7 @@ class Catcher:
 
     def guard_call(self, callee: Callee, operands: Sequence[Value]) -> tuple[Callee, Sequence[Value]]:
         """A call has no results if it raises, so it is tried first. Gives the call to make then."""
-        if callee.name in ("print", "raise"):
+        if callee.name in ("print", "raise", "format"):
             return callee, operands
         if not self.can_fork() or callee.written:
             self._refuse()
@@ -164,18 +280,34 @@ class Catcher:
         return callee, operands  # transformations must see what it computes, and from what
 
 
+class _Relay(Catcher):
+    """Stands for the `try` inside one of the regions of its body."""
+
+    def __init__(self, pending: _Pending, noted: set[int]) -> None:
+        super().__init__([])
+        self._note, self._noted = pending.note, noted
+
+    def _handle(self, raised: Raised) -> None:
+        if raised.kind is None or self.handles(raised.kind):
+            return self._noted.add(self._note(raised))
+        raise raised
+
+
 class Finalizer(Catcher):
     """For `finally`. Its failing paths never rejoin the others, so they can start from anywhere."""
 
-    def __init__(self, finish: Callable[[], None]) -> None:
+    def __init__(self, finish: Callable[[Raised], None]) -> None:
         def finish_and_raise(raised: Raised) -> None:
-            finish()
+            finish(raised)
             raise raised
 
         super().__init__([Handler(BaseException, finish_and_raise)])
 
     def can_fork(self) -> bool:
         return True
+
+    def fork_to(self, condition: Value, statements: Callable[[], None]) -> bool:
+        return False
 
     def fork(self, condition: Value, failing: Callable[[], None]) -> None:
         with catching(self._outer), control.path():

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plait.capture.core import control
-from plait.capture.core.arena import arena
+from plait.capture.core.arena import Stored, arena
 from plait.capture.core.heap import DEAD, UNBOUND, Cell, now
 from plait.capture.core.objects import Either, Function
 from plait.capture.core.outside import surroundings
@@ -319,6 +319,8 @@ class Expressions:
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
+            if isinstance(value, Stored) and keyword.arg is None:
+                value._refuse()
             for name, item in (
                 protocols.usable(value).items() if keyword.arg is None else [(keyword.arg, value)]
             ):
@@ -440,7 +442,14 @@ class Expressions:
         return making.set_of(self.on_ListComp(node), self._site(node))
 
     def on_DictComp(self, node: ast.DictComp) -> Any:
+        is_stored = arena().is_stored(site := self._site(node))
         pairs = self._comprehension(
-            node, lambda scope: (scope.evaluate(node.key), scope.evaluate(node.value)), True
+            node, lambda scope: (scope.evaluate(node.key), scope.evaluate(node.value)), not is_stored
         )
-        return making.dict_of(iteration.collect(pairs), self._site(node))
+        if is_stored:
+            self.trace.language.call_method(table := making.new(dict, site), "update", pairs)
+            return table
+        if making.has_run_time_keys(rows := iteration.collect(pairs), are_pairs=True):
+            arena().learn(site)
+            refuse("a dict has to be built at run time")
+        return dict(items_of(rows))

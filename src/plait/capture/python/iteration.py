@@ -154,9 +154,27 @@ def indexed(iterable: Any) -> Indexed:
     if isinstance(iterable, _KEYED):
         keys = list(getattr(iterable, "mapping", iterable))
         return _live(len(keys), lambda: _with_same_keys(iterable, keys))
+    if isinstance(iterable, list | tuple) and len(iterable) > _SHORT and _is_one_thing(iterable):
+        return _repeats(iterable)
     with as_program():
         items = iterable if isinstance(iterable, list) else list(iterable)
     return _live(len(items), functools.partial(_unchanged, items, len(items)))
+
+
+def _is_one_thing(items: Sequence[Any]) -> bool:
+    return all(x is items[0] for x in items)
+
+
+def _repeats(items: Any) -> Indexed:
+    """As from `[a] * n`. Its items need no known position, unless the loop changes the list."""
+    live = _live(len(items), functools.partial(_unchanged, items, len(items)))
+
+    def item(position: Any) -> Any:
+        if type(position) is not int and (len(items) != live.length or not _is_one_thing(items)):
+            refuse("a list is changed in a loop over it", "loop over a copy", NeedsUnrolling)
+        return live.item(position if type(position) is int else 0)
+
+    return Indexed(live.length, item)
 
 
 def _character(string: Any, position: Any) -> Any:
@@ -199,13 +217,14 @@ def or_unrolled(as_loop: Callable[[], None], unrolled: Callable[[], None] | None
     location = b.location
     try:
         with heap.undone() as changes, b.provisional():
-            as_loop()
+            control.contained(as_loop, None)
     except NeedsUnrolling:
         b.location = location
         unrolled()
     else:
         for slot, value in changes.items():
             heap.set(slot, value)
+        control.resume()
 
 
 def _limit_unrolling(spent: int, done: int, length: int, location: Location) -> None:

@@ -139,7 +139,7 @@ def _search(items: Any, name: str, wanted: Any) -> Any:
 
     def look(numbered: Any) -> Any:
         position, item = numbered
-        is_wanted = item is wanted or protocols.truth(operations.binary("eq", item, wanted))
+        is_wanted = operations.is_same_item(item, wanted)
         if name == "count":
             heap.set(found, found.value + is_wanted)
             return True

@@ -20,7 +20,6 @@ from plait.capture.library.sampling import Sampler
 from plait.capture.python.draws import (
     METHODS,
     SPANS,
-    are_alike,
     bounds_of,
     calling,
     implements,
@@ -28,6 +27,7 @@ from plait.capture.python.draws import (
     require_valid,
     shifted,
 )
+from plait.capture.python.protocols import are_alike
 from plait.ir import maps, sizes
 from plait.ir.dtypes import FLOAT64, INT64, DType
 from plait.ir.graph import Type, Value, size_of

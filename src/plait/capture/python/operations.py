@@ -16,7 +16,7 @@ from plait.capture.core import operands as ops
 from plait.capture.core.arena import CALLERS, Container, Stored, arena
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
-from plait.capture.core.heap import CONTAINERS
+from plait.capture.core.heap import CONTAINERS, UNBOUND
 from plait.capture.core.holders import Holder
 from plait.capture.core.objects import (
     Either,
@@ -25,11 +25,13 @@ from plait.capture.core.objects import (
     Instance,
     Log,
     Partial,
+    Registry,
     getattr_of,
 )
 from plait.capture.core.outside import surroundings
+from plait.capture.core.table import implements
 from plait.capture.core.texts import Text
-from plait.capture.core.trace import as_program, current, fail, refuse
+from plait.capture.core.trace import as_program, assume, builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer, integer
 from plait.capture.library import float_errors
 from plait.capture.python import doubtful_arrays, held_by_name, iteration, mixed_numbers, strings
@@ -47,6 +49,7 @@ from plait.capture.python.protocols import (
     type_of,
     usable,
 )
+from plait.capture.python.stored import prelude
 
 _REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq"}
 
@@ -97,8 +100,38 @@ def _may_be_another(value: Any) -> bool:
     return any(slot in current().heap.pinned for slot in containers.slots_of(value))
 
 
+@implements(prelude.is_same_item)
+def is_same_item(item: Any, wanted: Any) -> Any:
+    """As a container compares. It finds a NaN by its identity, which a number in memory has lost."""
+    if item is wanted:
+        return True
+    floats = [
+        [ops.value_of(y) for y in containers.walk(x, _is_no_tuple) if _is_float(y)] for x in (item, wanted)
+    ]
+    b = builder()
+    for first, second in zip(*floats):
+        is_clear = b.apply("bitwise_or", b.apply("equal", first, first), b.apply("equal", second, second))
+        assume(
+            is_clear,
+            "a NaN is looked for among NaNs, which Python tells apart by identity",
+            "use `isnan`",
+            True,
+        )
+    return truth(binary("eq", item, wanted))
+
+
+def _is_no_tuple(value: Any) -> bool:
+    return not isinstance(value, tuple | Either)
+
+
+def _is_float(value: Any) -> bool:
+    return ops.is_scalar(value) and not isinstance(value, int) and ops.dtype_of(value).kind == "f"
+
+
 @lifted
 def contains(container: Any, item: Any) -> Any:
+    if isinstance(container, Registry):
+        return surroundings().look_up(container, item) is not UNBOUND
     if isinstance(container, Holder):
         return held_by_name.has(container, item)
     if isinstance(container, Array):
@@ -122,7 +155,7 @@ def contains(container: Any, item: Any) -> Any:
         with as_program():
             return item in container
     matches = iteration.Producer(
-        lambda consume: iteration.for_each(container, lambda x: consume(x is item or binary("eq", x, item)))
+        lambda consume: iteration.for_each(container, lambda x: consume(is_same_item(x, item)))
     )
     return current().language.call(any, (matches,), {})
 

@@ -19,7 +19,6 @@ from plait.capture.python import operations, protocols, subscripts
 from plait.capture.python.draws import (
     METHODS,
     SPANS,
-    are_alike,
     bounds_of,
     calling,
     implements,
@@ -27,6 +26,7 @@ from plait.capture.python.draws import (
     require_valid,
     shifted,
 )
+from plait.capture.python.protocols import are_alike
 from plait.capture.python.stored import prelude
 from plait.capture.python.stored.following import follow
 from plait.ir import sizes

@@ -11,7 +11,6 @@ import contextlib
 import functools
 import importlib
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
@@ -23,7 +22,7 @@ from plait.capture.core.objects import Function, Partial
 from plait.capture.core.trace import as_program, refuse, spend_unrolling
 from plait.capture.core.tracers import Opaque, Tracer
 from plait.capture.library.float_errors import ErrorState
-from plait.capture.python import asides, attributes, operations, patterns, protocols, subscripts
+from plait.capture.python import asides, attributes, managers, operations, patterns, protocols, subscripts
 from plait.capture.python.exceptions import Catcher, Finalizer, Handler, catching, exception_of
 from plait.capture.python.expressions import OPERATORS, Expressions
 from plait.capture.python.iteration import Consumer, for_each, or_unrolled
@@ -193,10 +192,11 @@ class Frame(Expressions):
     def _fork(self, condition: Any, failing: Callable[[], None]) -> bool:
         """Directly inside a `try`, let its handlers have the path that raises."""
         catcher = self.trace.builder.catcher
-        if catcher is None or not catcher.can_fork() or not isinstance(condition, Tracer):
-            return False
-        catcher.fork(condition.value, failing)
-        return True
+        return (
+            catcher is not None
+            and isinstance(condition, Tracer)
+            and catcher.fork_to(condition.value, failing)
+        )
 
     def do_Match(self, node: ast.Match) -> None:
         subject, live = self.evaluate(node.subject), self.variables.after[node]
@@ -239,14 +239,18 @@ class Frame(Expressions):
 
         def run(finishers: Sequence[Callable[[], None]]) -> None:
             if finishers:
-                return Finalizer(finishers[0]).run(lambda: run(finishers[1:]), lambda: None)
+                return Finalizer(lambda _: finishers[0]()).run(lambda: run(finishers[1:]), lambda: None)
             outer, trace.drives_held = trace.drives_held, False
             try:
                 outcome.append(consume(item))
             finally:
                 trace.drives_held = outer
 
-        if not self.tries:
+        if isinstance(consume, managers.Body) and not all(
+            _always_raises(clause.body) for node, _ in self.tries for clause in node.handlers
+        ):
+            refuse("this context manager may swallow an exception", "use `try` and `except`", Unsupported)
+        if not self.tries or isinstance(consume, managers.Body):
             run(())
             return outcome[0]
         clauses = [clause for node, finish in self.tries if not finish for clause in node.handlers]
@@ -465,16 +469,32 @@ class Frame(Expressions):
             control.branch(holds, lambda: None, failed)
 
     def do_With(self, node: ast.With) -> None:
-        with contextlib.ExitStack() as states:
-            for item in node.items:
-                manager = self.evaluate(item.context_expr)
-                if item.optional_vars or not isinstance(
-                    manager, ErrorState | warnings.catch_warnings | contextlib.nullcontext
-                ):
-                    refuse(f"`with {ast.unparse(item.context_expr)}` is not supported", kind=Unsupported)
-                if isinstance(manager, ErrorState):
-                    states.enter_context(manager)
-            self.block(node.body)
+        def inside(items: Sequence[ast.withitem]) -> None:
+            if not items:
+                return self.block(node.body)
+
+            def body(entered: Any) -> None:
+                if items[0].optional_vars:
+                    self.assign(items[0].optional_vars, entered)
+                inside(items[1:])
+
+            manager = self.evaluate(items[0].context_expr)
+            self.at(node)
+            if managers.is_setting(manager) and not items[0].optional_vars:
+                with manager if isinstance(manager, ErrorState) else contextlib.nullcontext():
+                    return body(None)
+            if self.variables.is_generator or not managers.can_follow(manager):
+                refuse(f"`with {ast.unparse(items[0].context_expr)}` is not supported", kind=Unsupported)
+            return managers.run(manager, body)
+
+        inside(node.items)
+
+    def _flags_aside(self, run: Callable[[], None]) -> None:
+        """For code that runs however the statements before it have ended."""
+        flags = {flag: flag.value for flag in (self.continuing, self.breaking, self.returning)}
+        self.unless(False, run)
+        for flag, value in flags.items():
+            self.set(flag, value)
 
     def do_Try(self, node: ast.Try) -> None:
         if _jumps(node.finalbody):
@@ -525,13 +545,10 @@ class Frame(Expressions):
 
     def _try_finally(self, node: ast.Try) -> None:
         def finish(last: Sequence[ast.stmt] = node.finalbody) -> None:
-            flags = {flag: flag.value for flag in (self.continuing, self.breaking, self.returning)}
-            self.unless(False, lambda: self.block(last))
-            for flag, value in flags.items():
-                self.set(flag, value)
+            self._flags_aside(lambda: self.block(last))
 
         def body() -> None:
             self._try_except(node) if node.handlers else self.block(node.body)
 
-        on_failure = functools.partial(finish, getattr(node, "on_failure", node.finalbody))
-        Finalizer(on_failure).run(lambda: self._trying(node, finish, body), finish)
+        on_failure = getattr(node, "on_failure", node.finalbody)
+        Finalizer(lambda _: finish(on_failure)).run(lambda: self._trying(node, finish, body), finish)

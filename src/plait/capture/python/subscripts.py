@@ -14,12 +14,14 @@ from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container
 from plait.capture.core.forms import ask_to_store
 from plait.capture.core.guises import is_time
-from plait.capture.core.heap import CONTAINERS
+from plait.capture.core.heap import CONTAINERS, UNBOUND
 from plait.capture.core.holders import Holder
 from plait.capture.core.objects import (
     Either,
     Instance,
+    Registry,
 )
+from plait.capture.core.outside import surroundings
 from plait.capture.core.texts import Text
 from plait.capture.core.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Int, Opaque, Tracer, integer, python_number
@@ -146,6 +148,8 @@ def get_item(container: Any, key: Any) -> Any:
         return control.on_each_option(lambda *parts: get_item(container, _rejoined(key, parts)), *spread)
     if isinstance(container, Tracer):
         return container[usable(plain(key))]
+    if isinstance(container, Registry):
+        return fail(KeyError(key)) if (found := surroundings().look_up(container, key)) is UNBOUND else found
     if isinstance(container, Holder):
         return held_by_name.item(container, key)
     if isinstance(container, np.generic) and has_symbolic(key):

@@ -129,6 +129,10 @@ class Variables:
                 return live | on_break | on_continue if jumps else live
             case ast.Assign():
                 return (live - assigned(node.targets)) | self._reads(node)
+            case ast.FunctionDef():
+                return (live - {node.name}) | self._reads(node)
+            case ast.AnnAssign(target, value=ast.expr()):
+                return (live - assigned([target])) | self._reads(node)
         return live | self._reads(node)
 
 

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import itertools
 import threading
+import time
 import types
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -19,12 +20,13 @@ from plait.capture.library.undoing import not_printing_again
 from plait.capture.program import Captured, compiling, location_of
 from plait.capture.python.outlines import BelongsInPython
 from plait.capture.python.variables import assigned
-from plait.dispatch.frames import callees, driver
+from plait.dispatch.frames import callees, driver, savings
 from plait.dispatch.frames.outlining import Cutter, Piece, may_work
 from plait.dispatch.frames.script import Loop, Script, script_of
 from plait.dispatch.pipeline import Options
 from plait.dispatch.selection import Selector
 
+_MOST_OUTLINES, _LONGEST_IDLE_SECONDS = 64, 0.005
 _MOST_COMPILES = 12  # of a piece, before Python runs it
 
 
@@ -37,11 +39,16 @@ class _TooLittle(BelongsInPython):
     """Entering compiled code would take longer."""
 
 
-def _has_work(captured: Captured) -> bool:
-    ops = list(captured.graph.walk()) if captured.graph else []
-    return any(
-        x.name in ("loop", "write") or (x.name != "call" and any(y.shape for y in x.outputs)) for x in ops
-    )
+class _TooSmall(_TooLittle):
+    """With these sizes."""
+
+
+def _objection(captured: Captured) -> CompileError | None:
+    if captured.error:
+        return captured.error
+    if not savings.has_work(captured):
+        return _TooLittle("it has no loop and no array")
+    return None if savings.repays(captured) else _TooSmall("its arrays are small")
 
 
 class _Compiled(Selector):
@@ -50,6 +57,7 @@ class _Compiled(Selector):
     def __init__(self, piece: Piece, options: Options, plan: _Plan, first: ast.stmt) -> None:
         super().__init__(options)
         self.piece = piece
+        self.last_refusal: CompileError | None = None
         self.function: types.FunctionType | None = None
         """Unless each frame needs its own, for its cells."""
         script, self.inputs = plan.script, [plan.position[x] for x in piece.inputs]
@@ -65,7 +73,7 @@ class _Compiled(Selector):
     def objection(self, captured: Captured) -> CompileError | None:
         if self.history.compiles > _MOST_COMPILES:
             return _TooLittle("what it is given keeps changing")
-        return captured.error or (None if _has_work(captured) else _TooLittle("it has no loop and no array"))
+        return _objection(captured)
 
     def fall_back(
         self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: Printed | None = None
@@ -117,9 +125,10 @@ class _Plan:
                 self.blame(error, piece.statements)
                 self.pieces.pop(key, None)
                 return
-            self.pieces[key] = None
+            self.pieces[key] = self.pieces[key] if isinstance(error, _TooSmall) else None
             has_loop = any(isinstance(x, Loop) for x in piece.statements)
-            for statement in piece.statements[: 1 if has_loop else None] * (key >= 0):
+            closed = piece.statements[isinstance(error, _TooSmall) : 1 if has_loop else None]
+            for statement in closed * (key >= 0):
                 self.opens[self.script.address[statement]] = False
 
     def run(self, function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -189,6 +198,7 @@ class _Frame:
                 function = self._bound(compiled)
             result = compiled.dispatch(function, args, {})
             if type(result) is tuple:
+                plan.python.entries += 1
                 for source, k in compiled.exits[result[0]]:
                     cells[k].cell_contents = result[source]
                     if result[source] is UNBOUND:
@@ -199,7 +209,12 @@ class _Frame:
                 self.silence.enter_context(not_printing_again(result.printed))
                 plan.python.note(result.error)
                 break
-            plan.learn(key, compiled.piece, result.error)
+            is_small = isinstance(result.error, _TooSmall)
+            if not is_small or result.error is not compiled.last_refusal:
+                compiled.last_refusal = result.error
+                plan.learn(key, compiled.piece, result.error)
+            if is_small:
+                break
         return max(key, ~key)
 
     def laps(self, address: int, at: int, rest: Callable[[], Any] | None = None) -> Iterator[Any]:
@@ -218,12 +233,13 @@ class _Callee(Selector):
         self.python = python
 
     def objection(self, captured: Captured) -> CompileError | None:
-        return captured.error or (None if _has_work(captured) else _TooLittle("it has no loop and no array"))
+        return _objection(captured)
 
     def fall_back(
         self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: Printed | None = None
     ) -> Any:
-        if isinstance(error, _TooLittle) and not self.recompiles and not callees.has_loop(callee):
+        self.python.entries -= 1
+        if type(error) is _TooLittle and not self.recompiles and not callees.has_loop(callee):
             self.python.give_up(callee)
         with not_printing_again(printed):
             return self.python.run(error, callee, args, kwargs)
@@ -232,6 +248,9 @@ class _Callee(Selector):
         if self.history.compiles > _MOST_COMPILES:
             self.python.give_up(function)
             return function(*args, **kwargs)
+        if self.python.is_idle(function, args, kwargs):
+            return self.python.run_idle(function, args, kwargs)
+        self.python.entries += 1
         return self.dispatch(function, args, kwargs)
 
 
@@ -245,8 +264,12 @@ class Python:
         self._plans: dict[int, _Plan | None] = {}
         self._callees: dict[int, _Callee | None] = {}
         self._running: set[tuple[int, int]] = set()
+        self.entries = 0
+        """How often compiled code has been entered. Only whether it changes matters."""
+        self._idle: dict[int, set[Any]] = {}
+        """For each function, the outlines of the calls in which nothing was worth compiling."""
         self._alive: list[types.CodeType] = []
-        """Those two know code objects by their ids, as hashing one is slow."""
+        """These know code objects by their ids, as hashing one is slow."""
 
     def kept(self, selector: _Compiled) -> _Compiled:
         self.selectors.append(selector)
@@ -257,6 +280,17 @@ class Python:
 
     def give_up(self, function: types.FunctionType) -> None:
         self._callees[id(function.__code__)] = None
+
+    def is_idle(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        known = self._idle.get(id(function.__code__))
+        return known is not None and savings.outline_of(args, kwargs) in known
+
+    def run_idle(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A long call may have work that its outline does not show, so the next one looks again."""
+        start, result = time.perf_counter(), function(*args, **kwargs)
+        if time.perf_counter() - start > _LONGEST_IDLE_SECONDS:
+            self._idle.pop(id(function.__code__), None)
+        return result
 
     def callee(self, function: Any) -> Any:
         """What the frame calls in place of this."""
@@ -288,11 +322,26 @@ class Python:
 
     def run(self, error: CompileError, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A call that has been refused."""
-        if isinstance(error, LeftCompiledRange | _TooLittle) or not (found := callees.unbound(function)):
-            if not isinstance(error, _TooLittle):
-                self.note(error)
+        if isinstance(error, LeftCompiledRange) or not (found := callees.unbound(function)):
+            self.note(error)
             return function(*args, **kwargs)
-        plain, *first = found
+        plain, args = found[0], (*found[1:], *args)
+        if self.is_idle(plain, args, kwargs):
+            return self.run_idle(plain, args, kwargs)
+        outline, entries = savings.outline_of(args, kwargs), self.entries
+        result = (
+            plain(*args, **kwargs)
+            if isinstance(error, _TooLittle)
+            else self._in_a_frame(error, plain, args, kwargs)
+        )
+        if self.entries == entries:
+            known = self._idle.setdefault(id(plain.__code__), set())
+            known.update([outline] * (len(known) < _MOST_OUTLINES))
+        return result
+
+    def _in_a_frame(
+        self, error: CompileError, plain: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         key = id(plain.__code__)
         if key not in self._plans:
             with compiling():
@@ -307,9 +356,9 @@ class Python:
             plan is None or activation in self._running
         ):  # a recursion would run out of stack several times sooner
             self.give_up(plain)
-            return function(*args, **kwargs)
+            return plain(*args, **kwargs)
         self._running.add(activation)
         try:
-            return plan.run(plain, (*first, *args), kwargs)
+            return plan.run(plain, args, kwargs)
         finally:
             self._running.discard(activation)

@@ -9,22 +9,33 @@ import numpy as np
 
 from plait.capture.core import columns, containers, control
 from plait.capture.core import operands as ops
-from plait.capture.core.arena import CALLERS, Container, Family, Stored, arena
+from plait.capture.core.arena import CALLERS, WRITTEN, Container, Family, Stored, arena
 from plait.capture.core.array_forms import ancestors
 from plait.capture.core.columns import PLACES, Column, Ints
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import hold_by_value, site_of
 from plait.capture.core.heap import CONTAINERS
 from plait.capture.core.objects import Either, Instance
+from plait.capture.core.storage import Storage
 from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, Opaque, new_array
 from plait.ir import maps, sizes
 from plait.ir.sizes import Size
 
+_SHARED = "has copies of arrays that live on"
+
+
+class _Taken(dict[int, tuple[Array, "StoredArray"]]):
+    """By id, the arrays that are whole items of containers."""
+
 
 class StoredArray(Stored):
+    """It is read as a copy, unless its family is written in place. Then nothing may use its original."""
+
     @staticmethod
     def of(array: Array, column: Column) -> StoredArray:
+        if id(array) in (taken := current().part(_Taken)):
+            return taken[id(array)][1]
         order = ops.memory_order([array], array.ndim) or []
         if array.guise is not None or order != sorted(order):
             refuse(
@@ -40,6 +51,10 @@ class StoredArray(Stored):
             Ints(family, f"extent {axis}").add(stored._number, extent)
         b.reserve(elements := columns.buffer_of(family, "elements", array.dtype, True), start + count)
         b.write(elements, array.value, map=maps.packed(start, array.extents))
+        own = array.storage
+        if own.source or own.is_listed or own.is_pool or own.links or own.choices or b.loops_since(own.block):
+            family.learn(_SHARED)
+        own.on_read = lambda: family.root.learn(_SHARED)
         hold_by_value(array)
         if any(storage.source or storage.may_be_callers for _, storage, _ in ancestors(array)):
             family.learn("holds views")
@@ -53,8 +68,17 @@ class StoredArray(Stored):
             for axis, n in enumerate(family.shape or ())
         )
         elements = columns.buffer_of(family, "elements", family.cls[0])  # type: ignore[index]
-        array = new_array(builder().read(elements, map=maps.packed(Ints(family, "start")[own], shape)))
+        place = maps.packed(Ints(family, "start")[own], shape)
+        if family.knows(WRITTEN) and not family.knows(_SHARED):
+            pool = arena().notes.setdefault((family, "pool"), Storage(elements, builder().program))
+            pool.is_pool, array = True, Array(pool, place)
+            pool.watchers = [lambda: current().heap.note_use(family, is_write=True)]
+            current().part(_Taken)[id(array)] = array, self
+            return array
+        array = new_array(builder().read(elements, map=place))
         array.storage.is_listed = True
+        arena().giving_copies.add(family)
+        current().part(_Taken)[id(array)] = array, self
         array.storage.may_be_callers = family.knows("holds views")
         return array
 
@@ -64,6 +88,9 @@ class StoredArray(Stored):
             cause = (
                 "a container that is built at run time holds views of the caller's arrays, and is given out"
             )
+            refuse(cause, "put copies in it", NeedsUnrolling)
+        if self._family.knows(_SHARED) and not arena().knowledge.may_import:  # type: ignore[union-attr]
+            cause = "Python would get copies of the arrays in this container, and might write their originals"
             refuse(cause, "put copies in it", NeedsUnrolling)
         shape = "".join(cell.int(f"extent {axis}") + ", " for axis in range(rank))  # type: ignore[has-type]
         rest = f"{cell.numbers('elements', dtype)}[{cell.int('start')}:]"  # type: ignore[has-type]

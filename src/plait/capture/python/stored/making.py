@@ -23,7 +23,7 @@ from plait.capture.core.tracers import Scalar, integer
 from plait.capture.python import iteration
 from plait.capture.python.iteration import Indexed
 from plait.capture.python.mixed_numbers import is_mixed
-from plait.capture.python.protocols import holds_stored, is_run_time_key
+from plait.capture.python.protocols import are_alike, holds_stored, is_run_time_key
 from plait.capture.python.stored import items, prelude
 from plait.capture.python.stored.following import follow
 from plait.capture.python.stored.instances import StoredObject
@@ -32,6 +32,8 @@ from plait.capture.python.stored.tables import StoredTable
 from plait.ir.dtypes import BOOL, FLOAT64
 from plait.ir.graph import Block
 from plait.ir.sizes import Size
+
+_MOST_UNROLLED = 3
 
 
 def site_here() -> Site:
@@ -52,8 +54,18 @@ def new(cls: type, site: Site = None, limit: Size = UNLIMITED) -> Any:
     return items.empty(arena().family(site, StoredTable, cls), used=0, changes=0)
 
 
+def _without_unrolling(made: Any, source: Any) -> Any:
+    """Each item that is added to a table takes much code, so like items are added by a loop."""
+    is_mapping = type(source) is dict and made._family.cls in (dict, collections.defaultdict)
+    rows = list(source.items()) if is_mapping else list(source) if type(source) in (list, set) else []
+    if len(rows) <= _MOST_UNROLLED or not are_alike(rows) or not current().grows_lists:
+        return source
+    lists.make_growing(rows)
+    return rows
+
+
 def _filled(made: Any, *sources: Any) -> Any:
-    for source in sources:
+    for source in (_without_unrolling(made, x) for x in sources):
         current().language.call_method(made, "extend" if isinstance(made, StoredList) else "update", source)
     return made
 
@@ -82,7 +94,8 @@ def born_at(value: Any, site: Site) -> Any:
     return stored_copy(value, site) if arena().is_stored(site) else value
 
 
-def has_run_time_keys(keys: Any) -> bool:
+def has_run_time_keys(keys: Any, are_pairs: bool = False) -> bool:
+    keys = [iteration.items_of(x)[0] for x in keys] if are_pairs and not lists.growing(keys) else keys
     return arena().knowledge is not None and (bool(lists.growing(keys)) or any(map(is_run_time_key, keys)))
 
 
@@ -91,7 +104,7 @@ def set_of(keys: list[Any], site: Site) -> Any:
 
 
 def dict_of(pairs: list[Any], site: Site) -> Any:
-    if has_run_time_keys(pairs if lists.growing(pairs) else [iteration.items_of(x)[0] for x in pairs]):
+    if has_run_time_keys(pairs, are_pairs=True):
         return _filled(new(dict, site), pairs)
     return dict(iteration.items_of(pairs))
 
@@ -120,6 +133,14 @@ def _dict(pairs: Any, /) -> Any:
     if not isinstance(pairs, iteration.OneShot | list):
         raise NotNative
     return dict_of(iteration.collect(pairs), site)
+
+
+@implements(dict.fromkeys)
+def _from_keys(keys: Any, value: Any = None, /) -> Any:
+    site, rows = site_here(), iteration.indexed(iteration.collect(keys))
+    return dict_of(
+        iteration.collect(Indexed(rows.length, lambda k: (rows.item(k), value), rows.unrolled)), site
+    )
 
 
 @implements(collections.deque)

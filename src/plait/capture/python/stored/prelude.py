@@ -57,12 +57,12 @@ class List:
 
     def index(self: Any, wanted: Any, /) -> int:
         for k in range(len(self)):
-            if self[k] == wanted:
+            if is_same_item(self[k], wanted):
                 return k
         raise ValueError("x not in list")
 
     def count(self: Any, wanted: Any, /) -> int:
-        return sum(1 for item in self if item == wanted)
+        return sum(1 for item in self if is_same_item(item, wanted))
 
     def remove(self: Any, wanted: Any, /) -> None:
         self.pop(self.index(wanted))
@@ -95,7 +95,7 @@ class List:
     def __eq__(self: Any, other: Any) -> Any:
         if not isinstance(other, list):
             return NotImplemented
-        return len(self) == len(other) and all(self[k] == other[k] for k in range(len(self)))
+        return len(self) == len(other) and all(is_same_item(self[k], other[k]) for k in range(len(self)))
 
 
 class Deque:
@@ -135,7 +135,7 @@ class Dict:
         return self.value_at(place)
 
     def __setitem__(self: Any, key: Any, value: Any) -> None:
-        place = self.find(key)
+        place, value = self.find(key), self.storable(value)
         if place < 0:
             self.insert_new(key, value)
         else:
@@ -179,7 +179,9 @@ class Dict:
     def __eq__(self: Any, other: Any) -> Any:
         if not isinstance(other, dict) or isinstance(other, collections.Counter):
             return NotImplemented
-        return len(self) == len(other) and all(k in self and self[k] == x for k, x in other.items())
+        return len(self) == len(other) and all(
+            k in self and is_same_item(self[k], x) for k, x in other.items()
+        )
 
 
 class DefaultDict(Dict):
@@ -270,6 +272,38 @@ class Set:
     def __sub__(self: Any, other: Any) -> Any:
         return {x for x in in_any_order(self) if x not in other} if isinstance(other, set) else NotImplemented
 
+    def __xor__(self: Any, other: Any) -> Any:
+        return self.symmetric_difference(other) if isinstance(other, set) else NotImplemented
+
+    def union(self: Any, other: Any, /) -> Any:
+        return self | set(other)
+
+    def intersection(self: Any, other: Any, /) -> Any:
+        return self & other if isinstance(other, set) else {x for x in other if x in self}
+
+    def difference(self: Any, other: Any, /) -> Any:
+        return self - set(other)
+
+    def symmetric_difference(self: Any, other: Any, /) -> Any:
+        theirs = set(other)
+        found = self - theirs
+        for key in in_any_order(theirs):
+            if key not in self:
+                found.add(key)
+        return found
+
+    def issubset(self: Any, other: Any, /) -> Any:
+        return self <= set(other)
+
+    def issuperset(self: Any, other: Any, /) -> Any:
+        return all(x in self for x in in_any_order(other))
+
+    def isdisjoint(self: Any, other: Any, /) -> Any:
+        return not any(x in self for x in in_any_order(other))
+
+    def __ge__(self: Any, other: Any) -> Any:
+        return self.issuperset(other) if isinstance(other, set) else NotImplemented
+
     def __le__(self: Any, other: Any) -> Any:
         return all(x in other for x in in_any_order(self)) if isinstance(other, set) else NotImplemented
 
@@ -342,6 +376,11 @@ def shuffle(generator: Any, items: Any) -> None:
 
 def missing(key: Any) -> None:
     raise KeyError(key)
+
+
+def is_same_item(item: Any, wanted: Any) -> Any:
+    """Capture has its own version, for numbers whose identity is not kept."""
+    return item is wanted or item == wanted
 
 
 def may_be(first: Any, second: Any) -> bool:

@@ -41,9 +41,11 @@ class StoredTable(Holding):
     def _method(self, name: str) -> Any:
         if name in ("keys", "values", "items") and self._family.cls is not set:
             return lambda: View(self, name)
-        return getattr(self, f"do_{name.strip('_')}", None) or method_of(
-            _IN_PYTHON[self._family.cls], name, self
-        )
+        if own := getattr(self, f"do_{name.strip('_')}", None):
+            return own
+        method = method_of(_IN_PYTHON[self._family.cls], name, self)
+        # An array would leave the method's branches by value.
+        return method and (lambda *args, **kwargs: thawed(method(*args, **kwargs)))
 
     def _ints(self, name: str) -> Ints:
         return Ints(self._family, name)
@@ -83,7 +85,10 @@ class StoredTable(Holding):
         return self._column("key").get(ops.to_size(place))
 
     def do_value_at(self, place: Any) -> Any:
-        return thawed(self._column("value").get(ops.to_size(place)))
+        return self._column("value").get(ops.to_size(place))
+
+    def do_storable(self, value: Any) -> Any:
+        return self._admitted("value", value)
 
     def do_set_at(self, place: Any, value: Any) -> None:
         self._require_own()
@@ -245,7 +250,7 @@ class View(Container):
         return self.table._size()
 
     def _iterated(self) -> Producer:
-        key, value = self.table.do_key_at, self.table.do_value_at
+        key, value = self.table.do_key_at, lambda place: thawed(self.table.do_value_at(place))
         return self.table._entries(
             {"keys": key, "values": value}.get(self.name, lambda k: (key(k), value(k)))
         )
