@@ -127,7 +127,7 @@ class _Stepper(_Writer):
         self.reach, steps = self.choice([1, 4, 4]), self.choice([5, 12, "n"])
         body = [self.step() for _ in range(self.choice([1, 2, 2, 3, 4]))]
         if self.random() < 0.2:
-            body.append(f"if t {self.choice(['% 2', '> 1'])}: {self.step()}")
+            body += [f"if t {self.choice(['% 2', '> 1'])}:", f"    {self.step()}"]
         loop, end = self.choice([(f"for t in range({steps}):", []), (f"while t < {steps}:", ["t += 1"])])
         return ["t, time = 0, 1.0", loop, *(f"    {x}" for x in (*body, *end)), "z[0] += time + t"]
 

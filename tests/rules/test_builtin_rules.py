@@ -155,6 +155,7 @@ def test_extreme_arguments(function, points, slopes):
     np.testing.assert_allclose(gradient, slopes, rtol=1e-12)
 
 
+@pytest.mark.cpu
 def test_sizes_that_change_between_calls():
     def loss(a, b):
         x = la.solve(a, b) + la.eigh(a)[0] + la.svd(a)[2][0] ** 2 + la.qr(a)[1][0] + np.median(a, 0)
@@ -169,6 +170,7 @@ def test_sizes_that_change_between_calls():
     assert gradient.cache_info().compiles == 2
 
 
+@pytest.mark.cpu
 def test_the_gradient_of_a_solve_takes_one_more_solve():
     gradient = plait.grad(lambda a, b: np.sum(la.solve(a, b) ** 2), wrt=(0, 1))
     assert len(plait.explain(gradient, A, P).library_calls) == 2

@@ -34,8 +34,6 @@ class StoredArray(Stored):
 
     @staticmethod
     def of(array: Array, column: Column) -> StoredArray:
-        if id(array) in (taken := current().part(_Taken)):
-            return taken[id(array)][1]
         order = ops.memory_order([array], array.ndim) or []
         if array.guise is not None or order != sorted(order):
             refuse(
@@ -44,6 +42,8 @@ class StoredArray(Stored):
             )
         site = (column.family.site, column.name, array.dtype, array.ndim)
         family = arena().family(site, StoredArray, (array.dtype, array.ndim))  # type: ignore[arg-type]
+        if (taken := current().part(_Taken).get(id(array))) and taken[1]._family is family:
+            return taken[1]
         family.cover_shape(tuple(n if isinstance(n, int) else None for n in array.extents))
         b, stored, count = builder(), columns.new(family), sizes.product(array.extents)
         Ints(family, "start").add(stored._number, start := columns.allocate(family, PLACES, count))
