@@ -66,6 +66,19 @@ def _stored_in_objects(calls: Sequence[Op]) -> Iterator[tuple[Value, Value]]:
                 holders += {x for x in origins if x.type == OBJECT and x not in holders}
 
 
+def _last_writes(block: Block, results: Sequence[Value]) -> set[Op]:
+    """Those that nothing reads afterwards. It matters only if they may store what a library has made."""
+    if not any(op.name == "call" for op in block.ops):
+        return set()
+    last, read = set(), {region for x in results if x.is_buffer for region in x.regions}
+    for op in reversed(block.ops):
+        if op.name != "write":
+            read.update(region for x in op.uses() if x.is_buffer for region in x.regions)
+        elif read.isdisjoint(op.inputs[0].regions):
+            last.add(op)
+    return last
+
+
 def _reach(edges: dict[Symbol, list[Symbol]], start: Iterable[Value]) -> set[Symbol]:
     pending = [node for value in start for node in _nodes(value)]
     found = set(pending)
@@ -81,7 +94,8 @@ class Activity:
         """The inputs are the block's parameters. Paths `through` more than floats serve for diagnostics."""
         onward: dict[Symbol, list[Symbol]] = defaultdict(list)
         back: dict[Symbol, list[Symbol]] = defaultdict(list)
-        flows = (flow for op in own_ops(block) for flow in _flows(op, through == "anything"))
+        unread = _last_writes(block, results)
+        flows = (x for op in own_ops(block) if op not in unread for x in _flows(op, through == "anything"))
         stores = _stored_in_objects([op for op in own_ops(block) if op.name == "call"])
         for source, target in (*flows, *stores):
             if all(dtypes.kind(x.dtype) in _KINDS[through] for x in (source, target)):
