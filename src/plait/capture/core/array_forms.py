@@ -14,7 +14,7 @@ from plait.capture.core.holders import Records
 from plait.capture.core.merged_orders import merged_orders
 from plait.capture.core.regions import Form, New, Region
 from plait.capture.core.storage import Storage
-from plait.capture.core.trace import builder, refuse
+from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import (
     Array,
 )
@@ -129,3 +129,16 @@ def ancestors(array: Array, region: Region | None = None) -> list[tuple[Value, S
                 (b.apply("bitwise_and", flag, f), parent, m.then(view)) for f, parent, m in storage.parents()
             ]
     return found
+
+
+def is_writeable(array: Array) -> bool:
+    """As `flags.writeable`. For an array of the caller's, the answer is guarded."""
+    if not array.writeable:
+        return False
+    for _, storage, _ in ancestors(array):
+        if not storage.writeable or not all(x.writeable for x in storage.links if x.child is storage):
+            refuse("whether this array is read-only depends on run-time values", "copy it first")
+        if storage.argument is not None:
+            name, path, _ = storage.argument
+            current().outside.guards.require(f"{name}.flags.writeable", f"{path} is read-only")
+    return True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 import inspect
+import threading
 import types
 from typing import Any
 
@@ -128,6 +129,11 @@ class Definitions(Inputs, abc.ABC):
             )
         return self._variables[id(namespace), name]
 
+    def setting(self, holder: Any, name: str, read: str, path: str) -> Cell:
+        """A property of one fixed object. `read` is an expression for its value."""
+        value = self.take(getattr(holder, name), read, path, static=True)
+        return self._cell(path, value, (self.guards.constant(holder), name, True), read)
+
     def attribute(self, instance: Instance, name: str) -> Cell:
         """An attribute that the object itself holds."""
         real, source, path, value = instance._original, instance._source, f"{instance._path}.{name}", UNBOUND
@@ -146,11 +152,14 @@ class Definitions(Inputs, abc.ABC):
                 f"{name!r} in {holder}",
                 f"{holder}[{name!r}]",
             )
+        is_local = type(real) is threading.local  # its `__dict__` is the calling thread's
         if present:
-            value = self.take(object.__getattribute__(real, name), read, path)
+            found = vars(real)[name] if is_local else object.__getattribute__(real, name)
+            value = self.take(found, read, path)
         else:
             self.guards.require(f"not {test}", f"{path} was set")
-        return self._cell(path, value, (source, name, True), read)
+        target = (self.guards.bind(f"{source}.__dict__"), name, False) if is_local else (source, name, True)
+        return self._cell(path, value, target, read)
 
     def attribute_names(self, instance: Instance) -> list[str]:
         real = instance._original

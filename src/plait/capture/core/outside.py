@@ -8,6 +8,7 @@ import functools
 import itertools
 import logging
 import sys
+import threading
 import types
 from collections.abc import Collection
 from typing import Any, cast
@@ -387,7 +388,7 @@ class Outside(Definitions):
         if hasattr(kind, "__array__") or hasattr(kind, "__array_ufunc__"):
             cause = f"{path} is a {kind.__name__}, which does not behave like a plain array"
             return Foreign(name, cause, "pass `np.asarray(...)` of it, if that is what you mean")
-        if not libraries.is_plain_class(kind):
+        if not (libraries.is_plain_class(kind) or kind is threading.local):
             return Foreign(
                 name,
                 f"{path} is a {kind.__name__}, which compiled code cannot use",

@@ -7,7 +7,7 @@ arrays, and the compaction is left as dead code.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -42,6 +42,7 @@ class PredicatingBuilder(Builder):
         self.catcher: Catcher | None = None
         """The innermost `try` that is being captured."""
         self.steps: list[Step] | None = None
+        self.on_discarding_imaginary: Callable[[], None] | None = None
 
     @contextmanager
     def noting_steps(self) -> Iterator[list[Step]]:
@@ -100,6 +101,8 @@ class PredicatingBuilder(Builder):
         return result
 
     def cast(self, x: Value, dtype: DType) -> Value:
+        if self.on_discarding_imaginary and x.dtype.kind == "c" and dtype.kind not in "cb":
+            self.on_discarding_imaginary()
         result = self._noted("cast", [x], super().cast(x, dtype))
         if x in self.selections and result not in self.selections:
             self.selections[result] = Selection(

@@ -53,8 +53,10 @@ class Trace:
         self.differentiations = 0
         """How many have been captured so far."""
         self.rules_in_use: tuple[Any, ...] = ()
-        self.error_modes: dict[str, str] = {}
-        """What NumPy would do here about each kind of floating-point error, if more than warn."""
+        self.error_modes: dict[str, str] | None = None
+        """What the `np.errstate` blocks around this point have set, if there are any."""
+        self.warning_scopes: tuple[Any, ...] = ()
+        """Each `with warnings.catch_warnings()` around this point."""
         self.watches_flags, self.has_flags = True, False
         """Whether a loop may read again the caller's flags that end it, and whether any does."""
         self.has_guises = False
@@ -78,6 +80,15 @@ class Trace:
         self.will_outgrow = False
         """Whether the caller's ints make one too large, on some path."""
         self._parts: dict[type, Any] = {}
+
+    @property
+    def settings(self) -> Any:
+        """What the `with` statements around this point have set, which a handler outside them is without."""
+        return self.error_modes, self.warning_scopes, self.builder.on_discarding_imaginary
+
+    @settings.setter
+    def settings(self, settings: Any) -> None:
+        self.error_modes, self.warning_scopes, self.builder.on_discarding_imaginary = settings
 
     def part(self, kind: type[T]) -> T:
         """This capture's one object of a class, for state that only one module needs."""

@@ -7,18 +7,21 @@ there are any, NumPy makes the same call on copies, and so decides whether it is
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
 from plait.capture.core import containers
-from plait.capture.core.errors import Failure
+from plait.capture.core.errors import Failure, NeedsUnrolling, Unsupported
 from plait.capture.core.export import Exporter
+from plait.capture.core.heap import Cell
 from plait.capture.core.objects import Invocable
 from plait.capture.core.outside import surroundings
 from plait.capture.core.predication import Step
+from plait.capture.core.table import implements
 from plait.capture.core.trace import as_program, builder, current, emit_check, refuse
 from plait.capture.core.tracers import Symbolic
 from plait.capture.library.rehearsal import is_rehearsing
@@ -28,6 +31,9 @@ from plait.ir.primitives import Callee
 
 T = TypeVar("T")
 _PASSIVE = ("ignore", "warn")
+_KINDS = ("divide", "over", "under", "invalid")
+_VARIES = "what NumPy does about floating-point errors depends on run-time control flow"
+_USE_ERRSTATE = "use `with np.errstate(...)`"
 _ERRORS = ("divide by zero", "overflow", "underflow", "invalid value")
 _EXACT = (
     "where",
@@ -45,24 +51,99 @@ _EXACT = (
 _ARITHMETIC = ("add", "subtract", "multiply")
 
 
-def _acting() -> dict[str, str]:
-    return {kind: str(mode) for kind, mode in np.geterr().items() if mode not in _PASSIVE}
+def _acting(modes: Mapping[str, Any] | None = None) -> dict[str, str]:
+    return {kind: str(mode) for kind, mode in (modes or np.geterr()).items() if mode not in _PASSIVE}
+
+
+class _Setting:
+    """NumPy's modes as attributes, so that they are read and written back like the caller's variables."""
+
+    divide, over, under, invalid = (
+        property(lambda _, kind=kind: np.geterr()[kind], lambda _, mode, kind=kind: np.seterr(**{kind: mode}))  # type: ignore[misc, arg-type]
+        for kind in _KINDS
+    )
+
+
+@dataclass
+class _Callers:
+    """The modes outside any `np.errstate` of the program's."""
+
+    acting: dict[str, str] = field(default_factory=dict)
+    cells: dict[str, Cell] = field(default_factory=dict)
+    """All of them, once the program has asked for them or set them."""
+
+
+def _cells() -> dict[str, Cell]:
+    callers = current().part(_Callers)
+    if not callers.cells:
+        outside, holder = surroundings(), _Setting()
+        read = outside.guards.bind(f"{outside.guards.constant(np.geterr)}()")
+        for kind in _KINDS:
+            callers.cells[kind] = outside.setting(holder, kind, f"{read}[{kind!r}]", f"np.geterr()[{kind!r}]")
+    return callers.cells
+
+
+def _requested(function: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, str]:
+    """The modes that a call of `np.seterr`, or the like, sets."""
+    if any(isinstance(x, Symbolic) for x in (*args, *kwargs.values())):
+        refuse(_VARIES, _USE_ERRSTATE, NeedsUnrolling)
+    outcomes = []
+    for start in _PASSIVE:
+        with as_program(), np.errstate(all=start):  # type: ignore[arg-type]
+            outcomes.append(function(*args, **kwargs))
+    return {kind: mode for kind, mode in outcomes[0].items() if mode == outcomes[1][kind]}
+
+
+def _after_seterr(*args: Any, **kwargs: Any) -> Any:
+    np.seterr(*args, **kwargs)
+    return np.geterr()
+
+
+def _inside_errstate(**options: Any) -> Any:
+    with np.errstate(**options):
+        return np.geterr()
+
+
+@implements(np.geterr)
+def _geterr() -> dict[str, Any]:
+    for cell in _cells().values():
+        current().heap.note_use(cell)
+    return {kind: cell.value for kind, cell in _cells().items()} | (current().error_modes or {})
+
+
+@implements(np.seterr)
+def _seterr(*args: Any, **kwargs: Any) -> dict[str, Any]:
+    if current().error_modes is not None:
+        refuse("`np.seterr` is called inside `np.errstate`", _USE_ERRSTATE, Unsupported)
+    old = _geterr()
+    for kind, mode in _requested(_after_seterr, *args, **kwargs).items():
+        current().heap.set(_cells()[kind], mode)
+    return old
 
 
 def adopt_callers_modes() -> None:
     """`np.geterr` takes as long as a small call, so the guard first looks at the variable behind it."""
-    trace, constant = current(), surroundings().guards.constant
-    trace.error_modes = _acting()
+    callers, constant = current().part(_Callers), surroundings().guards.constant
+    callers.acting = _acting()
     is_same = f"{constant(_extobj_contextvar.get)}() is {constant(_extobj_contextvar.get())}"
     surroundings().guards.require(
-        f"{is_same} or {constant(_acting)}() == {trace.error_modes}", "np.errstate or np.seterr changed"
+        f"{is_same} or {constant(_acting)}() == {callers.acting}", "np.errstate or np.seterr changed"
     )
 
 
 def modes() -> dict[str, str]:
     """Those in force, but none in the code of a built-in rule, which the user did not ask for."""
     trace = current()
-    return {} if trace.rules_in_use and trace.rules_in_use[-1].is_builtin else trace.error_modes
+    if trace.rules_in_use and trace.rules_in_use[-1].is_builtin:
+        return {}
+    callers = trace.part(_Callers)
+    if not (callers.cells or trace.error_modes):
+        return callers.acting
+    outer = {kind: cell.value for kind, cell in callers.cells.items()} or callers.acting
+    found = outer | (trace.error_modes or {})
+    if any(type(mode) is not str for mode in found.values()):
+        refuse(_VARIES, _USE_ERRSTATE, NeedsUnrolling)
+    return _acting(found)
 
 
 def in_force() -> Any:
@@ -76,17 +157,14 @@ class ErrorState(Symbolic):
     def __init__(self, **options: Any) -> None:
         if "call" in options:
             refuse("`np.errstate(call=...)` is not supported", "set it outside the compiled function")
-        with as_program(), np.errstate(**options):
-            pass
-        self._options, self._before = options, current().error_modes
+        self._modes, self._before = _requested(_inside_errstate, **options), current().error_modes
 
     def __call__(self, function: Any) -> None:
         refuse("`np.errstate` is applied to a function in compiled code", "use it in a `with` statement")
 
     def __enter__(self) -> None:
         self._before = current().error_modes
-        with np.errstate(all="ignore", **self._before), np.errstate(**self._options):  # type: ignore[arg-type]
-            current().error_modes = _acting()
+        current().error_modes = (self._before or {}) | self._modes
 
     def __exit__(self, *exception: Any) -> None:
         current().error_modes = self._before

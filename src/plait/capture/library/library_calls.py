@@ -22,7 +22,7 @@ from plait.capture.core.objects import Foreign, Function, Instance, Partial
 from plait.capture.core.outside import surroundings
 from plait.capture.core.trace import builder, current, refuse, require
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
-from plait.capture.library import float_errors, library_shapes, purity, trials
+from plait.capture.library import float_errors, library_shapes, purity, trials, warning_filters
 from plait.capture.library.held_arrays import arrays_inside, is_shared, shares
 from plait.capture.library.library_results import Results, encodes, flatten
 from plait.capture.library.purity import Conduct
@@ -234,7 +234,7 @@ class _Call:
             )
         exporter.lines.append(f"result = {self._invocation(exporter, function, stand_in, args, kwargs)}")
         exporter.lines.append(f"arrays = {arrays}")
-        run = _locating(float_errors.in_force()(exporter.function(results.extraction(exporter))))
+        run = _as_in_program(exporter.function(results.extraction(exporter)))
         callee = Callee(
             self.name,
             run,
@@ -268,16 +268,15 @@ class _Call:
 
         samples = f"{exporter.constant(sample)}({args}, {kwargs}, {arrays})"
         invocation = self._invocation(exporter, function, stand_in, args, kwargs)
-        run = _locating(
-            float_errors.in_force()(exporter.function(f"{exporter.constant(stop)}({samples}, {invocation})"))
-        )
+        run = _as_in_program(exporter.function(f"{exporter.constant(stop)}({samples}, {invocation})"))
         self._append(Callee(self.name, run, has_effect=self.has_effect, may_raise=True), exporter.values, [])
         current().has_stubs = True
         raise PathEnded
 
 
-def _locating(function: Callable[..., Any]) -> Callable[..., Any]:
-    location = builder().location
+def _as_in_program(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Under the settings of this point of the program, and with exceptions that name its line."""
+    location, function = builder().location, warning_filters.filtered(float_errors.in_force()(function))
 
     def run(*operands: Any) -> Any:
         try:
@@ -327,7 +326,6 @@ def call_library(
         refuse("shuffling a Python list in place is not supported", "shuffle an array instead")
     named = library_shapes.named_arguments(documented, args, kwargs) | kwargs
     declared = containers.arrays_in(purity.written_arguments(documented, args, named))
-    kwargs = {key: False if key.startswith("overwrite_") else value for key, value in kwargs.items()}
     call = _Call(name, tuple(args), kwargs, _distinct([*written, *declared]), conduct)
     call.named, stand_in = named, stand_in or stand_in_for(function, conduct)
     try:

@@ -52,7 +52,7 @@ def unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
     return getattr(kind, "_make", kind)([unflatten(part, leaves) for part in parts])
 
 
-def _placement(view: Any, base: Any) -> list[int] | None:
+def placement(view: Any, base: Any) -> list[int] | None:
     """The offset and the strides of a view of a dense array, in elements, and then its extents."""
     if not view.size:
         return [0] * (1 + view.ndim) + list(view.shape)
@@ -62,7 +62,7 @@ def _placement(view: Any, base: Any) -> list[int] | None:
     return [n // base.itemsize for n in in_bytes] + list(view.shape)
 
 
-def _view_at(array: Array, offset: Size, strides: Shape, shape: Shape, writeable: bool) -> Array:
+def view_at(array: Array, offset: Size, strides: Shape, shape: Shape, writeable: bool) -> Array:
     """The view that has this placement in a dense copy of the array."""
     order = ops.memory_order([array], array.ndim) or list(range(array.ndim))
     rest = offset + sizes.total(axis.size * stride for axis, stride in zip(maps.AXES, strides))
@@ -214,13 +214,13 @@ class Results:
         if leaf.dtype != array.dtype:
             refuse(f"`{self.name}` returns a view with another dtype", "copy its argument first")
         self.viewed.append(array)
-        self._expect(f"({place} := {{}}({path}, arrays[{base}]))", _placement)
+        self._expect(f"({place} := {{}}({path}, arrays[{base}]))", placement)
         numbers = [Value(INDEX) for _ in range(1 + rank)] + [
             Value(INDEX, 0, _LONGEST_AXIS) for _ in range(rank)
         ]
         offset, *rest = (self._output(x, f"{place}[{k}]").size for k, x in enumerate(numbers))
         writeable = leaf.size <= np.size(leaf.base) and 0 not in leaf.strides
-        return lambda: _view_at(array, offset, tuple(rest[:rank]), tuple(rest[rank:]), writeable)
+        return lambda: view_at(array, offset, tuple(rest[:rank]), tuple(rest[rank:]), writeable)
 
     def extraction(self, exporter: Exporter) -> str:
         """Adds the checks to the exporter's lines, and gives the expression for the outputs."""

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import degenerate, layouts, lists
+from plait.capture.core import array_forms, containers, degenerate, layouts, lists
 from plait.capture.core import operands as ops
 from plait.capture.core.objects import Foreign
 from plait.capture.core.storage import Storage
 from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import as_program, builder, fail, refuse, require
 from plait.capture.core.tracers import Array, Symbolic, Tracer, integer, new_array, numpy_scalar
-from plait.capture.numpy import releases, shapes
+from plait.capture.numpy import placeholder_arrays, releases, shapes
 from plait.capture.numpy.composing import rehearse
 from plait.capture.numpy.ufuncs import apply, deliver
 from plait.ir import dtypes, maps, sizes
@@ -221,10 +221,21 @@ def stacked(values: Sequence[Value], message: str) -> Value:
     return b.read(whole)
 
 
+def _marks_missing(items: Any, dtype: Any) -> bool:
+    leaves = _leaves(items) if dtype is None or dtype is object else []
+    return bool(leaves) and all(x is None for x in leaves)
+
+
 @implements(np.array)
 def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: Any = 0
-) -> Array:
+) -> Any:
+    if isinstance(copy, np._CopyMode):  # type: ignore[attr-defined]
+        copy = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}[copy.name]
+    if isinstance(object, list | tuple) and _marks_missing(object, dtype) and copy is not False:
+        with as_program():
+            sample = np.array(object, dtype, order=order, ndmin=ops.static_int(ndmin))
+        return placeholder_arrays.placeholder(sample)
     if isinstance(object, Array):
         kind = object.dtype if dtype is None else ops.supported(dtype)
         is_converted = kind != object.dtype and order in ("A", "a")  # which NumPy does as for "K"
@@ -264,6 +275,25 @@ def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -
 
 implements(np.ascontiguousarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1))
 implements(np.asfortranarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
+
+
+@implements(np.require)
+def _require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
+    if any(isinstance(x, Symbolic) for x in containers.walk(requirements)):
+        raise NotNative
+    if not requirements:
+        return asarray(a, dtype)
+    rehearse(np.require, 0, None, requirements)
+    flags = {x[0].upper() for x in requirements}  # each has several spellings
+    order = "F" if "F" in flags else "C" if "C" in flags else "A"
+    made = array(a, dtype, copy=None, order=order)
+    if "W" in flags and not array_forms.is_writeable(made):
+        return made.copy(order)
+    storages = [storage for _, storage, _ in array_forms.ancestors(made)]
+    is_new = not isinstance(a, Array) or (made.storage is not a.storage and len(storages) == 1)
+    if not is_new and ("O" in flags or ("A" in flags and any(x.is_staged for x in storages))):
+        refuse("whether this array owns its memory, or is aligned, is not known", "copy it")
+    return made
 
 
 def scalar_type(dtype: DType, value: Any = 0) -> Any:

@@ -6,7 +6,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from plait.capture.core import control
 from plait.capture.core import operands as ops
+from plait.capture.core.array_forms import ancestors
 from plait.capture.core.table import implements
 from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, new_array
@@ -30,10 +32,15 @@ class Flat(iteration.Indexed):
         return len(self.elements)
 
     def _compare(self, other: Any) -> NoReturn:
-        refuse("comparing `flat` is not supported", "compare `ravel()` instead")
+        refuse("comparing `flat` is not supported here", "compare `ravel()` instead")
 
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _compare
     __hash__ = object.__hash__
+
+
+def compared(value: Any) -> Any:
+    """What stands for a value in a comparison."""
+    return value.elements if isinstance(value, Flat) else value
 
 
 @implements((Flat, "__getitem__"))
@@ -45,9 +52,26 @@ def _flat_item(flat: Flat, key: Any) -> Any:
 
 @implements((Flat, "__setitem__"))
 def _set_flat_item(flat: Flat, key: Any, value: Any) -> None:
-    if key is None or traced(value).ndim:  # NumPy repeats or cuts the values, where others would broadcast
-        refuse("only a number can be assigned through `flat`", "assign through `reshape(-1)` instead")
-    flat.elements[key] = value
+    """NumPy repeats or cuts the values, where other assignments would broadcast them."""
+    elements, given = flat.elements, traced(compared(value))
+    if key is not None and not given.ndim:
+        elements[key] = value
+        return
+    places = None if key is None or isinstance(key, tuple | bool) else elements[key]
+    if not isinstance(places, Array) or not places.ndim:
+        refuse("only a number can be assigned to this place in `flat`", "assign through `reshape(-1)`")
+    own = {x for _, storage, _ in ancestors(elements) for x in (storage, *storage.overlapping)}
+    if any(storage in own for _, storage, _ in ancestors(given)):  # NumPy may read what it has just written
+        refuse("a view of an array is assigned to that array's `flat`", "assign a copy of it")
+    values = creation.array(compared(value), elements.dtype).ravel()
+
+    def assign() -> None:
+        fits = values.extents == (sizes.product(places.extents),)
+        repeated = values if fits else values[creation.arange(places.size) % values.size]
+        elements[key] = repeated.reshape(places.shape)
+
+    demand(elements.writeable, "underlying array is read-only")
+    control.branch(values.size > 0, assign, lambda: None)
 
 
 @implements(method="tolist")

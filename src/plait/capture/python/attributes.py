@@ -6,6 +6,7 @@ import enum
 import functools
 import operator
 import sys
+import threading
 import types
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +40,7 @@ from plait.capture.core.texts import Text
 from plait.capture.core.trace import as_program, builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer
 from plait.capture.numpy import shapes
+from plait.capture.numpy.placeholder_arrays import Placeholder
 from plait.capture.python import disguises, held_by_name, records
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import (
@@ -182,6 +184,8 @@ def get_attribute(value: Any, name: str) -> Any:
         return Partial(current().language.call_method, (value, name))
     if isinstance(value, Text) and callable(getattr(str, name, None)) and not name.startswith("_"):
         return Partial(current().language.call_method, (value, name))
+    if isinstance(value, Placeholder):
+        return getattr(value, name) if name in value.READABLE else value._refuse()
     if isinstance(value, Registry) and name == "get":
         return Partial(_registered, (value,))
     if (
@@ -253,6 +257,10 @@ def store_attribute(instance: Instance, name: str, value: Any) -> None:
 def set_attribute(target: Any, name: str, value: Any) -> None:
     if isinstance(target, Either):
         control.on_each_option(lambda option: set_attribute(option, name, value), target)
+    elif isinstance(target, Instance) and target._class is threading.local:
+        set_own(target, name, value)
+    elif isinstance(target, Array) and name == "flat" and target.guise is None:
+        current().language.call(operator.setitem, (target.flat, slice(None), value), {})
     elif isinstance(target, Instance):
         if getattr(getattr(target._class, "__dataclass_params__", None), "frozen", False):
             with as_program():

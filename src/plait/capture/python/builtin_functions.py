@@ -9,7 +9,6 @@ import itertools
 import math
 import operator
 import types
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -27,7 +26,7 @@ from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import as_program, builder, current, fail, refuse, require
 from plait.capture.core.tracers import BINARY, Array, Int, Opaque, Scalar, Tracer, integer
 from plait.capture.library.purity import Conduct
-from plait.capture.numpy import indexing
+from plait.capture.numpy import indexing, placeholder_arrays
 from plait.capture.python import attributes, iteration, methods, operations, protocols, subscripts, summing
 from plait.capture.python.iteration import Indexed, Producer, for_each, indexed
 from plait.capture.python.library_functions import runs_code
@@ -62,9 +61,6 @@ implements(divmod)(
         divmod(a, b) if protocols.has_symbolic((a, b)) else (binary("floordiv", a, b), binary("mod", a, b))
     )
 )
-implements(warnings.simplefilter, warnings.filterwarnings)(
-    lambda action, *_, **__: None if action == "ignore" else _not_native()
-)
 for _name in (*(name for name in BINARY if name != "divmod"), "lt", "le", "gt", "ge", "eq", "ne"):
     implements(getattr(operator, f"__{_name}__"))(functools.partial(binary, _name))
 
@@ -87,10 +83,6 @@ def _method_caller(name: str, /, *args: Any, **kwargs: Any) -> Partial:
 
 def _call_attribute(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], owner: Any) -> Any:
     return current().language.call(attributes.get_attribute(owner, name), args, kwargs)
-
-
-def _not_native() -> None:
-    raise NotNative
 
 
 @implements(pow)
@@ -508,6 +500,8 @@ implements(min)(functools.partial(_extreme, "lt"))
 def _copy_with(value: Any, copy_item: Callable[[Any], Any], hook: str) -> Any:
     if isinstance(value, Array):
         return value.copy("K")
+    if isinstance(value, placeholder_arrays.Placeholder):
+        return placeholder_arrays.placeholder(value.sample)
     if isinstance(value, Stored):
         is_shallow = hook == "__copy__" and not isinstance(value, Instance)
         return methods.call_method(value, "copy") if is_shallow else value._refuse()

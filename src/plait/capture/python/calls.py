@@ -23,7 +23,7 @@ from plait.capture.core.registry import name_of
 from plait.capture.core.texts import Text
 from plait.capture.core.trace import as_program, builder, current, fail, refuse
 from plait.capture.core.tracers import Opaque, Symbolic
-from plait.capture.library import float_errors
+from plait.capture.library import float_errors, overwriting
 from plait.capture.python import (
     attributes,
     disguises,
@@ -224,6 +224,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         )
     if arena().counters and not isinstance(function, Symbolic) and libraries.package_of(function) in _READING:
         args, kwargs = making.plain_arguments(getattr(function, "__name__", ""), args, kwargs)
+    if overwriting.options_in(function, args, kwargs):
+        return overwriting.call(function, args, kwargs)
     if disguises.concern(function, args, kwargs):
         return disguises.call(function, args, kwargs)
     return current().language.call_with_rules(function, args, kwargs)

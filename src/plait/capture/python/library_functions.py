@@ -30,7 +30,7 @@ from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
 from plait.capture.library import float_errors, library_calls, purity
 from plait.capture.library.purity import Conduct
 from plait.capture.numpy import creation
-from plait.capture.python import iteration, protocols, real_or_complex
+from plait.capture.python import iteration, protocols, real_or_complex, type_questions
 from plait.capture.python.running_ahead import ahead
 from plait.ir import dtypes
 
@@ -45,6 +45,8 @@ def late_registration(function: Any) -> Callable[..., Any] | None:
     """SciPy is optional and slow to import, so its functions join the table once the user has imported it."""
     if libraries.package_of(function) == "ml_dtypes" and function is dtypes.bfloat16().type:
         return functools.partial(creation.scalar_type, dtypes.bfloat16())
+    if implementation := type_questions.implementation_of(function):
+        return implementation
     if "scipy.special" not in sys.modules:
         return None
     importlib.import_module("plait.capture.numpy.special")
@@ -151,7 +153,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return function(*args, **kwargs) if package == "plait" else lambda wrapper: wrapper
     if function is np.errstate:
         return float_errors.ErrorState(**kwargs)
-    if any(function is known for known in (*_READ_ONLY_TYPES, warnings.catch_warnings)):
+    if any(function is known for known in _READ_ONLY_TYPES):
         with as_program():
             return function(*map(_example, args), **kwargs)
     if package == "itertools" and name != "tee" and any(map(runs_code, (*args, *kwargs.values()))):

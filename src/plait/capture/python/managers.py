@@ -1,12 +1,11 @@
 """Context managers: the user's classes, and generators under `contextmanager`.
 
-A manager cannot swallow an exception, as the liveness of variables does not allow for that.
+Only `suppress` can swallow an exception, as the liveness of variables must allow for that beforehand.
 """
 
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +13,11 @@ from typing import Any
 from plait.capture.core.errors import Raised, Unsupported
 from plait.capture.core.heap import Cell
 from plait.capture.core.objects import Function, Instance
+from plait.capture.core.table import implements
 from plait.capture.core.trace import current, refuse
 from plait.capture.core.tracers import Symbolic
 from plait.capture.library.float_errors import ErrorState
+from plait.capture.library.warning_filters import Scope
 from plait.capture.python import protocols
 from plait.capture.python.exceptions import Finalizer, has_no_frame_to_use, information_of
 from plait.capture.python.iteration import Producer
@@ -44,6 +45,16 @@ class Body:
         return True
 
 
+@dataclass
+class Suppressing(Symbolic):
+    """What `contextlib.suppress` gives."""
+
+    kinds: tuple[Any, ...]
+
+
+implements(contextlib.suppress)(lambda *kinds: Suppressing(kinds))
+
+
 def generated(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Generated | None:
     if getattr(function.original, "__code__", None) is not _HELPER:
         return None
@@ -56,7 +67,7 @@ def generated(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any])
 
 
 def is_setting(manager: Any) -> bool:
-    return isinstance(manager, ErrorState | warnings.catch_warnings | contextlib.nullcontext)
+    return isinstance(manager, ErrorState | Scope | contextlib.nullcontext)
 
 
 def can_follow(manager: Any) -> bool:

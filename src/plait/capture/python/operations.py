@@ -34,7 +34,14 @@ from plait.capture.core.texts import Text
 from plait.capture.core.trace import as_program, assume, builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer, integer
 from plait.capture.library import float_errors
-from plait.capture.python import doubtful_arrays, held_by_name, iteration, mixed_numbers, strings
+from plait.capture.python import (
+    array_iteration,
+    doubtful_arrays,
+    held_by_name,
+    iteration,
+    mixed_numbers,
+    strings,
+)
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import (
     changing,
@@ -306,6 +313,8 @@ def _on_text(name: str, left: Any, right: Any) -> Any:
 
 def _binary(name: str, left: Any, right: Any) -> Any:
     function = getattr(operator, f"__{name}__")
+    if name in _REFLECTED or name == "ne":
+        left, right = array_iteration.compared(left), array_iteration.compared(right)
     if isinstance(left, Log) and name == "iadd":
         current().language.call_method(left, "extend", right)
         return left

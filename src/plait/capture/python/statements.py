@@ -7,7 +7,6 @@ skip go into a branch.
 from __future__ import annotations
 
 import ast
-import contextlib
 import functools
 import importlib
 import sys
@@ -21,13 +20,12 @@ from plait.capture.core.heap import DEAD, UNBOUND, Cell
 from plait.capture.core.objects import Function, Partial
 from plait.capture.core.trace import as_program, refuse, spend_unrolling
 from plait.capture.core.tracers import Opaque, Tracer
-from plait.capture.library.float_errors import ErrorState
 from plait.capture.python import asides, attributes, managers, operations, patterns, protocols, subscripts
 from plait.capture.python.exceptions import Catcher, Finalizer, Handler, catching, exception_of
 from plait.capture.python.expressions import OPERATORS, Expressions
 from plait.capture.python.iteration import Consumer, for_each, or_unrolled
 from plait.capture.python.setting_aside import Aside
-from plait.capture.python.variables import Names, Variables, assigned
+from plait.capture.python.variables import Names, Variables, assigned, may_suppress
 from plait.ir.graph import Op, constant_of
 
 _DEEPEST = 16
@@ -39,7 +37,7 @@ def _always_leaves(body: Sequence[ast.stmt]) -> bool:
         case ast.If():
             return _always_leaves(last.body) and _always_leaves(last.orelse)
         case ast.With():
-            return _always_leaves(last.body)
+            return _always_leaves(last.body) and not may_suppress(last)
         case ast.Try():
             return all(map(_always_leaves, [last.orelse or last.body, *(x.body for x in last.handlers)]))
         case ast.While(test=ast.Constant(value=True)):
@@ -481,13 +479,26 @@ class Frame(Expressions):
             manager = self.evaluate(items[0].context_expr)
             self.at(node)
             if managers.is_setting(manager) and not items[0].optional_vars:
-                with manager if isinstance(manager, ErrorState) else contextlib.nullcontext():
+                with manager:
                     return body(None)
+            can_suppress = may_suppress(node) and not self.variables.is_generator
+            if isinstance(manager, managers.Suppressing) and can_suppress:
+                return self._suppressing(node, manager.kinds, lambda: body(None))
             if self.variables.is_generator or not managers.can_follow(manager):
                 refuse(f"`with {ast.unparse(items[0].context_expr)}` is not supported", kind=Unsupported)
             return managers.run(manager, body)
 
         inside(node.items)
+
+    def _suppressing(self, node: ast.With, kinds: Any, body: Callable[[], None]) -> None:
+        def tidy(*_: Any) -> None:
+            self.unless(self.stopped(), lambda: self.keep_only(self.variables.after[node]))
+
+        outer, self.kept = self.kept, self.kept | self.variables.before[node]
+        try:
+            Catcher([Handler(kinds, tidy)]).run(body, tidy)
+        finally:
+            self.kept = outer
 
     def _flags_aside(self, run: Callable[[], None]) -> None:
         """For code that runs however the statements before it have ended."""
@@ -521,11 +532,11 @@ class Frame(Expressions):
             self.tries.pop()
 
     def _try_except(self, node: ast.Try) -> None:
-        loops, modes = list(self.loops), self.trace.error_modes
+        loops, settings = list(self.loops), self.trace.settings
 
         def handle(clause: ast.ExceptHandler, raised: Raised) -> None:
             inner, self.loops = self.loops, list(loops)
-            inner_modes, self.trace.error_modes = self.trace.error_modes, modes
+            inner_settings, self.trace.settings = self.trace.settings, settings
             self.handling.append(raised)
             try:
                 if clause.name:
@@ -535,7 +546,7 @@ class Frame(Expressions):
                     self.set(self.variable(clause.name), UNBOUND)
             finally:
                 self.handling.pop()
-                self.loops, self.trace.error_modes = inner, inner_modes
+                self.loops, self.trace.settings = inner, inner_settings
 
         handlers = [Handler(self._caught_by(x), functools.partial(handle, x)) for x in node.handlers]
         Catcher(handlers).run(

@@ -47,6 +47,12 @@ def _read(node: ast.AST) -> Names:
     return frozenset(names)
 
 
+def may_suppress(node: ast.With) -> bool:
+    """Whether it is written as a use of `contextlib.suppress`. No other spelling of that is compiled."""
+    called = (x.context_expr.func for x in node.items if isinstance(x.context_expr, ast.Call))
+    return any(ast.unparse(x).endswith("suppress") for x in called)
+
+
 def parameters(arguments: ast.arguments) -> list[str]:
     every = [
         *arguments.posonlyargs,
@@ -114,9 +120,8 @@ class Variables:
                 self.at_head[node] = head
                 return head | self._reads(node.iter) if isinstance(node, ast.For) else head
             case ast.With():
-                return self._block(node.body, live, on_break, on_continue).union(
-                    *map(self._reads, node.items)
-                )
+                first = self._block(node.body, live, on_break, on_continue)
+                return first.union(*map(self._reads, node.items), live if may_suppress(node) else ())
             case ast.Match():
                 cases = [self._block(case.body, live, on_break, on_continue) for case in node.cases]
                 return live.union(self._reads(node), *cases)

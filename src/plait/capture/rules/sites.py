@@ -17,7 +17,10 @@ from plait.capture.core.outside import surroundings
 from plait.capture.core.registry import RULES, Rule, key_of, name_of
 from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, Symbolic
+from plait.capture.library import purity
+from plait.capture.library.overwriting import snapshot
 from plait.capture.python import calls, mapping, trees
+from plait.capture.python.exceptions import Finalizer, catching
 from plait.capture.rules.binding import BoundCall, Key, is_traced
 from plait.capture.rules.effects import handing_over, with_effects
 from plait.capture.rules.uses import Declined, Use, split_arguments
@@ -98,6 +101,17 @@ def _call_without_rules(function: Any, original: Any, args: tuple[Any, ...], kwa
     return calls.call_directly(function, args, kwargs)
 
 
+def _is_tried(function: Any) -> bool:
+    """Whether it is a pure function of a library's, and a `try` may handle its exceptions."""
+    if (
+        builder().catcher is None
+        or isinstance(builder().catcher, Finalizer)
+        or isinstance(function, Symbolic)
+    ):
+        return False
+    return purity.conduct_of(function) is purity.Conduct.PURE
+
+
 def intercept(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     trace, (original, source) = current(), _original(function)
     if original is None or (source is None and not _may_have_rules(original)):
@@ -115,6 +129,10 @@ def intercept(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
             raise
     if not trace.differentiating:
         return _call_body(function, original, args, kwargs)
+    if _is_tried(function):  # no handler can be reached from inside the marked call, so it is made beforehand
+        calls.call_directly(function, snapshot(args), dict(zip(kwargs, snapshot(tuple(kwargs.values())))))
+        with catching(None), handing_over():
+            return Site(function, original, rules, args, kwargs).capture()
     with handing_over():
         return Site(function, original, rules, args, kwargs).capture()
 

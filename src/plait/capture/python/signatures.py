@@ -1,0 +1,66 @@
+"""`inspect.signature` of the user's functions, as far as their parameters' names, kinds and defaults."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from typing import Any
+
+from plait.capture.core.heap import UNBOUND
+from plait.capture.core.objects import Function, Partial, Transformed
+from plait.capture.core.outside import surroundings
+from plait.capture.core.table import NotNative, implements
+from plait.capture.core.trace import refuse
+from plait.capture.core.tracers import Symbolic
+
+_OVERRIDES = frozenset({"__wrapped__", "__signature__", "__text_signature__", "_partialmethod"})
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class _Described(Symbolic):
+    empty = inspect.Parameter.empty
+
+    def _refuse(self, *args: Any) -> Any:
+        refuse("only the names, kinds and defaults in a signature can be used")
+
+    __eq__ = __hash__ = __str__ = __repr__ = _refuse
+
+
+class Parameter(_Described):
+    python_type = inspect.Parameter
+    READABLE = ("name", "kind", "default", "empty", *type(inspect.Parameter.KEYWORD_ONLY).__members__)
+
+    def __init__(self, function: Function, real: inspect.Parameter) -> None:
+        self._function, self.name, self.kind = function, real.name, real.kind
+        vars(self).update(type(real.kind).__members__)
+
+    @property
+    def default(self) -> Any:
+        found = self._function.default(self.name)
+        return self.empty if found is UNBOUND else found
+
+
+class Signature(_Described):
+    python_type = inspect.Signature
+    READABLE = ("parameters", "empty")
+
+    def __init__(self, parameters: list[Parameter]) -> None:
+        self.parameters = types.MappingProxyType({x.name: x for x in parameters})
+
+
+@implements(inspect.signature)
+def _signature(obj: Any) -> Signature:
+    """The function's code is guarded already."""
+    is_bound = isinstance(obj, Partial) and not isinstance(obj, Transformed) and not obj.keywords
+    function, given = (obj.func, len(obj.args)) if is_bound else (obj, 0)
+    if not isinstance(function, Function) or function.source is None:
+        raise NotNative
+    guards, is_plain = surroundings().guards, _OVERRIDES.isdisjoint(vars(function.original))
+    guards.require(
+        f"{guards.constant(_OVERRIDES)}.isdisjoint({function.source}.__dict__) is {is_plain}",
+        f"the signature of {function.name} changed",
+    )
+    parameters = list(inspect.signature(function.original).parameters.values())
+    if not is_plain or given > sum(x.kind in _POSITIONAL for x in parameters):
+        raise NotNative
+    return Signature([Parameter(function, x) for x in parameters[given:]])
