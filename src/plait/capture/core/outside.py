@@ -15,8 +15,19 @@ from typing import Any, cast
 
 import numpy as np
 
-from plait.capture.core import direct, forms, libraries, mirrors, regions, staging, subclasses, texts
+from plait.capture.core import (
+    direct,
+    forms,
+    libraries,
+    mirrors,
+    regions,
+    stacking,
+    staging,
+    subclasses,
+    texts,
+)
 from plait.capture.core.arena import CALLERS, Need, arena
+from plait.capture.core.array_forms import ArrayForm
 from plait.capture.core.definitions import Definitions
 from plait.capture.core.guards import History
 from plait.capture.core.guises import Disguised, Guise, held_as
@@ -73,6 +84,7 @@ class Outside(Definitions):
         self._taken: dict[str, Any] = {}
         self._functions: dict[types.FunctionType, Function] = {}
         self._strings: list[tuple[Any, str]] = []
+        self._stacks: list[tuple[list[Any], str, str]] = []
         self.has_varying_text = False
 
     def object(self, expression: str) -> Value:
@@ -378,10 +390,29 @@ class Outside(Definitions):
                     slot_for(copy), [forms.opened(item, regions.Region())], regions.Region()
                 )
                 copy.append(rows.holding(table.extents[0], [table.value]))
+        elif is_long and current().grows_lists and (table := stacking.stacked(value)) is not None:
+            copy.append(self._stacked(value, table, copy, name, path))
         else:
             copy.extend(self._items(value, name, path, static).values())
             self._entries[slot_for(copy)] = self._entry(value, name)
         return copy
+
+    def _stacked(self, value: list[Any], table: Any, copy: list[Any], name: str, path: str) -> Any:
+        """Its items are copies, so writing one or giving it out is refused, and the list is taken apart."""
+        whole = self.take(table, f"{self.guards.constant(stacking.stacked)}({name})", path)
+        self._entries[slot_for(copy)] = self.guards.bind(f"[*{name}]")
+        self._stacks.append((value, name, path))
+        item = ArrayForm(whole.dtype, whole.extents[1:], may_be_callers=True)
+        with builder().for_good():
+            return forms.Rows(slot_for(copy), item).holding(whole.extents[0], [whole.value])
+
+    def _guard_stacks(self) -> None:
+        for (items, name, path), storage in itertools.product(self._stacks, self._written):
+            array, source = self._memories[storage]
+            overlaps, test = stacking.overlaps(items, array), self.guards.constant(stacking.overlaps)
+            self.guards.require(f"{test}({name}, {source}) is {overlaps}", f"what {path} overlaps changed")
+            if overlaps:
+                refuse(f"an item of {path} shares memory with an array that is written", "pass a copy")
 
     def _instance(self, value: Any, name: str, path: str) -> Any:
         kind = type(value)
@@ -414,6 +445,7 @@ class Outside(Definitions):
         for source, name in itertools.product(arena().imports, changed):
             self.guards.require(f"not {source}.holds({name})", "a container is now inside another")
         self._gather_texts()
+        self._guard_stacks()
         self._guard_staged_copies()
         self._guard_small_sizes()
 

@@ -101,9 +101,9 @@ def _source_of(value: Any) -> str | None:
 
 def _may_be_another(value: Any) -> bool:
     if isinstance(value, Array):
-        return bool(
-            value.storage.links or value.storage.choices or (value.storage.is_listed and arena().counters)
-        )
+        storage = value.storage
+        is_copy = storage.may_be_callers or (storage.is_listed and arena().counters)
+        return bool(storage.links or storage.choices or is_copy)
     return any(slot in current().heap.pinned for slot in containers.slots_of(value))
 
 

@@ -103,11 +103,7 @@ def _call_without_rules(function: Any, original: Any, args: tuple[Any, ...], kwa
 
 def _is_tried(function: Any) -> bool:
     """Whether it is a pure function of a library's, and a `try` may handle its exceptions."""
-    if (
-        builder().catcher is None
-        or isinstance(builder().catcher, Finalizer)
-        or isinstance(function, Symbolic)
-    ):
+    if isinstance(builder().catcher, Finalizer | None) or isinstance(function, Symbolic):
         return False
     return purity.conduct_of(function) is purity.Conduct.PURE
 
