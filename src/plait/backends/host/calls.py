@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from plait.ir import sizes
-from plait.ir.dtypes import DType
+from plait.ir.dtypes import FLOAT64, INT64, DType
 from plait.ir.graph import OBJECT
 from plait.loops.ir.expressions import Expr
 from plait.loops.ir.statements import Call, Check
@@ -31,7 +31,9 @@ _DATA_POINTER = object.__basicsize__  # where an ndarray keeps it
 _ORIGIN = _WORD
 _WRITEABLE: Any = memoryview((ctypes.c_char * 2**62).from_address(_ORIGIN)).cast("B")
 _READ_ONLY = _WRITEABLE.toreadonly()
-_WORDS = _WRITEABLE.cast("q")
+_WORDS, _FLOATS = _WRITEABLE.cast("q"), _WRITEABLE.cast("d")
+_QUICK = {INT64: ("words", "int"), FLOAT64: ("floats", "float")}
+"""A memoryview reaches a scalar several times sooner than an ndarray does."""
 
 
 def _scalar_at(address: int, dtype: DType) -> Any:
@@ -55,6 +57,8 @@ class _Site:
             "writeable": _WRITEABLE,
             "read_only": _READ_ONLY,
             "words": _WORDS,
+            "floats": _FLOATS,
+            "array": np.array,
             "dense": _dense,
             "run": call.callee.run,
         }
@@ -67,10 +71,21 @@ class _Site:
     def _scalar(self, word: int, dtype: DType) -> str:
         return f"ndarray((), {self._name(dtype)}, writeable, (start + {word}) * {_WORD})"
 
+    def _read(self, word: int, dtype: DType) -> str:
+        if dtype in _QUICK:
+            return f"array({_QUICK[dtype][0]}[start + {word}], {self._name(dtype)})"
+        return self._scalar(word, dtype) + ".copy()"
+
+    def _write(self, word: int, dtype: DType, result: str) -> str:
+        if dtype in _QUICK:
+            return "{}[start + {word}] = {}({result})".format(*_QUICK[dtype], word=word, result=result)
+        return f"{self._scalar(word, dtype)}[()] = {result}"
+
     def _array(self, word: int, dtype: DType, rank: int, is_written: bool) -> str:
         shape = "".join(f"w[{word + 1 + axis}], " for axis in range(rank))
         strides = "".join(f"w[{word + 1 + rank + axis}] * {dtype.itemsize}, " for axis in range(rank))
-        window, offset = "writeable" if is_written else "read_only", f"max(w[{word}] - {_ORIGIN}, 0)"
+        window = "writeable" if is_written else "read_only"
+        offset = f"w[{word}] - {_ORIGIN} if w[{word}] > {_ORIGIN} else 0"
         return f"ndarray(({shape}), {self._name(dtype)}, {window}, {offset}, ({strides}))"
 
     def _invocation(self) -> list[str]:
@@ -78,9 +93,7 @@ class _Site:
         for position, operand in enumerate(self.call.inputs):
             if isinstance(operand, Expr):
                 is_object = operand.dtype == OBJECT.dtype
-                operands.append(
-                    f"objects[w[{word}]]" if is_object else self._scalar(word, operand.dtype) + ".copy()"
-                )
+                operands.append(f"objects[w[{word}]]" if is_object else self._read(word, operand.dtype))
                 word += SCALAR_WORDS
             else:
                 rank, is_written = len(operand.shape), position in self.call.callee.written
@@ -105,7 +118,7 @@ class _Site:
                 )
                 extents.update({sizes.as_symbol(n): f"{array}.shape[{k}]" for k, n in enumerate(value.shape)})
             else:
-                lines.append(f"{self._scalar(word, value.dtype)}[()] = {result}")
+                lines.append(self._write(word, value.dtype, result))
         lines += [f"words[start + {k * SCALAR_WORDS}] = {extents[x]}" for k, x in enumerate(values[:count])]
         # They must stay alive until native code has copied them, or has finished with them.
         key = -1 if self.call.slot is None else -2 - self.call.slot

@@ -146,9 +146,24 @@ def modes() -> dict[str, str]:
     return _acting(found)
 
 
-def in_force() -> Any:
-    """For a call at run time."""
-    return np.errstate(all="ignore", **modes())  # type: ignore[arg-type]
+def in_force() -> tuple[Callable[[], Any], Callable[[Any], None]]:
+    """For a call at run time: what sets the modes, and what takes its result to put them back.
+
+    `np.errstate` takes longer than a small call, so the value that it gives NumPy's variable is kept.
+    """
+    wanted: dict[str, Any] = {"all": "ignore", **modes()}
+    get, put, known = _extobj_contextvar.get, _extobj_contextvar.set, (None, None)
+
+    def enter() -> Any:
+        nonlocal known
+        callers, ours = known
+        if get() is not callers:
+            callers = get()
+            with np.errstate(**wanted):
+                known = callers, (ours := get())
+        return put(ours)
+
+    return enter, _extobj_contextvar.reset
 
 
 class ErrorState(Symbolic):

@@ -276,9 +276,11 @@ class _Call:
 
 def _as_in_program(function: Callable[..., Any]) -> Callable[..., Any]:
     """Under the settings of this point of the program, and with exceptions that name its line."""
-    location, function = builder().location, warning_filters.filtered(float_errors.in_force()(function))
+    location, function = builder().location, warning_filters.filtered(function)
+    set_modes, restore_modes = float_errors.in_force()
 
     def run(*operands: Any) -> Any:
+        before = set_modes()
         try:
             return function(*operands)
         except Exception as exception:
@@ -289,13 +291,15 @@ def _as_in_program(function: Callable[..., Any]) -> Callable[..., Any]:
             if not isinstance(exception, CompileError) and exception.__traceback__ is not None:
                 exception.__traceback__ = _library_frames(exception.__traceback__)
             raise located(exception, location)  # noqa: B904  (it is the same exception)
+        finally:
+            restore_modes(before)
 
     return run
 
 
 def _library_frames(traceback: Any) -> Any:
     """Without the frames of the code that gathers the arguments."""
-    while traceback is not None and traceback.tb_frame.f_code.co_name in ("run", "inner", "build", "invoke"):
+    while traceback is not None and traceback.tb_frame.f_code.co_name in ("run", "build", "invoke"):
         traceback = traceback.tb_next
     return traceback
 
