@@ -26,6 +26,8 @@ So are `erfc`, `gammaln` and `ndtr` of a float64 array, which SciPy computes fas
 right-hand sides: in a stack of 32 or more, under `vmap`, in a `for` or `while` statement that is not
 unrolled, or in another loop of more than 32 iterations. They keep a library call for any matrix that is
 nearly singular, extreme in scale or not finite, so errors are NumPy's.
+`sort`, a stable `argsort`, `median`, `quantile` and `percentile` are native only in a loop that is not
+unrolled, for a vector of up to 32 numbers and one fraction.
 `plait.explain(f, *args).library_calls` lists the library calls of a program.
 
 `python tools/function_table.py` writes this page.

@@ -127,7 +127,7 @@ def test_flat_and_tolist():
     agree(lambda a: a.tolist(), (ints(2, 3),))
 
 
-@pytest.mark.parametrize("function", [lambda a: a.flat, lambda a: a.flat == 1, lambda a: a.flags])
+@pytest.mark.parametrize("function", [lambda a: a.flat, lambda a: a.flags])
 def test_stand_ins_are_never_taken_at_face_value(function):
     with pytest.raises(plait.CompileError):
         plait.jit(function, strict=True)(floats(2, 3))

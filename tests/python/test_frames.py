@@ -256,10 +256,14 @@ def test_globals_and_closures():
     partly(both, X)
 
 
+class Ignoring(contextlib.suppress):
+    """Only Python can run it."""
+
+
 def test_handlers_and_managers_see_what_a_piece_had_set_when_it_raised():
     def careful(x, index):
         total, last = 0.0, None
-        with contextlib.suppress(IndexError):
+        with Ignoring(IndexError):
             for k in index:
                 total += x[k]
         try:

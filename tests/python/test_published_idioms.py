@@ -82,7 +82,8 @@ def raising_for_a_while(x):
     old = np.geterr()
     np.seterr(all="raise")
     try:
-        return 1 / x
+        with np.errstate(over="ignore"):
+            return 1 / x
     finally:
         np.seterr(**old)
 
@@ -187,6 +188,7 @@ def test_an_array_of_none_is_stored_and_passed_along():
     check(function, X + 1, compiled=compiled)
     compiled(X).z[0] = 1
     assert compiled(X).z[0, 0] is None
+    check(lambda x: (np.full(x.shape, None), np.empty((2, 3), object).T), X)
     refused(lambda x: x + np.array([None]), X, match="None")
 
 
@@ -309,3 +311,21 @@ def test_a_function_with_a_rule_may_be_tried_under_grad(size):
     in_a_loop = plait.grad(lambda x: sum(inverted(x[k]) for k in range(len(x))))
     both = np.array([2 * np.eye(size), np.full((size, size), 4.0)] * 9)
     np.testing.assert_allclose(in_a_loop(both)[:, 0, 1], [-0.25, -1 / 16] * 9)
+
+
+def test_binding_arguments_to_a_signature():
+    def bound(*args, **kwargs):
+        found = inspect.signature(Model.fitness).bind(None, *args, **kwargs)
+        given = dict(found.arguments)
+        found.apply_defaults()
+        return given, list(found.arguments), found.arguments
+
+    check(bound, X, other=1.5)
+    check(bound, X, 1, 2, scale=4)
+    check(bound, t=1, raises=TypeError)
+
+
+@pytest.mark.parametrize("axes", [0, -1, (1, 0), 2])
+def test_apply_over_axes(axes):
+    for reduce in (np.median, lambda a, axis: a.sum(axis, keepdims=True), lambda a, axis: a.sum()):
+        check(lambda a: np.apply_over_axes(reduce, a, axes), M, raises=...)  # noqa: B023

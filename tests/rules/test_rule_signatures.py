@@ -68,7 +68,7 @@ def test_inert_options_by_position_and_by_name():
         return (
             scipy.fft.dct(a, 3, None, 0, None, False, 1),
             scipy.fft.hfft(a, workers=1),
-            sla.solve(a, a[0], False, True, False, False, "sym"),
+            sla.solve(a * 1, a[0], False, True, False, False, "sym"),
             sla.eigvalsh(a, type=1, driver="ev"),
             np.sort(a, 0, "mergesort"),
             np.percentile(a, 30, 0, None, False, "higher"),

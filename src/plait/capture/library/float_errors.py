@@ -55,13 +55,21 @@ def _acting(modes: Mapping[str, Any] | None = None) -> dict[str, str]:
     return {kind: str(mode) for kind, mode in (modes or np.geterr()).items() if mode not in _PASSIVE}
 
 
+class _Mode:
+    def __set_name__(self, owner: type, kind: Any) -> None:
+        self.kind = kind
+
+    def __get__(self, *_: Any) -> Any:
+        return dict(np.geterr())[self.kind]
+
+    def __set__(self, _: Any, mode: Any) -> None:
+        np.seterr(**{self.kind: mode})
+
+
 class _Setting:
     """NumPy's modes as attributes, so that they are read and written back like the caller's variables."""
 
-    divide, over, under, invalid = (
-        property(lambda _, kind=kind: np.geterr()[kind], lambda _, mode, kind=kind: np.seterr(**{kind: mode}))  # type: ignore[misc, arg-type]
-        for kind in _KINDS
-    )
+    divide, over, under, invalid = (_Mode() for _ in _KINDS)
 
 
 @dataclass
@@ -152,7 +160,8 @@ def in_force() -> tuple[Callable[[], Any], Callable[[Any], None]]:
     `np.errstate` takes longer than a small call, so the value that it gives NumPy's variable is kept.
     """
     wanted: dict[str, Any] = {"all": "ignore", **modes()}
-    get, put, known = _extobj_contextvar.get, _extobj_contextvar.set, (None, None)
+    get, put = _extobj_contextvar.get, _extobj_contextvar.set
+    known: tuple[Any, Any] = None, None
 
     def enter() -> Any:
         nonlocal known

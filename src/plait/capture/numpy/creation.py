@@ -56,7 +56,9 @@ def require_room(shape: Shape, dtype: DType) -> None:
 
 
 @implements(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Array:
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
+    if fill_value is None and (dtype is None or dtype is object):
+        return placeholder_arrays.of_shape(shape, order)
     extents, value = ops.to_shape(ops.without_bools(shape)), ops.operand(fill_value)
     kind = ops.dtype_of(value) if dtype is None else ops.supported(dtype)
     require_room(extents, kind)
@@ -87,7 +89,9 @@ def uninitialised(shape: Shape, dtype: DType, order: Sequence[int] | None = None
 
 
 @implements(np.empty, np.ndarray)
-def empty(shape: Any, dtype: Any = None, *, order: Any = "C") -> Array:
+def empty(shape: Any, dtype: Any = None, *, order: Any = "C") -> Any:
+    if dtype is object:
+        return placeholder_arrays.of_shape(shape, order)
     extents, kind = ops.to_shape(ops.without_bools(shape)), ops.supported(dtype)
     require_room(extents, kind)
     return uninitialised(extents, kind, ops.layout(order, None, len(extents)))
@@ -230,7 +234,7 @@ def _marks_missing(items: Any, dtype: Any) -> bool:
 def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: Any = 0
 ) -> Any:
-    if isinstance(copy, np._CopyMode):  # type: ignore[attr-defined]
+    if isinstance(copy, np._CopyMode):
         copy = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}[copy.name]
     if isinstance(object, list | tuple) and _marks_missing(object, dtype) and copy is not False:
         with as_program():

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture.core import operands as ops
 from plait.capture.core.objects import Foreign
 from plait.capture.core.outside import surroundings
-from plait.capture.core.trace import builder
+from plait.capture.core.trace import as_program, builder
 
 _CAUSE = "an array that holds None can be stored and passed along, but not computed with"
 _FIX = "mark a missing value with NaN"
@@ -41,3 +42,10 @@ def placeholder(sample: Any) -> Placeholder:
     if b.loops_since(b.program):  # each iteration would need its own
         made._refuse()
     return made
+
+
+def of_shape(shape: Any, order: Any) -> Placeholder:
+    extents = [ops.static_size(n, "the shape of an array of None") for n in ops.to_shape(shape)]
+    with as_program():
+        sample = np.empty(extents, object, order)
+    return placeholder(sample)

@@ -1,4 +1,4 @@
-"""What NumPy does to an array one item at a time: `flat`, `tolist` and `apply_along_axis`."""
+"""What NumPy does to an array one item at a time: `flat`, `tolist`, and applying functions."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from plait.capture.core import control
 from plait.capture.core import operands as ops
 from plait.capture.core.array_forms import ancestors
-from plait.capture.core.table import implements
+from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, new_array
 from plait.capture.numpy import creation, growth, shapes
@@ -98,6 +98,21 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any
     rows = creation.stack(iteration.collect(iteration.Indexed(count, applied)))
     whole = new_array(builder().reshape(rows.value, outer + rows.extents[1:]))
     return shapes.moveaxis(whole, range(len(outer), whole.ndim), range(k, k + rows.ndim - 1))
+
+
+@implements(np.apply_over_axes)
+def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
+    if not isinstance(a, Array):
+        raise NotNative
+    for given in axes if isinstance(axes, tuple | list | range) else [axes]:
+        axis = ops.static_int(given)
+        axis += a.ndim * (axis < 0)
+        found = current().language.call(func, (a, axis), {})
+        if current().language.call(getattr, (found, "ndim"), {}) != a.ndim:
+            found = current().language.call(np.expand_dims, (found, axis), {})
+        demand(found.ndim == a.ndim, "function is not returning an array of the correct shape")
+        a = found
+    return a
 
 
 implements(method=".flat")(lambda a: Flat(ops.as_array(a)))

@@ -128,7 +128,7 @@ class Catcher:
         self._handlers, self._kinds = handlers, [handler.kinds for handler in handlers]
         self._outer: Any = builder().catcher
         self._forks = contextlib.ExitStack()
-        self._level = self._here()
+        self._level, self._settings = self._here(), current().settings
         self._arrived: set[int] = set()
         """The numbers of the exceptions that may have left the latest region."""
         self._pending: _Pending | None = getattr(self._outer, "_pending", None)
@@ -220,6 +220,13 @@ class Catcher:
             self._handle(raised)
 
     def _handle(self, raised: Raised) -> None:
+        inner, current().settings = current().settings, self._settings
+        try:
+            self._choose_handler(raised)
+        finally:
+            current().settings = inner
+
+    def _choose_handler(self, raised: Raised) -> None:
         cases = [functools.partial(run, raised) for run in (_raise, *(x.run for x in self._handlers))]
         if raised.kind is not None:
             cases[_position(self._kinds, raised.kind) - _UNHANDLED]()

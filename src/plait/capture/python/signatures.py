@@ -9,11 +9,13 @@ from typing import Any
 from plait.capture.core.heap import UNBOUND
 from plait.capture.core.objects import Function, Partial, Transformed
 from plait.capture.core.outside import surroundings
+from plait.capture.core.registry import VARIADIC
 from plait.capture.core.table import NotNative, implements
-from plait.capture.core.trace import refuse
+from plait.capture.core.trace import as_program, builder, current, fail, refuse
 from plait.capture.core.tracers import Symbolic
 
 _OVERRIDES = frozenset({"__wrapped__", "__signature__", "__text_signature__", "_partialmethod"})
+_KINDS = inspect._ParameterKind.__members__
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -28,11 +30,11 @@ class _Described(Symbolic):
 
 class Parameter(_Described):
     python_type = inspect.Parameter
-    READABLE = ("name", "kind", "default", "empty", *type(inspect.Parameter.KEYWORD_ONLY).__members__)
+    READABLE = ("name", "kind", "default", "empty", *_KINDS)
 
     def __init__(self, function: Function, real: inspect.Parameter) -> None:
         self._function, self.name, self.kind = function, real.name, real.kind
-        vars(self).update(type(real.kind).__members__)
+        vars(self).update(_KINDS)
 
     @property
     def default(self) -> Any:
@@ -42,10 +44,46 @@ class Parameter(_Described):
 
 class Signature(_Described):
     python_type = inspect.Signature
-    READABLE = ("parameters", "empty")
+    READABLE = ("parameters", "empty", "bind", "bind_partial")
 
     def __init__(self, parameters: list[Parameter]) -> None:
         self.parameters = types.MappingProxyType({x.name: x for x in parameters})
+        self.bind, self.bind_partial = (Partial(_bind, (self, x)) for x in (False, True))
+
+
+class Bound(_Described):
+    python_type = inspect.BoundArguments
+    READABLE = ("arguments", "apply_defaults")
+
+    def __init__(self, signature: Signature, arguments: dict[str, Any]) -> None:
+        self.signature, self.arguments, self.block = signature, arguments, builder().block
+        self.apply_defaults = Partial(_apply_defaults, (self,))
+
+
+def _bind(signature: Signature, is_partial: bool, /, *args: Any, **kwargs: Any) -> Bound:
+    """Only the defaults that are needed are read."""
+    shown = inspect.Signature([inspect.Parameter(x.name, x.kind) for x in signature.parameters.values()])
+    with as_program():
+        arguments = shown.bind_partial(*args, **kwargs).arguments
+    for name, parameter in () if is_partial else signature.parameters.items():
+        if name not in arguments and parameter.kind not in VARIADIC and parameter.default is parameter.empty:
+            fail(TypeError(f"missing a required argument: {name!r}"))
+    current().heap.adopt(arguments, builder().block)
+    return Bound(signature, arguments)
+
+
+def _apply_defaults(bound: Bound) -> None:
+    if bound.block is not builder().block:
+        refuse("`apply_defaults` is called in another run-time branch or loop than `bind`")
+    given, bound.arguments = bound.arguments, {}
+    for name, parameter in bound.signature.parameters.items():
+        if name in given:
+            bound.arguments[name] = given[name]
+        elif parameter.kind in VARIADIC:
+            bound.arguments[name] = () if parameter.kind is inspect.Parameter.VAR_POSITIONAL else {}
+        elif parameter.default is not parameter.empty:
+            bound.arguments[name] = parameter.default
+    current().heap.adopt(bound.arguments, builder().block)
 
 
 @implements(inspect.signature)

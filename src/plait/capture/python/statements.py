@@ -532,11 +532,10 @@ class Frame(Expressions):
             self.tries.pop()
 
     def _try_except(self, node: ast.Try) -> None:
-        loops, settings = list(self.loops), self.trace.settings
+        loops = list(self.loops)
 
         def handle(clause: ast.ExceptHandler, raised: Raised) -> None:
             inner, self.loops = self.loops, list(loops)
-            inner_settings, self.trace.settings = self.trace.settings, settings
             self.handling.append(raised)
             try:
                 if clause.name:
@@ -546,7 +545,7 @@ class Frame(Expressions):
                     self.set(self.variable(clause.name), UNBOUND)
             finally:
                 self.handling.pop()
-                self.loops, self.trace.settings = inner, inner_settings
+                self.loops = inner
 
         handlers = [Handler(self._caught_by(x), functools.partial(handle, x)) for x in node.handlers]
         Catcher(handlers).run(

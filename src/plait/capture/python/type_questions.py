@@ -47,13 +47,17 @@ def _data(a: Any, subok: Any = True) -> Any:
     return a
 
 
+def _filled(a: Any, fill_value: Any = None) -> Any:
+    return _data(a)
+
+
 _OF_MASKS: dict[str, Callable[..., Any]] = {
     "isMaskedArray": lambda x: current().language.call(isinstance, (x, np.ma.MaskedArray), {}),
     "getmask": _no_mask,
     "is_masked": _is_masked,
     "getmaskarray": _mask_array,
     "getdata": _data,
-    "filled": lambda a, fill_value=None: _data(a),
+    "filled": _filled,
 }
 
 
