@@ -57,8 +57,7 @@ def _set_flat_item(flat: Flat, key: Any, value: Any) -> None:
     if key is not None and not given.ndim:
         elements[key] = value
         return
-    places = None if key is None or isinstance(key, tuple | bool) else elements[key]
-    if not isinstance(places, Array) or not places.ndim:
+    if not (key is ... or isinstance(key, slice | list) or (isinstance(key, Array) and key.ndim)):
         refuse("only a number can be assigned to this place in `flat`", "assign through `reshape(-1)`")
     own = {x for _, storage, _ in ancestors(elements) for x in (storage, *storage.overlapping)}
     if any(storage in own for _, storage, _ in ancestors(given)):  # NumPy may read what it has just written
@@ -66,6 +65,7 @@ def _set_flat_item(flat: Flat, key: Any, value: Any) -> None:
     values = creation.array(compared(value), elements.dtype).ravel()
 
     def assign() -> None:
+        places = elements[key]  # without values, NumPy does not look at the key
         fits = values.extents == (sizes.product(places.extents),)
         repeated = values if fits else values[creation.arange(places.size) % values.size]
         elements[key] = repeated.reshape(places.shape)
