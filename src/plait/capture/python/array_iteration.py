@@ -1,4 +1,4 @@
-"""What NumPy does to an array one item at a time: `flat`, `tolist` and `apply_along_axis`."""
+"""What NumPy does to an array one item at a time: `flat`, `tolist`, and applying functions."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from plait.capture.core import control
 from plait.capture.core import operands as ops
-from plait.capture.core.table import implements
+from plait.capture.core.array_forms import ancestors
+from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, new_array
 from plait.capture.numpy import creation, growth, shapes
@@ -30,10 +32,15 @@ class Flat(iteration.Indexed):
         return len(self.elements)
 
     def _compare(self, other: Any) -> NoReturn:
-        refuse("comparing `flat` is not supported", "compare `ravel()` instead")
+        refuse("comparing `flat` is not supported here", "compare `ravel()` instead")
 
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _compare
     __hash__ = object.__hash__
+
+
+def compared(value: Any) -> Any:
+    """What stands for a value in a comparison."""
+    return value.elements if isinstance(value, Flat) else value
 
 
 @implements((Flat, "__getitem__"))
@@ -45,9 +52,26 @@ def _flat_item(flat: Flat, key: Any) -> Any:
 
 @implements((Flat, "__setitem__"))
 def _set_flat_item(flat: Flat, key: Any, value: Any) -> None:
-    if key is None or traced(value).ndim:  # NumPy repeats or cuts the values, where others would broadcast
-        refuse("only a number can be assigned through `flat`", "assign through `reshape(-1)` instead")
-    flat.elements[key] = value
+    """NumPy repeats or cuts the values, where other assignments would broadcast them."""
+    elements, given = flat.elements, traced(compared(value))
+    if key is not None and not given.ndim:
+        elements[key] = value
+        return
+    if not (key is ... or isinstance(key, slice | list) or (isinstance(key, Array) and key.ndim)):
+        refuse("only a number can be assigned to this place in `flat`", "assign through `reshape(-1)`")
+    own = {x for _, storage, _ in ancestors(elements) for x in (storage, *storage.overlapping)}
+    if any(storage in own for _, storage, _ in ancestors(given)):  # NumPy may read what it has just written
+        refuse("a view of an array is assigned to that array's `flat`", "assign a copy of it")
+    values = creation.array(compared(value), elements.dtype).ravel()
+
+    def assign() -> None:
+        places = elements[key]  # without values, NumPy does not look at the key
+        fits = values.extents == (sizes.product(places.extents),)
+        repeated = values if fits else values[creation.arange(places.size) % values.size]
+        elements[key] = repeated.reshape(places.shape)
+
+    demand(elements.writeable, "underlying array is read-only")
+    control.branch(values.size > 0, assign, lambda: None)
 
 
 @implements(method="tolist")
@@ -74,6 +98,21 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any
     rows = creation.stack(iteration.collect(iteration.Indexed(count, applied)))
     whole = new_array(builder().reshape(rows.value, outer + rows.extents[1:]))
     return shapes.moveaxis(whole, range(len(outer), whole.ndim), range(k, k + rows.ndim - 1))
+
+
+@implements(np.apply_over_axes)
+def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
+    if not isinstance(a, Array):
+        raise NotNative
+    for given in axes if isinstance(axes, tuple | list | range) else [axes]:
+        axis = ops.static_int(given)
+        axis += a.ndim * (axis < 0)
+        found = current().language.call(func, (a, axis), {})
+        if current().language.call(getattr, (found, "ndim"), {}) != a.ndim:
+            found = current().language.call(np.expand_dims, (found, axis), {})
+        demand(found.ndim == a.ndim, "function is not returning an array of the correct shape")
+        a = found
+    return a
 
 
 implements(method=".flat")(lambda a: Flat(ops.as_array(a)))
