@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+import plait.capture.numpy.scipy_matrices
 import plait.capture.numpy.special
 import plait.capture.program  # noqa: F401  (importing these fills the table)
 from plait.capture.core import table
@@ -25,8 +26,25 @@ So are `erfc`, `gammaln` and `ndtr` of a float64 array, which SciPy computes fas
 `inv`, `solve`, `det`, `slogdet` and `cholesky` are native for matrices of up to 16 by 16, with up to 32
 right-hand sides: in a stack of 32 or more, under `vmap`, in a `for` or `while` statement that is not
 unrolled, or in another loop of more than 32 iterations. They keep a library call for any matrix that is
-nearly singular, extreme in scale or not finite, so errors are NumPy's.
+nearly singular, extreme in scale or not finite, so errors are NumPy's. Those of `scipy.linalg` are native
+in the same loops, for one matrix in double precision; `solve` is if `assume_a` is left out, "gen" or "pos".
 `plait.explain(f, *args).library_calls` lists the library calls of a program.
+
+Some library calls are **direct**. Inside a run-time loop or `vmap`, they go straight to the C code that SciPy
+exports, without Python, and give the library's bits:
+
+- **The ufuncs of `scipy.special`** on real scalars or arrays of up to about 256 elements, without keywords
+  and while `scipy.special.errstate` reports nothing. Mathieu's functions, the spheroidal ones, `pbdv` and
+  `pbvv` stay library calls.
+- **`eigh`, `eigvalsh`, `svd`, `svdvals`, `lstsq` and `pinv` of `numpy.linalg`** on one matrix of up to 512
+  elements, which for `pinv` is float64, and **`qr`** up to 4,096. For NumPy's functions, `scipy.linalg` must
+  have been imported, and its LAPACK must round as NumPy's does.
+- **`lu_factor` and `lu_solve`** up to 4,096 elements, and **`solve_banded`** with three diagonals, to 65,536.
+- **The native functions of linear algebra** from 17 by 17 to 64 by 64, while the size has not varied, and
+  SciPy's in single precision. SciPy's `inv`, `solve` and `det`, and complex determinants, are not among them.
+
+The library call is made after all under an `np.errstate` that does more than warn, and for a matrix that is
+not finite or on which LAPACK fails. So `explain` still lists one for linear algebra.
 
 `python tools/function_table.py` writes this page.
 

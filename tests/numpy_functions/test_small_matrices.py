@@ -8,6 +8,7 @@ from numpy import linalg as la
 from oracle import assert_same, check
 
 import plait
+from plait.capture.library import direct_calls
 
 
 def solved(a, b):
@@ -86,7 +87,8 @@ def test_lists_and_mixed_dtypes():
     check_native(area, floats(5, 2, dtype=np.float32), ints(2, dtype=np.int8))
 
 
-def test_a_single_call_and_a_large_matrix_are_left_to_numpy():
+def test_a_single_call_and_a_large_matrix_are_left_to_numpy(monkeypatch):
+    monkeypatch.setattr(direct_calls, "may_replace_python", lambda: False)
     for function, a in ((lambda a: la.inv(a), floats(31, 3, 3)), (one_by_one(la.inv), floats(2, 17, 17))):
         compiled = check(function, a)
         with without_lapack(), pytest.raises(AttributeError):
@@ -174,7 +176,9 @@ def test_the_same_bits_whether_or_not_a_loop_is_unrolled(function):
         assert_same(varied(a, n), plait.jit(function, strict=True)(a, n))
 
 
-def test_a_long_unrolled_loop_is_not_all_native():
+def test_a_long_unrolled_loop_is_not_all_native(monkeypatch):
+    monkeypatch.setattr(direct_calls, "may_replace_python", lambda: False)
+
     def total(matrices):
         found = 0.0
         for k in range(2):

@@ -38,7 +38,7 @@ from plait.runtime.gpu.names import DeviceError
 
 for _package in (numpy, python):  # each module registers its own functions
     for _module in pkgutil.iter_modules(_package.__path__):
-        if _module.name != "special":
+        if _module.name not in ("special", "scipy_matrices"):
             importlib.import_module(f"{_package.__name__}.{_module.name}")
 
 LOCK = threading.RLock()

@@ -68,13 +68,10 @@ class Fingerprint:
         if isinstance(item, np.ndarray):
             return self.text((item.dtype, item.shape, item.tobytes().hex()))
         self.live.append(item)
-        return (
-            self.text(
-                (item.size_count, item.has_effect, item.written, item.may_raise, item.role, item.routine)
-            )
-            if isinstance(item, Callee)
-            else "?"
-        )
+        if not isinstance(item, Callee):
+            return "?"
+        effects = item.has_effect, item.written, item.may_raise
+        return self.text((item.size_count, *effects, item.role, item.routine, item.parameters))
 
 
 class _Writer(pickle.Pickler):

@@ -57,6 +57,17 @@ class Routine(NamedTuple):
     """For each array, its position among the call's operands, and how to transpose that operand into it."""
 
 
+class Parameter(NamedTuple):
+    """One of a C function, by positions among the call's operands and outputs.
+
+    With an output, it is the address of that output: dense, in C order, and at first a copy of the operand if
+    there is one. Without, it is the operand, a scalar. An output that no parameter has is what is returned.
+    """
+
+    operand: int | None
+    output: int | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Callee:
     """What a `call` runs: a function from its operands to its results, without the sizes before them."""
@@ -79,14 +90,20 @@ class Callee:
     since a pending signal is handled as soon as Python runs. A "pause" gives 0, `DUE` every tenth of a
     second, or `INTERRUPTED` if a signal handler has raised. An "interrupt" gives that exception. A
     "result" makes an array for the caller, of a shape that the caller could not know. An "address" finds
-    one, which means nothing in another process. A "direct" one calls the C function at `address`, whose
-    signature is that of the call's scalar operands and output. So does a "leased" one, while it has the
-    lease on the state whose address is its first operand."""
+    one, which means nothing in another process. A "direct" one calls the C function at `address` with its
+    `parameters`. So does a "leased" one, while it has the lease on the state whose address is its first
+    operand."""
     encodes: bool = False
     """Whether its results may spell out the floats among its operands, as bytes, text or integers."""
     routine: Routine | None = None
     address: int = 0
     """It is bound when the program is linked, so that no cache holds it."""
+    parameters: tuple[Parameter, ...] = ()
+
+    @property
+    def is_computation(self) -> bool:
+        """Whether it is a C function that may take long, unlike a draw or a look at a clock."""
+        return self.role == "direct" and not self.has_effect
 
 
 DUE, INTERRUPTED = 1, 2

@@ -212,6 +212,7 @@ class Emitter:
 
 
 def _is_scalar(loop: s.Loop) -> bool:
-    calls = (x for x in s.flattened(loop.body) if isinstance(x, s.Call) and not x.callee.role)
+    callees = (x.callee for x in s.flattened(loop.body) if isinstance(x, s.Call))
+    calls = (x for x in callees if not x.role or x.is_computation)
     kinds = s.effects_of(loop.body).kinds
     return kinds.isdisjoint([s.For, s.While, s.Matmul]) and not (s.Call in kinds and any(calls))

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from plait.backends.host.calls import SCALAR_WORDS
+from plait.backends.host.direct_calls import emit_direct_call
 from plait.backends.host.emitter import Emitter
 from plait.backends.host.frame import Frame, clock
-from plait.backends.scalar.numbers import Number, register_type
+from plait.backends.scalar.numbers import Number
 from plait.ir import sizes
 from plait.ir.dtypes import INT64
 from plait.ir.graph import OBJECT
@@ -151,8 +152,7 @@ class Host(Emitter):
             scope.set(call.outputs[0][0], getattr(frame, call.callee.role)())
             return
         if call.callee.role in ("direct", "leased"):
-            ((result, _),), operands = call.outputs, [scope.value(x) for x in call.roots()]
-            scope.set(result, frame.call_directly(call, register_type(result.dtype), operands))
+            emit_direct_call(call, frame, scope)
             return
         given: list[Val] = []
         scalars: dict[int, Expr] = {}

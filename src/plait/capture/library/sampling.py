@@ -19,7 +19,7 @@ from plait.capture.core.tracers import Opaque
 from plait.capture.library.direct_calls import c_function, call_directly
 from plait.capture.library.purity import Conduct
 from plait.capture.library.undoing import note_effect
-from plait.ir.dtypes import FLOAT64, INT64, DType
+from plait.ir.dtypes import FLOAT64, DType
 from plait.ir.graph import INDEX, OBJECT, Block, Op, Type, Value
 from plait.ir.primitives import Callee
 from plait.runtime import generators, samplers
@@ -59,8 +59,8 @@ def _verified_address(kind: type, sampler: Sampler, method: Any) -> int | None:
     if not generators.is_understood(kind) or not (address := samplers.address_of(sampler.function)):
         return None
     ours, theirs = scratch_generator(kind), scratch_generator(kind)
-    source, params = generators.source_of(ours), [np.asarray(x).dtype for x in sampler.examples[0]]
-    run = c_function(sampler.function, address, [INT64, *params], sampler.dtype, "leased").run
+    source, params = generators.source_of(ours), [Type(np.asarray(x).dtype) for x in sampler.examples[0]]
+    run = c_function(sampler.function, address, [INDEX, *params], Type(sampler.dtype), "leased").run
     for operands in itertools.islice(itertools.cycle(sampler.examples), _TRIAL_DRAWS):
         if run(source.address, *operands) != [method(theirs, *sampler.arguments(*operands))]:
             return None

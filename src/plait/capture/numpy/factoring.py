@@ -8,7 +8,8 @@ sure: that no order of operations could meet a bad pivot, or overflow. An infini
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from plait.capture.core.trace import builder
@@ -21,6 +22,7 @@ from plait.ir.sizes import Size
 LARGEST_ORDER = 16
 # Up to that order, rounding moves a column by under 2**-33 of its size, even if the elements grow the most.
 _WORST_CONDITION = 2.0**32
+_WORST_PLAIN_CONDITION = 2.0**46  # SciPy warns from 2**52 on
 _WIDEST_SCALE = 2.0**400
 _LARGEST_RESULT = 2.0**500
 _WIDEST_PRODUCT = 2.0**1000
@@ -34,6 +36,19 @@ class Problem(NamedTuple):
     """float64 or complex128."""
     order: Size
     matrix: Elements
+    worst_condition: Value | float = _WORST_CONDITION
+
+    def transposed(self) -> Problem:
+        return self._replace(matrix=lambda i, j: self.matrix(j, i))
+
+    def conjugated(self) -> Problem:
+        if self.dtype.kind != "c":
+            return self
+        return self._replace(matrix=lambda i, j: apply("conjugate", self.matrix(i, j)))
+
+
+Found = tuple[list[Elements], Value]
+"""The results, and whether they are sure."""
 
 
 def _all(*conditions: Value) -> Value:
@@ -78,7 +93,7 @@ class _Elimination:
     """
 
     def __init__(self, problem: Problem, width: Size = 0, sides: Elements | None = None) -> None:
-        space, dtype, order, matrix = problem
+        space, dtype, order, matrix, worst = problem
         b, self._space, self._order, self._end = builder(), space, order, order + width
         self.rows = rows = space.matrix((order, self._end), dtype)
         self._across = across = space.matrix((1, order), FLOAT64)
@@ -97,7 +112,7 @@ class _Elimination:
             0, order, self._step, b.constant(0.0), b.constant(False), b.constant(True)
         )
         self.sign = b.cast(apply("where", is_odd, -1.0, b.constant(1.0)), dtype)
-        self.is_sure = _all(is_in_range, apply("less", condition, _WORST_CONDITION))
+        self.is_sure = _all(is_in_range, apply("less", condition, worst))
 
     def _pivot_row(self, k: Size) -> Value:
         b = builder()
@@ -137,21 +152,21 @@ class _Elimination:
         ]
 
 
-def solution(problem: Problem, width: Size, sides: Elements) -> tuple[list[Elements], Value]:
-    b, (space, _, order, _) = builder(), problem
-    elimination, end = _Elimination(problem, width, sides), order + width
-    rows, totals = elimination.rows, space.matrix((1, width), FLOAT64)
+def _substitute(upper: Problem, rows: Matrix, start: Size, width: Size, is_sure: Value) -> Found:
+    """Solves with an upper triangle for the columns of `rows` from `start` on, in place."""
+    b, space, order, end = builder(), upper.space, upper.order, start + width
+    totals = space.matrix((1, width), FLOAT64)
 
     def substitute(done: Size) -> None:
         k = order - 1 - done
-        pivot = rows[k, k]
+        pivot = upper.matrix(k, k)
 
         def reduce_row(i: Size) -> None:
-            factor = rows[i, k]
-            space.fill(rows, i, order, end, lambda j: _less_product(rows[i, j], factor, rows[k, j]))
+            factor = upper.matrix(i, k)
+            space.fill(rows, i, start, end, lambda j: _less_product(rows[i, j], factor, rows[k, j]))
 
-        space.fill(rows, k, order, end, lambda j: apply("divide", rows[k, j], pivot))
-        space.fill(totals, 0, 0, width, lambda j: apply("add", totals[0, j], _magnitude(rows[k, order + j])))
+        space.fill(rows, k, start, end, lambda j: apply("divide", rows[k, j], pivot))
+        space.fill(totals, 0, 0, width, lambda j: apply("add", totals[0, j], _magnitude(rows[k, start + j])))
         space.each(0, k, reduce_row)
 
     def test(j: Size, is_sure: Value) -> list[Value]:
@@ -159,14 +174,53 @@ def solution(problem: Problem, width: Size, sides: Elements) -> tuple[list[Eleme
 
     space.fill(totals, 0, 0, width, lambda j: b.constant(0.0))
     space.each(0, order, substitute)
-    return [lambda i, j: rows[i, order + j]], space.fold(0, width, test, elimination.is_sure)[0]
+    return [lambda i, j: rows[i, start + j]], space.fold(0, width, test, is_sure)[0]
 
 
-def inverse(problem: Problem) -> tuple[list[Elements], Value]:
+def solution(problem: Problem, width: Size, sides: Elements) -> Found:
+    elimination = _Elimination(problem, width, sides)
+    upper = problem._replace(matrix=lambda i, j: elimination.rows[i, j])
+    return _substitute(upper, elimination.rows, problem.order, width, elimination.is_sure)
+
+
+def upper_solution(problem: Problem, width: Size, sides: Elements) -> Found:
+    """Rounding cannot change the pivots of a triangle, so its condition does not matter."""
+    space, order = problem.space, problem.order
+    rows = space.matrix((order, width), problem.dtype)
+
+    def load(i: Size, is_sure: Value) -> list[Value]:
+        space.fill(rows, i, 0, width, lambda j: sides(i, j))
+        return [_all(is_sure, _is_within(_magnitude(problem.matrix(i, i)), _WIDEST_SCALE))]
+
+    return _substitute(problem, rows, 0, width, space.fold(0, order, load, builder().constant(True))[0])
+
+
+def lower_solution(problem: Problem, width: Size, sides: Elements) -> Found:
+    last = problem.order - 1
+    reversed_problem = problem._replace(matrix=lambda i, j: problem.matrix(last - i, last - j))
+    (found,), is_sure = upper_solution(reversed_problem, width, lambda i, j: sides(last - i, j))
+    return [lambda i, j: found(last - i, j)], is_sure
+
+
+def factored_solution(problem: Problem, width: Size, sides: Elements) -> Found:
+    """The matrix is the upper Cholesky factor."""
+    (halfway,), is_sure = lower_solution(problem.transposed().conjugated(), width, sides)
+    found, is_also_sure = upper_solution(problem, width, halfway)
+    return found, _all(is_sure, is_also_sure)
+
+
+def positive_solution(problem: Problem, width: Size, sides: Elements) -> Found:
+    """From the upper triangle."""
+    (factor,), is_sure = upper_cholesky(problem)
+    found, is_also_sure = factored_solution(problem._replace(matrix=factor), width, sides)
+    return found, _all(is_sure, is_also_sure)
+
+
+def inverse(problem: Problem) -> Found:
     return solution(problem, problem.order, lambda i, j: builder().cast(_is_same(i, j), problem.dtype))
 
 
-def determinant(problem: Problem) -> tuple[list[Elements], Value]:
+def determinant(problem: Problem) -> Found:
     elimination = _Elimination(problem)
 
     def multiply(k: Size, product: Value, is_sure: Value) -> list[Value]:
@@ -177,7 +231,7 @@ def determinant(problem: Problem) -> tuple[list[Elements], Value]:
     return [lambda i, j: product], is_sure
 
 
-def sign_and_logarithm(problem: Problem) -> tuple[list[Elements], Value]:
+def sign_and_logarithm(problem: Problem) -> Found:
     b, elimination = builder(), _Elimination(problem)
 
     def add(k: Size, sign: Value, total: Value) -> list[Value]:
@@ -190,9 +244,9 @@ def sign_and_logarithm(problem: Problem) -> tuple[list[Elements], Value]:
     return [lambda i, j: sign, lambda i, j: total], elimination.is_sure
 
 
-def upper_cholesky(problem: Problem) -> tuple[list[Elements], Value]:
+def upper_cholesky(problem: Problem) -> Found:
     """U, from the upper triangle. With d for the roots of the diagonal, the bound is |d @ inv(M(U))| ** 2."""
-    b, (space, dtype, order, matrix) = builder(), problem
+    b, (space, dtype, order, matrix, worst) = builder(), problem
     rows: Matrix = space.matrix((order, order), dtype)
     across = space.matrix((1, order), FLOAT64)
 
@@ -222,9 +276,35 @@ def upper_cholesky(problem: Problem) -> tuple[list[Elements], Value]:
 
     space.each(0, order, load)
     condition, is_in_range = space.fold(0, order, step, b.constant(0.0), b.constant(True))
-    return [lambda i, j: rows[i, j]], _all(is_in_range, apply("less", condition, _WORST_CONDITION))
+    return [lambda i, j: rows[i, j]], _all(is_in_range, apply("less", condition, worst))
 
 
-def lower_cholesky(problem: Problem) -> tuple[list[Elements], Value]:
-    (factor,), is_sure = upper_cholesky(problem._replace(matrix=lambda i, j: problem.matrix(j, i)))
+def lower_cholesky(problem: Problem) -> Found:
+    (factor,), is_sure = upper_cholesky(problem.transposed())
     return [lambda i, j: factor(j, i)], is_sure
+
+
+def _total_and_least(problem: Problem, is_positive: bool = False) -> Sequence[Value]:
+    """The sum of all magnitudes, and the least of the scales by which a method's bound weighs the columns."""
+    b, space, order, matrix = builder(), problem.space, problem.order, problem.matrix
+
+    def add_column(j: Size, total: Value, least: Value) -> list[Value]:
+        (own,) = space.fold(
+            0, order, lambda i, x: [apply("add", x, _magnitude(matrix(i, j)))], b.constant(0.0)
+        )
+        scale = apply("absolute", b.cast(matrix(j, j), FLOAT64)) if is_positive else own
+        return [apply("add", total, own), apply("minimum", least, scale)]
+
+    return space.fold(0, order, add_column, b.constant(0.0), b.constant(math.inf))
+
+
+def is_finite(problem: Problem) -> Value:
+    """In the elements that a method does not read, too."""
+    return apply("isfinite", _total_and_least(problem)[0])
+
+
+def without_warning(problem: Problem, is_positive: bool = False) -> Problem:
+    """SciPy warns by the condition of the matrix as it is, and the bounds are for one with scaled columns."""
+    total, least = _total_and_least(problem, is_positive)
+    worst = apply("multiply", apply("divide", least, total), _WORST_PLAIN_CONDITION)
+    return problem._replace(worst_condition=apply("minimum", worst, _WORST_CONDITION))

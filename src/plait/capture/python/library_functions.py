@@ -27,7 +27,7 @@ from plait.capture.core.objects import Partial
 from plait.capture.core.outside import surroundings
 from plait.capture.core.trace import as_program, current, refuse
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
-from plait.capture.library import float_errors, library_calls, purity
+from plait.capture.library import direct_calls, float_errors, library_calls, purity
 from plait.capture.library.purity import Conduct
 from plait.capture.numpy import creation
 from plait.capture.python import iteration, protocols, real_or_complex
@@ -39,16 +39,27 @@ _READ_ONLY_TYPES = (
     *(np.isscalar, np.iscomplexobj, np.isrealobj, np.common_type, np.iterable),
 )
 _LARGEST_CONSTANT = 4096
+_NATIVE = {"scipy.special": "special", "scipy.linalg": "scipy_matrices"}
+_DIRECT = {"scipy.special": "special_entries", "scipy.linalg": "lapack_functions"}
 
 
 def late_registration(function: Any) -> Callable[..., Any] | None:
     """SciPy is optional and slow to import, so its functions join the table once the user has imported it."""
     if libraries.package_of(function) == "ml_dtypes" and function is dtypes.bfloat16().type:
         return functools.partial(creation.scalar_type, dtypes.bfloat16())
-    if "scipy.special" not in sys.modules:
-        return None
-    importlib.import_module("plait.capture.numpy.special")
-    return table.lookup(function)
+    modules = [ours for theirs, ours in _NATIVE.items() if theirs in sys.modules]
+    for name in modules:
+        importlib.import_module(f"plait.capture.numpy.{name}")
+    return table.lookup(function) if modules else None
+
+
+def _without_python(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """In a loop, some calls go straight to the C code that SciPy exports."""
+    for theirs, ours in _DIRECT.items():
+        if theirs in sys.modules and direct_calls.may_replace_python():
+            with contextlib.suppress(table.NotNative):
+                return importlib.import_module(f"plait.capture.library.{ours}").call(function, args, kwargs)
+    raise table.NotNative
 
 
 def _example(value: Any) -> Any:
@@ -198,5 +209,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return real_or_complex.real_if_close(*args, **kwargs)
     if real_or_complex.applies(function, args):
         return real_or_complex.call(function, args, kwargs)
+    with contextlib.suppress(table.NotNative):
+        return _without_python(function, args, kwargs)
     may_raise = not isinstance(function, np.ufunc) or bool(float_errors.modes())
     return trace.language.call_library(function, args, kwargs, may_raise=may_raise)
