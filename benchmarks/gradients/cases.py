@@ -28,6 +28,13 @@ def _mixture(rng, samples, components, dimensions):
     return parameters, rng.standard_normal((samples, dimensions))
 
 
+def _groups(rng, groups, samples):
+    intercepts, slopes = rng.standard_normal((2, groups))
+    group, x = rng.integers(0, groups, samples), rng.standard_normal(samples)
+    y = intercepts[group] + slopes[group] * x + rng.standard_t(4, samples)
+    return [np.array([0.1, -0.2]), np.array([0.2, 0.1]), intercepts, slopes, np.log([0.9, 5.0])], group, x, y
+
+
 def _mlp(rng, batch, inputs, hidden, classes):
     shapes = [(inputs, hidden), (hidden,), (hidden, hidden), (hidden,), (hidden, classes), (classes,)]
     one_hot = np.eye(classes, dtype=np.float32)[rng.integers(0, classes, batch)]
@@ -59,6 +66,7 @@ ARRAY_PROGRAMS = {
     "rosenbrock_100": _case(with_numpy.rosenbrock, _point, 100),
     "rosenbrock_1000000": _case(with_numpy.rosenbrock, _point, 1_000_000),
     "gaussian_mixture": _case(with_numpy.gaussian_mixture, _mixture, 5000, 10, 16),
+    "hierarchical_model": _case(with_numpy.hierarchical_model, _groups, 85, 1000),
     "mlp_step": _case(with_numpy.mlp, _mlp, 128, 784, 256, 10, rtol=1e-3),
 }
 

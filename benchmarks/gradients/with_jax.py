@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.lax import scan
 from jax.nn import log_softmax, logsumexp, sigmoid
+from jax.scipy import stats
 
 from ..peers import blocking
 
@@ -25,6 +26,18 @@ def gaussian_mixture(parameters, data):
     z = (data[:, None, :] - means) * jnp.exp(-log_scales)
     log_density = -0.5 * (z**2).sum(axis=-1) - log_scales.sum(axis=-1)
     return -logsumexp(log_density + log_softmax(logits), axis=-1).mean()
+
+
+@gradient
+def hierarchical_model(parameters, group, x, y):
+    means, log_spreads, intercepts, slopes, log_noise = parameters
+    spreads, (scale, freedom) = jnp.exp(log_spreads), jnp.exp(log_noise)
+    total = stats.norm.logpdf(means, 0, 10).sum() + log_spreads.sum() + log_noise.sum()
+    total += (stats.cauchy.logpdf(spreads, scale=2.5) + jnp.log(2)).sum()
+    total += stats.norm.logpdf(scale) + jnp.log(2) + stats.gamma.logpdf(freedom, 2, scale=10)
+    total += stats.norm.logpdf(intercepts, means[0], spreads[0]).sum()
+    total += stats.norm.logpdf(slopes, means[1], spreads[1]).sum()
+    return total + stats.t.logpdf(y, freedom, intercepts[group] + slopes[group] * x, scale).sum()
 
 
 @gradient

@@ -1,6 +1,7 @@
 """The scalar functions in plain NumPy. Plait differentiates these as they stand."""
 
 import numpy as np
+from scipy import stats
 
 
 def logsumexp(x):
@@ -21,6 +22,19 @@ def gaussian_mixture(parameters, data):
     z = (data[:, None, :] - means) * np.exp(-log_scales)
     log_density = -0.5 * (z**2).sum(axis=-1) - log_scales.sum(axis=-1)
     return -logsumexp(log_density + logits - logsumexp(logits)).mean()
+
+
+def hierarchical_model(parameters, group, x, y):
+    """The log posterior of a robust regression, with an intercept and a slope for each group."""
+    means, log_spreads, intercepts, slopes, log_noise = parameters
+    spreads, noise = np.exp(log_spreads), np.exp(log_noise)
+    scale, freedom = noise[0], noise[1]
+    total = stats.norm.logpdf(means, 0, 10).sum() + log_spreads.sum() + log_noise.sum()
+    total += stats.halfcauchy.logpdf(spreads, scale=2.5).sum()
+    total += stats.halfnorm.logpdf(scale) + stats.gamma.logpdf(freedom, 2, scale=10)
+    total += stats.norm.logpdf(intercepts, means[0], spreads[0]).sum()
+    total += stats.norm.logpdf(slopes, means[1], spreads[1]).sum()
+    return total + stats.t.logpdf(y, freedom, intercepts[group] + slopes[group] * x, scale).sum()
 
 
 def mlp(parameters, x, one_hot):

@@ -40,6 +40,7 @@ from plait.capture.core.trace import as_program, builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer
 from plait.capture.numpy import shapes
 from plait.capture.python import disguises, held_by_name, records
+from plait.capture.python.distributions import entry as distributions
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import (
     bound,
@@ -198,6 +199,8 @@ def get_attribute(value: Any, name: str) -> Any:
         return fail(_no_attribute(owner, name)) if member is UNBOUND else bound(member, owner)
     if is_exception(value):
         refuse(f"`{name}` of an exception is known only at run time", "use `str` of it", Unsupported)
+    if method := distributions.unbound_method(value, name):
+        return Partial(method, (value,))
     if isinstance(value, Opaque):
         if callable(getattr(type(value.sample), name, None)):
             return Partial(current().language.call_method, (value, name))
@@ -276,6 +279,8 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
     ):
         shapes.set_shape(target, value)
     elif isinstance(target, Opaque):
+        if isinstance(target, distributions.Frozen):
+            target.expect_change()
         current().language.call_library(setattr, [target, name, value], {})
     elif isinstance(target, types.ModuleType) and not libraries.is_library(libraries.package_of(target)):
         current().heap.set(surroundings().variable(vars(target), name), value)

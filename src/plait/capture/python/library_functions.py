@@ -31,6 +31,7 @@ from plait.capture.library import float_errors, library_calls, purity
 from plait.capture.library.purity import Conduct
 from plait.capture.numpy import creation
 from plait.capture.python import iteration, protocols, real_or_complex
+from plait.capture.python.distributions import entry as distributions
 from plait.capture.python.running_ahead import ahead
 from plait.ir import dtypes
 
@@ -48,7 +49,7 @@ def late_registration(function: Any) -> Callable[..., Any] | None:
     if "scipy.special" not in sys.modules:
         return None
     importlib.import_module("plait.capture.numpy.special")
-    return table.lookup(function)
+    return table.lookup(function) or distributions.implementation(function)
 
 
 def _example(value: Any) -> Any:

@@ -28,6 +28,7 @@ from plait.capture.python import (
     iteration,
     messages,
     operations,
+    pathwise,
     protocols,
     subscripts,
 )
@@ -186,6 +187,9 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         isinstance(owner, str) and protocols.has_symbolic((args, kwargs))
     ):
         args = tuple(iteration.collect(x) if isinstance(x, iteration.OneShot) else x for x in args)
+        if isinstance(owner, Opaque) and current().differentiating:
+            with contextlib.suppress(table.NotNative):
+                return pathwise.draw(owner, name, args, kwargs, lambda *x: _at_run_time(owner, *x, {}, []))
         return _at_run_time(
             owner, name, args, kwargs, [x for x in args[:1] if name == "shuffle" and isinstance(x, Array)]
         )

@@ -27,6 +27,7 @@ from plait.capture.core.outside import surroundings
 from plait.capture.core.trace import builder, current, fail, refuse, spend_unrolling
 from plait.capture.core.tracers import Symbolic
 from plait.capture.python import attributes, protocols, subscripts
+from plait.capture.python.distributions import entry as distributions
 from plait.ir.graph import Location
 
 _running = contextvars.ContextVar("plait_sourceless", default=False)
@@ -113,6 +114,7 @@ def routed(value: Any) -> Any:
         return value
     is_exception = isinstance(value, type) and issubclass(value, BaseException)
     needs_routing = isinstance(value, types.ModuleType) or callable(value) or libraries.owns(value)
+    needs_routing |= distributions.frozen_class(value) is not None
     return (
         Routed(value)
         if needs_routing and not is_exception and not isinstance(value, Invocable | Routed)
