@@ -6,7 +6,7 @@ from .. import peers
 from ..agreement import leaves
 from ..case import Run
 from ..report import column, ratio, table
-from .cases import ARRAY_PROGRAMS, CASES, LOOP_PROGRAMS
+from .cases import ARRAY_PROGRAMS, CASES, LOG_DENSITIES, LOOP_PROGRAMS
 
 _DIFFERENTIATORS = ("jax", "torch", "autograd", "plait")
 RUNS = [Run("numpy"), Run("plait"), *(Run(peer, "gradient") for peer in _DIFFERENTIATORS)]
@@ -16,6 +16,9 @@ def implementation(run, case):
     if run.peer == "numpy":
         return case.function
     module = peers.load(run.peer)
+    if run == Run("plait", "gradient") and case in LOG_DENSITIES.values():
+        both = module.value_and_grad(case.function)
+        return lambda *arguments: both(*arguments)[1]
     if run.peer == "plait":
         return (
             module.grad(case.function) if run.mode == "gradient" else module.jit(case.function, strict=True)
@@ -50,7 +53,11 @@ def gradient_error(case, gradient):
 
 def tables(names, results):
     timed = [name for name in names if not CASES[name].memory_only]
-    groups = {"array programs": ARRAY_PROGRAMS, "loops and writes": LOOP_PROGRAMS}
+    groups = {
+        "array programs": ARRAY_PROGRAMS,
+        "loops and writes": LOOP_PROGRAMS,
+        "log-densities, with their values": LOG_DENSITIES,
+    }
 
     *others, plait = times = [column(results, Run(peer, "gradient"), title=peer) for peer in _DIFFERENTIATORS]
     yield table("Gradient time", timed, times + [ratio(other, plait) for other in others], groups)
@@ -63,6 +70,13 @@ def tables(names, results):
         timed,
         [numpy, function, gradient, ratio(gradient, function)],
         groups,
+    )
+
+    scipy, jax = column(results, Run("numpy"), title="scipy value"), others[0]
+    yield table(
+        "Value and gradient of a `scipy.stats` model (targets: 20 times SciPy's value alone, level with JAX)",
+        [name for name in names if name in LOG_DENSITIES],
+        [scipy, jax, plait, ratio(scipy, plait), ratio(jax, plait)],
     )
 
     first_calls = [

@@ -66,7 +66,6 @@ ARRAY_PROGRAMS = {
     "rosenbrock_100": _case(with_numpy.rosenbrock, _point, 100),
     "rosenbrock_1000000": _case(with_numpy.rosenbrock, _point, 1_000_000),
     "gaussian_mixture": _case(with_numpy.gaussian_mixture, _mixture, 5000, 10, 16),
-    "hierarchical_model": _case(with_numpy.hierarchical_model, _groups, 85, 1000),
     "mlp_step": _case(with_numpy.mlp, _mlp, 128, 784, 256, 10, rtol=1e-3),
 }
 
@@ -77,6 +76,9 @@ LOOP_PROGRAMS = {
     "lu_128": _case(with_numpy.lu, _dominant_matrix, 128),
 }
 
+# A sampler needs the value too, so these are timed with it.
+LOG_DENSITIES = {"hierarchical_model": _case(with_numpy.hierarchical_model, _groups, 85, 1000)}
+
 LARGE_PROGRAMS = {
     "large_lu_500": _case(with_numpy.lu, _dominant_matrix, 500, memory_only=True),
     "large_stencil_256x256_10000_steps": _case(
@@ -84,4 +86,4 @@ LARGE_PROGRAMS = {
     ),
 }
 
-CASES = ARRAY_PROGRAMS | LOOP_PROGRAMS | LARGE_PROGRAMS
+CASES = ARRAY_PROGRAMS | LOOP_PROGRAMS | LOG_DENSITIES | LARGE_PROGRAMS

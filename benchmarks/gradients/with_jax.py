@@ -15,6 +15,11 @@ def gradient(function, static=()):
     return blocking(jax.jit(jax.grad(function), static_argnames=static))
 
 
+def gradient_with_value(function):
+    both = jax.jit(jax.value_and_grad(function))
+    return blocking(lambda *arguments: both(*arguments)[1])
+
+
 @gradient
 def rosenbrock(x):
     return jnp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
@@ -28,7 +33,7 @@ def gaussian_mixture(parameters, data):
     return -logsumexp(log_density + log_softmax(logits), axis=-1).mean()
 
 
-@gradient
+@gradient_with_value
 def hierarchical_model(parameters, group, x, y):
     means, log_spreads, intercepts, slopes, log_noise = parameters
     spreads, (scale, freedom) = jnp.exp(log_spreads), jnp.exp(log_noise)

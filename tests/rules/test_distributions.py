@@ -114,6 +114,8 @@ def test_the_centre_of_a_smooth_density_has_its_curvature():
         (lambda n: stats.binom.logpmf(1, n, 0.5), "whole number"),
         (lambda k: stats.poisson.pmf(k, 3), "whole number"),
         (lambda a: stats.gamma.rvs(a, scale=a, random_state=0), "rvs"),
+        (lambda a: plait.stop_gradient(stats.norm(a)).pdf(1.0), "frozen"),
+        (lambda a: plait.vmap(stats.norm)(a * X).pdf(1.0).sum(), "frozen"),
         (lambda a: stats.skewnorm.pdf(1.0, a), "skewnorm"),
     ],
 )
@@ -167,7 +169,8 @@ def test_the_callers_frozen_distribution_is_read_on_every_call():
         return prior.logpdf(x)
 
     prior = stats.norm(X.copy(), scale=2.0)
-    compiled = check(f, X, prior, rtol=1e-12)
+    compiled = plait.jit(f, strict=True)
+    np.testing.assert_allclose(compiled(X, prior), f(X, prior))
     prior.args[0][:], prior.kwds["scale"] = 3, 0.5
     for other in (prior, stats.laplace(X, scale=2.0), stats.gamma(a=2)):
         np.testing.assert_allclose(compiled(X, other), f(X, other))
@@ -194,9 +197,35 @@ def chosen_by_a_branch(x):
     return frozen.pdf(x)
 
 
-@pytest.mark.parametrize("function", [written_after_freezing, changed_after_freezing, chosen_by_a_branch])
+def written_through_an_attribute(x):
+    frozen = stats.multivariate_normal(mean=[x[0], 1, 2])
+    frozen.mean[1] = 3
+    return frozen.pdf(x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [written_after_freezing, changed_after_freezing, chosen_by_a_branch, written_through_an_attribute],
+)
 def test_a_frozen_distribution_is_still_scipys_object(function):
     check(function, X, rtol=1e-12)
+
+
+def test_a_frozen_distribution_keeps_its_slopes_across_branches():
+    def made(p):
+        if p[1] < 0:
+            raise ValueError
+        if p[0] > 0.5:
+            return stats.laplace(p, scale=p[1])
+        return stats.norm(p, p[1]) if p[0] > 0.3 else stats.norm(2 * p, 1)
+
+    def f(p):
+        joint = stats.multivariate_normal(p, p) if p[0] > 0.3 else stats.multivariate_normal(-p, COV)
+        return made(p).logpdf(1.0).sum() + joint.logpdf(X * X)
+
+    gradient = plait.grad(f)
+    for p in (X, 2 * X, 3 * X):
+        np.testing.assert_allclose(gradient(p), differences(f, p), rtol=1e-6)
 
 
 def test_a_function_without_source():

@@ -11,6 +11,7 @@ from plait.api.transforms.enclosure import Enclosure, transformed
 from plait.capture.core.objects import Wrapper
 from plait.capture.core.trace import builder, current, is_capturing
 from plait.capture.python import trees
+from plait.capture.python.distributions.frozen import refuse_frozen
 from plait.ir.graph import INDEX, Type, Value, size_of
 
 
@@ -18,6 +19,8 @@ def stop_gradient(x: Any) -> Any:
     """The same values, which differentiation takes as constants."""
     if not is_capturing():
         return x
+    if current().differentiating:
+        refuse_frozen(x)
     tree = trees.flatten(x)
     return tree.holding([builder().apply("stop_gradient", value) for value in tree.values()])
 

@@ -437,7 +437,7 @@ def opened(value: Any, region: Region) -> Form:
     if isinstance(value, Either):
         return Union(tuple(describe(option, region) for option in value.options))
     if isinstance(value, Opaque):
-        return OpaqueForm(value.sample)
+        return value.form_in(region) if hasattr(value, "form_in") else OpaqueForm(value.sample)
     if isinstance(value, Text):
         return TextForm(value.length if isinstance(value.length, int) else None)
     if isinstance(value, Stored):

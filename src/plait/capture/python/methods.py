@@ -189,7 +189,7 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         args = tuple(iteration.collect(x) if isinstance(x, iteration.OneShot) else x for x in args)
         if isinstance(owner, Opaque) and current().differentiating:
             with contextlib.suppress(table.NotNative):
-                return pathwise.draw(owner, name, args, kwargs, lambda *x: _at_run_time(owner, *x, {}, []))
+                return pathwise.draw(owner, name, args, kwargs, functools.partial(_at_run_time, owner))
         return _at_run_time(
             owner, name, args, kwargs, [x for x in args[:1] if name == "shuffle" and isinstance(x, Array)]
         )

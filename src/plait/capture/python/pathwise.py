@@ -80,7 +80,8 @@ def _uniform(draw: _Draw, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> 
 
 _FAMILIES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("normal", "laplace", "logistic", "gumbel"), _located),
-    **dict.fromkeys(("exponential", "rayleigh"), _scaled),
+    "exponential": _scaled,
+    "rayleigh": _scaled,
     "lognormal": _lognormal,
     "gamma": _gamma,
     "uniform": _uniform,
@@ -90,12 +91,12 @@ _FAMILIES: dict[str, Callable[..., Any]] = {
 def draw(
     generator: Opaque, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], plainly: Callable[..., Any]
 ) -> Any:
-    """`plainly` calls a method of the generator, by its name. Raises `NotNative` if nothing may vary."""
+    """`plainly` makes a draw without regard to derivatives. Raises `NotNative` if nothing may vary."""
     if name not in _FAMILIES or type(generator.sample) not in (np.random.Generator, np.random.RandomState):
         raise NotNative
 
     def standard(*parameters: Any) -> Any:
-        return plainly("normal" if name == "lognormal" else name, parameters)
+        return plainly("normal" if name == "lognormal" else name, parameters, {}, [])
 
     try:
         given = inspect.signature(_FAMILIES[name]).bind(standard, *args, **kwargs)

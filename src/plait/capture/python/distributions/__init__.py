@@ -1,1 +1,1 @@
-"""The distributions of `scipy.stats`, as NumPy on tracers. Only `entry.py` is imported before SciPy is."""
+"""The distributions of `scipy.stats`, as NumPy on tracers. `entry.py` and `frozen.py` need no SciPy."""

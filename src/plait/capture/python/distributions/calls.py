@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import scipy.stats
 
-from plait.capture.core import containers, table
+from plait.capture.core import containers, control, table
 from plait.capture.core.objects import Foreign
 from plait.capture.core.outside import surroundings
 from plait.capture.core.table import NotNative
@@ -22,8 +22,8 @@ from plait.capture.library.purity import Conduct
 from plait.capture.numpy.composing import traced
 from plait.capture.python import pathwise
 from plait.capture.python.distributions import continuous, discrete  # noqa: F401  (they fill FAMILIES)
-from plait.capture.python.distributions.entry import Frozen
 from plait.capture.python.distributions.family import FAMILIES, Continuous, Discrete, Family
+from plait.capture.python.distributions.frozen import Frozen, Recipe
 from plait.capture.python.distributions.multivariate import Dirichlet, MultivariateNormal
 from plait.capture.python.distributions.terms import call, doubles, finished, reals
 
@@ -53,7 +53,6 @@ def _bound(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str
     return list(given.arguments.values())
 
 
-@functools.cache
 def _signature(family: type[Family], method: str) -> inspect.Signature:
     new = functools.partial(inspect.Parameter, kind=inspect.Parameter.POSITIONAL_OR_KEYWORD)
     point = (
@@ -106,16 +105,33 @@ def _through_original(original: Any, args: Any, kwargs: dict[str, Any], name: st
 
 
 def _freeze(original: Any, /, *args: Any, **kwargs: Any) -> Frozen:
-    method: Callable[[str], _Method | None]
     if kind := _JOINT.get(type(original)):
-        method = functools.partial(getattr, table.invoke(kind.made, args, kwargs))
+        joint = table.invoke(kind.made, args, kwargs)
+        recipe, parameters = Recipe(original), tuple(vars(joint).values())
+        # SciPy's object gets the same array, so that a write through its attribute is seen here.
+        name, first = next(iter(vars(joint).items()))
+        args, kwargs = (first, *args[1:]), {key: x for key, x in kwargs.items() if key != name}
     else:
         _bound(_signature(FAMILIES[type(original)], "cdf"), (0, *args), kwargs)
-        for parameter in (*args, *kwargs.values()):
+        recipe, parameters = Recipe(original, tuple(kwargs)), (*args, *kwargs.values())
+        for parameter in parameters:
             reals(parameter)
-        method = functools.partial(_through_original, original, args, kwargs)
-    made = current().language.call_library(original, args, kwargs)
-    return Frozen(made, method)
+    return Frozen(current().language.call_library(original, args, kwargs), recipe, parameters)
+
+
+def _own_method(frozen: Frozen, name: str) -> _Method:
+    if (name == "rvs" and not current().differentiating) or (parameters := frozen.parameters()) is None:
+        raise NotNative
+    original, keywords = frozen.recipe
+
+    def of(parameters: tuple[Any, ...], /, *args: Any, **kwargs: Any) -> Any:
+        if kind := _JOINT.get(type(original)):
+            return control.on_each_option(lambda *parts: getattr(kind(*parts), name)(*args), *parameters)
+        count = len(parameters) - len(keywords)
+        named = dict(zip(keywords, parameters[count:]))
+        return _through_original(original, parameters[:count], named, name)(*args, **kwargs)
+
+    return lambda *args, **kwargs: control.on_each_option(lambda x: of(x, *args, **kwargs), parameters)
 
 
 def _is_standard(distribution: Any, original: Any, draws: bool) -> bool:
@@ -168,12 +184,10 @@ def _on_frozen(function: Any, /, frozen: Any, *args: Any, **kwargs: Any) -> Any:
     name, signature = function.__name__, inspect.signature(function)
     _, *given = _bound(signature, (frozen, *args), kwargs)
     if isinstance(frozen, Frozen):
-        method = frozen.method(name) if name != "rvs" or current().differentiating else None
+        method = _own_method(frozen, name)
     elif type(frozen) is Foreign and type(surroundings().originals.get(frozen.source)) in FROZEN:
         method = _callers_method(frozen, name)
     else:
-        method = None
-    if method is None:
         raise NotNative
     return method(**dict(zip(list(signature.parameters)[1:], given))) if name == "rvs" else method(*given)
 

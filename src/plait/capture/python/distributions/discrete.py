@@ -12,8 +12,9 @@ from plait.capture.python.distributions.family import Discrete, Family
 from plait.capture.python.distributions.terms import (
     beta_density,
     call,
-    log_beta,
+    log_factorial,
     log_odds_term,
+    log_rising,
     special,
     whole_number,
 )
@@ -30,7 +31,7 @@ class Poisson(Discrete, name="poisson"):
         return self.mu >= 0
 
     def logpmf(self, k: Any) -> Any:
-        return Gamma(k + 1).logpdf(self.mu)
+        return special.xlogy(k, self.mu) - log_factorial(k) - self.mu
 
     def cdf(self, k: Any) -> Any:
         return Gamma(k + 1).sf(self.mu)
@@ -78,7 +79,7 @@ class Binomial(Discrete, name="binom"):
 
     def logpmf(self, k: Any) -> Any:
         n = self.trials
-        ways = special.gammaln(n + 1) - (special.gammaln(k + 1) + special.gammaln(n - k + 1))
+        ways = log_factorial(n) - (log_factorial(k) + log_factorial(n - k))
         return ways + log_odds_term(k, n - k, self.p)
 
     def cdf(self, k: Any) -> Any:
@@ -99,7 +100,7 @@ class NegativeBinomial(Discrete, name="nbinom"):
         return beta_density(self.p, self.n, k + 1) * self.p / (self.n + k)
 
     def logpmf(self, k: Any) -> Any:
-        return log_odds_term(self.n, k, self.p) - log_beta(self.n, k + 1) - np.log(self.n + k)
+        return log_rising(self.n, k) - log_factorial(k) + log_odds_term(self.n, k, self.p)
 
     def cdf(self, k: Any) -> Any:
         return _if_finite(self.n, Beta(self.n, k + 1).cdf(self.p))

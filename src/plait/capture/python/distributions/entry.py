@@ -9,27 +9,7 @@ from typing import Any
 
 from plait.capture.core.objects import Foreign
 from plait.capture.core.outside import surroundings
-from plait.capture.core.trace import refuse
-from plait.capture.core.tracers import Opaque
-
-
-class Frozen(Opaque):
-    """A distribution that was frozen in compiled code. SciPy makes it only if SciPy comes to need it."""
-
-    def __init__(self, made: Opaque, method: Callable[[str], Callable[..., Any] | None]) -> None:
-        super().__init__(made.value, made.sample, made.name)
-        self._method, self._is_used, self._may_change = method, False, False
-
-    def method(self, name: str) -> Callable[..., Any] | None:
-        found = None if self._may_change else self._method(name)
-        self._is_used |= found is not None
-        return found
-
-    def expect_change(self) -> None:
-        """Its methods are SciPy's from here on. In a loop, an earlier use would come after the change too."""
-        if self._is_used:
-            refuse("a frozen distribution may be changed after it was used", "freeze a new one instead")
-        self._may_change = True
+from plait.capture.python.distributions.frozen import Frozen
 
 
 def _is_of_stats(value: Any) -> bool:

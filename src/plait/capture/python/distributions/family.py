@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
 import scipy.stats
@@ -29,7 +29,8 @@ _BEYOND = {"cdf": (0.0, 1.0), "sf": (1.0, 0.0), "logcdf": (-np.inf, 0.0), "logsf
 _NOTHING = {"pdf": 0.0, "pmf": 0.0, "logpdf": -np.inf, "logpmf": -np.inf}
 
 
-@dataclasses.dataclass
+@dataclass_transform(eq_default=False)
+@dataclasses.dataclass(eq=False)
 class Family:
     """A distribution in standard form. Its fields are SciPy's shapes, and its methods hold on the support."""
 
@@ -39,7 +40,7 @@ class Family:
     methods: ClassVar[tuple[str, ...]]
 
     def __init_subclass__(cls, name: str = "") -> None:
-        dataclasses.dataclass(cls)
+        dataclasses.dataclass(eq=False)(cls)
         if name:
             cls.original = getattr(scipy.stats, name)
             FAMILIES[type(cls.original)] = cls

@@ -1,4 +1,4 @@
-"""The multivariate normal and the Dirichlet. Their parameters are checked when they are made, as SciPy's are."""
+"""The multivariate normal and the Dirichlet. As in SciPy, making one checks its parameters."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from plait.capture.python.distributions.terms import (
     doubles,
     finished,
     held_still,
+    reals,
     special,
 )
 from plait.ir import sizes
@@ -91,8 +92,8 @@ class Dirichlet:
 
     @classmethod
     def made(cls, alpha: Any) -> Dirichlet:
-        made = cls(alpha := cls._in_double_precision(alpha))
-        if alpha.ndim != 1:
+        made = cls(reals(alpha))
+        if cls._in_double_precision(made.alpha).ndim != 1:
             raise NotNative
         made._demand_positive()
         return made

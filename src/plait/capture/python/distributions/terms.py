@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -42,7 +43,7 @@ special = _OnTracers()
 
 def reals(x: Any) -> Any:
     """`np.asarray(x)`. Anything but real numbers is left to SciPy."""
-    if not isinstance(x, Tracer | int | float | np.number | np.bool_ | list | tuple):
+    if not (isinstance(x, Tracer) or ops.is_scalar(x) or ops.is_sequence(x)):
         raise NotNative
     if (array := traced(x)).dtype.kind not in "biuf":
         raise NotNative
@@ -108,6 +109,16 @@ def _stirling_error(x: Any) -> Any:
     inverse = 1 / x
     square = inverse * inverse
     return inverse * functools.reduce(lambda total, c: total * square + c, _STIRLING_SERIES)
+
+
+def log_factorial(k: Any) -> Any:
+    """Of whole numbers. Unlike `gammaln`, it runs in vectors."""
+    product = functools.reduce(operator.mul, (where(k < n, 1.0, n) for n in range(2, _STIRLING_FROM)))
+    is_small = k < _STIRLING_FROM
+    logarithm = np.log(where(is_small, product, k))
+    return where(
+        is_small, logarithm, k * (logarithm - 1) + (logarithm / 2 + LOG_ROOT_TAU + _stirling_error(k))
+    )
 
 
 def log_rising(x: Any, step: Any) -> Any:
