@@ -14,6 +14,7 @@ from plait.capture.python.distributions.terms import (
     LOG_ROOT_TAU,
     beta_density,
     call,
+    gamma_density,
     log_beta,
     log_odds_term,
     log_one_minus_exp,
@@ -346,6 +347,9 @@ class RightGumbel(Continuous, name="gumbel_r"):
 
 class Gamma(Continuous, name="gamma"):
     a: Any
+
+    def pdf(self, x: Any) -> Any:
+        return gamma_density(x, self.a - 1, special.gammaln(self.a))
 
     def logpdf(self, x: Any) -> Any:
         return special.xlogy(self.a - 1, x) - x - special.gammaln(self.a)

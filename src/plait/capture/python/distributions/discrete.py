@@ -12,6 +12,7 @@ from plait.capture.python.distributions.family import Discrete, Family
 from plait.capture.python.distributions.terms import (
     beta_density,
     call,
+    gamma_density,
     log_factorial,
     log_odds_term,
     log_rising,
@@ -29,6 +30,9 @@ class Poisson(Discrete, name="poisson"):
 
     def is_valid(self) -> Any:
         return self.mu >= 0
+
+    def pmf(self, k: Any) -> Any:
+        return gamma_density(self.mu, k, log_factorial(k))
 
     def logpmf(self, k: Any) -> Any:
         return special.xlogy(k, self.mu) - log_factorial(k) - self.mu

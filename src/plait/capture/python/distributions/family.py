@@ -15,6 +15,7 @@ from plait.capture.numpy.ufuncs import where
 from plait.capture.python.distributions.terms import (
     call,
     doubles,
+    exp,
     held_still,
     reals,
     sloped,
@@ -86,7 +87,7 @@ class Continuous(Family):
         raise NotImplementedError
 
     def pdf(self, x: Any) -> Any:
-        return np.exp(self.logpdf(x))
+        return exp(self.logpdf(x))
 
     def ppf(self, q: Any) -> Any:
         raise NotImplementedError
@@ -129,9 +130,6 @@ class Discrete(Family):
 
     def logpmf(self, k: Any) -> Any:
         raise NotImplementedError
-
-    def pmf(self, k: Any) -> Any:
-        return np.exp(self.logpmf(k))
 
     def logcdf(self, x: Any) -> Any:
         return np.log(self.cdf(x))

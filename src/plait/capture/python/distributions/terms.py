@@ -25,6 +25,7 @@ from plait.capture.numpy.special import ufunc_of
 from plait.capture.numpy.ufuncs import apply, where
 
 LOG_ROOT_TAU = math.log(math.tau) / 2
+_HIGHEST_ORDER = 8  # of the derivatives that are kept where a density vanishes
 _STIRLING_FROM = 16
 _STIRLING_SERIES = (1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 
@@ -100,6 +101,22 @@ def size_of(x: Any) -> Any:
     return where(x < 0, -x, x)
 
 
+def exp(x: Any) -> Any:
+    """Where it vanishes so does its slope, although that of `x` is then infinite."""
+    return where(x == -np.inf, 0.0, np.exp(x))
+
+
+def _split_at_zero(x: Any, power: Any) -> tuple[Any, Any]:
+    """A factor of `x ** power`, and the power that is left. At zero, a logarithm would lose the slopes."""
+    taken = where((x == 0) & (power <= _HIGHEST_ORDER), power, 0.0)
+    return x**taken, power - taken
+
+
+def gamma_density(x: Any, power: Any, log_area: Any) -> Any:
+    factor, rest = _split_at_zero(x, power)
+    return factor * exp(special.xlogy(rest, x) - log_area - x)
+
+
 def log_one_minus_exp(x: Any) -> Any:
     return where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
@@ -151,6 +168,7 @@ def beta_density(x: Any, a: Any, b: Any) -> Any:
     deviance = a * _log_ratio(total * x, a, excess) + b * _log_ratio(total * (1 - x), b, -excess)
     error = _stirling_error(total) - _stirling_error(a) - _stirling_error(b)
     about_mean = deviance + error + np.log(a / total * b) / 2 - LOG_ROOT_TAU - np.log(x * (1 - x))
-    plain = log_odds_term(a - 1, b - 1, x) - log_beta(a, b)
+    (left, successes), (right, failures) = _split_at_zero(x, a - 1), _split_at_zero(1 - x, b - 1)
+    plain = log_odds_term(successes, failures, x) - log_beta(a, b)
     is_peaked = (a >= _STIRLING_FROM) & (b >= _STIRLING_FROM) & (x > 0) & (x < 1)
-    return np.exp(where(is_peaked, about_mean, plain))
+    return left * right * exp(where(is_peaked, about_mean, plain))
