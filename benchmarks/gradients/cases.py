@@ -28,6 +28,13 @@ def _mixture(rng, samples, components, dimensions):
     return parameters, rng.standard_normal((samples, dimensions))
 
 
+def _groups(rng, groups, samples):
+    intercepts, slopes = rng.standard_normal((2, groups))
+    group, x = rng.integers(0, groups, samples), rng.standard_normal(samples)
+    y = intercepts[group] + slopes[group] * x + rng.standard_t(4, samples)
+    return [np.array([0.1, -0.2]), np.array([0.2, 0.1]), intercepts, slopes, np.log([0.9, 5.0])], group, x, y
+
+
 def _mlp(rng, batch, inputs, hidden, classes):
     shapes = [(inputs, hidden), (hidden,), (hidden, hidden), (hidden,), (hidden, classes), (classes,)]
     one_hot = np.eye(classes, dtype=np.float32)[rng.integers(0, classes, batch)]
@@ -69,6 +76,9 @@ LOOP_PROGRAMS = {
     "lu_128": _case(with_numpy.lu, _dominant_matrix, 128),
 }
 
+# A sampler needs the value too, so these are timed with it.
+LOG_DENSITIES = {"hierarchical_model": _case(with_numpy.hierarchical_model, _groups, 85, 1000)}
+
 LARGE_PROGRAMS = {
     "large_lu_500": _case(with_numpy.lu, _dominant_matrix, 500, memory_only=True),
     "large_stencil_256x256_10000_steps": _case(
@@ -76,4 +86,4 @@ LARGE_PROGRAMS = {
     ),
 }
 
-CASES = ARRAY_PROGRAMS | LOOP_PROGRAMS | LARGE_PROGRAMS
+CASES = ARRAY_PROGRAMS | LOOP_PROGRAMS | LOG_DENSITIES | LARGE_PROGRAMS

@@ -31,6 +31,7 @@ from plait.capture.library import direct_calls, float_errors, library_calls, pur
 from plait.capture.library.purity import Conduct
 from plait.capture.numpy import creation
 from plait.capture.python import iteration, protocols, real_or_complex, type_questions
+from plait.capture.python.distributions import entry as distributions
 from plait.capture.python.running_ahead import ahead
 from plait.ir import dtypes
 
@@ -52,7 +53,7 @@ def late_registration(function: Any) -> Callable[..., Any] | None:
     modules = [ours for theirs, ours in _NATIVE.items() if theirs in sys.modules]
     for name in modules:
         importlib.import_module(f"plait.capture.numpy.{name}")
-    return table.lookup(function) if modules else None
+    return (table.lookup(function) or distributions.implementation(function)) if modules else None
 
 
 def _without_python(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
