@@ -45,7 +45,8 @@ def test_every_other_option_is_refused(monkeypatch):
     refused = set()
     for rule in ADAPTED:
         options = signatures.options_of(rule.original)
-        required = [A] * (len(inspect.signature(rule.original).parameters) - len(options))
+        parameters = inspect.signature(rule.original).parameters.values()
+        required = [A for x in parameters if x.name not in options and x.kind is not x.VAR_KEYWORD]
         for name in options.keys() - rule.function.handled.keys() - signatures.INERT:
             with pytest.raises(NotImplementedError, match=f"with `{name}`"):
                 rule.function(*required, **{name: "given"})

@@ -55,7 +55,11 @@ def _adapted(original: Any, rule: Callable[..., Any], like: Callable[..., Any]) 
     def adapted(*args: Any, **kwargs: Any) -> Any:
         required, options = [], {}
         for name, value in signature.bind(*args, **kwargs).arguments.items():
-            if signature.parameters[name].kind in registry.VARIADIC:
+            if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD and set(value) <= set(
+                handled
+            ):
+                options |= value
+            elif signature.parameters[name].kind in registry.VARIADIC:
                 refuse(f"`{libraries.public_name(original)}` has no derivative rule for these arguments")
             elif name not in defaults:
                 _refuse_missing_axes(original, name, value)

@@ -8,8 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from plait.api.transforms.enclosure import Enclosure, transformed
+from plait.capture.core import containers
 from plait.capture.core.objects import Wrapper
-from plait.capture.core.trace import builder, current, is_capturing
+from plait.capture.core.trace import builder, current, is_capturing, refuse
+from plait.capture.core.tracers import Opaque
 from plait.capture.python import trees
 from plait.ir.graph import INDEX, Type, Value, size_of
 
@@ -18,6 +20,11 @@ def stop_gradient(x: Any) -> Any:
     """The same values, which differentiation takes as constants."""
     if not is_capturing():
         return x
+    if any(isinstance(item, Opaque) and item.twin for item in containers.walk(x)):
+        refuse(
+            "`stop_gradient` is given an object of SciPy's",
+            "apply it to the arrays that the object is made of",
+        )
     tree = trees.flatten(x)
     return tree.holding([builder().apply("stop_gradient", value) for value in tree.values()])
 

@@ -280,6 +280,8 @@ class Opaque(Symbolic):
         self.name = name or type(sample).__name__
         self.value, self.sample = value, sample
         """`sample` is a throwaway object of the same kind, on which calls can be tried."""
+        self.twin: Any = None
+        """What stands for it in derivatives, if it was made while differentiating."""
 
     __bool__ = __hash__ = __eq__ = __str__ = _unknown("an object")
 

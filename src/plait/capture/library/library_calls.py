@@ -151,7 +151,8 @@ class _Call:
     def try_out(self, function: Any) -> tuple[trials.Outcome, bool]:
         """Also whether the result can be taken apart: the length of a list may depend on the sizes."""
         others = [array for array in self.arrays if not _is_among(array, self.written)]
-        for more in ([], *([array] for array in others), others):
+        suspects = [] if self.name.startswith(purity.ONLY_DEMAND_WRITEABLE) else others
+        for more in ([], *([array] for array in suspects), others):
             with contextlib.suppress(trials.WantsToWrite):
                 outcome, is_steady = self._outcome(function, [*self.written, *more])
                 changed = [self.arrays[position] for position in outcome.changed]  # C code ignores the flag

@@ -113,6 +113,10 @@ def is_plain(function: Any) -> bool:
     return is_builtin or libraries.package_of(function) in _PLAIN_PACKAGES
 
 
+ONLY_DEMAND_WRITEABLE = ("scipy.signal.sosfilt", "scipy.spatial.transform.Rotation.", "Rotation.")
+"""How the names start of functions that may reject a read-only array, and yet never write it."""
+
+
 def _takes_a_seed(function: Any) -> bool:
     return not _SEEDS.isdisjoint(libraries.defaults_of(function))
 

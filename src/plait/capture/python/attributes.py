@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import control, direct, libraries, lists
+from plait.capture.core import control, direct, libraries, lists, object_rules
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container
 from plait.capture.core.errors import Unsupported
@@ -198,6 +198,8 @@ def get_attribute(value: Any, name: str) -> Any:
         return fail(_no_attribute(owner, name)) if member is UNBOUND else bound(member, owner)
     if is_exception(value):
         refuse(f"`{name}` of an exception is known only at run time", "use `str` of it", Unsupported)
+    if handler := object_rules.of_method(value, name):
+        return Partial(handler, (value,))
     if isinstance(value, Opaque):
         if callable(getattr(type(value.sample), name, None)):
             return Partial(current().language.call_method, (value, name))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import control, direct, libraries, lists, placeholders, table
+from plait.capture.core import control, direct, libraries, lists, object_rules, placeholders, table
 from plait.capture.core.arena import arena
 from plait.capture.core.errors import Unsupported
 from plait.capture.core.heap import UNBOUND
@@ -233,6 +233,8 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     """Without regard to derivative rules."""
     if isinstance(function, Function):
         return managers.generated(function, args, kwargs) or _follow(function, args, kwargs)
+    if handler := object_rules.of_callee(function):
+        return handler(function, *args, **kwargs)
     if sourceless.has_defined(function):
         return sourceless.run_defined(function, args, kwargs)
     if direct.applies(function):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import containers, control, lists
+from plait.capture.core import containers, control, lists, object_rules
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import CALLERS, Container, Stored, arena
 from plait.capture.core.errors import NeedsUnrolling
@@ -311,6 +311,8 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         return left
     if (answer := _users_operator(name, left, right)) is not NotImplemented:
         return answer
+    if handler := object_rules.of_method(left, f"__{name.removeprefix('i')}__"):
+        return handler(left, right)
     if name in ("eq", "ne") and any(isinstance(x, Function | Instance) for x in (left, right)):
         same = identical(usable(left), usable(right))
         return same if name == "eq" else control.negate(same)

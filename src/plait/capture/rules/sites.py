@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import control, libraries
+from plait.capture.core import control, libraries, object_rules
 from plait.capture.core.budget import OverBudget
 from plait.capture.core.errors import DEFAULT_FIX, CompileError, PathEnded
 from plait.capture.core.objects import Foreign, Function, Instance
@@ -92,7 +92,7 @@ def _call_without_rules(function: Any, original: Any, args: tuple[Any, ...], kwa
             for field in mapping.VECTORIZE_FIELDS
         }
         return calls.call(mapping.vectorize(**fields), args, kwargs)
-    if isinstance(function, Foreign) and callable(original):
+    if isinstance(function, Foreign) and callable(original) and not object_rules.of_callee(function):
         cause = f"`{name_of(original)}` is not Python code that can be followed, and has no derivative rule"
         refuse(cause, "register one with `@plait.derivative(of=...)`, which also lets compiled code call it")
     return calls.call_directly(function, args, kwargs)

@@ -85,7 +85,13 @@ class Use:
                 self.reject(
                     f"has argument {key!r} in `wrt`, which is not differentiable", "take it out of `wrt`"
                 )
-        values = with_effects(lambda: self._evaluate(types))
+        values = with_effects(lambda: self._evaluate_unless_it_raises(types))
+        if values is None:
+            shapes = (
+                tuple(1 if (k, axis) in self.site.unknown else n for axis, n in enumerate(type.shape))
+                for k, type in enumerate(types)
+            )
+            return [builder().full(shape, 0, type.dtype) for shape, type in zip(shapes, types)]
         if self.rule.kind == "composition":
             return values
         moving = [k for k, value in enumerate(values) if dtypes.is_inexact(value.dtype)]
@@ -134,6 +140,12 @@ class Use:
             self.reject(f"does not return (value, {wanted})", fix)
         result, self.linear_map = returned
         return result
+
+    def _evaluate_unless_it_raises(self, types: Sequence[Type]) -> list[Value] | None:
+        """As it does if it makes a call that has yet to be tried on real arguments."""
+        with control.path():
+            return self._evaluate(types)
+        return None
 
     def _evaluate(self, types: Sequence[Type]) -> list[Value]:
         site, rule, copies = self.site, self.rule, self.site.copies(self.arguments)
