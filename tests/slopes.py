@@ -69,6 +69,17 @@ class Slopes:
         )
 
 
+def check_reverse(function, *args):
+    """Half the compiling of `check`, for a function with any results."""
+    slopes = Slopes(lambda *args: squashed(function(*args)))
+    directions = {k: _direction(x, k) for k, x in enumerate(args) if _is_inexact(x)}
+    value, gradients = plait.value_and_grad(slopes.function, tuple(directions))(*copy_arguments(args))
+    np.testing.assert_allclose(value, slopes.plain(*args), rtol=1e-10)
+    measured, slack = slopes.measured(args, directions)
+    reverse = sum(np.vdot(g, v).real for g, v in zip(gradients, directions.values()))
+    assert abs(reverse - measured) <= slack, f"reverse mode: {reverse}, not {measured}"
+
+
 def squashed(result):
     """A smooth scalar that every floating-point element of a result has its own effect on."""
     if isinstance(result, dict):

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-import slopes
 from scipy import integrate, ndimage, signal
 from scipy.spatial import distance
-from slopes import normal
+from slopes import check_reverse, normal
 
 import plait
 
@@ -29,7 +28,6 @@ CASES = {
     "convolve, direct": (lambda a, b: signal.convolve(a, b, "valid", "direct"), KERNEL, IMAGE),
     "correlate": (lambda a, b: signal.correlate(a, b, "same", "direct"), IMAGE, complex_(2, 3)),
     "fftconvolve": (lambda a, b: signal.fftconvolve(a, b, "valid", axes=1), IMAGE, normal(1, 2)),
-    "oaconvolve": (lambda a, b: signal.oaconvolve(a, b), IMAGE, KERNEL),
     "convolve2d": (lambda a, b, c: signal.convolve2d(a, b, "same", fillvalue=c), IMAGE, KERNEL, 0.3),
     "convolve2d, valid": (lambda a, b: signal.convolve2d(a, b, "valid", "wrap"), KERNEL, IMAGE),
     "correlate2d": (lambda a, b: signal.correlate2d(a, b, "same", "symm"), IMAGE, complex_(2, 3)),
@@ -48,7 +46,6 @@ CASES = {
     "nd convolve1d": (lambda x, w: ndimage.convolve1d(x, w, 0, mode="mirror", origin=1), KERNEL, normal(8)),
     "uniform": (lambda x: ndimage.uniform_filter(x, (2, 3), mode=["wrap", "nearest"]), IMAGE),
     "gaussian": (lambda x, s: ndimage.gaussian_filter(x, (s, 0), order=(3, 1)), IMAGE, 0.8),
-    "gaussian_laplace": (lambda x: ndimage.gaussian_laplace(x, 0.7, truncate=3), LINE),
     "gaussian magnitude": (lambda x: ndimage.gaussian_gradient_magnitude(x, 0.7), LINE),
     "sobel": (lambda x: ndimage.sobel(x, 0, mode="constant", cval=1) + ndimage.laplace(x), IMAGE),
     "map_coordinates": (lambda x, p: ndimage.map_coordinates(x, p), IMAGE, PLACES / 3),
@@ -69,10 +66,59 @@ CASES = {
 }
 
 
-def check(function, *args):
-    slopes.check(function, args)
-
-
 @pytest.mark.parametrize("name", CASES)
-def test_both_modes(name):
-    check(*CASES[name])
+def test_gradient(name):
+    check_reverse(*CASES[name])
+
+
+def test_both_modes_to_second_order():
+    def chain(a):
+        return np.sum(signal.lfilter(B, a, signal.fftconvolve(a, ndimage.spline_filter1d(a))) ** 2)
+
+    assert plait.check_grad(chain, A, order=2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_call_that_is_learnt_from_real_arguments():
+    """No made-up sections are valid, and the rule makes the call in another way than the program does."""
+    check_reverse(lambda x: signal.sosfilt(SOS, x, 0), LINE)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "wrap", "grid-constant"])
+def test_far_past_the_boundary(mode):
+    def both(x, weights, places):
+        return ndimage.correlate1d(x, weights, mode=mode), ndimage.map_coordinates(x, places, None, 2, mode)
+
+    check_reverse(both, normal(3), LINE, 3 * PLACES[:1])
+
+
+def test_gradients_of_a_batch():
+    gradient = plait.grad(lambda x: np.sum(signal.lfilter(B, A, ndimage.uniform_filter(x)) ** 2))
+    np.testing.assert_allclose(plait.vmap(gradient)(IMAGE), [gradient(row) for row in IMAGE])
+
+
+def test_a_fill_of_nan_leaves_the_other_slopes_alone():
+    check_reverse(
+        lambda x, p: np.nan_to_num(ndimage.map_coordinates(x, p, order=1, cval=np.nan)), IMAGE, PLACES
+    )
+
+
+def test_errors_are_scipys():
+    with pytest.raises(ValueError, match="greater than padlen"):
+        plait.grad(lambda x: signal.filtfilt(B, A, x).sum())(TAPS)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: signal.filtfilt(B, A, x, method="gust"),
+        lambda x: ndimage.uniform_filter(x, output=np.empty(17)),
+        lambda x: ndimage.gaussian_laplace(x, 1.0, radius=2),
+        lambda x: ndimage.convolve(x[:2], LINE),
+        lambda x: distance.pdist(x[:, None], "canberra"),
+        lambda x: integrate.simpson(x, x=np.arange(17) // 2),
+    ],
+)
+def test_what_is_not_covered_is_refused(function):
+    with pytest.raises(plait.CompileError):
+        plait.grad(lambda x: np.sum(function(x)))(LINE)

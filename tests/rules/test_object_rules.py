@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-import slopes
 from scipy import interpolate as ip
 from scipy.spatial.transform import Rotation
-from slopes import normal
+from slopes import check_reverse, normal
 
 import plait
 
@@ -43,7 +42,7 @@ CASES = {
     "periodic": (periodic, X, Y, AROUND),
     "calculus": (calculus, Y, INSIDE),
     "Pchip": (lambda x, y, q: ip.PchipInterpolator(x, y, -1)(q), X, TABLE, AROUND),
-    "make_interp_spline": (lambda x, y, q: ip.make_interp_spline(x, y, axis=1)(q), X, TABLE, AROUND),
+    "make_interp_spline": (lambda y: ip.make_interp_spline(X, y, axis=1)(AROUND), TABLE),
     "BSpline": (b_spline, KNOTS, Y, INSIDE),
     "interp1d": (
         lambda x, y, q, c: ip.interp1d(x, y, bounds_error=False, fill_value=(c, 0))(q),
@@ -62,10 +61,104 @@ CASES = {
 }
 
 
-def check(function, *args):
-    slopes.check(function, args)
-
-
 @pytest.mark.parametrize("name", CASES)
-def test_both_modes(name):
-    check(*CASES[name])
+def test_gradient(name):
+    check_reverse(*CASES[name])
+
+
+def test_second_order():
+    curvature = plait.jvp(plait.grad(lambda q: SPLINE(q)[0]), (2.0,), (1.0,))[1]
+    assert np.isclose(curvature, SPLINE(2.0, 2)[0])
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_the_fewest_points(count):
+    check_reverse(lambda y: ip.CubicSpline(X[:count], y)(AROUND), Y[:count])
+
+
+def test_gradients_of_a_batch():
+    gradient = plait.grad(lambda y: np.sum(ip.interp1d(X, y)(INSIDE) ** 2) + SPLINE(y[0])[1])
+    np.testing.assert_allclose(plait.vmap(gradient)(TABLE), [gradient(row) for row in TABLE])
+
+
+def test_an_object_that_a_loop_uses():
+    def flow(y, position):
+        speed = ip.interp1d(X, y, fill_value="extrapolate")
+        for _ in range(50):
+            position = position + 0.02 * speed(position)
+        return position
+
+    check_reverse(flow, Y, INSIDE)
+
+
+def test_the_callers_object_is_read_on_each_call():
+    slope = plait.grad(lambda q, spline: spline(q), 0)
+    spline = ip.make_interp_spline(X, Y)
+    assert np.isclose(slope(2.0, spline), spline(2.0, 1))
+    spline.c *= 2
+    for other in (spline, ip.make_interp_spline(X, Y, 2), ip.CubicSpline(X, Y)):
+        assert np.isclose(slope(2.0, other), other(2.0, 1))
+
+
+SHARED = np.tile(Y, (2, 1))
+SHARED_GRID = ip.RegularGridInterpolator(([0, 2], X), SHARED)
+
+
+def written_table(y):
+    SHARED[0] = y
+    return SHARED_GRID((0.5, INSIDE))
+
+
+def written_argument(y):
+    values = Y.copy()
+    grid = ip.RegularGridInterpolator((X,), values)
+    values[:] = y
+    return grid(INSIDE)
+
+
+def written_in_a_loop(y):
+    values, total = Y.copy(), 0.0
+    grid = ip.RegularGridInterpolator((X,), values)
+    for _ in range(100):
+        total += grid(INSIDE).sum()
+        values[:] = y
+    return total
+
+
+def written_attribute(y):
+    spline = ip.CubicSpline(X, Y)
+    spline.c[...] *= y[0] / Y[0]
+    return spline(INSIDE)
+
+
+def replaced_attribute(y):
+    grid = ip.RegularGridInterpolator((X,), Y.copy())
+    grid.fill_value, grid.bounds_error = y[0], False
+    return grid(AROUND.ravel())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(written_table, written_argument, written_in_a_loop, written_attribute, replaced_attribute),
+        lambda y: ip.CubicSpline(X, y).c,
+        lambda y: ip.Akima1DInterpolator(X, y)(INSIDE),
+        lambda y: (ip.CubicSpline(X, y) if y[0] > 0 else ip.CubicSpline(X, -y))(INSIDE),
+        lambda y: plait.stop_gradient(ip.CubicSpline(X, y))(INSIDE),
+        lambda y: ip.RegularGridInterpolator((X,), y, "cubic")(INSIDE),
+        lambda y: Rotation.from_rotvec(y[:3]).as_mrp(),
+    ],
+)
+def test_what_the_twin_does_not_follow_is_refused(function):
+    """The changes leave every value as it was, so only capture can tell."""
+    with pytest.raises(plait.CompileError):
+        plait.grad(lambda y: np.sum(function(y)))(Y.copy())
+
+
+def test_a_constant_object_may_do_anything():
+    def scaled(y):
+        spline = ip.CubicSpline(X, Y)
+        spline.extrapolate = False
+        return y * spline.roots()[0] * spline(2.0) * ip.RegularGridInterpolator((X,), Y, "cubic")([2.0])
+
+    check_reverse(scaled, Y)

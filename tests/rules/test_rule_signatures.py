@@ -12,7 +12,18 @@ from slopes import normal
 
 import plait
 from plait.capture.core.registry import RULES
-from plait.rules import numpy, scipy_fft, scipy_linalg, scipy_special, signatures  # noqa: F401
+from plait.rules import (  # noqa: F401  # noqa: F401
+    numpy,
+    scipy_fft,
+    scipy_integrate,
+    scipy_interpolate,
+    scipy_linalg,
+    scipy_ndimage,
+    scipy_signal,
+    scipy_spatial,
+    scipy_special,
+    signatures,
+)
 
 A = normal(3, 3) + 4 * np.eye(3)
 BUILT_IN = [rule for rules in RULES.values() for rule in rules if rule.is_builtin]
@@ -34,7 +45,8 @@ def test_a_rule_assumes_the_defaults_of_the_library():
         theirs = signatures.options_of(rule.original)
         for name in theirs.keys() & rule.function.handled.keys():
             means_absent = theirs[name] is np._NoValue or theirs[name] == "gen"
-            assert means_absent or theirs[name] == rule.function.handled[name], (rule, name)
+            ours = rule.function.handled[name]
+            assert means_absent or theirs[name] is ours or theirs[name] == ours, (rule, name)
 
 
 def test_every_other_option_is_refused(monkeypatch):

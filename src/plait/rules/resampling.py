@@ -157,6 +157,11 @@ def shift(
     return _resampled(x, places, _degree(order), mode, cval, prefilter)
 
 
+def _copies_at_unit_zoom() -> bool:
+    """Older releases interpolate, which on a short axis is not quite the same."""
+    return bool(np.allclose(scipy.ndimage.zoom([0.0, 1.0], 1, mode="reflect"), [0, 1]))
+
+
 @modelled(of=scipy.ndimage.zoom)
 def zoom(
     input: Any,
@@ -170,9 +175,15 @@ def zoom(
     x, places, half = inexact(input), [], 0.5 if grid_mode else 0
     if grid_mode and x.dtype.kind == "c":
         return NotImplemented  # SciPy ignores the option
-    for n, factor in zip(x.shape, each(stop_gradient(zoom), x.ndim)):
+    factors = each(stop_gradient(zoom), x.ndim)
+    for n, factor in zip(x.shape, factors):
         length = call(int, np.rint(n * factor))
         old, new = (n, length) if grid_mode else (n - 1, length - 1)
         step = np.where(traced(new) == 0, 1, old / np.maximum(traced(new), 1))
         places.append((counted(0, length) + half) * step - half)
-    return _resampled(x, places, _degree(order), mode, cval, prefilter)
+    y = _resampled(x, places, _degree(order), mode, cval, prefilter)
+    if not prefilter or not _copies_at_unit_zoom():
+        return y
+    for axis, length in enumerate(y.shape):
+        x = windows.elements(x, counted(0, length), axis, "nearest")
+    return np.where((traced(factors) == 1).all(), x, y)

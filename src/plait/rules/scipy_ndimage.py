@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,8 @@ import scipy.ndimage
 
 from plait.api.transforms.annotations import stop_gradient
 from plait.capture.core import operands as ops
-from plait.capture.numpy.composing import traced
+from plait.capture.core.errors import CompileError
+from plait.capture.numpy.composing import demand, traced
 from plait.rules import resampling as resampling
 from plait.rules import windows
 from plait.rules.common import call
@@ -26,43 +26,54 @@ def _axes(x: Any, axes: Any) -> list[int]:
     return [ops.to_axis(k, x.ndim) for k in ([axes] if ops.is_scalar(axes) else axes)]
 
 
-def _slid(x: Any, weights: Any, axes: Sequence[int], mode: Any, cval: Any, origins: Sequence[Any]) -> Any:
-    before = [width // 2 + origin for width, origin in zip(weights.shape, origins)]
+def _before(weights: Any, origin: Any, is_convolution: bool) -> list[Any]:
+    """How far the window reaches back along each axis."""
+    pairs = zip(weights.shape, each(origin, weights.ndim))
+    return [(width - 1) // 2 - k if is_convolution else width // 2 + k for width, k in pairs]
+
+
+def _slid(
+    x: Any, weights: Any, axes: list[int], mode: Any, cval: Any, origin: Any, is_convolution: bool
+) -> Any:
+    before = _before(weights, origin, is_convolution)
+    weights = np.flip(weights) if is_convolution else weights.conj()
     return windows.correlated(x, weights, axes, before, [x.shape[k] for k in axes], mode, cval)
 
 
-@modelled(of=scipy.ndimage.correlate)
-def correlate(
-    input: Any, weights: Any, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, axes: Any = None
-) -> Any:
-    x = inexact(input)
-    axes = _axes(x, axes)
-    if axes != sorted(axes):
-        return NotImplemented
-    return _slid(x, inexact(weights).conj(), axes, mode, cval, each(origin, len(axes)))
+def _many_axes(function: Any, is_convolution: bool) -> None:
+    @modelled(of=function)
+    def weighted_window(
+        input: Any, weights: Any, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, axes: Any = None
+    ) -> Any:
+        x, weights = inexact(input), inexact(weights)
+        axes = _axes(x, axes)
+        if axes != sorted(axes):
+            return NotImplemented
+        if mode in ("reflect", "grid-mirror"):  # from so far away, SciPy reads outside the array
+            for axis, reach in zip(axes, _before(weights, origin, is_convolution)):
+                is_near = (traced(reach) < 4 * x.shape[axis]) | (traced(x.shape[axis]) < 2)
+                demand(is_near, "a filter that reflects its input four times has no derivative", CompileError)
+        return _slid(x, weights, axes, mode, cval, origin, is_convolution)
 
 
-@modelled(of=scipy.ndimage.convolve)
-def convolve(
-    input: Any, weights: Any, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, axes: Any = None
-) -> Any:
-    weights = inexact(weights)
-    origins = [width % 2 - 1 - k for width, k in zip(weights.shape, each(origin, weights.ndim))]
-    return correlate(input, np.flip(weights).conj(), mode, cval, origins, axes)
+_many_axes(scipy.ndimage.correlate, is_convolution=False)
+_many_axes(scipy.ndimage.convolve, is_convolution=True)
 
 
 @modelled(of=scipy.ndimage.correlate1d)
 def correlate1d(
     input: Any, weights: Any, axis: Any = -1, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0
 ) -> Any:
-    return correlate(input, weights, mode, cval, origin, axis)
+    x = inexact(input)
+    return _slid(x, inexact(weights), _axes(x, axis), mode, cval, origin, is_convolution=False)
 
 
 @modelled(of=scipy.ndimage.convolve1d)
 def convolve1d(
     input: Any, weights: Any, axis: Any = -1, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0
 ) -> Any:
-    return convolve(input, weights, mode, cval, origin, axis)
+    x = inexact(input)
+    return _slid(x, inexact(weights), _axes(x, axis), mode, cval, origin, is_convolution=True)
 
 
 @modelled(of=scipy.ndimage.uniform_filter1d)

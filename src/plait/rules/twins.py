@@ -8,21 +8,26 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from plait.api.transforms.annotations import stop_gradient
-from plait.capture.core import libraries, object_rules
+from plait.capture.core import containers, libraries, object_rules
+from plait.capture.core.budget import OverBudget
 from plait.capture.core.errors import CompileError
 from plait.capture.core.objects import Foreign
 from plait.capture.core.outside import surroundings
-from plait.capture.core.trace import builder, current
+from plait.capture.core.registry import derivative
+from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Opaque
+from plait.capture.library.held_arrays import shares
 from plait.capture.numpy.composing import demand
 from plait.capture.python import library_functions
+from plait.rules.common import Linearised, call
 from plait.rules.modelling import with_slope_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -37,8 +42,8 @@ class Uncovered(Exception):
 class Twin:
     """A subclass is made from the options and then the arrays of a state.
 
-    Its public methods, `__call__` and the operators model those of the real object. They are given the twins of any
-    other objects, and return arrays or another twin.
+    Its public methods, `__call__` and its operators model those of the real object. They are given the
+    twins of any other objects, and return an array or another twin.
     """
 
     classes: ClassVar[dict[type, type[Twin]]] = {}
@@ -80,33 +85,94 @@ def _real(value: Any) -> Any:
     return Opaque(outside.object(value.source), libraries.duplicate(example))
 
 
-def _twin_of(value: Any, label: str) -> Any:
-    example, outside = object_rules.example_of(value), surroundings()
+class _Pairing:
+    """Holds until something changes the real object. A change that capture cannot see alters its digest."""
+
+    def __init__(self, real: Opaque, twin: Twin, sources: Sequence[Any]) -> None:
+        """`sources` are the arguments of the call that made it."""
+        self._twin, self._block = twin, builder().block
+        self._digest = current().language.call_library(_digest, [real], {})
+        self._is_used = self._is_broken = False
+        self._relatives = [x.twin for x in sources if isinstance(x, Opaque) and x.twin]
+        for array in containers.arrays_in(sources):
+            if shares().is_kept(array):
+                array.storage.watchers.append(self._break)
+        for relative in self._relatives:  # they may share arrays
+            relative._relatives.append(self)
+
+    def _break(self) -> None:
+        if self._is_broken or self._block not in builder().open_blocks():
+            return
+        if self._is_used and builder().loops_since(self._block):
+            cause = "an object of SciPy's, or an array that it refers to, is changed in a loop that uses it"
+            refuse(cause, "make the object inside the loop")
+        self._is_broken = True
+        builder().undos.append(lambda: setattr(self, "_is_broken", False))
+        for relative in self._relatives:
+            relative._break()
+
+    def after_call(self, is_changed: bool, result: Any) -> None:
+        """Of any library function that is given the object."""
+        if is_changed:
+            self._break()
+        for array in containers.arrays_in(result):
+            if array.storage.holder is not None:
+                array.storage.watchers.append(self._break)
+
+    def twin_of(self, real: Opaque, label: str) -> Twin | None:
+        if self._is_broken:
+            return None
+        self._is_used = True
+        is_same = current().language.call_library(_digest, [real], {}) == self._digest
+        demand(is_same, f"`{label}` has no derivative once the object has been changed", CompileError)
+        return self._twin
+
+
+def _callers_arrays(value: Foreign, state: State, label: str) -> Sequence[Any]:
+    outside, (options, arrays) = surroundings(), state
+    source = outside.guards.bind(f"{outside.guards.constant(_state_of)}({value.source})")
+    is_alike = f"{source}[0] == {outside.guards.constant(options)} and len({source}[1]) == {len(arrays)}"
+    outside.guards.require(is_alike, f"the options of the object in `{label}` changed")
+    return [outside.take(x, f"{source}[1][{k}]", label) for k, x in enumerate(arrays)]
+
+
+def _read_arrays(value: Opaque, state: State, label: str) -> Sequence[Any]:
+    """After whether it has these options. If differentiated values have gone into it, this call is refused."""
+
+    def read(real: Any) -> tuple[Any, ...]:
+        options, arrays = _state_of(real)
+        return options == state[0], *map(np.array, arrays)
+
+    return tuple(current().language.call_library(read, [value], {}, name=label))
+
+
+def _twin_of(value: Any, label: str) -> tuple[Any, Any]:
+    """And whether the object turns out to have the options that the twin assumes."""
+    example, is_alike = object_rules.example_of(value), True
     if type(example) not in Twin.classes:
-        return value
-    options, arrays = _state_of(example)
+        return value, is_alike
+    if isinstance(value, Opaque) and value.twin and (twin := value.twin.twin_of(value, label)):
+        return twin, is_alike
+    state = _state_of(example)
     if isinstance(value, Foreign):
-        state = outside.guards.bind(f"{outside.guards.constant(_state_of)}({value.source})")
-        outside.guards.require(
-            f"{state}[0] == {outside.guards.constant(options)}", f"`{label}` has other options"
-        )
-        arrays = tuple(outside.take(x, f"{state}[1][{k}]", label) for k, x in enumerate(arrays))
-    elif value.twin is None:
-
-        def read(real: Any) -> tuple[Any, ...]:
-            found, parts = _state_of(real)
-            return found == options, *(np.array(x) for x in parts)
-
-        is_alike, *arrays = current().language.call_library(read, [value], {}, name=label)  # type: ignore[assignment]
-        demand(is_alike, f"the options of the object in `{label}` depend on the data", CompileError)
+        arrays = _callers_arrays(value, state, label)
     else:
-        twin, digest = value.twin
-        is_same = current().language.call_library(_digest, [value], {}) == digest
-        demand(
-            is_same, f"`{label}` has no derivative once the object or its arrays are changed", CompileError
-        )
-        return twin
-    return Twin.classes[type(example)](*options, *arrays)
+        is_alike, *arrays = _read_arrays(value, state, label)
+    return Twin.classes[type(example)](*state[0], *arrays), is_alike
+
+
+def _demand_alike(is_alike: Any) -> None:
+    demand(is_alike, "an object of SciPy's has no derivative if its options change as it runs", CompileError)
+
+
+def _assuming(model: Any, is_alike: Any) -> Any:
+    return model
+
+
+@derivative(of=_assuming, wrt=0, mode="forward")
+def _only_if_needed(model: Any, is_alike: Any) -> Linearised:
+    _demand_alike(is_alike)
+    return model, lambda d: d
 
 
 def _given(model: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -117,15 +183,17 @@ def _given(model: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return model(*args, **kwargs)
 
 
-def _joined(value: Any, model: Callable[[], Any]) -> Any:
+def _joined(value: Any, model: Callable[[], Any], sources: Sequence[Any]) -> Any:
     location = builder().location
     try:
         with builder().provisional():
             made = model()
             if not isinstance(made, Twin):
                 return with_slope_of(made, value)
-            value.twin = made, current().language.call_library(_digest, [value], {})
-    except Uncovered:
+            value.twin = _Pairing(value, made, sources)
+    except OverBudget:
+        raise
+    except (Uncovered, CompileError):
         builder().location = location
     return value
 
@@ -136,11 +204,16 @@ def _method(name: str) -> Callable[..., Any]:
         value = current().language.call_method(real, name, *map(_real, args), **kwargs)
 
         def model() -> Any:
-            twin, *others = (_twin_of(x, label) for x in (owner, *args))
+            (twin, *others), conditions = zip(*(_twin_of(x, label) for x in (owner, *args)))
             made = _given(getattr(twin, name), *others, **kwargs)
-            return made if isinstance(made, Twin) else twin._aligned(name, made, stop_gradient(value))
+            is_alike = functools.reduce(operator.and_, conditions)
+            if isinstance(made, Twin):
+                _demand_alike(is_alike)
+                return made
+            made = twin._aligned(name, made, stop_gradient(value))
+            return made if is_alike is True else call(_assuming, made, is_alike)
 
-        return _joined(value, model)
+        return _joined(value, model, [owner, *args])
 
     return handler
 
@@ -151,7 +224,8 @@ def maker(of: Any) -> Callable[[F], F]:
     def register(model: F) -> F:
         def handler(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             value = library_functions.call(function, args, kwargs)
-            return _joined(value, functools.partial(_given, model, value.sample, *args, **kwargs))
+            twin = functools.partial(_given, model, value.sample, *args, **kwargs)
+            return _joined(value, twin, [*args, *kwargs.values()])
 
         object_rules.MAKERS[of] = handler
         return model

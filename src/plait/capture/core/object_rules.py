@@ -17,7 +17,7 @@ from plait.capture.core.tracers import Opaque, Symbolic
 Handler = Callable[..., Any]
 MAKERS: dict[Any, Handler] = {}
 METHODS: dict[tuple[type, str], Handler] = {}
-_FUNCTIONS = (type, types.FunctionType, types.BuiltinMethodType)
+_FUNCTIONS = (type, types.FunctionType, types.MethodType, types.BuiltinMethodType)
 
 
 def example_of(value: Any) -> Any:

@@ -84,6 +84,9 @@ class Shares:
         array.storage.watchers.append(lambda: self._after_write(share))
         builder().undos.append(lambda: self._shares.remove(share))
 
+    def is_kept(self, array: Array) -> bool:
+        return any(share.array.storage is array.storage for share in self._shares)
+
     def _open(self, applies: Callable[[_Share], bool] = lambda _: True) -> list[_Share]:
         return [share for share in self._shares if share.is_open and applies(share)]
 

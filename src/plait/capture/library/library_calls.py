@@ -347,4 +347,7 @@ def call_library(
     callee = call.emit(function, stand_in, results, outcome, may_raise or documented is not function)
     if callee.keeps and not all(isinstance(x.sample, io.IOBase) for x in call.objects):
         shares().after_change()
-    return results.traced()
+    result = results.traced()
+    for pairing in (x.twin for x in call.objects if x.twin):
+        pairing.after_call(bool(callee.keeps), result)
+    return result

@@ -73,6 +73,7 @@ class Use:
         self.rules, self.rule = rules, rules[0]
         self.keys = [key for rule in rules for key in site.covered(rule)]
         self.linear_map: Any = None
+        self.always_raises = False
 
     def reject(self, problem: str, fix: str) -> NoReturn:
         raise CompileError(f"{self.rule} of `{self.site.name}` {problem}", fix, self.site.location)
@@ -86,13 +87,7 @@ class Use:
                     f"has argument {key!r} in `wrt`, which is not differentiable", "take it out of `wrt`"
                 )
         values = with_effects(lambda: self._evaluate_unless_it_raises(types))
-        if values is None:
-            shapes = (
-                tuple(1 if (k, axis) in self.site.unknown else n for axis, n in enumerate(type.shape))
-                for k, type in enumerate(types)
-            )
-            return [builder().full(shape, 0, type.dtype) for shape, type in zip(shapes, types)]
-        if self.rule.kind == "composition":
+        if self.rule.kind == "composition" and not self.always_raises:
             return values
         moving = [k for k, value in enumerate(values) if dtypes.is_inexact(value.dtype)]
         covered = [k for k, key in enumerate(self.owners) if key in self.keys]
@@ -141,11 +136,16 @@ class Use:
         result, self.linear_map = returned
         return result
 
-    def _evaluate_unless_it_raises(self, types: Sequence[Type]) -> list[Value] | None:
-        """As it does if it makes a call that has yet to be tried on real arguments."""
+    def _evaluate_unless_it_raises(self, types: Sequence[Type]) -> list[Value]:
+        """Zeros if it does, as when it makes a call that has yet to be tried on real arguments."""
         with control.path():
             return self._evaluate(types)
-        return None
+        self.always_raises = True
+        shapes = (
+            tuple(1 if (k, axis) in self.site.unknown else n for axis, n in enumerate(type.shape))
+            for k, type in enumerate(types)
+        )
+        return [builder().full(shape, 0, type.dtype) for shape, type in zip(shapes, types)]
 
     def _evaluate(self, types: Sequence[Type]) -> list[Value]:
         site, rule, copies = self.site, self.rule, self.site.copies(self.arguments)
@@ -201,9 +201,10 @@ class Use:
                 for k, type in zip(inputs, input_types)
             ]
 
-        if mode == "forward":
-            return _block_of(input_types, push, output_types)
-        return _block_of(output_types, pull, input_types)
+        given, wanted = (input_types, output_types) if mode == "forward" else (output_types, input_types)
+        if self.always_raises:
+            return _block_of(given, lambda _: [builder().full(x.shape, 0, x.dtype) for x in wanted], wanted)
+        return _block_of(given, push if mode == "forward" else pull, wanted)
 
     def _leaves(self) -> list[Any]:
         return [leaf for tree in self.site.arguments.values() for leaf in tree.leaves()]
