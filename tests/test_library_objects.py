@@ -60,7 +60,7 @@ LOUD = [
         lambda x: scipy.interpolate.Akima1DInterpolator(T, x)(0.3).sum(),
         "scipy.interpolate.Akima1DInterpolator",
     ),
-    (lambda x: scipy.interpolate.CubicSpline(T, X)(x / 2).sum(), "CubicSpline.__call__"),
+    (lambda x: scipy.interpolate.KroghInterpolator(T, X)(x / 2).sum(), "KroghInterpolator.__call__"),
     (lambda x: scipy.stats.gamma(x[0]).mean(), "scipy.stats.gamma"),
     (lambda x: scipy.stats.norm.cdf(x).sum(), "scipy.stats.norm.cdf"),
     (lambda x: scipy.sparse.linalg.spsolve(scipy.sparse.diags(x).tocsc(), T)[1], "scipy.sparse.diags"),

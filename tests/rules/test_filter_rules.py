@@ -92,6 +92,14 @@ def test_far_past_the_boundary(mode):
     check_reverse(both, normal(3), LINE, 3 * PLACES[:1])
 
 
+def test_ties_between_the_nearest_elements():
+    check_reverse(lambda x: ndimage.map_coordinates(x, [np.arange(-20, 20) / 2], None, 0, "mirror"), TAPS)
+
+
+def test_an_empty_signal():
+    check_reverse(lambda x, b: (ndimage.correlate1d(x, b), b), normal(0), TAPS)
+
+
 def test_gradients_of_a_batch():
     gradient = plait.grad(lambda x: np.sum(signal.lfilter(B, A, ndimage.uniform_filter(x)) ** 2))
     np.testing.assert_allclose(plait.vmap(gradient)(IMAGE), [gradient(row) for row in IMAGE])

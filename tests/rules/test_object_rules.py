@@ -162,3 +162,15 @@ def test_a_constant_object_may_do_anything():
         return y * spline.roots()[0] * spline(2.0) * ip.RegularGridInterpolator((X,), Y, "cubic")([2.0])
 
     check_reverse(scaled, Y)
+
+
+def test_a_twin_outlasts_other_transformations():
+    """The value has no slope of its own, so losing the model would give zero."""
+
+    def read(y):
+        return ip.interp1d(X, y)(INSIDE).sum()
+
+    def nested(y):
+        return plait.grad(lambda a: a * read(y))(1.0) + plait.vmap(read)(y[None])[0]
+
+    np.testing.assert_allclose(plait.grad(nested)(Y), 2 * plait.grad(read)(Y))

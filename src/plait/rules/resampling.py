@@ -93,7 +93,9 @@ def _neighbours(place: Any, length: Any, order: int, mode: str) -> tuple[Any, An
     elif order == 0 and mode in ("mirror", "reflect", "grid-mirror"):  # a tie is broken after reflecting
         low = 0 if mode == "mirror" else -0.5
         period = np.maximum(2 * (length - 1 - 2 * low), 1)
-        place = np.minimum((fixed - low) % period, period - (fixed - low) % period) + low
+        phase = (fixed - low) % period
+        stays = (fixed > 0) & (phase < length)
+        place = np.where(stays, phase, np.minimum(phase, period - phase)) + low
     centred = place + (0 if order % 2 else 0.5)
     first = np.floor(stop_gradient(centred))
     steps, fraction = counted(0, order + 1), centred - first

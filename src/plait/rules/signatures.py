@@ -53,7 +53,7 @@ def _adapted(original: Any, rule: Callable[..., Any], like: Callable[..., Any]) 
 
     @functools.wraps(rule)
     def adapted(*args: Any, **kwargs: Any) -> Any:
-        required, options = [], {}
+        required, options = [], dict[str, Any]()
         for name, value in signature.bind(*args, **kwargs).arguments.items():
             if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD and set(value) <= set(
                 handled

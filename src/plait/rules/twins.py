@@ -33,6 +33,7 @@ from plait.rules.modelling import with_slope_of
 F = TypeVar("F", bound=Callable[..., Any])
 State = tuple[tuple[Any, ...], tuple[Any, ...]]
 """The options of an object, which decide what code is emitted, and its arrays."""
+_OPERATORS = ("__mul__", "__pow__")
 
 
 class Uncovered(Exception):
@@ -57,7 +58,7 @@ class Twin:
         return model
 
     def __init_subclass__(cls, of: tuple[type, ...]) -> None:
-        names = [x for x in vars(cls) if not x.startswith("_") or x in ("__call__", "__mul__", "__pow__")]
+        names = [x for x in vars(cls) if not x.startswith("_") or x in ("__call__", *_OPERATORS)]
         for real in of:
             Twin.classes[real] = cls
             object_rules.METHODS.update({(real, name): _method(name) for name in names})
@@ -137,7 +138,7 @@ def _callers_arrays(value: Foreign, state: State, label: str) -> Sequence[Any]:
 
 
 def _read_arrays(value: Opaque, state: State, label: str) -> Sequence[Any]:
-    """After whether it has these options. If differentiated values have gone into it, this call is refused."""
+    """First, whether it has these options. The call is refused if differentiated values went into it."""
 
     def read(real: Any) -> tuple[Any, ...]:
         options, arrays = _state_of(real)
@@ -201,7 +202,12 @@ def _joined(value: Any, model: Callable[[], Any], sources: Sequence[Any]) -> Any
 def _method(name: str) -> Callable[..., Any]:
     def handler(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
         real, label = _real(owner), f"{type(object_rules.example_of(owner)).__name__}.{name}"
-        value = current().language.call_method(real, name, *map(_real, args), **kwargs)
+        if name in _OPERATORS:
+            value = current().language.call_library(
+                getattr(operator, name), [real, *map(_real, args)], kwargs
+            )
+        else:
+            value = current().language.call_method(real, name, *map(_real, args), **kwargs)
 
         def model() -> Any:
             (twin, *others), conditions = zip(*(_twin_of(x, label) for x in (owner, *args)))

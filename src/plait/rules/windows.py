@@ -51,6 +51,9 @@ def correlated(
     fill: Any = 0,
 ) -> Any:
     """`y[i] = sum(x[i - before + j] * weights[j])`, for the first `lengths` positions along the axes."""
+    if any(x.extents[axis] == 0 for axis in axes):
+        shape = tuple(dict(zip(axes, lengths)).get(axis, n) for axis, n in enumerate(x.shape))
+        return call(np.zeros, shape) + (x.sum() + fill) * weights.sum()
     for axis, start, length, width in zip(axes, before, lengths, weights.shape):
         x = elements(x, counted(-start, length + width - 1 - start), axis, mode, fill)
     windows = call(sliding_window_view, x, weights.shape, tuple(axes))
