@@ -54,6 +54,7 @@ gpu-check:
 
 slopes: .venv/installed
 	.venv/bin/python tests/exact_slopes.py
+	PLAIT_ALL_SLOPES=1 .venv/bin/python -m pytest -q tests/rules/test_filter_rules.py tests/rules/test_object_rules.py
 
 sweep: .venv/installed
 	.venv/bin/python tests/sweep.py $(ARGS)

@@ -1,6 +1,7 @@
 """Holds derivatives against finite differences of the plain NumPy function."""
 
 import copy
+import os
 import warnings
 
 import numpy as np
@@ -14,6 +15,11 @@ _STEP = 1e-6
 
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape)
+
+
+def slice_of(cases):
+    """Every third, except under `make slopes`."""
+    return list(cases)[:: 1 if "PLAIT_ALL_SLOPES" in os.environ else 3]
 
 
 def _is_inexact(value):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import integrate, ndimage, signal
 from scipy.spatial import distance
-from slopes import check_reverse, normal
+from slopes import check_reverse, normal, slice_of
 
 import plait
 
@@ -66,7 +66,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", slice_of(CASES))
 def test_gradient(name):
     check_reverse(*CASES[name])
 

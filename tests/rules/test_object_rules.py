@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import interpolate as ip
 from scipy.spatial.transform import Rotation
-from slopes import check_reverse, normal
+from slopes import check_reverse, normal, slice_of
 
 import plait
 
@@ -61,7 +61,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", slice_of(CASES))
 def test_gradient(name):
     check_reverse(*CASES[name])
 
