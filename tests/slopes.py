@@ -1,6 +1,7 @@
 """Holds derivatives against finite differences of the plain NumPy function."""
 
 import copy
+import os
 import warnings
 
 import numpy as np
@@ -14,6 +15,11 @@ _STEP = 1e-6
 
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape)
+
+
+def slice_of(cases):
+    """Every third, except under `make slopes`."""
+    return list(cases)[:: 1 if "PLAIT_ALL_SLOPES" in os.environ else 3]
 
 
 def _is_inexact(value):
@@ -67,6 +73,17 @@ class Slopes:
         assert abs(reverse - forward) <= 1e-8 * max(abs(forward), 1), (
             f"reverse mode: {reverse}, not {forward}"
         )
+
+
+def check_reverse(function, *args):
+    """Half the compiling of `check`, for a function with any results."""
+    slopes = Slopes(lambda *args: squashed(function(*args)))
+    directions = {k: _direction(x, k) for k, x in enumerate(args) if _is_inexact(x)}
+    value, gradients = plait.value_and_grad(slopes.function, tuple(directions))(*copy_arguments(args))
+    np.testing.assert_allclose(value, slopes.plain(*args), rtol=1e-10)
+    measured, slack = slopes.measured(args, directions)
+    reverse = sum(np.vdot(g, v).real for g, v in zip(gradients, directions.values()))
+    assert abs(reverse - measured) <= slack, f"reverse mode: {reverse}, not {measured}"
 
 
 def squashed(result):

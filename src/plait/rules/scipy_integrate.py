@@ -1,0 +1,3 @@
+"""Rules for `scipy.integrate`."""
+
+from plait.rules import sample_integrals as sample_integrals
