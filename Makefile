@@ -54,6 +54,7 @@ gpu-check:
 
 slopes: .venv/installed
 	.venv/bin/python tests/exact_slopes.py
+	.venv/bin/python tests/library_slopes.py
 
 sweep: .venv/installed
 	.venv/bin/python tests/sweep.py $(ARGS)

@@ -1,20 +1,56 @@
-"""Writes docs/functions.md, the list of functions that compile to native code. Needs SciPy."""
+"""Writes docs/functions.md, which says of each function whether it is native or differentiable. Needs SciPy."""
 
 import importlib
+import types
 from pathlib import Path
 
 import numpy as np
 
 import plait.capture.numpy.special
-import plait.capture.program  # noqa: F401  (importing these fills the table)
+import plait.capture.program
+import plait.rules.numpy
+import plait.rules.scipy_fft
+import plait.rules.scipy_linalg
+import plait.rules.scipy_special  # noqa: F401  (importing these fills the tables)
 from plait.capture.core import table
+from plait.capture.core.registry import RULES
 
 PAGE = Path(__file__).parents[1] / "docs" / "functions.md"
 MODULES = ("numpy", "numpy.lib.stride_tricks", "numpy.linalg", "numpy.fft", "scipy.special", "scipy.linalg")
+BASES = {
+    "polynomial": "poly",
+    "chebyshev": "cheb",
+    "legendre": "leg",
+    "laguerre": "lag",
+    "hermite": "herm",
+    "hermite_e": "herme",
+}
+SERIES = "numpy.polynomial.*"
+SCIPY = ("scipy.special", "scipy.linalg", "scipy.fft")
+WITHOUT_DERIVATIVE = {
+    "numpy": """argpartition argsort array2string array_equiv array_repr array_str asmatrix bartlett base_repr
+        binary_repr blackman bmat busday_count busday_offset can_cast common_type datetime_as_string
+        datetime_data einsum_path format_float_positional format_float_scientific from_dlpack frombuffer
+        fromfile fromiter frompyfunc fromregex fromstring genfromtxt get_include get_printoptions getbufsize
+        geterr geterrcall hamming hanning in1d info intersect1d is_busday iscomplexobj isdtype isfortran isin
+        isnat isrealobj isscalar issubdtype iterable lexsort load loadtxt mask_indices may_share_memory
+        min_scalar_type mintypecode nested_iters packbits printoptions promote_types require result_type save
+        savetxt savez savez_compressed set_printoptions setbufsize setdiff1d seterr seterrcall setxor1d
+        shares_memory show_config show_runtime spacing test trapz trim_zeros typename unpackbits""",
+    "numpy.linalg": "matrix_rank",
+    "numpy.fft": "",
+    "numpy.lib.scimath": "",
+    SERIES: "Xgauss Xinterpolate Xpts1 Xpts2 Xtrim",
+}
+"""Written by hand, so that a function which a release adds is in no row until someone has looked at it."""
 INTRODUCTION = """\
-# Native functions
+# Functions
 
-The functions on this page compile to native code, so they fuse with the code around them and can be
+Every public function of NumPy is in one of three tables: native, differentiable, or without a derivative.
+
+## Native
+
+These functions compile to native code, so they fuse with the code around them and can be
 differentiated. Every other numeric function of NumPy and SciPy is a **library call**: the compiled program
 calls the library's own code at that point, and carries on.
 
@@ -33,6 +69,24 @@ nearly singular, extreme in scale or not finite, so errors are NumPy's.
 | Where | Native |
 |---|---|
 """
+DIFFERENTIABLE = """
+## Differentiable
+
+These are library calls with [built-in rules](rules.md#built-in-rules). In `numpy.polynomial`, `X` stands for
+`poly`, `cheb`, `leg`, `lag`, `herm` or `herme`. A function of these SciPy modules that is in no row has no rule.
+
+| Where | Differentiable |
+|---|---|
+"""
+WITHOUT = """
+## Without a derivative
+
+Most of these take or give no floats. The others test for equality, call a function, or make an `np.matrix`;
+`fromiter` and `require` have a derivative when written as `np.array`. A gradient that needs one raises `CompileError`.
+
+| Where | No derivative |
+|---|---|
+"""
 
 
 def _is_native(member):
@@ -43,7 +97,7 @@ def _is_dtype(member):
     return isinstance(member, type) and issubclass(member, np.generic)
 
 
-def rows():
+def _native_rows():
     """For each row of the table, the object that has its names, and those of them that are native."""
     found = {}
     for name in MODULES:
@@ -52,9 +106,9 @@ def rows():
         native = {key: member for key, member in public.items() if _is_native(member)}
         if module is np:
             ufuncs = {key for key, member in native.items() if isinstance(member, np.ufunc)}
-            types = {key for key, member in native.items() if _is_dtype(member)}
-            found["`numpy`: ufuncs"], found["`numpy`: scalar types"] = (np, ufuncs), (np, types)
-            found["`numpy`: other functions"] = np, set(native) - ufuncs - types
+            kinds = {key for key, member in native.items() if _is_dtype(member)}
+            found["`numpy`: ufuncs"], found["`numpy`: scalar types"] = (np, ufuncs), (np, kinds)
+            found["`numpy`: other functions"] = np, set(native) - ufuncs - kinds
         else:
             found[f"`{name}`"] = module, set(native)
     methods = {key for key in table.METHODS if not key.startswith(("_", "."))}
@@ -69,12 +123,53 @@ def rows():
     return found
 
 
+def public_functions(name):
+    """Each name has a list of functions, as one in `numpy.polynomial` stands for every basis."""
+    if name != SERIES:
+        module = importlib.import_module(name)
+        members = {key: getattr(module, key) for key in module.__all__}
+        return {key: [x] for key, x in members.items() if callable(x) and not isinstance(x, type)}
+    found = {}
+    for basis, prefix in BASES.items():
+        for key, members in public_functions(f"numpy.polynomial.{basis}").items():
+            shared = "X" + key[len(prefix) :] if key.startswith(prefix) else key.replace(prefix, "X")
+            found.setdefault(shared, []).extend(members)
+    return found
+
+
+def _row(name, keep):
+    functions = public_functions(name)
+    names = {
+        key for key, members in functions.items() if keep(key, members) and not any(map(_is_native, members))
+    }
+    return types.SimpleNamespace(**functions), names
+
+
+def rows():
+    """For each table and row, the object that has its names, and those of them that it lists."""
+    originals = [rules[0].original for rules in RULES.values() if any(rule.is_builtin for rule in rules)]
+    ruled = {id(getattr(x, "library_function", x)) for x in (*originals, np.real_if_close)}
+    with_rules = {
+        f"`{name}`": _row(name, lambda key, members: all(id(x) in ruled for x in members))
+        for name in (*WITHOUT_DERIVATIVE, *SCIPY)
+    }
+    without = {
+        f"`{name}`": _row(name, lambda key, members, names=names: key in names.split())
+        for name, names in WITHOUT_DERIVATIVE.items()
+        if names
+    }
+    return {INTRODUCTION: _native_rows(), DIFFERENTIABLE: with_rules, WITHOUT: without}
+
+
 def page():
-    lines = [
-        f"| {title} | {' '.join(f'`{name}`' for name in sorted(names)) or 'none'} |\n"
-        for title, (_, names) in rows().items()
-    ]
-    return INTRODUCTION + "".join(lines)
+    return "".join(
+        heading
+        + "".join(
+            f"| {title} | {' '.join(f'`{name}`' for name in sorted(names)) or 'none'} |\n"
+            for title, (_, names) in found.items()
+        )
+        for heading, found in rows().items()
+    )
 
 
 if __name__ == "__main__":

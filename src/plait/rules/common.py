@@ -13,6 +13,7 @@ from plait.capture.core import operands as ops
 from plait.capture.core.trace import current
 from plait.capture.core.tracers import Tracer
 from plait.capture.numpy.composing import along, traced
+from plait.capture.python.real_or_complex import complex_form
 from plait.ir import dtypes
 
 Linearised = tuple[Any, Callable[..., Any]]
@@ -22,6 +23,20 @@ Linearised = tuple[Any, Callable[..., Any]]
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For functions that do not dispatch on tracers by themselves, such as SciPy's."""
     return current().language.call(function, args, kwargs)
+
+
+def in_complex(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The result with its floats made complex, and a list that says which of them were so already."""
+    return call(complex_form(function), *args, **kwargs)
+
+
+def as_complex(x: Any) -> Any:
+    return traced(x, ops.common_dtype(traced(x), 1j))
+
+
+def constant(x: Any) -> Any:
+    """As an array through which no derivative passes."""
+    return stop_gradient(traced(x))
 
 
 def adjoint(a: Any) -> Any:

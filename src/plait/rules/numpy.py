@@ -10,7 +10,10 @@ from plait.capture.core import operands as ops
 from plait.capture.core.registry import composition, derivative
 from plait.capture.numpy.composing import along, demand_at_most, traced
 from plait.rules import fourier
+from plait.rules import numpy_elementwise as numpy_elementwise
 from plait.rules import numpy_linalg as numpy_linalg
+from plait.rules import numpy_polynomials as numpy_polynomials
+from plait.rules import numpy_rearranging as numpy_rearranging
 from plait.rules import ordering as ordering
 from plait.rules.common import Linearised, call, polynomial
 from plait.rules.signatures import forward

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from typing import Any
 
@@ -12,9 +13,17 @@ from plait.api.transforms.annotations import stop_gradient
 from plait.capture.core import operands as ops
 from plait.capture.numpy.composing import traced
 from plait.graph.autodiff import reach
-from plait.rules import determinants, factors, pseudo_inverses, spectra
-from plait.rules.common import Linearised, adjoint, call, hermitian_from, positions_along
-from plait.rules.signatures import composition, forward
+from plait.rules import determinants, eigenvalues, factors, pseudo_inverses, spectra
+from plait.rules.common import (
+    Linearised,
+    adjoint,
+    call,
+    constant,
+    hermitian_from,
+    in_complex,
+    positions_along,
+)
+from plait.rules.signatures import composition, composition_in_complex, forward, forward_in_complex
 from plait.rules.systems import System, solver
 
 
@@ -69,6 +78,19 @@ def eigvalsh(a: Any, UPLO: Any = "L") -> Linearised:
     return w, lambda da: differential(da)[0]
 
 
+@forward_in_complex(of=np.linalg.eig)
+def eig(a: Any) -> Linearised:
+    result = in_complex(np.linalg.eig, a)
+    differential = eigenvalues.differential(a, *result[0])
+    return result, lambda da: (differential(da), None)
+
+
+@composition_in_complex(of=np.linalg.eigvals)
+def eigvals(a: Any) -> Any:
+    values, flags = in_complex(np.linalg.eigvals, constant(a))
+    return eigenvalues.in_order_of(values, a), flags
+
+
 @forward(of=np.linalg.svd)
 def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Linearised:
     def as_read(matrix: Any) -> Any:
@@ -120,7 +142,7 @@ def _cutoff_for(values: Any, rank: Any) -> Any:
     return (last_kept + first_cut.max(initial=0)) / np.where(largest == 0, 1, 2 * largest)
 
 
-def _least_squares(a: Any, b: Any, rcond: Any, may_change_rank: bool) -> Linearised:
+def least_squares(a: Any, b: Any, rcond: Any, may_change_rank: bool) -> Linearised:
     a, b = traced(a), traced(b)
     x, squares, rank, values = np.linalg.lstsq(a, b, rcond)
     wide = traced(a, x.dtype)
@@ -145,12 +167,12 @@ def _least_squares(a: Any, b: Any, rcond: Any, may_change_rank: bool) -> Lineari
 
 @forward(of=np.linalg.lstsq, wrt=(0, 1))
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Linearised:
-    return _least_squares(a, b, rcond, may_change_rank=reach.results().is_used(0))
+    return least_squares(a, b, rcond, may_change_rank=reach.results().is_used(0))
 
 
 @forward(of=np.linalg.lstsq, wrt=1)
 def lstsq_for_right_side(a: Any, b: Any, rcond: Any = None) -> Linearised:
-    result, differential = _least_squares(a, b, rcond, may_change_rank=False)
+    result, differential = least_squares(a, b, rcond, may_change_rank=False)
     return result, lambda db: differential(np.zeros_like(traced(a)), db)
 
 
@@ -189,3 +211,33 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
 @composition(of=np.linalg.matrix_norm)
 def matrix_norm(x: Any, *, keepdims: Any = False, ord: Any = "fro") -> Any:
     return norm(x, ord, (-2, -1), keepdims)
+
+
+@composition(of=np.linalg.cond)
+def cond(x: Any, p: Any = None) -> Any:
+    array = traced(x)
+    if p not in (None, 2, -2):
+        return math.prod(np.linalg.norm(a, p, (-2, -1)) for a in (array, np.linalg.inv(array)))
+    values = np.linalg.svdvals(array)
+    return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+
+
+@composition(of=np.linalg.outer)
+def outer(x1: Any, x2: Any) -> Any:
+    return np.outer(traced(x1), traced(x2))
+
+
+@composition(of=np.linalg.tensorinv)
+def tensorinv(a: Any, ind: Any = 2) -> Any:
+    array, count = traced(a), ops.static_int(ind, "`ind`")
+    inverse = np.linalg.inv(array.reshape(-1, math.prod(array.shape[count:])))
+    return inverse.reshape(*array.shape[count:], *array.shape[:count])
+
+
+@composition(of=np.linalg.tensorsolve)
+def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+    array, right = traced(a), traced(b)
+    if axes is not None:
+        array = np.moveaxis(array, tuple(axes), tuple(range(-len(axes), 0)))
+    shape = array.shape[right.ndim - array.ndim :]
+    return np.linalg.solve(array.reshape(-1, math.prod(shape)), right.ravel()).reshape(shape)

@@ -11,7 +11,8 @@ import numpy as np
 from plait.api.transforms.annotations import stop_gradient
 from plait.capture.core import operands as ops
 from plait.capture.numpy.composing import demand, traced
-from plait.rules.common import call
+from plait.rules.bases import demand_derivative
+from plait.rules.common import as_complex, call, constant
 from plait.rules.signatures import composition, named_by
 
 
@@ -88,3 +89,68 @@ def quantile(a: Any, q: Any, axis: Any = None, method: Any = "linear", keepdims:
 @composition(of=np.percentile, like=quantile)
 def percentile(a: Any, q: Any, **options: Any) -> Any:
     return quantile(a, traced(q) / 100, **named_by(quantile, options))
+
+
+@composition(of=np.nanquantile)
+def nanquantile(a: Any, q: Any, axis: Any = None, method: Any = "linear", keepdims: Any = False) -> Any:
+    if method not in _PLACES:
+        return NotImplemented
+    ranked, fraction = _Ranked(a, axis), traced(q, np.float64)
+    demand((fraction >= 0) & (fraction <= 1), "Quantiles must be in the range [0, 1]")
+    last = np.maximum((~np.isnan(ranked.rows)).sum(0) - 1, 0)
+    place = traced(_PLACES[method](fraction.reshape(-1, *[1] * (ranked.rows.ndim - 1)) * last))
+    index = traced(np.floor(place), np.intp)
+    low, high = (np.take_along_axis(ranked.rows, k, 0) for k in (index, np.minimum(index + 1, last)))
+    share = place - index
+    result = low + share * np.where((share == 0) & np.isinf(high), 0, high - low)
+    result = result.reshape((*fraction.shape, *ranked.rows.shape[1:]))
+    return np.expand_dims(result, tuple(fraction.ndim + k for k in ranked.axes)) if keepdims else result
+
+
+@composition(of=np.nanpercentile, like=nanquantile)
+def nanpercentile(a: Any, q: Any, **options: Any) -> Any:
+    return nanquantile(a, traced(q) / 100, **named_by(nanquantile, options))
+
+
+@composition(of=np.nanmedian)
+def nanmedian(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
+    return nanquantile(a, 0.5, axis, keepdims=keepdims)
+
+
+@composition(of=np.sort_complex)
+def sort_complex(a: Any) -> Any:
+    return as_complex(sort(a))
+
+
+def _distinct(function: Any, a: Any, **options: Any) -> Any:
+    """Equal elements would part, and the result grow, so they have no derivative."""
+    flat, result = traced(a).ravel(), call(function, constant(a), **options)
+    values = result[0] if isinstance(result, tuple) else result
+    cause = "some of these elements are equal, so their unique values have no derivative"
+    demand_derivative(traced(values.size == flat.size), cause, "use `np.sort`, or `plait.stop_gradient`")
+    # Some releases leave the values unsorted.
+    moving = sort(flat)[np.argsort(_order(values, 0))]
+    return (moving, *result[1:]) if isinstance(result, tuple) else moving
+
+
+@composition(of=np.unique)
+def unique(
+    ar: Any, return_index: Any = False, return_inverse: Any = False, return_counts: Any = False
+) -> Any:
+    extras = {"return_index": return_index, "return_inverse": return_inverse, "return_counts": return_counts}
+    return _distinct(np.unique, ar, **extras)
+
+
+@composition(of=np.union1d)
+def union1d(ar1: Any, ar2: Any) -> Any:
+    return unique(np.concatenate([traced(ar1).ravel(), traced(ar2).ravel()]))
+
+
+def _register_unique(function: Any) -> None:
+    @composition(of=function)
+    def distinct(x: Any) -> Any:
+        return _distinct(function, x)
+
+
+for _function in (np.unique_all, np.unique_counts, np.unique_inverse, np.unique_values):
+    _register_unique(_function)

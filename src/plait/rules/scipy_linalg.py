@@ -10,20 +10,28 @@ import scipy.linalg
 
 from plait.capture.core.trace import current, refuse
 from plait.capture.numpy.composing import demand, traced
-from plait.rules import determinants, factors, pseudo_inverses, spectra
+from plait.graph.autodiff import reach
+from plait.rules import determinants, eigenvalues, factors, numpy_linalg, pseudo_inverses, spectra
+from plait.rules import matrix_equations as matrix_equations
+from plait.rules import matrix_functions as matrix_functions
+from plait.rules import structured_matrices as structured_matrices
+from plait.rules.bases import demand_derivative
 from plait.rules.common import (
     Linearised,
     adjoint,
     call,
+    constant,
     either,
+    epsilon,
     eye_like,
     hermitian_from,
+    in_complex,
     positions_along,
     power_of_two_near,
     resized,
     triangle,
 )
-from plait.rules.signatures import composition, forward, reverse
+from plait.rules.signatures import composition, forward, forward_in_complex, reverse
 from plait.rules.systems import System, solver
 
 _TRANSPOSITIONS = {"N": 0, "T": 1, "C": 2}
@@ -151,6 +159,17 @@ def lu_factor(a: Any, **options: Any) -> Linearised:
     return (lu, pivots), differential
 
 
+@composition(of=scipy.linalg.lu)
+def lu(a: Any, permute_l: Any = False, p_indices: Any = False, check_finite: Any = True) -> Any:
+    packed, pivots = call(scipy.linalg.lu_factor, a, check_finite=check_finite)
+    (lower, upper, order), rank = _unpacked(packed, pivots), call(min, *packed.shape[-2:])
+    lower, upper, places = lower[..., :rank], upper[..., :rank, :], np.argsort(order, -2)
+    if permute_l:
+        return np.take_along_axis(lower, places, -2), upper
+    is_there = places == traced(call(np.arange, packed.shape[-2]))
+    return places[..., 0] if p_indices else traced(is_there, packed.real.dtype), lower, upper
+
+
 @_solver(scipy.linalg.lu_solve)
 def lu_solve(lu_and_piv: Any, trans: Any = 0) -> System:
     def solve(b: Any, how: int) -> Any:
@@ -195,6 +214,21 @@ def solve_banded_for_right_side(l_and_u: Any, ab: Any, b: Any, **options: Any) -
         return call(scipy.linalg.solve_banded, (above, below), np.stack(bands), g, check_finite=False)
 
     return call(scipy.linalg.solve_banded, l_and_u, ab, b, **options), pullback
+
+
+@composition(of=scipy.linalg.solveh_banded)
+def solveh_banded(ab: Any, b: Any, lower: Any = False, check_finite: Any = True) -> Any:
+    if traced(ab).ndim > 2 or traced(b).ndim > 2:
+        return NotImplemented
+    call(scipy.linalg.cholesky_banded, constant(ab), lower=lower, check_finite=check_finite)  # it may raise
+    bands, width = traced(ab), traced(ab).shape[0] - 1
+    outward = bands if lower else bands[::-1]
+    offsets = positions_along(outward, 0)[1:] * (1 if lower else -1)
+    columns = (positions_along(outward, 1) - offsets) % bands.shape[1]
+    mirrored = np.take_along_axis(outward[1:], columns, 1).conj()
+    above, below = (mirrored, outward[1:]) if lower else (outward[1:], mirrored)
+    whole = np.concatenate([above[::-1], outward[:1].real, below])
+    return call(scipy.linalg.solve_banded, (width, width), whole, b, check_finite=check_finite)
 
 
 @forward(of=scipy.linalg.inv)
@@ -264,6 +298,70 @@ def eigvalsh(a: Any, b: Any = None, lower: Any = True, subset_by_index: Any = No
     return eigh(a, b, lower, True, subset_by_index, **options)
 
 
+def _tridiagonal(d: Any, e: Any) -> Any:
+    return np.diag(traced(d)) + np.diag(traced(e), 1) + np.diag(traced(e), -1)
+
+
+@forward(of=scipy.linalg.eigh_tridiagonal, wrt=(0, 1))
+def eigh_tridiagonal(d: Any, e: Any, eigvals_only: Any = False, **options: Any) -> Any:
+    if traced(d).ndim > 1 or traced(e).ndim > 1:
+        return NotImplemented
+    w, v = call(scipy.linalg.eigh_tridiagonal, d, e, **({} if eigvals_only else options))
+    v = spectra.chosen_eigenvectors(w, v)
+    differential, part = spectra.eigh_differential(w, v, True), 0 if eigvals_only else slice(None)
+    return (w, v)[part], lambda dd, de: differential(_tridiagonal(dd, de))[part]
+
+
+@forward(of=scipy.linalg.eigvalsh_tridiagonal, wrt=(0, 1))
+def eigvalsh_tridiagonal(d: Any, e: Any) -> Any:
+    return eigh_tridiagonal(d, e, eigvals_only=True)
+
+
+@forward_in_complex(of=scipy.linalg.eig)
+def eig(a: Any, **options: Any) -> Linearised:
+    result = in_complex(scipy.linalg.eig, a, **options)
+    differential = eigenvalues.differential(a, *result[0])
+    return result, lambda da: (differential(da), None)
+
+
+@composition(of=scipy.linalg.eigvals)
+def eigvals(a: Any, b: Any = None, **options: Any) -> Any:
+    values = call(scipy.linalg.eigvals, constant(a), b if b is None else constant(b), **options)
+    if b is None:
+        return eigenvalues.in_order_of(values, a)
+    eigenvalues.demand_full_rank(b, "the second matrix is singular, so an eigenvalue is infinite")
+    return eigenvalues.in_order_of(values, np.linalg.solve(traced(b), traced(a)))
+
+
+def _least_squares(a: Any, b: Any, cond: Any, options: Any, may_change_rank: bool) -> Any:
+    if options.get("lapack_driver") == "gelsy" or traced(a).ndim > 2 or traced(b).ndim > 2:
+        return NotImplemented
+    own = call(scipy.linalg.lstsq, constant(a), constant(b), cond, **options)
+    cutoff = epsilon(own[0]) if cond is None else cond
+    (x, squares, rank, values), differential = numpy_linalg.least_squares(a, b, cutoff, may_change_rank)
+    demand_derivative(traced(rank == own[2]), "the rank of the matrix is in doubt", "pass a larger `cond`")
+
+    def shaped(x: Any, squares: Any, rank: Any, values: Any) -> Any:
+        return x, resized(squares, own[1].size, 0).reshape(own[1].shape), rank, values
+
+    return shaped(x, squares, own[2], values), lambda da, db: shaped(*differential(da, db))
+
+
+@forward(of=scipy.linalg.lstsq, wrt=(0, 1))
+def lstsq(a: Any, b: Any, cond: Any = None, **options: Any) -> Any:
+    return _least_squares(a, b, cond, options, may_change_rank=reach.results().is_used(0))
+
+
+@forward(of=scipy.linalg.lstsq, wrt=1)
+def lstsq_for_right_side(a: Any, b: Any, cond: Any = None, **options: Any) -> Any:
+    found = _least_squares(a, b, cond, options, may_change_rank=False)
+    return (
+        found
+        if found is NotImplemented
+        else (found[0], functools.partial(found[1], np.zeros_like(traced(a))))
+    )
+
+
 @forward(of=scipy.linalg.svd)
 def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, **options: Any) -> Linearised:
     result = call(scipy.linalg.svd, a, compute_uv and full_matrices, **options)
@@ -293,6 +391,13 @@ def pinv(a: Any, atol: Any = None, rtol: Any = None, return_rank: Any = False, *
     return result, lambda da: (tangent(traced(da)), None) if return_rank else tangent(traced(da))
 
 
+@forward(of=scipy.linalg.pinvh)
+def pinvh(a: Any, atol: Any = None, rtol: Any = None, lower: Any = True, **options: Any) -> Linearised:
+    inverse = call(scipy.linalg.pinvh, a, atol=atol, rtol=rtol, lower=lower, **options)
+    tangent = pseudo_inverses.differential(hermitian_from(a, lower), inverse, rtol, atol)
+    return inverse, lambda da: tangent(hermitian_from(da, lower))
+
+
 @composition(of=scipy.linalg.norm)
 def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True) -> Any:
     array = _checked(a, check_finite)
@@ -300,22 +405,3 @@ def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check
         return np.linalg.norm(array, ord, axis, keepdims)
     unit = power_of_two_near(abs(array).max(initial=0))  # unlike NumPy's, this one does not overflow
     return np.linalg.norm(array / unit, ord, axis, keepdims) * unit
-
-
-def _exponential_along(a: Any, direction: Any) -> Any:
-    """The derivative of the exponential is a corner of the exponential of a block matrix."""
-    size = a.shape[-1]
-    # A large direction would make SciPy square so often that `a` is lost.
-    unit = power_of_two_near(abs(direction).max((-2, -1), keepdims=True, initial=0))
-    rows = [np.concatenate([a, direction / unit], -1), np.concatenate([np.zeros_like(a), a], -1)]
-    return call(scipy.linalg.expm, np.concatenate(rows, -2))[..., :size, size:] * unit
-
-
-@forward(of=scipy.linalg.expm)
-def expm(A: Any) -> Linearised:
-    return call(scipy.linalg.expm, A), lambda da: _exponential_along(traced(A), traced(da))
-
-
-@reverse(of=scipy.linalg.expm)
-def expm_reverse(A: Any) -> Linearised:
-    return call(scipy.linalg.expm, A), lambda g: _exponential_along(adjoint(traced(A)), g)

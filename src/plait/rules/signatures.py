@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from plait.capture.core import libraries, registry
 from plait.capture.core.trace import refuse
 from plait.capture.core.tracers import Tracer
+from plait.capture.python.real_or_complex import complex_form
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,6 +23,7 @@ INERT = frozenset(
     | {"driver", "lapack_driver", "lwork", "workers", "device", "xp", "kind", "stable"}
 )
 """Options that choose how a result is found, and not what it is. A rule with `**options` is given them."""
+_WITHOUT_MATRICES = ("norm", "block_diag", "companion", "convolution_matrix", "diagsvd", "fiedler")
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 
 
@@ -39,8 +41,10 @@ def _refuse_missing_axes(original: Any, name: str, value: Any) -> None:
     """SciPy takes a number or a vector for a matrix in some functions, each in its own way."""
     public, rank = libraries.public_name(original), getattr(value, "ndim", 0)
     least = 2 if name in ("a", "A", "ab") else 1
+    if name == "t" or public.rpartition(".")[2] in _WITHOUT_MATRICES:  # `t` is an exponent
+        return
     is_array = isinstance(value, Tracer | int | float | complex)
-    if public.startswith("scipy.linalg.") and public != "scipy.linalg.norm" and is_array and rank < least:
+    if public.startswith("scipy.linalg.") and is_array and rank < least:
         refuse(
             f"`{public}` has no derivative rule if `{name}` has {rank} axes",
             f"pass `np.atleast_{least}d({name})`",
@@ -49,13 +53,16 @@ def _refuse_missing_axes(original: Any, name: str, value: Any) -> None:
 
 def _adapted(original: Any, rule: Callable[..., Any], like: Callable[..., Any]) -> Callable[..., Any]:
     signature, defaults, handled = inspect.signature(original), options_of(original), options_of(like)
-    takes_rest = any(x.kind is x.VAR_KEYWORD for x in inspect.signature(rule).parameters.values())
+    kinds = {x.kind for x in inspect.signature(rule).parameters.values()}
+    takes_rest, takes_many = inspect.Parameter.VAR_KEYWORD in kinds, inspect.Parameter.VAR_POSITIONAL in kinds
 
     @functools.wraps(rule)
     def adapted(*args: Any, **kwargs: Any) -> Any:
         required, options = [], {}
         for name, value in signature.bind(*args, **kwargs).arguments.items():
-            if signature.parameters[name].kind in registry.VARIADIC:
+            if signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL and takes_many:
+                required += value
+            elif signature.parameters[name].kind in registry.VARIADIC:
                 refuse(f"`{libraries.public_name(original)}` has no derivative rule for these arguments")
             elif name not in defaults:
                 _refuse_missing_axes(original, name, value)
@@ -90,6 +97,15 @@ def reverse(of: Any, wrt: Any = 0, like: Any = None) -> Callable[[F], F]:
 
 def composition(of: Any, like: Any = None) -> Callable[[F], F]:
     return _decorator(registry.composition(of), of, like)
+
+
+def forward_in_complex(of: Any, wrt: Any = 0) -> Callable[[F], F]:
+    """For a function whose result is real or complex by the data. The rule gives what `in_complex` does."""
+    return _decorator(registry.derivative(complex_form(of), wrt, "forward"), of, None)
+
+
+def composition_in_complex(of: Any) -> Callable[[F], F]:
+    return _decorator(registry.composition(complex_form(of)), of, None)
 
 
 def named_by(function: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -21,12 +22,17 @@ _IF_GIVEN_REALS = {
 }
 
 
-def applies(function: Any, args: tuple[Any, ...]) -> bool:
-    if function in (np.roots, np.poly):
-        return True
-    package = ".".join((getattr(function, "__module__", None) or "").split(".")[:2])
+def _is_complex_anyway(function: Any, args: tuple[Any, ...]) -> bool:
     is_complex = any(array.dtype.kind == "c" for array in containers.arrays_in(args))
-    return getattr(function, "__name__", "") in _IF_GIVEN_REALS.get(package, ()) and not is_complex
+    return is_complex and function not in (np.roots, np.poly)
+
+
+def applies(function: Any, args: tuple[Any, ...]) -> bool:
+    package = ".".join((getattr(function, "__module__", None) or "").split(".")[:2])
+    is_listed = getattr(function, "__name__", "") in _IF_GIVEN_REALS.get(package, ())
+    if not is_listed and function not in (np.roots, np.poly):
+        return False
+    return bool(current().differentiating) or not _is_complex_anyway(function, args)
 
 
 def _widened(function: Any) -> Callable[..., Any]:
@@ -52,9 +58,23 @@ def _narrowed(leaf: Any, is_complex: Any) -> Any:
     return control.branch(is_complex, lambda: leaf, lambda: leaf.real.copy() if leaf.ndim else leaf.real)
 
 
+@functools.cache
+def complex_form(function: Any) -> Callable[..., Any]:
+    """The widened function, on tracers. Built-in rules are for this, as a rule's result has one dtype."""
+
+    def _in_complex(*args: Any, **kwargs: Any) -> Any:
+        return current().language.call_library(_widened(function), args, kwargs, may_raise=True)
+
+    vars(_in_complex).update(__signature__=inspect.signature(function), library_function=function)
+    _in_complex.__qualname__ = function.__name__
+    return _in_complex
+
+
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    wide, flags = current().language.call_library(_widened(function), args, kwargs, may_raise=True)
+    wide, flags = current().language.call(complex_form(function), args, kwargs)
     structure, leaves = flatten(wide)
+    if _is_complex_anyway(function, args) and all(isinstance(leaf, Array) for leaf in leaves):
+        return wide
     return unflatten(structure, map(_narrowed, leaves, flags))
 
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from plait.capture.core import control
 from plait.capture.core import operands as ops
-from plait.capture.core.errors import CompileError
+from plait.capture.core.errors import CompileError, PathEnded
 from plait.capture.core.objects import Function
 from plait.capture.core.outside import surroundings
 from plait.capture.core.registry import VARIADIC, Rule, name_of
@@ -58,7 +58,7 @@ def _transposed(linear: Block, cotangents: list[Value]) -> list[Value]:
     b, count = builder(), len(cotangents)
     prepared = prepare(b, linear, count, "reverse")
     for op in prepared.walk():  # nothing needs the map's value at zero, so no call is made just to raise
-        if op.name == "call" and op.attrs["callee"].may_raise:
+        if op.name == "call" and op.attrs["callee"].may_raise and op.outputs:  # a stub has none, and must run
             op.attrs = {**op.attrs, "callee": replace(op.attrs["callee"], may_raise=False)}
     zeros = [b.full(x.shape, 0, x.dtype) for x in linear.params]
     return linearize(b, prepared, count, zeros)[1].emit(Rewriter(b), cotangents)
@@ -85,7 +85,10 @@ class Use:
                 self.reject(
                     f"has argument {key!r} in `wrt`, which is not differentiable", "take it out of `wrt`"
                 )
-        values = with_effects(lambda: self._evaluate(types))
+        try:
+            values = with_effects(lambda: self._evaluate(types))
+        except PathEnded:  # what raises must stay in the program, so the path goes on with zeros
+            return [self._zeros(position, type) for position, type in enumerate(types)]
         if self.rule.kind == "composition":
             return values
         moving = [k for k, value in enumerate(values) if dtypes.is_inexact(value.dtype)]
@@ -102,6 +105,10 @@ class Use:
         for k, value in zip(moving, attached):
             values[k] = value
         return values
+
+    def _zeros(self, position: int, type: Type) -> Value:
+        shape = tuple(1 if (position, axis) in self.site.unknown else n for axis, n in enumerate(type.shape))
+        return builder().full(shape, 0, type.dtype)
 
     def _original_on(self, arguments: Sequence[Value]) -> Any:
         return current().language.call(self.site.function, *split_arguments(self.site.copies(arguments)))

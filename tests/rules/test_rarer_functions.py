@@ -1,0 +1,112 @@
+"""A slice of `make slopes`, and the points at which the rarer functions' rules must be right or raise."""
+
+import exact_slopes
+import library_slopes
+import numpy as np
+import pytest
+import scipy.linalg as sla
+import scipy.special as sp
+import slopes
+from library_slopes import DEFECTIVE, SPINNING, A, B, V, W
+from numpy.polynomial import chebyshev
+from numpy.testing import assert_allclose
+from slopes import normal
+
+import plait
+
+
+@pytest.mark.parametrize(
+    "name", ["eig, complex pair", "defective roots", "sylvester", "hankel", "put", "chebdiv"]
+)
+def test_against_differences(name):
+    library_slopes.check(name)
+
+
+@pytest.mark.parametrize("name", ["gammainc", "ellipk"])
+def test_against_mpmath(name):
+    assert not exact_slopes.CASES[name].faults("float64")
+
+
+def test_the_ends_of_a_support():
+    shapes, x = np.array([1.0, 2, 3, 2]), np.array([0, 0, 0, np.inf])
+    by_shape, by_x = plait.grad(lambda a, x: sp.gammainc(a, x).sum(), wrt=(0, 1))(shapes, x)
+    assert_allclose([by_shape, by_x], [[0, 0, 0, 0], [1, 0, 0, 0]])
+    by_shape, by_x = plait.grad(lambda a, x: sp.betainc(a, 1.0, x).sum(), wrt=(0, 1))(
+        shapes[:2], np.arange(2.0)
+    )
+    assert_allclose([by_shape, by_x], [[0, 0], [1, 2]])
+
+
+@pytest.mark.parametrize(
+    ("function", "point", "words"),
+    [
+        (
+            lambda a: abs(np.linalg.eigvals(a)).max(),
+            [np.eye(3), A @ DEFECTIVE @ np.linalg.inv(A), DEFECTIVE],
+            "equal",
+        ),
+        (
+            lambda a: abs(sla.sqrtm(a)).sum(),
+            [np.diag([0.0, 1, 2]), np.diag([-1.0, 1, 2])],
+            "zero or negative",
+        ),
+        (
+            lambda p: abs(np.roots(p)).sum(),
+            [np.poly([0.3, 0.3, 2]), np.poly([0.7, 0.7, 0.7])],
+            "multiple root",
+        ),
+        (lambda c: chebyshev.chebmul(c, V).sum(), [np.zeros(3)], "highest coefficient"),
+        (lambda x: np.unique(x).sum(), [np.ones(2)], "equal"),
+        (lambda a: abs(sla.eig(a, B)[0]).sum(), [A], r"scipy\.linalg\.eig.* with `b`"),
+        (lambda b: abs(sla.eig(A, b)[0]).sum(), [B], "no derivative rule"),
+        (lambda x: np.polyfit(x, W, 1, cov=True)[0].sum(), [W], "with `cov`"),
+        (lambda a: sp.hyp1f1(a, 2, 0.5), [0.3], "no derivative rule"),
+    ],
+)
+def test_what_has_no_derivative_raises(function, point, words):
+    gradient = plait.grad(function)
+    for x in point:
+        with pytest.raises(plait.CompileError, match=words):
+            gradient(x)
+
+
+def test_one_program_serves_real_and_complex_spectra():
+    slopes.check(lambda a: np.linalg.eigvals(a), (SPINNING,), (A + A.T,))
+
+
+def test_sizes_that_change_between_calls():
+    def series(c):
+        return chebyshev.chebval(V, chebyshev.chebder(c)), np.delete(c, 1), sla.toeplitz(c)
+
+    slopes.check(series, (normal(3),), (normal(5),), (normal(6),))
+
+
+def test_a_call_in_a_rule_that_rejects_made_up_arguments():
+    """It is first compiled as a stub, which must be reached."""
+
+    def double(x):
+        return 2 * x
+
+    with plait.scoped_rules():
+
+        @plait.derivative(of=double, mode="forward")
+        def rule(x):
+            edges = np.histogram_bin_edges(plait.stop_gradient(x), -plait.stop_gradient(x))
+            return -2 * edges, lambda dx: 2 * dx
+
+        value, gradient = plait.value_and_grad(lambda x: double(x).sum())(np.array([3.0, 2, 1]))
+    assert_allclose([value, *gradient], [12, 2, 2, 2])
+
+
+def test_a_rule_whose_value_always_raises():
+    def double(x):
+        return 2 * x
+
+    with plait.scoped_rules():
+
+        @plait.derivative(of=double, mode="forward")
+        def rule(x):
+            return np.linalg.cholesky(np.outer(x, x[1:])).sum(1), lambda dx: 2 * dx
+
+        with pytest.raises(np.linalg.LinAlgError):
+            plait.grad(lambda x: double(x).sum())(V)
