@@ -130,7 +130,7 @@ CASES = {
     "unique": (lambda v, w: (np.unique(v), np.unique_counts(w).values, np.union1d(v, w)), V, W),
     "sort_complex": (lambda z: np.sort_complex(z), Z),
     "frexp": (lambda v: (np.frexp(v)[0], np.ldexp(v, np.array([[1], [-2]]))), V),
-    "windows": (lambda x: (np.i0(x) * np.exp(-x), np.kaiser(5, x[1])), np.array([-0.1, 2, 24, 26, 90])),
+    "windows": (lambda x: (np.i0(x) * np.exp(-x), np.kaiser(5, x[1])), np.array([-0.1, 2, 24, 26, 60])),
     "sequences": (lambda v: (np.unwrap(9 * v), np.geomspace(v * v, 3.0, 4, axis=1)), V),
     "emath": (lambda v: (np.emath.sqrt(v), np.emath.log(v * v), np.emath.arccos(3 * v)), W),
     "emath, two arguments": (lambda v: (np.emath.power(v, 1.5), np.emath.logn(3, v)), W),

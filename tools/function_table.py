@@ -1,4 +1,4 @@
-"""Writes docs/functions.md, which says of each function whether it is native or differentiable. Needs SciPy."""
+"""Writes docs/functions.md, the list of native and of differentiable functions. Needs SciPy."""
 
 import importlib
 import types
@@ -73,7 +73,7 @@ DIFFERENTIABLE = """
 ## Differentiable
 
 These are library calls with [built-in rules](rules.md#built-in-rules). In `numpy.polynomial`, `X` stands for
-`poly`, `cheb`, `leg`, `lag`, `herm` or `herme`. A function of these SciPy modules that is in no row has no rule.
+`poly`, `cheb`, `leg`, `lag`, `herm` or `herme`. SciPy's functions that are in no row have no rule.
 
 | Where | Differentiable |
 |---|---|
@@ -82,7 +82,8 @@ WITHOUT = """
 ## Without a derivative
 
 Most of these take or give no floats. The others test for equality, call a function, or make an `np.matrix`;
-`fromiter` and `require` have a derivative when written as `np.array`. A gradient that needs one raises `CompileError`.
+`fromiter` and `require` have a derivative when written as `np.array`.
+A gradient that needs one raises `CompileError`.
 
 | Where | No derivative |
 |---|---|

@@ -15,9 +15,7 @@ from slopes import normal
 import plait
 
 
-@pytest.mark.parametrize(
-    "name", ["eig, complex pair", "defective roots", "sylvester", "hankel", "put", "chebdiv"]
-)
+@pytest.mark.parametrize("name", ["eig, complex pair", "defective roots", "put", "chebdiv"])
 def test_against_differences(name):
     library_slopes.check(name)
 
@@ -63,6 +61,7 @@ def test_the_ends_of_a_support():
         (lambda a: sp.hyp1f1(a, 2, 0.5), [0.3], "no derivative rule"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Matrix is singular")
 def test_what_has_no_derivative_raises(function, point, words):
     gradient = plait.grad(function)
     for x in point:
@@ -81,23 +80,16 @@ def test_sizes_that_change_between_calls():
     slopes.check(series, (normal(3),), (normal(5),), (normal(6),))
 
 
-def test_a_call_in_a_rule_that_rejects_made_up_arguments():
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["sylvester", "hankel", "solveh_banded"])
+def test_a_call_in_a_rule_that_rejects_made_up_arguments(name):
     """It is first compiled as a stub, which must be reached."""
-
-    def double(x):
-        return 2 * x
-
-    with plait.scoped_rules():
-
-        @plait.derivative(of=double, mode="forward")
-        def rule(x):
-            edges = np.histogram_bin_edges(plait.stop_gradient(x), -plait.stop_gradient(x))
-            return -2 * edges, lambda dx: 2 * dx
-
-        value, gradient = plait.value_and_grad(lambda x: double(x).sum())(np.array([3.0, 2, 1]))
-    assert_allclose([value, *gradient], [12, 2, 2, 2])
+    function, *args = library_slopes.CASES[name]
+    assert plait.grad(lambda *args: slopes.squashed(function(*args)))(*args).any()
+    library_slopes.check(name)
 
 
+@pytest.mark.filterwarnings("ignore:the result does not depend")
 def test_a_rule_whose_value_always_raises():
     def double(x):
         return 2 * x

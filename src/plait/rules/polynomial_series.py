@@ -32,7 +32,7 @@ def _table(function: Any, lengths: tuple[int, ...], rows: int) -> Any:
 
 def unless_trimmed(c: Any, fixed: Any) -> Any:
     demand_derivative(
-        traced(c.size == fixed.size),
+        traced(c.size <= fixed.size),
         "the highest coefficient is zero, and NumPy drops it, so the result has no derivative",
         "start from coefficients that are not zero",
     )

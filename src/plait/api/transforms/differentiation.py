@@ -156,7 +156,7 @@ class Differentiation:
         if not any(x in Activity(block, outputs, "anything") for x in outputs):
             place = next((op.location for op in reversed(self.call.block.ops) if op.location.line), place)
             message = "the result does not depend on the differentiated arguments, so the gradient is zero"
-            if not arena().is_stale:
+            if not arena().is_stale and not current().has_stubs:  # or else it is captured again
                 warnings.warn_explicit(message, UserWarning, place.file, place.line)
 
     def reverse(self, is_checked: bool = False) -> tuple[list[Value], Pullback]:
