@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from plait.capture.core import control
 from plait.capture.core import operands as ops
-from plait.capture.core.errors import CompileError
+from plait.capture.core.errors import CompileError, PathEnded
 from plait.capture.core.objects import Function
 from plait.capture.core.outside import surroundings
 from plait.capture.core.registry import VARIADIC, Rule, name_of
@@ -58,7 +58,7 @@ def _transposed(linear: Block, cotangents: list[Value]) -> list[Value]:
     b, count = builder(), len(cotangents)
     prepared = prepare(b, linear, count, "reverse")
     for op in prepared.walk():  # nothing needs the map's value at zero, so no call is made just to raise
-        if op.name == "call" and op.attrs["callee"].may_raise:
+        if op.name == "call" and op.attrs["callee"].may_raise and op.outputs:  # a stub has none, and must run
             op.attrs = {**op.attrs, "callee": replace(op.attrs["callee"], may_raise=False)}
     zeros = [b.full(x.shape, 0, x.dtype) for x in linear.params]
     return linearize(b, prepared, count, zeros)[1].emit(Rewriter(b), cotangents)
@@ -73,7 +73,6 @@ class Use:
         self.rules, self.rule = rules, rules[0]
         self.keys = [key for rule in rules for key in site.covered(rule)]
         self.linear_map: Any = None
-        self.always_raises = False
 
     def reject(self, problem: str, fix: str) -> NoReturn:
         raise CompileError(f"{self.rule} of `{self.site.name}` {problem}", fix, self.site.location)
@@ -86,8 +85,11 @@ class Use:
                 self.reject(
                     f"has argument {key!r} in `wrt`, which is not differentiable", "take it out of `wrt`"
                 )
-        values = with_effects(lambda: self._evaluate_unless_it_raises(types))
-        if self.rule.kind == "composition" and not self.always_raises:
+        try:
+            values = with_effects(lambda: self._evaluate(types))
+        except PathEnded:  # what raises must stay in the program, so the path goes on with zeros
+            return [self._zeros(position, type) for position, type in enumerate(types)]
+        if self.rule.kind == "composition":
             return values
         moving = [k for k, value in enumerate(values) if dtypes.is_inexact(value.dtype)]
         covered = [k for k, key in enumerate(self.owners) if key in self.keys]
@@ -103,6 +105,10 @@ class Use:
         for k, value in zip(moving, attached):
             values[k] = value
         return values
+
+    def _zeros(self, position: int, type: Type) -> Value:
+        shape = tuple(1 if (position, axis) in self.site.unknown else n for axis, n in enumerate(type.shape))
+        return builder().full(shape, 0, type.dtype)
 
     def _original_on(self, arguments: Sequence[Value]) -> Any:
         return current().language.call(self.site.function, *split_arguments(self.site.copies(arguments)))
@@ -135,17 +141,6 @@ class Use:
             self.reject(f"does not return (value, {wanted})", fix)
         result, self.linear_map = returned
         return result
-
-    def _evaluate_unless_it_raises(self, types: Sequence[Type]) -> list[Value]:
-        """Zeros if it does, as when it makes a call that has yet to be tried on real arguments."""
-        with control.path():
-            return self._evaluate(types)
-        self.always_raises = True
-        shapes = (
-            tuple(1 if (k, axis) in self.site.unknown else n for axis, n in enumerate(type.shape))
-            for k, type in enumerate(types)
-        )
-        return [builder().full(shape, 0, type.dtype) for shape, type in zip(shapes, types)]
 
     def _evaluate(self, types: Sequence[Type]) -> list[Value]:
         site, rule, copies = self.site, self.rule, self.site.copies(self.arguments)
@@ -201,10 +196,9 @@ class Use:
                 for k, type in zip(inputs, input_types)
             ]
 
-        given, wanted = (input_types, output_types) if mode == "forward" else (output_types, input_types)
-        if self.always_raises:
-            return _block_of(given, lambda _: [builder().full(x.shape, 0, x.dtype) for x in wanted], wanted)
-        return _block_of(given, push if mode == "forward" else pull, wanted)
+        if mode == "forward":
+            return _block_of(input_types, push, output_types)
+        return _block_of(output_types, pull, input_types)
 
     def _leaves(self) -> list[Any]:
         return [leaf for tree in self.site.arguments.values() for leaf in tree.leaves()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,7 @@ from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import Cell
 from plait.capture.core.trace import assume, builder, current, only_if, refuse, repeat
 from plait.capture.core.tracers import integer
-from plait.capture.python import iteration, operations, protocols
+from plait.capture.python import iteration, protocols
 from plait.capture.python.iteration import Consumer, Indexed, Producer
 from plait.capture.python.stored import prelude
 from plait.capture.python.stored.following import method_of
@@ -69,7 +70,9 @@ class StoredTable(Holding):
             here = ops.to_size(place.value)
             is_it = control.branch(
                 integer(self._ints("hash")[here]) == integer(hash),
-                lambda: protocols.truth(operations.binary("eq", self.do_key_at(place.value), key)),
+                lambda: protocols.truth(
+                    current().language.call(operator.eq, (self.do_key_at(place.value), key), {})
+                ),
                 lambda: False,
             )
             return control.branch(is_it, lambda: False, go_on)
