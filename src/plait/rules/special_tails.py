@@ -72,9 +72,8 @@ def _register_higher_orders(wrt: tuple[int, ...]) -> None:
             )
             height = density(*args)
             inner = np.where(height == 0, 0.5, args[-1])
-            return height * tail_integrals.relative_derivative(
-                functools.partial(score, *args[:-1], inner), by
-            )
+            given: list[Any] = [*args[:-1], inner]
+            return height * tail_integrals.relative_derivative(functools.partial(score, *given), by)
 
         y = call(_by_shapes, by, *args)
         return y, along_slopes(y, [slope(position - 1) for position in wrt])

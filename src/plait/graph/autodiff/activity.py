@@ -67,14 +67,18 @@ def _stored_in_objects(calls: Sequence[Op]) -> Iterator[tuple[Value, Value]]:
 
 
 def _last_writes(block: Block, results: Sequence[Value]) -> set[Op]:
-    """Those that nothing reads afterwards. It matters only if they may store what a library has made."""
-    if not any(op.name == "call" for op in block.ops):
+    """Those that store what a library has made, where nothing reads it afterwards."""
+    made = {x for op in block.ops if op.name == "call" for x in op.outputs}
+    if not made:
         return set()
+    for op in block.ops:
+        if op.name == "view" and op.inputs[0] in made:
+            made.add(op.output)
     last, read = set(), {region for x in results if x.is_buffer for region in x.regions}
     for op in reversed(block.ops):
         if op.name != "write":
             read.update(region for x in op.uses() if x.is_buffer for region in x.regions)
-        elif read.isdisjoint(op.inputs[0].regions):
+        elif op.inputs[1] in made and read.isdisjoint(op.inputs[0].regions):
             last.add(op)
     return last
 
