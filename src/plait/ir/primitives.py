@@ -95,6 +95,8 @@ class Callee:
     operand."""
     encodes: bool = False
     """Whether its results may spell out the floats among its operands, as bytes, text or integers."""
+    only_looks: bool = False
+    """Whether it has an effect only in that it must see the changes that others make to its objects."""
     routine: Routine | None = None
     address: int = 0
     """It is bound when the program is linked, so that no cache holds it."""

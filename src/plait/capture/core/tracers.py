@@ -282,6 +282,8 @@ class Opaque(Symbolic):
         """`sample` is a throwaway object of the same kind, on which calls can be tried."""
         self.twin: Any = None
         """What stands for it in derivatives, if it was made while differentiating."""
+        self.known: dict[str, Any] = {}
+        """Attributes that the program has traced values for."""
 
     __bool__ = __hash__ = __eq__ = __str__ = _unknown("an object")
 

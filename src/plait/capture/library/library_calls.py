@@ -33,6 +33,8 @@ from plait.ir.graph import Value
 from plait.ir.primitives import Callee, Routine
 
 _MOST_RESULTS = 256
+_OF_VALUES = ("scipy.interpolate", "scipy.sparse", "scipy.spatial", "numpy.polynomial")
+"""The packages whose objects hold numbers, and neither draw nor count."""
 
 
 def write_back_now() -> None:
@@ -177,6 +179,10 @@ class _Call:
         ]
         return tuple(k for k, operand in enumerate(exporter.values) if operand in changed)
 
+    def _only_looks(self) -> bool:
+        modules = (type(x.sample).__module__ for x in self.objects)
+        return self.conduct is Conduct.PURE and all(x.startswith(_OF_VALUES) for x in modules)
+
     def _generators(self, exporter: Exporter, results: Results) -> tuple[int, ...]:
         stateful = [x for x in self.objects if libraries.has_state(x.sample)]
         if self.conduct is not Conduct.PURE or results.has_objects:
@@ -246,6 +252,7 @@ class _Call:
             self._keeps(exporter, outcome),
             self._generators(exporter, results),
             encodes=encodes(self.name, outcome.result),
+            only_looks=self._only_looks() and not self._keeps(exporter, outcome),
             routine=self._routine(exporter, results),
         )
         self._append(callee, exporter.values, results.extents + results.outputs)

@@ -54,7 +54,9 @@ def _contents(arrays: Sequence[Any]) -> list[bytes]:
 def attempt(function: Callable[..., Any], arguments: Arguments) -> Outcome:
     args, kwargs, arrays = arguments
     objects = [x for x in (*args, *kwargs.values()) if hasattr(x, "__dict__") or gc.is_tracked(x)]
-    objects = [x for x in objects if not isinstance(x, tuple | list | dict | type | np.ndarray)]
+    objects = [
+        x for x in objects if type(x) is not dict and not isinstance(x, tuple | list | type | np.ndarray)
+    ]
     before, held_before = _contents(arrays), _contents(arrays_inside(objects))
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):

@@ -208,6 +208,8 @@ def get_attribute(value: Any, name: str) -> Any:
     if handler := object_rules.of_method(value, name):
         return Partial(handler, (value,))
     if isinstance(value, Opaque):
+        if name in value.known:
+            return value.known[name]
         if callable(getattr(type(value.sample), name, None)):
             return Partial(current().language.call_method, (value, name))
         return current().language.call_library(
@@ -288,7 +290,7 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
         and target.storage.block is builder().block
     ):
         shapes.set_shape(target, value)
-    elif isinstance(target, Opaque):
+    elif isinstance(target, Opaque) and not target.known:
         if isinstance(target, distributions.Frozen):
             target.expect_change()
         current().language.call_library(setattr, [target, name, value], {})

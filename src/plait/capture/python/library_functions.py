@@ -42,6 +42,7 @@ _READ_ONLY_TYPES = (
 _LARGEST_CONSTANT = 4096
 _NATIVE = {"scipy.special": "special", "scipy.linalg": "scipy_matrices"}
 _DIRECT = {"scipy.special": "special_entries", "scipy.linalg": "lapack_functions"}
+_SOLVERS = {"scipy.optimize": ["roots"], "scipy.integrate": ["flows", "integrals"]}
 
 
 def late_registration(function: Any) -> Callable[..., Any] | None:
@@ -50,6 +51,9 @@ def late_registration(function: Any) -> Callable[..., Any] | None:
         return functools.partial(creation.scalar_type, dtypes.bfloat16())
     if implementation := type_questions.implementation_of(function):
         return implementation
+    package = ".".join(str(getattr(function, "__module__", "")).split(".")[:2])
+    for name in _SOLVERS.get(package, ()):
+        importlib.import_module(f"plait.rules.solvers.{name}")
     modules = [ours for theirs, ours in _NATIVE.items() if theirs in sys.modules]
     for name in modules:
         importlib.import_module(f"plait.capture.numpy.{name}")

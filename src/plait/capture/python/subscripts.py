@@ -166,6 +166,8 @@ def get_item(container: Any, key: Any) -> Any:
     if isinstance(container, range | lists.Range) and has_symbolic((container, key)):
         return _range_item(container, key)
     if isinstance(usable(container), Opaque):
+        if type(key) is str and key in container.known:
+            return container.known[key]
         return current().language.call_library(operator.getitem, [container, key], {})
     if (implementation := table.lookup((type(container), "__getitem__"))) is not None:
         return implementation(container, key)
@@ -220,7 +222,7 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         is_number = isinstance(value, Tracer) or ops.is_scalar(value)
         if isinstance(container, Array) and is_number and float_errors.modes():  # for the errors of its cast
             current().language.call(np.array, (value, container.dtype), {})
-    elif isinstance(container, Opaque):
+    elif isinstance(container, Opaque) and not container.known:
         current().language.call_library(operator.setitem, [container, key, value], {})
     elif isinstance(container, list) and (
         isinstance(key, Tracer)

@@ -36,6 +36,15 @@ class NoForwardRule(CompileError):
     pass
 
 
+class _Varying(list[set[Key]]):
+    pass
+
+
+def varying_arguments() -> set[Key]:
+    """For the built-in rule that is being used: those of its arguments that the derivative is taken by."""
+    return current().part(_Varying)[-1]
+
+
 def _original(function: Any) -> tuple[Any, str | None]:
     """The real object behind a callee, and its variable in the guards."""
     if not isinstance(function, Symbolic):
@@ -247,18 +256,20 @@ class Site(BoundCall):
         raise CompileError(f"derivative rules depend on each other in a cycle: {links}", fix, self.location)
 
     @contextmanager
-    def _using(self, rules: Sequence[Rule]) -> Iterator[None]:
+    def _using(self, rules: Sequence[Rule], varying: set[Key]) -> Iterator[None]:
         trace, b = current(), builder()
         before, chain = trace.rules_in_use, (*max(self.chain, trace.rules_in_use, key=len), rules[0])
         self._refuse_cycle(chain)
         trace.rules_in_use, b.location = chain, self.location
         trace.differentiating += 1
+        trace.part(_Varying).append(varying)
         try:
             with b.provisional():
                 yield
         finally:
             trace.rules_in_use, b.location = before, self.location
             trace.differentiating -= 1
+            trace.part(_Varying).pop()
         # What one built-in rule needs of another is no news to the user.
         for rule in [] if self.chain and self.chain[-1].is_builtin and rules[0].is_builtin else rules:
             note = (f"`{self.name}` is differentiated by {rule}", self.location)
@@ -274,7 +285,7 @@ class Site(BoundCall):
         rules = list(self.rules)
         while chosen := self._choose(rules, mode, varying):
             try:
-                with self._using(chosen):
+                with self._using(chosen, varying):
                     use = Use(self, chosen, arguments, owners)
                     values = use.emit(mode, [x.type for x in like[len(self.unknown) :]])
             except Declined:

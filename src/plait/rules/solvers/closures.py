@@ -1,0 +1,134 @@
+"""A function as a graph of its own, with all that it reads from around it as further arguments.
+
+Those arguments can then be differentiated, and Python can call the graph while the program is running.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from plait.api.transforms.enclosure import copier
+from plait.capture.core import control
+from plait.capture.core import operands as ops
+from plait.capture.core.errors import Unsupported
+from plait.capture.core.outside import surroundings
+from plait.capture.core.regions import is_same
+from plait.capture.core.trace import builder, current, refuse
+from plait.capture.core.tracers import Array, Opaque, Scalar, new_array, python_number
+from plait.capture.python import trees
+from plait.capture.python.exceptions import catching
+from plait.dispatch.dispatcher import Compiled
+from plait.dispatch.pipeline import Options
+from plait.graph.autodiff.prepare import buffer_like, contents_of
+from plait.ir import primitives, sizes
+from plait.ir.graph import OBJECT, Block, Type, Value, values_in
+from plait.ir.rewrite import Rewriter
+from plait.rules.solvers.jumps import refuse_moving_jumps
+
+Example = tuple[Type, type]
+"""The type of an argument or a result, and whether it is an ndarray, a Python number or a NumPy scalar."""
+_TRACERS: dict[type, Callable[[Value], Any]] = {
+    np.ndarray: new_array,
+    float: python_number,
+    np.generic: Scalar,
+}
+
+
+def example_of(value: Any) -> Example:
+    kind = np.ndarray if isinstance(value, Array) else float if ops.is_weak(value) else np.generic
+    return ops.value_of(value).type, kind
+
+
+def _free_in(block: Block) -> list[Value]:
+    used = block.free_values()
+    extents = sizes.all_symbols(n for x in (*used, *block.params) if not _is_growable(x) for n in x.shape)
+    return sorted({*used, *values_in(extents)}, key=sizes.age)
+
+
+def _is_growable(value: Value) -> bool:
+    return value.is_buffer and value.buffer_type.growable
+
+
+class Closed:
+    """Call it with its own arguments and then `values`, or others of the same types."""
+
+    def __init__(self, function: Callable[..., Any], examples: Sequence[Example], solver: str) -> None:
+        self._capture(function, examples, solver)
+        self._solver = solver
+        free, b = _free_in(self._block), builder()
+        self._constants = [x.op for x in free if x.op and x.op.name == "constant"]
+        self._objects = [x for x in free if x.type == OBJECT]
+        self._numbers = [x for x in free if x.type != OBJECT and not x.made_by("constant")]
+        self.values = [trees.like(None, contents_of(b, x) if x.is_buffer else x) for x in self._numbers]
+        self.objects = [Opaque(x, None) for x in self._objects]
+        self._compiled = Compiled(
+            solver_calls, Options(device="cpu"), strict=True, transform=self._for_python
+        )
+
+    def _capture(self, function: Callable[..., Any], examples: Sequence[Example], solver: str) -> None:
+        b, heap, location = builder(), current().heap, builder().location
+        self._block, results = Block([Value(type) for type, _ in examples]), None
+        with b.inside(self._block), heap.undone() as changes, catching(None), control.path():
+            b.location = location._replace(operation="")
+            given = [_TRACERS[kind](x) for (_, kind), x in zip(examples, self._block.params)]
+            returned = function(*given)
+            self._is_tuple = isinstance(returned, tuple)
+            results = [*map(ops.operand, returned if self._is_tuple else [returned])]
+            self._block.results, self.results = [*map(ops.value_of, results)], [*map(example_of, results)]
+        b.location = location
+        if results is None:
+            refuse(f"the function that `{solver}` is given always raises", kind=Unsupported)
+        written = primitives.written_regions(self._block.ops)
+        callees = [op.attrs["callee"] for op in self._block.walk() if op.name == "call"]
+        has_effects = any(x.has_effect and not (x.role or x.only_looks) for x in callees)
+        has_effects |= any(x.is_buffer and x.regions & written for x in self._block.free_values())
+        has_effects |= any(isinstance(x, Array) and x.storage.written_in for x in given)
+        if has_effects or not all(is_same(value, slot.value) for slot, value in changes.items()):
+            cause = (
+                f"the function that `{solver}` is given has an effect, or changes something outside itself"
+            )
+            refuse(cause, "let it only compute its result", Unsupported)
+
+    def refuse_jumps(self, positions: Sequence[int], with_state: bool = False) -> None:
+        """Those that move with some of `values`, or with the last of its own arguments."""
+        moving = [self._numbers[k] for k in positions] + self._block.params[-1:] * with_state
+        refuse_moving_jumps(self._block, moving, self._solver)
+
+    def _emit(self, rewriter: Rewriter, arguments: Sequence[Any]) -> Any:
+        b, location, count = builder(), builder().location, len(self._block.params)
+        rewriter.run(self._constants)
+        for old, given in zip(self._numbers, arguments[count:], strict=True):
+            value = ops.value_of(given)
+            value = value if _is_growable(old) else ops.with_extents(value, rewriter.shape(old.shape))
+            rewriter.values[old] = buffer_like(b, old, value) if old.is_buffer else value
+        params = zip(arguments, self._block.params)
+        own = [
+            trees.fitted(ops.operand(x), rewriter.type(old.type), "a solver's argument") for x, old in params
+        ]
+        values = rewriter.inline(self._block, own)
+        b.location = location
+        results = tuple(_TRACERS[kind](value) for (_, kind), value in zip(self.results, values))
+        return results if self._is_tuple else results[0]
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._emit(copier(), arguments)
+
+    def _for_python(self, _: Any, objects: Any, values: Sequence[Any], *own: Any) -> Any:
+        rewriter = copier()
+        for position, old in enumerate(self._objects):
+            rewriter.values[old] = surroundings().object(f"{objects._source}.items[{position}]")
+        return self._emit(rewriter, (*own, *values))
+
+    def for_python(self, objects: Sequence[Any], values: Sequence[Any]) -> Callable[..., Any]:
+        """At run time."""
+        holder = types.SimpleNamespace(items=objects) if objects else None
+        return functools.partial(self._compiled, holder, tuple(values))
+
+
+def solver_calls() -> None:
+    """Only the name of what a solver calls."""
