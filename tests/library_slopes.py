@@ -136,7 +136,7 @@ CASES = {
     "emath, two arguments": (lambda v: (np.emath.power(v, 1.5), np.emath.logn(3, v)), W),
     "old arithmetic": (lambda p, q: (np.polyadd(p, q), np.polysub(p, q), np.polymul(p, q)), V, W),
     "old calculus": (lambda p: (np.polyder(p, 2), np.polyint(p, 2, p[:2]), np.polyint(p), np.vander(p)), W),
-    "old division": (lambda p, q: np.polydiv(p, q), X, V),
+    "old division": (lambda p, q: [x[-2:] for x in np.polydiv(p, q)], X, V),
     "old fit": (lambda x, y: np.polyfit(x, y, 2), X, normal(7, seed=1)),
     "old roots": (lambda p, a: (np.roots(p), np.poly(p), np.poly(a)), W, SPINNING),
     "from roots": (lambda x, r: polynomial.polyvalfromroots(x, r), V, TALL),

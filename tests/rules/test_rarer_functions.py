@@ -73,6 +73,14 @@ def test_one_program_serves_real_and_complex_spectra():
     slopes.check(lambda a: np.linalg.eigvals(a), (SPINNING,), (A + A.T,))
 
 
+def test_a_result_that_is_real_for_these_arguments():
+    assert_allclose(plait.grad(lambda a: np.trace(sla.sqrtm(a)))(4 * np.eye(2)), np.eye(2) / 4, atol=1e-15)
+    gradient = plait.grad(lambda x: np.emath.sqrt(x).sum())
+    assert_allclose(gradient(np.array([1.0, 4])), [0.5, 0.25])
+    with pytest.raises(TypeError, match="is complex"):
+        gradient(np.array([1.0, -4]))
+
+
 def test_sizes_that_change_between_calls():
     def series(c):
         return chebyshev.chebval(V, chebyshev.chebder(c)), np.delete(c, 1), sla.toeplitz(c)

@@ -15,7 +15,7 @@ from plait.capture.core.arena import arena
 from plait.capture.core.errors import CompileError, Failure
 from plait.capture.core.trace import builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque
-from plait.capture.python import trees
+from plait.capture.python import real_or_complex, trees
 from plait.capture.rules.binding import Key
 from plait.capture.rules.sites import NoForwardRule
 from plait.capture.rules.uses import split_arguments
@@ -99,7 +99,7 @@ class Differentiation:
             if trees.flatten(output, lambda x: isinstance(x, Opaque)).leaves():
                 fix = "return arrays and numbers, or pass it as `aux` with `has_aux=True`"
                 refuse("a differentiated function returns an object or a string made at run time", fix)
-            return trees.flatten(output, trees.is_numeric), aux
+            return trees.flatten(real_or_complex.real_option(output), trees.is_numeric), aux
 
         passes = current().differentiations
         with _differentiating():

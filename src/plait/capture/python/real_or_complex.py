@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import containers, control
-from plait.capture.core.trace import current
+from plait.capture.core import containers, control, libraries
+from plait.capture.core.objects import Either
+from plait.capture.core.trace import current, fail
 from plait.capture.core.tracers import Array, Tracer
 from plait.capture.library.library_results import flatten, unflatten
 
@@ -63,7 +64,9 @@ def complex_form(function: Any) -> Callable[..., Any]:
     """The widened function, on tracers. Built-in rules are for this, as a rule's result has one dtype."""
 
     def _in_complex(*args: Any, **kwargs: Any) -> Any:
-        return current().language.call_library(_widened(function), args, kwargs, may_raise=True)
+        return current().language.call_library(
+            _widened(function), args, kwargs, name=libraries.public_name(function), may_raise=True
+        )
 
     vars(_in_complex).update(__signature__=inspect.signature(function), library_function=function)
     _in_complex.__qualname__ = function.__name__
@@ -76,6 +79,19 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if _is_complex_anyway(function, args) and all(isinstance(leaf, Array) for leaf in leaves):
         return wide
     return unflatten(structure, map(_narrowed, leaves, flags))
+
+
+def real_option(result: Any) -> Any:
+    """A differentiated function's result has one dtype. If it may be real or complex, it must be real."""
+
+    def if_real(option: Any) -> Any:
+        if option.dtype.kind == "c":
+            fail(TypeError("the differentiated result is complex for these arguments: take `.real` or `abs`"))
+        return option
+
+    options = result.options if isinstance(result, Either) else ()
+    kinds = {x.dtype.kind if isinstance(x, Tracer) else None for x in options}
+    return control.on_each_option(if_real, result) if kinds == {"f", "c"} else result
 
 
 def real_if_close(a: Any, tol: Any = 100) -> Any:
