@@ -70,7 +70,7 @@ def test_what_has_no_derivative_raises(function, point, words):
 
 
 def test_one_program_serves_real_and_complex_spectra():
-    slopes.check(lambda a: np.linalg.eigvals(a), (SPINNING,), (A + A.T,))
+    slopes.check(lambda a: np.linalg.inv(np.linalg.eig(a)[1]), (SPINNING,), (A + A.T,))
 
 
 def test_a_result_that_is_real_for_these_arguments():

@@ -51,6 +51,13 @@ def _beta_score(a: Any, b: Any, x: Any, block: tuple[int, ...]) -> Any:
     return special.polygamma(len(block) - 1, a + b) - own
 
 
+_FAMILIES: dict[int, tuple[Slope, Slope]] = {
+    2: (_gamma_density, _gamma_score),
+    3: (_beta_density, _beta_score),
+}
+"""By the number of arguments."""
+
+
 def _by_shapes(by: tuple[int, ...], *args: Any) -> Any:
     """A derivative of `gammainc` or, with three arguments, of `betainc`."""
     function = tail_integrals.gamma_derivative if len(args) == 2 else tail_integrals.beta_derivative
@@ -67,9 +74,7 @@ def _register_higher_orders(wrt: tuple[int, ...]) -> None:
         def slope(position: int) -> Any:
             if position < len(args) - 1:
                 return _shape_slope((*by, position), *args)
-            density, score = (
-                (_gamma_density, _gamma_score) if len(args) == 2 else (_beta_density, _beta_score)
-            )
+            density, score = _FAMILIES[len(args)]
             height = density(*args)
             inner = np.where(height == 0, 0.5, args[-1])
             return height * tail_integrals.relative_derivative(

@@ -96,10 +96,11 @@ class Differentiation:
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 fail(TypeError("with `has_aux=True`, the function must return a pair: (output, aux)"))
             output, aux = result if has_aux else (result, None)
+            output = real_or_complex.real_option(output)
             if trees.flatten(output, lambda x: isinstance(x, Opaque)).leaves():
                 fix = "return arrays and numbers, or pass it as `aux` with `has_aux=True`"
                 refuse("a differentiated function returns an object or a string made at run time", fix)
-            return trees.flatten(real_or_complex.real_option(output), trees.is_numeric), aux
+            return trees.flatten(output, trees.is_numeric), aux
 
         passes = current().differentiations
         with _differentiating():

@@ -12,7 +12,7 @@ import numpy as np
 from plait.capture.core import control, libraries
 from plait.capture.core.budget import OverBudget
 from plait.capture.core.errors import DEFAULT_FIX, CompileError, PathEnded
-from plait.capture.core.objects import Foreign, Function, Instance
+from plait.capture.core.objects import Either, Foreign, Function, Instance
 from plait.capture.core.outside import surroundings
 from plait.capture.core.registry import RULES, Rule, key_of, name_of
 from plait.capture.core.trace import builder, current, refuse
@@ -115,6 +115,8 @@ def intercept(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
             raise
     if not trace.differentiating:
         return _call_body(function, original, args, kwargs)
+    if libraries.owns(original) and any(isinstance(x, Either) for x in (*args, *kwargs.values())):
+        return calls.call_directly(function, args, kwargs)  # which comes back here with each option
     with handing_over():
         return Site(function, original, rules, args, kwargs).capture()
 
