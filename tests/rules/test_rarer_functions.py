@@ -3,6 +3,7 @@
 import exact_slopes
 import library_slopes
 import numpy as np
+import oracle
 import pytest
 import scipy.linalg as sla
 import scipy.special as sp
@@ -79,6 +80,25 @@ def test_a_result_that_is_real_for_these_arguments():
     assert_allclose(gradient(np.array([1.0, 4])), [0.5, 0.25])
     with pytest.raises(TypeError, match="is complex"):
         gradient(np.array([1.0, -4]))
+
+
+def test_calls_on_constants_stay_constants():
+    def loss(x):
+        return np.linalg.matrix_power(x, int(sp.binom(3, 2)))[0, 0] * len(np.unique(["a", "b", "a"]))
+
+    assert_allclose(plait.grad(loss)(np.eye(2)), [[6, 0], [0, 0]])
+
+
+def test_functions_that_give_views():
+    def written(x):
+        np.rollaxis(x, 2, 1)[0, 1] *= 2
+        np.asarray_chkfinite(x)[1] *= 3
+        return [np.rollaxis(x, axis, start) for axis in (0, -1) for start in (-3, -1, 0, 2, 3)]
+
+    oracle.check(written, normal(2, 3, 4))
+    slopes.check(written, (normal(2, 3, 4),))
+    with pytest.raises(ValueError, match="infs or NaNs"):
+        plait.jit(written, strict=True)(np.full((2, 3, 4), np.nan))
 
 
 def test_sizes_that_change_between_calls():

@@ -79,7 +79,7 @@ class Spring:
         np.cumsum,
         np.sort,
         scipy.special.erf,
-        scipy.special.dawsn,
+        scipy.special.ber,
         abs,
         Spring.unit,
     ],
@@ -153,7 +153,7 @@ def test_a_python_wrapper_of_an_opaque_function():
     assert_close(slopes(roots), 7)
 
 
-@pytest.mark.parametrize("make", [lambda: from_libm("cbrt"), lambda: scipy.special.dawsn])
+@pytest.mark.parametrize("make", [lambda: from_libm("cbrt"), lambda: scipy.special.ber])
 def test_an_opaque_function_with_no_rule(make):
     opaque = make()
 
@@ -164,7 +164,7 @@ def test_an_opaque_function_with_no_rule(make):
         return 2 * inner(x)
 
     gradient = plait.grad(outer)
-    with pytest.raises(plait.CompileError, match=r"(?s)(cbrt|dawsn).*called from.*outer.*plait\.derivative"):
+    with pytest.raises(plait.CompileError, match=r"(?s)(cbrt|ber).*called from.*outer.*plait\.derivative"):
         gradient(1.0)
     give_slope(opaque, 7)
     assert gradient(1.0) == 14

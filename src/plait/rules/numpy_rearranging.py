@@ -8,7 +8,7 @@ import numpy as np
 
 from plait.capture.core import operands as ops
 from plait.capture.numpy.composing import if_present, traced
-from plait.rules.common import Linearised, call, constant
+from plait.rules.common import Linearised, call
 from plait.rules.rearranging import rearranged
 from plait.rules.signatures import composition, forward
 
@@ -67,17 +67,6 @@ for _function in if_present("row_stack"):
     @composition(of=_function)
     def row_stack(tup: Any) -> Any:
         return call(np.vstack, tup)
-
-
-@composition(of=np.asarray_chkfinite)
-def asarray_chkfinite(a: Any) -> Any:
-    call(np.asarray_chkfinite, constant(a))
-    return traced(a)
-
-
-@composition(of=np.rollaxis)
-def rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
-    return rearranged(lambda labels: call(np.rollaxis, labels, axis, start), a)
 
 
 @composition(of=np.apply_over_axes)

@@ -139,3 +139,12 @@ def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
     for m, n in zip(first.shape, second.shape):
         equal = equal & (m == n)
     return python_bool(equal)
+
+
+@implements(np.asarray_chkfinite)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    array = current().language.call(np.asarray, (a, dtype, order), {})
+    if not isinstance(array, Array) or array.dtype.kind not in "fc":
+        raise NotNative
+    demand(np.isfinite(traced(array)), "array must not contain infs or NaNs")
+    return array

@@ -71,6 +71,14 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     )
 
 
+@implements(np.rollaxis)
+def rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
+    if not isinstance(a, Array) or type(axis) is not int or type(start) is not int or abs(start) > a.ndim:
+        raise NotNative
+    source, before = ops.to_axis(axis, a.ndim), start + a.ndim * (start < 0)
+    return moveaxis(a, source, before - (source < before))
+
+
 def _quotient(dividend: Shape, divisor: Sequence[Size]) -> Size:
     """Of two products. Shared factors cancel, so that the axes which a reshape keeps can be told."""
     above, below = list(dividend), []

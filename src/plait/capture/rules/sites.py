@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import control, libraries
+from plait.capture.core import containers, control, libraries
 from plait.capture.core.budget import OverBudget
 from plait.capture.core.errors import DEFAULT_FIX, CompileError, PathEnded
 from plait.capture.core.objects import Either, Foreign, Function, Instance
 from plait.capture.core.outside import surroundings
 from plait.capture.core.registry import RULES, Rule, key_of, name_of
 from plait.capture.core.trace import builder, current, refuse
-from plait.capture.core.tracers import Array, Symbolic
+from plait.capture.core.tracers import Array, Symbolic, Tracer
 from plait.capture.python import calls, mapping, trees
 from plait.capture.rules.binding import BoundCall, Key, is_traced
 from plait.capture.rules.effects import handing_over, with_effects
@@ -98,6 +98,12 @@ def _call_without_rules(function: Any, original: Any, args: tuple[Any, ...], kwa
     return calls.call_directly(function, args, kwargs)
 
 
+def _may_vary(*arguments: Any) -> bool:
+    """If not, the call is left as it is, so that its result may be a constant, a view or an object."""
+    symbolic = (x for x in containers.walk(arguments) if isinstance(x, Symbolic))
+    return any(not isinstance(x, Tracer) or dtypes.is_inexact(x.dtype) for x in symbolic)
+
+
 def intercept(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     trace, (original, source) = current(), _original(function)
     if original is None or (source is None and not _may_have_rules(original)):
@@ -113,7 +119,7 @@ def intercept(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
             if trace.differentiating and error.fix == DEFAULT_FIX and isinstance(function, Function):
                 error.fix += f", or give `{function.__name__}` a rule with `@plait.derivative`"
             raise
-    if not trace.differentiating:
+    if not trace.differentiating or (all(rule.is_builtin for rule in rules) and not _may_vary(args, kwargs)):
         return _call_body(function, original, args, kwargs)
     if libraries.owns(original) and any(isinstance(x, Either) for x in (*args, *kwargs.values())):
         return calls.call_directly(function, args, kwargs)  # which comes back here with each option
