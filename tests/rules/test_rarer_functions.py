@@ -84,7 +84,7 @@ def test_a_result_that_is_real_for_these_arguments():
 
 def test_calls_on_constants_stay_constants():
     def loss(x):
-        return np.linalg.matrix_power(x, int(sp.binom(3, 2)))[0, 0] * len(np.unique(["a", "b", "a"]))
+        return np.linalg.matrix_power(x, int(sp.binom(3, 2)))[0, 0] * len(np.unique([5, 7, 5]))
 
     assert_allclose(plait.grad(loss)(np.eye(2)), [[6, 0], [0, 0]])
 
