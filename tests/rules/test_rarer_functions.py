@@ -3,6 +3,7 @@
 import exact_slopes
 import library_slopes
 import numpy as np
+import oracle
 import pytest
 import scipy.linalg as sla
 import scipy.special as sp
@@ -70,7 +71,34 @@ def test_what_has_no_derivative_raises(function, point, words):
 
 
 def test_one_program_serves_real_and_complex_spectra():
-    slopes.check(lambda a: np.linalg.eigvals(a), (SPINNING,), (A + A.T,))
+    slopes.check(lambda a: np.linalg.inv(np.linalg.eig(a)[1]), (SPINNING,), (A + A.T,))
+
+
+def test_a_result_that_is_real_for_these_arguments():
+    assert_allclose(plait.grad(lambda a: np.trace(sla.sqrtm(a)))(4 * np.eye(2)), np.eye(2) / 4, atol=1e-15)
+    gradient = plait.grad(lambda x: np.emath.sqrt(x).sum())
+    assert_allclose(gradient(np.array([1.0, 4])), [0.5, 0.25])
+    with pytest.raises(TypeError, match="is complex"):
+        gradient(np.array([1.0, -4]))
+
+
+def test_calls_on_constants_stay_constants():
+    def loss(x):
+        return np.linalg.matrix_power(x, int(sp.binom(3, 2)))[0, 0] * len(np.unique([5, 7, 5]))
+
+    assert_allclose(plait.grad(loss)(np.eye(2)), [[6, 0], [0, 0]])
+
+
+def test_functions_that_give_views():
+    def written(x):
+        np.rollaxis(x, 2, 1)[0, 1] *= 2
+        np.asarray_chkfinite(x)[1] *= 3
+        return [np.rollaxis(x, axis, start) for axis in (0, -1) for start in (-3, -1, 0, 2, 3)]
+
+    oracle.check(written, normal(2, 3, 4))
+    slopes.check(written, (normal(2, 3, 4),))
+    with pytest.raises(ValueError, match="infs or NaNs"):
+        plait.jit(written, strict=True)(np.full((2, 3, 4), np.nan))
 
 
 def test_sizes_that_change_between_calls():
