@@ -8,6 +8,7 @@ from .api.distribution import gather as gather
 from .api.distribution import shard as shard
 from .api.explanation import explain as explain
 from .api.loss_scale import LossScale as LossScale
+from .api.nan_search import find_nan as find_nan
 from .api.profiling import profile as profile
 from .api.sharded_array import ShardedArray as ShardedArray
 from .api.sharded_checkpoints import CheckpointError as CheckpointError

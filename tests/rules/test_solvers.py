@@ -91,6 +91,17 @@ def predators(p):
     return np.sum(integrate.odeint(rates, [1.0, 0.5], TIMES * p[0], args=(p[0], p[1]), **TIGHT) ** 2)
 
 
+def chain(p):
+    def rates(t, y):
+        listed = []
+        for i in range(len(y)):
+            listed.append(p[1] * y[i - 1] - y[i] ** 2)
+        return listed
+
+    start = integrate.solve_ivp(rates, (0, 1), np.linspace(0, p[0], 50), **TIGHT).y[:, -1]
+    return integrate.solve_ivp(rates, (0, 1), start, **TIGHT).y[:, -1].sum()
+
+
 def area(p):
     return integrate.quad(
         lambda x: np.exp(-p[0] * x**2) * np.maximum(x, p[1]), -p[0], 2 * p[1], epsabs=1e-12, epsrel=1e-12
@@ -102,7 +113,7 @@ def tail(p):
 
 
 SOLVED = [bracketed, by_newton, fixed, system, rooted, minimum, bounded, fitted, curve]
-SOLVED += [oscillator, until, stiff, predators, area, tail]
+SOLVED += [oscillator, until, stiff, predators, area, tail, chain]
 POINT = np.array([0.8, 1.3])
 
 

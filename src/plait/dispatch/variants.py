@@ -127,7 +127,7 @@ def native_variant(
     )
 
 
-def interpreted_variant(captured: Captured) -> Variant:
+def interpreted_variant(captured: Captured, interpret: Callable[..., list[Any]] = interpret) -> Variant:
     """The same program on the graph interpreter, which separates a fault in capture from one further on."""
     graph, outside = captured.graph, captured.outside
     assert graph is not None

@@ -27,6 +27,8 @@ class Location(NamedTuple):
     """Whether mixed precision must leave it in float32."""
     precision: Any = None
     """The `MixedPrecision` of the innermost compiled function around it that has one."""
+    is_derivative: bool = False
+    """Whether it stands for the arithmetic of the line's derivative."""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
@@ -34,6 +36,12 @@ class Location(NamedTuple):
     @property
     def text(self) -> str:
         return linecache.getline(self.file, self.line).strip()
+
+    @property
+    def excerpt(self) -> str:
+        """The line's text, and the calls that led to it."""
+        callers = (f"  called from {x}: {x.text}" for x in reversed(self.chain()[:-1]))
+        return "\n".join([f"    {self.text}", *callers])
 
     def entering(self, file: str, line: int, function: str) -> Location:
         """A line of a function that this one calls."""

@@ -6,6 +6,8 @@ so one comparison of numbers serves for every mode and order.
 
 from __future__ import annotations
 
+import bisect
+import contextlib
 import copy
 import itertools
 import warnings
@@ -13,22 +15,27 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from plait.api.transforms.differentiation import Wrt, argument_keys, checked_wrt, grad, keyed
-from plait.api.transforms.enclosure import transformed
+from plait.api.transforms.enclosure import Enclosure, copier, transformed
 from plait.api.transforms.products import jvp
 from plait.capture.core import operands as ops
+from plait.capture.core.errors import CompileError
 from plait.capture.core.trace import builder, current, fail
 from plait.capture.core.tracers import Scalar
 from plait.capture.numpy.ufuncs import apply
 from plait.capture.python import trees
 from plait.capture.rules.sites import NoForwardRule
 from plait.capture.rules.uses import split_arguments
+from plait.graph.autodiff.probes import Probes
 from plait.ir import sizes
 from plait.ir.dtypes import COMPLEX128, FLOAT64
-from plait.ir.graph import Value
+from plait.ir.graph import Block, Location, Value
 
 _STEP = 1e-5
 _ROUNDING = 1e-9  # of a central difference, relative to the function's value
+_SUM, _LINE, _COUNT = 0.0, 1.0, 2.0
 
 
 def _random(like: Value, seed: int) -> Value:
@@ -44,6 +51,21 @@ def _random(like: Value, seed: int) -> Value:
 
 def _widened(value: Value) -> Value:
     return builder().cast(value, COMPLEX128 if value.dtype.kind == "c" else FLOAT64)
+
+
+def _weighted_sum(value: Value, seed: int) -> Value:
+    b = builder()
+    weighted = b.apply("real", b.apply("multiply", value, _random(value, seed)))
+    return b.reduce(weighted, "add", range(len(value.shape)))
+
+
+def _digest(value: Value) -> Value:
+    """No large or infinite element may hide the others."""
+    b, value = builder(), _widened(value)
+    if value.dtype.kind == "c":
+        value = b.apply("add", b.apply("real", value), b.apply("imag", value))
+    finite = b.apply("where", b.apply("isfinite", value), value, b.constant(0.0))
+    return _weighted_sum(b.apply("arcsinh", finite), 0)
 
 
 @dataclass(frozen=True)
@@ -64,23 +86,68 @@ class _AlongALine:
         total = b.constant(0.0)
         result = current().language.call(function, *split_arguments(arguments))
         for value in map(_widened, trees.flatten(result).values()):
-            weighted = b.apply("real", b.apply("multiply", value, _random(value, next(seeds))))
-            total = b.apply("add", total, b.reduce(weighted, "add", range(len(value.shape))))
+            total = b.apply("add", total, _weighted_sum(value, next(seeds)))
         return Scalar(total)
+
+
+class _Partway:
+    """Of the first `limit` values of a function: a sum, the last one's line, or how many there are."""
+
+    def __init__(self) -> None:
+        self.lines: list[Location] = []
+
+    def __call__(self, function: Any, t: Any, args: Any, kwargs: Any) -> Any:
+        b, (args, limit, question) = builder(), args
+
+        def run(copies: dict[Any, Any]) -> tuple[trees.Tree, None]:
+            return trees.flatten(current().language.call(function, (copies[0], args, kwargs), {})), None
+
+        call = Enclosure({0: trees.flatten(t)}, run)
+        with b.inside(Block()) as block:
+            probes = Probes(b, call.block, ops.value_of(limit), _digest, self.lines)
+            probes.inline(call.block, call.primals)
+            block.results = [b.read(x) for x in (probes.total, probes.line, probes.count)]
+        total, line, count = map(Scalar, copier().inline(block))
+        return np.where(question == _SUM, total, np.where(question == _LINE, line, count))[()]
 
 
 def _slope(function: Any, t: Any, args: Any, kwargs: Any) -> Any:
     return jvp(function, (t, args, kwargs), (1.0, None, None))[1]
 
 
-def _measured_slope(values: list[float], rtol: float) -> tuple[float, float]:
+def _derivative(function: Any, mode: str) -> Any:
+    return grad(function) if mode == "reverse" else transformed(function, _slope)
+
+
+def _at(function: Any, t: float, given: tuple[Any, Any]) -> float:
+    with warnings.catch_warnings(action="ignore"):
+        return float(function(t, *copy.deepcopy(given)))
+
+
+def _measured_slope(function: Any, given: tuple[Any, Any], rtol: float) -> tuple[float, float]:
     """From five evenly spaced values: the slope at the middle one, and how far off it may be."""
+    values = [_at(function, k * _STEP, given) for k in range(-2, 3)]
     near, far = (values[3] - values[1]) / (2 * _STEP), (values[4] - values[0]) / (4 * _STEP)
     slope = near + (near - far) / 3
     # A value that is small only by cancellation is as noisy as its terms, which a fourth difference shows.
     noise = abs(values[0] - 4 * values[1] + 6 * values[2] - 4 * values[3] + values[4]) / _STEP
     rounding = _ROUNDING * max(abs(values[2]), 1e-3) + min(10 * noise, 10 * _ROUNDING)
     return slope, rtol * abs(slope) + rounding + abs(near - far) * 0.01
+
+
+def _first_wrong(function: Any, mode: str, args: Any, kwargs: Any, rtol: float) -> Location | None:
+    partway = transformed(function, probing := _Partway())
+    derivative = _derivative(partway, mode)
+
+    def is_wrong(limit: int) -> bool:
+        measured, slack = _measured_slope(partway, given := ((args, float(limit), _SUM), kwargs), rtol)
+        return not abs(_at(derivative, 0.0, given) - measured) <= slack
+
+    with contextlib.suppress(CompileError):
+        count = int(_at(partway, 0.0, ((args, 0.0, _COUNT), kwargs)))
+        if (limit := bisect.bisect(range(count + 1), False, key=is_wrong)) <= count:
+            return probing.lines[int(_at(partway, 0.0, ((args, float(limit), _LINE), kwargs)))]
+    return None
 
 
 def check_grad(
@@ -101,24 +168,22 @@ def check_grad(
     if not set(modes or ()) <= {"forward", "reverse"}:
         raise ValueError(f"the modes are 'forward' and 'reverse', not {modes!r}")
 
-    def at(function: Any, t: float) -> float:
-        return float(function(t, *copy.deepcopy((args, kwargs))))
-
     def check(function: Any, applied: tuple[str, ...]) -> None:
-        measured, slack = _measured_slope([at(function, k * _STEP) for k in range(-2, 3)], rtol)
+        measured, slack = _measured_slope(function, (args, kwargs), rtol)
         for mode in modes or ("reverse", "forward"):
-            derivative = grad(function) if mode == "reverse" else transformed(function, _slope)
             try:
-                with warnings.catch_warnings(action="ignore"):
-                    claimed = at(derivative, 0.0)
+                claimed = _at(derivative := _derivative(function, mode), 0.0, (args, kwargs))
             except NoForwardRule:
                 if modes:
                     raise
                 continue
             if not abs(claimed - measured) <= slack:
-                name = " of ".join([mode, *applied])
-                raise AssertionError(
+                name, line = " of ".join([mode, *applied]), _first_wrong(function, mode, args, kwargs, rtol)
+                message = (
                     f"the {name} derivative gives {claimed:.10g}, but finite differences give {measured:.10g}"
+                )
+                raise AssertionError(
+                    f"{message}\n  It is first off at {line}:\n{line.excerpt}" if line else message
                 )
             if len(applied) + 1 < order:
                 check(derivative, (mode, *applied))

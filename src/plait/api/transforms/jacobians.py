@@ -16,6 +16,7 @@ from plait.api.transforms.differentiation import (
     keyed,
 )
 from plait.api.transforms.enclosure import Enclosure, copier, transformed
+from plait.api.transforms.sparse_jacobians import SparseJacobian
 from plait.capture.core.trace import builder
 from plait.capture.python import trees
 from plait.graph.batching import batch
@@ -121,11 +122,16 @@ class _Jacobian:
         return job.call.output.rebuilt(map(of_output, results, entries), lambda _: None)
 
 
-def jacobian(fn: Callable[..., Any], wrt: Any = 0) -> Any:
-    """The derivative of the result by the argument, with the shape `result.shape + argument.shape`."""
-    return transformed(fn, _Jacobian(checked_wrt(wrt)))
+def jacobian(fn: Callable[..., Any], wrt: Any = 0, *, sparse: bool = False) -> Any:
+    """The derivative of the result by the argument, with the shape `result.shape + argument.shape`.
+
+    With `sparse`, it is SciPy's CSR array of the shape `(result.size, argument.size)`.
+    """
+    if sparse and isinstance(wrt, tuple | list):
+        raise TypeError("a sparse derivative is taken by one argument")
+    return transformed(fn, (SparseJacobian if sparse else _Jacobian)(checked_wrt(wrt)))
 
 
-def hessian(fn: Callable[..., Any], wrt: Any = 0) -> Any:
+def hessian(fn: Callable[..., Any], wrt: Any = 0, *, sparse: bool = False) -> Any:
     """The Jacobian of the gradient."""
-    return jacobian(grad(fn, wrt), wrt)
+    return jacobian(grad(fn, wrt), wrt, sparse=sparse)

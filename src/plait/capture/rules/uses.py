@@ -50,6 +50,8 @@ def _block_of(
 ) -> Block:
     with builder().inside(Block([Value(type) for type in types])) as block:
         block.results = _unless_it_raises(lambda: run(block.params), results)
+    for op in block.walk():
+        op.location = op.location._replace(is_derivative=True)
     return block
 
 

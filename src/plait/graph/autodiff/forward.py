@@ -8,13 +8,15 @@ Before                                 After
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from plait.graph.autodiff import partials
 from plait.graph.autodiff.activity import Activity
 from plait.graph.autodiff.saturation import Saturation
 from plait.ir import maps
 from plait.ir.builder import Builder
+from plait.ir.dtypes import DType
 from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import Block, Op, Value
 from plait.ir.rewrite import Rewriter
@@ -26,8 +28,11 @@ class Forward(Rewriter):
         self.active = active
         self.tangents: dict[Value, Value] = {}
 
+    def tangent_dtype(self, old: Value) -> DType:
+        return old.dtype
+
     def tangent(self, old: Value) -> Value:
-        return self.tangents.get(old) or self.builder.full(self.shape(old.shape), 0, old.dtype)
+        return self.tangents.get(old) or self.builder.full(self.shape(old.shape), 0, self.tangent_dtype(old))
 
     def total(self, terms: Sequence[Value | None], like: Value) -> Value:
         present = [term for term in terms if term is not None] or [self.builder.constant(0, like.dtype)]
@@ -58,6 +63,7 @@ class Forward(Rewriter):
         else:
             self.copy(op)
             if is_active:
+                b.location = op.location._replace(is_derivative=True)
                 self.tangents.update(zip(op.outputs, self.differentiate(op)))
 
     def differentiate(self, op: Op) -> list[Value]:
@@ -105,7 +111,9 @@ class Forward(Rewriter):
 
         def with_tangents(old: Sequence[Value]) -> list[Value]:
             new = self.fresh(old)
-            self.tangents.update({old[k]: Value(new[k].type) for k in carried})
+            self.tangents.update(
+                {old[k]: Value(replace(new[k].type, dtype=self.tangent_dtype(old[k]))) for k in carried}
+            )
             return new + [self.tangents[old[k]] for k in carried]
 
         inputs = self.all(op.inputs) + [self.tangent(op.inputs[k]) for k in carried if is_loop]
@@ -125,7 +133,7 @@ def push_forward(
     count: int,
     primals: Sequence[Value],
     tangents: Sequence[Value],
-    kind: type[Forward] = Forward,
+    kind: Callable[[Builder, Activity], Forward] = Forward,
 ) -> tuple[list[Value], list[Value]]:
     """Emit a prepared block, and give its results and the tangents of the first `count` of them."""
     forward = kind(builder, Activity(block, block.results[:count]))

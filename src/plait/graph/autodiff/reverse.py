@@ -104,7 +104,7 @@ class _Backward:
         for position, cotangent in cotangents.items():
             self.add(block.results[position], cotangent)
         for op in reversed(block.ops):
-            self.builder.location = op.location._replace(operation="")  # its derivative is other arithmetic
+            self.builder.location = op.location._replace(operation="", is_derivative=True)
             self.primals.times[block] = self.layout.end(op)
             must_unwind = self.primals.must_unwind(op)
             if op.name == "write" and must_unwind:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from plait.api.transforms.annotations import stop_gradient
+from plait.api.transforms.closures import Closed, Example
 from plait.capture.core import libraries
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import CompileError, Unsupported
@@ -20,12 +21,7 @@ from plait.capture.library import library_calls, trials
 from plait.capture.python import protocols
 from plait.capture.rules.sites import varying_arguments
 from plait.ir import dtypes
-from plait.ir.graph import Type
 from plait.rules.common import call
-from plait.rules.solvers.closures import Closed, Example
-
-PYTHON_FLOAT: Example = Type(dtypes.FLOAT64), float
-NUMPY_FLOAT: Example = Type(dtypes.FLOAT64), np.generic
 
 
 def as_array(value: Any, dtype: Any = None) -> Any:

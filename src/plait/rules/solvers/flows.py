@@ -9,6 +9,7 @@ import numpy as np
 from scipy import integrate
 
 from plait.api.transforms.annotations import stop_gradient
+from plait.api.transforms.closures import NUMPY_FLOAT, PYTHON_FLOAT, Closed, example_of
 from plait.api.transforms.jacobians import jacobian
 from plait.api.transforms.vectorisation import vmap
 from plait.capture.core.registry import derivative
@@ -17,8 +18,8 @@ from plait.capture.core.trace import current
 from plait.capture.rules.sites import varying_arguments
 from plait.rules.common import Linearised, call
 from plait.rules.solvers import calling
-from plait.rules.solvers.calling import NUMPY_FLOAT, PYTHON_FLOAT, Problem, as_array
-from plait.rules.solvers.closures import Closed, example_of
+from plait.rules.solvers.calling import Problem, as_array
+from plait.rules.solvers.jumps import refuse_moving_jumps
 
 _FIRST_TIME, _TIMES = 5, 6  # positions among the arguments of `along`
 
@@ -120,7 +121,8 @@ def _sensitivities(
         return np.concatenate([rates(t, y, *values), moved(directions.origin()).reshape(-1)])
 
     if directions.moving:
-        rates.refuse_jumps([k - 3 for k in directions.moving if k >= 3], with_state=True)
+        moving = [rates.block.params[1], *rates.inputs([k - 3 for k in directions.moving if k >= 3])]
+        refuse_moving_jumps(rates.block, moving, method.name)
         first = np.concatenate([state, jacobian(first_state)(directions.origin()).reshape(-1)])
         extended = Closed(extended_rates, [NUMPY_FLOAT, example_of(first)], method.name)
         tightest = {

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import integrate
 
 from plait.api.transforms.annotations import stop_gradient
+from plait.api.transforms.closures import NUMPY_FLOAT, PYTHON_FLOAT, Closed
 from plait.api.transforms.jacobians import jacobian
 from plait.capture.core.registry import derivative
 from plait.capture.core.table import implements
@@ -16,8 +17,8 @@ from plait.capture.core.tracers import python_number
 from plait.capture.rules.sites import varying_arguments
 from plait.rules.common import Linearised, call
 from plait.rules.solvers import calling
-from plait.rules.solvers.calling import NUMPY_FLOAT, PYTHON_FLOAT, Problem, as_array
-from plait.rules.solvers.closures import Closed
+from plait.rules.solvers.calling import Problem, as_array
+from plait.rules.solvers.jumps import refuse_moving_jumps
 
 _NAME = "scipy.integrate.quad"
 _LOW, _HIGH = 4, 5  # positions among the arguments of `integral`
@@ -65,7 +66,7 @@ def _leibniz(
     directions, varying = calling.Directions(_HIGH + 1, values), varying_arguments()
     calling.require_convergence(has_converged, _NAME)
     if directions.moving:
-        integrand.refuse_jumps(directions.moving)
+        refuse_moving_jumps(integrand.block, integrand.inputs(directions.moving), _NAME)
 
         def slopes_at(x: Any) -> Any:
             return jacobian(lambda step: integrand(x, *directions.moved(step)))(directions.origin()).reshape(

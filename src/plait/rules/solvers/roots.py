@@ -12,6 +12,7 @@ import numpy as np
 from scipy import optimize
 
 from plait.api.transforms.annotations import stop_gradient
+from plait.api.transforms.closures import NUMPY_FLOAT, PYTHON_FLOAT, Closed, example_of
 from plait.api.transforms.differentiation import grad
 from plait.api.transforms.enclosure import parameter_names
 from plait.api.transforms.jacobians import jacobian
@@ -23,8 +24,7 @@ from plait.capture.core.trace import current
 from plait.capture.python import trees
 from plait.rules.common import Linearised, call
 from plait.rules.solvers import calling
-from plait.rules.solvers.calling import NUMPY_FLOAT, PYTHON_FLOAT, Problem, as_array, real_vector
-from plait.rules.solvers.closures import Closed, example_of
+from plait.rules.solvers.calling import Problem, as_array, real_vector
 
 _WORST_CONDITION = 1e13
 _RELATIVE_MISS, _ABSOLUTE_MISS = 1e-2, 1e-4

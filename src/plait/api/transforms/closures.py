@@ -24,14 +24,15 @@ from plait.capture.python import trees
 from plait.capture.python.exceptions import catching
 from plait.dispatch.dispatcher import Compiled
 from plait.dispatch.pipeline import Options
-from plait.graph.autodiff.prepare import buffer_like, contents_of
-from plait.ir import primitives, sizes
+from plait.graph.autodiff.prepare import Inliner, buffer_like, contents_of
+from plait.ir import dtypes, primitives, sizes
 from plait.ir.graph import OBJECT, Block, Type, Value, values_in
 from plait.ir.rewrite import Rewriter
-from plait.rules.solvers.jumps import refuse_moving_jumps
 
 Example = tuple[Type, type]
 """The type of an argument or a result, and whether it is an ndarray, a Python number or a NumPy scalar."""
+PYTHON_FLOAT: Example = Type(dtypes.FLOAT64), float
+NUMPY_FLOAT: Example = Type(dtypes.FLOAT64), np.generic
 _TRACERS: dict[type, Callable[[Value], Any]] = {
     np.ndarray: new_array,
     float: python_number,
@@ -57,66 +58,74 @@ def _is_growable(value: Value) -> bool:
 class Closed:
     """Call it with its own arguments and then `values`, or others of the same types."""
 
-    def __init__(self, function: Callable[..., Any], examples: Sequence[Example], solver: str) -> None:
-        self._capture(function, examples, solver)
-        self._solver = solver
-        free, b = _free_in(self._block), builder()
-        self._constants = [x.op for x in free if x.op and x.op.name == "constant"]
+    def __init__(self, function: Callable[..., Any], examples: Sequence[Example], receiver: str) -> None:
+        self._start = sizes.age(sizes.Symbol())
+        self._capture(function, examples, receiver)
+        free, b = _free_in(self.block), builder()
+        self._remade = [x.op for x in free if x.op and self._is_remade(x)]
         self._objects = [x for x in free if x.type == OBJECT]
-        self._numbers = [x for x in free if x.type != OBJECT and not x.made_by("constant")]
+        self._numbers = [x for x in free if x.type != OBJECT and not self._is_remade(x)]
         self.values = [trees.like(None, contents_of(b, x) if x.is_buffer else x) for x in self._numbers]
         self.objects = [Opaque(x, None) for x in self._objects]
-        self._compiled = Compiled(
-            solver_calls, Options(device="cpu"), strict=True, transform=self._for_python
-        )
+        self._compiled = Compiled(callback, Options(device="cpu"), strict=True, transform=self._for_python)
 
-    def _capture(self, function: Callable[..., Any], examples: Sequence[Example], solver: str) -> None:
+    def _is_remade(self, free: Value) -> bool:
+        """Constants, and the memory of its own lists, which capture puts at the top of the program."""
+        return bool(free.made_by("constant")) or (_is_growable(free) and sizes.age(free) > self._start)
+
+    def _capture(self, function: Callable[..., Any], examples: Sequence[Example], receiver: str) -> None:
         b, heap, location = builder(), current().heap, builder().location
-        self._block, results = Block([Value(type) for type, _ in examples]), None
-        with b.inside(self._block), heap.undone() as changes, catching(None), control.path():
+        self.block, results = Block([Value(type) for type, _ in examples]), None
+        with b.inside(self.block), heap.undone() as changes, catching(None), control.path():
             b.location = location._replace(operation="")
-            given = [_TRACERS[kind](x) for (_, kind), x in zip(examples, self._block.params)]
+            given = [_TRACERS[kind](x) for (_, kind), x in zip(examples, self.block.params)]
             returned = function(*given)
             self._is_tuple = isinstance(returned, tuple)
             results = [*map(ops.operand, returned if self._is_tuple else [returned])]
-            self._block.results, self.results = [*map(ops.value_of, results)], [*map(example_of, results)]
+            self.block.results, self.results = [*map(ops.value_of, results)], [*map(example_of, results)]
         b.location = location
         if results is None:
-            refuse(f"the function that `{solver}` is given always raises", kind=Unsupported)
-        written = primitives.written_regions(self._block.ops)
-        callees = [op.attrs["callee"] for op in self._block.walk() if op.name == "call"]
+            refuse(f"the function that `{receiver}` is given always raises", kind=Unsupported)
+        written = primitives.written_regions(self.block.ops)
+        callees = [op.attrs["callee"] for op in self.block.walk() if op.name == "call"]
         has_effects = any(x.has_effect and not (x.role or x.only_looks) for x in callees)
-        has_effects |= any(x.is_buffer and x.regions & written for x in self._block.free_values())
+        has_effects |= any(
+            x.regions & written for x in self.block.free_values() if x.is_buffer and not self._is_remade(x)
+        )
         has_effects |= any(isinstance(x, Array) and x.storage.written_in for x in given)
         if has_effects or not all(is_same(value, slot.value) for slot, value in changes.items()):
             cause = (
-                f"the function that `{solver}` is given has an effect, or changes something outside itself"
+                f"the function that `{receiver}` is given has an effect, or changes something outside itself"
             )
             refuse(cause, "let it only compute its result", Unsupported)
 
-    def refuse_jumps(self, positions: Sequence[int], with_state: bool = False) -> None:
-        """Those that move with some of `values`, or with the last of its own arguments."""
-        moving = [self._numbers[k] for k in positions] + self._block.params[-1:] * with_state
-        refuse_moving_jumps(self._block, moving, self._solver)
+    def inputs(self, positions: Sequence[int]) -> list[Value]:
+        """What stands in the block for some of `values`."""
+        return [self._numbers[k] for k in positions]
 
     def _emit(self, rewriter: Rewriter, arguments: Sequence[Any]) -> Any:
-        b, location, count = builder(), builder().location, len(self._block.params)
-        rewriter.run(self._constants)
+        b, location, count = builder(), builder().location, len(self.block.params)
+        rewriter.run(self._remade)
         for old, given in zip(self._numbers, arguments[count:], strict=True):
             value = ops.value_of(given)
             value = value if _is_growable(old) else ops.with_extents(value, rewriter.shape(old.shape))
             rewriter.values[old] = buffer_like(b, old, value) if old.is_buffer else value
-        params = zip(arguments, self._block.params)
+        params = zip(arguments, self.block.params)
         own = [
-            trees.fitted(ops.operand(x), rewriter.type(old.type), "a solver's argument") for x, old in params
+            trees.fitted(ops.operand(x), rewriter.type(old.type), "a callback's argument")
+            for x, old in params
         ]
-        values = rewriter.inline(self._block, own)
+        values = rewriter.inline(self.block, own)
         b.location = location
         results = tuple(_TRACERS[kind](value) for (_, kind), value in zip(self.results, values))
         return results if self._is_tuple else results[0]
 
     def __call__(self, *arguments: Any) -> Any:
         return self._emit(copier(), arguments)
+
+    def inlined(self, *own: Any) -> Any:
+        """On its own `values`, with no mark left for an enclosing derivative."""
+        return self._emit(Inliner(builder()), (*own, *self.values))
 
     def _for_python(self, _: Any, objects: Any, values: Sequence[Any], *own: Any) -> Any:
         rewriter = copier()
@@ -130,5 +139,5 @@ class Closed:
         return functools.partial(self._compiled, holder, tuple(values))
 
 
-def solver_calls() -> None:
-    """Only the name of what a solver calls."""
+def callback() -> None:
+    """Only a name for what Python calls."""
