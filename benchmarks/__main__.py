@@ -13,6 +13,7 @@ from . import (
     report,
     scientific,
     sharding,
+    solvers,
     spellings,
     training,
 )
@@ -27,6 +28,7 @@ SUITES = {
     "spellings": spellings,
     "applications": applications,
     "gradients": gradients,
+    "solvers": solvers,
     "precision": precision,
     "sharding": sharding,
     "training": training,

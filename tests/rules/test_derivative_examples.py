@@ -21,6 +21,23 @@ def test_heat_inverse(tmp_path):
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
+def drawn(name, folder):
+    pytest.importorskip("matplotlib")
+    output = run(ROOT / f"examples/{name}.py", folder / "plot.png")
+    assert (folder / "plot.png").read_bytes().startswith(b"\x89PNG")
+    return output
+
+
+def test_epidemic_fit(tmp_path):
+    assert float(re.search(r"standard errors: (\S+)", drawn("epidemic_fit", tmp_path))[1]) < 3
+
+
+def test_robust_regression(tmp_path):
+    output = drawn("robust_regression_nuts", tmp_path)
+    mean, spread = map(float, re.search(r"slope: (\S+) \+- (\S+)", output).groups())
+    assert 0.03 < spread < 0.09 and abs(mean - 2) < 3 * spread
+
+
 def test_retroactive_rule():
     before, after = run(ROOT / "examples/retroactive_rule/main.py").split("With the rule")
     assert "plait.derivative" in before

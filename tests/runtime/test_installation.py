@@ -5,6 +5,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import lazy_loader
 import numpy as np
 import platformdirs
 from scripts import run_script
@@ -64,3 +65,7 @@ def test_a_home_that_was_not_expanded_is_not_used(monkeypatch):
     monkeypatch.delenv("PLAIT_CACHE_DIR")
     monkeypatch.setattr(platformdirs, "user_cache_dir", lambda name: f"~/.cache/{name}")
     assert "PLAIT_CACHE_DIR" in cache.problem()
+
+
+def test_the_stub_has_the_public_names():
+    assert set(lazy_loader.attach_stub("plait", plait.__file__)[2]) == {*plait.__all__, "nn"}
