@@ -249,3 +249,60 @@ def test_a_callback_with_an_effect_has_it():
 
     with pytest.warns(plait.FallbackWarning):
         assert plait.jit(counted)(POINT) == counted(POINT)
+
+
+def unpacked_args(p):
+    return optimize.least_squares(lambda x, a, b=3.0: x - a * b, [1.0, 2.0], args=p).x
+
+
+def none_as_args(p):
+    return optimize.minimize(lambda x, w=2.0: np.sum((x - p) ** 2) + (w is None), [0, 0], args=None).fun
+
+
+def complex_root(p):
+    return optimize.newton(lambda x: x * x + p[0] * 1j, 1.0, fprime=lambda x: 2 * x)
+
+
+def scalar_start(p):
+    return optimize.root(lambda x: x**3 - p[0], 1.0, method="broyden1").x
+
+
+def failing_after_a_write(p):
+    p += 1
+    path = integrate.solve_ivp(lambda t, y: y * y, (0, 2), p, t_eval=[1.5, 2.0])
+    return path.success, path.y
+
+
+def large_int(p):
+    digits = int(p[0] * 20)
+    return integrate.quad(lambda x: x / 10**digits, 0, 1)[0]
+
+
+def result_as_a_dict(p):
+    return dict(optimize.minimize(lambda x: np.sum((x - p) ** 2), [0, 0]))["x"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        unpacked_args,
+        none_as_args,
+        complex_root,
+        scalar_start,
+        failing_after_a_write,
+        large_int,
+        result_as_a_dict,
+    ],
+)
+def test_python_takes_over_what_the_compiled_call_cannot_do(function):
+    check(function, np.array([1.5, 0.7]), rtol=1e-9, compiled=plait.jit(function))
+
+
+@pytest.mark.filterwarnings("ignore:Method BFGS cannot handle bounds")
+@pytest.mark.parametrize(("method", "slopes"), [("BFGS", [1, 1]), ("L-BFGS-B", [0, 1])])
+def test_only_the_bounds_that_the_method_keeps_hold_the_solution(method, slopes):
+    def nearest(p):
+        bounds = optimize.Bounds(0, 1.49)
+        return optimize.minimize(lambda x: np.sum((x - p) ** 2), [0, 0], method=method, bounds=bounds).x.sum()
+
+    np.testing.assert_allclose(plait.grad(nearest)(np.array([1.5, 0.7])), slopes, atol=1e-9)

@@ -30,6 +30,8 @@ class _Journal:
     def __init__(self) -> None:
         self.undos: dict[int, Callable[[], None]] = {}
         self.printed = collections.Counter[Any]()
+        self.made: set[int] = set()
+        """An object that takes over one of these ids is as new."""
         self.is_complete = True
 
     def save_array(self, array: Any) -> None:
@@ -46,7 +48,7 @@ class _Journal:
             self.undos[id(source)] = _later(setattr, source, "state", source.state)
         elif source is np.random or isinstance(source, np.random.RandomState):
             self.undos[id(source)] = _later(source.set_state, source.get_state(legacy=False))
-        else:
+        elif id(source) not in self.made:
             self.is_complete = False
 
 
@@ -70,6 +72,12 @@ def note_effect(function: Any, conduct: Conduct, args: Sequence[Any], kwargs: di
         journal.save_generator(np.random)
     for value in filter(libraries.is_stateful, (*args, *kwargs.values())):
         journal.save_generator(value)
+
+
+def note_made(value: Any) -> None:
+    """A second run makes this object anew, so its state needs no restoring."""
+    if (journal := _journal.get()) is not None and libraries.is_stateful(value):
+        journal.made.add(id(value))
 
 
 def note_record(logger: logging.Logger, level: int) -> None:

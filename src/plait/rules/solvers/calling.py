@@ -16,7 +16,7 @@ from plait.capture.core.objects import Invocable
 from plait.capture.core.table import NotNative
 from plait.capture.core.trace import builder, current, refuse, require
 from plait.capture.core.tracers import Opaque
-from plait.capture.library import library_calls, trials
+from plait.capture.library import library_calls, trials, undoing
 from plait.capture.python import protocols
 from plait.capture.rules.sites import varying_arguments
 from plait.ir import dtypes
@@ -26,6 +26,8 @@ from plait.rules.solvers.closures import Closed, Example
 
 PYTHON_FLOAT: Example = Type(dtypes.FLOAT64), float
 NUMPY_FLOAT: Example = Type(dtypes.FLOAT64), np.generic
+_WRAPPING = ("brentq", "brenth", "bisect", "ridder", "quad", "fsolve", "root", "minimize")
+"""These take `args` that are not a tuple as one argument. The others unpack them, or raise."""
 
 
 def as_array(value: Any, dtype: Any = None) -> Any:
@@ -37,6 +39,16 @@ def real_vector(value: Any) -> Any:
     if (array := as_array(value)).dtype != np.float64 and array.dtype.kind not in "iu":
         raise NotNative
     return array.astype(np.float64).reshape(-1)
+
+
+def _extra_arguments(solver: str, given: Any) -> tuple[Any, ...]:
+    if isinstance(given, tuple):
+        return tuple(given)
+    if solver in _WRAPPING:
+        return (given,)
+    if given is None and solver == "solve_ivp":
+        return ()
+    raise NotNative
 
 
 class Problem:
@@ -55,9 +67,8 @@ class Problem:
             raise NotNative
         for name in (x for x in (*unsupported, "workers") if self.has(x)):
             refuse(f"`{self.name}` is not compiled with `{name}`", "leave that argument out", Unsupported)
-        extra = self.given.pop("args", None)
-        self.extra = () if extra is None else tuple(extra) if isinstance(extra, tuple) else (extra,)
-        if isinstance(extra, list) or current().outside.sharding is not None:
+        self.extra = _extra_arguments(solver.__name__, self.given.pop("args", ()))
+        if current().outside.sharding is not None:
             raise NotNative
         self.callbacks: dict[str, Closed] = {}
 
@@ -89,10 +100,12 @@ class Problem:
             refuse(f"`{self.name}` cannot be tried with these options ({rejection})", kind=Unsupported)
 
         def solving(surroundings: list[Any], given: dict[str, Any]) -> Any:
-            return solver(
-                **{x: f.for_python(*own) for x, f, own in zip(names, closures, surroundings)}, **given
-            )
+            functions = {x: f.for_python(*own) for x, f, own in zip(names, closures, surroundings)}
+            undoing.note_made(result := solver(**functions, **given))
+            return result
 
+        # Python takes over if the data changes the kinds of its results, or of its function's arguments.
+        current().may_outgrow = current().will_outgrow = True
         operands = [[(f.objects, f.values) for f in closures], self.given]
         return current().language.call_library(
             solving,

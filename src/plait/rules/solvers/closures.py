@@ -15,7 +15,7 @@ import numpy as np
 from plait.api.transforms.enclosure import copier
 from plait.capture.core import control
 from plait.capture.core import operands as ops
-from plait.capture.core.errors import Unsupported
+from plait.capture.core.errors import CompileError, LeftCompiledRange, Unsupported
 from plait.capture.core.outside import surroundings
 from plait.capture.core.regions import is_same
 from plait.capture.core.trace import builder, current, refuse
@@ -119,6 +119,10 @@ class Closed:
         return self._emit(copier(), arguments)
 
     def _for_python(self, _: Any, objects: Any, values: Sequence[Any], *own: Any) -> Any:
+        for given, old in zip(map(ops.operand, own), self._block.params):
+            if np.ndim(given) != len(old.shape) or not np.can_cast(ops.dtype_of(given), old.dtype):
+                cause = f"`{self._solver}` calls its function with another type or rank than the start has"
+                refuse(cause, "give the start the type and shape of the solution")
         rewriter = copier()
         for position, old in enumerate(self._objects):
             rewriter.values[old] = surroundings().object(f"{objects._source}.items[{position}]")
@@ -127,7 +131,13 @@ class Closed:
     def for_python(self, objects: Sequence[Any], values: Sequence[Any]) -> Callable[..., Any]:
         """At run time."""
         holder = types.SimpleNamespace(items=objects) if objects else None
-        return functools.partial(self._compiled, holder, tuple(values))
+        return functools.partial(self._call_compiled, holder, tuple(values))
+
+    def _call_compiled(self, *arguments: Any) -> Any:
+        try:
+            return self._compiled(*arguments)
+        except CompileError as error:
+            raise LeftCompiledRange(error.cause, error.fix) from error
 
 
 def solver_calls() -> None:

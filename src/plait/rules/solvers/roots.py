@@ -20,6 +20,7 @@ from plait.capture.core import operands as ops
 from plait.capture.core.registry import derivative
 from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import current
+from plait.capture.core.tracers import Array, Opaque
 from plait.capture.python import trees
 from plait.rules.common import Linearised, call
 from plait.rules.solvers import calling
@@ -28,6 +29,7 @@ from plait.rules.solvers.closures import Closed, example_of
 
 _WORST_CONDITION = 1e13
 _RELATIVE_MISS, _ABSOLUTE_MISS = 1e-2, 1e-4
+_IGNORING_BOUNDS = ("bfgs", "cg", "newton-cg", "dogleg", "trust-ncg", "trust-krylov", "trust-exact")
 _START = np.ones(2)
 
 
@@ -186,7 +188,11 @@ def _stationary(objective: Callable[[Any], Any], bounds: Any) -> Callable[[Any],
     return condition
 
 
-def _limits(pairs: Any) -> Any:
+def _limits(pairs: Any, method: Any) -> Any:
+    if isinstance(method, str) and method.lower() in _IGNORING_BOUNDS:
+        return None
+    if isinstance(pairs, Opaque):
+        return call(getattr, pairs, "lb"), call(getattr, pairs, "ub")
     if isinstance(pairs, list | tuple):
         pairs = [[-np.inf if low is None else low, np.inf if high is None else high] for low, high in pairs]
     return None if pairs is None else tuple(as_array(pairs, np.float64).T[k] for k in range(2))
@@ -197,6 +203,8 @@ def _minimize(*args: Any, **kwargs: Any) -> Any:
     problem = Problem(optimize.minimize, args, kwargs)
     given = problem.given
     if given.get("constraints", ()) not in ((), []) or "cs" in (given.get("jac"), given.get("hess")):
+        raise NotNative
+    if problem.has("hessp") and problem.extra:
         raise NotNative
     start, has_slope = real_vector(given["x0"]), given.get("jac") is True
     finish = (lambda pair: (pair[0], as_array(pair[1]))) if has_slope else None
@@ -209,7 +217,7 @@ def _minimize(*args: Any, **kwargs: Any) -> Any:
     if not current().differentiating:
         return raw
     objective = (lambda x: _at(function)(x)[0]) if has_slope else _at(function)
-    condition = _stationary(objective, _limits(given.get("bounds")))
+    condition = _stationary(objective, _limits(given.get("bounds"), given.get("method")))
     x = _solution(problem, _shaped(call(getattr, raw, "x"), start), condition, call(getattr, raw, "success"))
     return calling.overlaid(
         raw, x=x, fun=calling.with_slope_of(call(getattr, raw, "fun"), np.sum(objective(x)))
@@ -263,6 +271,8 @@ def _curve_fit(*args: Any, **kwargs: Any) -> Any:
         else len(parameter_names(given["f"])) - 1
     )
     if count < 1 or problem.extra or callable(given.get("jac")):
+        raise NotNative
+    if not isinstance(given["xdata"], Array | list | tuple):  # the model gets anything else as it is
         raise NotNative
     given["xdata"], given["ydata"] = points, data = (
         as_array(given["xdata"], np.float64),
