@@ -484,3 +484,88 @@ def test_only_the_modules_that_are_looked_up_are_guarded(monkeypatch):
     assert compiled(1.0) == np.pi and compiled.cache_info().compiles == 1
     monkeypatch.setitem(sys.modules, "plait_tests_absent", os)
     assert compiled(1.0) == 2
+
+
+def _writes_an_item(x):
+    rows = [x[:2] * i for i in range(int(x[0] * 3) + 3)]
+    best = rows[1]
+    show()
+    best += 1
+    return np.array(rows)
+
+
+def _writes_a_list_that_was_copied(x):
+    rows = [x[:2] * i for i in range(int(x[0] * 3) + 3)]
+    old = rows[:]
+    for row in rows:
+        row[0] += 1
+    return np.array(old)
+
+
+def _writes_the_last_state(x):
+    u, history = x * 2, []
+    while u[0] < 9:
+        u = u * 1.5
+        history.append(u)
+    show()
+    u /= u.sum()
+    return np.array(history)
+
+
+def _writes_the_source_of_an_item(x):
+    totals = {}
+    for value in x:
+        totals[int(value * 3)] = x[:2] * value
+    first = totals[0]
+    show()
+    totals[0] += 1
+    return first
+
+
+def _changes_the_last_record(x):
+    records = []
+    for value in x:
+        record = {"value": value}
+        records.append(record)
+    show()
+    record["value"] = 5.0
+    return records
+
+
+def _extends_the_last_row(x):
+    rows = []
+    for value in x:
+        row = [value, 1.0]
+        rows.append(row)
+    show()
+    rows[-1].append(5.0)
+    return row
+
+
+def _changes_a_selection(x):
+    rows, chosen = [], []
+    for value in x:
+        rows.append(row := [value])
+        if value > 0.5:
+            chosen.append(row)
+    show()
+    for row in chosen:
+        row[0] *= 2
+    return rows
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+@pytest.mark.parametrize(
+    "function",
+    [
+        _writes_an_item,
+        _writes_a_list_that_was_copied,
+        _writes_the_last_state,
+        _writes_the_source_of_an_item,
+        _changes_the_last_record,
+        _extends_the_last_row,
+        _changes_a_selection,
+    ],
+)
+def test_a_later_write_reaches_the_containers_that_hold_its_target(function):
+    check(function, X, rtol=1e-14, compiled=plait.jit(function))

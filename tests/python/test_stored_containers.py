@@ -392,3 +392,43 @@ def test_a_strict_zip_runs_until_the_shortest_ends():
 
     check(fill, np.zeros(3), 9, raises=ValueError)
     check(fill, np.zeros(3), 2)
+
+
+class _Run:
+    def __init__(self, total):
+        self.total = total
+
+
+def _changes_the_last_record(x):
+    records = []
+    for value in x:
+        record = {"value": value}
+        records.append(record)
+    record["value"] = -x[0]
+    return records
+
+
+def _sums_runs(x):
+    runs, run = [], None
+    for value in x:
+        if run is None or value > 0.5:
+            run = _Run(value)
+            runs.append(run)
+        else:
+            run.total += value
+    return [run.total for run in runs]
+
+
+def _fills_rows(x):
+    rows, row = [], [x[0]]
+    for value in x:
+        if value > 0.5:
+            row = [value]
+            rows.append(row)
+        row[0] += value
+    return rows
+
+
+@pytest.mark.parametrize("function", [_changes_the_last_record, _sums_runs, _fills_rows])
+def test_an_item_that_is_made_in_a_loop_stays_the_lists_own(function):
+    check(function, np.random.default_rng(0).random(40))

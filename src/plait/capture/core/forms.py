@@ -451,7 +451,7 @@ def opened(value: Any, region: Region) -> Form:
     if isinstance(value, Snapshot) and (rows := growing(value.items)):
         opened(rows, region)
         return GrowingList(rows.form)
-    copies = tuple(slots_of(value)) if region.outlasts(value) else ()
+    copies = _originals_of(value, region)
     if rows := growing(value):
         opened(rows, region)
         return CopiedList(rows.form.item, copies, originals().may_be_callers(value))
@@ -467,6 +467,13 @@ def opened(value: Any, region: Region) -> Form:
         cause = "a function or an iterator made inside a run-time branch or loop is used after it"
         refuse(cause, "define it before the branch or loop", NeedsUnrolling)
     return Same(value)
+
+
+def _originals_of(value: Any, region: Region) -> tuple[heap.Slot, ...]:
+    """What would miss a change to its copy. An object that ends with the region may live on in a list."""
+    if region.outlasts(value):
+        return tuple(slots_of(value))
+    return () if current().heap.pinned.isdisjoint(slots_of(value)) else (_SOME_OBJECT,)
 
 
 def describe(value: Any, region: Region) -> Form:
