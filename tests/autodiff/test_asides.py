@@ -228,3 +228,40 @@ def test_what_would_change_the_answer_is_an_error(name):
     with pytest.raises(plait.CompileError) as caught, warnings.catch_warnings(action="ignore"):
         plait.grad(LOUD[name])(X)
     assert caught.value.location.chain()[0].file == __file__ and Settings.large.flags.writeable
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_a_write_to_a_kept_copy_of_a_container_is_loud():
+    def loss(x, writes):
+        weights = [1.0]
+        kept = (weights, os.getpid())
+        if writes:
+            kept[0].append(os.getpid())
+        return x * len(weights)
+
+    assert plait.grad(loss)(1.0, False) == 1.0
+    with pytest.raises(plait.CompileError, match="keeps a copy of a container"):
+        plait.grad(loss)(1.0, True)
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_the_bound_of_a_range_is_not_taken_for_a_progress_bar():
+    def carrying(p):
+        q = np.poly1d([1.0])
+        for i in range(int(p)):
+            q = q * np.poly1d([1.0, i])
+        return q(2.0) * p
+
+    def bar(items):
+        os.getpid()
+        return iter(items)
+
+    def counting(p):
+        total = 0.0
+        for i in bar(range(int(np.ceil(p)))):
+            total += p * i
+        return total
+
+    assert plait.grad(counting)(3.2) == 6.0
+    with pytest.raises(plait.CompileError, match="a Python object made in a loop"):
+        plait.grad(carrying)(3.2)

@@ -29,7 +29,7 @@ from plait.capture.core.upward import Language
 from plait.capture.library import float_errors, library_calls
 from plait.capture.library.held_arrays import shares
 from plait.capture.python import calls, methods, sourceless
-from plait.capture.python.asides import NAME, UsesAside
+from plait.capture.python.asides import NAME, UsesAside, finish_asides
 from plait.capture.python.stored import importing, making
 from plait.capture.rules import sites
 from plait.ir import dtypes
@@ -134,6 +134,7 @@ def _capture(
                 {k: outside.take(x, f"kwargs[{k!r}]", k, k in static) for k, x in kwargs.items()},
             )
             shares().before_use()
+            finish_asides()
             exporter = Exporter(True, [result, *(slot.value for slot in trace.heap.changed_externals)])
             captured.result = exporter.expression(result)
             exporter.write_back()

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
+import operator
+import sys
 import weakref
 import zlib
 from collections.abc import Callable, Iterator
@@ -11,11 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core.errors import CompileError
+from plait.capture.core.errors import CompileError, located
 from plait.capture.core.guards import Guards
 from plait.capture.core.mirrors import Mirror, is_unchanged
+from plait.ir.graph import Location
 
 _MOST_HASHED_BYTES = 2**16  # which finds writes through other views
+_WATCHED_AT_EACH_STATEMENT = 8  # the others wait for the end of the call
 _FIX = "make that change in code that compiles, or outside the transformed function"
 
 
@@ -46,7 +51,7 @@ def state_of(value: Any, classes: frozenset[type], seen: list[Any]) -> Any:
         seen += [value] * (not isinstance(value, tuple))
         items = value.items() if isinstance(value, dict) else enumerate(value)
         return [(key, id(x), state_of(x, classes, seen)) for key, x in items]
-    return None
+    return [value] if isinstance(value, int | float | str | np.generic) else None  # so its id is not reused
 
 
 class Locks:
@@ -54,6 +59,19 @@ class Locks:
 
     def __init__(self) -> None:
         self._arrays = weakref.WeakValueDictionary[int, Any]()
+        self._containers: list[tuple[Any, frozenset[type], Any, Location]] = []
+
+    def watch(self, container: Any, classes: frozenset[type], kept_at: Location) -> None:
+        self._containers.append((container, classes, state_of(container, classes, []), kept_at))
+
+    def require_unchanged(self, latest: int = 0) -> None:
+        """By default, all the containers that Python has kept."""
+        for container, classes, state, kept_at in self._containers[-latest:]:
+            if state != state_of(container, classes, []):
+                cause = (
+                    "Python runs this statement, and keeps a copy of a container, which a later one changes"
+                )
+                raise located(CompileError(cause, _FIX), kept_at)
 
     def add(self, array: Any) -> None:
         if array.flags.writeable:
@@ -66,8 +84,8 @@ class Locks:
 
 
 class Stillness:
-    def __init__(self, guards: Guards) -> None:
-        self._guards = guards
+    def __init__(self, guards: Guards, location: Location) -> None:
+        self._guards, self._location = guards, location
 
     @functools.cached_property
     def _read(self) -> Callable[..., list[Any]]:
@@ -86,6 +104,8 @@ class Stillness:
         locked = [x for x in before if isinstance(x, np.ndarray) and x.flags.writeable]
         for array in locked:
             array.flags.writeable = False
+        containers = [x for x in seen[1:] if not isinstance(x, np.ndarray)]
+        holders = [*map(sys.getrefcount, containers)]
         try:
             yield
         except (ValueError, TypeError) as error:
@@ -97,6 +117,10 @@ class Stillness:
         finally:
             for array in sorted(locked, key=lambda x: x.base is not None):
                 array.flags.writeable = True
+        are_kept = [*map(operator.gt, map(sys.getrefcount, containers), holders)]
+        locks.require_unchanged(_WATCHED_AT_EACH_STATEMENT)
+        for container in itertools.compress(containers, are_kept):
+            locks.watch(container, classes, self._location)
         after = self._read(*call)
         is_same = all(map(_is_same, before, after)) and own == state_of(copies, classes, [])
         if not is_same or theirs != [_contents(x) for x in after if type(x) is np.ndarray]:

@@ -108,7 +108,7 @@ class _Copies:
     def __init__(self) -> None:
         self.arrays: list[Array] = []
         self.slots: list[Slot] = []
-        self.gives_numbers = False
+        self.gives_numbers = self.has_containers = False
 
     def note(self, given: list[Any], gives_numbers: bool) -> None:
         if gives_numbers and (self.slots or any(x.storage.written_in for x in self.arrays)):
@@ -116,6 +116,7 @@ class _Copies:
         self.gives_numbers |= gives_numbers
         self.arrays += containers.arrays_in(given)
         self.slots += [slot for x in _made_by_program(given) for slot in containers.slots_of(x)]
+        self.has_containers |= bool(self.slots)
         if self.gives_numbers:
             current().heap.pinned.update(self.slots)
             self.slots = []
@@ -171,7 +172,7 @@ def run(
     function = _function(body, list(given), namespace, file, location.function)
     classes = frozenset(x._class for x in _made_by_program(given) if isinstance(x, Instance))
     trace.part(_Copies).note([*given.values()], any(not x.startswith(".") for x in numeric))
-    stillness, copied = Stillness(outside.guards), [x for x in given if boxed_in(given[x]) is None]
+    stillness, copied = Stillness(outside.guards, location), [x for x in given if boxed_in(given[x]) is None]
 
     def execute(*operands: Any) -> list[Any]:
         if is_rehearsing():
@@ -182,9 +183,11 @@ def run(
         try:
             with stillness.kept(arguments, [old[x] for x in copied], classes, operands[0].locks):
                 variables = function(*_HELPERS.values(), *old.values())
-            for name, box in places.items():
-                box.value = variables.get(name, UNBOUND)
-            return [_require_like(x, variables.get(x), old[x]) for x in numeric]
+                for name, box in places.items():
+                    box.value = variables.get(name, UNBOUND)
+                numbers = [variables.get(x) for x in numeric]
+                variables.clear()  # or they would count as kept
+            return [_require_like(x, number, old[x]) for x, number in zip(numeric, numbers)]
         except CompileError as error:
             raise located(error, location) from error.__cause__
 
@@ -209,6 +212,14 @@ def run(
     for name, cell in targets.items():
         assert cell is not None
         trace.heap.set(cell, new[name])
+
+
+def finish_asides() -> None:
+    """At the end of a program: no write may have gone to a copy that an aside kept."""
+    if current().part(_Copies).has_containers:
+        world = surroundings().object(current().part(_Boxes)[None].source)
+        callee = Callee(NAME, lambda box: box.locks.require_unchanged() or (), has_effect=True)
+        builder().append_unguarded("call", [world], {"callee": callee}, [])
 
 
 def _require_item(iterator: Any, expected: Any = UNBOUND) -> None:

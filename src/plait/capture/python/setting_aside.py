@@ -19,7 +19,8 @@ from plait.capture.python.source import Definition
 
 _SIMPLE = (ast.Expr, ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Assert, ast.Import, ast.ImportFrom)
 _VARIABLES = ("_it", "_item", "_test", "_stack")
-_PASSING_ON = ("range", "enumerate", "zip", "reversed", "len")
+_PASSING_ON = ("enumerate", "zip", "reversed")
+_COUNTING = ("len", "int", "round", "min", "max", "abs", "ceil", "floor", "sqrt", "log2", "size")
 
 
 class Aside(ast.stmt):
@@ -47,6 +48,13 @@ def _code(template: str, model: ast.stmt, **parts: Any) -> Any:
     for node in ast.walk(module):
         ast.copy_location(node, model)
     return Filling().visit(module).body
+
+
+def _only_counts(bound: ast.expr) -> bool:
+    """Python and compiled code each evaluate a bound, so it must have no effect."""
+    called = [x.func for x in ast.walk(bound) if isinstance(x, ast.Call)]
+    is_assigning = any(isinstance(x, ast.NamedExpr) for x in ast.walk(bound))
+    return not is_assigning and all(getattr(x, "id", getattr(x, "attr", "")) in _COUNTING for x in called)
 
 
 class _Rewriter:
@@ -105,6 +113,8 @@ class _Rewriter:
             case ast.Call(ast.Name("trange") | ast.Attribute(attr="trange"), args):
                 plain = ast.Call(ast.copy_location(ast.Name("range", ast.Load()), iterable), args, [])
                 return self.passed_on(ast.copy_location(plain, iterable))
+            case ast.Call(ast.Name("range")):
+                return iterable if all(_only_counts(x) for x in iterable.args) else None
             case ast.Call(ast.Name(name), args, []) if name in _PASSING_ON:
                 inner = copy.copy(iterable)
                 inner.args = [y for x in args if (y := self.passed_on(x))]
