@@ -41,7 +41,8 @@ def held_in(variable: Value, place: Expr, body: s.Body) -> s.Body:
 
     def set_instead(x: s.Statement) -> list[s.Statement] | None:
         if isinstance(x, s.Loop) and variable in x.effects.writes:
-            return [replace(x, carries=(*x.carries, variable), is_independent=False)]
+            in_order = replace(x, is_independent=False) if isinstance(x, s.For) else x
+            return [replace(in_order, carries=(*x.carries, variable))]
         return (
             [s.assign(variable, x.stored, x.lines)] if isinstance(x, s.Store) and x.place is place else None
         )
