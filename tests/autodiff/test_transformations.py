@@ -401,3 +401,9 @@ def test_check_grad_rejects_a_slightly_wrong_rule(error):
                 plait.check_grad(wave, X)
         else:
             assert plait.check_grad(wave, X, order=2)
+
+
+@pytest.mark.parametrize("function", [np.poly1d, lambda y: (y, {"label": f"{y[0]}"})])
+def test_vmap_refuses_to_stack_objects(function):
+    with pytest.raises(plait.CompileError, match="cannot be stacked"):
+        vmap(lambda y: function(y))(np.ones((3, 2)))

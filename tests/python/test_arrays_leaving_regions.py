@@ -63,3 +63,14 @@ def test_a_reshape_that_is_a_view_at_run_time_stays_one():
     compiled = None
     for rows, start in ((5, 0), (7, 1)):
         compiled = oracle.check(reshaped_twice, np.ones((rows, 2)), start, compiled=compiled)
+
+
+@pytest.mark.parametrize("steps", [1, 60])
+def test_the_flags_of_an_array_whose_order_a_loop_decides(steps):
+    def flags(a, b):
+        for _ in range(steps):
+            a = np.add(b, a.T)
+        return a.flags.f_contiguous
+
+    oracle.check(flags, np.ones((3, 3)), np.ones((3, 3)))
+    oracle.check(flags, np.ones((3, 3)), np.ones(3))

@@ -86,3 +86,13 @@ def test_a_loop_reads_the_clock_each_time_without_python(clock):
     assert [before, *found, after] == sorted([before, *found, after]) and found[0] < found[-1]
     assert type(found[0]) is type(before) and "= call" in plait.explain(compiled, 100).stage("memory")
     assert "time." not in str(plait.explain(compiled, 100).library_calls)
+
+
+def test_a_message_shows_a_value_whose_kind_the_data_chose(capsys):
+    def report(x):
+        kind = "high" if x > 2 else "low"
+        print(f"{kind:>5} {x if x > 2 else None}")
+
+    compiled = plait.jit(report, strict=True)
+    compiled(1.0), compiled(3.0)
+    assert capsys.readouterr().out == "  low None\n high 3.0\n"

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait.api.transforms.enclosure import transformed
-from plait.capture.core import control, regions
+from plait.capture.core import containers, control, forms, regions
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import PathEnded
+from plait.capture.core.texts import Text
 from plait.capture.core.trace import builder, current, fail, refuse
-from plait.capture.core.tracers import Array, new_array, result
+from plait.capture.core.tracers import Array, Opaque, new_array, result
 from plait.capture.python import trees
 from plait.graph.batching import RaggedBatch, batch, varying_in
 from plait.ir.graph import Block, Type, Value
@@ -65,10 +66,12 @@ class _Vectorised:
             count = ops.same_extent(count, array.extents[0], message, (count,), array.extents[:1])
         batches = [ops.with_extents(array.value, (count, *array.extents[1:])) for array in mapped.values()]
         block, output = Block([Value(Type(x.dtype, x.shape[1:])) for x in batches]), None
+        around = forms.Region()
         with b.inside(block, repeats=True), trace.heap.undone() as changes, control.path():
             examples = dict(zip(mapped, map(result, block.params)))
             given, named = tree.rebuilt(iter([examples.get(k, leaf) for k, leaf in enumerate(tree.leaves())]))
             output = trees.flatten(trace.language.call(function, given, named), trees.is_numeric)
+            _require_stackable(output, around)
             written = [k for k, x in examples.items() if isinstance(x, Array) and x.storage.written_in]
             block.results = [*output.values(), *(examples[k].value for k in written)]
         b.location = location
@@ -90,6 +93,14 @@ class _Vectorised:
         if shared and not varying_in(block).isdisjoint(shared):
             refuse("`out_axes` is None for a result that depends on the example", "give that result an axis")
         return output.rebuilt(map(_placed, stacks, out_axes))
+
+
+def _require_stackable(output: trees.Tree, around: forms.Region) -> None:
+    for child in output.children:
+        _require_stackable(child, around)
+    others = containers.walk(output.original) if output.kind is None and not output.is_leaf else ()
+    if any(isinstance(x, Opaque | Text) and not around.outlasts(x) for x in others):
+        refuse("a function under `vmap` returns an object, which cannot be stacked", "return its arrays")
 
 
 def _to_front(axis: int, rank: int) -> list[int]:

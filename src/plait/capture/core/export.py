@@ -224,7 +224,9 @@ class Exporter:
                     f"{self.constant(texts.cut)}({self.external(texts.POOL)}, *{self._sizes(value.numbers)})"
                 )
             case Either():
-                return f"{self.expression(tuple(value.options))}[{self.number(value.number)}]"
+                # A trial makes the number up.
+                choice = f"{self.number(value.number)} % {len(value.options)}"
+                return f"{self.expression(tuple(value.options))}[{choice}]"
             case Foreign() | Function() if value.source is not None:
                 return self.external(value.source)
             case Instance() if value._source is not None:

@@ -21,6 +21,7 @@ from plait.capture.core.objects import (
 )
 from plait.capture.core.trace import builder, current
 from plait.capture.core.tracers import (
+    About,
     Array,
     Int,
     Opaque,
@@ -68,6 +69,8 @@ class Region:
                 return value.storage.block in self.blocks and self.sees(value.map.symbols())
             case Record():
                 return self.outlasts(value.view)
+            case About():
+                return self.outlasts(value._array)
             case Either():
                 return self.sees([value.number])
             case Stored():

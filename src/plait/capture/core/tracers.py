@@ -273,6 +273,13 @@ for _name in (f"__i{operation}__" for operation in BINARY if operation != "divmo
     setattr(Array, _name, _from_table(_name))
 
 
+class About(Symbolic):
+    """It only tells about an array, and is of use wherever that array is."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+
 class Opaque(Symbolic):
     """A Python object that exists only at run time, such as a string or a random generator."""
 
@@ -285,7 +292,7 @@ class Opaque(Symbolic):
         self.known: dict[str, Any] = {}
         """Attributes that the program has traced values for."""
 
-    __bool__ = __hash__ = __eq__ = __str__ = _unknown("an object")
+    __bool__ = __hash__ = __eq__ = __str__ = __iter__ = _unknown("an object")
 
 
 def integer(size: Size) -> Any:

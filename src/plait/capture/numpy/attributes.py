@@ -11,7 +11,7 @@ from plait.capture.core import operands as ops
 from plait.capture.core.array_forms import ancestors
 from plait.capture.core.table import implements
 from plait.capture.core.trace import refuse
-from plait.capture.core.tracers import Array, Symbolic, python_number
+from plait.capture.core.tracers import About, Array, python_number
 from plait.capture.numpy import shapes
 from plait.capture.numpy.composing import python_bool
 
@@ -30,14 +30,11 @@ def _is_in_c_order(array: Array) -> Any:
     return python_bool(python_number(layouts.is_dense(array)) | (array.size == 0))
 
 
-class Flags(Symbolic):
+class Flags(About):
     """`array.flags`, as far as it is about contiguity."""
 
     python_type = type(np.empty(0).flags)
     READABLE = ("c_contiguous", "contiguous", "f_contiguous", "fortran")
-
-    def __init__(self, array: Array) -> None:
-        self._array = array
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
