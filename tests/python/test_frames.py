@@ -543,7 +543,7 @@ def _extends_the_last_row(x):
 
 
 def _changes_a_selection(x):
-    rows, chosen = [], []
+    x, rows, chosen = x * 2, [], []
     for value in x:
         rows.append(row := [value])
         if value > 0.5:
