@@ -569,3 +569,20 @@ def _changes_a_selection(x):
 )
 def test_a_later_write_reaches_the_containers_that_hold_its_target(function):
     check(function, X, rtol=1e-14, compiled=plait.jit(function))
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_a_function_that_python_calls_writes_the_array_that_a_list_holds():
+    def halve(u):
+        os.getpid()
+        u /= 2
+
+    def main(u):
+        history = []
+        while u[0] < 9:
+            u = u * 1.5
+            history.append(u)
+        halve(u)
+        return np.array(history)
+
+    np.testing.assert_array_equal(plait.jit(main)(np.ones(3)), main(np.ones(3)))

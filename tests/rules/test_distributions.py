@@ -114,12 +114,20 @@ def test_the_centre_of_a_smooth_density_has_its_curvature():
     assert plait.grad(plait.grad(f))(0.0) == pytest.approx(-2.5)
 
 
+def test_tails_and_quantiles_by_their_shapes():
+    def f(a):
+        tails = (
+            stats.gamma.cdf(1.0, a) + stats.t.sf(a, a) + stats.chi2.logcdf(1.0, a) + stats.f.sf(1.5, a, 2 * a)
+        )
+        tails += stats.invgamma.cdf(1.0, a) + stats.nbinom.cdf(3, a, 0.4)
+        return tails + stats.beta(a, 2).ppf(a / 4) + stats.gamma.ppf(0.3, a) + stats.t.ppf(0.8, a)
+
+    assert plait.grad(f)(2.0) == pytest.approx((f(2.00001) - f(1.99999)) / 2e-5, rel=1e-6)
+
+
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (lambda a: stats.gamma.cdf(1.0, a), "gammainc"),
-        (lambda a: stats.beta(a, 2).ppf(a / 4), "betaincinv"),
-        (lambda a: stats.t.sf(a, a), "stdtr"),
         (lambda n: stats.binom.logpmf(1, n, 0.5), "whole number"),
         (lambda k: stats.poisson.pmf(k, 3), "whole number"),
         (lambda a: stats.gamma.rvs(a, scale=a, random_state=0), "rvs"),

@@ -41,6 +41,8 @@ class Leaving(ast.expr):
     """Whether a later statement may write it in place, or something that shares its memory."""
     is_changed: bool
     """The same for the items and the attributes of a container or an object."""
+    is_handed_over: bool
+    """Whether a later statement gives it to a function."""
 
 
 class BelongsInPython(CompileError):
@@ -82,8 +84,11 @@ def leaving(value: Any, node: Leaving) -> Any:
     for rows in (x.form for x in parts if node.is_changed and isinstance(x, Growing)):
         if _has_copied_objects(rows.item):
             heap.on_pinned(rows.slot)
-    if node.is_written and any(map(_may_be_a_copy, parts)):
-        cause = "a container of run-time size may hold this array, and a later statement writes it in place"
+    at_risk = (x for x in parts if node.is_written or (node.is_handed_over and isinstance(x, Array)))
+    if any(map(_may_be_a_copy, at_risk)):
+        cause = (
+            "a container of run-time size may hold this array, and a later statement may write it in place"
+        )
         refuse(cause, "put copies in the container")
     return value
 

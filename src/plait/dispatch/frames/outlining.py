@@ -123,11 +123,8 @@ class Cutter:
     def _leaving(self, name: str, model: ast.stmt, later: Writes) -> ast.expr:
         setters = (x for x in reversed(self._statements) if name in self.script.own_targets(x))
         node = Leaving()
-        node.variable, node.is_written, node.is_changed = (
-            load(name),
-            name in later.arrays,
-            name in later.containers,
-        )
+        node.variable = load(name)
+        node.is_written, node.is_changed, node.is_handed_over = (name in names for names in later)
         return ast.copy_location(node, next(setters, model))
 
     def _outlined(self, body: list[ast.stmt], protected: Names, later: Writes) -> Piece:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -61,6 +62,15 @@ def _written(node: ast.AST) -> list[ast.expr]:
     return []
 
 
+def _handed_over(node: ast.AST) -> list[ast.expr]:
+    """To a function whose text is not seen here."""
+    if not isinstance(node, ast.Call) or (
+        isinstance(node.func, ast.Name) and hasattr(builtins, node.func.id)
+    ):
+        return []
+    return [*node.args, *(x.value for x in node.keywords)]
+
+
 def _bindings(node: ast.AST) -> list[tuple[ast.expr, ast.expr]]:
     match node:
         case ast.Assign(targets, value):
@@ -75,11 +85,17 @@ def _bindings(node: ast.AST) -> list[tuple[ast.expr, ast.expr]]:
 class Writes(NamedTuple):
     arrays: Names
     containers: Names
+    arguments: Names
 
 
 def writes_of(script: Script, statements: Iterable[ast.stmt]) -> Writes:
     nodes = [x for statement in statements if not blocks_of(statement) for x in ast.walk(statement)]
-    return Writes(*(_sharing(script, [x for node in nodes for x in of(node)]) for of in (_written, _changed)))
+    return Writes(
+        *(
+            _sharing(script, [x for node in nodes for x in of(node)])
+            for of in (_written, _changed, _handed_over)
+        )
+    )
 
 
 def _sharing(script: Script, targets: list[ast.expr]) -> Names:
