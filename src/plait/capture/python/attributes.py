@@ -41,7 +41,7 @@ from plait.capture.core.trace import as_program, builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer
 from plait.capture.numpy import shapes
 from plait.capture.numpy.placeholder_arrays import Placeholder
-from plait.capture.python import disguises, held_by_name, records
+from plait.capture.python import disguises, held_by_name, records, sparse_entry
 from plait.capture.python.distributions import entry as distributions
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import (
@@ -205,6 +205,8 @@ def get_attribute(value: Any, name: str) -> Any:
         refuse(f"`{name}` of an exception is known only at run time", "use `str` of it", Unsupported)
     if method := distributions.unbound_method(value, name):
         return Partial(method, (value,))
+    if (found := sparse_entry.attempt("attribute", value, name)) is not NotImplemented:
+        return found
     if handler := object_rules.of_method(value, name):
         return Partial(handler, (value,))
     if isinstance(value, Opaque):
@@ -290,6 +292,8 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
         and target.storage.block is builder().block
     ):
         shapes.set_shape(target, value)
+    elif name == "data" and sparse_entry.attempt("set_data", target, value) is None:
+        return
     elif isinstance(target, Opaque) and not target.known:
         if isinstance(target, distributions.Frozen):
             target.expect_change()

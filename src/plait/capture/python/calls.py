@@ -35,6 +35,7 @@ from plait.capture.python import (
     protocols,
     recursion,
     sourceless,
+    sparse_entry,
 )
 from plait.capture.python.iteration import Producer, hold
 from plait.capture.python.mixed_numbers import as_each_type
@@ -260,6 +261,8 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return methods.call_method(function.__self__, function.__name__, *args, **kwargs)
     if any(isinstance(x, Either) for x in (function, *args, *kwargs.values())):
         return _spread_eithers(function, args, kwargs)
+    if (result := sparse_entry.call(function, args, kwargs)) is not NotImplemented:
+        return result
     if mixed_numbers.matters_to_call(function, (*args, *kwargs.values())):
         spread = {name: as_each_type(x) for name, x in kwargs.items()}
         return _spread_eithers(function, tuple(map(as_each_type, args)), spread)

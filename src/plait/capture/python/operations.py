@@ -40,6 +40,7 @@ from plait.capture.python import (
     held_by_name,
     iteration,
     mixed_numbers,
+    sparse_entry,
     strings,
 )
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
@@ -320,6 +321,8 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         return left
     if (answer := _users_operator(name, left, right)) is not NotImplemented:
         return answer
+    if (answer := sparse_entry.attempt("binary", name, left, right)) is not NotImplemented:
+        return answer
     if handler := object_rules.of_method(left, f"__{name.removeprefix('i')}__"):
         return handler(left, right)
     if name in ("eq", "ne") and any(isinstance(x, Function | Instance) for x in (left, right)):
@@ -388,6 +391,8 @@ def unary(name: str, value: Any) -> Any:
         if types is None:
             return unary(name, as_each_type(value))
         return mixed_numbers.tagged(getattr(operator, name)(value), types, (value,))
+    if (answer := sparse_entry.attempt("operate", name, value)) is not NotImplemented:
+        return answer
     if isinstance(usable(value), Opaque):
         return current().language.call_library(getattr(operator, name), [value], {})
     if isinstance(value, Symbolic):

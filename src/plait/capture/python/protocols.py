@@ -33,7 +33,7 @@ from plait.capture.core.texts import Text
 from plait.capture.core.trace import as_program, current, refuse
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer, integer, python_number
 from plait.capture.numpy import indexing
-from plait.capture.python import iteration
+from plait.capture.python import iteration, sparse_entry
 from plait.capture.python.mixed_numbers import is_mixed
 from plait.ir import sizes
 from plait.ir.dtypes import BOOL
@@ -170,6 +170,8 @@ def bound(member: Any, owner: Any) -> Any:
 def type_of(value: Any) -> type:
     if is_mixed(value):
         refuse("the type of this number depends on run-time control flow", "give it one type", NeedsUnrolling)
+    if (matrix := sparse_entry.callers_matrix(value)) is not None:
+        return type(matrix)
     if isinstance(usable(value), Opaque):
         return type(value.sample)
     return getattr(value, "python_type", type(value)) if isinstance(value, Symbolic) else type(value)

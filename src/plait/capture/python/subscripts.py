@@ -27,7 +27,7 @@ from plait.capture.core.trace import UNROLL_LIMIT, as_program, builder, current,
 from plait.capture.core.tracers import Array, Int, Opaque, Tracer, integer, python_number
 from plait.capture.library import float_errors
 from plait.capture.numpy import indexing
-from plait.capture.python import held_by_name, iteration, strings
+from plait.capture.python import held_by_name, iteration, sparse_entry, strings
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.operations import binary
 from plait.capture.python.protocols import (
@@ -165,6 +165,8 @@ def get_item(container: Any, key: Any) -> Any:
     note_key(container, key)
     if isinstance(container, range | lists.Range) and has_symbolic((container, key)):
         return _range_item(container, key)
+    if (found := sparse_entry.attempt("operate", "getitem", container, key)) is not NotImplemented:
+        return found
     if isinstance(usable(container), Opaque):
         if type(key) is str and key in container.known:
             return container.known[key]

@@ -13,7 +13,7 @@ from plait.capture.core.guises import Disguised
 from plait.capture.core.objects import Either, Instance, Log, Partial, cell_of
 from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, Scalar, Tracer, new_array, python_number
-from plait.capture.python import protocols
+from plait.capture.python import protocols, sparse_entry
 from plait.ir import dtypes, sizes
 from plait.ir.graph import Type, Value
 
@@ -148,6 +148,8 @@ def _redirected(value: Any, owners: dict[int, Any]) -> Any:
 def flatten(
     value: Any, is_leaf: Callable[[Any], bool] = is_inexact, seen: frozenset[int] = frozenset()
 ) -> Tree:
+    if sparse_entry.callers_matrix(value) is not None:
+        return Tree(value)
     if isinstance(protocols.usable(value) if not seen else value, Either) or forms.growing(value):
         refuse(
             "the structure of this value depends on run-time control flow",

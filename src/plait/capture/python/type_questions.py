@@ -11,7 +11,7 @@ from plait.capture.core import libraries
 from plait.capture.core.table import NotNative
 from plait.capture.core.trace import current
 from plait.capture.core.tracers import Array, Opaque, Tracer
-from plait.capture.python import protocols
+from plait.capture.python import protocols, sparse_entry
 
 _SPARSE_QUESTIONS = ("scipy.sparse.issparse", "scipy.sparse.isspmatrix")
 
@@ -71,7 +71,8 @@ def implementation_of(function: Any) -> Callable[..., Any] | None:
         return _OF_MASKS.get(path.removeprefix("numpy.ma."))
 
     def ask(x: Any) -> Any:
-        """The only sparse matrices here are the objects that library calls have made."""
+        if (matrix := sparse_entry.callers_matrix(x)) is not None:
+            return function(matrix)
         return function(x.sample) if isinstance(protocols.usable(x), Opaque) else False
 
     return ask

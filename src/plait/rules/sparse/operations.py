@@ -1,0 +1,352 @@
+"""Operators, attributes and calls that involve a sparse matrix. NotImplemented leaves one to the library."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from plait.capture.core import containers, libraries, object_rules
+from plait.capture.core.budget import OverBudget
+from plait.capture.core.errors import CompileError
+from plait.capture.core.objects import Foreign, Partial
+from plait.capture.core.outside import surroundings
+from plait.capture.core.trace import builder, current
+from plait.capture.core.tracers import Array, Opaque, Tracer
+from plait.capture.library.held_arrays import shares
+from plait.capture.numpy.composing import traced
+from plait.capture.python import library_functions
+from plait.ir import dtypes
+from plait.rules import common
+from plait.rules.modelling import with_slope_of
+from plait.rules.sparse import eigenpairs, models, patterns, products, solves
+from plait.rules.sparse.callers import ARRAYS, Callers, is_callers
+from plait.rules.sparse.entries import Entries
+from plait.rules.sparse.models import is_sparse
+from plait.rules.sparse.pairing import Pairing, entries_of, may_vary, model_of, pairing_of
+from plait.rules.twins import Uncovered, _given
+
+_ITERATIVE = ("cg", "gmres", "bicgstab", "bicg", "cgs", "minres", "lgmres", "gcrotmk", "qmr", "tfqmr")
+_TIDYING = ("sum_duplicates", "sort_indices", "eliminate_zeros")
+_KEEPING_ELEMENTS = (np.asarray, np.array, np.ravel, np.squeeze)
+_OF_DENSE = ("A", "A1", "T", "ravel", "flatten", "squeeze", "reshape", "sum")
+_LEAVING_ALONE = (
+    *_ITERATIVE,
+    "spsolve",
+    "spsolve_triangular",
+    "eigsh",
+    "eigs",
+    "svds",
+    "lsqr",
+    "lsmr",
+    "splu",
+    "norm",
+)
+
+
+def _real(value: Any) -> Any:
+    if is_callers(value):
+        matrix = Callers(value)
+        return Pairing(matrix.copy(), None, matrix.arrays).real
+    if type(value) is dict:
+        return {key: _real(item) for key, item in value.items()}
+    is_nested = type(value) in (tuple, list) and any(map(is_callers, containers.walk(value)))
+    return type(value)(map(_real, value)) if is_nested else value
+
+
+def _attend(pairings: Sequence[Pairing]) -> contextlib.ExitStack:
+    stack = contextlib.ExitStack()
+    for pairing in pairings:
+        stack.enter_context(pairing.attended())
+    return stack
+
+
+def _attempt(model: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    location = builder().location
+    try:
+        with builder().provisional():
+            return _given(model, *args, **options)
+    except OverBudget:
+        raise
+    except (Uncovered, CompileError):
+        builder().location = location
+        return None
+
+
+def _with_model(result: Any, made: Any) -> Any:
+    if isinstance(result, Tracer):
+        return with_slope_of(made, result) if dtypes.is_inexact(result.dtype) else result
+    if isinstance(result, Opaque) and dtypes.is_inexact(dtype := result.sample.dtype):
+        if isinstance(made, Entries):
+            made = made.holding(traced(made.values if dtype.kind == "c" else made.values.real, dtype))
+        Pairing(result, lambda: made)
+    return result
+
+
+def _is_flat(value: Any) -> bool:
+    return is_sparse(value) and object_rules.example_of(value).ndim != 2
+
+
+def _perform(name: str, run: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> Any:
+    """SciPy's result, paired with a model if it may have a derivative."""
+    real_args, real_options = _real((tuple(args), options))
+    model = models.FRESH.get(name) or models.SHARING.get(name)
+    if "out" in options or (name in ("toarray", "todense", "sum", "mean") and len(args) > 2):
+        model = None
+    objects = [x for x in containers.walk((real_args, real_options)) if isinstance(x, Opaque)]
+    pairings = [pairing for x in objects if (pairing := pairing_of(x))]
+    with _attend(pairings if model or name in _LEAVING_ALONE else ()):
+        result = run(*real_args, **real_options)
+    is_copy = name.removeprefix("to") in models.FORMATS and len(args) == 1 and not options
+    is_shared = model and name in models.SHARING and not is_copy and options.get("copy") is not True
+    is_shared = is_shared and not (name == "astype" and "copy" not in options and len(args) < 4)
+    is_known = not is_shared or (len(pairings) == len(objects) and all(x.holds for x in pairings))
+    if current().differentiating and model and is_known and not any(map(_is_flat, (result, *objects))):
+        is_wanted = name == "copy" or any(map(may_vary, containers.walk((args, options))))
+        if is_wanted and (made := _attempt(model, result, *args, **options)) is not None:
+            result = _with_model(result, made)
+    if not isinstance(result, Opaque) or not (is_sparse(result) or pairing_of(result)):
+        return result
+    if not (current().differentiating and is_known) and not (is_shared and any(x.lenders for x in pairings)):
+        return result
+    own = pairing_of(result) or Pairing(result)
+    own.watch([x for x in containers.arrays_in((args, options)) if shares().is_kept(x)])
+    for pairing in pairings if is_shared else ():
+        pairing.share_with(own)
+    if own.model and name.endswith(("_matrix", "_array")) and args:
+        own.stored = models.stored_by(result, args[0])
+    return result
+
+
+def _product(left: Any, right: Any) -> Any:
+    """Of a sparse and a dense operand, in either order."""
+    is_first = is_sparse(left)
+    matrix, x = (left, right) if is_first else (right, left)
+    example = object_rules.example_of(matrix)
+    if type(x) is not Array or x.ndim not in (1, 2) or example.ndim != 2:
+        return NotImplemented
+    is_native = is_callers(matrix) and example.format != "bsr"
+    own = Callers(matrix).arrays[0].dtype if is_callers(matrix) else example.dtype
+    if not (is_native or current().differentiating) or (dtype := products.result_dtype(own, x.dtype)) is None:
+        return NotImplemented
+    if is_first:
+        return products.times(Callers(matrix) if is_native else entries_of(matrix), traced(x, dtype))
+    flipped = Callers(Callers(matrix).transposed()) if is_native else entries_of(matrix).transposed()
+    return products.times(flipped, traced(x.T, dtype)).T
+
+
+def binary(name: str, left: Any, right: Any) -> Any:
+    if not (is_sparse(left) or is_sparse(right)):
+        return NotImplemented
+    if name in ("iadd", "isub") and is_sparse(left) and object_rules.example_of(left).format in ARRAYS:
+        name = name[1:]  # these formats make a new matrix
+    if name.startswith("i") and not (is_sparse(left) or isinstance(left, Array | Opaque)):
+        name = name[1:]
+    is_product = name == "matmul" or (
+        name == "mul" and models.is_matrix_class(left if is_sparse(left) else right)
+    )
+    if is_product and (result := _product(left, right)) is not NotImplemented:
+        return result
+    if (
+        name in ("imul", "itruediv")
+        and (pairing := pairing_of(left))
+        and pairing.is_local
+        and not pairing.lenders
+    ):
+        return _scale(pairing, name, right)
+    return operate(name, left, right)
+
+
+def _scale(pairing: Pairing, name: str, factor: Any) -> Any:
+    if is_sparse(factor) or isinstance(factor, Opaque | Foreign) or np.ndim(factor) or _is_flat(pairing.real):
+        return operate(name, pairing.real, factor)
+    before = pairing.entries()
+    scaled = before.holding(traced(getattr(operator, name[1:])(before.values, factor), before.values.dtype))
+    with pairing.attended():
+        current().language.call_library(getattr(operator, name), [pairing.real, factor], {})
+    pairing.follow(None, lambda: scaled)
+    return pairing.real
+
+
+def operate(name: str, *operands: Any) -> Any:
+    if not any(map(is_sparse, operands)):
+        return NotImplemented
+    function = getattr(operator, f"__{name}__")
+    return _perform(name, lambda *given: current().language.call_library(function, given, {}), operands, {})
+
+
+def _method(matrix: Any, name: str, /, *args: Any, **options: Any) -> Any:
+    if not (args or options) and name == f"to{object_rules.example_of(matrix).format}":
+        return matrix
+    if not (args or options) and name == "transpose" and is_callers(matrix):
+        return Callers(matrix).transposed()
+    if name == "dot" and len(args) == 1 and (result := _product(matrix, *args)) is not NotImplemented:
+        return result
+    if name in _TIDYING and (pairing := pairing_of(matrix)) and pairing.is_local and pairing.model:
+        own = pairing.entries()
+        if not pairing.lenders and not pairing.exposures:
+            with pairing.attended():
+                current().language.call_method(matrix, name, *args, **options)
+            return pairing.follow(None, lambda: own)
+
+    def run(real: Any, *given: Any, **named: Any) -> Any:
+        return current().language.call_method(real, name, *given, **named)
+
+    return _perform(name, run, (matrix, *args), options)
+
+
+def _follow_data(pairing: Pairing, data: Any, places: Any, shape: Any) -> None:
+    pairing.follow(data, lambda: Entries.of(*places, data, shape))
+
+
+def _has_plain_data(matrix: Any) -> bool:
+    pairing = pairing_of(matrix)
+    is_plain = matrix.sample.format in ("csr", "csc", "coo") and dtypes.is_inexact(matrix.sample.dtype)
+    return bool(is_plain and pairing and pairing.holds and pairing.model and not pairing.lenders)
+
+
+def _places(pairing: Pairing) -> Any:
+    with pairing.attended():
+        return current().language.call_library(
+            patterns.of_stored, [pairing.real], {}, name="sparse positions"
+        )
+
+
+def _data(matrix: Any) -> Any:
+    """The matrix's own array, with the model's derivative. Once that is written, the model follows it."""
+    pairing = matrix.twin
+    own, places = pairing.entries(), _places(pairing)
+    with pairing.attended():
+        data = current().language.call_library(getattr, [matrix, "data"], {}, name=f"{matrix.name}.data")
+    model = models.stored_values(own, *places) if pairing.stored is None else pairing.stored
+    watchers, data.storage.watchers = data.storage.watchers, []
+    data[...] = with_slope_of(model, data)
+
+    def after_write() -> None:
+        if pairing.is_local and pairing.exposures == 1:
+            _follow_data(pairing, data, places, own.shape)
+        else:
+            pairing.end()
+
+    pairing.exposures += 1
+    data.storage.watchers = [*watchers, after_write]
+    return data
+
+
+def set_data(matrix: Any, data: Any) -> Any:
+    if not (isinstance(matrix, Opaque) and is_sparse(matrix) and _has_plain_data(matrix)):
+        return NotImplemented
+    pairing = matrix.twin
+    if not pairing.is_local or type(data) is not Array or (data.ndim, data.dtype) != (1, matrix.sample.dtype):
+        return NotImplemented
+    if data is pairing.stored:
+        return None
+    if pairing.exposures:
+        return NotImplemented
+    shape, places = pairing.entries().shape, _places(pairing)
+    with pairing.attended():
+        current().language.call_library(setattr, [matrix, "data", data], {})
+    _follow_data(pairing, data.copy(), places, shape)
+    pairing.watch([data])
+    return None
+
+
+def _of_dense(value: Opaque, name: str) -> Any:
+    """`sum` and `todense` give an `np.matrix`."""
+    if name not in _OF_DENSE or (model := model_of(value)) is None:
+        return NotImplemented
+
+    def joined(result: Any, made: Any) -> Any:
+        result = _with_model(result, np.atleast_2d(made) if isinstance(result, Opaque) else made)
+        if pairing := pairing_of(result):
+            value.twin.share_with(pairing)
+        return result
+
+    def method(*args: Any, **options: Any) -> Any:
+        with value.twin.attended():
+            result = current().language.call_method(value, name, *args, **options)
+        keeping = {"keepdims": True} if name == "sum" and isinstance(result, Opaque) else {}
+        return joined(result, getattr(model, name)(*args, **options, **keeping))
+
+    if callable(getattr(np.matrix, name)):
+        return Partial(method, ())
+    result = current().language.call_library(getattr, [value, name], {}, name=f"matrix.{name}")
+    return joined(result, {"A": model, "A1": model.ravel(), "T": model.T}[name])
+
+
+def attribute(value: Any, name: str) -> Any:
+    example = object_rules.example_of(value)
+    if isinstance(example, sp.linalg.SuperLU):
+        is_known = name == "solve" and isinstance(value, Foreign)
+        return Partial(solves.solve_with, (value.source,)) if is_known else NotImplemented
+    if not is_sparse(value):
+        return _of_dense(value, name)
+    if callable(getattr(type(example), name, None)) and not name.startswith("_"):
+        return Partial(_method, (value, name))
+    if name == "T":
+        return _method(value, "transpose")
+    if name == "format":
+        return example.format
+    if not is_callers(value):
+        if name == "shape" and (model := model_of(value)):
+            return model.shape
+        return _data(value) if name == "data" and _has_plain_data(value) else NotImplemented
+    matrix = Callers(value)
+    if name == "shape":
+        return matrix.shape
+    if name in ("dtype", "ndim", "nnz", "size") or (
+        name in ARRAYS[matrix.format] and not matrix.is_transposed
+    ):
+        return matrix.field(name)
+    return common.call(getattr, _real(value), name)
+
+
+def _solver(name: str, function: Any, matrix: Any, /, *args: Any, **options: Any) -> Any:
+    if name in ("splu", "factorized"):
+        named = dict(zip(("permc_spec", "diag_pivot_thresh", "relax", "panel_size", "options"), args))
+        factors = solves.Factors.of(entries_of(matrix), named | options)
+        return factors if name == "splu" else factors.solve
+    b = args[0] if args else options.get("b")
+    if not current().differentiating or is_sparse(b) or isinstance(b, Opaque):
+        return NotImplemented
+    if name == "spsolve":
+        return _given(solves.spsolve, entries_of(matrix), *args, **options)
+    if name not in (*_ITERATIVE, "eigsh") or options.get("shift"):
+        return NotImplemented
+    own, result = entries_of(matrix), _library(name, function, (matrix, *args), options)
+    if name == "eigsh":
+        made = _attempt(eigenpairs.with_slopes, result, own, *args, **options)
+        return result if made is None else made
+    return solves.iterated(name, result, own, b, options.get("rtol", 1e-5))
+
+
+def _library(name: str, function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
+    return _perform(
+        name, lambda *given, **named: library_functions.call(function, given, named), args, options
+    )
+
+
+def call(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if isinstance(factors := getattr(function, "__self__", None), sp.linalg.SuperLU):
+        return solves.solve_with(surroundings().guards.constant(factors), *args, **options)
+    name, first = getattr(function, "__name__", ""), args[0] if args else None
+    if function is abs:
+        return operate("abs", *args)
+    if any(function is x for x in _KEEPING_ELEMENTS):
+        if is_sparse(first) or len(args) > 1 or options or (model := model_of(first)) is None:
+            return NotImplemented
+        result = library_functions.call(function, args, {})
+        return _with_model(result, function(model) if isinstance(result, Tracer) else model.reshape(1, -1))
+    path = libraries.public_path(function) or ""
+    if not path.startswith("scipy.sparse") or name.startswith("is"):
+        return NotImplemented
+    if path.startswith("scipy.sparse.linalg") and is_sparse(first) and not _is_flat(first):
+        with contextlib.suppress(Uncovered):
+            if (result := _solver(name, function, *args, **options)) is not NotImplemented:
+                return result
+    is_elsewhere = path != f"scipy.sparse.{name}" and name not in _LEAVING_ALONE
+    return _library("" if is_elsewhere else name, function, args, options)

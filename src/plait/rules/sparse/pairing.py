@@ -1,0 +1,138 @@
+"""What ties a matrix that SciPy has made to its model, until something changes the matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from plait.capture.core import containers, forms
+from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.trace import builder, refuse
+from plait.capture.core.tracers import Opaque, Tracer
+from plait.ir import dtypes
+from plait.ir.graph import OBJECT
+from plait.rules.sparse.callers import Callers, is_callers
+from plait.rules.sparse.entries import Entries
+
+
+class Pairing:
+    """Without a model, the matrix is taken to be constant, and is read where it was made."""
+
+    def __init__(
+        self, real: Opaque, model: Callable[[], Any] | None = None, lenders: Sequence[Any] = ()
+    ) -> None:
+        """`lenders` are the caller's arrays, if in Python the matrix would share them."""
+        self.real, self.model, self.lenders, self._block = real, model, lenders, builder().block
+        self.stored: Any = None
+        """The values of `data`, if they are known without a search."""
+        self.exposures = 0
+        """How many times `data` has been read. Each gives an array of its own."""
+        self._is_used = self._is_broken = self._is_attended = False
+        self._relatives: list[Pairing] = []
+        real.twin, real.form_in = self, self._form_in  # type: ignore[attr-defined]
+
+    @property
+    def holds(self) -> bool:
+        return not self._is_broken and self._block in builder().open_blocks()
+
+    @property
+    def is_local(self) -> bool:
+        return self.holds and self._block is builder().block
+
+    def _form_in(self, region: Any) -> Any:
+        """It leaves a branch or a loop, and could then be changed unseen."""
+        self.end()
+        return forms.OpaqueForm(self.real.sample)
+
+    def end(self) -> None:
+        if self.lenders:
+            cause = "a sparse matrix of the caller's may be changed, or one that shares its arrays"
+            refuse(cause, "work on a `.copy()` of it")
+        if self._is_broken:
+            return
+        if self._is_used and self.holds and builder().loops_since(self._block):
+            cause = "a sparse matrix, or an array that it refers to, is changed in a loop that uses it"
+            refuse(cause, "make the matrix inside the loop", NeedsUnrolling)
+        self._is_broken = True
+        builder().undos.append(lambda: setattr(self, "_is_broken", False))
+        for relative in self._relatives:
+            relative.end()
+
+    def follow(self, data: Any, model: Callable[[], Entries]) -> None:
+        """From here on its values are whatever this array holds. Those that share them are not followed."""
+        relatives, self._relatives = self._relatives, []
+        for relative in relatives:
+            relative._relatives.remove(self)
+            relative.end()
+        before = self.model, self.stored
+        self.model, self.stored = model, data
+        builder().undos.append(lambda: vars(self).update(model=before[0], stored=before[1]))
+
+    def watch(self, arrays: Sequence[Any]) -> None:
+        for array in arrays:
+            array.storage.watchers.append(self.end)
+
+    def share_with(self, other: Pairing) -> None:
+        self._relatives.append(other)
+        other._relatives.append(self)
+        other.lenders = [*other.lenders, *self.lenders]
+        other.watch([*self.lenders, *containers.arrays_in(self.stored)])
+
+    @contextmanager
+    def attended(self) -> Iterator[None]:
+        """For a call whose effect on the matrix is known. SciPy may sort it, which changes no entry."""
+        before, self._is_attended = self._is_attended, True
+        try:
+            yield
+        finally:
+            self._is_attended = before
+
+    def after_call(self, is_changed: bool, result: Any) -> None:
+        """Of any library function that is given the matrix."""
+        if self._is_attended:
+            return
+        if is_changed:
+            self.end()
+        self.watch([x for x in containers.arrays_in(result) if x.storage.holder is not None])
+        for made in containers.walk(result):
+            if isinstance(made, Opaque):
+                self.share_with(pairing_of(made) or Pairing(made, None))
+
+    def entries(self) -> Any:
+        self._is_used = True
+        if self.model:
+            return self.model()
+        with builder().back_in(self._block), self.attended():
+            return Entries.read(self.real)
+
+
+def pairing_of(value: Any) -> Pairing | None:
+    return value.twin if isinstance(value, Opaque) and isinstance(value.twin, Pairing) else None
+
+
+def model_of(value: Any) -> Any:
+    pairing = pairing_of(value)
+    return pairing.entries() if pairing and pairing.holds and pairing.model else None
+
+
+def entries_of(matrix: Any) -> Entries:
+    if is_callers(matrix):
+        return Callers(matrix).entries()
+    pairing = pairing_of(matrix)
+    return pairing.entries() if pairing and pairing.holds else Entries.read(matrix)
+
+
+def may_vary(value: Any) -> bool:
+    """Whether it is worth a model. A wrong "no" gives a refusal, and never a wrong derivative."""
+    if isinstance(value, Opaque):
+        return bool((pairing := pairing_of(value)) and pairing.holds and pairing.model)
+    pending, seen = [value.value] if isinstance(value, Tracer) else [], set(builder().program.params)
+    while pending:
+        if (x := pending.pop()) in seen or x.type == OBJECT or not dtypes.is_inexact(x.dtype):
+            continue
+        if x.op is None or x.op.blocks or x.is_buffer:
+            return True
+        seen.add(x)
+        pending += x.op.inputs
+    return False
