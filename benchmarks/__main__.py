@@ -13,6 +13,7 @@ from . import (
     report,
     scientific,
     sharding,
+    sparse,
     spellings,
     training,
 )
@@ -27,6 +28,7 @@ SUITES = {
     "spellings": spellings,
     "applications": applications,
     "gradients": gradients,
+    "sparse": sparse,
     "precision": precision,
     "sharding": sharding,
     "training": training,

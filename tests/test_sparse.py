@@ -143,6 +143,16 @@ def stored(k):
     return np.sum((a @ B) ** 2) + np.sum((2 * a).data ** 3) + b.data @ B + (b * b).sum()
 
 
+def edited(k):
+    a = (SPD + sp.diags(k)).tolil()
+    a[0, :] = 0
+    a[0, 0] = k[1]
+    b = SPD.copy()
+    b.data = b.data * k[0] + k[1]
+    graph = sp.csgraph.laplacian(sp.csr_matrix(np.outer(k, B)), normed=True)
+    return linalg.spsolve(a.tocsr(), b @ B) @ (graph @ k) + np.squeeze(np.asarray(b.mean(1))) @ B
+
+
 def iterative(k):
     a = SPD + sp.diags(k)
     return linalg.cg(a, k, rtol=1e-13)[0] @ B + linalg.gmres(a + sp.eye(N, k=1), B, rtol=1e-13)[0] @ k
@@ -166,7 +176,7 @@ def flow(k):
     "f",
     [
         *(assembled, diffusion, laplacian, conjugate_gradients, implicit_steps, newton),
-        *(blocks, stored, iterative, modes, callers_factors, flow),
+        *(blocks, stored, edited, iterative, modes, callers_factors, flow),
     ],
 )
 def test_gradients(f):
@@ -193,6 +203,21 @@ def test_the_backward_pass_reuses_the_factorisation(monkeypatch):
     assert len(calls) == 1
 
 
+def test_sizes_may_change_between_calls():
+    def f(k, a):
+        return np.sum(linalg.spsolve(a + sp.diags(k), a @ k) ** 2)
+
+    gradient = plait.grad(f)
+    for n in (4, 7, 9):
+        k, a = np.linspace(1, 2, n), sp.diags([1.0, 3.0], [-1, 0], shape=(n, n)).tocsr()
+        np.testing.assert_allclose(gradient(k, a), slopes(lambda x: f(x, a), k), rtol=1e-5)  # noqa: B023
+
+
+def test_a_sparse_argument_is_not_differentiated():
+    with pytest.raises((plait.CompileError, TypeError)):
+        plait.grad(lambda a: B @ (a @ B))(SPD)
+
+
 def test_a_rule_may_read_a_constant_matrix():
     def apply(a, x):
         return a @ x
@@ -204,7 +229,8 @@ def test_a_rule_may_read_a_constant_matrix():
 
 def changed_afterwards(k):
     a = sp.diags(k).tocsr()
-    a.setdiag(k**2)
+    for j in range(int(9 * k[0])):
+        a[j, j] = k[j] ** 2
     return B @ (a @ B)
 
 

@@ -23,7 +23,9 @@ def stop_gradient(x: Any) -> Any:
         return x
     if current().differentiating:
         refuse_frozen(x)
-    if any(isinstance(item, Opaque) and item.twin for item in containers.walk(x)):
+    if any(
+        isinstance(item, Opaque) and getattr(item.twin, "model", item.twin) for item in containers.walk(x)
+    ):
         refuse(
             "`stop_gradient` is given an object of SciPy's",
             "apply it to the arrays that the object is made of",

@@ -354,7 +354,8 @@ def call_library(
     if type(outcome.result) is np.ndarray and not (call.has_effect or call.written):
         results.allow_argument(call.returned_argument(function), outcome)
     callee = call.emit(function, stand_in, results, outcome, may_raise or documented is not function)
-    if callee.keeps and not all(isinstance(x.sample, io.IOBase) for x in call.objects):
+    are_apart = (isinstance(x.sample, io.IOBase) or getattr(x.twin, "is_apart", False) for x in call.objects)
+    if callee.keeps and not all(are_apart):
         shares().after_change()
     result = results.traced()
     for pairing in (x.twin for x in call.objects if x.twin):

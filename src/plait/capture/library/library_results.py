@@ -161,7 +161,8 @@ class Results:
             self._expect(f"type({path}) is {{}}", kind)
         if leaf is None:
             return lambda: None
-        if isinstance(leaf, np.ndarray):
+        is_of_an_object = kind is np.matrix and base is None and outcome.held  # as a sparse matrix's `sum` is
+        if isinstance(leaf, np.ndarray) and not is_of_an_object:
             if kind is not np.ndarray or leaf.dtype not in dtypes.SUPPORTED:
                 refuse(f"`{self.name}` returns a {kind.__name__} of {leaf.dtype}, which is not supported")
             self._expect(f"{path}.dtype == {{}} and {path}.ndim == {leaf.ndim}", leaf.dtype)

@@ -37,8 +37,8 @@ def _concerns(value: Any) -> bool:
         return type(value) is Foreign and (
             callers_matrix(value) is not None or _is_factorisation(object_rules.example_of(value))
         )
-    is_ours = _is_of_sparse(type(value.sample)) or isinstance(value.sample, np.matrix)
-    return is_ours and bool(value.twin or current().differentiating)
+    is_watched = _is_of_sparse(type(value.sample)) and bool(value.twin or current().differentiating)
+    return is_watched or isinstance(value.sample, np.matrix)
 
 
 def _operations() -> Any:

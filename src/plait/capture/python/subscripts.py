@@ -224,6 +224,8 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         is_number = isinstance(value, Tracer) or ops.is_scalar(value)
         if isinstance(container, Array) and is_number and float_errors.modes():  # for the errors of its cast
             current().language.call(np.array, (value, container.dtype), {})
+    elif sparse_entry.attempt("change", "setitem", container, value, key) is None:
+        return
     elif isinstance(container, Opaque) and not container.known:
         current().language.call_library(operator.setitem, [container, key, value], {})
     elif isinstance(container, list) and (

@@ -21,6 +21,7 @@ from plait.loops.transforms.vectorise import vectorise
 
 # Times are in simple operations.
 _START, _HORIZONTAL, _WAIT = 6, 10, 3  # of starting a vector loop, of combining lanes, and of a carried value
+_CHASING = 4  # measured on a sparse product: each gather under a mask waits for the one before
 CHEAP_BODY = 12
 # A number of chains, the costliest step that gains from it, and the fewest steps of such vectors.
 _CHAINS = (8, CHEAP_BODY // 2, 4), (4, 2 * CHEAP_BODY, 0.75), (2, 4 * CHEAP_BODY, 0.75)
@@ -39,6 +40,16 @@ def has_rounded_sums(statement: s.Statement) -> bool:
 
 def _is_rounded(total: Value, op: str) -> bool:
     return op == "add" and dtypes.is_inexact(total.dtype)
+
+
+def _follows_indices(loop: s.Loop) -> bool:
+    """Whether it loads from places that it has itself loaded, as along a row of a sparse matrix."""
+    loaded: set[Value] = set()
+    for x in s.flattened(loop.body) if isinstance(loop, s.For) else ():
+        for target, value in zip(x.targets, x.values) if isinstance(x, s.Set) else ():
+            if target.dtype.kind in "iu" and (value.op == "load" or not loaded.isdisjoint(value.reads)):
+                loaded.add(target)
+    return any(x.op == "load" and not loaded.isdisjoint(x.reads) for x in s.expressions(loop.body))
 
 
 def state_of(loop: s.Loop) -> list[Value]:
@@ -81,6 +92,7 @@ class LaneChoice:
         for inner in work.own_loops(loop.body):
             assert isinstance(inner, s.Loop)
             steps = self.count(inner) * (1.5 if found.diverges(inner) else 1)
+            steps *= _CHASING if found.diverges(inner) and _follows_indices(inner) else 1
             time += steps * self.time_in_lanes(inner, found, lanes)
         return time
 

@@ -94,6 +94,11 @@ class Entries:
         starts = traced(call(np.arange, array.shape[0] + 1)) * array.shape[1]
         return Entries(starts, rows, columns, array.flatten(), array.shape)
 
+    @staticmethod
+    def diagonal(values: Any) -> Entries:
+        places, count = counting(values.extents), values.shape[0]
+        return Entries(traced(call(np.arange, count + 1)), places, places, values, (count, count))
+
     def holding(self, values: Any) -> Entries:
         return replace(self, values=values)
 

@@ -1,6 +1,7 @@
 """What each of SciPy's operations makes of the entries of its operands.
 
-A model is called after the operation itself, so it may assume that the arguments are valid. It takes the result first.
+A model is called after the operation itself, so it may assume that the arguments are valid.
+It takes the result first.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ from plait.rules.sparse.pairing import entries_of
 from plait.rules.twins import Uncovered
 
 FORMATS = ("csr", "csc", "coo", "dia", "bsr", "lil", "dok")
+_AT_A_POLE = "a sparse matrix has no derivative where an entry of zero is divided by zero or inverted"
 _STORAGE_OPTIONS = ("format", "dtype")
 
 
@@ -62,6 +64,8 @@ def _shape(result: Any, shape: Any) -> Any:
 def _moved(function: Any, result: Any, numbers: Any, /, *args: Any, **options: Any) -> Any:
     """For a function that only moves the numbers of its first argument. It is run on their labels."""
     pool: list[Any] = []
+    if any(isinstance(x, type | np.dtype) for x in args):  # it would round the labels
+        raise Uncovered
 
     def label(x: Any) -> Any:
         if x is None or type(x) in (tuple, list):
@@ -100,9 +104,7 @@ def _diagonals(function: Any) -> Callable[..., Any]:
     def model(result: Any, diagonals: Any, *args: Any, **options: Any) -> Any:
         if args or options.keys() - set(_STORAGE_OPTIONS) or type(diagonals) in (tuple, list):
             return _moved(function, result, diagonals, *args[:2], **options)
-        values = _dense(diagonals).flatten()
-        places, count = counting(values.extents), values.shape[0]
-        return Entries(traced(call(np.arange, count + 1)), places, places, values, (count, count))
+        return Entries.diagonal(_dense(diagonals).flatten())
 
     return model
 
@@ -200,14 +202,24 @@ def _star(result: Any, a: Any, b: Any) -> Entries:
     return (_matmul if is_matrix_class(a if is_sparse(a) else b) else _multiply)(result, a, b)
 
 
+def _quotient(values: Any, divisors: Any) -> Any:
+    demand((values != 0) | (divisors != 0), _AT_A_POLE, CompileError)
+    return values / divisors
+
+
+def _raised(values: Any, n: Any) -> Any:
+    demand((values != 0) | (np.real(n) > 0), _AT_A_POLE, CompileError)
+    return values**n
+
+
 def _divide(result: Any, a: Any, b: Any) -> Entries:
-    return _scaled(operator.truediv, result, a, b)
+    return _scaled(_quotient, result, a, b)
 
 
 def _power(result: Any, a: Any, n: Any) -> Entries:
     own = _entries(a)
     if not is_matrix_class(a):
-        return own.holding(own.values ** _dense(n))
+        return own.holding(_raised(own.values, _dense(n)))
     if type(n) is not int or n < 1:
         raise Uncovered
     return functools.reduce(Entries.product, [own] * n)
@@ -230,7 +242,7 @@ def _mean(result: Any, a: Any, axis: Any = None) -> Any:
 
 def _kronsum(result: Any, A: Any, B: Any, format: Any = None) -> Entries:
     left, right = _entries(A), _entries(B)
-    eyes = [_diagonals(None)(None, call(np.ones, x.shape[0], result.sample.dtype)) for x in (left, right)]
+    eyes = [Entries.diagonal(call(np.ones, x.shape[0], result.sample.dtype)) for x in (left, right)]
     return eyes[1].kron(left).plus(right.kron(eyes[0]))
 
 
@@ -243,6 +255,35 @@ def _method(name: str) -> Callable[..., Any]:
 
 def _transposed(result: Any, a: Any, axes: Any = None, copy: Any = False) -> Entries:
     return _entries(a).transposed()
+
+
+def changed(name: str, matrix: Any, value: Any, *args: Any) -> Entries:
+    def assign(operands: Any, *given: Any) -> Any:
+        target, source = operands[0].tolil(), operands[1]
+        target.setdiag(source, *given) if name == "setdiag" else target.__setitem__(*given, source)
+        return target
+
+    made = _moved(assign, matrix, (matrix, value), *args)
+    return made.holding(traced(made.values, matrix.sample.dtype))
+
+
+def _norm(result: Any, x: Any, ord: Any = None) -> Any:
+    if ord not in (None, "fro"):
+        raise Uncovered
+    return np.linalg.norm(_entries(x).values)
+
+
+def _laplacian(result: Any, csgraph: Any, normed: Any = False, *, use_out_degree: Any = False) -> Entries:
+    if not is_sparse(result) or {type(normed), type(use_out_degree)} != {bool}:
+        raise Uncovered
+    own = _entries(csgraph)
+    weights = np.where(own.rows == own.columns, 0, own.values)
+    degrees = summed(weights, own.rows if use_out_degree else own.columns, own.shape[0])
+    if normed:
+        demand(degrees != 0, "a normed Laplacian has no derivative at an isolated node", CompileError)
+        scales = degrees**-0.5
+        weights, degrees = weights * scales[own.rows] * scales[own.columns], np.ones_like(degrees)
+    return own.holding(-weights).plus(Entries.diagonal(degrees))
 
 
 def stored_values(own: Entries, rows: Any, columns: Any) -> Any:
@@ -258,7 +299,7 @@ FRESH: dict[str, Callable[..., Any]] = {
     "pow": _power,
     "neg": _on_values(operator.neg),
     "abs": _on_values(np.abs),
-    "power": _on_values(operator.pow),
+    "power": _on_values(_raised),
     "multiply": _multiply,
     "getitem": _moving(operator.getitem),
     "copy": _same,
@@ -266,6 +307,8 @@ FRESH: dict[str, Callable[..., Any]] = {
     "mean": _mean,
     "kron": lambda result, A, B, format=None: _entries(A).kron(_entries(B)),
     "kronsum": _kronsum,
+    "norm": _norm,
+    "laplacian": _laplacian,
     **dict.fromkeys(("matmul", "dot"), _matmul),
     **dict.fromkeys(("toarray", "todense"), lambda result, a: _array(a)),
     **{name: _method(name) for name in ("diagonal", "getrow", "getcol")},

@@ -78,6 +78,11 @@ def _attempt(model: Callable[..., Any], *args: Any, **options: Any) -> Any:
 
 
 def _with_model(result: Any, made: Any) -> Any:
+    if isinstance(result, Array) and result.storage.holder and dtypes.is_inexact(result.dtype):
+        watchers, result.storage.watchers = result.storage.watchers, []  # no value changes
+        result[...] = with_slope_of(made, result)
+        result.storage.watchers = watchers
+        return result
     if isinstance(result, Tracer):
         return with_slope_of(made, result) if dtypes.is_inexact(result.dtype) else result
     if isinstance(result, Opaque) and dtypes.is_inexact(dtype := result.sample.dtype):
@@ -95,7 +100,11 @@ def _perform(name: str, run: Callable[..., Any], args: Sequence[Any], options: d
     """SciPy's result, paired with a model if it may have a derivative."""
     real_args, real_options = _real((tuple(args), options))
     model = models.FRESH.get(name) or models.SHARING.get(name)
-    if "out" in options or (name in ("toarray", "todense", "sum", "mean") and len(args) > 2):
+    if (
+        "out" in options
+        or (name == "laplacian" and "copy" in options)
+        or (name in ("toarray", "todense", "sum", "mean") and len(args) > 2)
+    ):
         model = None
     objects = [x for x in containers.walk((real_args, real_options)) if isinstance(x, Opaque)]
     pairings = [pairing for x in objects if (pairing := pairing_of(x))]
@@ -104,16 +113,20 @@ def _perform(name: str, run: Callable[..., Any], args: Sequence[Any], options: d
     is_copy = name.removeprefix("to") in models.FORMATS and len(args) == 1 and not options
     is_shared = model and name in models.SHARING and not is_copy and options.get("copy") is not True
     is_shared = is_shared and not (name == "astype" and "copy" not in options and len(args) < 4)
+    is_shared = is_shared or (name.endswith("stack") and len(objects) == 1)
     is_known = not is_shared or (len(pairings) == len(objects) and all(x.holds for x in pairings))
     if current().differentiating and model and is_known and not any(map(_is_flat, (result, *objects))):
         is_wanted = name == "copy" or any(map(may_vary, containers.walk((args, options))))
         if is_wanted and (made := _attempt(model, result, *args, **options)) is not None:
             result = _with_model(result, made)
+    for pairing in pairings:
+        pairing.watch_held(result)
     if not isinstance(result, Opaque) or not (is_sparse(result) or pairing_of(result)):
         return result
     if not (current().differentiating and is_known) and not (is_shared and any(x.lenders for x in pairings)):
         return result
     own = pairing_of(result) or Pairing(result)
+    own.is_apart = bool(model) and not is_shared
     own.watch([x for x in containers.arrays_in((args, options)) if shares().is_kept(x)])
     for pairing in pairings if is_shared else ():
         pairing.share_with(own)
@@ -186,6 +199,8 @@ def _method(matrix: Any, name: str, /, *args: Any, **options: Any) -> Any:
         return Callers(matrix).transposed()
     if name == "dot" and len(args) == 1 and (result := _product(matrix, *args)) is not NotImplemented:
         return result
+    if name == "setdiag" and args and not options and change(name, matrix, *args) is None:
+        return None
     if name in _TIDYING and (pairing := pairing_of(matrix)) and pairing.is_local and pairing.model:
         own = pairing.entries()
         if not pairing.lenders and not pairing.exposures:
@@ -197,6 +212,21 @@ def _method(matrix: Any, name: str, /, *args: Any, **options: Any) -> Any:
         return current().language.call_method(real, name, *given, **named)
 
     return _perform(name, run, (matrix, *args), options)
+
+
+def change(name: str, matrix: Any, value: Any, *args: Any) -> Any:
+    """`matrix[key] = value` or `matrix.setdiag(value, k)`, in the block that made the matrix."""
+    pairing = pairing_of(matrix)
+    if not (pairing and pairing.is_local and pairing.model and pairing.is_apart and is_sparse(matrix)):
+        return NotImplemented
+    if _is_flat(matrix) or (made := _attempt(models.changed, name, matrix, value, *args)) is None:
+        return NotImplemented
+    with pairing.attended():
+        if name == "setitem":
+            current().language.call_library(operator.setitem, [matrix, *args, _real(value)], {})
+        else:
+            current().language.call_method(matrix, name, value, *args)
+    return pairing.follow(None, lambda: made)
 
 
 def _follow_data(pairing: Pairing, data: Any, places: Any, shape: Any) -> None:
@@ -219,12 +249,14 @@ def _places(pairing: Pairing) -> Any:
 def _data(matrix: Any) -> Any:
     """The matrix's own array, with the model's derivative. Once that is written, the model follows it."""
     pairing = matrix.twin
+    stored = pairing.stored if pairing.is_local else None
+    if stored is not None and stored.storage.holder:
+        return stored
     own, places = pairing.entries(), _places(pairing)
     with pairing.attended():
         data = current().language.call_library(getattr, [matrix, "data"], {}, name=f"{matrix.name}.data")
-    model = models.stored_values(own, *places) if pairing.stored is None else pairing.stored
-    watchers, data.storage.watchers = data.storage.watchers, []
-    data[...] = with_slope_of(model, data)
+    _with_model(data, models.stored_values(own, *places) if stored is None else stored)
+    pairing.stored, pairing.is_apart = data if pairing.is_local else None, False
 
     def after_write() -> None:
         if pairing.is_local and pairing.exposures == 1:
@@ -233,7 +265,7 @@ def _data(matrix: Any) -> Any:
             pairing.end()
 
     pairing.exposures += 1
-    data.storage.watchers = [*watchers, after_write]
+    data.storage.watchers.append(after_write)
     return data
 
 
@@ -245,9 +277,9 @@ def set_data(matrix: Any, data: Any) -> Any:
         return NotImplemented
     if data is pairing.stored:
         return None
-    if pairing.exposures:
-        return NotImplemented
+    pairing.exposures += 2  # no array that was read earlier, or is read later, is followed
     shape, places = pairing.entries().shape, _places(pairing)
+    pairing.is_apart = True  # this call writes no array
     with pairing.attended():
         current().language.call_library(setattr, [matrix, "data", data], {})
     _follow_data(pairing, data.copy(), places, shape)
@@ -262,6 +294,7 @@ def _of_dense(value: Opaque, name: str) -> Any:
 
     def joined(result: Any, made: Any) -> Any:
         result = _with_model(result, np.atleast_2d(made) if isinstance(result, Opaque) else made)
+        value.twin.watch_held(result)
         if pairing := pairing_of(result):
             value.twin.share_with(pairing)
         return result
@@ -274,7 +307,8 @@ def _of_dense(value: Opaque, name: str) -> Any:
 
     if callable(getattr(np.matrix, name)):
         return Partial(method, ())
-    result = current().language.call_library(getattr, [value, name], {}, name=f"matrix.{name}")
+    with value.twin.attended():
+        result = current().language.call_library(getattr, [value, name], {}, name=f"matrix.{name}")
     return joined(result, {"A": model, "A1": model.ravel(), "T": model.T}[name])
 
 
@@ -330,6 +364,25 @@ def _library(name: str, function: Any, args: Sequence[Any], options: dict[str, A
     )
 
 
+def _shape_of_sums(value: Opaque) -> Any:
+    """The axis that was summed has length 1, which `squeeze` and broadcasting must know."""
+    maker, shape = value.value.op, value.sample.shape
+    is_sum = maker and maker.name == "call" and maker.attrs["callee"].name.endswith((".sum", ".mean"))
+    return [tuple(1 if n == 1 else None for n in shape)] if is_sum and shape.count(1) == 1 else None
+
+
+def _converted(function: Any, value: Any, /, *args: Any, **options: Any) -> Any:
+    if not isinstance(object_rules.example_of(value), np.matrix):
+        return NotImplemented
+    model = model_of(value)
+    shapes = _shape_of_sums(value) if model is None else [model.extents]
+    shapes = None if function in (np.ravel, np.squeeze) or "ndmin" in options else shapes
+    result = current().language.call_library(function, [value, *args], options, shapes=shapes)
+    if isinstance(result, Tracer) and model is not None:
+        return _with_model(result, common.call(function, model, *args, **options))
+    return result
+
+
 def call(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if isinstance(factors := getattr(function, "__self__", None), sp.linalg.SuperLU):
         return solves.solve_with(surroundings().guards.constant(factors), *args, **options)
@@ -337,10 +390,7 @@ def call(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if function is abs:
         return operate("abs", *args)
     if any(function is x for x in _KEEPING_ELEMENTS):
-        if is_sparse(first) or len(args) > 1 or options or (model := model_of(first)) is None:
-            return NotImplemented
-        result = library_functions.call(function, args, {})
-        return _with_model(result, function(model) if isinstance(result, Tracer) else model.reshape(1, -1))
+        return _converted(function, *args, **options)
     path = libraries.public_path(function) or ""
     if not path.startswith("scipy.sparse") or name.startswith("is"):
         return NotImplemented
@@ -348,5 +398,5 @@ def call(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         with contextlib.suppress(Uncovered):
             if (result := _solver(name, function, *args, **options)) is not NotImplemented:
                 return result
-    is_elsewhere = path != f"scipy.sparse.{name}" and name not in _LEAVING_ALONE
+    is_elsewhere = path != f"scipy.sparse.{name}" and name not in (*_LEAVING_ALONE, "laplacian")
     return _library("" if is_elsewhere else name, function, args, options)

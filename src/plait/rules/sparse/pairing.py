@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from plait.capture.core import containers, forms
+from plait.capture.core import containers, forms, libraries
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.trace import builder, refuse
 from plait.capture.core.tracers import Opaque, Tracer
@@ -26,6 +26,8 @@ class Pairing:
         self.real, self.model, self.lenders, self._block = real, model, lenders, builder().block
         self.stored: Any = None
         """The values of `data`, if they are known without a search."""
+        self.is_apart = False
+        """Whether it is known to share no array with the program or with another object."""
         self.exposures = 0
         """How many times `data` has been read. Each gives an array of its own."""
         self._is_used = self._is_broken = self._is_attended = False
@@ -54,7 +56,7 @@ class Pairing:
         if self._is_used and self.holds and builder().loops_since(self._block):
             cause = "a sparse matrix, or an array that it refers to, is changed in a loop that uses it"
             refuse(cause, "make the matrix inside the loop", NeedsUnrolling)
-        self._is_broken = True
+        self._is_broken, self.is_apart = True, False
         builder().undos.append(lambda: setattr(self, "_is_broken", False))
         for relative in self._relatives:
             relative.end()
@@ -71,13 +73,18 @@ class Pairing:
 
     def watch(self, arrays: Sequence[Any]) -> None:
         for array in arrays:
+            self.is_apart = False
             array.storage.watchers.append(self.end)
 
+    def watch_held(self, result: Any) -> None:
+        self.watch([x for x in containers.arrays_in(result) if x.storage.holder is not None])
+
     def share_with(self, other: Pairing) -> None:
+        self.is_apart = other.is_apart = False
         self._relatives.append(other)
         other._relatives.append(self)
         other.lenders = [*other.lenders, *self.lenders]
-        other.watch([*self.lenders, *containers.arrays_in(self.stored)])
+        other.watch(self.lenders)
 
     @contextmanager
     def attended(self) -> Iterator[None]:
@@ -90,13 +97,14 @@ class Pairing:
 
     def after_call(self, is_changed: bool, result: Any) -> None:
         """Of any library function that is given the matrix."""
+        self.stored = None  # SciPy may have sorted it
         if self._is_attended:
             return
         if is_changed:
             self.end()
-        self.watch([x for x in containers.arrays_in(result) if x.storage.holder is not None])
+        self.watch_held(result)
         for made in containers.walk(result):
-            if isinstance(made, Opaque):
+            if isinstance(made, Opaque) and libraries.has_state(made.sample):
                 self.share_with(pairing_of(made) or Pairing(made, None))
 
     def entries(self) -> Any:

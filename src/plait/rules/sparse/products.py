@@ -20,33 +20,31 @@ from plait.rules.sparse.entries import Entries, each_row, summed, take
 _OUT_OF_RANGE = "an index of a sparse matrix is out of range"
 
 
+# Without its sign bit, a negative index is far too large. So one comparison checks it, and none wraps round.
+
+
 def _rows_times_vector(data: Any, indices: Any, starts: Any, x: Any, y: Any) -> None:
+    count = min(data.shape[0], indices.shape[0])
     for i in range(y.shape[0]):
         total = y.dtype.type(0)
-        for k in range(max(int(starts[i]), 0), min(int(starts[i + 1]), data.shape[0], indices.shape[0])):
-            j = int(indices[k])
-            if j < 0:
-                raise IndexError("an index of a sparse matrix is out of range")
-            total += data[k] * x[j]
+        for k in range(max(int(starts[i]), 0), min(int(starts[i + 1]), count)):
+            total += data[k] * x[int(indices[k]) & (2**63 - 1)]
         y[i] = total
 
 
 def _rows_times_matrix(data: Any, indices: Any, starts: Any, x: Any, y: Any) -> None:
+    count = min(data.shape[0], indices.shape[0])
     for i in range(y.shape[0]):
-        for k in range(max(int(starts[i]), 0), min(int(starts[i + 1]), data.shape[0], indices.shape[0])):
-            j = int(indices[k])
-            if j < 0:
-                raise IndexError("an index of a sparse matrix is out of range")
-            y[i] += data[k] * x[j]
+        for k in range(max(int(starts[i]), 0), min(int(starts[i + 1]), count)):
+            y[i] += data[k] * x[int(indices[k]) & (2**63 - 1)]
 
 
 def _columns_times(data: Any, indices: Any, starts: Any, x: Any, y: Any) -> None:
+    count = min(data.shape[0], indices.shape[0])
     for j in range(starts.shape[0] - 1):
-        for k in range(max(int(starts[j]), 0), min(int(starts[j + 1]), data.shape[0], indices.shape[0])):
-            i = int(indices[k])
-            if i < 0:
-                raise IndexError("an index of a sparse matrix is out of range")
-            y[i] += data[k] * x[j]
+        factor = x[j]
+        for k in range(max(int(starts[j]), 0), min(int(starts[j + 1]), count)):
+            y[int(indices[k]) & (2**63 - 1)] += data[k] * factor
 
 
 def _diagonals_times(data: Any, offsets: Any, is_transposed: bool, x: Any, y: Any) -> None:

@@ -24,8 +24,8 @@ from plait.rules.common import Linearised, call
 from plait.rules.sparse.entries import Entries, later
 from plait.rules.sparse.products import gathered_product
 
-_MOST_KEPT = 50_000_000
-"""The entries of the factors that one call keeps. Older ones are factorised again when they are needed."""
+_MOST_KEPT, _MOST_FACTORS = 20_000_000, 256
+"""The entries and the factorisations that one call keeps. Older ones are made again if needed."""
 _LOOSEST_TOLERANCE = 1e-10
 _tickets = itertools.count(1)
 
@@ -38,7 +38,7 @@ class _Kept(threading.local):
         self.size = 0
 
     def add(self, ticket: int, factors: Any) -> Any:
-        while self.factors and self.size + factors.nnz > _MOST_KEPT:
+        while self.factors and (self.size + factors.nnz > _MOST_KEPT or len(self.factors) >= _MOST_FACTORS):
             self.size -= self.factors.pop(next(iter(self.factors))).nnz
         self.factors[ticket], self.size = factors, self.size + factors.nnz
         return factors
@@ -184,9 +184,10 @@ def spsolve(matrix: Entries, b: Any, permc_spec: Any = None, use_umfpack: Any = 
     b = traced(b)
     dtype = np.result_type(matrix.values.dtype, np.float32, b.dtype)
     factors = Factors.of(matrix.holding(traced(matrix.values, dtype)), {"permc_spec": permc_spec}, True)
-    if b.ndim == 2 and type(b.shape[1]) is not int:
-        refuse("the number of right-hand sides of `spsolve` must be known while compiling", "use `splu`")
-    return factors._solve(b[:, 0] if b.ndim == 2 and b.shape[1] == 1 else b)
+    has_several = b.ndim == 2 and surroundings().is_positive(b.extents[1] - 1)
+    if has_several is None:
+        demand(b.shape[1] > 1, "`spsolve` needs a vector here, and not a matrix of one column", CompileError)
+    return factors._solve(b[:, 0] if b.ndim == 2 and has_several is False else b)
 
 
 def _with_callers(b: Any, source: str, is_adjoint: bool) -> Any:
