@@ -214,8 +214,10 @@ def test_sizes_may_change_between_calls():
 
 
 def test_a_sparse_argument_is_not_differentiated():
-    with pytest.raises((plait.CompileError, TypeError)):
+    with pytest.raises(plait.CompileError, match="by a sparse matrix"):
         plait.grad(lambda a: B @ (a @ B))(SPD)
+    with pytest.raises(plait.CompileError, match="by a sparse matrix"):
+        plait.jvp(lambda a, x: a @ x, (SPD, B), (SPD, B))
 
 
 def test_a_rule_may_read_a_constant_matrix():

@@ -15,7 +15,7 @@ from plait.capture.core.arena import arena
 from plait.capture.core.errors import CompileError, Failure
 from plait.capture.core.trace import builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque
-from plait.capture.python import real_or_complex, trees
+from plait.capture.python import real_or_complex, sparse_entry, trees
 from plait.capture.rules.binding import Key
 from plait.capture.rules.sites import NoForwardRule
 from plait.capture.rules.uses import split_arguments
@@ -86,6 +86,7 @@ class Differentiation:
     def __init__(
         self, function: Any, arguments: dict[Key, Any], keys: Sequence[Key], has_aux: bool = False
     ) -> None:
+        sparse_entry.refuse_callers(*(arguments[key] for key in keys))
         inputs = {key: trees.flatten(arguments[key]) for key in keys}
         for key, tree in inputs.items():
             if not tree.leaves() and trees.flatten(tree.original, trees.is_numeric).leaves():

@@ -10,11 +10,12 @@ from typing import Any
 
 from plait.api.transforms.differentiation import Differentiation
 from plait.api.transforms.enclosure import copier
+from plait.capture.core import containers
 from plait.capture.core import operands as ops
 from plait.capture.core.objects import Partial, Wrapper
 from plait.capture.core.trace import builder, fail, is_capturing, refuse
 from plait.capture.core.tracers import new_array
-from plait.capture.python import trees
+from plait.capture.python import sparse_entry, trees
 from plait.dispatch.dispatcher import Compiled
 from plait.dispatch.pipeline import Options
 from plait.graph.autodiff.reverse import Pullback
@@ -44,6 +45,7 @@ def run_compiled(entry: Callable[..., Any], fn: Any, *args: Any) -> Any:
 
 def _is_direction(tangent: Any, primal: Any) -> bool:
     """A floating-point tangent of an integer counts, so that it is reported and not ignored."""
+    sparse_entry.refuse_callers(*containers.walk(tangent))
     return tangent is not None and bool(trees.flatten(primal).leaves() or trees.flatten(tangent).leaves())
 
 

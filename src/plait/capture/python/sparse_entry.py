@@ -10,7 +10,7 @@ import numpy as np
 
 from plait.capture.core import containers, object_rules
 from plait.capture.core.objects import Foreign
-from plait.capture.core.trace import current
+from plait.capture.core.trace import current, refuse
 from plait.capture.core.tracers import Opaque, Symbolic
 
 _ON_RESULTS = (abs, np.asarray, np.array, np.ravel, np.squeeze)
@@ -30,6 +30,13 @@ def callers_matrix(value: Any) -> Any:
         return None
     example = object_rules.example_of(value)
     return example if _is_of_sparse(type(example)) and sys.modules["scipy.sparse"].issparse(example) else None
+
+
+def refuse_callers(*values: Any) -> None:
+    """For what a derivative is taken by, or along."""
+    if any(callers_matrix(x) is not None for x in values):
+        cause = "no derivative is taken by a sparse matrix itself"
+        refuse(cause, "pass its `data`, and make the matrix inside the function")
 
 
 def _concerns(value: Any) -> bool:

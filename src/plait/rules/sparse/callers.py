@@ -18,7 +18,7 @@ from plait.rules.common import call
 from plait.rules.sparse.entries import Entries
 
 _COMPRESSED = ("data", "indices", "indptr")
-ARRAYS = {"csr": _COMPRESSED, "csc": _COMPRESSED, "bsr": _COMPRESSED}
+ARRAYS: dict[str, tuple[str, ...]] = {"csr": _COMPRESSED, "csc": _COMPRESSED, "bsr": _COMPRESSED}
 ARRAYS |= {"coo": ("data", "row", "col"), "dia": ("data", "offsets")}
 _MALFORMED = "the arrays of a sparse matrix do not fit together"
 

@@ -230,7 +230,7 @@ def change(name: str, matrix: Any, value: Any, *args: Any) -> Any:
 
 
 def _follow_data(pairing: Pairing, data: Any, places: Any, shape: Any) -> None:
-    pairing.follow(data, lambda: Entries.of(*places, data, shape))
+    pairing.follow(data, lambda: Entries.of(places[0], places[1], data, shape))
 
 
 def _has_plain_data(matrix: Any) -> bool:

@@ -20,31 +20,37 @@ from plait.rules.sparse.entries import Entries, each_row, summed, take
 _OUT_OF_RANGE = "an index of a sparse matrix is out of range"
 
 
-# Without its sign bit, a negative index is far too large. So one comparison checks it, and none wraps round.
+def _place(index: Any) -> Any:
+    """A negative index becomes far too large. So one comparison checks it, and none wraps round."""
+    return (
+        index.astype(np.uint32).astype(np.int64)
+        if index.dtype == np.int32
+        else index.astype(np.int64) & (2**63 - 1)
+    )
 
 
 def _rows_times_vector(data: Any, indices: Any, starts: Any, x: Any, y: Any) -> None:
     count = min(data.shape[0], indices.shape[0])
     for i in range(y.shape[0]):
         total = y.dtype.type(0)
-        for k in range(max(int(starts[i]), 0), min(int(starts[i + 1]), count)):
-            total += data[k] * x[int(indices[k]) & (2**63 - 1)]
+        for k in range(int(_place(starts[i])), min(int(starts[i + 1]), count)):
+            total += data[k] * x[_place(indices[k])]
         y[i] = total
 
 
 def _rows_times_matrix(data: Any, indices: Any, starts: Any, x: Any, y: Any) -> None:
     count = min(data.shape[0], indices.shape[0])
     for i in range(y.shape[0]):
-        for k in range(max(int(starts[i]), 0), min(int(starts[i + 1]), count)):
-            y[i] += data[k] * x[int(indices[k]) & (2**63 - 1)]
+        for k in range(int(_place(starts[i])), min(int(starts[i + 1]), count)):
+            y[i] += data[k] * x[_place(indices[k])]
 
 
 def _columns_times(data: Any, indices: Any, starts: Any, x: Any, y: Any) -> None:
     count = min(data.shape[0], indices.shape[0])
     for j in range(starts.shape[0] - 1):
         factor = x[j]
-        for k in range(max(int(starts[j]), 0), min(int(starts[j + 1]), count)):
-            y[int(indices[k]) & (2**63 - 1)] += data[k] * factor
+        for k in range(int(_place(starts[j])), min(int(starts[j + 1]), count)):
+            y[_place(indices[k])] += data[k] * factor
 
 
 def _diagonals_times(data: Any, offsets: Any, is_transposed: bool, x: Any, y: Any) -> None:
@@ -68,7 +74,7 @@ def result_dtype(own: Any, other: Any) -> Any:
 
 
 def _run(kernel: Any, arrays: Any, x: Any, count: Any) -> Any:
-    y = traced(call(np.zeros, (count, *x.shape[1:]), x.dtype))
+    y = traced(call(np.empty if kernel is _rows_times_vector else np.zeros, (count, *x.shape[1:]), x.dtype))
     follow(kernel, *arrays, x, y)
     return y
 
@@ -94,6 +100,7 @@ def _of_callers(matrix: Callers, x: Any) -> Any:
     if matrix.format == "coo":
         rows, columns, values = matrix.listed()
         return _listed_times(rows, columns, traced(values, x.dtype), x, matrix.shape)
+    kernel: Any
     if matrix.format == "dia":
         kernel, (data, *rest) = _diagonals_times, (*matrix.arrays, matrix.is_transposed)
     else:
