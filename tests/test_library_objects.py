@@ -63,7 +63,7 @@ LOUD = [
     (lambda x: scipy.interpolate.KroghInterpolator(T, X)(x / 2).sum(), "KroghInterpolator.__call__"),
     (lambda x: scipy.stats.gamma(x[0]).mean(), "scipy.stats.gamma"),
     (lambda x: scipy.stats.maxwell.cdf(x).sum(), "scipy.stats.maxwell.cdf"),
-    (lambda x: scipy.sparse.linalg.spsolve(scipy.sparse.diags(x).tocsc(), T)[1], "scipy.sparse.diags"),
+    (lambda x: scipy.sparse.diags(x).tocsc().max(), "scipy.sparse.diags"),
     (lambda x: np.frombuffer(x.tobytes()).sum(), "ndarray.tobytes"),
     (lambda x: float(f"{x[0]:.17g}"), "format"),
     (lambda x: float(str(x[0])), "str"),

@@ -44,6 +44,12 @@ def test_products_of_the_callers_matrices_are_native(kind):
     assert not plait.explain(fast, *args).library_calls
 
 
+def test_rows_go_to_threads_and_not_to_lanes():
+    a = sp.eye(200_000, format="csr")
+    text = plait.explain(plait.jit(lambda a, x: a @ x), a, np.ones(200_000)).stage("threads")
+    assert "vector" not in text and ("threaded" in text or plait.get_num_threads() == 1)
+
+
 def test_star_follows_the_class():
     fast = plait.jit(lambda a, x: a * x, strict=True)
     np.testing.assert_allclose(fast(SPD, B), SPD @ B)
@@ -62,7 +68,7 @@ def test_an_index_out_of_range_raises(f, index):
 
 def test_other_uses_of_the_callers_matrices():
     def f(a):
-        assert sp.issparse(a) and isinstance(a, sp.csc_matrix)
+        assert sp.issparse(a) and isinstance(a, sp.csc_matrix) and not hasattr(a, "values")
         return linalg.spsolve(a + a.T, np.ones(a.shape[0])) + a.diagonal(), 2 * a, a.T, a
 
     x, double, flipped, same = plait.jit(f, strict=True)(SPD)

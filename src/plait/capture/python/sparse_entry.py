@@ -63,7 +63,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if "scipy.sparse" not in sys.modules or isinstance(function, Symbolic):
         return NotImplemented
     if _is_of_sparse(function):
-        is_needed = current().differentiating or function.__name__ in ("splu", "factorized")
+        is_needed = current().differentiating or getattr(function, "__name__", "") in ("splu", "factorized")
         is_needed = is_needed or any(map(_concerns, containers.walk((args, kwargs))))
     else:
         is_needed = _is_factorisation(getattr(function, "__self__", None))

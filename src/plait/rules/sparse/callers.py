@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from plait.capture.core import object_rules
 from plait.capture.core.objects import Foreign
 from plait.capture.core.outside import surroundings
 from plait.capture.core.trace import current
 from plait.capture.core.tracers import Array
 from plait.capture.numpy.composing import counting, demand, traced
+from plait.capture.python.sparse_entry import callers_matrix
 from plait.rules.common import call
 from plait.rules.sparse.entries import Entries
 
@@ -116,4 +116,4 @@ class Callers:
 
 
 def is_callers(value: Any) -> bool:
-    return type(value) is Foreign and sp.issparse(object_rules.example_of(value))
+    return callers_matrix(value) is not None

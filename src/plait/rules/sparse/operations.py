@@ -15,7 +15,7 @@ from plait.capture.core.budget import OverBudget
 from plait.capture.core.errors import CompileError
 from plait.capture.core.objects import Foreign, Partial
 from plait.capture.core.outside import surroundings
-from plait.capture.core.trace import builder, current
+from plait.capture.core.trace import builder, current, fail
 from plait.capture.core.tracers import Array, Opaque, Tracer
 from plait.capture.library.held_arrays import shares
 from plait.capture.numpy.composing import traced
@@ -336,7 +336,11 @@ def attribute(value: Any, name: str) -> Any:
         name in ARRAYS[matrix.format] and not matrix.is_transposed
     ):
         return matrix.field(name)
-    return common.call(getattr, _real(value), name)
+    if not hasattr(example, name):
+        surroundings().guards.require(f"not hasattr({value.source}, {name!r})", f"`{name}` was set")
+        fail(AttributeError(f"'{type(example).__name__}' object has no attribute '{name}'"))
+    copy = _real(value)
+    return common.call(getattr, copy, name) if hasattr(copy.sample, name) else value._refuse()
 
 
 def _solver(name: str, function: Any, matrix: Any, /, *args: Any, **options: Any) -> Any:

@@ -77,7 +77,8 @@ class Pairing:
             array.storage.watchers.append(self.end)
 
     def watch_held(self, result: Any) -> None:
-        self.watch([x for x in containers.arrays_in(result) if x.storage.holder is not None])
+        if held := [x for x in containers.arrays_in(result) if x.storage.holder is not None]:
+            self.watch([*held, *self.lenders])
 
     def share_with(self, other: Pairing) -> None:
         self.is_apart = other.is_apart = False
