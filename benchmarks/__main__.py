@@ -14,6 +14,7 @@ from . import (
     scientific,
     sharding,
     solvers,
+    sparse,
     spellings,
     training,
 )
@@ -29,6 +30,7 @@ SUITES = {
     "applications": applications,
     "gradients": gradients,
     "solvers": solvers,
+    "sparse": sparse,
     "precision": precision,
     "sharding": sharding,
     "training": training,

@@ -32,6 +32,11 @@ def test_epidemic_fit(tmp_path):
     assert float(re.search(r"standard errors: (\S+)", drawn("epidemic_fit", tmp_path))[1]) < 3
 
 
+def test_topology_optimisation(tmp_path):
+    first, last = map(float, re.findall(r"(\S+) at", drawn("topology_optimisation", tmp_path)))
+    assert last < first / 4
+
+
 def test_robust_regression(tmp_path):
     output = drawn("robust_regression_nuts", tmp_path)
     mean, spread = map(float, re.search(r"slope: (\S+) \+- (\S+)", output).groups())

@@ -59,7 +59,7 @@ class Closed:
     """Call it with its own arguments and then `values`, or others of the same types."""
 
     def __init__(self, function: Callable[..., Any], examples: Sequence[Example], receiver: str) -> None:
-        self._start = sizes.age(sizes.Symbol())
+        self._receiver, self._start = receiver, sizes.age(sizes.Symbol())
         self._capture(function, examples, receiver)
         free, b = _free_in(self.block), builder()
         self._remade = [x.op for x in free if x.op and self._is_remade(x)]
@@ -128,9 +128,9 @@ class Closed:
         return self._emit(Inliner(builder()), (*own, *self.values))
 
     def _for_python(self, _: Any, objects: Any, values: Sequence[Any], *own: Any) -> Any:
-        for given, old in zip(map(ops.operand, own), self._block.params):
+        for given, old in zip(map(ops.operand, own), self.block.params):
             if np.ndim(given) != len(old.shape) or not np.can_cast(ops.dtype_of(given), old.dtype):
-                cause = f"`{self._solver}` calls its function with another type or rank than the start has"
+                cause = f"`{self._receiver}` calls its function with another type or rank than the start has"
                 refuse(cause, "give the start the type and shape of the solution")
         rewriter = copier()
         for position, old in enumerate(self._objects):
