@@ -37,7 +37,8 @@ ELEMENTS = np.stack([NODES[i : i + LENGTH, j : j + HEIGHT].ravel() for i, j in C
 FREEDOMS = (2 * ELEMENTS[:, :, None] + np.arange(2)).reshape(-1, 8)
 ROWS, COLUMNS = np.repeat(FREEDOMS, 8, 1).ravel(), np.tile(FREEDOMS, 8).ravel()
 FREE = np.arange(2 * (HEIGHT + 1), 2 * NODES.size)  # the left edge is clamped
-LOAD = np.where(FREE == 2 * NODES[-1, HEIGHT // 2] + 1, -1.0, 0.0)
+LOAD = np.zeros(len(FREE))
+LOAD[2 * NODES[-1, HEIGHT // 2] + 1 - FREE[0]] = -1.0
 ELEMENT = element_stiffness()
 
 
