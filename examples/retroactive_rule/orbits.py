@@ -12,4 +12,4 @@ def eccentric_anomaly(mean_anomaly, eccentricity):
         return anomaly - eccentricity * math.sin(anomaly) - mean_anomaly
 
     reach = abs(eccentricity) + 1
-    return scipy.optimize.brentq(residual, mean_anomaly - reach, mean_anomaly + reach, xtol=1e-15)
+    return scipy.optimize.toms748(residual, mean_anomaly - reach, mean_anomaly + reach, xtol=1e-15)
