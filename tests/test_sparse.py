@@ -261,3 +261,18 @@ def changed_through_an_alias(k):
 def test_what_has_no_derivative_says_so(f):
     with pytest.raises(plait.CompileError):
         plait.grad(f)(K)
+
+
+def test_assembly_from_lists_that_a_loop_builds():
+    def deflection(stiffness):
+        rows, columns, values = [], [], []
+        for element in range(len(stiffness)):
+            for a, b in ((0, 0), (0, 1), (1, 0), (1, 1)):
+                rows.append(element + a)
+                columns.append(element + b)
+                values.append(stiffness[element] * (1 if a == b else -1))
+        matrix = sp.coo_matrix((values, (rows, columns))).tocsr()
+        return linalg.spsolve(matrix[1:, 1:], np.ones(len(stiffness)))[-1]
+
+    stiffness = np.linspace(1, 2, 50)
+    np.testing.assert_allclose(plait.grad(deflection)(stiffness), -np.arange(50, 0, -1) / stiffness**2)

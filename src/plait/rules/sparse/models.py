@@ -48,7 +48,7 @@ def _entries(x: Any) -> Entries:
 def _dense(x: Any) -> Any:
     if isinstance(x, Symbolic) and not isinstance(x, Tracer):
         raise Uncovered
-    return traced(x)
+    return traced(call(np.asarray, x) if type(x) is list else x)
 
 
 def _array(x: Any) -> Any:

@@ -136,6 +136,8 @@ def may_vary(value: Any) -> bool:
     """Whether it is worth a model. A wrong "no" gives a refusal, and never a wrong derivative."""
     if isinstance(value, Opaque):
         return bool((pairing := pairing_of(value)) and pairing.holds and pairing.model)
+    if isinstance(value, forms.Growing):
+        return any(dtypes.is_inexact(x.dtype) for x in value.form.column_types)
     pending, seen = [value.value] if isinstance(value, Tracer) else [], set(builder().program.params)
     while pending:
         if (x := pending.pop()) in seen or x.type == OBJECT or not dtypes.is_inexact(x.dtype):
