@@ -54,7 +54,7 @@ gpu-check:
 
 slopes: .venv/installed
 	.venv/bin/python tests/exact_slopes.py
-	PLAIT_ALL_SLOPES=1 .venv/bin/python -m pytest -q tests/rules/test_filter_rules.py tests/rules/test_object_rules.py
+	PLAIT_ALL_SLOPES=1 .venv/bin/python -m pytest -q -n auto tests/rules
 	.venv/bin/python tests/library_slopes.py
 
 sweep: .venv/installed

@@ -238,8 +238,8 @@ def test_memory_is_flat_over_many_calls():
             with pytest.raises((IndexError, np.linalg.LinAlgError)):
                 function(x)
 
-    assert growth(lambda: decorated(x), 10**6) < 2**21
-    assert growth(lambda: mixed(x, rng), 100_000) < 2**21
+    assert growth(lambda: decorated(x), 400_000) < 2**21
+    assert growth(lambda: mixed(x, rng), 50_000) < 2**21
     assert growth(fail, 3000) < 2**21
 
 

@@ -6,6 +6,7 @@ import scipy.fft
 import scipy.linalg as sla
 import scipy.special as sp
 from numpy import linalg as la
+from slopes import slice_of
 
 import plait
 
@@ -118,7 +119,9 @@ def leaves(tree):
 @pytest.mark.parametrize("name", CASES)
 def test_first_and_second_derivatives(name):
     function, *args = CASES[name]
-    if name in IN_EVERY_MIX_OF_MODES:
+    if name not in slice_of(CASES):
+        plait.check_grad(function, *args)
+    elif name in IN_EVERY_MIX_OF_MODES:
         plait.check_grad(function, *args, order=2)
     else:  # fewer programs to compile
         plait.check_grad(function, *args, order=2, modes=["reverse"])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from oracle import check
 from scipy import integrate, interpolate, optimize
+from slopes import slice_of
 
 import plait
 
@@ -133,7 +134,7 @@ def test_the_value_is_the_solvers_and_the_gradient_its_slope(function):
     np.testing.assert_allclose(gradient, differences(function, POINT), rtol=2e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize("function", [bracketed, minimum, oscillator, tail])
+@pytest.mark.parametrize("function", [bracketed, *slice_of([oscillator, minimum, tail])])
 def test_second_derivatives_and_forward_mode(function):
     gradient = plait.grad(function)
     np.testing.assert_allclose(
@@ -142,7 +143,7 @@ def test_second_derivatives_and_forward_mode(function):
     np.testing.assert_allclose(plait.jvp(function, (POINT,), (POINT,))[1], gradient(POINT) @ POINT, rtol=1e-7)
 
 
-@pytest.mark.parametrize("function", SOLVED[::2])
+@pytest.mark.parametrize("function", slice_of(SOLVED))
 def test_a_solver_compiles_whole(function):
     np.testing.assert_allclose(plait.jit(function, strict=True)(POINT), function(POINT), rtol=1e-6)
 
