@@ -586,3 +586,19 @@ def test_a_function_that_python_calls_writes_the_array_that_a_list_holds():
         return np.array(history)
 
     np.testing.assert_array_equal(plait.jit(main)(np.ones(3)), main(np.ones(3)))
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_a_variable_that_only_an_update_inside_try_reads_reaches_the_frame():
+    def main(x):
+        y = x[1:]
+        for k in range(len(y)):
+            y[k] *= 2
+        os.getpid()
+        try:
+            y -= 1
+        except AssertionError:
+            os.getpid()
+
+    plait.jit(main)(x := np.ones(100))
+    np.testing.assert_array_equal(x, np.ones(100))

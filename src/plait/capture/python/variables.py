@@ -42,9 +42,8 @@ def _assigned(nodes: tuple[ast.AST, ...]) -> Names:
 
 def _read(node: ast.AST) -> Names:
     names = {x.id for x in ast.walk(node) if isinstance(x, ast.Name) and not isinstance(x.ctx, ast.Store)}
-    if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-        names.add(node.target.id)
-    return frozenset(names)
+    updated = (x.target for x in ast.walk(node) if isinstance(x, ast.AugAssign))
+    return frozenset(names | {x.id for x in updated if isinstance(x, ast.Name)})
 
 
 def may_suppress(node: ast.With) -> bool:
