@@ -27,6 +27,7 @@ fuzz-loops: .venv/installed
 fuzz-python: .venv/installed
 	.venv/bin/python tests/fuzz.py --python $(ARGS)
 	.venv/bin/python tests/fuzz.py --frames $(ARGS)
+	.venv/bin/python tests/fuzz.py --aliases $(ARGS)
 
 fuzz-calls: .venv/installed
 	.venv/bin/python tests/fuzz.py --calls $(ARGS)

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import emulator
 import tiny
 from generated import disagreement, generate, gradient_disagreement, shrink
+from generated.aliases import aliasing_script
 from generated.call_scripts import call_script
 from generated.frames import framed_script
 from generated.nests import nest_disagreement
@@ -49,6 +50,7 @@ _KINDS = {
         "use objects, generators, exceptions and ints", python_script, judge_script, shrink_script
     ),
     "frames": Kind("add statements that Python must run", framed_script, judge_script, shrink_script),
+    "aliases": Kind("keep items of lists under other names", aliasing_script, judge_script, shrink_script),
     "calls": Kind(
         "change arguments and outside state between calls", call_script, judge_script, shrink_script
     ),

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from plait.capture.core.arena import CALLERS, Family, Stored, arena
-from plait.capture.core.columns import PLACES, THINGS, Column, buffer_of
+from plait.capture.core.columns import PLACES, THINGS, Column, buffer_of, used_part
 from plait.capture.core.trace import builder
-from plait.ir import maps
 from plait.ir.dtypes import INT64, DType
-from plait.ir.graph import Type, Value, size_of
+from plait.ir.graph import Type, Value
 from plait.ir.sizes import Size
 
 
@@ -39,11 +39,11 @@ class Fields:
         self._export, self._family = export, family
 
     def whole(self, buffer: Value, which: int) -> str:
-        b = builder()
-        count: Size = size_of(b.read(arena().counter(self._family), map=maps.packed(which, ())))
-        b.bound(b.size(count), 0, 2**40)
-        b.reserve(buffer, count)
-        return str(self._export.table(b.read(buffer, map=maps.packed(0, (count,)))))
+        return str(self._export.table(used_part(self._family, buffer, which)))
+
+    def element(self, buffer: Value, at: str = "own") -> Value:
+        table = functools.cache(lambda: self.whole(buffer, THINGS if at == "own" else PLACES))
+        return self._export.element(Type(buffer.dtype), table, at)
 
     def numbers(self, name: str, dtype: DType) -> str:
         return self.whole(buffer_of(self._family, name, dtype), PLACES)
@@ -54,10 +54,10 @@ class Fields:
 
     def value(self, name: str, at: str = "place") -> str:
         column = Column(self._family, name)
-        tables = iter([self.whole(x, THINGS if at == "own" else PLACES) for x in column.buffers()])
+        buffers = iter(column.buffers())
 
         def element(type: Type, lower: Size | None = None) -> Value:
-            return self._export.element(type, next(tables), at)
+            return self.element(next(buffers), at)
 
         return "None" if column.form is None else str(self._export.inline(column.form.unpack(element)))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import NeedsUnrolling
@@ -14,6 +14,7 @@ from plait.capture.core.holders import Records
 from plait.capture.core.merged_orders import merged_orders
 from plait.capture.core.regions import Form, New, Region
 from plait.capture.core.storage import Storage
+from plait.capture.core.tickets import WORDS_BEFORE_STRIDES, Place, tickets
 from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import (
     Array,
@@ -34,7 +35,8 @@ class ArrayForm(Form):
     pool: tuple[Storage, ...] = ()
     map: IndexMap | None = None
     is_listed: bool = False
-    may_be_callers: bool = False
+    """If so, its place travels with it."""
+    is_untraced: bool = False
     order: tuple[int, ...] | None = None
     """Its axes from the largest stride to the smallest, unless that is C order or it varies."""
     guise: Guise | None = None
@@ -56,7 +58,7 @@ class ArrayForm(Form):
         order = self.order if self.order == other.order else None
         is_listed = self.is_listed or other.is_listed
         merged = ArrayForm(self.dtype, shape, is_listed=is_listed, order=order, guise=self.guise)
-        return replace(merged, may_be_callers=self.may_be_callers or other.may_be_callers)
+        return replace(merged, is_untraced=self.is_untraced or other.is_untraced)
 
     def pack(self, value: Any, region: Region) -> list[Value]:
         b = builder()
@@ -68,12 +70,18 @@ class ArrayForm(Form):
             return [number]
         if value is DEAD:
             contents = b.full(tuple(0 if extent is None else extent for extent in self.shape), 0, self.dtype)
+            place: Place = [b.size(0)] * self.words
         else:
-            contents = undressed(value).value
+            contents, place = undressed(value).value, place_of(undressed(value)) if self.is_listed else ()
         return [
             *(b.size(have) for have, extent in zip(contents.shape, self.shape) if extent is None),
             b.transpose(contents, self.order) if self.order else contents,
+            *place,
         ]
+
+    @property
+    def words(self) -> int:
+        return WORDS_BEFORE_STRIDES + len(self.shape) if self.is_listed else 0
 
     def unpack(self, new: New) -> Any:
         return dressed(self._plain(new), self.guise)
@@ -87,7 +95,9 @@ class ArrayForm(Form):
         shape = tuple(new(INDEX, 0).size if extent is None else extent for extent in self.shape)
         order = self.order or range(len(shape))
         storage = Storage(new(Type(self.dtype, tuple(shape[k] for k in order))))
-        storage.is_listed, storage.may_be_callers = self.is_listed, self.may_be_callers
+        storage.is_listed, storage.is_untraced = self.is_listed, self.is_untraced
+        if place := [new(INDEX) for _ in range(self.words)]:
+            storage.place = place[:WORDS_BEFORE_STRIDES] + [place[WORDS_BEFORE_STRIDES + k] for k in order]
         return Array(storage, maps.transpose(storage.shape, [order.index(k) for k in range(len(shape))]))
 
 
@@ -111,9 +121,10 @@ def array_form(array: Array, region: Region) -> ArrayForm:
     order = ops.memory_order([array], array.ndim) or []
     own_order = None if order == sorted(order) else tuple(order)
     is_cut_off = array.storage.holder is not None and array.storage.block not in region.blocks
-    is_listed = array.storage.is_listed or is_cut_off
+    lineage = array.storage.lineage()
+    is_listed = is_cut_off or any(x.is_listed for x in lineage)
     form = ArrayForm(array.dtype, shape, is_listed=is_listed, order=own_order, guise=guise)
-    form.may_be_callers = array.storage.may_be_callers
+    form.is_untraced = any(x.is_untraced or x.stands_for for x in lineage)
     pool = array.storage.choices or [array.storage]
     if all(storage.block in region.blocks for storage in pool) and region.sees(array.map.symbols()):
         return replace(form, pool=tuple(pool), map=array.map) if array.writeable and not array.part else form
@@ -129,6 +140,18 @@ def ancestors(array: Array, region: Region | None = None) -> list[tuple[Value, S
                 (b.apply("bitwise_and", flag, f), parent, m.then(view)) for f, parent, m in storage.parents()
             ]
     return found
+
+
+def place_of(array: Array) -> Place:
+    return tickets().place(array.storage, array.map, array.part)
+
+
+def refuse_untraced() -> NoReturn:
+    cause = (
+        "an item of a long list of the caller's, or a `view` with another dtype, "
+        "has passed through run-time control flow and is given out"
+    )
+    refuse(cause, "give out a copy of it", NeedsUnrolling)
 
 
 def is_writeable(array: Array) -> bool:

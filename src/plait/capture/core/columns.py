@@ -51,6 +51,14 @@ def buffer_of(family: Family, key: Any, dtype: DType, is_write: bool = False) ->
     return buffers[family, key, dtype]
 
 
+def used_part(family: Family, buffer: Value, which: int) -> Value:
+    b = builder()
+    count: Size = size_of(b.read(arena().counter(family), map=maps.packed(which, ())))
+    b.bound(b.size(count), 0, 2**40)
+    b.reserve(buffer, count)
+    return b.read(buffer, map=maps.packed(0, (count,)))
+
+
 def _write(buffer: Value, position: Size, value: Value, is_new: bool) -> None:
     if is_new:
         builder().reserve(buffer, position + 1)
@@ -132,7 +140,7 @@ def _lasting(form: Form, region: Region) -> Form:
     """The form with nothing in it that belongs to one capture."""
     form = forms.by_value(form, region)
     if isinstance(form, Composite):
-        return replace(form, forms=tuple(_lasting(x, region) for x in form.forms), may_be_callers=False)
+        return replace(form, forms=tuple(_lasting(x, region) for x in form.forms), has_ticket=False)
     if isinstance(form, Union):
         return Union(tuple(_lasting(x, region) for x in form.options))
     if not isinstance(form, Same | Number | Reference | TextForm) or isinstance(

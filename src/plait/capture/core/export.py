@@ -15,32 +15,20 @@ import numpy as np
 from plait.capture.core import arena_export, array_forms, containers, forms, lists, regions, texts
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Family, Stored
-from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.guises import Disguised, in_guise
 from plait.capture.core.heap import UNBOUND, Cell, Slot
 from plait.capture.core.holders import Record, Records
-from plait.capture.core.listed_views import Parent, listed_views
 from plait.capture.core.objects import Either, Foreign, Function, Instance, own_attributes
-from plait.capture.core.originals import originals
 from plait.capture.core.outside import surroundings
+from plait.capture.core.sharing import Sharing, itself_or, strided_view
 from plait.capture.core.storage import Storage
+from plait.capture.core.tickets import Place, tickets
 from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic
 from plait.ir import maps, sizes
 from plait.ir.graph import Type, Value, constant_of
 from plait.ir.sizes import Size
 from plait.runtime.gpu import registry
-from plait.runtime.gpu.arrays import Resident
-
-
-def strided_view(base: Any, start: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]) -> Any:
-    if isinstance(base, Resident):
-        return base.viewed(strided_view(base.shadow, start, shape, steps))
-    strides = [step * base.itemsize for step in steps]
-    if base.flags.c_contiguous and 0 not in shape:  # this is several times quicker
-        return np.ndarray(shape, base.dtype, base, sum(map(operator.mul, start, base.strides)), strides)
-    first = base[(*(slice(k, k + 1) for k in start), ...)]
-    return np.lib.stride_tricks.as_strided(first, shape, strides)
 
 
 def moved_view(base: Any, start: tuple[int, ...], shape: tuple[int, ...], *moves: tuple[int, ...]) -> Any:
@@ -65,21 +53,6 @@ def _joined_fields(shape: tuple[int, ...], dtype: Any, *fields: Any) -> Any:
     for name, field in zip(dtype.names, fields):
         records[name] = field
     return records
-
-
-def _itself_or(array: Any, view: Any) -> Any:
-    """A view of all of an argument that leaves a branch or a loop is taken to be that argument."""
-    return (
-        array if (view.shape, view.strides, view.dtype) == (array.shape, array.strides, array.dtype) else view
-    )
-
-
-def _view_or_copy(parents: Sequence[Any], record: Any, copy: Any) -> Any:
-    number, *start = record.tolist()
-    if not number or parents[number - 1] is None:
-        return copy
-    base, *steps = parents[number - 1]
-    return strided_view(base, tuple(start[: base.ndim]), copy.shape, *steps) if steps else base
 
 
 @functools.lru_cache(maxsize=1024)
@@ -118,7 +91,7 @@ class Exporter:
         self._is_writing_back = False
         self.values: list[Value] = []
         self.lines = self.statements = list[str]()
-        self._elements: dict[Value, tuple[str, str]] = {}
+        self._elements: dict[Value, tuple[Callable[[], str], str]] = {}
         self.thaws: dict[Family, str] = {}
         self._names: dict[Any, str] = {}
         self._named: list[Any] = []
@@ -131,7 +104,23 @@ class Exporter:
             self._uses.update(
                 {storage for _, storage, _ in array_forms.ancestors(array)} if is_result else [array.storage]
             )
-        self._uses.update(parent.storage for parent in listed_views().parents if is_result)
+        lineage = [x for storage in self._uses for x in storage.lineage()]
+        self._has_listed = any(x.is_listed or x.used_part for x in lineage)
+        for pool in (x for x in lineage if x.used_part):
+            tickets().of_block(pool)
+        self._tickets: list[str] = []
+        self._starts: dict[str, str] = {}
+        """By the variable of a list's rows, the first of them that is given out."""
+        self._declared: dict[str, int] = {}
+
+    @property
+    def _reaches_caller(self) -> bool:
+        return self.is_result or self._is_writing_back
+
+    def _declare(self, name: str, text: str) -> None:
+        """A variable for later lines. It may be declared again, once more is known."""
+        position = self._declared.setdefault(name, len(self.statements))
+        self.statements[position : position + 1] = [f"{name} = {text}"]
 
     def arrays(self) -> frozenset[int]:
         """The positions of the values that become arrays, and not numbers or objects."""
@@ -145,6 +134,8 @@ class Exporter:
         )
 
     def _variable(self, value: Value, key: Any = None) -> str:
+        if value in self._elements:
+            return "{}[{}, ...]".format(*self._row_of(value))
         if (key or value) not in self._names:
             self._names[key or value] = f"r{len(self.values)}"
             self.values.append(value)
@@ -155,7 +146,7 @@ class Exporter:
 
     def number(self, value: Value) -> str:
         if value in self._elements:
-            return "{}.item({})".format(*self._elements[value])
+            return "{}.item({})".format(*self._row_of(value))
         known = constant_of(value)
         return f"{self._variable(value)}.item()" if known is None else self.constant(known.item())
 
@@ -167,11 +158,14 @@ class Exporter:
         self._of_numbers.add(name := self._variable(value))
         return name
 
-    def element(self, type: Type, table: str, position: str) -> Value:
-        """A value that stands for one row of a table."""
-        self._names[value := Value(type)] = f"{table}[{position}, ...]"
-        self._elements[value] = table, position
+    def element(self, type: Type, table: Callable[[], str], position: str) -> Value:
+        """A value that stands for one row of a table, which is passed only if it is used."""
+        self._elements[value := Value(type)] = table, position
         return value
+
+    def _row_of(self, element: Value) -> tuple[str, str]:
+        table, position = self._elements[element]
+        return table(), position
 
     @staticmethod
     def listed(item: str, position: str, start: str, stop: str) -> str:
@@ -198,11 +192,12 @@ class Exporter:
         return self._names[id(value)]
 
     def _build(self, value: Any) -> str:
-        number = originals().of_copy(value) if self.is_result or self._is_writing_back else None
-        if number is None:
-            return self._new(value)
-        callers = "".join(self.external(source) + ", " for source in originals().sources)
-        return f"(({callers})[{self.number(number)} - 1] if {self.number(number)} else {self._new(value)})"
+        ticket, text = tickets().carried_by(value) if self._reaches_caller else None, self._new(value)
+        if ticket is None:
+            return text
+        callers = (f"{number}: {self.external(source)}" for source, number in tickets().objects.items())
+        self._declare("objects", f"{{{', '.join(callers)}}}")
+        return f"objects.setdefault({self.number(ticket)}, {text})"
 
     def _new(self, value: Any) -> str:
         match value:
@@ -244,7 +239,7 @@ class Exporter:
                 )
             case list() | dict() | set():
                 slot = current().heap.slot_of(value)
-                is_callers = slot is not None and slot.born == 0 and (self.is_result or self._is_writing_back)
+                is_callers = slot is not None and slot.born == 0 and self._reaches_caller
                 return (
                     self.external(self.outside.targets[slot][0])
                     if slot and is_callers
@@ -273,39 +268,50 @@ class Exporter:
         return pairs if type(container) is dict else f"{self.constant(type(container))}({pairs})"
 
     def _rows(self, rows: forms.Growing, start: str = "0") -> str:
-        buffers, row = iter(rows.form.columns()), f"row{len(self._names)}"
+        buffers, row = iter(rows.form.columns()), f"row{len(self._starts)}"
+        self._starts[row] = start
 
         def element(type: Type, lower: Size | None = None) -> Value:
-            column = self._variable(lists.column(rows, next(buffers), type.shape))
-            self._of_numbers.update([] if type.shape else [column])
-            return self.element(type, column, row)
+            buffer, name = next(buffers), self._variable if type.shape else self.table
+            return self.element(
+                type, functools.cache(lambda: name(lists.column(rows, buffer, type.shape))), row
+            )
 
-        item = rows.form.item.unpack(element)
-        for leaf, array in enumerate(
-            containers.arrays_in(item) if self.is_result or self._is_writing_back else ()
-        ):
-            if table := listed_views().table(rows.form.key, leaf, rows.length):
-                parents = "".join(self._parent(parent, array) + ", " for parent in listed_views().parents)
-                record, copy = f"{self._variable(table)}[{row}]", self._variable(array.value)
-                self._of_numbers.add(self._variable(table))
-                copy += ".copy('K')" * self._is_writing_back
-                self._names[array.value] = f"{self.constant(_view_or_copy)}(({parents}), {record}, {copy})"
-        return self.listed(self.inline(item), row, start, self.number(builder().size(rows.length)))
+        item = self.inline(rows.form.item.unpack(element))
+        return self.listed(item, row, start, self.number(builder().size(rows.length)))
 
-    def _parent(self, parent: Parent, like: Array) -> str:
-        storage = parent.storage
-        if storage.is_staged:
+    def shared(self, copy: str, place: Place) -> str:
+        """The array that this is a copy of."""
+        if self.outside.sharding is not None or not self._reaches_caller:
+            return copy
+        table, position = (
+            self._row_of(place[0]) if place[0] in self._elements else (self._variable(place[0]), "")
+        )
+        self._tickets.append(f"{table}[{self._starts[position]}:]" if position in self._starts else table)
+        blocks = ", ".join(
+            f"{k}: {text}" for x, k in list(tickets().blocks.items()) if (text := self._block(x))
+        )
+        self._declare("sharing", f"{self.constant(Sharing)}({{{blocks}}}, {', '.join(self._tickets)})")
+        words = [self.number(word) for word in place]
+        return f"(sharing({copy}, {', '.join(words)}) if {words[0]} in sharing.wanted else {copy})"
+
+    def _block(self, storage: Storage) -> str | None:
+        if storage.source is None:
+            return f"({self.pool(storage)},) * 2"
+        if storage.is_staged and storage.is_listed:
             refuse(
                 "a list of run-time length holds views of an array that is unaligned or in another byte order"
             )
-        if (storage.dtype, len(parent.steps)) != (like.dtype, like.ndim) or not (
-            storage.source or self.is_result
-        ):
-            return "None"
-        if parent.source:
-            return f"({self.external(parent.source)},)"
-        base = self.external(storage.source) if storage.source else self._view(Array(storage))
-        return f"({base}, {self._sizes(parent.steps)})"
+        if storage.is_staged or storage.argument is None:
+            return None
+        return f"({self.external(storage.source)}, {self.external(storage.argument[0])})"
+
+    def pool(self, storage: Storage) -> str:
+        assert storage.used_part is not None
+        if (name := f"pool{tickets().blocks[storage]}") not in self._declared:
+            elements = self._variable(storage.used_part())
+            self._declare(name, elements if self.is_result else self._lasting(elements))
+        return name
 
     def _scalar(self, scalar: Scalar) -> str:
         if scalar.origins is not None:
@@ -324,12 +330,12 @@ class Exporter:
                 + "None)"
             )
         if scalar.value in self._elements and not scalar.weak:
-            return "{}[{}]".format(*self._elements[scalar.value])
+            return "{}[{}]".format(*self._row_of(scalar.value))
         return self.number(scalar.value) if scalar.weak else f"{self._variable(scalar.value)}[()]"
 
     def _disguised(self, array: Disguised) -> str:
         guise = array.guise
-        if array.source is not None and (self.is_result or self._is_writing_back):
+        if array.source is not None and self._reaches_caller:
             return self.external(array.source)
         if self.outside.sharding or self.outside.device:
             refuse(f"a {guise.cls.__name__} of {guise.dtype} cannot leave a program for a mesh or a device")
@@ -337,11 +343,7 @@ class Exporter:
         if not guise.dtype.isnative and not isinstance(array, Records):
             self._require_unshared(array, "an array in another byte order")
         text = self._records(array) if isinstance(array, Records) else self._array(array.plain)
-        origin = (
-            self.external(guise.origin)
-            if guise.origin and (self.is_result or self._is_writing_back)
-            else None
-        )
+        origin = self.external(guise.origin) if guise.origin and self._reaches_caller else None
         kind = ", ".join(map(self.constant, (guise.cls, guise.dtype)))
         return f"{self.constant(in_guise)}({text}, {kind}, {origin})"
 
@@ -351,7 +353,7 @@ class Exporter:
             refuse(f"{what} and a view of it leave compiled code together", "copy one of them")
 
     def _records(self, records: Records) -> str:
-        if records.table.source is not None and (self.is_result or self._is_writing_back):
+        if records.table.source is not None and self._reaches_caller:
             return self._moved_view(self.external(records.table.source), records)
         self._require_unshared(records, "a new structured array")
         fields = [records.column(name) for name in records.dtype.names or ()]
@@ -368,33 +370,33 @@ class Exporter:
         return f"{self.constant(moved_view)}({base}, {', '.join(map(self._sizes, layout_of(array)))})"
 
     def _array(self, array: Array) -> str:
-        if array.storage.may_be_callers and (self.is_result or self._is_writing_back):
-            cause = "a view of one of the caller's arrays has been in a container that is built at run time"
-            refuse(cause, "give out a copy of it", NeedsUnrolling)
-        if array.source is not None and (self.is_result or self._is_writing_back):
+        if array.storage.is_untraced and self._reaches_caller:
+            array_forms.refuse_untraced()
+        if array.source is not None and self._reaches_caller:
             return self.external(array.source)
         if self.is_result and any(x.source or self._uses[x] for x in array.storage.stands_for):
             refuse("this view with another dtype would leave compiled code as a copy", "return a copy of it")
         if (holder := array.storage.holder) and self.is_result and holder[1] == array.map and not array.part:
             return self._variable(holder[0])
-        is_live = self._is_writing_back and self.outside.sharding is None and self.lines is not _NO_LINES
-        is_callers = is_live and any(storage.source for _, storage, _ in array_forms.ancestors(array))
-        if not (self.is_result or is_callers) or self.lines is _NO_LINES:
-            text = self._copy(array)
-            is_restored = self.lines is _NO_LINES and "(" in self._names.get(array.value, "")
-            return self._lasting(text) if self._is_writing_back and not is_restored else text
+        if self.lines is _NO_LINES:
+            text = self._lasting(self._copy(array)) if self._is_writing_back else self._copy(array)
+            return self.shared(text, array.storage.place) if array.storage.place else text
+        if not self.is_result and (self.outside.sharding is not None or not self._is_writing_back):
+            return self._lasting(self._copy(array)) if self._is_writing_back else self._copy(array)
         if self.outside.sharding is not None:  # a rank's share of a view is no view of its share
             return self._variable(array.value, id(array))
         text = self._view(array) if self._is_shared(array.storage) else self._copy(array)
         if not array.storage.source:
             text = text if self.is_result else self._lasting(text)
+            if self._needs_ticket(array.storage):
+                text = self.shared(text, array_forms.place_of(array))
         elif array.map.is_identity(array.storage.shape):  # another object, with a shape and flags of its own
             text += "[...]"
         for flag, storage, view in array_forms.ancestors(array)[1:]:
             if self._is_shared(storage):
                 original = self._view(Array(storage, view, part=array.part))
                 if storage.source:
-                    original = f"{self.constant(_itself_or)}({self.external(storage.source)}, {original})"
+                    original = f"{self.constant(itself_or)}({self.external(storage.source)}, {original})"
                 text = f"({original} if {self.number(flag)} else {text})"
         return (
             text if array.writeable or not array.storage.writeable else f"{self.constant(read_only)}({text})"
@@ -408,9 +410,14 @@ class Exporter:
         return f"{self.constant(self.outside.resident_type)}.upload({place}, {operand})"
 
     def _is_shared(self, storage: Storage) -> bool:
-        return storage.source is not None or (
-            self.is_result and self._uses[storage] > 1 and not storage.is_pool
-        )
+        is_viewed = self.is_result and self._uses[storage] > 1 and not self._has_listed
+        return storage.source is not None or is_viewed
+
+    def _needs_ticket(self, storage: Storage) -> bool:
+        """Once one array goes by its ticket, so must all that may share memory with another."""
+        lineage = storage.lineage()
+        is_listed = any(x.is_listed or x.used_part for x in lineage)
+        return is_listed or (self._has_listed and any(self._uses[x] > 1 for x in lineage))
 
     def _copy(self, array: Array) -> str:
         order = ops.memory_order([array], array.ndim) or list(range(array.ndim))

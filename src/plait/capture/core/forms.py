@@ -15,21 +15,20 @@ import numpy as np
 
 from plait.capture.core import heap
 from plait.capture.core.arena import Family, Need, Site, Stored, arena
-from plait.capture.core.array_forms import ArrayForm, ancestors, array_form
+from plait.capture.core.array_forms import ArrayForm, array_form
 from plait.capture.core.containers import arrays_in, compose, decompose, slots_of
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import DEAD, Snapshot
 from plait.capture.core.holders import Record
-from plait.capture.core.listed_views import listed_views
 from plait.capture.core.number_forms import Number, number_form
 from plait.capture.core.objects import (
     Either,
     Instance,
 )
-from plait.capture.core.originals import originals
 from plait.capture.core.regions import Form, New, Region, Same, Sized
 from plait.capture.core.storage import refuse_listed
 from plait.capture.core.texts import Text, TextForm
+from plait.capture.core.tickets import tickets
 from plait.capture.core.trace import builder, current, refuse, repeat
 from plait.capture.core.tracers import (
     PYTHON_DTYPES,
@@ -46,6 +45,10 @@ _MOST_OBJECTS = 64
 _SOME_OBJECT = heap.Cell("an object that has been copied into a list")
 
 
+def _ticket(value: Any) -> Value:
+    return builder().size(0) if value is DEAD else tickets().of_object(value)
+
+
 @dataclass
 class Composite(Form):
     kind: Any
@@ -53,8 +56,8 @@ class Composite(Form):
     copies: tuple[heap.Slot, ...] = ()
     """The slots of the older objects that it may be a copy of."""
     region: Region | None = field(default=None, compare=False)
-    may_be_callers: bool = False
-    """If so, it has one more value: the number of that object in `Originals`."""
+    has_ticket: bool = False
+    """If so, that is its last value."""
 
     def merge(self, other: Form) -> Form | None:
         assert self.region is not None
@@ -62,22 +65,22 @@ class Composite(Form):
             return _merge_lists(self, other, self.region)
         forms = tuple(unify(a, b, self.region) for a, b in zip(self.forms, other.forms))
         copies = tuple(dict.fromkeys(self.copies + other.copies))
-        return Composite(self.kind, forms, copies, self.region, self.may_be_callers or other.may_be_callers)
+        return Composite(self.kind, forms, copies, self.region, self.has_ticket or other.has_ticket)
 
     def parts(self, value: Any, region: Region) -> Iterator[tuple[Any, Form, Any]]:
-        split = decompose(value)
-        return zip(range(len(self.forms)), self.forms, split[1] if split else [DEAD] * len(self.forms))
+        split = (None, [DEAD] * len(self.forms)) if value is DEAD else decompose(value)
+        assert split is not None
+        return zip(range(len(self.forms)), self.forms, split[1])
 
     def pack(self, value: Any, region: Region) -> list[Value]:
         packed = [x for _, form, item in self.parts(value, region) for x in form.pack(item, region)]
-        return [*packed, originals().number(value)] if self.may_be_callers else packed
+        return [*packed, _ticket(value)] if self.has_ticket else packed
 
     def unpack(self, new: New) -> Any:
         trace, value = current(), compose(self.kind, [form.unpack(new) for form in self.forms])
         trace.heap.adopt(value, trace.builder.block)
-        if self.may_be_callers:
-            originals().note_copy(value, new(INDEX))
-        if self.copies or self.may_be_callers:
+        if self.has_ticket:
+            tickets().give(value, new(INDEX))
             trace.heap.pinned.update(self.copies, slots_of(value))
         return value
 
@@ -182,10 +185,9 @@ class Growing(Sized):
             return b.read(next(columns), map=maps.packed(position * sizes.product(type.shape), type.shape))
 
         item = self.form.item.unpack(read)
-        for leaf, array in enumerate(arrays_in(item)):
+        for array in arrays_in(item):
             array.storage.is_listed = True
             arena().giving_copies.add(self.form.slot)
-            listed_views().take(self.form.key, leaf, position, array)
         return item
 
     def put(self, position: Size, item: Any) -> None:
@@ -193,14 +195,12 @@ class Growing(Sized):
         for column, value in zip(self.form.columns(), self.form.item.pack(item, Region())):
             b.reserve(column, (position + 1) * sizes.product(value.shape))
             b.write(column, value, map=maps.packed(position * sizes.product(value.shape), value.shape))
-        for leaf, own in enumerate(_array_leaves(self.form.item, item)):
-            listed_views().put(self.form.key, leaf, position, own, () if own is None else ancestors(own))
         for array in arrays_in(item):
             hold_by_value(array)
 
 
 def hold_by_value(array: Array) -> None:
-    for storage in (x for _, own, _ in ancestors(array) for x in (own, *own.overlapping)):
+    for storage in (x for own in array.storage.lineage() for x in (own, *own.overlapping)):
         # An earlier write in a loop comes after this, in the next iteration.
         if any(block in storage.written_in for block in builder().loops_since(storage.block)):
             refuse_listed()
@@ -227,14 +227,6 @@ def growing(value: Any) -> Growing | None:
     return value[0] if type(value) is list and len(value) == 1 and isinstance(value[0], Growing) else None
 
 
-def _array_leaves(form: Form, value: Any) -> Iterator[Array | None]:
-    """For each array that a value of this form may have, the one that this value has."""
-    if isinstance(form, ArrayForm):
-        yield None if value is DEAD else value
-    for _, part, item in form.parts(value, Region()):
-        yield from _array_leaves(part, item)
-
-
 def types_of(form: Form) -> list[Type]:
     types: list[Type] = []
 
@@ -258,12 +250,8 @@ class Rows(Form):
     def column_types(self) -> list[Type]:
         return types_of(self.item)
 
-    @property
-    def key(self) -> tuple[Any, ...]:
-        return self.slot, *self.column_types
-
     def columns(self) -> list[Value]:
-        b, stores, key = builder(), current().list_stores, self.key
+        b, stores, key = builder(), current().list_stores, (self.slot, *self.column_types)
         if key not in stores:
             with b.back_in(b.program):
                 stores[key] = [b.growable(type.dtype) for type in key[1:]]
@@ -280,8 +268,6 @@ class Rows(Form):
         for column, table in zip(self.columns(), tables):
             builder().reserve(column, sizes.product(table.shape))
             builder().write(column, table, map=maps.packed(0, table.shape))
-        for leaf, _ in enumerate(_array_leaves(self.item, DEAD)):
-            listed_views().clear(self.key, leaf, length)
         return Growing(self, length)
 
     def filled(self, items: list[Any]) -> Growing:
@@ -316,11 +302,14 @@ def by_value(form: Form, region: Region) -> Form:
                 f"a list of run-time length holds a {form.guise.cls.__name__} of {form.guise.dtype}",
                 kind=NeedsUnrolling,
             )
-        return ArrayForm(form.dtype, form.shape, may_be_callers=form.may_be_callers, guise=form.guise)
+        return ArrayForm(
+            form.dtype, form.shape, is_listed=True, is_untraced=form.is_untraced, guise=form.guise
+        )
     if isinstance(form, Composite):
         current().heap.pinned.update(form.copies)
         copies = () if issubclass(form.kind[0], tuple | slice) else (_SOME_OBJECT,)
-        return replace(form, forms=tuple(by_value(part, region) for part in form.forms), copies=copies)
+        parts = tuple(by_value(part, region) for part in form.forms)
+        return replace(form, forms=parts, copies=copies, has_ticket=bool(copies))
     if isinstance(form, Union):
         return Union(tuple(by_value(option, region) for option in form.options))
     if isinstance(form, Rows | CopiedList | OpaqueForm):
@@ -343,7 +332,7 @@ class CopiedList(Form):
 
     item: Form
     copies: tuple[heap.Slot, ...] = ()
-    may_be_callers: bool = False
+    has_ticket: bool = False
 
     def merge(self, other: Form) -> Form | None:
         return _merge_copied_lists(self, other, Region())
@@ -355,7 +344,7 @@ class CopiedList(Form):
             rows = Rows(heap.Contents([], heap.now(), b.block), self.item).filled(items)
         columns = zip(rows.form.columns(), rows.form.column_types)
         tables = (b.read(column, map=maps.packed(0, (rows.length, *type.shape))) for column, type in columns)
-        return [b.size(rows.length), *tables, *([originals().number(value)] if self.may_be_callers else [])]
+        return [b.size(rows.length), *tables, *([_ticket(value)] if self.has_ticket else [])]
 
     def unpack(self, new: New) -> Any:
         length = new(INDEX, 0).size
@@ -365,9 +354,8 @@ class CopiedList(Form):
         slot = current().heap.slot_of(items)
         assert slot is not None
         items.append(Rows(slot, self.item).holding(length, tables))
-        if self.may_be_callers:
-            originals().note_copy(items, new(INDEX))
-        if self.copies or self.may_be_callers:
+        if self.has_ticket:
+            tickets().give(items, new(INDEX))
             current().heap.pinned.update(self.copies, [slot])
         return items
 
@@ -375,7 +363,7 @@ class CopiedList(Form):
 def _merge_copied_lists(first: Form, second: Form, region: Region) -> Form | None:
     items: list[Form] = []
     copies: list[heap.Slot] = []
-    may_be_callers = False
+    has_ticket = False
     for form in (first, second):
         if isinstance(form, CopiedList):
             items.append(form.item)
@@ -384,8 +372,8 @@ def _merge_copied_lists(first: Form, second: Form, region: Region) -> Form | Non
         else:
             return None
         copies += form.copies
-        may_be_callers |= form.may_be_callers
-    return CopiedList(_common_item(items, region), tuple(dict.fromkeys(copies)), may_be_callers)
+        has_ticket |= form.has_ticket
+    return CopiedList(_common_item(items, region), tuple(dict.fromkeys(copies)), has_ticket)
 
 
 @dataclass
@@ -452,16 +440,13 @@ def opened(value: Any, region: Region) -> Form:
         opened(rows, region)
         return GrowingList(rows.form)
     copies = _originals_of(value, region)
+    has_ticket = bool(copies) or tickets().has_identity(value)
     if rows := growing(value):
         opened(rows, region)
-        return CopiedList(rows.form.item, copies, originals().may_be_callers(value))
+        return CopiedList(rows.form.item, copies, has_ticket)
     if split := decompose(value):
         return Composite(
-            split[0],
-            tuple(describe(item, region) for item in split[1]),
-            copies,
-            region,
-            originals().may_be_callers(value),
+            split[0], tuple(describe(item, region) for item in split[1]), copies, region, has_ticket
         )
     if not region.outlasts(value):
         cause = "a function or an iterator made inside a run-time branch or loop is used after it"
@@ -504,9 +489,14 @@ def _is_mutable_object(form: Form) -> bool:
 
 def _merged_options(first: Form, second: Form, region: Region) -> list[Form]:
     """Older objects stay themselves, so that they can be changed. Options of one value never merge."""
-    options, coming = list(_options(first, region)), _options(second, region)
-    free = [k for k, option in enumerate(options) if option not in coming]
-    for form in [form for form in coming if form not in options]:
+    options, unmatched = list(_options(first, region)), list(_options(second, region))
+    free = []
+    for place, option in enumerate(options):
+        if option in unmatched:
+            unmatched.remove(option)
+        else:
+            free.append(place)
+    for form in unmatched:
         for place in free:
             stay_apart = _is_mutable_object(options[place]) and _is_mutable_object(form)
             if not stay_apart and (wider := _merge(options[place], form, region)) is not None:

@@ -103,7 +103,7 @@ def table(rows: Growing) -> Any:
     def of(form: Form) -> Any:
         if isinstance(form, Composite) and issubclass(form.kind[0], tuple | list):
             columns = tuple(map(of, form.forms))
-            if form.may_be_callers:
+            if form.has_ticket:
                 next(buffers)
             return columns
         if not isinstance(form, Number | ArrayForm):
@@ -113,7 +113,7 @@ def table(rows: Growing) -> Any:
                 NeedsUnrolling,
             )
         buffer, type = next(buffers)
-        for _ in range((len(form.types) > 1) + form.keeps_exact if isinstance(form, Number) else 0):
+        for _ in range((len(form.types) > 1) + form.keeps_exact if isinstance(form, Number) else form.words):
             next(buffers)
         return new_array(column(rows, buffer, type.shape))
 

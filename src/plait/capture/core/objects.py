@@ -12,9 +12,9 @@ from typing import Any, NoReturn
 from plait.capture.core.arena import Stored
 from plait.capture.core.errors import NeedsUnrolling, Unsupported
 from plait.capture.core.heap import UNBOUND, Cell, now
-from plait.capture.core.trace import current, refuse
+from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import BINARY, Symbolic
-from plait.ir.graph import Value
+from plait.ir.graph import Block, Value
 
 
 class Invocable(Symbolic):
@@ -84,17 +84,19 @@ class Wrapper:
 class Instance(Invocable):
     """An object of a Python class. Its attributes are cells, read on demand if it is the caller's."""
 
-    __slots__ = ("_born", "_cells", "_class", "_original", "_path", "_source")
+    __slots__ = ("_block", "_born", "_cells", "_class", "_original", "_path", "_source")
     _class: type
     _cells: dict[str, Cell]
     _born: int
+    _block: Block
     _original: Any
     _source: str | None
     _path: str
 
     def __init__(self, cls: type, original: Any = None, source: str | None = None, path: str = "") -> None:
         state: dict[str, Any] = {"_class": cls, "_original": original, "_source": source, "_path": path}
-        for name, value in {**state, "_born": 0 if source else now(), "_cells": {}}.items():
+        state |= {"_born": 0 if source else now(), "_block": builder().block, "_cells": {}}
+        for name, value in state.items():
             object.__setattr__(self, name, value)
 
     @property

@@ -402,7 +402,7 @@ class Outside(Definitions):
         whole = self.take(table, f"{self.guards.constant(stacking.stacked)}({name})", path)
         self._entries[slot_for(copy)] = self.guards.bind(f"[*{name}]")
         self._stacks.append((value, name, path))
-        item = ArrayForm(whole.dtype, whole.extents[1:], may_be_callers=True)
+        item = ArrayForm(whole.dtype, whole.extents[1:], is_untraced=True)
         with builder().for_good():
             return forms.Rows(slot_for(copy), item).holding(whole.extents[0], [whole.value])
 

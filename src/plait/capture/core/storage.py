@@ -57,10 +57,12 @@ class Storage:
         """A list of run-time length holds a copy of it, which a write would leave behind."""
         self.on_read: Callable[[], None] | None = None
         """For one that a stored container has a copy of."""
-        self.is_pool = False
-        """Whether it has the elements of all the arrays that some stored containers hold."""
-        self.may_be_callers = False
-        """It is a copy, from a stored container, of what may be a view of one of the caller's arrays."""
+        self.used_part: Callable[[], Value] | None = None
+        """For a *pool*, which has the elements of all the arrays that some stored containers hold."""
+        self.place: Sequence[Value] | None = None
+        """If it is a listed copy, where its original is: see `tickets.py`."""
+        self.is_untraced = False
+        """It is a copy of what may share memory with another array, and no ticket says which."""
         self.stands_for: list[Storage] = []
         """In NumPy it would be a view of these, with another dtype. They all count as listed."""
         self.holder: tuple[Value, IndexMap] | None = None
@@ -89,6 +91,13 @@ class Storage:
         """What this may really be a view of, and when."""
         yield from ((link.flag, link.parent, link.map) for link in self.links if link.child is self)
         yield from ((self._is_choice(choice), choice, maps.identity(self.shape)) for choice in self.choices)
+
+    def lineage(self) -> list[Storage]:
+        """It, and all that it may be a view of."""
+        found = [self]
+        for own in found:
+            found += {*(x.parent for x in own.links if x.child is own), *own.choices}.difference(found)
+        return found
 
     def buffer(self) -> Value:
         if not self.contents.is_buffer:

@@ -197,7 +197,7 @@ class Expressions:
 
     def on_Leaving(self, node: outlines.Leaving) -> Any:
         self.at(node)
-        return outlines.leaving(self.variable(node.variable.id).value, node)
+        return outlines.leaving(self.variable(node.variable.id).value)
 
     def on_NamedExpr(self, node: ast.NamedExpr) -> Any:
         value = self.evaluate(node.value)

@@ -103,7 +103,7 @@ def _source_of(value: Any) -> str | None:
 def _may_be_another(value: Any) -> bool:
     if isinstance(value, Array):
         storage = value.storage
-        is_copy = storage.may_be_callers or (storage.is_listed and arena().counters)
+        is_copy = storage.is_untraced or (storage.is_listed and arena().counters)
         return bool(storage.links or storage.choices or is_copy)
     return any(slot in current().heap.pinned for slot in containers.slots_of(value))
 

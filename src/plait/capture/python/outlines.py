@@ -11,11 +11,9 @@ from plait.capture.core import containers, lists
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Stored
 from plait.capture.core.errors import CompileError
-from plait.capture.core.forms import Composite, Growing, Union
-from plait.capture.core.listed_views import listed_views
 from plait.capture.core.objects import Either, Foreign, Function, Instance
-from plait.capture.core.regions import Form, Sized
-from plait.capture.core.trace import current, refuse
+from plait.capture.core.regions import Sized
+from plait.capture.core.trace import refuse
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer, integer
 from plait.capture.python.iteration import Indexed, indexed
 
@@ -37,12 +35,6 @@ class Leaving(ast.expr):
 
     _fields = ("variable",)
     variable: ast.Name
-    is_written: bool
-    """Whether a later statement may write it in place, or something that shares its memory."""
-    is_changed: bool
-    """The same for the items and the attributes of a container or an object."""
-    is_handed_over: bool
-    """Whether a later statement gives it to a function."""
 
 
 class BelongsInPython(CompileError):
@@ -57,39 +49,9 @@ def _can_leave(value: Any) -> bool:
     return isinstance(value, exported) or not isinstance(value, Symbolic)
 
 
-def _may_be_a_copy(value: Any) -> bool:
-    """A container of run-time size holds its arrays by value."""
-    if isinstance(value, Growing):
-        return any(x.shape for x in value.form.column_types)
-    if not isinstance(value, Array) or value.storage.source:
-        return False
-    is_restored = any(x.storage is value.storage for x in listed_views().parents)
-    return (value.storage.is_listed or value.storage.is_pool) and not is_restored
-
-
-def _has_copied_objects(form: Form) -> bool:
-    if isinstance(form, Composite):
-        return bool(form.copies) or any(map(_has_copied_objects, form.forms))
-    return isinstance(form, Union) and any(map(_has_copied_objects, form.options))
-
-
-def leaving(value: Any, node: Leaving) -> Any:
-    parts = list(containers.walk(value, containers.is_callers))
-    if not all(map(_can_leave, parts)):
+def leaving(value: Any) -> Any:
+    if not all(map(_can_leave, containers.walk(value, containers.is_callers))):
         refuse("a function or an iterator cannot leave compiled code", kind=BelongsInPython)
-    heap = current().heap
-    for slot in (slot for x in parts if node.is_changed for slot in containers.slots_of(x)):
-        if slot in heap.pinned and slot.born:
-            heap.on_pinned(slot)
-    for rows in (x.form for x in parts if node.is_changed and isinstance(x, Growing)):
-        if _has_copied_objects(rows.item):
-            heap.on_pinned(rows.slot)
-    at_risk = (x for x in parts if node.is_written or (node.is_handed_over and isinstance(x, Array)))
-    if any(map(_may_be_a_copy, at_risk)):
-        cause = (
-            "a container of run-time size may hold this array, and a later statement may write it in place"
-        )
-        refuse(cause, "put copies in the container")
     return value
 
 

@@ -21,7 +21,6 @@ from plait.capture.python.outlines import Leaving, Outline, rest_of
 from plait.capture.python.variables import Names, Variables, assigned
 from plait.dispatch.frames.driver import compiled_like
 from plait.dispatch.frames.script import Loop, Script, assignment, blocks_of, load, names_in, placed
-from plait.dispatch.frames.writes import Writes, writes_of
 
 _WORK = (ast.For, ast.While, ast.comprehension, ast.BinOp, ast.AugAssign, ast.Call)
 
@@ -111,23 +110,15 @@ class Cutter:
             body = self._block(block[block.index(first) :], 0, frozenset())
         if not isinstance(body[-1], ast.Return):
             body.append(self._exit(script.end[last], script.variables.after[last], last))
-        return self._outlined(body, script.needed_after_an_exception(first), self._written_later(first))
+        return self._outlined(body, script.needed_after_an_exception(first))
 
-    def _written_later(self, first: ast.stmt) -> Writes:
-        script, own = self.script, set(self._statements)
-        start = min(
-            script.address[x] for x in (first, *script.around(first)) if x is first or isinstance(x, Loop)
-        )
-        return writes_of(script, (x for x in script.statements[start:] if x not in own))
-
-    def _leaving(self, name: str, model: ast.stmt, later: Writes) -> ast.expr:
+    def _leaving(self, name: str, model: ast.stmt) -> ast.expr:
         setters = (x for x in reversed(self._statements) if name in self.script.own_targets(x))
         node = Leaving()
         node.variable = load(name)
-        node.is_written, node.is_changed, node.is_handed_over = (name in names for names in later)
         return ast.copy_location(node, next(setters, model))
 
-    def _outlined(self, body: list[ast.stmt], protected: Names, later: Writes) -> Piece:
+    def _outlined(self, body: list[ast.stmt], protected: Names) -> Piece:
         script, changed = self.script, assigned(body) & self.script.locals
         in_cells = (script.shared | (protected & changed)) & (names_in(body) | changed)
         # When Python's objects are let go can matter: it closes a file.
@@ -137,7 +128,7 @@ class Cutter:
         outputs = sorted(frozenset[str]().union(*exits.values()))
         for node, address, _ in self._exits:
             dead = ast.Constant(DEAD)  # type: ignore[arg-type]
-            values = (self._leaving(x, node, later) if x in exits[address] else dead for x in outputs)
+            values = (self._leaving(x, node) if x in exits[address] else dead for x in outputs)
             node.value = ast.Tuple([ast.Constant(address), *values], ast.Load())
             placed([node], node)
         body = [

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from plait.capture.core import columns, containers, control
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import CALLERS, WRITTEN, Container, Family, Stored, arena
-from plait.capture.core.array_forms import ancestors
+from plait.capture.core.array_forms import place_of, refuse_untraced
 from plait.capture.core.columns import PLACES, Column, Ints
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import hold_by_value, site_of
 from plait.capture.core.heap import CONTAINERS
 from plait.capture.core.objects import Either, Instance
 from plait.capture.core.storage import Storage
+from plait.capture.core.tickets import WORDS_BEFORE_STRIDES, tickets
 from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, Opaque, new_array
 from plait.ir import maps, sizes
+from plait.ir.dtypes import INT64
+from plait.ir.graph import Value
 from plait.ir.sizes import Size
 
 _SHARED = "has copies of arrays that live on"
+_UNTRACED = "has copies whose originals no ticket names"
 
 
 class _Taken(dict[int, tuple[Array, "StoredArray"]]):
@@ -51,13 +54,17 @@ class StoredArray(Stored):
             Ints(family, f"extent {axis}").add(stored._number, extent)
         b.reserve(elements := columns.buffer_of(family, "elements", array.dtype, True), start + count)
         b.write(elements, array.value, map=maps.packed(start, array.extents))
+        for word, value in enumerate(place_of(array)):
+            b.reserve(words := columns.buffer_of(family, f"place {word}", INT64, True), stored._number + 1)
+            b.write(words, value, map=maps.packed(stored._number, ()))
         own = array.storage
-        if own.source or own.is_listed or own.is_pool or own.links or own.choices or b.loops_since(own.block):
+        is_tied = own.source or own.is_listed or own.used_part or own.links or own.choices
+        if is_tied or b.loops_since(own.block):
             family.learn(_SHARED)
         own.on_read = lambda: family.root.learn(_SHARED)
         hold_by_value(array)
-        if any(storage.source or storage.may_be_callers for _, storage, _ in ancestors(array)):
-            family.learn("holds views")
+        if any(x.is_untraced or x.stands_for for x in own.lineage()):
+            family.learn(_UNTRACED)
         return stored
 
     def _array(self) -> Array:
@@ -71,7 +78,7 @@ class StoredArray(Stored):
         place = maps.packed(Ints(family, "start")[own], shape)
         if family.knows(WRITTEN) and not family.knows(_SHARED):
             pool = arena().notes.setdefault((family, "pool"), Storage(elements, builder().program))
-            pool.is_pool, array = True, Array(pool, place)
+            pool.used_part, array = lambda: columns.used_part(family, elements, PLACES), Array(pool, place)
             pool.watchers = [lambda: current().heap.note_use(family, is_write=True)]
             current().part(_Taken)[id(array)] = array, self
             return array
@@ -79,26 +86,33 @@ class StoredArray(Stored):
         array.storage.is_listed = True
         arena().giving_copies.add(family)
         current().part(_Taken)[id(array)] = array, self
-        array.storage.may_be_callers = family.knows("holds views")
+        array.storage.is_untraced = family.knows(_UNTRACED)
+        array.storage.place = [builder().read(x, map=maps.packed(own, ())) for x in self._places()]
         return array
 
+    def _places(self) -> list[Value]:
+        words = range(WORDS_BEFORE_STRIDES + self._family.cls[1])  # type: ignore[index]
+        return [columns.buffer_of(self._family, f"place {word}", INT64) for word in words]
+
     def _exported(self, cell: Any, export: Any) -> tuple[str, str]:
-        dtype, rank = self._family.cls  # type: ignore[misc]
-        if self._family.knows("holds views"):
-            cause = (
-                "a container that is built at run time holds views of the caller's arrays, and is given out"
-            )
-            refuse(cause, "put copies in it", NeedsUnrolling)
-        if self._family.knows(_SHARED) and not arena().knowledge.may_import:  # type: ignore[union-attr]
-            cause = "Python would get copies of the arrays in this container, and might write their originals"
-            refuse(cause, "put copies in it", NeedsUnrolling)
+        family, (dtype, rank) = self._family, self._family.cls  # type: ignore[misc]
+        if family.knows(_UNTRACED):
+            refuse_untraced()
         shape = "".join(cell.int(f"extent {axis}") + ", " for axis in range(rank))  # type: ignore[has-type]
-        rest = f"{cell.numbers('elements', dtype)}[{cell.int('start')}:]"  # type: ignore[has-type]
-        return f"{export.constant(_leading)}({rest}, ({shape}))", "None"
+        pool, is_pooled = (
+            arena().notes.get((family, "pool")),
+            family.knows(WRITTEN) and not family.knows(_SHARED),
+        )
+        is_viewed = pool in tickets().blocks
+        elements = export.pool(pool) if is_viewed else cell.numbers("elements", dtype)  # type: ignore[has-type]
+        text = f"{export.constant(_leading)}({elements}[{cell.int('start')}:], ({shape}))"
+        if is_pooled:
+            return text if is_viewed else f"{text}.copy()", "None"
+        return export.shared(f"{text}.copy()", [cell.element(x) for x in self._places()]), "None"
 
 
 def _leading(elements: Any, shape: tuple[int, ...]) -> Any:
-    return elements[: int(np.prod(shape))].reshape(shape).copy()
+    return elements[: math.prod(shape)].reshape(shape)
 
 
 def _each_part(change: Callable[[Any], Any], value: Any) -> Any:
