@@ -113,12 +113,20 @@ def _join_branches(test: Value, blocks: list[Block], states: Sequence[State | No
     full = [{**{slot: slot.value for slot in slots}, **state} if state else {} for state in states]
 
     join, outputs = Join(region), list[Value]()
-    for step in (join.widen, join.spare_absent_arrays, join.note_aliases, join.pack):
+
+    def on_both(step: Callable[[State], Any]) -> list[Any]:
+        outcomes = []
         for block, state in zip(blocks, full):
             with b.inside(block):
-                packed = step(state)
-            if isinstance(packed, list):
-                block.results = packed
+                outcomes.append(step(state))
+        return outcomes
+
+    on_both(join.widen)
+    if any(on_both(join.hold_listed)):
+        on_both(join.widen)
+    on_both(join.spare_absent_arrays)
+    on_both(join.note_aliases)
+    blocks[0].results, blocks[1].results = on_both(join.pack)
     op = b.append("if", [test], {}, [], blocks)
     merged = join.unpack(outputs)
     op.set_outputs(outputs)
@@ -227,10 +235,14 @@ def _emit_loop(
                 _loses_by_merging(join.forms[slot], value) for slot, value in initial.items()
             ):
                 return False
+            if join.hold_listed(final):
+                is_stable &= not join.widen(final)
             is_stable &= not join.note_aliases(final)
             is_stable &= watch.is_settled(final, block)
             if is_stable:
                 block.results = [next_go, *join.pack(final)]
+        if join.hold_listed(initial):
+            is_stable &= not join.widen(initial)
         if not join.note_aliases(initial) and is_stable:
             break
     else:

@@ -9,11 +9,11 @@ from plait.capture.core import array_forms, containers, forms
 from plait.capture.core.arena import arena
 from plait.capture.core.array_forms import ArrayForm
 from plait.capture.core.errors import NeedsUnrolling
-from plait.capture.core.forms import Composite, CopiedList
-from plait.capture.core.heap import DEAD
+from plait.capture.core.forms import Composite, CopiedList, GrowingList
+from plait.capture.core.heap import DEAD, Snapshot
 from plait.capture.core.regions import Form, Region, Same
 from plait.capture.core.storage import Storage
-from plait.capture.core.trace import builder, refuse
+from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array
 from plait.ir import maps, sizes
 from plait.ir.graph import FLAG, INDEX, Type, Value
@@ -55,6 +55,22 @@ class Join:
             self.forms[slot] = forms.unify(old, forms.describe(value, self.region), self.region)
             changed |= self.forms[slot] != old
         return changed
+
+    def hold_listed(self, state: State) -> bool:
+        """Mark what packing will copy into lists of run-time length, and say whether there is any."""
+        listed = (x for _, form, x in self._leaves(state) if isinstance(form, GrowingList | CopiedList))
+        contents = [x.items if isinstance(x, Snapshot) else x for x in listed]
+        held = [
+            x for items in contents for item in items for x in containers.walk(item, containers.is_callers)
+        ]
+        arrays, slots = (
+            [x for x in held if isinstance(x, Array)],
+            [y for x in held for y in containers.slots_of(x)],
+        )
+        for array in arrays:
+            forms.hold_by_value(array)
+        current().heap.pinned.update(slots)
+        return bool(arrays or slots)
 
     def spare_absent_arrays(self, state: State) -> None:
         """A path that lacks an array passes an empty one, unless one as large as it exists anyway."""
