@@ -1,4 +1,4 @@
-"""A seeded sample of `tests/fuzz.py --python`, `--calls` and `--frames`, and proof that the judge works."""
+"""A seeded sample of `tests/fuzz.py --python`, and of the other scripts, and proof that the judge works."""
 
 import contextlib
 import copy
@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 import pytest
+from generated.aliases import aliasing_script
 from generated.call_scripts import call_script
 from generated.frames import framed_script
 from generated.python_scripts import python_script
@@ -23,6 +24,7 @@ import plait
     [
         (python_script, range(100), 0.6),
         (call_script, range(70), 0.85),
+        (aliasing_script, [*range(12), 15, 650, 765, 776], 0.6),
         (framed_script, [*range(100), 408, 725, 1093], 0),
     ],
 )

@@ -394,3 +394,24 @@ def test_function_that_always_returns_never_gives_none(x):
         else:
             return None
     return np.array([first_positive(x), halvings(x[2])])
+
+
+def chained(total, step):
+    return step if total is None else total @ step
+
+
+@agrees()
+def test_a_branch_knows_which_kind_its_test_has_found(x):
+    total, step = None, np.diag(x[:2])
+    while abs(step).sum() > 0.1:
+        total, step = chained(total, step), step / 2
+    return total is not None and (total @ total).sum() > 1, None if total is None else 2 * total
+
+
+@agrees()
+def test_a_row_grows_into_a_table(x):
+    track = x.copy()
+    while x[0] < 3:
+        x = x + 1
+        track = np.vstack((track, x))
+    return track

@@ -374,13 +374,15 @@ def adding_under_a_loop(keys):
         table[key + 100] = 0
 
 
-@pytest.mark.parametrize(
-    "function",
-    [in_a_sets_order, writing_a_held_array, holding_views, returning_the_argument, adding_under_a_loop],
-)
+@pytest.mark.parametrize("function", [in_a_sets_order, writing_a_held_array, adding_under_a_loop])
 def test_what_would_differ_from_python_is_refused(function):
     with pytest.raises(plait.CompileError):
         plait.jit(function, strict=True)(KEYS[:40])
+
+
+@pytest.mark.parametrize("function", [holding_views, returning_the_argument])
+def test_views_of_an_argument_come_back_as_views(function):
+    check(function, KEYS[:40])
 
 
 def test_a_strict_zip_runs_until_the_shortest_ends():

@@ -14,6 +14,7 @@ from plait.capture.core.errors import NeedsUnrolling, PathEnded, Raised
 from plait.capture.core.forms import Composite, Union
 from plait.capture.core.heap import DEAD, UNBOUND, Cell
 from plait.capture.core.joins import Join, State
+from plait.capture.core.narrowing import narrowing
 from plait.capture.core.number_forms import Number
 from plait.capture.core.objects import Either
 from plait.capture.core.regions import Form, Region, Same
@@ -66,7 +67,8 @@ def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
     blocks, states = [Block(), Block()], []
     for block, run, holds in zip(blocks, (then, otherwise), (True, False)):
         outcome, known = [], [x for x in facts.implied(test, holds) if _is_visible(x)]
-        with b.inside(block), trace.heap.undone() as changes, sizes.assuming(known), path():
+        narrowed = narrowing().knowing(test, holds)
+        with b.inside(block), trace.heap.undone() as changes, sizes.assuming(known), narrowed, path():
             outcome.append(contained(run, DEAD))
         b.location = location
         states.append({**changes, _RESULT: outcome[0]} if outcome else None)
@@ -153,22 +155,33 @@ def any_of(*conditions: Any) -> Any:
 
 
 def switch(number: Value, cases: Sequence[Callable[[], Any]], first: int = 0) -> Any:
-    if len(cases) == 1:
-        return cases[0]()
-    is_first = python_number(builder().apply("equal", number, builder().size(first)))
-    return branch(is_first, cases[0], lambda: switch(number, cases[1:], first + 1))
+    return _switch(number, list(enumerate(cases, first)))
+
+
+def _switch(number: Value, cases: Sequence[tuple[int, Callable[[], Any]]]) -> Any:
+    (label, case), *others = cases
+    if not others:
+        return case()
+    is_this = python_number(builder().apply("equal", number, builder().size(label)))
+    return branch(is_this, case, lambda: _switch(number, others))
 
 
 def on_each_option(function: Callable[..., Any], *operands: Any) -> Any:
     """`function(*operands)`, in a branch for each thing that an `Either` among them can be."""
-    for position, operand in enumerate(operands):
-        if isinstance(operand, Either):
-            variants = [
-                (*operands[:position], option, *operands[position + 1 :]) for option in operand.options
-            ]
-            cases = [functools.partial(on_each_option, function, *variant) for variant in variants]
-            return switch(operand.number, cases)
-    return function(*operands)
+    position = next((k for k, x in enumerate(operands) if isinstance(x, Either)), None)
+    if position is None:
+        return function(*operands)
+    either, answers = operands[position], dict[int, bool]()
+
+    def case(k: int) -> Any:
+        answer = on_each_option(function, *operands[:position], either.options[k], *operands[position + 1 :])
+        answers.update({k: answer} if isinstance(answer, bool) else {})
+        return answer
+
+    result = _switch(either.number, [(k, functools.partial(case, k)) for k in narrowing().options(either)])
+    if isinstance(result, Scalar) and result.dtype == BOOL and result.value.made_by("if"):
+        narrowing().note_answers(result.value, either, answers)
+    return result
 
 
 def _loses_by_merging(form: Form, initial: Any) -> bool:

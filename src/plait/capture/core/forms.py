@@ -251,10 +251,10 @@ class Rows(Form):
         return types_of(self.item)
 
     def columns(self) -> list[Value]:
-        b, stores, key = builder(), current().list_stores, (self.slot, *self.column_types)
-        if key not in stores:
+        b, stores, types = builder(), current().list_stores, self.column_types
+        if (key := (self.slot, *types)) not in stores:
             with b.back_in(b.program):
-                stores[key] = [b.growable(type.dtype) for type in key[1:]]
+                stores[key] = [b.growable(type.dtype) for type in types]
         return stores[key]
 
     def merge(self, other: Form) -> Form | None:

@@ -204,6 +204,11 @@ def _spread_eithers(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     return control.on_each_option(with_options, function, *args, *kwargs.values())
 
 
+def _has_few_eithers(items: Any) -> bool:
+    """As in `np.vstack((track, row))`, where the track starts as one row."""
+    return type(items) in (tuple, list) and 0 < sum(isinstance(x, Either) for x in items) <= 2
+
+
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     function, args, kwargs = (
         sourceless.unwrapped((function, args, kwargs))
@@ -261,6 +266,15 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return methods.call_method(function.__self__, function.__name__, *args, **kwargs)
     if any(isinstance(x, Either) for x in (function, *args, *kwargs.values())):
         return _spread_eithers(function, args, kwargs)
+    if (
+        args
+        and _has_few_eithers(args[0])
+        and libraries.package_of(function) in libraries.NUMERIC
+        and table.lookup(function)
+    ):
+        return control.on_each_option(
+            lambda *items: call(function, (type(args[0])(items), *args[1:]), kwargs), *args[0]
+        )
     if (result := sparse_entry.call(function, args, kwargs)) is not NotImplemented:
         return result
     if mixed_numbers.matters_to_call(function, (*args, *kwargs.values())):

@@ -139,6 +139,18 @@ def _is_unresolved(op: Op, active: Activity) -> bool:
     return (op.name in ("ruled", "checkpoint") or _needs_expanding(op)) and active.touches(op)
 
 
+def _used_from_outside(body: Block) -> set[Value]:
+    """Not counting what it only gives to the caller's objects, in case it raises."""
+    ops = list(body.walk())
+    used = {x for block in (body, *(x for op in ops for x in op.blocks)) for x in block.results}
+    for op in reversed(ops):
+        if op.name == "call" and op.attrs["callee"].role == "write back":
+            continue
+        if op.blocks or op.name == "call" or not op.outputs or not used.isdisjoint(op.outputs):
+            used.update(op.uses())
+    return used.intersection(body.free_values())
+
+
 def _refuse_calls(block: Block, active: Activity) -> None:
     """The error names the call by which the derivative enters a library, if it can tell."""
     calls = [op for op in own_ops(block) if op.name == "call" and active.touches(op)]
@@ -193,7 +205,7 @@ class _Resolver(Rewriter):
         if results is None:
             site.before_inlining()
             return _Copier(self).inline(op.blocks[0], inputs)
-        if any(x in self.active for x in op.blocks[0].free_values()):
+        if any(x in self.active for x in _used_from_outside(op.blocks[0])):
             cause = (
                 f"`{site.name}` has a derivative rule, "
                 "but also uses a differentiated value that is not one of its arguments"
