@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from plait.backends.cpu import program as cpu
 from plait.backends.gpu import program as gpu
 from plait.backends.gpu.link import machine_with
+from plait.graph.blocking import block_rows
 from plait.graph.canonical.bins import gather_bins
 from plait.graph.canonical.chains import reassociate
 from plait.graph.canonical.counting import count_loops
@@ -177,6 +178,7 @@ def lower(
         ("sums", contract_sums),
         ("products", hoist_products),
         ("contractions", expand_contractions),
+        ("blocks", block_rows),
         ("transposes", lambda ir, _: store_shared_operands(ir)),
         ("borders", dissolve_borders),
         ("updates", gather_updates),

@@ -95,7 +95,7 @@ class IndexMap:
 
     def separates(self, axis: int) -> bool:
         """Whether positions that differ along `axis` always give different elements."""
-        if self.injective:
+        if self.injective or self.shape[axis] == 1:
             return True
         for index in self.indices:
             if sizes.symbols(index) & PLACEHOLDERS == {AXES[axis]}:

@@ -34,6 +34,7 @@ _STORE_COST_IN_CACHE, _STORE_COST_IN_MEMORY = 4, 30
 _KERNEL_COST = 200
 
 _MATMUL_BLOCK = 256  # a fused operand is recomputed about once for each such block of the other one
+_PIECE_OF_A_ROW = 512, 64  # of the left operand, and of the right one
 _WIDE = 768
 _MOST_COPIES = 8
 _MOST_DEPTH, _ROOM_AFTER_BROADCAST = 48, 12
@@ -56,6 +57,8 @@ class Root:
         self.keeps_rows = False
         self.is_packed_often = False
         """For a left operand. It would be computed for each block of columns, but can be read in place."""
+        self.pieces = 1
+        """For an operand, in how many parts each row is asked for. What a row shares is computed for each."""
         self.overlap = False
         """Whether it reads what it writes, so that its values must pass through a temporary."""
         self.in_order: list[Value] = []
@@ -73,7 +76,8 @@ class _Demand(NamedTuple):
     def executions(self) -> int:
         used = sizes.all_symbols(self.at)
         depth = max((k + 1 for k, loop in enumerate(self.loops) if loop in used), default=0)
-        return sizes.estimate(*(loop.upper + 1 for loop in self.loops[:depth] if loop.upper is not None))
+        count = sizes.estimate(*(loop.upper + 1 for loop in self.loops[:depth] if loop.upper is not None))
+        return count * (self.root.pieces if used.isdisjoint(self.root.loops[-1:]) else 1)
 
 
 class _Summary(NamedTuple):
@@ -347,6 +351,7 @@ class _Planner:
             for side, (operand, other) in enumerate(zip(op.inputs, op.output.shape[:-3:-1])):
                 part = self.plan.roots[op, side] = Root(operand.shape, root.moment, owner=root)
                 passes = new_index(max(1, sizes.estimate(other) // _MATMUL_BLOCK))
+                part.pieces = -(-sizes.estimate(operand.shape[-1]) // _PIECE_OF_A_ROW[side])
                 part.is_packed_often = not side and min(map(sizes.estimate, (other, *operand.shape))) >= _WIDE
                 self.demand(operand, _Demand(part, part.index, (passes, *part.loops)))
         elif op.name in ("view", "read"):
