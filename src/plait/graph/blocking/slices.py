@@ -149,7 +149,7 @@ class Slice:
         indices = self.web.places[terms].indices
         for gone, kept, extent in ((column, row, self.web.frame[-2]), (row, column, self.width)):
             if (axis := _axis_of(indices, gone)) in axes and axis is not None:
-                rest = sizes.substitute_all(_without(indices, axis), {sizes.as_symbol(kept): row})
+                rest = sizes.substitute_all(_without(indices, axis), dict.fromkeys(sizes.symbols(kept), row))
                 layout = self._layout((extent,), rest, _without(terms.shape, axis))
                 others = tuple(k - (k > axis) for k in axes if k != axis)
                 combine = None if gone is column else op.attrs["op"]

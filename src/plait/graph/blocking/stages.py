@@ -78,7 +78,7 @@ def _depending_on(sources: set[Symbol], ops: Iterable[Op]) -> set[Symbol]:
 
 
 def _seeks_extremes_again(block: Block, stages: list[_Stage]) -> bool:
-    """As in `d == d.min()`. Threads may round a product another way the second time, and so miss the least."""
+    """As in `d == d.min()`. Threads may round the product another way the second time, and miss it."""
     extremes: set[Symbol] = {
         x.output for stage in stages[:-1] for x in stage.sinks if x.attrs.get("op") in ("minimum", "maximum")
     }
