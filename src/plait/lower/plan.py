@@ -79,6 +79,12 @@ class _Demand(NamedTuple):
         count = sizes.estimate(*(loop.upper + 1 for loop in self.loops[:depth] if loop.upper is not None))
         return count * (self.root.pieces if used.isdisjoint(self.root.loops[-1:]) else 1)
 
+    def is_transposed_operand(self) -> bool:
+        if self.root.owner is None or len(self.root.loops) < 2 or self.root.loops[-1] != self.loops[-1]:
+            return False
+        last = sizes.symbols(self.at[-1])
+        return self.root.loops[-2] in last and self.root.loops[-1] in sizes.all_symbols(self.at) - last
+
 
 class _Summary(NamedTuple):
     """What it takes to compute one element of an array from stored ones."""
@@ -232,6 +238,8 @@ class _Planner:
         reason = self.forced.get(value) or self.hazard(op, demands)
         if not reason and op.name in ELEMENTWISE and any(x.root.is_packed_often for x in demands):
             reason = "a wide matmul reads it many times"
+        if not reason and op.name in ELEMENTWISE and any(x.is_transposed_operand() for x in demands):
+            reason = "a matmul reads it transposed, which is quick only from memory"
         if not reason and (op.name == "matmul" or _rounds_matmul(op)):  # the rounded form takes less room
             reason = self.unfit_epilogue(value, demands)
         elif not reason:

@@ -28,6 +28,7 @@ from plait.nn.windows import (
 
 # A small gradient of the kernel cannot be divided between threads, so it is summed over parts of the batch.
 _BATCH_PARTS, _SMALL_KERNEL = 8, 2**16
+_LONG_ROW = 20
 
 
 class _Plan(NamedTuple):
@@ -54,12 +55,21 @@ def _correlate(x: Any, kernel: Any, plan: _Plan) -> Any:
     return result.reshape(shape).astype(x.dtype, copy=False)
 
 
+def _summed_by_rows(terms: Any, rank: int) -> Any:
+    """Over the batch and the positions. Each tap's sum is taken while a part of the image is in the cache."""
+    row = math.prod(terms.shape[2 : rank + 1])
+    parts = terms.sum(tuple(range(1 + (row >= _LONG_ROW), rank + 1)))
+    stored = np.empty_like(parts)
+    stored[...] = parts
+    return stored.reshape(-1, *terms.shape[rank + 1 :]).sum(0)
+
+
 def _kernel_gradient(x: Any, cotangent: Any, plan: _Plan) -> Any:
     patches, rank, groups = windows(x, plan.axes), len(plan.axes), plan.groups
     shape = (*patches.shape[rank + 1 : -1], x.shape[-1] // groups, cotangent.shape[-1])
     if groups > 1 and shape[-2] == 1:
         spread = cotangent.reshape(*cotangent.shape[:-1], *[1] * rank, groups, shape[-1] // groups)
-        result = (widened(patches)[..., None] * widened(spread)).sum(tuple(range(1, rank + 1))).sum(0)
+        result = _summed_by_rows(widened(patches)[..., None] * widened(spread), rank)
         return result.reshape(shape).astype(x.dtype, copy=False)
     is_divided = type(x.shape[0]) is int and math.prod(shape) <= _SMALL_KERNEL
     parts = math.gcd(x.shape[0], _BATCH_PARTS) if is_divided else 1

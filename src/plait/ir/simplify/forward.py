@@ -15,6 +15,7 @@ from __future__ import annotations
 from plait.ir import primitives, sizes
 from plait.ir.graph import Block, Op, Value, constant_of
 from plait.ir.rewrite import Rewriter
+from plait.ir.simplify.stores import find_stores
 
 
 class _Forwarder(Rewriter):
@@ -22,8 +23,11 @@ class _Forwarder(Rewriter):
         super().__init__()
         self.written = primitives.written_regions(program.ops)
         self.contents: dict[Value, Value] = {}
+        self.unseen, self.sole = find_stores(program)
 
     def rewrite(self, op: Op) -> None:
+        if op in self.unseen or (op in self.sole and self.add_to_whole(op)):
+            return
         if op.name == "buffer" and op.inputs and not op.output.regions & self.written:
             self.contents[op.output] = self.value(op.inputs[0])
         if op.name == "read" and op.inputs[0] in self.contents:
@@ -35,6 +39,13 @@ class _Forwarder(Rewriter):
             self.loop(op)
         else:
             self.copy(op)
+
+    def add_to_whole(self, write: Op) -> bool:
+        b, (buffer, terms), view = self.builder, write.inputs, self.map(write.map)
+        if (back := view.inverse(self.shape(buffer.shape))) and (made := buffer.op):
+            terms = b.view(b.broadcast(self.value(terms), view.shape), map=back)
+            self.contents[buffer] = b.apply("add", self.value(made.inputs[0]), terms)
+        return back is not None
 
     def branch(self, op: Op) -> None:
         known = constant_of(self.value(op.inputs[0]))

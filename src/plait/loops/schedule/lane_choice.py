@@ -75,11 +75,14 @@ class LaneChoice:
         return work.likely(loop.extent)
 
     def natural_lanes(self, loop: s.For, found: Lanes) -> int:
-        """As many as fill a register with the widest value, and with each sum."""
+        """As many as fill a register with the widest value, and with each sum. Wider totals in memory aside."""
         values = (x for statement in s.flattened(loop.body) for x in statement.roots())
         computed = [x for x in s.expressions(loop.body) if x.op != "size"]
         uses = (y for x in computed for y in x.args if y.op == "size")
-        widest = max((lane_bytes(x.dtype) for x in (*computed, *values, *uses) if found.varies(x)), default=8)
+        stores = (x for x in s.flattened(loop.body) if isinstance(x, s.Store) and x.combine)
+        widened = {y for x in stores if x.value.op == "cast" for y in (x.place, x.value, x.stored)}
+        counted = (x for x in (*computed, *values, *uses) if found.varies(x) and x not in widened)
+        widest = max((lane_bytes(x.dtype) for x in counted), default=8)
         sums = (lane_bytes(x.dtype) for x, op in loop.totals.items() if _is_rounded(x, op))
         return max(self.machine.vector_bytes // min([widest, *sums]), 2)
 

@@ -25,7 +25,8 @@ def _in_panels(loop: s.For, machine: Machine) -> s.Body:
     changing = loop.effects.writes - s.indices_in(loop.body)
     inner = {x.index for x in loops if changing.isdisjoint(ex.reads_of(x.start))}
     places = (x.place for x in accesses(loop.body)) if len(inner) > 1 else ()
-    shared = (x for x in places if loop.index not in x.reads and len(inner & x.reads) > 1 and not x.inputs)
+    moving = {loop.index, *s.indices_in(loop.body)} - inner
+    shared = (x for x in places if moving.isdisjoint(x.reads) and len(inner & x.reads) > 1 and not x.inputs)
     largest = max(shared, key=lambda x: likely_bytes(x.array), default=None)
     if largest is None or likely_bytes(largest.array) <= machine.level2_bytes * 3 // 4:
         raise Illegal("what its iterations share stays in the cache")

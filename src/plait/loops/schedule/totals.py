@@ -15,7 +15,7 @@ from dataclasses import replace
 
 from plait.ir import sizes
 from plait.ir.machine import Planning
-from plait.ir.sizes import Size
+from plait.ir.sizes import Size, Symbol
 from plait.loops.analysis import work
 from plait.loops.ir import statements as s
 from plait.loops.schedule.nests import SHORT
@@ -34,6 +34,15 @@ def collapsed(loop: s.For) -> s.For:
             loop = split.collapse(loop)
         except Illegal:
             return loop
+
+
+def _unordered_stores(statement: s.Statement, changing: frozenset[Symbol]) -> Size:
+    """How often the busiest one is made. A loop whose length changes counts as one iteration."""
+    if not statement.bodies:
+        return int(isinstance(statement, s.Store) and bool(statement.combine))
+    counts = (_unordered_stores(x, changing) for body in statement.bodies for x in body)
+    is_steady = isinstance(statement, s.For) and changing.isdisjoint(sizes.symbols(statement.extent))
+    return max(filter(None, counts), key=sizes.estimate, default=0) * (statement.extent if is_steady else 1)  # type: ignore[attr-defined]
 
 
 class _Totals:
@@ -61,12 +70,7 @@ class _Totals:
         arrays = reductions.combined_arrays(loop)
         if not arrays or not self.is_large(loop):
             raise Illegal("it is small")
-        inner = (
-            x.extent
-            for x in s.counted_loops(loop.body)
-            if loop.effects.writes.isdisjoint(sizes.symbols(x.extent))
-        )
-        terms = loop.extent * max(inner, key=sizes.estimate, default=1)
+        terms = _unordered_stores(loop, loop.effects.writes)
         table: Size = sizes.maximum(sizes.total(sizes.product(x.shape) for x in arrays), 1)
         if not self.planning.reaches(2 * _TERMS_FOR_EACH_ELEMENT, terms // table):
             raise Illegal("its arrays are too large")

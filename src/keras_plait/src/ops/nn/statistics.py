@@ -43,8 +43,13 @@ def batch_normalization(
 
     with np.errstate(all="ignore"):
         gain = 1 / np.sqrt(along_axis(variance) + convert_to_tensor(epsilon, x.dtype))
-        result = (x - along_axis(mean)) * (gain if scale is None else gain * along_axis(scale))
-        return convert_to_tensor(result if offset is None else result + along_axis(offset), dtype)
+        gain, centre = (
+            gain if scale is None else gain * along_axis(scale),
+            plait.stop_gradient(along_axis(mean)),
+        )
+        shift = (centre - along_axis(mean)) * gain  # 0, but the mean's gradient then needs no sum of its own
+        result = (x - centre) * gain + (shift if offset is None else shift + along_axis(offset))
+        return convert_to_tensor(result, dtype)
 
 
 def psnr(x1: Any, x2: Any, max_val: Any) -> Tensor:
