@@ -75,7 +75,7 @@ class LaneChoice:
         return work.likely(loop.extent)
 
     def natural_lanes(self, loop: s.For, found: Lanes) -> int:
-        """As many as fill a register with the widest value, and with each sum. Wider totals in memory aside."""
+        """As many as fill a register with the widest value but totals in memory, and with each sum."""
         values = (x for statement in s.flattened(loop.body) for x in statement.roots())
         computed = [x for x in s.expressions(loop.body) if x.op != "size"]
         uses = (y for x in computed for y in x.args if y.op == "size")
