@@ -21,7 +21,7 @@ X86 = "x86_64-unknown-linux-gnu"
 TARGETS = {
     "avx512": target.Target(X86, "x86-64-v4", frozenset({"avx2", "fma", "f16c", "avx512bw"})),
     "avx512bf16": target.Target(
-        X86, "x86-64-v4", frozenset({"avx2", "fma", "f16c", "avx512bw", "avx512bf16"})
+        X86, "x86-64-v4", frozenset({"avx2", "fma", "f16c", "avx512bw", "avx512bf16", "sse4a"})
     ),
     "avx2": target.Target(X86, "x86-64-v3", frozenset({"avx2", "fma", "f16c"})),
     "sse2": target.Target(X86, "x86-64", frozenset({"sse2"})),
@@ -58,6 +58,10 @@ def load(target_name, types):
         return gemm.library(*types)
     text = gemm.module_text(*types, TARGETS[target_name])
     return loader.load(text, {"plait_parallel": threads.library()["plait_parallel"]})
+
+
+def run(variant, job):
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(load(*variant)["plait_gemm"])(job)
 
 
 def name_of(variant):
@@ -174,7 +178,7 @@ def multiply(variant, left, right, *, fill=(False, False), mode="store", thread_
     for axis, extent in enumerate(batch):
         job += [extent, *(element_strides(x)[axis] for x in (left, right, result))]
     words = np.array(job, np.int64)
-    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(load(*variant)["plait_gemm"])(words.ctypes.data)
+    run(variant, words.ctypes.data)
 
     assert not failures
     assert mode != "finish" or (visits == 1).all()
@@ -356,7 +360,7 @@ def test_every_16_bit_value_is_widened_exactly(variant):
 
 @pytest.mark.parametrize("k", [1, 2, 15, 16, 17, 33, 1025, 1026])
 def test_odd_and_even_depths_pair_up(k):
-    if not gemm.has_bfloat16_products(target.host()):
+    if not TARGETS["avx512bf16"].features <= target.host().features:
         pytest.skip("this CPU has no bfloat16 products")
     rng = np.random.default_rng(k)
     for left in LAYOUTS:
@@ -376,7 +380,7 @@ def test_padding_of_an_odd_depth_does_not_meet_an_infinity(variant):
 @pytest.mark.parametrize("name", TARGETS)
 def test_bfloat16_instruction_is_used_only_where_it_exists(name):
     expected = name == "avx512bf16"
-    assert gemm.has_bfloat16_products(TARGETS[name]) == expected
+    assert (gemm.half_products(TARGETS[name], "bfloat16").speed_up > 1) == expected
     assert ("dpbf16ps" in gemm.module_text(*BFLOAT16, TARGETS[name])) == expected
     assert "dpbf16ps" not in gemm.module_text("float32", "float32", "bfloat16", TARGETS[name])
 

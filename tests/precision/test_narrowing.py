@@ -9,6 +9,7 @@ import pytest
 import plait
 from plait.backends.cpu.program import machine_of
 from plait.dispatch import pipeline
+from plait.ir.machine import HalfProducts
 from plait.llvm import target
 
 RNG = np.random.default_rng(0)
@@ -226,7 +227,8 @@ def test_a_callee_keeps_its_own_precision():
 
 @pytest.mark.parametrize("has_instructions", [False, True])
 def test_narrowing_is_skipped_where_it_would_be_slower(monkeypatch, has_instructions):
-    machine = dataclasses.replace(machine_of(target.host()), has_bfloat16_products=has_instructions)
+    products = HalfProducts(2 if has_instructions else 1)
+    machine = dataclasses.replace(machine_of(target.host()), half_products=lambda _: products)
     monkeypatch.setattr(pipeline.Options, "machine_for", lambda *_: machine)
 
     def repeat(matrix, vector, count):

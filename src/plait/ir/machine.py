@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -41,6 +41,17 @@ class Gpu:
         return "BLAS" in self.libraries and not (is_bfloat16(dtype) and self.architecture.startswith("sm_7"))
 
 
+class HalfProducts(NamedTuple):
+    """How many times as fast as in float32 a matmul is in 16 bits, if no extent is below `least_side`."""
+
+    speed_up: float = 1
+    least_side: int = 0
+
+
+def _widened(dtype: str) -> HalfProducts:
+    return HalfProducts()
+
+
 @dataclass(frozen=True)
 class Machine:
     """Work is counted in simple operations on one element of a vector."""
@@ -52,7 +63,8 @@ class Machine:
     level1_bytes: int
     level2_bytes: int
     """The caches that a core has to itself."""
-    has_bfloat16_products: bool = False
+    half_products: Callable[[str], HalfProducts] = field(default=_widened, repr=False)
+    """By the dtype's name. The answer may need the system's leave, so only narrowing asks."""
     line_bytes: int = 64
     streams: int = 8
     """How many runs of memory the prefetcher follows at once."""
@@ -64,9 +76,10 @@ class Machine:
     """With this many rows, a matmul makes full use of its other operand."""
     gpu: Gpu | None = None
 
-    def multiplies(self, half: DType) -> bool:
-        """Whether it has instructions for products in these 16 bits."""
-        return self.gpu.multiplies(half) if self.gpu else is_bfloat16(half) and self.has_bfloat16_products
+    def products_in(self, half: DType) -> HalfProducts:
+        if self.gpu:
+            return HalfProducts(2 if self.gpu.multiplies(half) else 1)
+        return self.half_products(half.name)
 
 
 class Declined(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import sys
@@ -72,10 +73,19 @@ class Target:
         return f"{self.triple} {self.cpu} {','.join(sorted(self.features))}"
 
 
+def _has_arm_bfloat16() -> bool:
+    """Linux knows, but LLVM does not ask it."""
+    if sys.platform != "linux" or not llvm.get_process_triple().startswith("aarch64"):
+        return False
+    at_hwcap2, hwcap2_bf16 = 26, 1 << 14
+    return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(at_hwcap2)) & hwcap2_bf16)
+
+
 @functools.cache
 def host() -> Target:
     room.require()
     features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    features |= {"bf16"} if _has_arm_bfloat16() else set()
     # Object files are ELF everywhere, which leaves the system's calling convention as it is.
     triple = llvm.get_process_triple() + "-elf" * (sys.platform in ("darwin", "win32"))
     return Target(triple, llvm.get_host_cpu_name(), features)

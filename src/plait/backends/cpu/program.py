@@ -34,9 +34,9 @@ _CHEAP_NEST = 40
 @functools.cache
 def machine_of(target: Target) -> Machine:
     level1, level2 = cores.private_caches()
-    has_products = gemm.has_bfloat16_products(target)
+    products = functools.partial(gemm.half_products, target)
     return Machine(
-        target.vector_bytes, target.vector_registers, target.has_mask_registers, level1, level2, has_products
+        target.vector_bytes, target.vector_registers, target.has_mask_registers, level1, level2, products
     )
 
 

@@ -12,14 +12,14 @@ from plait.graph.precision.nodes import Node, unviewed
 from plait.ir import dtypes, sizes
 from plait.ir.dtypes import DType
 from plait.ir.graph import Block, Op, Value
-from plait.ir.machine import Planning
+from plait.ir.machine import HalfProducts, Planning
 from plait.ir.sizes import Size
 from plait.ir.timeline import Timeline
 
 SKIPPED = "narrowing was skipped"
 
 _CAST_COST = 600  # for each element of an operand or a result
-_GAIN_WITH_INSTRUCTIONS, _GAIN_WITHOUT = 42, -5
+_PACKING_LOSS, _WIDENING_LOSS = 8, 5  # for each multiply-add, with instructions for 16 bits and without
 _VECTOR_LOSS = 400  # for each element of a matrix in cache, which a product with a vector must widen
 _STREAMING_GAIN = 400  # for each element of a matrix that is not in cache
 _THIN = 16  # with no more rows than this, a matmul waits for its other operand to arrive from memory
@@ -27,9 +27,8 @@ _CACHES_FOR_VECTORS = 8  # how large the weights must then be before reading hal
 
 
 class _Estimate:
-    def __init__(self, program: Block, matmuls: list[Op], planning: Planning, has_instructions: bool) -> None:
-        self.timeline, self.planning = Timeline(program), planning
-        self.tile_gain = _GAIN_WITH_INSTRUCTIONS if has_instructions else _GAIN_WITHOUT
+    def __init__(self, program: Block, matmuls: list[Op], planning: Planning, products: HalfProducts) -> None:
+        self.timeline, self.planning, self.products = Timeline(program), planning, products
         streamed = dict.fromkeys(unviewed(operand) for op in matmuls for operand in self.streamed(op))
         self.streamed_bytes = sizes.total(4 * self.count(*weights.shape) for weights in streamed)
 
@@ -56,13 +55,18 @@ class _Estimate:
             if reaches(1, self.runs(matmul) - self.casts(operand)) and not reaches(_THIN + 1, other)
         ]
 
+    def tile_gain(self, *extents: Size) -> int:
+        """What each multiply-add saves."""
+        speed_up, least_side = self.products
+        if speed_up <= 1 or (least_side and not all(self.planning.reaches(least_side, n) for n in extents)):
+            return -_WIDENING_LOSS
+        return round(100 - 100 / speed_up) - _PACKING_LOSS
+
     def gain(self, matmul: Op) -> Size:
         """The time that narrowing would save, which is negative for a loss."""
-        shape, runs = matmul.output.shape, self.runs(matmul)
+        shape, k, runs = matmul.output.shape, matmul.inputs[0].shape[-1], self.runs(matmul)
         has_vector = not all(self.planning.reaches(2, n) for n in shape[-2:])
-        saved = self.count(*shape, matmul.inputs[0].shape[-1]) * (
-            -_VECTOR_LOSS if has_vector else self.tile_gain
-        )
+        saved = self.count(*shape, k) * (-_VECTOR_LOSS if has_vector else self.tile_gain(*shape[-2:], k))
         cached = self.planning.machine.level2_bytes * (_CACHES_FOR_VECTORS if has_vector else 1)
         if (streamed := self.streamed(matmul)) and self.planning.reaches(cached + 1, self.streamed_bytes):
             saved = _STREAMING_GAIN * functools.reduce(
@@ -77,13 +81,13 @@ class _Estimate:
 def objections(program: Block, allowed: list[Node], dtype: DType, planning: Planning) -> dict[Node, str]:
     """The allowed matmuls that are better left in float32, and why."""
     matmuls = [node for node in allowed if node.op.name == "matmul"]
-    has_instructions = planning.machine.multiplies(dtype)
-    estimate = _Estimate(program, [node.op for node in matmuls], planning, has_instructions)
+    products = planning.machine.products_in(dtype) if matmuls else HalfProducts()
+    estimate = _Estimate(program, [node.op for node in matmuls], planning, products)
     gains = {node: estimate.gain(node.op) for node in matmuls}
     if planning.reaches(0, sizes.total(gains.values())):
         return {}  # leaving out the small ones would need their operands in both dtypes
     cause = "the casts would cost more than it saves"
-    if not has_instructions:
-        cause = "this machine has no instructions for it, and memory is not the limit"
+    if products.speed_up <= 1:
+        cause = "this machine has no faster instructions for it, and memory is not the limit"
     losses = (node for node, gain in gains.items() if not planning.reaches(0, gain))
     return dict.fromkeys(losses, f"{SKIPPED}: {cause}; `force=True` overrides")

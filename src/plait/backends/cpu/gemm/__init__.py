@@ -20,12 +20,13 @@ With `accumulate`, which excludes `finish`, the product is added to the result.
 Element (r, c) is `block[(r - row_start) * ld + (c - col_start)]`, and blocks are never empty. `fill` writes
 a block of an operand, and may be asked for it again. `finish` receives each finished sum exactly once.
 
-Where `has_bfloat16_products`, a product of two bfloat16 operands may treat subnormal numbers as zero.
+A product of two bfloat16 operands may treat subnormal numbers as zero, and on Arm may round sums to odd.
 
 A matrix in memory times its own transpose is exactly symmetric, and only half of it is computed.
 
 `schedule` shares the job among threads, and `strategy` sends each piece to `dots` or to `blocked`, whose
-kernels are in `tiles` and `streaming`. `symmetric` and `zeros` leave out work that is not needed.
+kernels are in `tiles` and `streaming`, or to `squares`, whose kernels are in `amx` and `bfmmla`. `symmetric`
+and `zeros` leave out work that is not needed.
 """
 
 from __future__ import annotations
@@ -33,12 +34,13 @@ from __future__ import annotations
 import functools
 
 from plait.backends.cpu.gemm import schedule
-from plait.backends.cpu.gemm.config import SCRATCH_BYTES_PER_THREAD, Config, has_bfloat16_products
+from plait.backends.cpu.gemm.config import SCRATCH_BYTES_PER_THREAD, Config
 from plait.backends.cpu.gemm.emit import QuickModule
+from plait.backends.cpu.gemm.hardware import half_products, permitted
 from plait.llvm.target import Target, host
 from plait.runtime import loader, threads
 
-__all__ = ["SCRATCH_BYTES_PER_THREAD", "has_bfloat16_products", "library", "module_text"]
+__all__ = ["SCRATCH_BYTES_PER_THREAD", "half_products", "library", "module_text"]
 
 
 def module_text(compute: str, left: str, right: str, target: Target) -> str:
@@ -51,4 +53,5 @@ def module_text(compute: str, left: str, right: str, target: Target) -> str:
 @functools.cache
 def library(compute: str, left: str, right: str) -> loader.Library:
     imports = {"plait_parallel": threads.library()["plait_parallel"]}
-    return loader.load(module_text(compute, left, right, host()), imports)
+    target = permitted(left, host()) if left == right else host()
+    return loader.load(module_text(compute, left, right, target), imports)

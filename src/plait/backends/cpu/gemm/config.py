@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from plait.backends.cpu.gemm import hardware
 from plait.llvm.builder import F32, F64, I16, Type, Val
 from plait.llvm.target import Target
 
@@ -11,9 +12,9 @@ from plait.llvm.target import Target
 # that still has to be packed, so it holds a band of the left operand or a panel of the right one.
 _KB = 1024
 PACKED_LEFT = range(0, 96 * _KB)
-PACKED_RIGHT = range(PACKED_LEFT.stop, 608 * _KB)
-FILLED = range(PACKED_RIGHT.stop, 736 * _KB)
-SUMS = range(FILLED.stop, 1760 * _KB)
+FILLED = range(PACKED_LEFT.stop, 224 * _KB)
+PACKED_RIGHT = range(FILLED.stop, 736 * _KB)
+SUMS = range(PACKED_RIGHT.stop, 1760 * _KB)
 SCRATCH_BYTES_PER_THREAD = SUMS.stop
 
 # Sums this deep take long enough that packing operands less often matters more than finishing in the cache.
@@ -33,11 +34,6 @@ def itemsize(dtype: str) -> int:
     return storage(dtype).bits * storage(dtype).lanes // 8
 
 
-def has_bfloat16_products(target: Target) -> bool:
-    """Whether bfloat16 times bfloat16 has an instruction of its own, and so is faster than float32."""
-    return "avx512bf16" in target.features and target.vector_bytes == 64
-
-
 @dataclass(frozen=True)
 class Config:
     compute: str
@@ -54,7 +50,12 @@ class Config:
     @property
     def paired(self) -> bool:
         """Whether the kernels take two bfloat16 neighbours along k in the place of each float32."""
-        return self.left == self.right == "bfloat16" and has_bfloat16_products(self.target)
+        return self.left == self.right and hardware.has_quick_pairs(self.left, self.target)
+
+    @property
+    def unit(self) -> hardware.Unit | None:
+        """The matrix unit that takes those products which are not small or thin."""
+        return hardware.unit_for(self.left, self.target) if self.left == self.right else None
 
     @property
     def levels(self) -> int:
@@ -85,6 +86,11 @@ class Config:
         return 6 // self.parts
 
     @property
+    def row_multiple(self) -> int:
+        """Cutting a result at multiples of this leaves no kernel short of rows."""
+        return self.unit.side if self.unit else self.tile_rows
+
+    @property
     def tile_vectors(self) -> int:
         """The width of a tile whose sums take three quarters of the registers."""
         return self.target.vector_registers // 8
@@ -110,7 +116,9 @@ class Config:
     def sums_block(self, k: Val) -> tuple[Val, Val]:
         """How many sums to compute before they are handed on, and how many columns of them at most."""
         capacity, deep = self.capacity(SUMS), k >= _DEEP_SUMS
+        # Packing takes so much of a matrix unit's time that its blocks are square.
+        columns = 512 if self.unit else 256
         return (
             deep.select(k.like(capacity), capacity // _SHALLOW_SUMS_SHARE),
-            deep.select(k.like(256), 128),
+            deep.select(k.like(columns), columns // 2),
         )

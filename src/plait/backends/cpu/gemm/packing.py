@@ -21,7 +21,7 @@ from plait.llvm.builder import I1, I16, I64, PTR, VOID, Module, Val
 _PREFETCH_ROWS = 8
 
 
-def _interleave(first: Val, second: Val, group: int, unit: int) -> tuple[Val, Val]:
+def interleave(first: Val, second: Val, group: int, unit: int) -> tuple[Val, Val]:
     """Within every `group` lanes, alternate runs of `unit` lanes: the lower halves, then the upper."""
     lanes = first.type.lanes
     lower = [
@@ -47,13 +47,13 @@ def _transpose_squares(vectors: list[Val], parts: int) -> list[Val]:
         for _ in range(narrow.bit_length() - 1):
             pairs = zip(rows[: narrow // 2], rows[narrow // 2 :])
             rows = [
-                row for first, second in pairs for row in _interleave(first, second, narrow * parts, parts)
+                row for first, second in pairs for row in interleave(first, second, narrow * parts, parts)
             ]
         result += rows
     if side == narrow:
         return result
     pairs = zip(result, result[narrow:])
-    halves = [_interleave(first, second, side * parts, narrow * parts) for first, second in pairs]
+    halves = [interleave(first, second, side * parts, narrow * parts) for first, second in pairs]
     return [lower for lower, _ in halves] + [upper for _, upper in halves]
 
 
@@ -137,8 +137,10 @@ def define_copy(module: Module, config: Config, dtype: str) -> str:
     return name
 
 
-def _define_pair_rows(module: Module, config: Config) -> str:
-    """A strided block of bfloat16 to half as many rows of pairs. An odd last row is paired with zeros."""
+def define_pair_rows(module: Module, config: Config) -> str:
+    """Like `copy`, from 16-bit floats to half as many rows of pairs. An odd last row is paired with zeros."""
+    if "pair_rows" in module.functions:
+        return "pair_rows"
     fn = module.function("pair_rows", VOID, [PTR, I64, PTR, I64, I64, I64, I64])
     packed, ld, source, row_stride, column_stride, rows, columns = fn.params
     element, lanes = config.element, config.lanes
@@ -188,12 +190,12 @@ def _pair_columns(
         packed.offset(config.element, row * ld).offset(I16, column).store(vector)
 
 
-def _fetch(product: Product, operand: Operand, dtype: str, block: list[Val], transposed: Val) -> list[Val]:
+def fetch(product: Product, operand: Operand, dtype: str, block: list[Val], transposed: Val) -> list[Val]:
     """The address, strides and shape of a block or its transpose, which `fill` writes to scratch."""
     fn, (row, rows, column, columns) = transposed.fn, block
     staging, filled = product.region(FILLED), operand.fill.ne(0)
     with fn.when(filled):
-        _fill(product, operand, staging, columns, block)
+        fill(product, operand, staging, columns, block)
     row_stride = filled.select(columns, operand.row_stride)
     column_stride = filled.select(1, operand.column_stride)
     in_memory = operand.data.offset(storage(dtype), row * row_stride + column * column_stride)
@@ -201,7 +203,7 @@ def _fetch(product: Product, operand: Operand, dtype: str, block: list[Val], tra
     return [filled.select(staging, in_memory), *(transposed.select(other, plain) for plain, other in shape)]
 
 
-def _fill(product: Product, operand: Operand, destination: Val, ld: Val, block: list[Val]) -> None:
+def fill(product: Product, operand: Operand, destination: Val, ld: Val, block: list[Val]) -> None:
     row, rows, column, columns = block
     bounds = row, row + rows, column, column + columns
     ld.fn.call(operand.fill, VOID, product.context, destination, ld, product.batch, *bounds)
@@ -224,13 +226,13 @@ def define_pack_pairs(module: Module, config: Config) -> str:
 
     k_along_rows = operand.address.eq(product.left.address) & ~transposed
     with fn.when(k_along_rows & operand.fill.ne(0) & (columns & 1).eq(0)):
-        _fill(product, operand, packed, ld * 2, block)
+        fill(product, operand, packed, ld * 2, block)
         fn.ret()
-    source, row_stride, column_stride, *shape = _fetch(product, operand, "bfloat16", block, transposed)
+    source, row_stride, column_stride, *shape = fetch(product, operand, "bfloat16", block, transposed)
     with fn.when(k_along_rows):
         _pair_columns(config, packed, ld, source, row_stride, rows, columns)
         fn.ret()
-    fn.call(_define_pair_rows(module, config), VOID, packed, ld, source, row_stride, column_stride, *shape)
+    fn.call(define_pair_rows(module, config), VOID, packed, ld, source, row_stride, column_stride, *shape)
     return name
 
 
@@ -252,9 +254,9 @@ def define_pack(module: Module, config: Config, dtype: str) -> str:
 
     if dtype == config.compute:
         with fn.when(operand.fill.ne(0) & ~transposed & (columns & (config.lanes - 1)).eq(0)):
-            _fill(product, operand, packed, ld, block)
+            fill(product, operand, packed, ld, block)
             fn.ret()
-    source = _fetch(product, operand, dtype, block, transposed)
+    source = fetch(product, operand, dtype, block, transposed)
     fn.call(define_copy(module, config, dtype), VOID, packed, ld, *source)
     return name
 

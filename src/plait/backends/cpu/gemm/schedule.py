@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from plait.backends.cpu.gemm import strategy, symmetric
+from plait.backends.cpu.gemm import squares, strategy, symmetric
 from plait.backends.cpu.gemm.config import SCRATCH_BYTES_PER_THREAD, SUMS, Config, storage
 from plait.backends.cpu.gemm.emit import (
     blocks,
@@ -131,6 +131,8 @@ def _worthwhile_threads(config: Config, job: Job, batches: Val) -> Val:
     # Broadcast operands can make the work overflow an integer.
     per_step, steps = (size.convert("sitofp", F64) for size in (_cost(job.m, job.n) * batches, job.k + 1))
     wanted = per_step * steps * (config.parts / (_WORK_PER_THREAD * config.lanes * config.levels))
+    if unit := config.unit:
+        wanted = squares.suits(unit, job.m, job.n, job.k).select(wanted / unit.products.speed_up, wanted)
     most = job.threads.convert("sitofp", F64)
     return (wanted < most).select(wanted, most).convert("fptosi", I64)
 
@@ -156,7 +158,7 @@ def _define_parallel(module: Module, config: Config, task: str) -> str:
     split.symmetric = (is_symmetric & ((slices > 1) | symmetric.saves_work(config, job))).convert("zext", I64)
     most_column_slices = is_symmetric.select(1, smaller(slices, divide_up(n, config.tile_columns)))
     with fn.loop(1, most_column_slices + 1) as column_slices:
-        rows = smaller(round_up(divide_up(m, quotient(slices, column_slices)), config.tile_rows), m)
+        rows = smaller(round_up(divide_up(m, quotient(slices, column_slices)), config.row_multiple), m)
         columns = smaller(round_up(divide_up(n, column_slices), config.tile_columns), n)
         cost = _cost(rows, columns)
         with fn.when(cost < least.get()):

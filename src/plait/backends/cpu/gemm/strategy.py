@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from plait.backends.cpu.gemm import blocked, dots, packing
+from plait.backends.cpu.gemm import blocked, dots, packing, squares
 from plait.backends.cpu.gemm.config import FILLED, Config
 from plait.backends.cpu.gemm.emit import blocks, quotient, round_down, round_up
 from plait.backends.cpu.gemm.records import Operand, Product
@@ -47,8 +47,12 @@ def define_multiply(module: Module, config: Config) -> str:
     fn = module.function("multiply", VOID, [PTR])
     product = Product(fn.params[0])
     left, right, rows, columns, k = product.left, product.right, product.rows, product.columns, product.k
-    narrow = columns <= config.lanes // 2
+    if unit := config.unit:
+        with fn.when(squares.suits(unit, rows, columns, k)):
+            fn.call(squares.define_squares(module, config, unit), VOID, product.address)
+            fn.ret()
 
+    narrow = columns <= config.lanes // 2
     thin_left = right.fill.eq(0) & right.row_stride.eq(1) & (rows <= dots.MOST_THIN_LINES)
     thin_left &= k >= rows * _DOT_DEPTH
     thin_right = left.fill.eq(0) & left.column_stride.eq(1) & narrow & (k >= columns * _DOT_DEPTH)
