@@ -1,4 +1,4 @@
-"""Mixed precision against Plait's own float32, and GPT-2 decoding against NumPy and `transformers`."""
+"""Mixed precision against Plait's float32, a product against PyTorch, and GPT-2 against `transformers`."""
 
 from functools import partial
 
@@ -10,8 +10,8 @@ from . import cases, decoding
 CASES = cases.CASES | decoding.CASES
 _NUMPY, _WIDE = Run("numpy"), Run("plait")
 _NARROW = [Run("plait", "bfloat16"), Run("plait", "float16")]
-_TRANSFORMERS = [Run("torch"), Run("torch", "bfloat16")]
-RUNS = [_NUMPY, *_TRANSFORMERS, _WIDE, *_NARROW]
+_TORCH = [Run("torch"), Run("torch", "bfloat16")]
+RUNS = [_NUMPY, *_TORCH, _WIDE, *_NARROW]
 
 
 def _dtype(run):
@@ -20,11 +20,19 @@ def _dtype(run):
 
 def applies(run, name):
     if run.peer == "torch":
-        return name in decoding.BATCHES
+        return name in decoding.BATCHES or name == "matmul"
     return run.peer == "plait" or name in decoding.CASES
 
 
+def _product_with_torch(dtype):
+    """From float32 to float32, as Plait's is."""
+    narrow = getattr(peers.load("torch"), dtype)
+    return lambda a, b: (a.to(narrow) @ b.to(narrow)).float()
+
+
 def implementation(run, case):
+    if run.peer == "torch" and case.function is cases.product:
+        return _product_with_torch(_dtype(run))
     if run.peer == "torch":
         return decoding.generate_with_transformers(_dtype(run))
     if run.peer == "numpy":
@@ -50,6 +58,13 @@ def tables(names, results):
     wide, *narrow = times = [_column(results, run) for run in (_WIDE, *_NARROW)]
     speed_ups = [ratio(wide, other) for other in narrow]
     yield table("Time in each precision", [name for name in names if name in cases.CASES], times + speed_ups)
+
+    peer_times = [column(results, run, "seconds", f"torch {_dtype(run)}") for run in _TORCH]
+    yield table(
+        "A 1024-cubed product, casts included",
+        [name for name in names if name == "matmul"],
+        [*peer_times, *times[:2], ratio(peer_times[1], narrow[0])],
+    )
 
     rates = [_tokens_per_second(_column(results, run)) for run in RUNS]
     yield table(
