@@ -119,16 +119,16 @@ def element_strides(array):
     return [stride // array.itemsize for stride in array.strides]
 
 
-def block_callback(array, visit, failures):
+def block_callback(array, visit, failures, by_columns):
     """A callback that passes its block, and the index of that block in `array`, to `visit`."""
 
     def callback(context, address, ld, batch, top, bottom, start, stop):
         try:
             assert context == CONTEXT
             assert 0 <= top < bottom <= array.shape[-2] and 0 <= start < stop <= array.shape[-1]
-            size = ((bottom - top - 1) * ld + stop - start) * array.itemsize
+            strides = (ld * array.itemsize, array.itemsize)[:: -1 if by_columns else 1]
+            size = (bottom - top - 1) * strides[0] + (stop - start - 1) * strides[1] + array.itemsize
             memory = (ctypes.c_char * size).from_address(address)
-            strides = (ld * array.itemsize, array.itemsize)
             block = np.ndarray((bottom - top, stop - start), array.dtype, memory, strides=strides)
             visit(block, (*np.unravel_index(batch, array.shape[:-2]), slice(top, bottom), slice(start, stop)))
         except Exception as failure:
@@ -156,8 +156,8 @@ def multiply(variant, left, right, *, fill=(False, False), mode="store", thread_
     failures, callbacks = [], []
     visits = np.zeros(result.shape, np.int8)
 
-    def address_of(array, visit):
-        callbacks.append(block_callback(array, visit, failures))
+    def address_of(array, visit, by_columns=False):
+        callbacks.append(block_callback(array, visit, failures, by_columns))
         return ctypes.cast(callbacks[-1], ctypes.c_void_p).value
 
     def finish(block, index):
@@ -167,7 +167,9 @@ def multiply(variant, left, right, *, fill=(False, False), mode="store", thread_
     job = [m, n, k, thread_count, arena.ctypes.data + start, CONTEXT]
     for array, filled in zip((left, right), fill):
         if filled:
-            job += [0, 1, 1, address_of(array, lambda block, index, x=array: np.copyto(block, x[index]))]
+            by_columns = array.itemsize > 2 and (m + k + len(job)) % 3 == 0
+            callback = address_of(array, lambda block, index, x=array: np.copyto(block, x[index]), by_columns)
+            job += [0, by_columns, 0, callback]
         else:
             job += [array.ctypes.data, *element_strides(array)[-2:], 0]
     if mode == "finish":

@@ -169,3 +169,30 @@ def test_bad_arguments(call, message):
     for function in (call, plait.jit(call, strict=True)):
         with pytest.raises(ValueError, match=message):
             function(np.ones((2, 5, 3)))
+
+
+def test_sums_over_batch_and_image_are_shared_by_threads():
+    def normalised(x):
+        return x - x.mean((0, 1, 2))
+
+    lines = plait.explain(normalised, np.ones((8, 32, 32, 64), np.float32)).stage("threads").splitlines()
+    assert not any(line.startswith("  sequential") for line in lines)
+
+
+def test_the_gradient_of_a_padding_takes_no_memory():
+    def total(x, weights):
+        return (np.pad(x, 1) * weights).sum()
+
+    assert plait.explain(plait.grad(total), np.ones((300, 300)), np.ones((302, 302))).temporary_bytes == 0
+
+
+def test_a_wide_kernels_gradient_is_made_where_it_belongs():
+    def total(kernel, x):
+        return np.sin(nn.conv(x, kernel, padding="same")).sum()
+
+    rng = np.random.default_rng(0)
+    kernel, x = rng.normal(size=(3, 3, 120, 64)) / 30, rng.normal(size=(2, 5, 5, 120))
+    step = rng.normal(size=kernel.shape) * 1e-6
+    change = (total(kernel + step, x) - total(kernel - step, x)) / 2
+    assert np.sum(plait.grad(total)(kernel, x) * step) == pytest.approx(change, 1e-6)
+    assert plait.explain(plait.grad(total), kernel, x).temporary_bytes < kernel.nbytes

@@ -25,11 +25,19 @@ def _is_linear(place: Expr, axes: Sequence[Value]) -> bool:
     return not place.inputs and all(x is not None and sizes.symbols(x).isdisjoint(axes) for x in steps)
 
 
+def _lies_by_columns(value: Expr, row: Value, column: Value) -> bool:
+    """Whether all the matrices that it is computed from do."""
+    loads = (x for x in ex.walk([value]) if x.op == "load" and {row, column} <= x.reads)
+    lasts = [next(y for y in map(ex.reads_of, reversed(x.index)) if y & {row, column}) for x in loads]
+    return bool(lasts) and all(column not in x for x in lasts)
+
+
 class _Block:
     """The part of an operand or of the result that a tile is given."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, by_columns: bool = False) -> None:
         *batch, rows, columns = self.shape = shape
+        self.by_columns = by_columns
         pitch, number = Value(INDEX, lower=0), s.new_index(sizes.product(batch))
         edges = [Value(INDEX, 0, n, k * sizes.estimate(n)) for n in (rows, columns) for k in (0, 1)]
         self.bounds = pitch, number, *edges
@@ -38,7 +46,8 @@ class _Block:
 
     def place(self, dtype: DType) -> Expr:
         pitch, _, top, _, left, _ = (x.size for x in self.bounds)
-        array = Array(Memory(dtype, "alias"), self.shape[-2:], (pitch, 1), -top * pitch - left)
+        strides = (1, pitch) if self.by_columns else (pitch, 1)
+        array = Array(Memory(dtype, "alias"), self.shape[-2:], strides, -maps.dot((top, left), strides))
         return array.at(*self.index[-2:])
 
     def tile(self, body: s.Body, memory: Memory) -> s.Tile:
@@ -49,7 +58,7 @@ class _Block:
                 return [replace(x, start=ranges[x.index][0].size, stop=ranges[x.index][1].size)]
             return None
 
-        return s.Tile(s.rewrite(body, narrowed), memory, self.bounds)
+        return s.Tile(s.rewrite(body, narrowed), memory, self.bounds, self.by_columns)
 
 
 class _Builder:
@@ -73,11 +82,18 @@ class _Builder:
 
     def operand(self, operand: Value) -> s.Direct | s.Tile:
         axes = tuple(map(s.new_index, operand.shape))
-        value = self.element(self.open(axes), operand, tuple(x.size for x in axes))
+        value = self.element(trial := self.open(axes), operand, tuple(x.size for x in axes))
         if value.op == "load" and _is_linear(value, axes):
             return s.Direct(value, axes)
-        block = _Block(operand.shape)
-        value = self.element(elements := self.open(block.loops), operand, block.index)
+        by_columns = value.dtype not in dtypes.HALVES and _lies_by_columns(value, *axes[-2:])
+        if by_columns:  # what a row shares would be computed for each element
+            by_columns = (
+                s.Reduce
+                not in s.effects_of(trial.finish(s.assign(ex.new_variable(value.dtype), value))).kinds
+            )
+        block = _Block(operand.shape, by_columns)
+        elements = self.open(block.loops[:: -1 if by_columns else 1])
+        value = self.element(elements, operand, block.index)
         place = block.place(value.dtype)
         return block.tile(elements.finish(s.Store(place, value)), place.memory)
 

@@ -35,6 +35,7 @@ _KERNEL_COST = 200
 
 _MATMUL_BLOCK = 256  # a fused operand is recomputed about once for each such block of the other one
 _PIECE_OF_A_ROW = 512, 64  # of the left operand, and of the right one
+_COSTLY_OPERAND = 12  # a matmul waits while its operand is computed, so more than this is not hidden
 _WIDE = 768
 _MOST_COPIES = 8
 _MOST_DEPTH, _ROOM_AFTER_BROADCAST = 48, 12
@@ -78,12 +79,6 @@ class _Demand(NamedTuple):
         depth = max((k + 1 for k, loop in enumerate(self.loops) if loop in used), default=0)
         count = sizes.estimate(*(loop.upper + 1 for loop in self.loops[:depth] if loop.upper is not None))
         return count * (self.root.pieces if used.isdisjoint(self.root.loops[-1:]) else 1)
-
-    def is_transposed_operand(self) -> bool:
-        if self.root.owner is None or len(self.root.loops) < 2 or self.root.loops[-1] != self.loops[-1]:
-            return False
-        last = sizes.symbols(self.at[-1])
-        return self.root.loops[-2] in last and self.root.loops[-1] in sizes.all_symbols(self.at) - last
 
 
 class _Summary(NamedTuple):
@@ -238,8 +233,14 @@ class _Planner:
         reason = self.forced.get(value) or self.hazard(op, demands)
         if not reason and op.name in ELEMENTWISE and any(x.root.is_packed_often for x in demands):
             reason = "a wide matmul reads it many times"
-        if not reason and op.name in ELEMENTWISE and any(x.is_transposed_operand() for x in demands):
-            reason = "a matmul reads it transposed, which is quick only from memory"
+        is_operand = len(demands) > 1 and all(x.root.owner for x in demands)
+        if (
+            not reason
+            and op.name in ELEMENTWISE
+            and is_operand
+            and self.summaries[value].cost > _COSTLY_OPERAND
+        ):
+            reason = "several matmuls read it"
         if not reason and (op.name == "matmul" or _rounds_matmul(op)):  # the rounded form takes less room
             reason = self.unfit_epilogue(value, demands)
         elif not reason:

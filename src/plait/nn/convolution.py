@@ -28,7 +28,7 @@ from plait.nn.windows import (
 
 # A small gradient of the kernel cannot be divided between threads, so it is summed over parts of the batch.
 _BATCH_PARTS, _SMALL_KERNEL = 8, 2**16
-_LONG_ROW = 20
+_LONG_ROW, _WIDE_ROWS = 20, 64
 
 
 class _Plan(NamedTuple):
@@ -77,9 +77,12 @@ def _kernel_gradient(x: Any, cotangent: Any, plan: _Plan) -> Any:
         matrix.reshape(groups, parts, matrix.shape[1] // parts, matrix.shape[2])
         for matrix in (_by_group(cotangent, groups), _by_group(patches, groups, rank + 1))
     )
-    # Transposed, because the rows of the windows are the contiguous runs of `x`.
-    result = widened(np.swapaxes(left, -1, -2) @ right).sum(1)
-    return np.moveaxis(result, -1, 0).reshape(shape).astype(x.dtype, copy=False)
+    if x.dtype.itemsize == 2 or shape[-1] // groups < _WIDE_ROWS:  # then the product is quicker transposed
+        result = np.swapaxes(np.swapaxes(left, -1, -2) @ right, -1, -2)
+    else:
+        result = np.swapaxes(right, -1, -2) @ left
+    result = widened(result).sum(1) if parts > 1 else result[:, 0]
+    return np.moveaxis(result, 0, 1).reshape(shape).astype(x.dtype, copy=False)
 
 
 def _phases(axis: Axis) -> list[tuple[slice, slice, Axis]]:

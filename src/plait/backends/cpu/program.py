@@ -172,7 +172,12 @@ class Program(Host, WithVectors):
         strides = [_strides(x, len(matmul.batch) + 2) for x in matmul.operands]
         for position, (operand, steps) in enumerate(zip(matmul.operands, strides)):
             if isinstance(operand, s.Tile):
-                job += [zero, zero, zero, self.kernel_address(self.kernels.tile(operand, inputs))]
+                job += [
+                    zero,
+                    size(int(operand.by_columns)),
+                    zero,
+                    self.kernel_address(self.kernels.tile(operand, inputs)),
+                ]
             else:
                 place, corner = operand.place, dict[Symbol, Size]((x, 0) for x in operand.axes)
                 offset = size(sizes.substitute(place.position, corner) * place.dtype.itemsize)

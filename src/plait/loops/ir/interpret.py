@@ -140,11 +140,11 @@ class _Interpreter:
         is_result: bool = False,
     ) -> None:
         if isinstance(operand, s.Tile):
-            rows, columns = matrix.shape
-            block = self.values[operand.block] = matrix.astype(operand.block.dtype).ravel()
-            self.values.update(zip(operand.bounds, (columns, number, 0, rows, 0, columns)))
+            (rows, columns), lines = matrix.shape, matrix.T if operand.by_columns else matrix
+            block = self.values[operand.block] = lines.astype(operand.block.dtype).ravel()
+            self.values.update(zip(operand.bounds, (lines.shape[1], number, 0, rows, 0, columns)))
             self.run(operand.body)
-            matrix[...] = block.reshape(matrix.shape)
+            lines[...] = block.reshape(lines.shape)
             return
         for index in np.ndindex(*matrix.shape):
             self.values.update(zip(operand.axes, batch + index))

@@ -381,6 +381,8 @@ class Tile(NamedTuple):
     body: Body
     block: Memory
     bounds: tuple[Value, ...]
+    by_columns: bool = False
+    """Whether the block's columns are contiguous, and have that pitch."""
 
 
 @dataclass(frozen=True, eq=False)

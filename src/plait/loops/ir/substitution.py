@@ -224,4 +224,4 @@ class Substitution:
             return s.Direct(self.expr(old.place), axes)
         bounds = tuple(map(self.define, old.bounds))
         block = self.memory(old.block)
-        return s.Tile(self.body(old.body), block, bounds)
+        return s.Tile(self.body(old.body), block, bounds, old.by_columns)

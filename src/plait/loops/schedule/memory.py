@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
+import sys
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from plait.ir import maps, sizes
 from plait.ir.graph import OBJECT
 from plait.ir.machine import Planning
+from plait.loops.analysis.work import likely_bytes
 from plait.loops.ir import statements as s
 from plait.loops.ir.expressions import Memory
 
@@ -133,18 +135,26 @@ def _lifetimes(program: s.Program) -> dict[Memory, tuple[int, int]]:
     return {memory: span for memory, span in spans.items() if memory.space in ("scratch", "work")}
 
 
-def plan_memory(program: s.Program, planning: Planning) -> s.Program:
-    ends: list[int] = []
-    kinds: list[str] = []
-    slots: dict[Memory, int] = {}
+def _slots(program: s.Program, lifetimes: dict[Memory, tuple[int, int]]) -> dict[Memory, int]:
+    """The largest arrays choose first, so that no small one keeps a large block from another's use."""
+    statements, nbytes = list(s.flattened(program.body)), dict[Memory, int]()
+    for made in (x for x in statements if isinstance(x, s.Allocate)):
+        nbytes[made.memory] = likely_bytes(made.array)
     # A tape's large block must stay with tapes: moves would pass it round, and each tape would grow another.
-    growing = {x.memory for x in s.flattened(program.body) if isinstance(x, s.Reserve)}
-    for memory, (start, end) in (lifetimes := _lifetimes(program)).items():
-        kind = "growing" if memory in growing else memory.space
-        # The most recently freed block is the one most likely to be in cache.
-        free = (slot for slot, busy_until in enumerate(ends) if busy_until < start and kinds[slot] == kind)
-        slot = slots[memory] = max(free, key=ends.__getitem__, default=len(ends))
-        ends[slot : slot + 1], kinds[slot : slot + 1] = [end], [kind]
+    growing = {x.memory for x in statements if isinstance(x, s.Reserve)}
+    slots: dict[Memory, int] = {}
+    busy: dict[str, dict[int, int]] = defaultdict(dict)  # by kind and slot, a bit for each moment
+    for memory in sorted(lifetimes, key=lambda x: -nbytes.get(x, sys.maxsize)):
+        (start, end), own = lifetimes[memory], busy["growing" if memory in growing else memory.space]
+        moments = (2 << end) - (1 << start)
+        free = (slot for slot, taken in own.items() if not taken & moments)
+        slot = slots[memory] = next(free, sum(map(len, busy.values())))
+        own[slot] = own.get(slot, 0) | moments
+    return slots
+
+
+def plan_memory(program: s.Program, planning: Planning) -> s.Program:
+    slots = _slots(program, lifetimes := _lifetimes(program))
     moved = {y for x in s.flattened(program.body) if isinstance(x, s.Swap) for y in (x.source, x.target)}
 
     def without_copies(call: s.Statement) -> s.Body | None:

@@ -19,6 +19,7 @@ With `accumulate`, which excludes `finish`, the product is added to the result.
 
 Element (r, c) is `block[(r - row_start) * ld + (c - col_start)]`, and blocks are never empty. `fill` writes
 a block of an operand, and may be asked for it again. `finish` receives each finished sum exactly once.
+If that operand's row stride is given as 1, `ld` is the pitch of the block's columns. That is not for 16 bits.
 
 A product of two bfloat16 operands may treat subnormal numbers as zero, and on Arm may round sums to odd.
 

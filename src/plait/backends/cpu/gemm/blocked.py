@@ -133,9 +133,7 @@ def _place_left(
     """The address and strides of a band of the left operand. Packing avoids transposing it if it can."""
     fn, left, first = row.fn, product.left, product.first_row + row
     row_stride, depth_stride, packed = left.row_stride, left.column_stride, product.region(PACKED_LEFT)
-    by_columns = left.fill.eq(0) & (
-        depth_stride.ne(1) if config.paired else row_stride.eq(1) & ~plan.streaming
-    )
+    by_columns = left.fill.eq(0) & depth_stride.ne(1) if config.paired else row_stride.eq(1) & ~plan.streaming
     ld = round_up(by_columns.select(rows, divide_up(depth, config.levels)), config.lanes)
     with fn.when(~plan.left_in_place):
         pack = _define_pack(fn.module, config, config.left)

@@ -194,10 +194,11 @@ def fetch(product: Product, operand: Operand, dtype: str, block: list[Val], tran
     """The address, strides and shape of a block or its transpose, which `fill` writes to scratch."""
     fn, (row, rows, column, columns) = transposed.fn, block
     staging, filled = product.region(FILLED), operand.fill.ne(0)
+    by_columns = operand.row_stride.eq(1)
     with fn.when(filled):
-        fill(product, operand, staging, columns, block)
-    row_stride = filled.select(columns, operand.row_stride)
-    column_stride = filled.select(1, operand.column_stride)
+        fill(product, operand, staging, by_columns.select(rows, columns), block)
+    row_stride = (filled & ~by_columns).select(columns, operand.row_stride)
+    column_stride = filled.select(by_columns.select(rows, 1), operand.column_stride)
     in_memory = operand.data.offset(storage(dtype), row * row_stride + column * column_stride)
     shape = [(row_stride, column_stride), (column_stride, row_stride), (rows, columns), (columns, rows)]
     return [filled.select(staging, in_memory), *(transposed.select(other, plain) for plain, other in shape)]
@@ -253,7 +254,8 @@ def define_pack(module: Module, config: Config, dtype: str) -> str:
         fn.ret()
 
     if dtype == config.compute:
-        with fn.when(operand.fill.ne(0) & ~transposed & (columns & (config.lanes - 1)).eq(0)):
+        is_whole = (transposed.select(rows, columns) & (config.lanes - 1)).eq(0)
+        with fn.when(operand.fill.ne(0) & operand.row_stride.eq(1).eq(transposed) & is_whole):
             fill(product, operand, packed, ld, block)
             fn.ret()
     source = fetch(product, operand, dtype, block, transposed)
