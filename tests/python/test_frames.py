@@ -421,7 +421,7 @@ def test_a_solver_calls_compiled_callbacks():
     reaches_zero.terminal = True
 
     def main(t):
-        best, _ = optimize.curve_fit(model, t, 2 * np.exp(-t / 2))
+        best, _ = optimize.leastsq(lambda p: model(t, *p) - 2 * np.exp(-t / 2), [1.0, 1.0])
         return best, integrate.solve_ivp(lambda t, y: -best[1] * y, (0, 9), t[-1:], events=reaches_zero).t[-1]
 
     compiled, t = plait.jit(main), np.linspace(0, 3, 20_000)

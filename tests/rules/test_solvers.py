@@ -218,7 +218,6 @@ def test_a_jump_that_stays_is_differentiated():
     [
         lambda p: optimize.minimize(lambda x: np.sum(np.cosh(x * p - 1)), np.zeros(2)).hess_inv[0, 0],
         lambda p: optimize.curve_fit(lambda t, a: a * t, TIMES, DATA * p[0])[1][0, 0],
-        lambda p: integrate.solve_ivp(lambda t, y: -y, (0, 1), p, dense_output=True).sol(0.5)[0],
         lambda p: optimize.brentq(np.poly1d([p[0], 0, -p[1]]), 0, 5),
     ],
 )

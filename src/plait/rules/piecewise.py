@@ -32,11 +32,11 @@ def placed(y: Any, rank: int, axis: int) -> Any:
     return np.moveaxis(y, tuple(range(rank)), tuple(range(axis, axis + rank)))
 
 
-def interval(points: Any, query: Any, first: Any, last: Any) -> Any:
-    """The points may rise or fall."""
-    points = stop_gradient(points)
-    sign = np.sign(points[-1] - points[0])
-    return np.clip(np.searchsorted(sign * points, sign * stop_gradient(query), "right") - 1, first, last)
+def interval(points: Any, query: Any, first: Any, last: Any, is_smooth: bool = False) -> Any:
+    """The points may rise or fall. Unless the pieces join smoothly, a solver must see the choice move."""
+    points, query = stop_gradient((points, query)) if is_smooth else (points, query)
+    sign = np.sign(stop_gradient(points[-1] - points[0]))
+    return np.clip(np.searchsorted(sign * points, sign * query, "right") - 1, first, last)
 
 
 def _within(query: Any, start: Any, stop: Any, extrapolate: Any) -> tuple[Any, Any]:
@@ -69,8 +69,9 @@ class Pieces(Twin, of=tuple(getattr(interpolate, name) for name in _POLYNOMIALS)
 
     def __call__(self, x: Any, nu: Any = 0, extrapolate: Any = None) -> Any:
         query, has_value = _within(x, self._x[0], self._x[-1], extrapolation(extrapolate, self._extrapolate))
-        piece, extra = interval(self._x, query, 0, self._x.shape[0] - 2), self._terms[0].ndim - 1
-        terms = [term[piece] for term in self.derivative(nu)._terms]
+        terms, extra = self.derivative(nu)._terms, self._terms[0].ndim - 1
+        piece = interval(self._x, query, 0, self._x.shape[0] - 2, is_smooth=len(terms) > 2)
+        terms = [term[piece] for term in terms]
         y = polynomial(terms, trailing(query - self._x[piece], extra))
         return placed(np.where(trailing(has_value, extra), y, 0), traced(x).ndim, self._axis)
 
@@ -97,7 +98,7 @@ class Pieces(Twin, of=tuple(getattr(interpolate, name) for name in _POLYNOMIALS)
 
 def basis(t: Any, degree: int, query: Any, nu: int = 0) -> tuple[Any, Any]:
     """The B-splines that are not zero at each query, along a last axis, and their values or derivatives."""
-    piece = interval(t, query, degree, t.shape[0] - degree - 2)
+    piece = interval(t, query, degree, t.shape[0] - degree - 2, is_smooth=degree - nu > 1)
     knots = {k: t[piece + k] for k in range(1 - degree, degree + 1)}
     values: list[Any] = [np.ones_like(query) * (nu <= degree)]
     for order in range(1, degree + 1):

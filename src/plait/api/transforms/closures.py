@@ -16,12 +16,14 @@ from plait.api.transforms.enclosure import copier
 from plait.capture.core import control
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import CompileError, LeftCompiledRange, Unsupported
+from plait.capture.core.objects import Partial
 from plait.capture.core.outside import surroundings
 from plait.capture.core.regions import is_same
 from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, Opaque, Scalar, new_array, python_number
-from plait.capture.python import trees
+from plait.capture.python import asides, trees
 from plait.capture.python.exceptions import catching
+from plait.capture.python.stored.following import follow
 from plait.dispatch.dispatcher import Compiled
 from plait.dispatch.pipeline import Options
 from plait.graph.autodiff.prepare import Inliner, buffer_like, contents_of
@@ -55,19 +57,32 @@ def _is_growable(value: Value) -> bool:
     return value.is_buffer and value.buffer_type.growable
 
 
-class Closed:
-    """Call it with its own arguments and then `values`, or others of the same types."""
+class _ReplaysOfSlopes(list["Closed"]):
+    pass
 
-    def __init__(self, function: Callable[..., Any], examples: Sequence[Example], receiver: str) -> None:
+
+class Closed:
+    """`values` and `objects` are what it reads from around it."""
+
+    def __init__(
+        self, function: Callable[..., Any], examples: Sequence[Example], receiver: str, driver: Any = None
+    ) -> None:
+        """With a `driver`, what Python calls is `driver(function, ...)`, compiled as one program."""
+        self._driver = driver
         self._receiver, self._start = receiver, sizes.age(sizes.Symbol())
+        replays = current().part(_ReplaysOfSlopes)
+        before = current().differentiations, len(replays)
         self._capture(function, examples, receiver)
+        self.has_slopes = before != (current().differentiations, len(replays))
+        """Whether the function takes a derivative, of which its graph may show no trace."""
         free, b = _free_in(self.block), builder()
         self._remade = [x.op for x in free if x.op and self._is_remade(x)]
         self._objects = [x for x in free if x.type == OBJECT]
         self._numbers = [x for x in free if x.type != OBJECT and not self._is_remade(x)]
         self.values = [trees.like(None, contents_of(b, x) if x.is_buffer else x) for x in self._numbers]
         self.objects = [Opaque(x, None) for x in self._objects]
-        self._compiled = Compiled(callback, Options(device="cpu"), strict=True, transform=self._for_python)
+        transform = self._driven if driver else self._for_python
+        self._compiled = Compiled(callback, Options(device="cpu"), strict=True, transform=transform)
 
     def _is_remade(self, free: Value) -> bool:
         """Constants, and the memory of its own lists, which capture puts at the top of the program."""
@@ -87,6 +102,11 @@ class Closed:
         if results is None:
             refuse(f"the function that `{receiver}` is given always raises", kind=Unsupported)
         written = primitives.written_regions(self.block.ops)
+        for op in self.block.walk():
+            is_aside = op.name == "call" and op.attrs["callee"].name == asides.NAME
+            if is_aside and (origin := current().asides.get(op.location[:2])):
+                place = f"line {op.location.line}, in the function that `{receiver}` is given"
+                refuse(f"{origin.cause} ({place})", origin.fix, Unsupported)
         callees = [op.attrs["callee"] for op in self.block.walk() if op.name == "call"]
         has_effects = any(x.has_effect and not (x.role or x.only_looks) for x in callees)
         has_effects |= any(
@@ -101,7 +121,7 @@ class Closed:
 
     def inputs(self, positions: Sequence[int]) -> list[Value]:
         """What stands in the block for some of `values`."""
-        return [self._numbers[k] for k in positions]
+        return [self._numbers[k] for k in positions if k < len(self._numbers)]
 
     def _emit(self, rewriter: Rewriter, arguments: Sequence[Any]) -> Any:
         b, location, count = builder(), builder().location, len(self.block.params)
@@ -120,8 +140,14 @@ class Closed:
         results = tuple(_TRACERS[kind](value) for (_, kind), value in zip(self.results, values))
         return results if self._is_tuple else results[0]
 
-    def __call__(self, *arguments: Any) -> Any:
-        return self._emit(copier(), arguments)
+    def on(self, arguments: Sequence[Any], objects: Sequence[Value]) -> Any:
+        """On its own arguments followed by others in place of `values`, and on others for `objects`."""
+        current().part(_ReplaysOfSlopes).extend([self] * self.has_slopes)
+        (rewriter := copier()).bind(self._objects, objects)
+        return self._emit(rewriter, arguments)
+
+    def at(self, *own: Any) -> Any:
+        return self.on((*own, *self.values), self._objects)
 
     def inlined(self, *own: Any) -> Any:
         """On its own `values`, with no mark left for an enclosing derivative."""
@@ -132,21 +158,25 @@ class Closed:
             if np.ndim(given) != len(old.shape) or not np.can_cast(ops.dtype_of(given), old.dtype):
                 cause = f"`{self._receiver}` calls its function with another type or rank than the start has"
                 refuse(cause, "give the start the type and shape of the solution")
-        rewriter = copier()
-        for position, old in enumerate(self._objects):
-            rewriter.values[old] = surroundings().object(f"{objects._source}.items[{position}]")
-        return self._emit(rewriter, (*own, *values))
+        held = [surroundings().object(f"{objects._source}.items[{k}]") for k in range(len(self._objects))]
+        return self.on((*own, *values), held)
+
+    def _driven(self, _: Any, objects: Any, values: Sequence[Any], *given: Any) -> Any:
+        return follow(
+            self._driver, Partial(lambda *own: self._for_python(_, objects, values, *own), ()), *given
+        )
 
     def for_python(self, objects: Sequence[Any], values: Sequence[Any]) -> Callable[..., Any]:
         """At run time."""
         holder = types.SimpleNamespace(items=objects) if objects else None
-        return functools.partial(self._call_compiled, holder, tuple(values))
+        return functools.partial(_call_compiled, self._compiled, holder, tuple(values))
 
-    def _call_compiled(self, *arguments: Any) -> Any:
-        try:
-            return self._compiled(*arguments)
-        except CompileError as error:
-            raise LeftCompiledRange(error.cause, error.fix) from error
+
+def _call_compiled(compiled: Compiled, *arguments: Any) -> Any:
+    try:
+        return compiled.dispatch(compiled.callee, arguments, {})
+    except CompileError as error:
+        raise LeftCompiledRange(error.cause, error.fix) from error
 
 
 def callback() -> None:

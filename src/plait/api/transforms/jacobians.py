@@ -17,11 +17,20 @@ from plait.api.transforms.differentiation import (
 )
 from plait.api.transforms.enclosure import Enclosure, copier, transformed
 from plait.api.transforms.sparse_jacobians import SparseJacobian
-from plait.capture.core.trace import builder
+from plait.capture.core.trace import builder, current
 from plait.capture.python import trees
 from plait.graph.batching import batch
 from plait.ir import dtypes, maps, primitives, sizes
 from plait.ir.graph import Block, Value
+
+
+class _Rows(list[sizes.Size]):
+    pass
+
+
+def pullback_count() -> sizes.Size:
+    """For a built-in rule that is being used: how many cotangents its pullback will be given."""
+    return (current().part(_Rows) or [1])[-1]
 
 
 def _basis(values: Sequence[Value]) -> tuple[sizes.Size, list[sizes.Size], list[Value]]:
@@ -78,7 +87,12 @@ def _by_columns(job: Differentiation) -> tuple[list[Value], _Entries]:
 
 
 def _by_rows(job: Differentiation) -> tuple[list[Value], _Entries]:
-    b, (results, pullback) = builder(), job.reverse()
+    b, wanted = builder(), current().part(_Rows)
+    wanted.append(sizes.total(sizes.product(x.shape) for x in job.call.block.results[: job.call.count]))
+    try:
+        results, pullback = job.reverse()
+    finally:
+        wanted.pop()
     outputs = results[: job.call.count]
     count, starts, units = _basis(outputs)
     with b.inside(Block([Value(x.type) for x in outputs])) as block:

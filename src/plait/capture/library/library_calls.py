@@ -33,8 +33,18 @@ from plait.ir.graph import Value
 from plait.ir.primitives import Callee, Routine
 
 _MOST_RESULTS = 256
-_OF_VALUES = ("scipy.interpolate", "scipy.sparse", "scipy.spatial", "numpy.polynomial")
-"""The packages whose objects hold numbers, and neither draw nor count."""
+_OF_VALUES = (
+    "scipy.interpolate",
+    "scipy.sparse",
+    "scipy.spatial",
+    "numpy.polynomial",
+    "scipy.optimize._optimize",
+    "scipy.optimize._constraints",
+    "scipy.optimize._zeros_py",
+    "scipy.integrate._ivp.ivp",
+    "scipy.integrate._ivp.common",
+)
+"""The modules whose objects hold numbers, and neither draw nor count."""
 
 
 def write_back_now() -> None:

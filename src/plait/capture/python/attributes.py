@@ -41,7 +41,7 @@ from plait.capture.core.trace import as_program, builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer
 from plait.capture.numpy import shapes
 from plait.capture.numpy.placeholder_arrays import Placeholder
-from plait.capture.python import disguises, held_by_name, records, sparse_entry
+from plait.capture.python import disguises, event_marks, held_by_name, records, sparse_entry
 from plait.capture.python.distributions import entry as distributions
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import (
@@ -294,6 +294,8 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
         shapes.set_shape(target, value)
     elif name == "data" and sparse_entry.attempt("set_data", target, value) is None:
         return
+    elif isinstance(target, Function) and name in event_marks.NAMES:
+        current().heap.set(event_marks.cell(target, name), value)
     elif isinstance(target, Opaque) and not target.known:
         if isinstance(target, distributions.Frozen):
             target.expect_change()

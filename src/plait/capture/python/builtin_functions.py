@@ -22,7 +22,7 @@ from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND, Cell
 from plait.capture.core.objects import Either, Function, Instance, Partial, cell_of
 from plait.capture.core.outside import surroundings
-from plait.capture.core.table import NotNative, implements
+from plait.capture.core.table import NotNative, implements, invoke
 from plait.capture.core.trace import as_program, builder, current, fail, refuse, require
 from plait.capture.core.tracers import BINARY, Array, Int, Opaque, Scalar, Tracer, integer
 from plait.capture.library.purity import Conduct
@@ -473,7 +473,10 @@ def _extreme(name: str, *args: Any, key: Any = None, default: Any = UNBOUND) -> 
             choose = sizes.maximum if name == "gt" else sizes.minimum
             return integer(choose(ops.to_size(best), ops.to_size(item)))
         scores = (item, best) if key is None else (item[0], best[0])
-        return control.branch(truth(binary(name, *scores)), lambda: item, lambda: best)
+        # Of two numbers the result is continuous, which the rules of solvers read from this name.
+        label = f"builtins.{'max' if name == 'gt' else 'min'}" if key is None and ops.is_scalar(item) else ""
+        is_better = invoke(binary, (name, *scores), {}, label)
+        return control.branch(truth(is_better), lambda: item, lambda: best)
 
     items = (args[0] if key else in_any_order(args[0])) if len(args) == 1 else args
     if key is not None:

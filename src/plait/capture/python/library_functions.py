@@ -30,7 +30,7 @@ from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
 from plait.capture.library import direct_calls, float_errors, library_calls, purity
 from plait.capture.library.purity import Conduct
 from plait.capture.numpy import creation
-from plait.capture.python import iteration, protocols, real_or_complex, type_questions
+from plait.capture.python import event_marks, iteration, protocols, real_or_complex, type_questions
 from plait.capture.python.distributions import entry as distributions
 from plait.capture.python.running_ahead import ahead
 from plait.ir import dtypes
@@ -42,7 +42,7 @@ _READ_ONLY_TYPES = (
 _LARGEST_CONSTANT = 4096
 _NATIVE = {"scipy.special": "special", "scipy.linalg": "scipy_matrices"}
 _DIRECT = {"scipy.special": "special_entries", "scipy.linalg": "lapack_functions"}
-_SOLVERS = {"scipy.optimize": ["roots"], "scipy.integrate": ["flows", "integrals"]}
+_SOLVERS = {"scipy.optimize": ["roots", "minima"], "scipy.integrate": ["flows", "integrals"]}
 
 
 def late_registration(function: Any) -> Callable[..., Any] | None:
@@ -166,7 +166,9 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with as_program():
             return function(*args, **kwargs)
     if package == "plait" or (package == "functools" and name == "wraps"):
-        return function(*args, **kwargs) if package == "plait" else lambda wrapper: wrapper
+        if package == "plait":
+            return function(*args, **kwargs)
+        return lambda wrapper: event_marks.note_wraps(args[0] if args else kwargs["wrapped"], wrapper)
     if function is np.errstate:
         return float_errors.ErrorState(**kwargs)
     if any(function is known for known in _READ_ONLY_TYPES):

@@ -4,48 +4,44 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from plait.api.transforms.annotations import stop_gradient
 from plait.api.transforms.closures import Closed, Example
-from plait.capture.core import libraries
+from plait.capture.core import forms, libraries
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import CompileError, Unsupported
 from plait.capture.core.objects import Invocable
 from plait.capture.core.table import NotNative
 from plait.capture.core.trace import builder, current, refuse, require
-from plait.capture.core.tracers import Opaque
-from plait.capture.library import library_calls, trials, undoing
+from plait.capture.core.tracers import Array, Opaque
+from plait.capture.library import library_calls, library_results, trials, undoing
 from plait.capture.python import protocols
 from plait.capture.rules.sites import varying_arguments
 from plait.ir import dtypes
 from plait.rules.common import call
 
-_WRAPPING = ("brentq", "brenth", "bisect", "ridder", "quad", "fsolve", "root", "minimize")
+_WRAPPING = (
+    "brentq",
+    "brenth",
+    "bisect",
+    "ridder",
+    "quad",
+    "fsolve",
+    "root",
+    "minimize",
+    "minimize_scalar",
+    "root_scalar",
+    "quad_vec",
+)
 """These take `args` that are not a tuple as one argument. The others unpack them, or raise."""
+_DEMANDING = ("odeint", "newton", "dblquad", "tplquad")
 
 
 def as_array(value: Any, dtype: Any = None) -> Any:
     return ops.as_array(call(np.asarray, value, dtype))
-
-
-def real_vector(value: Any) -> Any:
-    """As the optimisers take a start. They would keep other precisions, each in its own way."""
-    if (array := as_array(value)).dtype != np.float64 and array.dtype.kind not in "iu":
-        raise NotNative
-    return array.astype(np.float64).reshape(-1)
-
-
-def _extra_arguments(solver: str, given: Any) -> tuple[Any, ...]:
-    if isinstance(given, tuple):
-        return tuple(given)
-    if solver in _WRAPPING:
-        return (given,)
-    if given is None and solver == "solve_ivp":
-        return ()
-    raise NotNative
 
 
 class Problem:
@@ -62,26 +58,57 @@ class Problem:
         self.first = next(iter(signature.parameters))
         if not isinstance(self.given[self.first], Invocable) and not current().differentiating:
             raise NotNative
-        for name in (x for x in (*unsupported, "workers") if self.has(x)):
-            refuse(f"`{self.name}` is not compiled with `{name}`", "leave that argument out", Unsupported)
-        self.extra = _extra_arguments(solver.__name__, self.given.pop("args", ()))
         if current().outside.sharding is not None:
             raise NotNative
+        self._is_traced = isinstance(self.given[self.first], Invocable)
+        for name in (x for x in (*unsupported, "workers") if self.has(x)):
+            refuse(f"`{self.name}` is not compiled with `{name}`", "leave that argument out", Unsupported)
+        self.extra = self._extra_arguments(self.given.pop("args", ()))
         self.callbacks: dict[str, Closed] = {}
+
+    def decline(self, what: str) -> NoReturn:
+        """A function of a library's can simply be handed to the solver."""
+        if self._is_traced:
+            refuse(f"`{self.name}` is not compiled with {what}", kind=Unsupported)
+        raise NotNative
+
+    def real_vector(self, value: Any) -> Any:
+        """As the optimisers take a start. They would keep other precisions, each in its own way."""
+        if (array := as_array(value)).dtype != np.float64 and array.dtype.kind not in "iu":
+            self.decline(f"a start of dtype {array.dtype}")
+        return array.astype(np.float64).reshape(-1)
+
+    def unpacked(self, given: Any) -> tuple[Any, ...]:
+        if isinstance(given, Array) and given.ndim:
+            return tuple(given[k] for k in range(ops.static_int(given.shape[0], "the length of `args`")))
+        if not isinstance(given, tuple | list) or forms.growing(given):
+            self.decline("`args` that are not a sequence")
+        return tuple(given)
+
+    def _extra_arguments(self, given: Any) -> tuple[Any, ...]:
+        name = self.solver.__name__
+        if name in _WRAPPING and not isinstance(given, tuple):
+            return (given,)
+        if name in _DEMANDING and not isinstance(given, tuple):
+            self.decline("`args` that are not a tuple")
+        return () if given is None and name == "solve_ivp" else self.unpacked(given)
 
     def has(self, name: str) -> bool:
         return self.given.get(name) is not None and self.given.get(name) is not False
 
+    def add(
+        self, name: str, function: Any, examples: Sequence[Example], extra: Sequence[Any], finish: Any = None
+    ) -> Closed:
+        """A function that the solver gets under this name."""
+        finish = finish or _numbers
+        self.callbacks[name] = Closed(lambda *own: finish(call(function, *own, *extra)), examples, self.name)
+        return self.callbacks[name]
+
     def close(self, examples: Sequence[Example], *derivatives: str, finish: Any = None) -> Closed:
         """Gives the first argument. Those that are named take the same arguments, if they are functions."""
-
-        def closed(function: Any, finish: Callable[[Any], Any]) -> Closed:
-            return Closed(lambda *own: finish(call(function, *own, *self.extra)), examples, self.name)
-
         for name in (x for x in derivatives if callable(self.given.get(x))):
-            self.callbacks[name] = closed(self.given.pop(name), _numbers)
-        self.callbacks[self.first] = closed(self.given.pop(self.first), finish or _numbers)
-        return self.callbacks[self.first]
+            self.add(name, self.given.pop(name), examples, self.extra)
+        return self.add(self.first, self.given.pop(self.first), examples, self.extra, finish)
 
     def solve(self, simple: Any, run: Any = None, **replaced: Any) -> Any:
         """Makes the call. The solver's result for a `simple` problem shows what kind of result it gives."""
@@ -98,7 +125,8 @@ class Problem:
 
         def solving(surroundings: list[Any], given: dict[str, Any]) -> Any:
             functions = {x: f.for_python(*own) for x, f, own in zip(names, closures, surroundings)}
-            undoing.note_made(result := solver(**functions, **given))
+            for part in library_results.flatten(result := solver(**functions, **given))[1]:
+                undoing.note_made(part)
             return result
 
         # Python takes over if the data changes the kinds of its results, or of its function's arguments.
@@ -115,22 +143,25 @@ class Problem:
         )
 
 
+def like_result(function: Closed, simple: Callable[..., Any]) -> Callable[..., Any]:
+    """A simple function that returns the same kind of number."""
+    kind = float if function.results[0][1] is float else np.float64
+    return lambda *own: kind(simple(*own))
+
+
 def _numbers(result: Any) -> Any:
     return result if ops.is_scalar(result) else as_array(result)
 
 
-def detached(value: Any, function: Closed) -> Any:
-    """A solver's result as a constant. It still depends on the objects in the function, loudly."""
-    if not function.objects:
-        return stop_gradient(value)
-    label = "an object in the function that a solver is given"
-    return stop_gradient(value) + current().language.call_library(
-        lambda *_: -0.0, function.objects, {}, name=label
-    )
-
-
 def with_slope_of(value: Any, smooth: Any) -> Any:
     return stop_gradient(value) + (smooth - stop_gradient(smooth))
+
+
+def number(result: Any, name: str) -> Any:
+    """An attribute that SciPy gives as a float or as NumPy's, by the path that it took."""
+    kind = type(getattr(result.sample, name))
+    label = f"{result.name}.{name}"
+    return current().language.call_library(lambda own: kind(getattr(own, name)), [result], {}, name=label)
 
 
 def overlaid(result: Any, **attributes: Any) -> Any:
@@ -150,18 +181,20 @@ def require_convergence(has_converged: Any, solver: str) -> None:
     require_solution(has_converged, cause, "give it a better start, or more steps")
 
 
-class Directions:
-    """In a rule: those of its last arguments that vary, as one flat vector."""
+def varying_among(first: int, values: Sequence[Any]) -> Directions:
+    """In a rule. `values` are its last arguments, from position `first` on."""
+    varying = varying_arguments()
+    moving = [k for k, x in enumerate(values) if dtypes.is_inexact(x.dtype) and first + k in varying]
+    if any(values[k].dtype.kind == "c" for k in moving):
+        refuse("a solver's result is differentiated by a complex value", "use its real and imaginary parts")
+    return Directions(values, moving)
 
-    def __init__(self, first: int, values: Sequence[Any]) -> None:
-        """`values` are the arguments from position `first` on."""
-        self.values, varying = list(values), varying_arguments()
-        self._inexact = [k for k, x in enumerate(values) if dtypes.is_inexact(x.dtype)]
-        self.moving = [k for k in self._inexact if first + k in varying]
-        if any(values[k].dtype.kind == "c" for k in self.moving):
-            refuse(
-                "a solver's result is differentiated by a complex value", "use its real and imaginary parts"
-            )
+
+class Directions:
+    """Some of a list of values, as one flat vector."""
+
+    def __init__(self, values: Sequence[Any], moving: Sequence[int]) -> None:
+        self.values, self.moving = list(values), list(moving)
 
     @property
     def count(self) -> Any:
@@ -170,14 +203,23 @@ class Directions:
     def origin(self) -> Any:
         return as_array(call(np.zeros, self.count))
 
-    def moved(self, step: Any) -> list[Any]:
-        values, start = list(self.values), 0
+    def parts(self, step: Any) -> list[Any]:
+        """One for each value, which is None for those that stay."""
+        parts, start = list[Any]([None] * len(self.values)), 0
         for k in self.moving:
-            part, start = step[start : start + values[k].size], start + values[k].size
-            values[k] = values[k] + part.reshape(values[k].shape).astype(values[k].dtype)
-        return values
+            value = self.values[k]
+            parts[k] = step[start : start + value.size].reshape(value.shape).astype(value.dtype)
+            start = start + value.size
+        return parts
+
+    def moved(self, step: Any) -> list[Any]:
+        return [x if part is None else x + part for x, part in zip(self.values, self.parts(step))]
+
+    def tangents(self, given: Sequence[Any]) -> dict[int, Any]:
+        """From the last arguments of a differential, which has one for each inexact argument."""
+        inexact = [k for k, x in enumerate(self.values) if dtypes.is_inexact(x.dtype)]
+        return dict(zip(inexact[::-1], given[::-1]))
 
     def flat(self, tangents: Sequence[Any]) -> Any:
-        """From the last arguments of a differential, which has one for each inexact argument."""
-        of = dict(zip(self._inexact[::-1], tangents[::-1]))
+        of = self.tangents(tangents)
         return np.concatenate([as_array(of[k], np.float64).reshape(-1) for k in self.moving])

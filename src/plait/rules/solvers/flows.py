@@ -1,59 +1,26 @@
-"""Differential equations. The derivative of a solution solves a larger system, with the same solver."""
+"""`solve_ivp` and `odeint`."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import integrate
 
 from plait.api.transforms.annotations import stop_gradient
-from plait.api.transforms.closures import NUMPY_FLOAT, PYTHON_FLOAT, Closed, example_of
-from plait.api.transforms.jacobians import jacobian
-from plait.api.transforms.vectorisation import vmap
-from plait.capture.core.registry import derivative
-from plait.capture.core.table import NotNative, implements
+from plait.api.transforms.closures import NUMPY_FLOAT, PYTHON_FLOAT, example_of
+from plait.capture.core.objects import Partial
+from plait.capture.core.table import implements
 from plait.capture.core.trace import current
-from plait.capture.rules.sites import varying_arguments
-from plait.rules.common import Linearised, call
-from plait.rules.solvers import calling
+from plait.rules.common import call
+from plait.rules.solvers import calling, events, runge_kutta, stepping
 from plait.rules.solvers.calling import Problem, as_array
-from plait.rules.solvers.jumps import refuse_moving_jumps
+from plait.rules.solvers.equations import Equation
+from plait.rules.solvers.sensitivities import Flow, Method, differentiable
 
-_FIRST_TIME, _TIMES = 5, 6  # positions among the arguments of `along`
-
-
-class Method(NamedTuple):
-    name: str
-    run: Callable[..., tuple[Any, bool]]
-    """From `rates(t, y)`, the state, its time, the times wanted and the settings, to a row for each time."""
-
-
-def _by_solve_ivp(
-    rates: Any, state: Any, start: float, times: Any, settings: dict[str, Any]
-) -> tuple[Any, bool]:
-    if start == times[-1]:
-        return np.tile(state, (len(times), 1)), True
-    found = integrate.solve_ivp(rates, (start, times[-1]), state, t_eval=times, **settings)
-    return found.y.T if found.success else np.zeros((len(times), len(state))), bool(found.success)
-
-
-def _by_odeint(
-    rates: Any, state: Any, start: float, times: Any, settings: dict[str, Any]
-) -> tuple[Any, bool]:
-    rows, report = integrate.odeint(
-        rates, state, np.r_[start, times], tfirst=True, full_output=True, **settings
-    )
-    return rows[1:], report["message"] in (
-        "Integration successful.",
-        "Nothing was done; the integration time was 0.",
-    )
-
-
-_SOLVE_IVP = Method("scipy.integrate.solve_ivp", _by_solve_ivp)
-_ODEINT = Method("scipy.integrate.odeint", _by_odeint)
-_SETTINGS = (
+_SETTINGS = [
     "method",
     "rtol",
     "atol",
@@ -65,81 +32,8 @@ _SETTINGS = (
     "h0",
     "mxstep",
     "tcrit",
-)
-
-
-def along(method: Method, settings: Any, rates: Closed, has_ended: Any, rows: Any, *given: Any) -> Any:
-    """`rows`, as the solution at some times. `given` is: first time, times, state, `rates.values`."""
-    return rows.copy()
-
-
-def _solved(
-    method: Method, settings: dict[str, Any], rates: Closed, start: Any, times: Any, state: Any
-) -> Any:
-    def solving(objects: Any, values: Any, *given: Any) -> Any:
-        return method.run(rates.for_python(objects, values), *given)
-
-    rows, has_ended = current().language.call_library(
-        solving,
-        [rates.objects, rates.values, state, start, times, settings],
-        {},
-        name=method.name,
-        stand_in=lambda *_: (np.zeros((2, 2)), True),
-        shapes=[(times.extents[0], state.extents[0]), ()],
-    )
-    return _differentiable(method, settings, rates, has_ended, rows, start, times, state)
-
-
-def _differentiable(
-    method: Method, settings: Any, rates: Closed, has_ended: Any, rows: Any, *given: Any
-) -> Any:
-    constant = calling.detached(rows, rates)
-    return call(along, method, stop_gradient(settings), rates, has_ended, constant, *given, *rates.values)
-
-
-@derivative(of=along, mode="forward")
-def _sensitivities(
-    method: Method, settings: Any, rates: Closed, has_ended: Any, rows: Any, *given: Any
-) -> Linearised:
-    (start, times, state, *values), has_moving_times = given, _TIMES in varying_arguments()
-    directions, size = calling.Directions(_FIRST_TIME, (start, times[:0], state, *values)), state.shape[0]
-    directions.moving = [k for k in directions.moving if k != 1]
-    calling.require_convergence(has_ended, method.name)
-    solution = call(along, method, settings, rates, has_ended, rows, *given)
-
-    def first_state(step: Any) -> Any:
-        moved_start, _, moved_state, *_ = directions.moved(step)
-        return (
-            moved_state - rates(start, state, *values) * (moved_start - start)
-            if 0 in directions.moving
-            else moved_state
-        )
-
-    def extended_rates(t: Any, both: Any) -> Any:
-        y, slopes = both[:size], both[size:].reshape(size, directions.count)
-        moved = jacobian(lambda step: rates(t, y + (slopes * step).sum(1), *directions.moved(step)[3:]))
-        return np.concatenate([rates(t, y, *values), moved(directions.origin()).reshape(-1)])
-
-    if directions.moving:
-        moving = [rates.block.params[1], *rates.inputs([k - 3 for k in directions.moving if k >= 3])]
-        refuse_moving_jumps(rates.block, moving, method.name)
-        first = np.concatenate([state, jacobian(first_state)(directions.origin()).reshape(-1)])
-        extended = Closed(extended_rates, [NUMPY_FLOAT, example_of(first)], method.name)
-        tightest = {
-            x: np.min(value) if x in ("rtol", "atol") and np.ndim(value) else value
-            for x, value in settings.items()
-        }
-        both = _solved(method, tightest, extended, start, times, first)
-        slopes = both[:, size:].reshape(times.shape[0], size, directions.count)
-
-    def differential(*tangents: Any) -> Any:
-        own = tangents[len(tangents) - sum(x.dtype.kind in "fc" for x in given) :]
-        change = (slopes * directions.flat(own)).sum(2) if directions.moving else 0.0 * own[1][:, None]
-        if has_moving_times:
-            change = change + vmap(lambda t, y: rates(t, y, *values))(times, solution) * own[1][:, None]
-        return np.broadcast_to(change, solution.shape)
-
-    return solution, differential
+]
+_EXPLICIT = ("RK23", "DOP853", integrate.RK23, integrate.DOP853)
 
 
 def _state(problem: Problem) -> Any:
@@ -147,39 +41,98 @@ def _state(problem: Problem) -> Any:
     return state.astype(np.complex128 if state.dtype.kind == "c" else np.float64).reshape(-1)
 
 
-def _settings(problem: Problem) -> dict[str, Any]:
-    settings = {x: problem.given[x] for x in _SETTINGS if problem.has(x)}
-    return {x: as_array(value) if isinstance(value, list | tuple) else value for x, value in settings.items()}
-
-
-def _like(state: Any, function: Callable[..., Any], name: str) -> Closed:
+def _flow(problem: Problem, method: Method, state: Any, function: Callable[[Any, Any], Any]) -> Flow:
     def rates(t: Any, y: Any) -> Any:
         return np.broadcast_to(as_array(function(t, y), np.float64).reshape(-1), state.shape)
 
-    return Closed(rates, [NUMPY_FLOAT, example_of(state)], name)
+    settings = {x: problem.given[x] for x in _SETTINGS if problem.has(x)}
+    settings = {x: as_array(own) if isinstance(own, list | tuple) else own for x, own in settings.items()}
+    equation = Equation(rates, [NUMPY_FLOAT, example_of(state)], problem.name)
+    return Flow(method, settings, equation, equation.knots())
+
+
+def _by_columns(function: Any) -> Any:
+    """A vectorized function, on one column at a time."""
+
+    def one(t: Any, y: Any, *extra: Any) -> Any:
+        return as_array(call(function, t, y[:, None], *extra)).reshape(-1)
+
+    return Partial(one, ())
+
+
+def _solved(**given: Any) -> Any:
+    return integrate.solve_ivp(**events.with_marks(given))
+
+
+def _solved_in_parts(**given: Any) -> Any:
+    """Every array has the same rank, even if it is empty."""
+    found, size = _solved(**given), len(given["y0"])
+    paths = [(found.t, np.transpose(found.y)), *zip(found.t_events or (), found.y_events or ())]
+    parts = [(np.array(t, float), np.array(y, float, order="C").reshape(-1, size)) for t, y in paths]
+    return found, int(found.status), parts
+
+
+def _method(problem: Problem) -> Method:
+    kind = problem.given.get("method", "RK45")
+    if kind in ("RK45", integrate.RK45):
+        return Method(problem.name, stepping.by_runge_kutta, dict, True, runge_kutta.solve)
+    return Method(problem.name, stepping.by_solve_ivp, dict, kind in _EXPLICIT)
+
+
+def _dense(at: Callable[..., Any], path: Any, size: Any, t: Any) -> Any:
+    """`sol(t)`."""
+    times = as_array(t, np.float64)
+    value, flat = call(path, times), times.reshape(-1)
+    is_inside = np.all((flat >= call(getattr, path, "t_min")) & (flat <= call(getattr, path, "t_max")))
+    cause = "`sol` extrapolates outside the time that was solved for, so it has no derivative there"
+    calling.require_solution(is_inside, cause, "solve for a longer time")
+    return at(value.T.reshape(flat.shape[0], size), flat).T.reshape(size, *times.shape)
 
 
 @implements(integrate.solve_ivp)
 def _solve_ivp(*args: Any, **kwargs: Any) -> Any:
-    problem = Problem(integrate.solve_ivp, args, kwargs, "events", "vectorized")
+    problem = Problem(integrate.solve_ivp, args, kwargs)
     state, given = _state(problem), problem.given
+    if type(is_vectorized := given.pop("vectorized", False)) is not bool:
+        problem.decline("a `vectorized` that is not a constant")
+    given["fun"] = _by_columns(given["fun"]) if is_vectorized else given["fun"]
     function = problem.close([NUMPY_FLOAT, example_of(state)], "jac", finish=as_array)
-    wanted = {"t_eval": [0.0, 1.0]} if problem.has("t_eval") else {}
-    raw = problem.solve(lambda t, y: -y, t_span=(0.0, 1.0), y0=np.ones(2, state.dtype), **wanted)
+    watched, simple = events.take(problem, state)
+    simple |= {"t_span": (0.0, 1.0), "y0": np.ones(2, state.dtype)}
+    simple |= {"t_eval": [0.0, 1.0]} if problem.has("t_eval") else {}
     if not current().differentiating or state.dtype.kind == "c":
-        return raw
+        return problem.solve(lambda t, y: -y, run=_solved, **simple)
+    raw, status, parts = problem.solve(lambda t, y: -y, run=_solved_in_parts, **simple)
+    (times, rows), *occurred = [(t, y.reshape(t.shape[0], state.shape[0])) for t, y in stop_gradient(parts)]
     start, end = (as_array(given["t_span"][k], np.float64)[()] for k in range(2))
-    times = stop_gradient(call(getattr, raw, "t")).copy()
-    if wanted:
+    flow = _flow(problem, _method(problem), state, function.at)
+
+    def at(rows: Any, times: Any) -> Any:
+        return differentiable(flow, status >= 0, rows, start, times, state)
+
+    occurred = [
+        events.occurrences(problem.name, event, t, functools.partial(at, y), start)
+        for event, (t, y) in zip(watched, occurred)
+    ]
+    known: dict[str, Any] = {}
+    if watched:
+        known |= {"t_events": [t for t, _ in occurred], "y_events": [y for _, y in occurred]}
+    if given.get("dense_output") is True:
+        path = call(getattr, raw, "sol")
+        known["sol"] = Partial(lambda t: _dense(at, path, state.shape[0], t), ())
+    if problem.has("t_eval"):
         times = calling.with_slope_of(times, as_array(given["t_eval"], np.float64)[: times.shape[0]])
     else:  # the solver's own steps are as good as any others
-        times[0], times[-1] = start, calling.with_slope_of(times[-1], end)
-    rows = call(getattr, raw, "y").T.reshape(times.shape[0], state.shape[0])
-    rates = _like(state, lambda t, y: function(t, y, *function.values), problem.name)
-    y = _differentiable(
-        _SOLVE_IVP, _settings(problem), rates, call(getattr, raw, "success"), rows, start, times, state
-    )
-    return calling.overlaid(raw, t=times, y=y.T)
+        last, times = times[-1], times.copy()
+        if watched:
+            end = np.where(status == 1, events.terminal_shift(given["events"], known["t_events"], last), end)
+        times[0], times[-1] = start, np.where(np.isfinite(end), calling.with_slope_of(last, end), last)
+    return calling.overlaid(raw, t=times, y=at(rows, times).T, **known)
+
+
+def _odeint_with_verdict(full_output: Any = False, **given: Any) -> tuple[Any, Any, bool]:
+    rows, report = integrate.odeint(**given, full_output=True)
+    return rows, report if full_output else None, report["message"] in stepping.ODEINT_SUCCESSES
 
 
 @implements(integrate.odeint)
@@ -187,21 +140,16 @@ def _odeint(*args: Any, **kwargs: Any) -> Any:
     problem = Problem(integrate.odeint, args, kwargs)
     state, is_time_first = _state(problem), problem.given.get("tfirst", False)
     if state.dtype.kind == "c" or type(is_time_first) is not bool:
-        raise NotNative
+        problem.decline("complex states, or a `tfirst` that is not a constant")
     order = 1 if is_time_first else -1
     function = problem.close([PYTHON_FLOAT, example_of(state)][::order], "Dfun", finish=as_array)
-    if not current().differentiating or problem.has("full_output"):
-        return problem.solve(lambda *own: -own[::order][1], y0=np.ones(2), t=[0.0, 1.0], ml=None, mu=None)
-    problem.given.pop("full_output", None)
-
-    def with_verdict(**given: Any) -> tuple[Any, bool]:
-        rows, report = integrate.odeint(**given, full_output=True)
-        return rows, report["message"] == "Integration successful."
-
-    rows, has_ended = problem.solve(
-        lambda *own: -own[::order][1], run=with_verdict, y0=np.ones(2), t=[0.0, 1.0], ml=None, mu=None
+    rows, report, has_ended = problem.solve(
+        lambda *own: -own[::order][1], run=_odeint_with_verdict, y0=np.ones(2), t=[0.0, 1.0], ml=None, mu=None
     )
-    times = as_array(problem.given["t"], np.float64)
-    rates = _like(state, lambda t, y: function(*(t, y)[::order], *function.values), problem.name)
-    rows = rows.reshape(times.shape[0], state.shape[0])
-    return _differentiable(_ODEINT, _settings(problem), rates, has_ended, rows, times[0], times, state)
+    if current().differentiating:
+        times = as_array(problem.given["t"], np.float64)
+        method = Method(problem.name, stepping.by_odeint, stepping.odeint_as_solve_ivp, is_explicit=False)
+        flow = _flow(problem, method, state, lambda t, y: function.at(*(t, y)[::order]))
+        rows = rows.reshape(times.shape[0], state.shape[0])
+        rows = differentiable(flow, has_ended, rows, times[0], times, state)
+    return rows if report is None else (rows, report)
