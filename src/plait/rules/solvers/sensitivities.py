@@ -161,7 +161,10 @@ def _one_slope(flow: Flow, directions: Directions, tangent: Any) -> Any:
         return np.concatenate(jvp(moved, (both[:size], directions.origin()), (both[size:], tangent)))
 
     first = jvp(lambda step: _first_state(flow, directions, step), (directions.origin(),), (tangent,))[1]
-    large = flow._replace(method=flow.method._replace(is_large=True))
+    method = flow.method._replace(is_large=True)
+    if method.driver:  # which would not repay its compile time
+        method = method._replace(run=stepping.by_solve_ivp, driver=None)
+    large = flow._replace(method=method)
     both = _solved(large, rates, start, times, np.concatenate([state, first]))
     if _TIMES not in directions.moving:
         return both[:, size:]
