@@ -92,7 +92,9 @@ def test_code_for_other_machines_links(triple):
     modules = [(emitted.host, emitted.optimise_host), (emitted.kernels, False)]
     image = linker.link([target.object_code(text, machine, optimise) for text, optimise in modules])
     assert "entry" in image.exports
-    assert {"plait_grow", "PyObject_CallFunction", *emitted.matmuls} <= {x.symbol for x in image.addresses}
+    assert {"plait_allocate", "PyObject_CallFunction", *emitted.matmuls} <= {
+        x.symbol for x in image.addresses
+    }
 
 
 def test_a_call_on_arm_goes_through_a_gate():

@@ -140,7 +140,7 @@ def test_no_block_of_the_arena_is_lent_twice():
     with fn.loop(0, rounds) as done:
         fn.call("plait_borrow", VOID, table, one)
         with fn.when(arena.capacity_field(table, 0).load(I64) < 8):
-            fn.call("plait_grow", I1, table, fn.index(8), fn.const(I1, 0))
+            fn.call("plait_grow", I1, table, one, fn.index(8), fn.const(I1, 0))
         table.load(PTR).store(fn.params[0])
         fn.line("fence seq_cst")
         with fn.when(table.load(PTR).load(I64).ne(fn.params[0])):

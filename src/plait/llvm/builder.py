@@ -2,12 +2,13 @@
 
 `llvmlite.ir` builds an object graph and then prints it, which costs more than LLVM spends compiling a
 typical kernel. This one appends lines. Integers are signed unless a method says otherwise, and a scalar
-that meets a vector is broadcast.
+that meets a vector is broadcast. Arithmetic on constant sizes is done here, as kernels meet no optimiser.
 """
 
 from __future__ import annotations
 
 import ctypes
+import operator
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,9 @@ from typing import NamedTuple, TypeAlias
 _BITS = {"half": 16, "float": 32, "double": 64, "ptr": 64, "void": 0}
 _FLOATS = ("half", "float", "double")
 _CACHE_LINE = 64
+_FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "and": operator.and_}
+_NEUTRAL = {"add": "0", "sub": "0", "mul": "1", "and": "-1"}
+_DECIDED = {"slt": operator.lt, "sgt": operator.gt, "eq": operator.eq}
 
 
 class Type(NamedTuple):
@@ -68,6 +72,9 @@ def _literal(element: Type, value: float) -> str:
     return str((int(value) + half) % (2 * half) - half)
 
 
+_TRUE = _literal(I1, 1)
+
+
 class Val:
     """An SSA value or a constant. Its operators emit instructions into its function."""
 
@@ -77,7 +84,15 @@ class Val:
         self.fn, self.type, self.ref = fn, type, ref
 
     def __str__(self) -> str:
-        return f"{self.type} {self.ref}"
+        element, lanes = self.type
+        return f"{element} {self.ref}" if lanes == 1 else f"<{lanes} x {element}> {self.ref}"
+
+    @property
+    def number(self) -> int | None:
+        """Its value, if it is a constant `I64`."""
+        return (
+            int(_literal(I64, int(self.ref))) if self.ref[0] in "-0123456789" and self.type == I64 else None
+        )
 
     def __bool__(self) -> bool:
         raise TypeError("an LLVM value has no truth value: use Function.when or select")
@@ -100,12 +115,21 @@ class Val:
     def binary(self, opcode: str, other: Operand) -> Val:
         right = self.like(other)
         left = right.like(self)
+        if opcode in _FOLDED and left.type == I64:
+            if right.ref == _NEUTRAL[opcode]:
+                return left
+            if left.ref == _NEUTRAL[opcode] and opcode != "sub":
+                return right
+            if (a := left.number) is not None and (b := right.number) is not None:
+                return self.fn.const(I64, _FOLDED[opcode](a, b))
         return self.fn.emit(left.type, f"{opcode} {left}, {right.ref}")
 
     def compare(self, predicate: str, other: Operand) -> Val:
         """A comparison by its LLVM predicate, such as `ult` or `uno`."""
         right = self.like(other)
         left = right.like(self)
+        if predicate in _DECIDED and (a := left.number) is not None and (b := right.number) is not None:
+            return self.fn.const(I1, _DECIDED[predicate](a, b))
         opcode = "fcmp" if left.type.is_float else "icmp"
         return self.fn.emit(I1.times(left.type.lanes), f"{opcode} {predicate} {left}, {right.ref}")
 
@@ -219,6 +243,8 @@ class Val:
     def offset(self, element: Type, count: int | Val) -> Val:
         """This pointer advanced by `count` elements; a vector of counts gives a vector of pointers."""
         count = self.fn.index(count)
+        if count.ref == "0":
+            return self
         return self.fn.emit(PTR.times(count.type.lanes), f"getelementptr {element}, {self}, {count}")
 
     def prefetch(self, size: int = 1) -> None:
@@ -273,6 +299,8 @@ class Function:
         self._allocas: list[str] = []
         self._lines: list[str] = []
         self._count = 0
+        self.loop_depth = 0
+        """How many loops are open."""
 
     def __str__(self) -> str:
         ending = "ret void" if self.result == VOID else "unreachable"
@@ -289,7 +317,9 @@ class Function:
         return Val(self, type, f"%v{self._count}")
 
     def const(self, type: Type, value: float) -> Val:
-        return Val(self, type.scalar, _literal(type.scalar, value)).splat(type.lanes)
+        if type.lanes == 1:
+            return Val(self, type, _literal(type, value))
+        return self.const(type.scalar, value).splat(type.lanes)
 
     def vector(self, element: Type, values: Sequence[float]) -> Val:
         if len(values) == 1:
@@ -343,6 +373,8 @@ class Function:
         self.leave("ret void" if value is None else f"ret {value}")
 
     def jump_unless(self, condition: Val, label: str, weights: str = "") -> None:
+        if condition.ref == _TRUE:
+            return
         onward = self.label()
         self._lines.append(f"  br {condition}, label %{onward}, label %{label}{weights}\n{onward}:")
 
@@ -368,18 +400,25 @@ class Function:
         """A loop that gives its exit label, for `jump_unless`."""
         head, after = self.label(), self.label()
         self.start(head)
+        self.loop_depth += 1
         yield after
+        self.loop_depth -= 1
         self._lines.append(f"  br label %{head}\n{after}:")
 
     @contextmanager
-    def loop(self, start: int | Val, stop: int | Val, step: int | Val = 1) -> Iterator[Val]:
+    def loop(
+        self, start: int | Val, stop: int | Val, step: int | Val = 1, *, may_be_empty: bool = True
+    ) -> Iterator[Val]:
         """`for index in range(start, stop, step)` with a positive step."""
         counter = self.variable(self.index(start))
         head, after = self.label(), self.label()
-        self.jump_unless(self.index(start) < stop, after)
+        if may_be_empty:
+            self.jump_unless(self.index(start) < stop, after)
         self.start(head)
         index = counter.get()
+        self.loop_depth += 1
         yield index
+        self.loop_depth -= 1
         following = index.binary("add nsw", step)
         counter.set(following)
         again = following < stop

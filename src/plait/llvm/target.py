@@ -17,6 +17,7 @@ from plait.llvm import room
 # LLVM's global context is not thread-safe.
 LOCK = threading.RLock()
 VERSION = f"{llvmlite.__version__} {llvm.llvm_version_info}"
+_LONG_MODULE = 100_000  # characters; for more, the second level takes a third longer and gains nothing
 
 
 def _hold_llvm() -> None:
@@ -102,7 +103,7 @@ def _prepared(text: str, target: Target, optimise: bool) -> Any:
     module.triple = target.triple
     module.data_layout = str(machine(target).target_data)
     module.verify()
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning = llvm.create_pipeline_tuning_options(speed_level=1 if len(text) > _LONG_MODULE else 2)
     tuning.loop_vectorization = optimise
     tuning.slp_vectorization = False
     builder = llvm.create_pass_builder(machine(target), tuning)

@@ -19,10 +19,11 @@ from plait.runtime import loader
 LIMIT_BYTES = 2**29
 SLOT_WORDS = 2
 _ALIGNMENT, _SPREAD = 64, 4096
-EXPORTS = ("plait_borrow", "plait_leave", "plait_grow")
+EXPORTS = ("plait_borrow", "plait_leave", "plait_grow", "plait_allocate")
 PROGRAM_SLOTS = 4096
 KEPT_SLOTS = PROGRAM_SLOTS + 8
 """The last few hold the blocks of results that have been freed."""
+_MOST_ELEMENTS = 2**52
 _HUGE_PAGE_BYTES = 2**22  # NumPy's threshold for asking for huge pages
 
 # The total of the capacities, the lock, and then the slots.
@@ -111,13 +112,13 @@ def _define_leave(module: Module) -> None:
 
 
 def _define_grow(module: Module) -> None:
-    """`plait_grow(slot, bytes, keep_contents)` says whether the slot now has that capacity."""
-    fn = module.function("plait_grow", I1, [PTR, I64, I1], exported=True)
-    slot, wanted, keep_contents = fn.params
+    """`plait_grow(slot, count, itemsize, keep_contents)` says whether the slot now has that capacity."""
+    fn = module.function("plait_grow", I1, [PTR, I64, I64, I1], exported=True)
+    slot, count, itemsize, keep_contents = fn.params
     zero = fn.index(0)
-    with fn.when(wanted.compare("ugt", 2**56)):
+    with fn.when(count.compare("ugt", _MOST_ELEMENTS)):
         fn.ret(fn.const(I1, 0))
-    capacity = wanted.intrinsic("smax", capacity_field(slot, 0).load(I64) * 5 / 4)
+    capacity = (count * itemsize).intrinsic("smax", capacity_field(slot, 0).load(I64) * 5 / 4)
     with fn.when(~keep_contents):
         fn.call("free", VOID, slot.load(PTR))
         set_slot(slot, zero, fn.const(PTR, 0), zero)
@@ -129,6 +130,18 @@ def _define_grow(module: Module) -> None:
     with fn.when(~keep_contents):
         ask_for_huge_pages(block, capacity)
     fn.ret(fn.const(I1, 1))
+
+
+def _define_allocate(module: Module) -> None:
+    """`plait_allocate(slot, count, itemsize)` gives the start of that many elements, or null."""
+    fn = module.function("plait_allocate", PTR, [PTR, I64, I64], exported=True)
+    slot, count, itemsize = fn.params
+    is_small = capacity_field(slot, 0).load(I64) < count * itemsize
+    with fn.when(is_small | count.compare("ugt", _MOST_ELEMENTS), rare=True):
+        has_grown = fn.call("plait_grow", I1, *fn.params, fn.const(I1, 0))
+        with fn.when(~has_grown):
+            fn.ret(fn.const(PTR, 0))
+    fn.ret(start_of(slot.load(PTR)))
 
 
 def ask_for_huge_pages(block: Val, size: Val) -> None:
@@ -144,4 +157,5 @@ def library() -> loader.Library:
     _define_borrow(module)
     _define_leave(module)
     _define_grow(module)
+    _define_allocate(module)
     return loader.load(str(module), IMPORTS)

@@ -215,10 +215,15 @@ def _is_brief(statement: s.Statement, machine: Machine) -> bool:
     return not statement.effects.has_loops or work.most_work(statement) < machine.launch_work // 20
 
 
+def _only_launches(program: s.Program) -> bool:
+    """Whether it is long, and has no loop of the user's."""
+    users_loops = (x for x in s.flattened(program.body) if isinstance(x, s.Loop) and x.location)
+    return len(program.body) > _LONG_PROGRAM and not any(users_loops)
+
+
 def begin(program: s.Program, target: Target, releases_gil: bool) -> Frame:
     """The host's function, as far as its arguments."""
-    is_busy = any(isinstance(x, s.Loop) and x.location for x in s.flattened(program.body))
-    attributes = UNOPTIMISED if len(program.body) > _LONG_PROGRAM and not is_busy else ""
+    attributes = UNOPTIMISED if _only_launches(program) else ""
     fn = Module().function("entry", PTR, [PTR, PTR, I64], exported=True, attributes=attributes)
     frame = Frame(fn, target, program.slots, releases_gil)
     frame.leases = Leases(fn) if takes_leases(program.body) else None
@@ -234,7 +239,10 @@ def emit(program: s.Program, target: Target, machine: Machine, timed: Sequence[s
     """Each of the `timed` statements adds to its counters, at the symbol `plait_counters`."""
     frame = begin(program, target, not all(_is_brief(x, machine) for x in program.body))
     kernels, emitted = Kernels(target, machine), Emitted(sites=frame.sites)
-    Program(frame, kernels, emitted, timed).body(program.body)
+    host, is_long = Program(frame, kernels, emitted, timed), _only_launches(program)
+    for body in zip(program.body) if is_long else [program.body]:
+        with frame.scope.known.nested():  # values that lived throughout would slow the register allocator
+            host.body(body)
     frame.end()
     emitted.host, emitted.kernels = str(frame.fn.module), kernels.text()
     return emitted

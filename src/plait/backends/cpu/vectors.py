@@ -299,7 +299,7 @@ def _across_lanes(loop: s.For, outer: Emitter) -> dict[Value, Total]:
 
 
 def emit_vector_loop(outer: Emitter, loop: s.For, start: Val, stop: Val, is_whole: bool) -> None:
-    """`is_whole` says that this range is the loop's own.
+    """`is_whole` says that this range is the loop's own. Otherwise that was cut at multiples of the lanes.
 
     An axis of run-time length that may be broadcast has a stride of 0 or 1. The loop is emitted twice, so
     that the usual case need not test those at each step.
@@ -318,6 +318,7 @@ def emit_vector_loop(outer: Emitter, loop: s.For, start: Val, stop: Val, is_whol
 def _emit(outer: Emitter, loop: s.For, start: Val, stop: Val, is_whole: bool, ones: Container[Size]) -> None:
     fn, lanes, known = outer.fn, loop.lanes, outer.scope.known
     fixed = loop.extent if is_whole and isinstance(loop.extent, int) and not loop.effects.may_fail else None
+    is_even = not loop.effects.may_fail and not any(x % lanes for x in sizes.terms_of(loop.extent).values())
 
     def step(index: Val, mask: Val | None = None) -> None:
         inner = _InLanes(outer, loop, totals, retry, ones)
@@ -339,9 +340,9 @@ def _emit(outer: Emitter, loop: s.For, start: Val, stop: Val, is_whole: bool, on
     with outer.entering(loop, start, stop):
         totals, retry = _across_lanes(loop, outer), _Retry(start, stop) if loop.effects.may_fail else None
         first, last = (retry.start.get(), retry.stop.get()) if retry else (start, stop)
-        if (fixed is None or fixed % lanes) and _masks_throughout(loop, outer):
-            with fn.loop(first, last, lanes) as index:
-                masked_step(index)
+        if is_even or _masks_throughout(loop, outer):
+            with fn.loop(first, last, lanes, may_be_empty=retry is not None) as index:
+                step(index) if is_even else masked_step(index)
         else:
             rest = first + (fn.index(fixed - fixed % lanes) if fixed is not None else (last - first) & -lanes)
             if not sizes.at_most(loop.extent, lanes - 1):
@@ -350,7 +351,7 @@ def _emit(outer: Emitter, loop: s.For, start: Val, stop: Val, is_whole: bool, on
             if fixed is None:
                 with fn.when(rest < last):
                     masked_step(rest)
-            elif fixed % lanes:
+            else:
                 step(rest, fn.vector(I1, [lane < fixed % lanes for lane in range(lanes)]))
         if retry:
             with fn.when(retry.has_failed.get(), rare=True):

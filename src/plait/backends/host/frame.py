@@ -257,24 +257,29 @@ class Frame(Variables):
             fn.ret(fn.const(I1, 1))
         return name
 
-    def byte_count(self, memory: Memory, shape: Shape) -> Val:
-        """At least one element's worth, and too many for any allocator if the product overflows."""
-        count = sizes.maximum(sizes.product(shape), 1) * memory.dtype.itemsize
-        if sizes.interval(count)[1] <= sizes.INT64_MAX:
-            return self.size(count)
-        total = self.fn.index(memory.dtype.itemsize)
-        for extent in map(self.size, shape):
+    def _element_count(self, memory: Memory, shape: Shape) -> Val:
+        """At least one, and too many for any allocator if the product overflows."""
+        count = sizes.product(shape)
+        if sizes.interval(count)[1] * memory.dtype.itemsize <= sizes.INT64_MAX:
+            return self.size(sizes.maximum(count, 1))
+        total, *others = map(self.size, shape)
+        for extent in others:
             total = arithmetic.overflows("umul", total, extent).select(-1, total * extent)
-        return total.intrinsic("umax", memory.dtype.itemsize)
+        return total.intrinsic("umax", 1)
 
     def allocate(self, memory: Memory, shape: Shape, keep_contents: bool = False) -> None:
-        fn, slot, wanted = self.fn, self.slots[memory], self.byte_count(memory, shape)
+        fn, slot, count = self.fn, self.slots[memory], self._element_count(memory, shape)
+        request = arena.pointer_field(self._table, slot), count, fn.index(memory.dtype.itemsize)
         self.can_fail = True
-        with fn.when(arena.capacity_field(self._table, slot).load(I64).compare("ult", wanted), rare=True):
-            grown = fn.call(
-                "plait_grow", I1, arena.pointer_field(self._table, slot), wanted, fn.const(I1, keep_contents)
+        if not fn.loop_depth and not keep_contents:  # a call is a tenth of the code
+            start = fn.call("plait_allocate", PTR, *request)
+            fn.jump_unless(start.ne(0), self._on_no_memory)
+            return self.scope.set(memory, start)
+        room = arena.capacity_field(self._table, slot).load(I64).binary("udiv", memory.dtype.itemsize)
+        with fn.when(room.compare("ult", count), rare=True):
+            fn.jump_unless(
+                fn.call("plait_grow", I1, *request, fn.const(I1, keep_contents)), self._on_no_memory
             )
-            fn.jump_unless(grown, self._on_no_memory)
         self._point_at_slot(memory, aligned=not keep_contents)
 
     def reserve(self, memory: Memory, count: Size, is_first: bool) -> None:

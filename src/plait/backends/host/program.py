@@ -31,10 +31,11 @@ COUNTER_WORDS = 4
 def unpack_arguments(program: s.Program, frame: Frame) -> None:
     items: list[Any] = [array.memory if array else value for value, array in program.params]
     items += [memory for _, memory in program.constants] + [memory for memory, _ in program.results]
+    unshaped = {memory for memory, shape in program.results if shape is None}
     for position, item in enumerate(items, start=1):
         argument = frame.fn.params[1].offset(PTR, position).load(PTR)
         value: Number
-        if (item, None) in program.results:
+        if item in unshaped:
             value = argument
         elif isinstance(item, Memory):
             value = argument.offset(I8, PAYLOAD).load(PTR)
