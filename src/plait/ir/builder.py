@@ -27,8 +27,11 @@ _EXACT = {
 
 
 def convert(array: Any, dtype: DType) -> Any:
+    array = np.asarray(array)
+    if array.dtype == dtype:
+        return array.astype(dtype)
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        return np.asarray(array).astype(dtype)
+        return array.astype(dtype)
 
 
 class _Scope:
@@ -124,8 +127,9 @@ class Builder:
         op = Op(name, inputs, attrs, outputs, self.location, blocks)
         self.block.ops.append(op)
         # Its blocks count too, as the reads for its inputs may have been appended after they were built.
-        for region in primitives.written_regions([op]):
-            self._versions[region] = self._versions.get(region, 0) + 1
+        if blocks or name in primitives.WRITERS:
+            for region in primitives.written_regions([op]):
+                self._versions[region] = self._versions.get(region, 0) + 1
         return op
 
     def _shared(self, name: str, inputs: Sequence[Value], attrs: dict[str, Any], key: Any) -> Op:
@@ -154,6 +158,8 @@ class Builder:
         key = (array.dtype, array.shape, array.tobytes())
         if array.ndim:
             return self._shared("constant", [], {"value": array}, key).output
+        if known := self._scopes[0].computed.get(("constant", key)):
+            return known.output
         with self.back_in(self.program):
             return self._shared("constant", [], {"value": array}, key).output
 
@@ -176,8 +182,8 @@ class Builder:
         return symbol if isinstance(symbol, Value) else self._pure("index", [], map=IndexMap((), (size,)))
 
     def apply(self, name: str, *operands: Value) -> Value:
-        shape = next((operand.shape for operand in operands if operand.shape), ())
-        inputs = [uniform(operand) or operand for operand in operands]
+        shape = next(filter(None, [operand.type.shape for operand in operands]), ())
+        inputs = [uniform(operand) or operand for operand in operands] if shape else list(operands)
         known = [constant_of(operand) for operand in inputs]
         if all(value is not None for value in known):
             with np.errstate(all="ignore"):

@@ -124,7 +124,7 @@ class Value(Symbol):
 
 
 def values_in(symbols: frozenset[Symbol]) -> list[Value]:
-    return sorted((symbol for symbol in symbols if isinstance(symbol, Value)), key=sizes.age)
+    return sorted([symbol for symbol in symbols if isinstance(symbol, Value)], key=sizes.age)
 
 
 class Op:
@@ -159,12 +159,15 @@ class Op:
 
     def size_uses(self) -> list[Value]:
         """The values that this operation mentions in sizes, rather than as inputs."""
-        found = sizes.all_symbols(extent for output in self.outputs for extent in output.shape)
+        mentioned: list[Size] = []
+        for output in self.outputs:
+            mentioned += output.type.shape
         for attr in self.attrs.values():
             if isinstance(attr, maps.IndexMap):
-                found |= attr.symbols()
+                mentioned += attr.shape + attr.indices
             elif isinstance(attr, sizes.Poly):
-                found |= sizes.symbols(attr)
+                mentioned.append(attr)
+        found = sizes.all_symbols(mentioned) - maps.PLACEHOLDERS
         return [value for value in values_in(found) if value.op is not self] if found else []
 
     def uses(self) -> list[Value]:
@@ -212,8 +215,8 @@ class Block:
 
 def constant_of(value: Value) -> Any:
     """The NumPy scalar that a value is known to be, or None."""
-    op = value.made_by("constant")
-    return op.attrs["value"][()] if op and not value.shape else None
+    op = value.op
+    return op.attrs["value"][()] if op and op.name == "constant" and not value.type.shape else None
 
 
 def size_of(value: Value) -> Size:

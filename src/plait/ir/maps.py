@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,20 +15,21 @@ AXES = tuple(Symbol(lower=0) for _ in range(MAX_RANK))
 LOOKUPS = tuple(Symbol() for _ in range(MAX_RANK))
 """In a map's indices, `LOOKUPS[k]` is the element, at that same position, of index array `k`."""
 PLACEHOLDERS = frozenset(AXES + LOOKUPS)
+_POSITIONS = tuple(axis.size for axis in AXES)
 WIDEST_EDGE = 8
 """So many elements at the end of an axis can be dealt with apart from the rest."""
 
 
 def positions(shape: Shape) -> Shape:
-    return tuple(0 if extent == 1 else axis.size for axis, extent in zip(AXES, shape))
+    return tuple([0 if extent == 1 else position for position, extent in zip(_POSITIONS, shape)])
 
 
 def c_strides(shape: Shape) -> Shape:
-    return tuple(sizes.product(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple([sizes.product(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
 def dot(index: Sequence[Size], strides: Sequence[Size]) -> Size:
-    return sizes.total(position * stride for position, stride in zip(index, strides))
+    return sizes.dot(index, strides)
 
 
 def flatten(index: Sequence[Size], shape: Shape) -> Size:
@@ -54,8 +56,8 @@ class IndexMap:
     """Whether distinct positions are known to give distinct elements."""
 
     def __post_init__(self) -> None:
-        unit_axes = {axis: 0 for axis, extent in zip(AXES, self.shape) if extent == 1}
-        if unit_axes:
+        if 1 in self.shape:
+            unit_axes = {axis: 0 for axis, extent in zip(AXES, self.shape) if extent == 1}
             object.__setattr__(self, "indices", sizes.substitute_all(self.indices, unit_axes))
 
     def at(self, index: Sequence[Size], lookups: Sequence[Size] = ()) -> Shape:
@@ -135,6 +137,11 @@ def transpose(shape: Shape, order: Sequence[int]) -> IndexMap:
 
 def reshape(shape: Shape, new: Shape) -> IndexMap:
     """Axes are matched in runs of equal size, so that only an axis that is really split needs a division."""
+    is_fixed = all(type(extent) is int for extent in (*shape, *new))
+    return _fixed_reshape(tuple(shape), tuple(new)) if is_fixed else _reshape(shape, new)
+
+
+def _reshape(shape: Shape, new: Shape) -> IndexMap:
     if len(shape) > 1 and len(new) > 1 and shape[-1] == new[-1]:
         return IndexMap(new, (*reshape(shape[:-1], new[:-1]).indices, AXES[len(new) - 1].size))
     indices: list[Size] = []
@@ -149,6 +156,9 @@ def reshape(shape: Shape, new: Shape) -> IndexMap:
             indices += unflatten(flat, shape[start:stop])
             start, new_start = stop, new_stop
     return IndexMap(new, tuple(indices))
+
+
+_fixed_reshape = functools.lru_cache(maxsize=1024)(_reshape)
 
 
 def spread(shape: Shape, axes: Sequence[int]) -> IndexMap:

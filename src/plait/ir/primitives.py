@@ -162,8 +162,10 @@ def _chosen(inputs: Sequence[Value], attrs: Attrs) -> Buffer:
 
 def _elementwise(name: str) -> Traits:
     def result(inputs: Sequence[Value], attrs: Attrs) -> Type:
-        shape = next((operand.shape for operand in inputs if operand.shape), ())
-        return Type(result_dtype(name, [operand.dtype for operand in inputs]), shape)
+        dtype, widest = result_dtype(name, [x.type.dtype for x in inputs]), inputs[0].type
+        for operand in inputs[1:]:
+            widest = widest if widest.shape else operand.type
+        return widest if widest.dtype is dtype and type(widest) is Type else Type(dtype, widest.shape)
 
     is_linear = name in (
         "add",
@@ -198,6 +200,8 @@ TRAITS: dict[str, Traits] = {
     "reserve": Traits(writes_first=True),
 }
 _OPAQUE = Traits()
+WRITERS = frozenset(["call", *(name for name, x in TRAITS.items() if x.writes_first)])
+"""The primitives that may themselves change a buffer."""
 
 
 def traits(op: Op) -> Traits:
@@ -225,11 +229,13 @@ def written_buffers(op: Op) -> list[Value]:
 def written_regions(ops: Sequence[Op]) -> frozenset[Symbol]:
     """The regions that these operations or their blocks change."""
     found: set[Symbol] = set()
-    for op in ops:
-        for buffer in written_buffers(op):
-            found |= buffer.regions
+    pending = list(ops)
+    for op in pending:
+        if op.name in WRITERS:
+            for buffer in written_buffers(op):
+                found |= buffer.regions
         for block in op.blocks:
-            found |= written_regions(block.ops)
+            pending += block.ops
     return frozenset(found)
 
 

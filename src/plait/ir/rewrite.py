@@ -23,7 +23,7 @@ class Rewriter:
         return self.values.get(old, old)
 
     def all(self, old: Sequence[Value]) -> list[Value]:
-        return [self.value(value) for value in old]
+        return list(map(self.value, old))
 
     def _renaming(self, symbols: frozenset[Symbol]) -> Mapping[Symbol, Size]:
         return {s: size_of(self.value(s)) for s in sorted(symbols, key=sizes.age) if isinstance(s, Value)}
@@ -43,11 +43,15 @@ class Rewriter:
         return old.substitute(self._renaming(symbols)) if symbols else old
 
     def attrs(self, op: Op) -> dict[str, Any]:
-        convert = {IndexMap: self.map, Poly: self.size, Type: self.type}
-        return {
-            name: convert[type(attr)](attr) if type(attr) in convert else attr  # type: ignore[operator]
-            for name, attr in op.attrs.items()
-        }
+        attrs = op.attrs.copy()
+        for name, attr in op.attrs.items():
+            if type(attr) is IndexMap:
+                attrs[name] = self.map(attr)
+            elif type(attr) is Poly:
+                attrs[name] = self.size(attr)
+            elif type(attr) is Type:
+                attrs[name] = self.type(attr)
+        return attrs
 
     def fresh(self, old: Sequence[Value]) -> list[Value]:
         """New parameters or outputs in place of these."""

@@ -11,6 +11,7 @@ import contextlib
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TypeAlias
 
@@ -54,9 +55,8 @@ class Apply:
         self.weight = 1 + _REPEATS[kind] * (weight(left) + weight(right))
 
 
-def age(atom: Atom) -> tuple[int, int]:
-    """A sort key that is the same in every process, unlike an object's address."""
-    return atom.order
+age: Callable[[Atom], tuple[int, int]] = operator.attrgetter("order")
+"""A sort key that is the same in every process, unlike an object's address."""
 
 
 def _normal(terms: dict[Monomial, int]) -> Size:
@@ -71,6 +71,17 @@ def terms_of(size: Size) -> dict[Monomial, int]:
     return size.terms if isinstance(size, Poly) else {(): size}
 
 
+def _add(terms: dict[Monomial, int], size: Size, times: int) -> dict[Monomial, int]:
+    """Adds a multiple of a size to these terms, in place."""
+    if not isinstance(size, Poly):
+        if size:
+            terms[()] = terms.get((), 0) + size * times
+        return terms
+    for monomial, factor in size.terms.items():
+        terms[monomial] = terms.get(monomial, 0) + factor * times
+    return terms
+
+
 class Poly:
     __slots__ = ("_hash", "_symbols", "terms")
 
@@ -80,7 +91,7 @@ class Poly:
         self._symbols: frozenset[Symbol] | None = None
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Poly) and self.terms == other.terms
+        return type(other) is Poly and self.terms == other.terms
 
     def __hash__(self) -> int:
         if self._hash is None:
@@ -91,12 +102,9 @@ class Poly:
         raise TypeError("a symbolic size has no truth value")
 
     def __add__(self, other: Size) -> Size:
-        if not isinstance(other, Poly) and other == 0:
+        if type(other) is not Poly and other == 0:
             return self
-        terms = dict(self.terms)
-        for monomial, factor in terms_of(other).items():
-            terms[monomial] = terms.get(monomial, 0) + factor
-        return _normal(terms)
+        return _normal(_add(self.terms.copy(), other, 1))
 
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, Poly):
@@ -114,10 +122,12 @@ class Poly:
         return self * -1
 
     def __sub__(self, other: Size) -> Size:
-        return self + other * -1
+        if type(other) is not Poly and other == 0:
+            return self
+        return _normal(_add(self.terms.copy(), other, -1))
 
-    def __rsub__(self, other: Size) -> Size:
-        return self * -1 + other
+    def __rsub__(self, other: int) -> Size:
+        return _normal(_add({(): other} if other != 0 else {}, self, -1))
 
     def __floordiv__(self, other: Size) -> Size:
         return floor_divide(self, other)
@@ -136,7 +146,10 @@ class Poly:
 
 
 def ordered_terms(size: Size) -> list[tuple[Monomial, int]]:
-    return sorted(terms_of(size).items(), key=lambda term: (not term[0], [age(atom) for atom in term[0]]))
+    terms = list(terms_of(size).items())
+    if len(terms) > 1:
+        terms.sort(key=lambda term: (not term[0], *map(age, term[0])))
+    return terms
 
 
 def show(size: Size, name: Callable[[Symbol], str]) -> str:
@@ -156,17 +169,24 @@ def symbols(size: Size) -> frozenset[Symbol]:
     if not isinstance(size, Poly):
         return _NO_SYMBOLS
     if size._symbols is None:
-        found: set[Symbol] = set()
+        found: list[Symbol] = []
         for monomial in size.terms:
             for atom in monomial:
-                found.update(atom.symbols if isinstance(atom, Apply) else (atom,))
+                if isinstance(atom, Apply):
+                    found += atom.symbols
+                else:
+                    found.append(atom)
         size._symbols = frozenset(found)
     return size._symbols
 
 
-def all_symbols(sizes: Iterable[Size]) -> frozenset[Symbol]:
-    found = [symbols(size) for size in sizes if type(size) is Poly]
-    return found[0] if len(found) == 1 else _NO_SYMBOLS.union(*found)
+def all_symbols(sizes: Iterable[Size | None]) -> frozenset[Symbol]:
+    found = _NO_SYMBOLS
+    for size in sizes:
+        if type(size) is Poly:
+            own = size._symbols or symbols(size)
+            found = found | own if found else own
+    return found
 
 
 def weight(size: Size) -> int:
@@ -207,10 +227,7 @@ def as_symbol(size: Size) -> Symbol | None:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    result: Size = 1
-    for size in sizes:
-        result = result * size
-    return result
+    return math.prod(sizes)
 
 
 def total(sizes: Iterable[Size]) -> Size:
@@ -218,6 +235,13 @@ def total(sizes: Iterable[Size]) -> Size:
     for size in sizes:
         result = result + size
     return result
+
+
+def dot(left: Iterable[Size], right: Iterable[Size]) -> Size:
+    terms: dict[Monomial, int] = {}
+    for a, b in zip(left, right):
+        _add(terms, a * b, 1) if isinstance(b, Poly) else _add(terms, a, b)
+    return _normal(terms)
 
 
 def _apply(kind: str, left: Size, right: Size) -> Size:
@@ -269,6 +293,11 @@ def floor_divide(dividend: Size, divisor: Size) -> Size:
         return 0
     if isinstance(dividend, int) and isinstance(divisor, int):
         return dividend // divisor
+    return _quotient(dividend, divisor)
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _quotient(dividend: Size, divisor: Size) -> Size:
     if at_most(0, dividend) and at_most(dividend + 1, divisor):
         return 0
     quotient, rest = long_divide(dividend, divisor)
@@ -300,35 +329,36 @@ _APPLY: dict[str, Callable[[Size, Size], Size]] = {"div": floor_divide, "min": m
 
 
 def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
-    if not isinstance(size, Poly) or values.keys().isdisjoint(symbols(size)):
+    if not isinstance(size, Poly) or values.keys().isdisjoint(size._symbols or symbols(size)):
         return size
     terms: dict[Monomial, int] = {}
     for monomial, factor in size.terms.items():
-        term: Size = factor
+        term: Size = 1
         for atom in monomial:
             if isinstance(atom, Apply):
-                term = term * _APPLY[atom.kind](substitute(atom.left, values), substitute(atom.right, values))
+                value = _APPLY[atom.kind](substitute(atom.left, values), substitute(atom.right, values))
             else:
-                value = values.get(atom)
-                term = term * (atom.size if value is None else value)
-        for new, amount in terms_of(term).items():
-            terms[new] = terms.get(new, 0) + amount
+                value = atom.size if (given := values.get(atom)) is None else given
+            term = value if len(monomial) == 1 else term * value
+        if factor == 1 and len(size.terms) == 1 and isinstance(term, Poly):
+            return term  # which may already know its hash and its symbols
+        _add(terms, term, factor)
     return _normal(terms)
 
 
 def substitute_all(sizes: Iterable[Size], values: Mapping[Symbol, Size]) -> Shape:
-    return tuple(substitute(size, values) for size in sizes)
+    return tuple([substitute(size, values) if isinstance(size, Poly) else size for size in sizes])
 
 
 def _split(size: Size, atom: Atom) -> tuple[Size, Size]:
     """`(factor, rest)` such that `size == factor * atom + rest`."""
     with_atom, rest = {}, {}
     for monomial, factor in terms_of(size).items():
-        reduced = _without(monomial, (atom,))
-        if reduced is None:
-            rest[monomial] = factor
+        if atom in monomial:
+            position = monomial.index(atom)
+            with_atom[monomial[:position] + monomial[position + 1 :]] = factor
         else:
-            with_atom[reduced] = factor
+            rest[monomial] = factor
     return _normal(with_atom), _normal(rest)
 
 
@@ -342,7 +372,8 @@ def coefficient(size: Size, symbol: Symbol) -> Size | None:
 
 def at_most(left: Size, right: Size) -> bool:
     """Whether `left <= right` can be proved."""
-    return _nonnegative(right - left, _PROOF_DEPTH)
+    gap = right - left
+    return _prove_nonnegative(gap, _PROOF_DEPTH) if isinstance(gap, Poly) else gap >= 0
 
 
 def differ(left: Size, right: Size) -> bool:
@@ -391,6 +422,7 @@ def assuming(nonnegative: Iterable[Size]) -> Iterator[None]:
 def _forget_proofs() -> None:
     _prove_nonnegative.cache_clear()
     _atom_interval.cache_clear()
+    _quotient.cache_clear()
 
 
 def _nonnegative(size: Size, depth: int) -> bool:
@@ -406,7 +438,7 @@ def _prove_nonnegative(size: Poly, depth: int) -> bool:
     def holds(claim: Size) -> bool:
         return _nonnegative(claim, depth - 1)
 
-    atom = max((atom for monomial in size.terms for atom in monomial), key=age)
+    atom = max(itertools.chain(*size.terms), key=age)
     factor, rest = _split(size, atom)
     rising = holds(factor)
     monotonic = rising or holds(-factor)
@@ -461,8 +493,18 @@ def _atom_interval(atom: Atom) -> tuple[int, int]:
 
 
 def evaluate(size: Size, value_of: Callable[[Symbol], int]) -> int:
-    values = {symbol: value_of(symbol) for symbol in symbols(size)}
-    result = substitute(size, values)
+    return _evaluate(size, {symbol: value_of(symbol) for symbol in symbols(size)})
+
+
+def _evaluate(size: Size, values: dict[Atom, Size]) -> int:
+    result: Size = 0
+    for monomial, factor in terms_of(size).items():
+        term: Size = factor
+        for atom in monomial:
+            if isinstance(atom, Apply) and atom not in values:
+                values[atom] = _APPLY[atom.kind](_evaluate(atom.left, values), _evaluate(atom.right, values))
+            term *= values[atom]
+        result += term
     assert isinstance(result, int)
     return result
 
@@ -478,5 +520,10 @@ def _typical(symbol: Symbol) -> int:
 
 def estimate(*sizes: Size) -> int:
     """A likely value of the product of some extents, for cost models."""
-    guesses = (evaluate(size, _typical) if isinstance(size, Poly) else max(size, 1) for size in sizes)
-    return math.prod(guess if guess > 0 else TYPICAL_SIZE for guess in guesses)
+    count = 1
+    for size in sizes:
+        if isinstance(size, Poly):
+            count *= guess if (guess := evaluate(size, _typical)) > 0 else TYPICAL_SIZE
+        elif size > 1:
+            count *= size
+    return count

@@ -28,7 +28,7 @@ class _Liveness:
             # A loop without a count may be meant to run until it is interrupted.
             if primitives.is_observable(op) or (op.name == "loop" and op.attrs["count"] is None):
                 self._pending.append(op)
-            for buffer in primitives.written_buffers(op):
+            for buffer in primitives.written_buffers(op) if op.name in primitives.WRITERS else ():
                 for region in buffer.regions:
                     self._writers[region].append(op)
             for block in op.blocks:
@@ -48,11 +48,13 @@ class _Liveness:
             return needs + [*values_in(sizes.symbols(0 if count is None else count))]
         if op.name == "if":
             return [*needs, op.inputs[0]]
-        return [*needs, *op.uses(), *op.outputs, *(x for b in op.blocks for x in b.params + b.results)]
+        for block in op.blocks:
+            needs += block.params + block.results
+        return [*needs, *op.uses(), *op.outputs]
 
     def _needs_of(self, value: Value) -> list[Value | Op]:
-        bounds = [bound for bound in (value.lower, value.upper) if bound is not None]
-        needs: list[Value | Op] = [*values_in(sizes.all_symbols([*value.shape, *bounds]))]
+        mentioned = sizes.all_symbols((*value.type.shape, value.lower, value.upper))
+        needs: list[Value | Op] = [*values_in(mentioned)] if mentioned else []
         if value.is_buffer:
             needs += [op for region in value.regions for op in self._writers[region]]
         op = value.op or self._loop_of.get(value)

@@ -59,6 +59,12 @@ def accesses(body: Iterable[s.Statement]) -> list[Access]:
     return [*stores, *(Access(x, False) for x in ex.walk(loaded) if x.op == "load")]
 
 
+@functools.lru_cache(maxsize=64)
+def accesses_of(loop: s.Loop) -> tuple[Access, ...]:
+    """Those of its body, which a pass may ask for many times."""
+    return tuple(accesses(loop.body))
+
+
 def _apart(size: Size, changing: frozenset[Symbol], renamed: dict[Symbol, Size]) -> Size:
     """The size with symbols of its own for whatever may change from one access to another."""
     for symbol in sorted(sizes.symbols(size) - renamed.keys(), key=sizes.age):
@@ -170,14 +176,16 @@ def dependences(
     """Between the iterations of two loops, or of one."""
     changing = changing | first.effects.writes | second.effects.writes
     early, late = (
-        [x for x in accesses(loop.body) if not x.place.memory.regions <= private]
+        [x for x in accesses_of(loop) if not x.place.memory.regions <= private]
         for loop, private in ((first, private_regions(first)), (second, private_regions(second)))
     )
+    shared = frozenset[Symbol]().union(*[x.place.memory.regions for x in late])
     pairs = (
         (a, b)
         for a in early
+        if not shared.isdisjoint(regions := a.place.memory.regions)
         for b in late
-        if (a.is_write or b.is_write) and not a.place.memory.regions.isdisjoint(b.place.memory.regions)
+        if (a.is_write or b.is_write) and not regions.isdisjoint(b.place.memory.regions)
     )
     for count, (a, b) in enumerate(pairs):
         found = distance(a.place, b.place, (first, second), changing) if count < _MOST_PAIRS else ANY

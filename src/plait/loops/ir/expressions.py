@@ -21,6 +21,8 @@ THREADS = Value(INDEX, lower=1, upper=2**16, hint=2)
 THREAD = Value(INDEX, lower=0, upper=2**16)
 """Which of them is running this part of a threaded loop."""
 
+_NOTHING: frozenset[Symbol] = frozenset()
+
 Space = Literal["argument", "constant", "result", "scratch", "work", "local", "alias"]
 """The caller gives the first three. The program's arrays are scratch, and what only the schedule needs is
 work; both come from the arena. Local memory is small and on the stack. An alias points at other memory."""
@@ -95,14 +97,21 @@ class Expr(Symbol):
         super().__init__()
         self.op, self.dtype, self.args, self.detail, self.index = op, dtype, args, detail, index
         self._position: Size | None = None
-        own: Iterable[Symbol] = (detail,) if op == "variable" else ()
-        self.inputs = args
+        self.inputs, reads = args, frozenset([detail]) if op == "variable" else _NOTHING
         if op in ("load", "size"):
-            mentioned = sizes.all_symbols((*index, *detail.strides, detail.offset) if detail else index)
-            self.inputs = tuple(sorted((x for x in mentioned if isinstance(x, Expr)), key=sizes.age))
-            own = mentioned.difference(self.inputs) if self.inputs else mentioned
-            own = (*own, detail.memory, *detail.memory.regions) if detail else own
-        self.reads: frozenset[Symbol] = frozenset(own).union(*[x.reads for x in self.inputs])
+            reads = sizes.all_symbols((*index, *detail.strides, detail.offset) if detail else index)
+            if lookups := [x for x in reads if isinstance(x, Expr)]:
+                self.inputs, reads = tuple(sorted(lookups, key=sizes.age)), reads.difference(lookups)
+            reads = reads.union([detail.memory], detail.memory.regions) if detail else reads
+        for source in self.inputs:  # most share the set of one of their inputs
+            reads = (
+                source.reads
+                if reads <= source.reads
+                else reads
+                if source.reads <= reads
+                else reads | source.reads
+            )
+        self.reads: frozenset[Symbol] = reads
         """The variables, pointers and regions that it depends on."""
 
     @property
@@ -112,7 +121,8 @@ class Expr(Symbol):
 
     @property
     def memory(self) -> Memory:
-        return self.array.memory
+        memory: Memory = self.detail.memory
+        return memory
 
     @property
     def position(self) -> Size:
@@ -187,16 +197,17 @@ def reads_of(*shape: Size) -> frozenset[Symbol]:
 def walk(roots: Iterable[Expr]) -> list[Expr]:
     """Each expression once, after its inputs."""
     seen: dict[Expr, None] = {}
-
-    def visit(expr: Expr) -> None:
-        if expr not in seen:
-            for source in expr.inputs:
-                visit(source)
-            seen[expr] = None
-
-    for root in roots:
-        visit(root)
+    _visit(roots, seen)
     return list(seen)
+
+
+def _visit(exprs: Iterable[Expr], seen: dict[Expr, None]) -> None:
+    """A closure that called itself would be a cycle, and keep `seen` until the compile ends."""
+    for expr in exprs:
+        if expr not in seen:
+            if expr.inputs:
+                _visit(expr.inputs, seen)
+            seen[expr] = None
 
 
 def cost(expr: Expr) -> int:

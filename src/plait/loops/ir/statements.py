@@ -167,7 +167,7 @@ class Loop(_Scope):
 
     @functools.cached_property
     def is_leaf(self) -> bool:
-        return not effects_of(self.body).has_loops
+        return not any(x.effects.has_loops for x in self.body)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

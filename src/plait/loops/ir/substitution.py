@@ -20,7 +20,7 @@ COMPARISONS = ("less", "less_equal", "equal", "not_equal")
 
 
 def folded(x: Expr) -> Expr:
-    if x.args and all(arg.op == "size" for arg in x.args):
+    if x.args and x.args[0].op == "size" and all(arg.op == "size" for arg in x.args):
         first, last = x.args[0].position, x.args[-1].position
         if x.op in COMPARISONS and (verdict := compare_sizes(x.op, first, last)) is not None:
             return ex.constant(verdict, BOOL)
@@ -69,15 +69,18 @@ class Substitution:
     def size(self, old: Size) -> Size:
         if isinstance(old, int):
             return old
-        for lookup in sorted((x for x in sizes.symbols(old) if isinstance(x, Expr)), key=sizes.age):
-            self.values[lookup] = ex.as_size(self.expr(lookup))
+        if lookups := [x for x in sizes.symbols(old) if isinstance(x, Expr)]:
+            for lookup in sorted(lookups, key=sizes.age):
+                self.values[lookup] = ex.as_size(self.expr(lookup))
         return sizes.substitute(old, self.values)
 
     def shape(self, old: Shape) -> Shape:
-        return tuple(map(self.size, old))
+        return tuple([x if isinstance(x, int) else self.size(x) for x in old])
 
     def array(self, old: Array) -> Array:
         memory = self.names.get(old.memory, old.memory)
+        if memory is old.memory and not sizes.all_symbols((*old.shape, *old.strides, old.offset)):
+            return old
         return Array(memory, self.shape(old.shape), self.shape(old.strides), self.size(old.offset))
 
     def expr(self, old: Expr) -> Expr:
@@ -124,7 +127,7 @@ class Substitution:
         return new
 
     def body(self, old: Iterable[s.Statement]) -> s.Body:
-        return tuple(new for statement in old for new in self.statement(statement))
+        return tuple([new for statement in old for new in self.statement(statement)])
 
     def statement(self, old: s.Statement) -> Iterator[s.Statement]:
         effects = old.effects

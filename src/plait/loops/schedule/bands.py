@@ -14,6 +14,7 @@ from collections import Counter
 from dataclasses import replace
 
 from plait.ir.machine import Machine, Planning
+from plait.ir.sizes import Symbol
 from plait.loops.analysis import work
 from plait.loops.analysis.dependence import accesses
 from plait.loops.analysis.work import likely, likely_bytes
@@ -81,7 +82,7 @@ class _Banding:
         )
         return 0 if is_plain or len(loops) < 2 else sum(passed)
 
-    def best(self, run: s.Body, later: s.Effects) -> tuple[int, s.Body] | None:
+    def best(self, run: s.Body, needed: frozenset[Symbol]) -> tuple[int, s.Body] | None:
         """How many of the last statements are better in bands, and what they become."""
         found: list[tuple[int, int, Bands, int]] = []
         for rows in _candidates(run[-1]):
@@ -93,7 +94,7 @@ class _Banding:
                     x for x in run[:-count] if isinstance(x, s.Allocate) and x.memory not in earlier.reads
                 ]
                 made = [x for x in made if x.memory in s.effects_of(group).reads]
-                dead = {x.memory for x in (*made, *group) if isinstance(x, s.Allocate)} - later.reads
+                dead = {x.memory for x in (*made, *group) if isinstance(x, s.Allocate)} - needed
                 with contextlib.suppress(Illegal):
                     bands = Bands((*made, *group), rows, dead)
                     if can_be_reordered(group, self.machine):
@@ -105,17 +106,18 @@ class _Banding:
         kept = [x for x in run[:-count] if x not in bands.body]
         return len(kept), (*kept, *(s.uninterrupted(body) if s.effects_of(body).writes_seen else body))
 
-    def run(self, run: s.Body, later: s.Effects) -> s.Body:
+    def run(self, run: s.Body, rest: s.Body) -> s.Body:
         """For statements that can all be part of bands. It is the same tuple if none is."""
-        made = (x for x in run if isinstance(x, s.Allocate))
+        made = [x for x in run if isinstance(x, s.Allocate)]
         if sum(likely_bytes(x.array) for x in made) < self.machine.level2_bytes:
             return run
+        needed = frozenset(x.memory for x in made if any(x.memory in y.effects.reads for y in rest))
         pending = tuple(y for x in run for y in one_store_each(x))
         done, is_changed = list[s.Statement](), False
         while pending:
             head, tail = pending[:-_MOST_STATEMENTS], pending[-_MOST_STATEMENTS:]
             outside = s.effects_of([*done, *(x for x in head if not isinstance(x, s.Allocate))])
-            if found := self.best(tail, later._replace(reads=later.reads | outside.reads)):
+            if found := self.best(tail, outside.reads | needed):
                 count, body = found
                 pending, done, is_changed = (*head, *body[:count]), [*body[count:], *done], True
             else:
@@ -138,7 +140,7 @@ class _Banding:
         return *done, *self.finished(tuple(run), ())
 
     def finished(self, run: s.Body, rest: s.Body) -> s.Body:
-        if len(run) > 2 and (new := self.run(run, s.effects_of(rest))) is not run:
+        if len(run) > 2 and (new := self.run(run, rest)) is not run:
             return new
         return tuple(map(self.inside, run))
 

@@ -69,19 +69,17 @@ def _update_in_place(statement: s.Statement) -> list[s.Statement] | None:
 def _without_first_moves(body: s.Body) -> s.Body:
     for swap in [x for x in body if isinstance(x, s.Swap)]:
         end = body.index(swap)
-        is_made_here = any(isinstance(x, s.Allocate) and x.memory is swap.source for x in body[:end])
-        is_made_here &= not any(isinstance(x, s.Call) and swap.source in x.effects.writes for x in body[:end])
-        before, after = s.effects_of(body[:end]), s.effects_of(body[end + 1 :])
-        is_fixed = swap.target in after.reads and swap.target not in after.writes
+        before, after = body[:end], [x.effects for x in body[end + 1 :]]
         if (
-            is_made_here
-            and is_fixed
-            and swap.target not in before.reads | before.writes
-            and swap.source not in after.reads
+            any(isinstance(x, s.Allocate) and x.memory is swap.source for x in before)
+            and not any(isinstance(x, s.Call) and swap.source in x.effects.writes for x in before)
+            and any(swap.target in x.reads for x in after)
+            and not any(swap.target in x.writes or swap.source in x.reads for x in after)
+            and not any(swap.target in x.effects.reads or swap.target in x.effects.writes for x in before)
         ):
             renaming = Substitution()
             renaming.rename_memory(swap.source, swap.target)
-            body = *renaming.body(body[:end]), *body[end + 1 :]
+            body = *renaming.body(before), *body[end + 1 :]
     return body
 
 

@@ -20,11 +20,11 @@ from plait.ir import sizes
 from plait.ir.machine import Planning
 from plait.ir.sizes import Symbol
 from plait.loops.analysis import dependence
-from plait.loops.analysis.dependence import accesses
+from plait.loops.analysis.dependence import accesses, accesses_of
 from plait.loops.analysis.work import likely, own_loops
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
-from plait.loops.ir.expressions import Expr
+from plait.loops.ir.expressions import Expr, Memory
 from plait.loops.schedule.nests import SHORT
 from plait.loops.transforms import Illegal, reductions, split, stopping, storage
 from plait.loops.transforms.fuse import fuse, loop_of, reducing, totals_of
@@ -91,14 +91,15 @@ def _is_one_run(nest: list[s.For]) -> bool:
 def lies_across(loop: s.For) -> bool:
     """Whether it, and not a loop inside it, takes the short steps through its largest arrays."""
     inner = s.indices_in(loop.body)
-    places = (x.place for x in accesses(loop.body) if not inner.isdisjoint(x.place.reads))
+    places = (x.place for x in accesses_of(loop) if not inner.isdisjoint(x.place.reads))
     return any(ex.stride(x.position, loop.index) in (1, -1) for x in places)
 
 
 def _shares_data(first: s.For, second: s.For) -> bool:
+    if not any(isinstance(x, Memory) for x in first.effects.reads & second.effects.reads):
+        return False
     a, b = (
-        {x.place.memory for x in accesses(loop.body) if loop.index in x.place.reads}
-        for loop in (first, second)
+        {x.place.memory for x in accesses_of(loop) if loop.index in x.place.reads} for loop in (first, second)
     )
     return not a.isdisjoint(b)
 
@@ -143,12 +144,14 @@ def _without_short_loops(statement: s.Statement) -> s.Statement:
     return statement
 
 
+def _outputs(loop: s.For) -> int:
+    return sum(not isinstance(x, s.Set) for x in loop.body)
+
+
 def _is_small_enough(loop: s.For) -> bool:
     leaves = (x for x in s.counted_loops([loop]) if x.is_leaf)
     return all(
-        len(s.expressions(x.body)) <= _MOST_EXPRESSIONS
-        and sum(not isinstance(y, s.Set) for y in x.body) <= _MOST_OUTPUTS
-        for x in leaves
+        _outputs(x) <= _MOST_OUTPUTS and len(s.expressions(x.body)) <= _MOST_EXPRESSIONS for x in leaves
     )
 
 
@@ -165,6 +168,8 @@ def _must_follow(later: s.Effects, earlier: s.Effects) -> bool:
 class _Fuser:
     def __init__(self, planning: Planning) -> None:
         self.planning = planning
+        self._apart: set[tuple[s.Statement, s.Statement]] = set()
+        """Pairs that have been tried. They meet again each time that the loop around them grows."""
 
     def fused(self, body: s.Body) -> s.Body:
         done: list[s.Statement] = []
@@ -181,7 +186,9 @@ class _Fuser:
             return -1
         for start in reversed(range(max(position - _FURTHEST, 0), position)):
             early = loop_of(first := done[start])
-            if early is None or (early.start, early.stop) != (late.start, late.stop):
+            if early is None or early.stop != late.stop or early.start != late.start:
+                continue
+            if (pair := (first, second)) in self._apart:
                 continue
             before, after = list[s.Statement](), list[s.Statement]()
             for other in done[start + 1 : position]:
@@ -190,6 +197,7 @@ class _Fuser:
                 ).append(other)
             if any(_must_follow(second.effects, x.effects) for x in after):
                 continue
+            self._apart.add(pair)
             if not _pays(early, late):
                 first, second = _without_short_loops(first), _without_short_loops(second)
                 early, late = loop_of(first) or early, loop_of(second) or late
@@ -199,6 +207,7 @@ class _Fuser:
             if _can_stop_early(first) and _can_stop_early(second):
                 continue
             if (both := self.joined(first, second, early, late)) is not None:
+                self._apart.discard(pair)
                 done[start : position + 1] = [*before, both, *after]
                 return start + len(before)
         return -1
@@ -206,6 +215,8 @@ class _Fuser:
     def joined(
         self, first: s.Statement, second: s.Statement, early: s.For, late: s.For
     ) -> s.Statement | None:
+        if early.is_leaf and late.is_leaf and _outputs(early) + _outputs(late) > _MOST_OUTPUTS:
+            return None
         try:
             both = fuse(first, second)
         except Illegal as reason:
