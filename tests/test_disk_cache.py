@@ -11,6 +11,7 @@ import pytest
 
 import plait
 from plait.__main__ import main
+from plait.lower import lowering
 from plait.runtime import cache
 
 ROOT = Path(__file__).parent.parent
@@ -58,6 +59,27 @@ def test_processes_share_it_even_when_they_write_at_once(tmp_path):
     )
     assert [output(process)[0] for process in [start(script, seed=k) for k in (1, 2)]] == ["3", "3"]
     assert output(start(script, seed=3)) == "3 1\n"
+
+
+@pytest.fixture
+def lowered(monkeypatch):
+    """The graphs that have gone through the passes, rather than being found on disk."""
+    graphs, lower = [], lowering.lower
+    monkeypatch.setattr(lowering, "lower", lambda graph, *rest: graphs.append(graph) or lower(graph, *rest))
+    return graphs
+
+
+def test_mixed_precision_is_cached_by_what_it_narrows(lowered, tmp_path):
+    x = np.random.default_rng(0).random((8, 8), np.float32)
+
+    def result(**options):
+        policy = plait.MixedPrecision("float16", force=True, **options)
+        return plait.jit(lambda x: np.tanh(x @ x) @ x, strict=True, precision=policy)(x).tolist()
+
+    narrow = result()
+    assert result(log_dir=tmp_path / "log") == narrow and len(lowered) == 1
+    assert list((tmp_path / "log").iterdir())
+    assert result(allow_remove="matmul") != narrow and len(lowered) == 2
 
 
 def test_generated_code_is_the_same_in_every_process(tmp_path):

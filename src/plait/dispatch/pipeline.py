@@ -55,6 +55,7 @@ from plait.lower.contractions import expand_contractions
 from plait.lower.edges import fill_edges_only
 from plait.lower.transposed_products import store_shared_operands
 from plait.lower.updates import gather_updates
+from plait.runtime import stack
 from plait.runtime.gpu import names, registry
 from plait.runtime.gpu.driver import Device
 
@@ -138,6 +139,103 @@ def emit(
     return gpu.emit(program, target, machine, timed, options.is_resident, options.fastmath)
 
 
+def _is_changed(old: Block | Program, new: Block | Program) -> bool:
+    """A pass that changes a graph gives a new block, and statements are immutable."""
+    if isinstance(old, Program) and isinstance(new, Program):
+        return old.body != new.body or old.results is not new.results or old.constants is not new.constants
+    return old is not new
+
+
+class Passes:
+    """One run of them. `values` has the graph's integer parameters in the call that is being compiled."""
+
+    def __init__(
+        self,
+        graph: Block,
+        options: Options,
+        target: Target,
+        observe: Observer | None = None,
+        sharding: Sharding | None = None,
+        values: Mapping[Symbol, int] | None = None,
+    ) -> None:
+        self.graph, self.options, self.target = graph, options, target
+        self.observe, self.sharding = observe or (lambda name, ir: None), sharding
+        self.precisions = policies(graph, options.precision)
+        self.has_premises = options.has_premises and not sharding
+        self.planning = Planning(options.machine_for(target), values or {})
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        """All that `finish` rests on, besides its graph and what has been assumed."""
+        choices = self.options.fastmath, self.options.is_resident, self.has_premises, bool(self.precisions)
+        return self.target, self.planning.machine, *choices, [*self.planning.values.values()]
+
+    def prepare(self) -> Block:
+        """The passes that look beyond the graph: at its locations, a policy or a mesh."""
+        options, sharding = self.options, self.sharding
+
+        def narrow_floats(ir: Block, planning: Planning) -> Block:
+            for policy in self.precisions:
+                ir, painting = narrow(ir, policy, options.precision, planning)
+                self.observe("painting", painting)
+            return ir
+
+        passes: list[_Pass] = [
+            ("capture", lambda ir, _: ir),
+            ("simplify", lambda ir, _: simplify(ir)),
+            ("chains", (lambda ir, _: reassociate(ir)) if options.fastmath else None),
+            ("precision", narrow_floats if self.precisions else None),  # while matmuls are still whole
+            ("partition", (lambda ir, _: partition(ir, sharding)) if sharding else None),
+        ]
+        self.graph = self._run(passes)
+        return self.graph
+
+    def finish(self) -> Lowered:
+        options, planning = self.options, self.planning
+
+        def relax_rounding(program: Program, _: Planning) -> Program:
+            return relax(program, keeps_precision=bool(self.precisions), fastmath=options.fastmath)
+
+        passes: list[_Pass] = [
+            ("counts", lambda ir, _: count_loops(ir)),
+            ("tallies", lambda ir, _: tally_from_zero(ir)),
+            ("selects", lambda ir, _: select_instead(ir)),
+            ("motion", lambda ir, _: move_invariants(ir)),
+            ("premises", (lambda ir, _: state_premises(ir)) if self.has_premises else None),
+            ("bins", gather_bins),
+            ("sums", contract_sums),
+            ("products", hoist_products),
+            ("contractions", expand_contractions),
+            ("transposes", lambda ir, _: store_shared_operands(ir)),
+            ("borders", dissolve_borders),
+            ("updates", gather_updates),
+            ("generations", renew_arrays),
+            ("edges", fill_edges_only),
+            ("fuse", lambda ir, _: lowering.lower(ir, planning.machine)),
+            ("relax", relax_rounding if self.precisions or options.fastmath else None),
+            ("moves", elide_copies),  # before loops are fused, which would hide the copies
+            ("nests", tidy_nests),
+            ("siblings", fuse_siblings),
+            ("in_place", update_in_place),
+            *(_for_a_gpu(options) if planning.machine.gpu else _FOR_A_CPU),
+            ("memory", plan_memory),
+        ]
+        program = self._run(passes)
+        return Lowered(program, emit(program, options, self.target, planning.machine), planning)
+
+    def _run(self, passes: list[_Pass]) -> Any:
+        ir: Any = self.graph
+        for name, run in passes:
+            if run is None:
+                continue
+            old, ir = ir, run(ir, self.planning)
+            if os.environ.get("PLAIT_VERIFY") and (name == "capture" or _is_changed(old, ir)):
+                verify(ir) if isinstance(ir, Block) else loop_verifier.verify(ir)
+            self.observe(name, ir)
+        return ir
+
+
+@stack.with_room
 def lower(
     graph: Block,
     options: Options,
@@ -146,58 +244,6 @@ def lower(
     sharding: Sharding | None = None,
     values: Mapping[Symbol, int] | None = None,
 ) -> Lowered:
-    """`values` has the graph's integer parameters in the call that is being compiled."""
-    precisions, planning = (
-        policies(graph, options.precision),
-        Planning(options.machine_for(target), values or {}),
-    )
-
-    def narrow_floats(ir: Block, _: Planning) -> Block:
-        for policy in precisions:
-            ir, painting = narrow(ir, policy, options.precision, planning)
-            if observe is not None:
-                observe("painting", painting)
-        return ir
-
-    def relax_rounding(program: Program, _: Planning) -> Program:
-        return relax(program, keeps_precision=bool(precisions), fastmath=options.fastmath)
-
-    passes: list[_Pass] = [
-        ("capture", lambda ir, _: ir),
-        ("simplify", lambda ir, _: simplify(ir)),
-        ("chains", (lambda ir, _: reassociate(ir)) if options.fastmath else None),
-        ("precision", narrow_floats if precisions else None),  # while matmuls are still whole
-        ("partition", (lambda ir, _: partition(ir, sharding)) if sharding else None),
-        ("counts", lambda ir, _: count_loops(ir)),
-        ("tallies", lambda ir, _: tally_from_zero(ir)),
-        ("selects", lambda ir, _: select_instead(ir)),
-        ("motion", lambda ir, _: move_invariants(ir)),
-        ("premises", (lambda ir, _: state_premises(ir)) if options.has_premises and not sharding else None),
-        ("bins", gather_bins),
-        ("sums", contract_sums),
-        ("products", hoist_products),
-        ("contractions", expand_contractions),
-        ("transposes", lambda ir, _: store_shared_operands(ir)),
-        ("borders", dissolve_borders),
-        ("updates", gather_updates),
-        ("generations", renew_arrays),
-        ("edges", fill_edges_only),
-        ("fuse", lambda ir, _: lowering.lower(ir, planning.machine)),
-        ("relax", relax_rounding if precisions or options.fastmath else None),
-        ("moves", elide_copies),  # before loops are fused, which would hide the copies
-        ("nests", tidy_nests),
-        ("siblings", fuse_siblings),
-        ("in_place", update_in_place),
-        *(_for_a_gpu(options) if planning.machine.gpu else _FOR_A_CPU),
-        ("memory", plan_memory),
-    ]
-    ir: Any = graph
-    for name, run in passes:
-        if run is None:
-            continue
-        ir = run(ir, planning)
-        if os.environ.get("PLAIT_VERIFY"):
-            verify(ir) if isinstance(ir, Block) else loop_verifier.verify(ir)
-        if observe is not None:
-            observe(name, ir)
-    return Lowered(ir, emit(ir, options, target, planning.machine), planning)
+    passes = Passes(graph, options, target, observe, sharding, values)
+    passes.prepare()
+    return passes.finish()

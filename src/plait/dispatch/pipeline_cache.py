@@ -1,7 +1,8 @@
-"""Keeps the outcome of the passes on disk, keyed on the captured graph, so a warm start skips them.
+"""Keeps the outcome of the passes on disk, keyed on the prepared graph, so a warm start skips them.
 
-Capture always runs, so an entry cannot be stale. What only this process has, which is the graph's parameters
-and the Python functions of its checks and calls, is stored as its position in the graph.
+Capture, narrowing and partitioning always run, so an entry cannot be stale. What only this process has, which
+is the graph's parameters and the Python functions of its checks and calls, is stored as its position in the
+graph.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from plait.dispatch import pipeline
+from plait.graph.partition.partitioner import Sharding
 from plait.ir import maps, sizes
 from plait.ir.graph import Block, Buffer, Type, Value
 from plait.ir.primitives import Callee
@@ -23,7 +25,7 @@ from plait.ir.sizes import Symbol
 from plait.llvm.target import Target
 from plait.loops.ir.expressions import Expr, Memory
 from plait.loops.ir.statements import Statement
-from plait.runtime import cache, installation
+from plait.runtime import cache, installation, stack
 
 
 class Fingerprint:
@@ -105,22 +107,25 @@ class _Reader(pickle.Unpickler):
         return self.live[position]
 
 
+@stack.with_room
 def lower(
-    graph: Block, options: pipeline.Options, target: Target, values: Mapping[Symbol, int]
+    graph: Block,
+    options: pipeline.Options,
+    target: Target,
+    values: Mapping[Symbol, int],
+    sharding: Sharding | None = None,
 ) -> pipeline.Lowered:
     """As `pipeline.lower`, but the program may have only its constants and results."""
-    if pipeline.policies(graph, options.precision):  # painting reads locations, and may write a log
-        return pipeline.lower(graph, options, target, values=values)
-    fingerprint = Fingerprint(graph)
-    choices = options.fastmath, options.has_premises, options.is_resident
-    settings = target, options.machine_for(target), *choices, [*values.values()]
-    key = cache.key(installation.DIGEST, *map(str, settings), *fingerprint.parts)
+    passes = pipeline.Passes(graph, options, target, None, sharding, values)
+    fingerprint = Fingerprint(passes.prepare())
+    assumed = fingerprint.text(tuple(passes.planning.assumptions))
+    key = cache.key(installation.DIGEST, *map(str, passes.settings), assumed, *fingerprint.parts)
     if (stored := cache.read(key)) is not None:
         reader = _Reader(io.BytesIO(stored))
         reader.live = fingerprint.live
         found: pipeline.Lowered = reader.load()
         return found
-    program, emitted, planning = lowered = pipeline.lower(graph, options, target, values=values)
+    program, emitted, planning = lowered = passes.finish()
     writer = _Writer(file := io.BytesIO())
     writer.positions = {id(item): position for position, item in enumerate(fingerprint.live)}
     kept = dataclasses.replace(program, params=[], body=(), slots={})

@@ -114,11 +114,17 @@ class _Motion:
             b.program.ops.append(op)
 
 
-def move_invariants(block: Block) -> Block:
-    """Changes the program in place."""
+def _move_within(block: Block) -> None:
     ops, block.ops = block.ops, []
     for op in ops:
         for inner in op.blocks:
-            move_invariants(inner)
+            _move_within(inner)
         block.ops += [*_Motion(op).ahead(), op] if op.name == "loop" else [op]
-    return block
+
+
+def move_invariants(program: Block) -> Block:
+    """Changes the inner blocks in place."""
+    if not any(op.name == "loop" for op in program.walk()):
+        return program
+    _move_within(moved := Block(program.params, program.ops, program.results))
+    return moved
