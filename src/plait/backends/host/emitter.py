@@ -166,8 +166,7 @@ class Emitter:
         self.is_watched = was_watched
 
     def iterations(self, loop: s.Loop, start: Val, stop: Val, finished: str) -> None:
-        """Of which there is at least one."""
-        with self.fn.loop(start, stop, may_be_empty=False) as index, self.scope.known.nested():
+        with self.fn.loop(start, stop) as index, self.scope.known.nested():
             if isinstance(loop, s.While):
                 self.fn.jump_unless(self.scope.variable(loop.go), finished)
             self.scope.set(loop.index, index)
@@ -184,7 +183,7 @@ class Emitter:
                 self.iterations(loop, start, stop, finished)
             else:  # in runs, so that the inner loop has no call in it
                 with fn.loop(start, stop, _UNINTERRUPTED_ITERATIONS) as first:
-                    last = first + (stop - first).intrinsic("umin", _UNINTERRUPTED_ITERATIONS)
+                    last = first + (stop - first).intrinsic("smin", _UNINTERRUPTED_ITERATIONS)
                     self.iterations(loop, first, last, finished)
                     with fn.when(last < stop, rare=True):
                         self.frame.spend(_UNINTERRUPTED_ITERATIONS * step_cost(loop))
