@@ -77,8 +77,8 @@ def older_cpu(request, monkeypatch):
         pytest.skip("this CPU cannot run that code")
     lower, object_code, texts = pipeline.lower, target.object_code, set()
 
-    def lower_for_it(graph, options, _, values):
-        lowered = lower(graph, options, machine, values=values)
+    def lower_for_it(graph, options, _, values, sharding):
+        lowered = lower(graph, options, machine, None, sharding, values)
         texts.update((lowered.emitted.host, lowered.emitted.kernels))
         return lowered
 

@@ -34,6 +34,7 @@ from plait.capture.python.stored import importing, making
 from plait.capture.rules import sites
 from plait.ir import dtypes
 from plait.ir.graph import NOWHERE, Block, Location
+from plait.runtime import stack
 from plait.runtime.gpu.names import DeviceError
 
 for _package in (numpy, python):  # each module registers its own functions
@@ -187,6 +188,7 @@ class _Approach:
         return trace
 
 
+@stack.with_room
 def capture(
     function: Any,
     args: tuple[Any, ...],

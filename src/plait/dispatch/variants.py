@@ -92,9 +92,9 @@ def native_variant(
     )
     try:
         before = call_source.agreement_of_ranks(captured, options) if outside.sharding else []
-        if lowered is None and outside.sharding:
-            lowered = pipeline.lower(graph, options, target.host(), None, outside.sharding, outside.values)
-        lowered = lowered or pipeline_cache.lower(graph, options, target.host(), outside.values)
+        lowered = lowered or pipeline_cache.lower(
+            graph, options, target.host(), outside.values, outside.sharding
+        )
         program = lowered.program
         outside.assume(lowered.planning.assumptions)
         native, from_disk = _linked(captured, options, lowered, symbols)
