@@ -31,7 +31,7 @@ class Tiles:
 
     def __init__(self):
         self.registers, self.faults, self.products = {}, [], 0
-        self.scratch = np.empty(0, np.uint8)
+        self.rooms = []
 
     def execute(self, name, *operands):
         try:
@@ -48,11 +48,10 @@ class Tiles:
 
     def memory(self, tile, address, stride):
         assert address % 64 == 0 and stride % 64 == 0, "a row straddles cache lines"
-        start = address - self.scratch.ctypes.data
-        assert 0 <= start <= start + (len(tile) - 1) * stride <= self.scratch.size - 64, (
-            "it is outside scratch"
-        )
-        return np.ndarray(tile.shape, np.uint8, self.scratch, start, (stride, 1))
+        for room in self.rooms:
+            if 0 <= (start := address - room.ctypes.data) <= room.size - (len(tile) - 1) * stride - 64:
+                return np.ndarray(tile.shape, np.uint8, room, start, (stride, 1))
+        raise AssertionError("it is outside scratch")
 
     def ldtilecfg(self, address):
         data = np.frombuffer(ctypes.string_at(address, 64), np.uint8)
@@ -123,10 +122,10 @@ def library(types, target):
 
 def run(routine, job):
     """Call `plait_gemm` with scratch full of NaN."""
-    count, address = (ctypes.c_int64 * 5).from_address(job)[3:]
-    room = (ctypes.c_uint8 * (count * gemm.SCRATCH_BYTES_PER_THREAD)).from_address(address)
-    TILES.scratch, TILES.faults = np.frombuffer(room, np.uint8), []
-    TILES.scratch[:] = 0xFF
+    words = (ctypes.c_int64 * 20).from_address(job)
+    rooms = [(words[4], words[3] * gemm.SCRATCH_BYTES_PER_THREAD), (words[18], words[19])]
+    TILES.rooms = [np.frombuffer((ctypes.c_uint8 * n).from_address(x), np.uint8) for x, n in rooms if n]
+    TILES.rooms[0][:], TILES.faults = 0xFF, []
     ctypes.CFUNCTYPE(None, ctypes.c_void_p)(routine)(job)
     assert not TILES.faults, TILES.faults[0]
     assert not TILES.registers, "a thread has not released its tiles"

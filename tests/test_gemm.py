@@ -137,7 +137,9 @@ def block_callback(array, visit, failures):
     return CALLBACK(callback)
 
 
-def multiply(variant, left, right, *, fill=(False, False), mode="store", thread_count=1, padding=3):
+def multiply(
+    variant, left, right, *, fill=(False, False), mode="store", thread_count=1, padding=3, kept=None
+):
     """`left @ right` by `plait_gemm`, checking that it writes only where it may."""
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     left, right = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (left, right))
@@ -174,6 +176,7 @@ def multiply(variant, left, right, *, fill=(False, False), mode="store", thread_
         job += [0, 0, 0, address_of(result, finish)]
     else:
         job += [result.ctypes.data, n + padding, mode == "accumulate", 0]
+    job += [0, 0] if kept is None else [kept.ctypes.data, kept.nbytes]
     job.append(len(batch))
     for axis, extent in enumerate(batch):
         job += [extent, *(element_strides(x)[axis] for x in (left, right, result))]
@@ -199,6 +202,37 @@ def check(rng, variant, m, n, k, layouts=None, batches=((), ()), **options):
     product = multiply(variant, left, right, fill=[layout == "fill" for layout in layouts], **options)
     expected = left.astype(product.dtype) @ right.astype(product.dtype)
     assert np.array_equal(product, expected), (m, n, k, layouts, batches, options)
+
+
+def check_keeping(rng, variant, m, n, k, layout, room=None):
+    """Three products with one right operand have the bits that they would have alone. Was it kept?"""
+    _, left_type, right_type = variant[1]
+    right = operand(rng, (k, n), right_type, layout)
+    kept = fenced(np.full(room or -(-n // 64) * 64 * (k + 32) * 16 + 64, 0xFF, np.uint8), at_end=True)
+    kept[:8] = 0
+    for rows in (m, m + 1, m):
+        left = rng.random((rows, k)).astype(DTYPES[left_type])
+        options = {"mode": str(rng.choice(["store", "finish"])), "thread_count": int(rng.choice([1, 3]))}
+        options["fill"] = (False, layout == "fill")
+        product = multiply(variant, left, right, kept=kept, **options)
+        assert np.array_equal(product, multiply(variant, left, right, **options)), (m, n, k, layout, options)
+    right.flags.writeable = True
+    right[...] = 0
+    return np.array_equal(product, multiply(variant, left, right, kept=kept, **options))
+
+
+@only([("host", SINGLE), ("host", COMPLEX_DOUBLE), ("avx512bf16", BFLOAT16), VARIANTS[-1]])
+def test_a_kept_operand_is_not_read_again(variant):
+    rng = np.random.default_rng(10)
+    for n, k, layout in [(141, 1031, "rows"), (330, 45, "fill"), (70, 129, "columns")]:
+        assert check_keeping(rng, variant, 19, n, k, layout)
+
+
+def test_an_operand_is_not_kept_in_too_little_room_or_if_it_is_never_packed():
+    rng, room = np.random.default_rng(11), 64 + 128 * 100 * 4
+    assert check_keeping(rng, ("host", SINGLE), 30, 128, 100, "columns", room)
+    assert not check_keeping(rng, ("host", SINGLE), 30, 128, 100, "columns", room - 64)
+    assert not check_keeping(rng, ("host", SINGLE), 2, 700, 100, "rows")
 
 
 def test_small_shapes_in_every_layout(variant):

@@ -1,4 +1,7 @@
-"""Products on AMX and `bfmmla`: on models of them, and on the real ones where this CPU has them."""
+"""Products on AMX and `bfmmla`: on models of them, and on the real ones where this CPU has them.
+
+`PLAIT_ALL_SHAPES=1` tries ten times as many layouts.
+"""
 
 import ctypes
 import dataclasses
@@ -11,7 +14,7 @@ import numpy as np
 import pytest
 import test_gemm
 from matrix_models import TILES
-from test_gemm import BFLOAT16, DTYPES, LAYOUTS, X86, check, multiply, operand
+from test_gemm import BFLOAT16, DTYPES, LAYOUTS, X86, check, check_keeping, multiply, operand
 
 import plait
 from plait.backends.cpu import gemm
@@ -75,7 +78,7 @@ def test_awkward_shapes_in_every_layout(variant):
 
 
 @every_layout
-@pytest.mark.parametrize("mode", ["store", "accumulate", "finish"])
+@pytest.mark.parametrize("mode", ["accumulate", "finish", *["store"] * IS_THOROUGH])
 def test_shapes_of_several_blocks(variant, mode):
     rng = np.random.default_rng(len(mode))
     for m, n, k in [(9, 1030, 511), (33, 40, 1100), (530, 33, 129), (300, 300, 5)]:
@@ -96,6 +99,13 @@ def test_threads_and_batches(variant):
     check(rng, variant, 200, 260, 130, thread_count=4)
     for batches in [((5,), (5,)), ((2, 1), (3,)), ((7,), ())]:
         check(rng, variant, 40, 70, 100, batches=batches, thread_count=3)
+
+
+@every_layout
+def test_a_kept_operand_is_not_read_again(variant):
+    rng = np.random.default_rng(6)
+    assert check_keeping(rng, variant, 20, 70, 521, "fill")
+    assert check_keeping(rng, variant, 20, 330, 45, "columns")
 
 
 @every_layout

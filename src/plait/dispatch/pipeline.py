@@ -49,6 +49,7 @@ from plait.loops.schedule.siblings import fuse_siblings
 from plait.loops.schedule.threads import choose_threads
 from plait.loops.schedule.totals import split_totals
 from plait.loops.schedule.vectors import choose_vectors
+from plait.loops.schedule.weights import keep_weights_packed
 from plait.lower import lowering
 from plait.lower.borders import dissolve_borders
 from plait.lower.contractions import expand_contractions
@@ -111,6 +112,7 @@ _FOR_A_CPU: list[_Pass] = [
     ("runs", straighten_loops),  # the first that may leave an access without an index for each axis
     ("vectors", choose_vectors),
     ("threads", choose_threads),
+    ("weights", keep_weights_packed),
 ]
 
 

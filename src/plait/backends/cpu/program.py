@@ -183,6 +183,10 @@ class Program(Host, WithVectors):
                     size(int(matmul.accumulate) if position == 2 else steps[-1]),
                     zero,
                 ]
+        if kept := matmul.kept:
+            job += [frame.get(kept.memory), size(kept.shape[0] * kept.memory.dtype.itemsize)]
+        else:
+            job += [zero, zero]
         job.append(size(len(matmul.batch)))
         for axis, extent in enumerate(matmul.batch):
             job += [size(extent), *(size(steps[axis]) for steps in strides)]

@@ -94,6 +94,8 @@ class _Printer:
                 yield from self.body(operand.body, pad + "  ")
             else:
                 yield f"{pad}{label} {self.expr(operand.place)}"
+        if matmul.kept:
+            yield f"{pad}right stays packed in {self.memory(matmul.kept.memory)}"
 
     def body(self, body: s.Body, pad: str) -> Iterator[str]:
         for statement in body:

@@ -393,6 +393,8 @@ class Matmul(Statement):
     """The left, the right and the result."""
     accumulate: bool
     workspace: Memory
+    kept: Array | None = None
+    """Room to keep the right operand packed. Its first element is zeroed when that operand changes."""
 
     @property
     def tiles(self) -> list[Tile]:
@@ -409,8 +411,11 @@ class Matmul(Statement):
         inner, result = effects_of(x for tile in self.tiles for x in tile.body), self.operands[-1]
         named = (x.axes if isinstance(x, Direct) else (*x.bounds, *_whole(x.block)) for x in self.operands)
         stored = result.place.memory.regions if isinstance(result, Direct) else ()
+        reads = inner.reads | ex.reads_of(*self.batch, self.m, self.n, self.k)
         writes = inner.writes.union(stored, _whole(self.workspace), *named)
-        return inner.reads | ex.reads_of(*self.batch, self.m, self.n, self.k), writes
+        if self.kept:
+            return reads.union(_whole(self.kept.memory)), writes | self.kept.memory.regions
+        return reads, writes
 
 
 @dataclass(frozen=True, eq=False)

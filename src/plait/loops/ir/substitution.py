@@ -203,6 +203,7 @@ class Substitution:
             "batch": self.shape(old.batch),
             **extents,
             "operands": tuple(map(self._operand, old.operands)),
+            "kept": old.kept and self.array(old.kept),
         }
 
     def _loop(self, old: s.For | s.While) -> dict[str, Any]:

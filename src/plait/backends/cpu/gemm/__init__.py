@@ -6,11 +6,16 @@
     6..9    left (m x k):   data, row stride, column stride, fill
     10..13  right (k x n):  data, row stride, column stride, fill
     14..17  result (m x n): data, row stride, accumulate, finish
-    18      the number of batch axes; then for each, outermost first, its extent and its strides in
+    18..19  kept, and its length in bytes
+    20      the number of batch axes; then for each, outermost first, its extent and its strides in
             left, right and result
 
 Strides count elements. Scratch is aligned to 64 bytes and has `SCRATCH_BYTES_PER_THREAD` for each thread.
 With `accumulate`, which excludes `finish`, the product is added to the result.
+
+`kept` is null, or room for the right operand in packed form, aligned like scratch. Its first word must be set
+to zero whenever n, k or that operand's elements have changed, and all of the batch must share the operand.
+It changes no result.
 
 `fill` and `finish` are null, or callbacks that stand in for an array in memory:
 
@@ -25,8 +30,8 @@ A product of two bfloat16 operands may treat subnormal numbers as zero, and on A
 A matrix in memory times its own transpose is exactly symmetric, and only half of it is computed.
 
 `schedule` shares the job among threads, and `strategy` sends each piece to `dots` or to `blocked`, whose
-kernels are in `tiles` and `streaming`, or to `squares`, whose kernels are in `amx` and `bfmmla`. `symmetric`
-and `zeros` leave out work that is not needed.
+kernels are in `tiles` and `streaming`, or to `squares`, whose kernels are in `amx` and `bfmmla`. `symmetric`,
+`zeros` and `keeping` leave out work that is not needed.
 """
 
 from __future__ import annotations

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from plait.backends.cpu.gemm import packing, tiles, zeros
+from plait.backends.cpu.gemm import keeping, packing, tiles, zeros
 from plait.backends.cpu.gemm.config import FILLED, PACKED_LEFT, PACKED_RIGHT, Config, itemsize, storage
 from plait.backends.cpu.gemm.emit import (
     blocks,
@@ -97,6 +97,21 @@ def _define_pack(module: Module, config: Config, dtype: str) -> str:
     return packing.define_pack(module, config, dtype)
 
 
+def _kept_panel(config: Config, copy: Val, k: Val, level: Val, column: Val) -> Val:
+    """A kept copy has panels as deep as the operand, all as wide as a tile."""
+    start = column * divide_up(k, config.levels) + quotient(level, config.levels) * config.tile_columns
+    return copy.offset(config.element, start)
+
+
+def pack_for_keeping(config: Config, product: Product, copy: Val) -> None:
+    fn, deepest = copy.fn, _BLOCK_DEPTH_BYTES // itemsize(config.compute)
+    pack, ld = _define_pack(fn.module, config, config.right), fn.index(config.tile_columns)
+    with blocks(fn, product.columns, ld) as (start, width), blocks(fn, product.k, deepest) as (level, depth):
+        column = product.first_column + start
+        panel, block = _kept_panel(config, copy, product.k, level, column), (level, depth, column, width)
+        fn.call(pack, VOID, product.address, product.right.address, panel, ld, *block, fn.const(I1, 0))
+
+
 def _place_right(
     config: Config, product: Product, plan: _Plan, wide: Panels, narrow: Panels, level: Val, column: Val
 ) -> None:
@@ -119,8 +134,21 @@ def _place_right(
     rest_ld = round_up(narrow.columns, config.lanes)
     narrow.right_depth_stride = rest_in_place.select(stride, rest_ld)
 
+    needs_packing = fn.variable(~rest_in_place)
+    if not config.unit:  # whose copy has another layout
+        is_kept, copy = keeping.request(product, ~plan.right_in_place & (first & (tile_columns - 1)).eq(0))
+        with fn.when(is_kept):
+            for panels, start in ((wide, first), (narrow, first + whole)):
+                panels.right = _kept_panel(config, copy, product.k, level, start)
+            wide.right_panel_stride = divide_up(product.k, config.levels) * tile_columns
+            narrow.right_depth_stride = fn.index(tile_columns)
+            needs_packing.set(0)
+
     pack, columns = _define_pack(fn.module, config, config.right), whole + narrow.columns
-    with fn.when(~rest_in_place & (skipped < columns)), repeat(fn, skipped, columns, tile_columns) as start:
+    with (
+        fn.when(needs_packing.get() & (skipped < columns)),
+        repeat(fn, skipped, columns, tile_columns) as start,
+    ):
         width = smaller(columns - start, tile_columns)
         panel = packed.offset(element, (start - skipped) * packed_depth), round_up(width, config.lanes)
         block = level, depth, first + start, width

@@ -58,11 +58,11 @@ class BatchAxis(Record):
 class Job(Record):
     """The argument of `plait_gemm`."""
 
-    WORDS = 19
+    WORDS = 21
     m, n, k, threads, scratch, context = _Word(0), _Word(1), _Word(2), _Word(3), _Word(4, PTR), _Word(5, PTR)
     left, right = _Nested(6, Operand), _Nested(10, Operand)
     result, result_stride, accumulate, finish = _Word(14, PTR), _Word(15), _Word(16), _Word(17, PTR)
-    batch_rank = _Word(18)
+    kept, kept_bytes, batch_rank = _Word(18, PTR), _Word(19), _Word(20)
 
     def batch_axis(self, position: Val) -> BatchAxis:
         return BatchAxis(self.address.offset(I64, position * BatchAxis.WORDS + self.WORDS))
@@ -83,11 +83,12 @@ class Product(Record):
     that lie wholly above the result's diagonal need not be computed.
     """
 
-    WORDS = 20
+    WORDS = 22
     left, right = _Nested(0, Operand), _Nested(4, Operand)
     k, scratch, context, batch = _Word(8), _Word(9, PTR), _Word(10, PTR), _Word(11)
     first_row, rows, first_column, columns = _Word(12), _Word(13), _Word(14), _Word(15)
     result, result_stride, accumulate, lower = _Word(16, PTR), _Word(17), _Word(18), _Word(19)
+    kept, n = _Word(20, PTR), _Word(21)
 
     def region(self, region: range) -> Val:
         return self.scratch.offset(I8, region.start)

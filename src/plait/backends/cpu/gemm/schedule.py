@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from plait.backends.cpu.gemm import squares, strategy, symmetric
+from plait.backends.cpu.gemm import blocked, keeping, squares, strategy, symmetric
 from plait.backends.cpu.gemm.config import SCRATCH_BYTES_PER_THREAD, SUMS, Config, storage
 from plait.backends.cpu.gemm.emit import (
     blocks,
@@ -73,7 +73,7 @@ def _define_slice(module: Module, config: Config) -> str:
     product.k, product.scratch, product.context = job.k, scratch, job.context
     product.first_row, product.rows, product.first_column, product.columns = row, rows, column, columns
     product.result_stride, product.accumulate = job.result_stride, job.accumulate
-    product.lower = is_symmetric
+    product.lower, product.kept, product.n = is_symmetric, job.kept, job.n
     product.left.assign(job.left)
     product.right.assign(job.right)
     with repeat(fn, first_batch, batch_stop) as batch:
@@ -183,6 +183,9 @@ def define_gemm(module: Module, config: Config) -> None:
         fn.ret()
 
     parts = _worthwhile_threads(config, job, batches)
+    with fn.when(job.kept.ne(0)):
+        keep = keeping.define_keep(module, config, (squares if config.unit else blocked).pack_for_keeping)
+        fn.call(keep, VOID, job.address, larger(parts, 1))
     is_symmetric = symmetric.recognise(config, job)
     with fn.when(parts < 2):
         mirrors = (is_symmetric & symmetric.saves_work(config, job)).convert("zext", I64)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 
-from plait.backends.cpu.gemm import amx, bfmmla, packing
+from plait.backends.cpu.gemm import amx, bfmmla, keeping, packing
 from plait.backends.cpu.gemm.config import FILLED, PACKED_LEFT, PACKED_RIGHT, SUMS, Config
 from plait.backends.cpu.gemm.emit import blocks, even_step, quotient, repeat, round_down, round_up, smaller
 from plait.backends.cpu.gemm.hardware import AMX, BFMMLA, Unit
@@ -64,6 +64,8 @@ def _define_pack_left(module: Module, config: Config, unit: Unit) -> str:
 
 
 def _define_pack_right(module: Module, config: Config, unit: Unit) -> str:
+    if "pack_panels" in module.functions:
+        return "pack_panels"
     fn = module.function("pack_panels", VOID, [PTR, PTR, I64, I64, I64, I64])
     product, (packed, level, depth, first, columns) = Product(fn.params[0]), fn.params[1:]
     right, side, padded = product.right, unit.side, round_up(depth, unit.side)
@@ -87,6 +89,26 @@ def _define_pack_right(module: Module, config: Config, unit: Unit) -> str:
     return fn.name
 
 
+def _depth_step(unit: Unit, k: Val) -> Val:
+    return round_up(even_step(k, _BLOCK_DEPTH), unit.side)
+
+
+def _kept_block(unit: Unit, copy: Val, n: Val, level: Val, depth: Val, column: Val) -> Val:
+    """A kept copy has a block of all the columns for each step along k."""
+    return copy.offset(I16, level * round_up(n, unit.side) + column * round_up(depth, unit.side))
+
+
+def pack_for_keeping(config: Config, product: Product, copy: Val) -> None:
+    fn, unit, first = copy.fn, config.unit, product.first_column
+    assert unit is not None
+    with blocks(fn, product.k, _depth_step(unit, product.k)) as (level, depth):
+        block, pack = (
+            _kept_block(unit, copy, product.n, level, depth, first),
+            _define_pack_right(fn.module, config, unit),
+        )
+        fn.call(pack, VOID, product.address, block, level, depth, first, product.columns)
+
+
 def define_squares(module: Module, config: Config, unit: Unit) -> str:
     """Define `squares(product)`, for a product that is not empty."""
     pack_left, pack_right = _define_pack_left(module, config, unit), _define_pack_right(module, config, unit)
@@ -94,13 +116,14 @@ def define_squares(module: Module, config: Config, unit: Unit) -> str:
     fn = module.function("squares", VOID, [PTR])
     product, panels = Product(fn.params[0]), Panels.on_stack(fn)
     left, right, sums = (product.region(x) for x in (PACKED_LEFT, PACKED_RIGHT, _SQUARE))
-    panels.left, panels.right, panels.result_stride = left, right, product.result_stride
+    panels.left, panels.result_stride = left, product.result_stride
+    is_kept, copy = keeping.request(product, (product.first_column & (unit.side - 1)).eq(0))
 
     # Where there are tiles, L2 has 2 MB. So the block runs on into `SUMS`, unless the result is there.
     room = fn.index(config.right_block_bytes)
     if unit is AMX:
         room = product.result.eq(product.region(SUMS)).select(room, room * 2)
-    depth_step = round_up(even_step(product.k, _BLOCK_DEPTH), unit.side)
+    depth_step = _depth_step(unit, product.k)
     widest = round_down(quotient(room, depth_step * 2), unit.side)
     column_step = round_up(even_step(product.columns, widest), unit.side)
     with (
@@ -108,9 +131,10 @@ def define_squares(module: Module, config: Config, unit: Unit) -> str:
         blocks(fn, product.columns, column_step) as (column, columns),
         blocks(fn, product.k, depth_step) as (level, depth),
     ):
-        fn.call(
-            pack_right, VOID, product.address, right, level, depth, product.first_column + column, columns
-        )
+        first = product.first_column + column
+        panels.right = is_kept.select(_kept_block(unit, copy, product.n, level, depth, first), right)
+        with fn.when(~is_kept):
+            fn.call(pack_right, VOID, product.address, right, level, depth, first, columns)
         ld = round_up(depth, _LINE) | _LINE  # an odd number of lines spreads the rows over L1's sets
         panels.columns, panels.depth, panels.left_row_stride = columns, round_up(depth, unit.side), ld
         panels.accumulate = product.accumulate | level

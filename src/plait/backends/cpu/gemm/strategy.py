@@ -29,6 +29,7 @@ def _define_transposed(module: Module, config: Config, multiply: str) -> str:
     _assign_transposed(transposed.right, product.left)
     transposed.first_row, transposed.rows = product.first_column, columns
     transposed.result, transposed.accumulate, transposed.lower = sums, fn.index(0), fn.index(0)
+    transposed.kept = fn.const(PTR, 0)
     step = round_down(quotient(fn.index(config.capacity(FILLED)), columns), config.tile_columns)
     with blocks(fn, product.rows, step) as (row, rows):
         ld = round_up(rows, config.lanes)
