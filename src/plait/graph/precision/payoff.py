@@ -22,6 +22,7 @@ _CAST_COST = 600  # for each element of an operand or a result
 _PACKING_LOSS, _WIDENING_LOSS = 8, 5  # for each multiply-add, with instructions for 16 bits and without
 _VECTOR_LOSS = 400  # for each element of a matrix in cache, which a product with a vector must widen
 _STREAMING_GAIN = 400  # for each element of a matrix that is not in cache
+_STREAMED_CAST_COST = 1800  # and for casting each element of that
 _THIN = 16  # with no more rows than this, a matmul waits for its other operand to arrive from memory
 _CACHES_FOR_VECTORS = 8  # how large the weights must then be before reading half as much pays for widening
 
@@ -67,15 +68,18 @@ class _Estimate:
         shape, k, runs = matmul.output.shape, matmul.inputs[0].shape[-1], self.runs(matmul)
         has_vector = not all(self.planning.reaches(2, n) for n in shape[-2:])
         saved = self.count(*shape, k) * (-_VECTOR_LOSS if has_vector else self.tile_gain(*shape[-2:], k))
+        converted = runs * self.count(*shape) + sizes.total(
+            self.casts(x) * self.count(*x.shape) for x in matmul.inputs
+        )
+        cost = _CAST_COST * converted
         cached = self.planning.machine.level2_bytes * (_CACHES_FOR_VECTORS if has_vector else 1)
         if (streamed := self.streamed(matmul)) and self.planning.reaches(cached + 1, self.streamed_bytes):
             saved = _STREAMING_GAIN * functools.reduce(
                 sizes.maximum, (self.count(*x.shape) for x in streamed)
             )
-        converted = runs * self.count(*shape) + sizes.total(
-            self.casts(x) * self.count(*x.shape) for x in matmul.inputs
-        )
-        return runs * saved - _CAST_COST * converted
+            from_memory = sizes.total(self.casts(x) * self.count(*x.shape) for x in streamed)
+            cost += (_STREAMED_CAST_COST - _CAST_COST) * from_memory
+        return runs * saved - cost
 
 
 def objections(program: Block, allowed: list[Node], dtype: DType, planning: Planning) -> dict[Node, str]:
