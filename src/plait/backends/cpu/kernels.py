@@ -112,5 +112,7 @@ class Kernels:
     def tile(self, tile: s.Tile, inputs: Sequence[Symbol]) -> str:
         """Defines a callback of the matmul routine."""
         fn = self.module.function("kernel", VOID, [PTR, PTR, *[I64] * 6], exported=True)
-        self._emitter(fn, inputs, dict(zip((tile.block, *tile.bounds), fn.params[1:]))).body(tile.body)
+        emitter = self._emitter(fn, inputs, dict(zip((tile.block, *tile.bounds), fn.params[1:])))
+        emitter.is_in_a_block = True
+        emitter.body(tile.body)
         return self._publish(fn)

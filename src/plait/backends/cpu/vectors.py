@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -37,7 +37,7 @@ class _LaneScope(Scope):
     """The index of the vector loop is a variable of the function, which has that of the first lane."""
 
     def __init__(
-        self, outer: Scope, found: Lanes, lanes: int, streams: Container[Expr], ones: Container[Size]
+        self, outer: Scope, found: Lanes, lanes: int, streams: Mapping[Expr, Size], ones: Container[Size]
     ) -> None:
         """`ones` has the run-time strides that are known here to be 1."""
         super().__init__(outer.variables, outer.known)
@@ -84,13 +84,13 @@ class _LaneScope(Scope):
             self.size(place.position - step * self.found.index.size),
             1 if step in self._ones else step,
         )
-        is_large = step == 1 and place in self._streams
+        ahead = self.size(self._streams[place]) if step == 1 and place in self._streams else None
         stride, index = (
             step if isinstance(step, int) else self.size(step),
             self.variables.get(self.found.index),
         )
         first = rest + (index if step == 1 else index * stride)
-        return Access(pointer, dtype, first, self.target, stride, self.lanes, self.mask, is_streamed=is_large)
+        return Access(pointer, dtype, first, self.target, stride, self.lanes, self.mask, ahead=ahead)
 
     def _runs(self, first: Expr, width: int) -> Iterator[tuple[Access, range]]:
         """The vectors in memory that hold a row for each lane, and which elements each has."""
@@ -145,7 +145,13 @@ class _InLanes(Emitter):
     ) -> None:
         self.found, self.lanes = lanes_of(loop), loop.lanes
         super().__init__(
-            _LaneScope(outer.scope, self.found, loop.lanes, streams_of(loop, outer.machine), ones),
+            _LaneScope(
+                outer.scope,
+                self.found,
+                loop.lanes,
+                streams_of(loop, outer.machine, outer.is_in_a_block),
+                ones,
+            ),
             outer.machine,
         )
         self.totals, self.is_watched, self._retry = dict(totals), outer.is_watched, retry

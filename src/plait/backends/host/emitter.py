@@ -39,7 +39,7 @@ class Emitter:
     def __init__(self, scope: Scope, machine: Machine) -> None:
         self.scope, self.machine, self.fn = scope, machine, scope.fn
         self.totals: dict[Value, Total] = {}
-        self.is_watched = False
+        self.is_watched = self.is_in_a_block = False
         """Whether a loop around this point may be interrupted, and so counts the work that is done."""
         self.hoists = True
 

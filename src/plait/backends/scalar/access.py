@@ -12,7 +12,6 @@ from plait.llvm.target import Target
 
 _WIDEST_SHUFFLED_STRIDE = 4
 _MOST_SCALAR_ACCESSES = 16
-_PAGE_BYTES = 4096  # the CPU does not prefetch across pages by itself
 
 
 @dataclass
@@ -27,8 +26,8 @@ class Access:
     lanes: int = 1
     mask: Val | None = None
     metadata: str = ""
-    is_streamed: bool = False
-    """Whether it is part of a pass over more memory than the caches hold."""
+    ahead: Val | int | None = None
+    """If it is part of a pass over more memory than the caches hold, how many bytes further on to fetch."""
 
     def load(self) -> Number:
         raw = self._transfer(None)
@@ -100,10 +99,10 @@ class Access:
         if not is_plain and (mask is not None or len(owner) < width):
             every = mask if mask is not None else fn.const(Type("i1", lanes), 1)
             mask = every.shuffle([owner[k][1] if k in owner else lanes for k in range(width)], every.like(0))
+        if is_plain and self.ahead is not None:
+            pointer.offset(I8, self.ahead).prefetch(width * element.bits // 8)
         if stored is None:
             wide = pointer.load(element.times(width), mask)
-            if is_plain and self.is_streamed:
-                pointer.offset(I8, _PAGE_BYTES).prefetch(width * element.bits // 8)
             return [wide] if is_plain else [wide.shuffle(picks) for picks in places]
         picks = [owner[k][0] * lanes + owner[k][1] if k in owner else 0 for k in range(width)]
         if mask is not None and "avx512f" in self.target.features and not element.is_float:

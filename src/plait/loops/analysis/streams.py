@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 
 from plait.ir import sizes
 from plait.ir.machine import Machine
+from plait.ir.sizes import Size
 from plait.loops.analysis.dependence import accesses
 from plait.loops.analysis.work import likely_bytes
 from plait.loops.ir import statements as s
 from plait.loops.ir.expressions import Expr
 
 _MOST_COMPARED = 64
+_PAGE_BYTES = 4096  # the CPU does not prefetch across pages by itself
 
 
 def _follows(place: Expr, leader: Expr, machine: Machine) -> bool:
@@ -21,9 +24,23 @@ def _follows(place: Expr, leader: Expr, machine: Machine) -> bool:
     return sizes.estimate(gap) * place.dtype.itemsize <= machine.level2_bytes // 2
 
 
+def _rows_ahead(place: Expr) -> Size:
+    """A block has only a part of each row, so what follows that part in memory is not wanted soon."""
+    row = sizes.maximum(place.array.strides[-2] * place.dtype.itemsize, 1)
+    return row * max(-(-_PAGE_BYTES // sizes.estimate(row)), 2)
+
+
 @functools.lru_cache(maxsize=8)
-def streams_of(loop: s.For, machine: Machine) -> frozenset[Expr]:
+def streams_of(loop: s.For, machine: Machine, is_in_a_block: bool) -> Mapping[Expr, Size]:
+    """With how many bytes ahead. A matmul's blocks are too short for the CPU to notice a stream by itself."""
+    if is_in_a_block:
+        places = (x.place for x in accesses(loop.body) if x.place.memory.space != "alias")
+        return {
+            x: _rows_ahead(x)
+            for x in places
+            if len(x.index) > 1 and likely_bytes(x.array) > machine.level2_bytes
+        }
     places = (x.place for x in accesses(loop.body) if not x.is_write or x.combine)
     large = [x for x in places if likely_bytes(x.array) > 8 * machine.level2_bytes]
     leaders = large[:_MOST_COMPARED]
-    return frozenset(x for x in large if not any(_follows(x, other, machine) for other in leaders))
+    return {x: _PAGE_BYTES for x in large if not any(_follows(x, other, machine) for other in leaders)}
