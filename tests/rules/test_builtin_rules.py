@@ -1,5 +1,7 @@
 """The built-in rules: their values against the libraries', and their derivatives against differences."""
 
+import types
+
 import numpy as np
 import pytest
 import scipy.fft
@@ -191,4 +193,15 @@ def test_under_vmap():
 
 def test_an_option_with_no_derivative_is_refused():
     with pytest.raises(plait.CompileError, match="no derivative rule"):
-        plait.grad(lambda x: np.quantile(x, 0.3, method="hazen"))(P)
+        plait.grad(lambda x: np.quantile(x, 0.3, method="closest_observation"))(P)
+
+
+def test_a_rule_is_used_after_an_attribute_has_been_set():
+    state = types.SimpleNamespace(x=None)
+
+    def step(z):
+        state.x = 2 * z
+        return np.sum(np.linalg.inv(np.diag(z)) @ state.x**2)
+
+    np.testing.assert_allclose(plait.grad(step)(np.array([1.0, 2])), [4, 4])
+    np.testing.assert_allclose(state.x, [2, 4])

@@ -245,9 +245,15 @@ class Site(BoundCall):
 
     def _without_rule(self, rules: Sequence[Rule], varying: set[Key]) -> None:
         offered = "; ".join(self._offer(rule) for rule in rules if not rule.is_builtin)
+        wanted = sorted(varying, key=str)
+        if not offered and self.is_opaque:
+            names = (self.names[k] if isinstance(k, int) and k < len(self.names) else k for k in wanted)
+            name, by = libraries.public_name(self.original), " and ".join(f"`{x}`" for x in names)
+            cause = f"`{name}` has no derivative rule by {by} for a call with these options"
+            fix = "change the options, use `plait.stop_gradient`, or register one with `@plait.derivative`"
+            raise CompileError(cause, fix, self.location)
         if not offered:
             return
-        wanted = sorted(varying, key=str)
         cause = f"no derivative rule of `{self.name}` covers the arguments {wanted}. There is {offered}"
         if self.is_opaque:
             raise CompileError(cause, "register one for that `wrt` with `@plait.derivative`", self.location)

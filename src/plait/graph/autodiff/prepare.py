@@ -147,11 +147,14 @@ def _refuse_calls(block: Block, active: Activity) -> None:
     entries = (op for op in calls if any(x in active and x.type != OBJECT for x in op.inputs))
     op = next(entries, calls[0])
     name = op.attrs["callee"].name.removeprefix("try ")
-    rule = f"register one with `@plait.derivative(of={name})`"
+    subject, rule = f"`{name}`", f"register one with `@plait.derivative(of={name})`"
     if any(x.type == OBJECT for x in (*op.inputs, *op.outputs)):
         rule = "put the lines that use the object in a function, and give that a `@plait.derivative`"
+        uses = (x.attrs["callee"].name for x in calls if x is not op and set(x.inputs) & set(op.outputs))
+        if use := next(uses, None):  # other uses of such an object may have rules
+            subject = f"`{use.removeprefix('try ')}`, with an object from `{name}`,"
     raise NotDifferentiable(
-        f"`{name}` is on the differentiated path, but has no derivative rule",
+        f"{subject} is on the differentiated path, but has no derivative rule for such a call",
         f"{rule}, or pass its arguments through `plait.stop_gradient`",
         op.location,
     )
@@ -165,6 +168,12 @@ def _refuse_encodings(block: Block, count: int, active: Activity) -> None:
             "stay in floating point, or pass its arguments through `plait.stop_gradient`",
             op.location,
         )
+
+
+def _needed_from_outside(body: Block) -> list[Value]:
+    """Not the changes to the caller's objects, which a call that may raise writes back first."""
+    ops = [op for op in body.ops if op.name != "call" or op.attrs["callee"].role != "write back"]
+    return Block(body.params, ops, body.results).free_values()
 
 
 class _Resolver(Rewriter):
@@ -193,7 +202,7 @@ class _Resolver(Rewriter):
         if results is None:
             site.before_inlining()
             return _Copier(self).inline(op.blocks[0], inputs)
-        if any(x in self.active for x in op.blocks[0].free_values()):
+        if any(x in self.active for x in _needed_from_outside(op.blocks[0])):
             cause = (
                 f"`{site.name}` has a derivative rule, "
                 "but also uses a differentiated value that is not one of its arguments"
