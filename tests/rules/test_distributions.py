@@ -323,3 +323,10 @@ def test_a_differentiated_draw_rejects_what_numpy_does():
 def test_scipy_stats_is_not_imported_for_the_user():
     script = "import sys, plait, scipy.special as s; plait.grad(lambda x: s.ndtri(x))(0.5); "
     subprocess.run([sys.executable, "-c", script + "assert 'scipy.stats' not in sys.modules"], check=True)
+
+
+def test_a_refused_distribution_does_not_decide_for_the_next():
+    slope = plait.grad(lambda x, prior: prior.logpdf(x) + prior.mean(), 0)
+    with pytest.raises(plait.CompileError, match=r"maxwell\.logpdf"):
+        slope(0.5, stats.maxwell())
+    assert np.isclose(slope(0.5, stats.norm(1)), 0.5)

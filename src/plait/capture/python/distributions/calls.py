@@ -35,13 +35,14 @@ _JOINT: dict[type, Any] = {
 }
 _FROZEN_NORMAL, _FROZEN_DIRICHLET = type(_stats.multivariate_normal()), type(_stats.dirichlet([1, 1]))
 _DENSITIES = ("pdf", "logpdf")
+_LEFT_TO_SCIPY = ("isf", "interval", "mean", "median", "var", "std", "moment", "entropy", "support")
 FROZEN = {
-    type(_stats.norm()): (*Continuous.methods, "rvs"),
-    type(_stats.poisson(1)): (*Discrete.methods, "rvs"),
+    type(_stats.norm()): (*Continuous.methods, "rvs", *_LEFT_TO_SCIPY),
+    type(_stats.poisson(1)): (*Discrete.methods, "rvs", *_LEFT_TO_SCIPY),
     _FROZEN_NORMAL: _DENSITIES,
     _FROZEN_DIRICHLET: _DENSITIES,
 }
-"""The classes of frozen distributions, with the methods that are implemented."""
+"""The classes of frozen distributions, with the methods that go through the public object."""
 
 
 def _bound(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
@@ -134,14 +135,16 @@ def _own_method(frozen: Frozen, name: str) -> _Method:
     return lambda *args, **kwargs: control.on_each_option(lambda x: of(x, *args, **kwargs), parameters)
 
 
-def _is_standard(distribution: Any, original: Any, draws: bool) -> bool:
-    """A frozen distribution has a copy of its own, which may have been given other settings."""
-    return (
+def _original_of(distribution: Any, draws: bool) -> Any:
+    """SciPy's public object, of which a frozen one has a copy. None if that has been given other settings."""
+    original: Any = getattr(_stats, str(distribution.name), None)
+    is_standard = (
         type(distribution) is type(original)
         and (distribution.a, distribution.b) == (original.a, original.b)
         and math.isnan(distribution.badvalue)
         and (not draws or distribution.random_state is original.random_state)
     )
+    return original if is_standard else None
 
 
 def _callers_method(frozen: Foreign, name: str) -> _Method:
@@ -158,17 +161,18 @@ def _callers_method(frozen: Foreign, name: str) -> _Method:
         return getattr(Dirichlet.made(field("alpha")), name)
     if type(real) is _FROZEN_NORMAL:
         # The factor that SciPy found when it was frozen, which later writes to the covariance do not reach.
+        is_alike = f"{guards.constant(_has_whitening)}({source}) == {_has_whitening(real)}"
+        guards.require(is_alike, f"the covariance of {path} changed")
         if not _has_whitening(real):
             raise NotNative
-        guards.require(f"{guards.constant(_has_whitening)}({source})", f"the covariance of {path} changed")
         parts = field("mean"), field("cov_object", "_LP"), field("cov_object", "_log_pdet")
         return getattr(MultivariateNormal(*map(doubles, parts)), name)
-    family, draws = FAMILIES.get(type(real.dist)), name == "rvs"
-    if family is None or not _is_standard(real.dist, family.original, draws):
-        raise NotNative
-    is_same = f"{guards.constant(_is_standard)}({source}.dist, {guards.constant(family.original)}, {draws})"
+    original = _original_of(real.dist, draws := name == "rvs")
+    is_same = f"{guards.constant(_original_of)}({source}.dist, {draws}) is {guards.constant(original)}"
     guards.require(is_same, f"the distribution of {path} changed")
-    return _through_original(family.original, field("args"), field("kwds"), name)
+    if original is None:
+        raise NotNative
+    return _through_original(original, field("args"), field("kwds"), name)
 
 
 def _has_whitening(frozen: Any) -> bool:

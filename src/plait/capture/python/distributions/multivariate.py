@@ -49,7 +49,9 @@ class MultivariateNormal:
     log_determinant: Any
 
     @classmethod
-    def made(cls, mean: Any = None, cov: Any = 1, allow_singular: Any = False) -> MultivariateNormal:
+    def made(
+        cls, mean: Any = None, cov: Any = 1, allow_singular: Any = False, seed: Any = None
+    ) -> MultivariateNormal:
         if isinstance(allow_singular, Tracer | Opaque) or allow_singular:
             raise NotNative
         cov = doubles(1 if cov is None else cov)
@@ -91,7 +93,7 @@ class Dirichlet:
     alpha: Any
 
     @classmethod
-    def made(cls, alpha: Any) -> Dirichlet:
+    def made(cls, alpha: Any, seed: Any = None) -> Dirichlet:
         made = cls(reals(alpha))
         if cls._in_double_precision(made.alpha).ndim != 1:
             raise NotNative
