@@ -22,7 +22,15 @@ SPINNING = np.array([[0.3, -2, 0.1], [1.1, 0.2, 0.4], [0.2, 0.1, 3]])
 REAL_SPECTRUM = np.diag([1.0, 3, 6]) + 0.3 * B
 DEFECTIVE = np.array([[2.0, 1, 0], [0, 2, 1], [0, 0, 2]])
 GAPS = np.where(normal(5, 3, seed=2) > 0.7, np.nan, 0)
-EDGES = np.linspace(-1, 1, 3)
+METHODS = (
+    "inverted_cdf",
+    "interpolated_inverted_cdf",
+    "hazen",
+    "weibull",
+    "median_unbiased",
+    "normal_unbiased",
+)
+EDGES, AROUND_ZERO = np.linspace(-1, 1, 3), np.array([0, -1.5, 4])
 
 
 def weights(b):
@@ -33,6 +41,16 @@ def written(x, v):
     y = x * 2
     np.put(y, [0, 9, 2, 0], v, mode="wrap")
     return y
+
+
+def stationary(rates):
+    flows = rates * rates
+    (state,) = sla.null_space((flows - np.diag(flows.sum(1))).T).T
+    return state / state.sum()
+
+
+def projector(basis):
+    return basis @ basis.conj().T
 
 
 def _series(module, prefix):
@@ -127,6 +145,10 @@ CASES = {
         lambda a: (np.nanmedian(a + GAPS, 0), np.nanpercentile(a + GAPS, [10, 80], keepdims=True)),
         TALL,
     ),
+    "quantile methods": (
+        lambda x: [np.quantile(x, [0, 0.05, 0.4, 3 / 7, 1], method=method) for method in METHODS],
+        X,
+    ),
     "unique": (lambda v, w: (np.unique(v), np.unique_counts(w).values, np.union1d(v, w)), V, W),
     "sort_complex": (lambda z: np.sort_complex(z), Z),
     "frexp": (lambda v: (np.frexp(v)[0], np.ldexp(v, np.array([[1], [-2]]))), V),
@@ -149,6 +171,38 @@ CASES = {
         lambda x: (sp.eval_sh_jacobi(3, 2.0, 1.5, x), sp.zeta(x + 5), sp.tandg(x), sp.cbrt(x)),
         V,
     ),
+    "kelvin": (lambda x: (sp.ber(x), sp.beip(x), sp.kei(x + 2), sp.kelvin(x + 2)), AROUND_ZERO),
+    "struve": (
+        lambda x: (sp.struve([0, 1, 2], x), sp.modstruve(0, x), sp.itstruve0(x)),
+        AROUND_ZERO,
+    ),
+    "keywords": (lambda x: sp.polygamma(n=1, x=x), V + 5),
+    "null_space": (lambda a, r: (projector(sla.null_space(a.T)), stationary(r), sla.orth(a)), TALL, B),
+    "schur": (lambda a, b: (sla.schur(a), sla.schur(b, sort="lhp")[:2]), SPINNING, -REAL_SPECTRUM),
+    "complex schur": (lambda z: [abs(np.triu(x) + 1e-3 * np.tri(3, k=-1)) for x in sla.schur(z)], Z),
+    "eigh, a subset": (
+        lambda a, z: (
+            sla.eigh(a, weights(a), subset_by_index=[0, 1]),
+            sla.eigvalsh(z, subset_by_value=[3, 9]),
+        ),
+        B,
+        Z,
+    ),
+    "tridiagonal, a subset": (lambda d, e: sla.eigh_tridiagonal(d, e, select="i", select_range=(1, 2)), W, V),
+    "reduceat": (lambda a: (np.add.reduceat(a, [0, 3, 1, 1]), np.maximum.reduceat(a, [0, 2], 1)), TALL),
+    "fromiter": (lambda v: np.fromiter((x * x for x in v), float, 2), V),
+    "pad": (
+        lambda a, end: (
+            np.pad(a, ((2, 0), (1, 3)), "median", stat_length=(2, 9)),
+            np.pad(a, 2, "linear_ramp", end_values=(end, 1)),
+            np.pad(a[0], (2, 9), "reflect", reflect_type="odd"),
+        ),
+        B,
+        0.3,
+    ),
+    "periodic interp": (lambda v, x, period: np.interp(9 * v, x, np.exp(1j * x), period=period), V, X, 2.5),
+    "weighted cov": (lambda a, w: np.cov(a, fweights=[1, 2, 3], aweights=w * w), TALL, V),
+    "fit with cov": (lambda x, y: np.polyfit(x, y, 1, w=x * x, cov=True), X, normal(7, 2)),
     **_series(polynomial, "poly"),
     **_series(chebyshev, "cheb"),
     **_series(legendre, "leg"),

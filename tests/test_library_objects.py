@@ -48,14 +48,14 @@ def chosen_by_a_branch(x):
 
 def inside_try(x):
     try:
-        return np.poly1d(x)(0.5)
+        return (np.poly1d(x) + 1)(0.5)
     except ValueError:
         return 0.0
 
 
 LOUD = [
-    (lambda x: np.poly1d(x)(T).sum(), "numpy.poly1d"),
-    (lambda x: np.polynomial.Chebyshev(x)(0.3), "numpy.polynomial.Chebyshev"),
+    (lambda x: np.poly1d(x).coeffs.sum(), "`poly1d.coeffs`, with an object from `numpy.poly1d`"),
+    (lambda x: np.polynomial.Chebyshev(x).convert()(0.3), "numpy.polynomial.Chebyshev"),
     (
         lambda x: scipy.interpolate.Akima1DInterpolator(T, x)(0.3).sum(),
         "scipy.interpolate.Akima1DInterpolator",

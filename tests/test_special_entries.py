@@ -125,10 +125,10 @@ def test_derivatives():
 
 @pytest.mark.parametrize("argument", [lambda x: x, lambda x: x * np.ones(2)])
 def test_a_function_without_a_rule_is_refused(argument):
-    loop = each(lambda x, k: special.struve(1, argument(x)).sum())
+    loop = each(lambda x, k: special.it2struve0(argument(x)).sum())
     for run in (plait.grad(lambda x: loop(x).sum()), lambda x: plait.jvp(loop, (x,), (x,))):
         with pytest.raises(
-            plait.CompileError, match=r"scipy\.special\.struve` is on the differentiated path"
+            plait.CompileError, match=r"scipy\.special\.it2struve0` is on the differentiated path"
         ):
             run(X)
 

@@ -32,7 +32,7 @@ WITHOUT_DERIVATIVE = {
     "numpy": """argpartition argsort array2string array_equiv array_repr array_str asmatrix bartlett base_repr
         binary_repr blackman bmat busday_count busday_offset can_cast common_type datetime_as_string
         datetime_data einsum_path format_float_positional format_float_scientific from_dlpack frombuffer
-        fromfile fromiter frompyfunc fromregex fromstring genfromtxt get_include get_printoptions getbufsize
+        fromfile frompyfunc fromregex fromstring genfromtxt get_include get_printoptions getbufsize
         geterr geterrcall hamming hanning in1d info intersect1d is_busday iscomplexobj isdtype isfortran isin
         isnat isrealobj isscalar issubdtype iterable lexsort load loadtxt mask_indices may_share_memory
         min_scalar_type mintypecode nested_iters packbits printoptions promote_types require result_type save
@@ -57,6 +57,7 @@ calls the library's own code at that point, and carries on.
 
 A native function is also a library call when it is given a rarely used option, such as
 `np.pad(mode="median")`, `np.linalg.norm(matrix, 2)`, `np.histogram(bins="auto")` or `np.interp(period=...)`.
+[Most of those have rules](rules.md#built-in-rules).
 So are `erfc`, `gammaln` and `ndtr` of a float64 array, which SciPy computes faster, and `reduce` of
 `power` and `arctan2`, whose results in NumPy depend on the CPU.
 `inv`, `solve`, `det`, `slogdet` and `cholesky` are native for matrices of up to 16 by 16, with up to 32
@@ -101,8 +102,7 @@ These are library calls with [built-in rules](rules.md#built-in-rules). In `nump
 WITHOUT = """
 ## Without a derivative
 
-Most of these take or give no floats. The others test for equality, call a function, or make an `np.matrix`;
-`fromiter` and `require` have a derivative when written as `np.array`.
+Most of these take or give no floats. The others test for equality, call a function, or make an `np.matrix`.
 A gradient that needs one raises `CompileError`.
 
 | Where | No derivative |

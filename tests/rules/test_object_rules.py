@@ -2,7 +2,10 @@
 
 import numpy as np
 import pytest
+from numpy import polynomial
+from oracle import check
 from scipy import interpolate as ip
+from scipy.spatial import KDTree, cKDTree, distance
 from scipy.spatial.transform import Rotation
 from slopes import check_reverse, normal, slice_of
 
@@ -58,6 +61,16 @@ CASES = {
     "from_quat": (lambda q: conversions(Rotation.from_quat(q)), normal(2, 4)),
     "from_euler": (lambda a: (TURN * Rotation.from_euler("xzy", a).inv()).magnitude(), normal(2, 3)),
     "from_matrix": (lambda m: Rotation.from_matrix(m).as_quat(), TURN.as_matrix() + normal(3, 3) / 9),
+    "poly1d": (lambda c, q: (np.poly1d(c).deriv()(q), np.poly1d(c, True).integ(1, 2)(q)), Y, INSIDE / 9),
+    "series": (lambda c, q: polynomial.Chebyshev(c, [0, q[-1]]).integ(1, 0.5, q[0])(q), Y, INSIDE),
+    "a fitted series": (lambda x, y: polynomial.Polynomial.fit(x, y, 2).deriv()(INSIDE), X, Y),
+    "a tree": (lambda p, q: cKDTree(p).query(q, 2)[0], normal(9, 2), POINTS),
+    "a tree in a box": (
+        lambda p, q: np.minimum(KDTree(p % 2, boxsize=2).query(q, 3, p=1, distance_upper_bound=0.7)[0], 1),
+        *(normal(9, 2), POINTS),
+    ),
+    "two points": (lambda p: (distance.euclidean(*p), distance.minkowski(*p, 3)), TABLE),
+    "the identity": (lambda v: (Rotation.identity() * Rotation.from_rotvec(v)).as_rotvec(), normal(3)),
 }
 
 
@@ -74,6 +87,51 @@ def test_second_order():
 @pytest.mark.parametrize("count", [2, 3])
 def test_the_fewest_points(count):
     check_reverse(lambda y: ip.CubicSpline(X[:count], y)(AROUND), Y[:count])
+
+
+@pytest.mark.parametrize("fill", [0.0, "extrapolate"])
+def test_a_query_at_a_repeated_point(fill):
+    """SciPy takes the last value there, or the first if it extrapolates."""
+    check_reverse(lambda y: ip.interp1d([0, 1, 1, 2, 3, 4.0], y, fill_value=fill)(1.0), Y)
+
+
+def drift(speed, position):
+    for _ in range(50):
+        position = position + 0.02 * speed(position)
+    return position
+
+
+@pytest.mark.parametrize(
+    ("speed", "is_native"),
+    [(ip.CubicSpline(X, Y), True), (ip.interp1d(X, Y), True), (ip.UnivariateSpline(X, Y), False)],
+)
+def test_the_callers_interpolator_in_a_compiled_loop(speed, is_native):
+    assert np.isclose(plait.jit(drift, strict=True)(speed, INSIDE[1]), drift(speed, INSIDE[1]))
+    assert is_native != bool(plait.explain(drift, speed, INSIDE[1]).library_calls)
+
+
+@pytest.mark.parametrize(
+    "interpolator",
+    slice_of(
+        [
+            SPLINE,
+            ip.CubicSpline(X, Y, extrapolate=False),
+            ip.PPoly(normal(3, 5), X[::-1]),
+            ip.interp1d(X, TABLE, bounds_error=False, fill_value=(0, 1)),
+            ip.BSpline(KNOTS, Y, 2, "periodic"),
+            ip.interp1d(X, Y, "nearest", bounds_error=False),
+            *OTHERS,
+        ]
+    ),
+)
+def test_the_callers_interpolator_outside_its_range(interpolator):
+    check(lambda q: interpolator(q), np.r_[X, AROUND.ravel(), np.nan], rtol=1e-10)
+
+
+def test_the_callers_objects_may_change_between_calls():
+    turned = plait.jit(lambda turn, v: turn.apply(v), strict=True)
+    for turn in (TURN, TURN.inv(), Rotation.from_rotvec(normal(2, 3))):
+        np.testing.assert_allclose(turned(turn, Y[:3]), turn.apply(Y[:3]))
 
 
 def test_gradients_of_a_batch():
@@ -153,6 +211,11 @@ def test_what_the_twin_does_not_follow_is_refused(function):
     """The changes leave every value as it was, so only capture can tell."""
     with pytest.raises(plait.CompileError):
         plait.grad(lambda y: np.sum(function(y)))(Y.copy())
+
+
+def test_an_array_of_the_callers_object_is_not_written():
+    with pytest.raises(plait.CompileError, match="shares memory"):
+        plait.jit(written_table, strict=True)(Y)
 
 
 def test_a_constant_object_may_do_anything():

@@ -16,7 +16,7 @@ from slopes import normal
 import plait
 
 
-@pytest.mark.parametrize("name", ["eig, complex pair", "defective roots", "put", "chebdiv"])
+@pytest.mark.parametrize("name", ["eig, complex pair", "defective roots", "put", "chebdiv", "reduceat"])
 def test_against_differences(name):
     library_slopes.check(name)
 
@@ -24,6 +24,11 @@ def test_against_differences(name):
 @pytest.mark.parametrize("name", ["gammainc", "ellipk"])
 def test_against_mpmath(name):
     assert not exact_slopes.CASES[name].faults("float64")
+
+
+def test_a_tail_that_ends_in_a_distant_cliff():
+    slope = plait.grad(lambda b: sp.betainc(0.001, b, 1e-300))(30.0)
+    assert_allclose(slope, 1.705490195e-5, rtol=1e-6)  # from mpmath
 
 
 def test_the_ends_of_a_support():
@@ -58,8 +63,12 @@ def test_the_ends_of_a_support():
         (lambda x: np.unique(x).sum(), [np.ones(2)], "equal"),
         (lambda a: abs(sla.eig(a, B)[0]).sum(), [A], r"scipy\.linalg\.eig.* with `b`"),
         (lambda b: abs(sla.eig(A, b)[0]).sum(), [B], "no derivative rule"),
-        (lambda x: np.polyfit(x, W, 1, cov=True)[0].sum(), [W], "with `cov`"),
-        (lambda a: sp.hyp1f1(a, 2, 0.5), [0.3], "no derivative rule"),
+        (lambda x: np.polyfit(x, W, 1, full=True)[0].sum(), [W], "with `full`"),
+        (lambda a: sla.null_space(a)[0, 0], [normal(1, 3)], "null space"),
+        (lambda a: sla.null_space(a).sum(), [np.array([[1.0, 2], [2, 4]])], "can raise it"),
+        (lambda a: sla.schur(a, "complex")[1][1, 0].real, [SPINNING], "phase"),
+        (lambda a: sla.schur(a)[1][0, 0], [np.array([[1.0, -2], [2, 1]])], "arbitrary"),
+        (lambda a: sp.hyp1f1(a, 2, 0.5), [0.3], "no derivative rule by .* with these options"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:Matrix is singular")

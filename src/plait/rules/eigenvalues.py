@@ -32,17 +32,27 @@ def _are_apart(a: Any, w: Any, v: Any) -> Any:
     return (is_apart | np.eye(w.shape[-1], dtype=bool)).all()
 
 
-def differential(a: Any, w: Any, v: Any) -> Callable[[Any], Any]:
-    """LAPACK gives each vector a length of one, and makes its largest element real."""
+def left_vectors(a: Any, w: Any, v: Any) -> Any:
+    """As rows. The program raises unless the eigenvalues are apart."""
     are_apart = current().language.call_library(_are_apart, tuple(map(constant, (a, w, v))), {})
     demand_derivative(are_apart, *_TIED)
-    left, has_vectors = np.linalg.inv(np.where(are_apart, v, eye_like(v))), reach.results().is_used(1)
+    return np.linalg.inv(np.where(are_apart, v, eye_like(v)))
+
+
+def mixing(w: Any, change: Any) -> Any:
+    """How much of each eigenvector goes into each other one, for a change of the matrix in their basis."""
+    return change * inverse_unless(eye_like(change) != 0, w[..., None, :] - w[..., None])
+
+
+def differential(a: Any, w: Any, v: Any) -> Callable[[Any], Any]:
+    """LAPACK gives each vector a length of one, and makes its largest element real."""
+    left, has_vectors = left_vectors(a, w, v), reach.results().is_used(1)
 
     def tangents(da: Any) -> tuple[Any, Any]:
         inner = left @ traced(da) @ v
         if not has_vectors:
             return diagonal(inner), None
-        dv = v @ (inner * inverse_unless(eye_like(v) != 0, w[..., None, :] - w[..., None]))
+        dv = v @ mixing(w, inner)
         fixed = constant(v)
         row = np.argmax(abs(fixed.real) - abs(fixed.imag), -2, keepdims=True)
         turn = np.take_along_axis(dv, row, -2) / np.take_along_axis(v, row, -2)

@@ -33,9 +33,18 @@ def _slope_of_second(value: Any, model: Any) -> Linearised:
 
 
 def with_slope_of(model: Any, value: Any) -> Any:
+    """None is the model of a result that has no slope."""
+    if model is None:
+        return value
     if isinstance(value, tuple):
         return tuple(map(with_slope_of, model, value))
-    return call(_first, stop_gradient(value), inexact(model))
+    model = inexact(model)
+    return call(_first, stop_gradient(value), model if traced(value).ndim else model.reshape(()))
+
+
+def value_with_slope_of(model: Any, function: Any, /, *args: Any, **options: Any) -> Any:
+    """For a model that cannot fail where the function does not."""
+    return with_slope_of(model, call(function, *stop_gradient(args), **stop_gradient(options)))
 
 
 def modelled(of: Any) -> Callable[[F], F]:

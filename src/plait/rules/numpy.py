@@ -12,10 +12,13 @@ from plait.capture.numpy.composing import along, demand_at_most, traced
 from plait.rules import fourier
 from plait.rules import numpy_elementwise as numpy_elementwise
 from plait.rules import numpy_linalg as numpy_linalg
+from plait.rules import numpy_options as numpy_options
 from plait.rules import numpy_polynomials as numpy_polynomials
 from plait.rules import numpy_rearranging as numpy_rearranging
 from plait.rules import ordering as ordering
-from plait.rules.common import Linearised, call, polynomial
+from plait.rules import polynomial_objects as polynomial_objects
+from plait.rules.common import Linearised, call, constant, polynomial
+from plait.rules.modelling import counted, inexact, with_slope_of
 from plait.rules.signatures import forward
 
 fourier.register_transforms(np.fft)
@@ -47,6 +50,27 @@ def _log_of_sum(ufunc: np.ufunc, exponential: np.ufunc) -> None:
 
 _log_of_sum(np.logaddexp, np.exp)
 _log_of_sum(np.logaddexp2, np.exp2)
+
+
+def _register_segments(ufunc: np.ufunc) -> None:
+    @composition(of=ufunc.reduceat)
+    def reduceat(array: Any, indices: Any, axis: Any = 0, *args: Any, **options: Any) -> Any:
+        """Each segment starts as its first element, and takes in the others. Segments may overlap."""
+        if args or set(options) - {"dtype"}:
+            return NotImplemented
+        value = call(ufunc.reduceat, constant(array), indices, axis, **options)
+        x, starts = inexact(array), traced(indices, np.intp)
+        x = np.moveaxis(x, ops.to_axis(axis, x.ndim), 0)
+        others = np.maximum(np.append(starts[1:], x.shape[0])[: starts.shape[0]] - starts - 1, 0)
+        segment = np.repeat(counted(0, starts.shape[0]), others)
+        totals = x[starts]
+        position = counted(0, segment.shape[0]) + (starts + 1 + others - np.cumsum(others))[segment]
+        call(ufunc.at, totals, segment, x[position])
+        return with_slope_of(np.moveaxis(totals, 0, axis), value)
+
+
+for _name in "add subtract multiply divide maximum minimum fmax fmin logaddexp logaddexp2 hypot".split():  # noqa: SIM905
+    _register_segments(getattr(np, _name))
 
 _SINC_SLOPE = [(-1) ** k * 2 * k / math.factorial(2 * k + 1) for k in range(1, 17)]
 

@@ -268,8 +268,18 @@ def polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
 
 
 @composition(of=np.polyfit)
-def polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, w: Any = None) -> Any:
-    return fitted(vander(x, call(int, deg) + 1), y, rcond, w)
+def polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, w: Any = None, cov: Any = False) -> Any:
+    basis = vander(x, call(int, deg) + 1)
+    c = fitted(basis, y, rcond, w)
+    if not cov:
+        return c
+    call(np.polyfit, *stop_gradient((x, y, deg, rcond)), w=stop_gradient(w), cov=cov)  # it may raise
+    weights = 1 if w is None else traced(w)
+    weighted, squares = (basis.T * weights).T, (abs((basis @ c - floats(y)).T * weights) ** 2).sum(-1)
+    variance = 1 if cov == "unscaled" else squares / (basis.shape[0] - basis.shape[1])
+    lengths = np.linalg.norm(constant(weighted), axis=0)
+    unscaled = np.linalg.inv((weighted / lengths).T @ (weighted / lengths)) / np.outer(lengths, lengths)
+    return c, unscaled[(..., *[None] * (c.ndim - 1))] * variance
 
 
 @forward_in_complex(of=np.roots)

@@ -49,8 +49,10 @@ class _Ranked:
         self.count = math.prod(moved.shape[: len(self.axes)])
         self.rows = sort(moved.reshape(self.count, *moved.shape[len(self.axes) :]), 0)
 
-    def finished(self, statistic: Any, keepdims: Any) -> Any:
-        result = np.where(np.isnan(self.rows[-1]), np.nan, statistic)
+    def unless_nan(self, statistic: Any) -> Any:
+        return np.where(np.isnan(self.rows[-1]), np.nan, statistic)
+
+    def finished(self, result: Any, keepdims: Any) -> Any:
         leading = result.ndim - (self.rows.ndim - 1)
         return np.expand_dims(result, tuple(leading + axis for axis in self.axes)) if keepdims else result
 
@@ -59,31 +61,48 @@ class _Ranked:
 def median(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
     ranked = _Ranked(a, axis)
     low, high = ranked.rows[(ranked.count - 1) // 2], ranked.rows[ranked.count // 2]
-    return ranked.finished(low / 2 + high / 2, keepdims)
+    return ranked.finished(ranked.unless_nan(low / 2 + high / 2), keepdims)
 
 
-_PLACES: dict[str, Callable[[Any], Any]] = {
-    "linear": lambda place: place,
-    "lower": np.floor,
-    "higher": np.ceil,
-    "nearest": np.rint,
-    "midpoint": lambda place: (np.floor(place) + np.ceil(place)) / 2,
+def _plotted(alpha: float, beta: float) -> Callable[[Any, Any], Any]:
+    return lambda q, last: q * (last + 2 - alpha - beta) + (alpha - 1)
+
+
+_PLACES: dict[str, Callable[[Any, Any], Any]] = {
+    "linear": lambda q, last: q * last,
+    "lower": lambda q, last: np.floor(q * last),
+    "higher": lambda q, last: np.ceil(q * last),
+    "nearest": lambda q, last: np.rint(q * last),
+    "midpoint": lambda q, last: (np.floor(q * last) + np.ceil(q * last)) / 2,
+    "inverted_cdf": lambda q, last: np.ceil(q * (last + 1) - 1),
+    "interpolated_inverted_cdf": _plotted(0, 1),
+    "hazen": _plotted(0.5, 0.5),
+    "weibull": _plotted(0, 0),
+    "median_unbiased": _plotted(1 / 3, 1 / 3),
+    "normal_unbiased": _plotted(3 / 8, 3 / 8),
 }
+"""From a fraction and the last position, where the quantile lies among the sorted elements."""
+
+
+def _quantiles(ranked: _Ranked, q: Any, method: str, last: Any) -> Any:
+    fraction = traced(q, np.float64)
+    demand((fraction >= 0) & (fraction <= 1), "Quantiles must be in the range [0, 1]")
+    place = traced(_PLACES[method](fraction.reshape(-1, *[1] * (ranked.rows.ndim - 1)), last))
+    place = np.where(place < 0, 0, np.where(place > last, last, place))
+    index = traced(np.floor(place), np.intp)
+    low, high = (np.take_along_axis(ranked.rows, k, 0) for k in (index, np.minimum(index + 1, last)))
+    share = place - index
+    # An infinite neighbour that has no share must not make the result NaN.
+    result = low + share * np.where((share == 0) & np.isinf(high), 0, high - low)
+    return result.reshape((*fraction.shape, *ranked.rows.shape[1:]))
 
 
 @composition(of=np.quantile)
 def quantile(a: Any, q: Any, axis: Any = None, method: Any = "linear", keepdims: Any = False) -> Any:
     if method not in _PLACES:
         return NotImplemented
-    ranked, fraction = _Ranked(a, axis), traced(q, np.float64)
-    demand((fraction >= 0) & (fraction <= 1), "Quantiles must be in the range [0, 1]")
-    place = traced(_PLACES[method](fraction * (ranked.count - 1)))
-    index = traced(call(np.floor, place), np.intp)
-    low, high = ranked.rows[index], ranked.rows[np.minimum(index + 1, ranked.count - 1)]
-    share = traced(place - index).reshape((*place.shape, *[1] * (ranked.rows.ndim - 1)))
-    # An infinite neighbour that has no share must not make the result NaN.
-    step = np.where((share == 0) & np.isinf(high), 0, high - low)
-    return ranked.finished(low + share * step, keepdims)
+    ranked = _Ranked(a, axis)
+    return ranked.finished(ranked.unless_nan(_quantiles(ranked, q, method, ranked.count - 1)), keepdims)
 
 
 @composition(of=np.percentile, like=quantile)
@@ -95,16 +114,9 @@ def percentile(a: Any, q: Any, **options: Any) -> Any:
 def nanquantile(a: Any, q: Any, axis: Any = None, method: Any = "linear", keepdims: Any = False) -> Any:
     if method not in _PLACES:
         return NotImplemented
-    ranked, fraction = _Ranked(a, axis), traced(q, np.float64)
-    demand((fraction >= 0) & (fraction <= 1), "Quantiles must be in the range [0, 1]")
+    ranked = _Ranked(a, axis)
     last = np.maximum((~np.isnan(ranked.rows)).sum(0) - 1, 0)
-    place = traced(_PLACES[method](fraction.reshape(-1, *[1] * (ranked.rows.ndim - 1)) * last))
-    index = traced(np.floor(place), np.intp)
-    low, high = (np.take_along_axis(ranked.rows, k, 0) for k in (index, np.minimum(index + 1, last)))
-    share = place - index
-    result = low + share * np.where((share == 0) & np.isinf(high), 0, high - low)
-    result = result.reshape((*fraction.shape, *ranked.rows.shape[1:]))
-    return np.expand_dims(result, tuple(fraction.ndim + k for k in ranked.axes)) if keepdims else result
+    return ranked.finished(_quantiles(ranked, q, method, last), keepdims)
 
 
 @composition(of=np.nanpercentile, like=nanquantile)

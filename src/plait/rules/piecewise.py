@@ -32,16 +32,22 @@ def placed(y: Any, rank: int, axis: int) -> Any:
     return np.moveaxis(y, tuple(range(rank)), tuple(range(axis, axis + rank)))
 
 
-def interval(points: Any, query: Any, first: Any, last: Any) -> Any:
-    """The points may rise or fall."""
-    points = stop_gradient(points)
-    sign = np.sign(points[-1] - points[0])
-    return np.clip(np.searchsorted(sign * points, sign * stop_gradient(query), "right") - 1, first, last)
+def interval(points: Any, query: Any, first: Any, last: Any, may_fall: bool = False) -> Any:
+    points, query = stop_gradient((points, query))
+    if may_fall:
+        points, query = (np.sign(points[-1] - points[0]) * x for x in (points, query))
+    return np.clip(np.searchsorted(points, query, "right") - 1, first, last)
+
+
+def points_of(query: Any) -> Any:
+    if traced(query).dtype.kind not in "biuf":
+        raise Uncovered
+    return traced(query, float)
 
 
 def _within(query: Any, start: Any, stop: Any, extrapolate: Any) -> tuple[Any, Any]:
     """Where each query is evaluated, and whether it has a value."""
-    query = traced(query, float)
+    query = points_of(query)
     if isinstance(extrapolate, str):
         query = start + (query - start) % (stop - start)
     has_value = ~np.isnan(query)
@@ -58,26 +64,40 @@ _POLYNOMIALS = ("PPoly", "CubicSpline", "CubicHermiteSpline", "PchipInterpolator
 
 
 class Pieces(Twin, of=tuple(getattr(interpolate, name) for name in _POLYNOMIALS)):
-    def __init__(self, extrapolate: Any, axis: int, x: Any, *terms: Any) -> None:
+    _exact = ("__call__",)
+
+    def __init__(self, extrapolate: Any, axis: int, may_fall: bool, x: Any, *terms: Any) -> None:
         """The constant term comes first."""
+        self._may_fall = may_fall
         self._extrapolate, self._axis, self._x = extrapolate, axis, traced(x, float).copy()
         self._terms = [inexact(term).copy() for term in terms]
 
     @staticmethod
     def _state(real: Any) -> State:
-        return (extrapolation(real.extrapolate), real.axis), (real.x, *real.c[::-1])
+        return (extrapolation(real.extrapolate), real.axis, bool(real.x[0] > real.x[-1])), (
+            real.x,
+            *real.c[::-1],
+        )
 
     def __call__(self, x: Any, nu: Any = 0, extrapolate: Any = None) -> Any:
         query, has_value = _within(x, self._x[0], self._x[-1], extrapolation(extrapolate, self._extrapolate))
-        piece, extra = interval(self._x, query, 0, self._x.shape[0] - 2), self._terms[0].ndim - 1
-        terms = [term[piece] for term in self.derivative(nu)._terms]
-        y = polynomial(terms, trailing(query - self._x[piece], extra))
-        return placed(np.where(trailing(has_value, extra), y, 0), traced(x).ndim, self._axis)
+        piece, extra = (
+            interval(self._x, query, 0, self._x.shape[0] - 2, self._may_fall),
+            self._terms[0].ndim - 1,
+        )
+        order, offset = order_of(nu), trailing(query - self._x[piece], extra)
+        y, power = np.zeros_like(self._terms[0][piece]), 1.0
+        for k, term in enumerate(self._terms[order:], order):  # in SciPy's order, so that infinities agree
+            y, power = y + term[piece] * power * math.perm(k, order), power * offset
+        return placed(np.where(trailing(has_value, extra), y, np.nan), traced(x).ndim, self._axis)
+
+    def _with(self, terms: list[Any]) -> Pieces:
+        return Pieces(self._extrapolate, self._axis, self._may_fall, self._x, *terms)
 
     def derivative(self, nu: Any = 1) -> Pieces:
         order = order_of(nu)
         terms = [math.perm(k, order) * term for k, term in enumerate(self._terms) if k >= order]
-        return Pieces(self._extrapolate, self._axis, self._x, *(terms or [np.zeros_like(self._terms[0])]))
+        return self._with(terms or [np.zeros_like(self._terms[0])])
 
     def antiderivative(self, nu: Any = 1) -> Pieces:
         if isinstance(self._extrapolate, str):
@@ -86,7 +106,7 @@ class Pieces(Twin, of=tuple(getattr(interpolate, name) for name in _POLYNOMIALS)
         for _ in range(order_of(nu)):
             terms = [term / (k + 1) for k, term in enumerate(terms)]
             terms = [windows.extended(np.cumsum(widths * polynomial(terms, widths), 0), 1, -1, 0), *terms]
-        return Pieces(self._extrapolate, self._axis, self._x, *terms)
+        return self._with(terms)
 
     def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Any:
         if isinstance(extrapolate, str):
@@ -112,6 +132,8 @@ def basis(t: Any, degree: int, query: Any, nu: int = 0) -> tuple[Any, Any]:
 
 
 class Spline(Twin, of=(interpolate.BSpline,)):
+    _exact = ("__call__",)
+
     def __init__(self, extrapolate: Any, axis: int, degree: int, t: Any, c: Any, nu: int = 0) -> None:
         """It stands for the derivative of order `nu` of the spline with these knots and coefficients."""
         self._extrapolate, self._axis, self._degree, self._nu = extrapolate, axis, degree, nu
@@ -125,8 +147,9 @@ class Spline(Twin, of=(interpolate.BSpline,)):
         ends = self._t[self._degree], self._t[-self._degree - 1]
         query, has_value = _within(x, *ends, extrapolation(extrapolate, self._extrapolate))
         index, weights = basis(self._t, self._degree, query, self._nu + order_of(nu))
-        rank, weights = traced(x).ndim, np.where(trailing(has_value, 1), weights, 0)
-        return placed((self._c[index] * trailing(weights, self._c.ndim - 1)).sum(rank), rank, self._axis)
+        rank, extra = traced(x).ndim, self._c.ndim - 1
+        y = (self._c[index] * trailing(weights, extra)).sum(rank)
+        return placed(np.where(trailing(has_value, extra), y, np.nan), rank, self._axis)
 
     def derivative(self, nu: Any = 1) -> Spline:
         return Spline(self._extrapolate, self._axis, self._degree, self._t, self._c, self._nu + order_of(nu))

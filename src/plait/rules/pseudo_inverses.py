@@ -20,7 +20,7 @@ from plait.rules.bases import check_in, demand_derivative
 from plait.rules.common import Linearised, adjoint, call, epsilon, inverse_unless, positions_along
 
 _JUMP = (
-    "the matrix lacks full rank and the differentiated arguments can raise it, so its pseudo-inverse jumps",
+    "the matrix lacks full rank and the differentiated arguments can raise it, so the result jumps",
     "give a cutoff well above rounding, such as `rcond=1e-8`, or build the matrix so that its rank is fixed",
 )
 

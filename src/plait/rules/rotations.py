@@ -27,9 +27,14 @@ def _unit_of(degrees: Any) -> Any:
     return either(degrees, math.pi / 180, 1.0)
 
 
+def _cross(u: Any, v: Any) -> Any:
+    """Unlike `np.cross`, it need not know while compiling that the vectors have three elements."""
+    return u[..., [1, 2, 0]] * v[..., [2, 0, 1]] - u[..., [2, 0, 1]] * v[..., [1, 2, 0]]
+
+
 def _product(p: Any, q: Any) -> Any:
     u, s, v, t = p[..., :3], p[..., 3:], q[..., :3], q[..., 3:]
-    return np.concatenate([s * v + t * u + np.cross(u, v), s * t - (u * v).sum(-1, keepdims=True)], -1)
+    return np.concatenate([s * v + t * u + _cross(u, v), s * t - (u * v).sum(-1, keepdims=True)], -1)
 
 
 def _about(vector: Any) -> Any:
@@ -99,8 +104,8 @@ class Turn(Twin, of=(Rotation,)):
 
     def apply(self, vectors: Any, inverse: Any = False) -> Any:
         v, axis = traced(vectors, float), either(inverse, -self._q[..., :3], self._q[..., :3])
-        twice = 2 * np.cross(axis, v)
-        return v + self._q[..., 3:] * twice + np.cross(axis, twice)
+        twice = 2 * _cross(axis, v)
+        return v + self._q[..., 3:] * twice + _cross(axis, twice)
 
     def inv(self) -> Turn:
         return Turn(self._q * traced([-1, -1, -1, 1]))

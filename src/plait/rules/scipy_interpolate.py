@@ -10,14 +10,24 @@ import numpy as np
 from scipy import interpolate
 
 from plait.api.transforms.annotations import stop_gradient
-from plait.capture.numpy.composing import traced
+from plait.capture.numpy.composing import demand, traced
 from plait.rules import spline_fitting
 from plait.rules.modelling import inexact, modelled
-from plait.rules.piecewise import Pieces, Spline, extrapolation, interval, order_of, placed, trailing
+from plait.rules.piecewise import (
+    Pieces,
+    Spline,
+    extrapolation,
+    interval,
+    order_of,
+    placed,
+    points_of,
+    trailing,
+)
 from plait.rules.twins import State, Twin, Uncovered, maker
 
-_DEGREES = {"zero": 0, "linear": 1, "slinear": 1, "quadratic": 2, "cubic": 3}
 _SELECTIONS = ("nearest", "nearest-up", "previous", "next")
+_BY_CHORDS, _BY_NUMPY = "_call_linear", "_call_linear_np"
+"""At a point that is repeated, these methods of `interp1d` take its first value and its last."""
 
 
 def _data(x: Any, y: Any, axis: Any) -> tuple[Any, Any, int]:
@@ -27,7 +37,7 @@ def _data(x: Any, y: Any, axis: Any) -> tuple[Any, Any, int]:
 
 
 def _hermite(x: Any, y: Any, slopes: Any, axis: int, extrapolate: Any) -> Pieces:
-    return Pieces(extrapolate, axis, x, *spline_fitting.hermite_terms(x, y, slopes))
+    return Pieces(extrapolate, axis, False, x, *spline_fitting.hermite_terms(x, y, slopes))
 
 
 @maker(of=interpolate.PPoly)
@@ -36,7 +46,7 @@ def polynomial_pieces(sample: Any, c: Any, x: Any, extrapolate: Any = None, axis
     c = np.moveaxis(inexact(c), (axis, axis + 1), (0, 1))
     if not isinstance(count := c.extents[0], int):
         raise Uncovered
-    return Pieces(extrapolation(extrapolate, True), axis, x, *(c[k] for k in reversed(range(count))))
+    return Pieces(extrapolation(extrapolate, True), axis, True, x, *(c[k] for k in reversed(range(count))))
 
 
 @maker(of=interpolate.CubicHermiteSpline)
@@ -88,19 +98,25 @@ def interpolating_spline(
 
 
 class Interpolant(Twin, of=(interpolate.interp1d,)):
-    def __init__(self, kind: Any, axis: int, x: Any, y: Any, *fills: Any) -> None:
-        """`kind` is a degree, or how a sample is selected. Without fills, it extrapolates."""
-        self._kind, self._axis, self._fills = kind, axis, [inexact(fill).copy() for fill in fills]
-        x, y, _ = _data(x, y, axis)
-        order = np.argsort(stop_gradient(x), stable=True)
-        self._x, self._y = x[order], y[order]
-        if kind not in _SELECTIONS:
-            self._spline = Spline(True, 0, kind, *spline_fitting.interpolating_spline(self._x, self._y, kind))
+    _exact = ("__call__",)
+
+    def __init__(self, kind: Any, axis: int, is_bounded: bool, x: Any, y: Any, *fills: Any) -> None:
+        """`kind` is how samples are joined or selected, or the degree of a spline with these knots and
+        coefficients. The first axis of `y` is interpolated. Without fills, it extrapolates."""
+        self._kind, self._axis, self._is_bounded = kind, axis, is_bounded
+        self._x, self._y, *self._fills = (inexact(array).copy() for array in (x, y, *fills))
+        are_doubles = all(array.dtype == np.float64 for array in (self._x, self._y, *self._fills))
+        self._is_exact = are_doubles and kind not in _SELECTIONS
 
     @staticmethod
     def _state(real: Any) -> State:
-        kind = real._spline.k if hasattr(real, "_spline") else _DEGREES.get(real._kind, real._kind)
-        return (kind, real.axis % real.y.ndim), (real.x, real.y, *map(np.asarray, _fills(real.fill_value)))
+        """From what the object's own method reads."""
+        method, axis = real._call.__name__, real.axis % real.y.ndim
+        kind, x, y = real._kind if real._kind in _SELECTIONS else method, real.x, real._y
+        if method == "_call_spline":
+            kind, x, y = real._spline.k, real._spline.t, real._spline.c
+        y = real.y if method == _BY_NUMPY else y.reshape(len(y), *np.delete(real.y.shape, axis))
+        return (kind, axis, bool(real.bounds_error)), (x, y, *map(np.asarray, _fills(real.fill_value)))
 
     def _selected(self, query: Any) -> Any:
         x = self._x
@@ -112,17 +128,30 @@ class Interpolant(Twin, of=(interpolate.interp1d,)):
             np.searchsorted(x, query, "right") - 1 if self._kind == "previous" else np.searchsorted(x, query)
         )
 
-    def __call__(self, x: Any) -> Any:
-        query, extra = traced(x, float), self._y.ndim - 1
+    def _between(self, query: Any) -> Any:
+        x, y, extra = self._x, self._y, self._y.ndim - 1
         if self._kind in _SELECTIONS:
             index = self._selected(query)
-            inside = np.clip(index, 0, self._x.shape[0] - 1)
-            y = np.where(trailing(index == inside, extra), self._y[inside], 0)
-        else:
-            y = self._spline(query)
+            inside = np.clip(index, 0, x.shape[0] - 1)
+            return np.where(trailing(index == inside, extra), y[inside], 0)
+        if self._kind == _BY_NUMPY:
+            return np.interp(query, x, y)
+        if self._kind == _BY_CHORDS:
+            high = np.minimum(np.maximum(np.searchsorted(*stop_gradient((x, query))), 1), x.shape[0] - 1)
+            slope = (y[high] - y[high - 1]) / trailing(x[high] - x[high - 1], extra)
+            return slope * trailing(query - x[high - 1], extra) + y[high - 1]
+        if isinstance(self._kind, str):
+            raise Uncovered
+        return Spline(True, 0, self._kind, x, y)(query)
+
+    def __call__(self, x: Any) -> Any:
+        query, extra = points_of(x), self._y.ndim - 1
+        y = self._between(query)
         for is_outside, fill in zip((query < self._x[0], query > self._x[-1]), self._fills):
+            if self._is_bounded:
+                demand(~is_outside, "A value in x_new is outside the interpolation range.")
             y = np.where(trailing(is_outside, extra), fill if extra else fill.reshape(()), y)
-        return placed(y, query.ndim, self._axis)
+        return placed(traced(y), query.ndim, self._axis)
 
 
 def _fills(given: Any) -> tuple[Any, ...]:
@@ -143,8 +172,13 @@ def interpolant(
     fill_value: Any = math.nan,
     assume_sorted: Any = False,
 ) -> Interpolant:
-    kind = _DEGREES.get(kind, kind) if isinstance(kind, str) else order_of(kind)
-    return Interpolant(kind, _data(x, y, axis)[2], x, y, *_fills(fill_value))
+    kind = Interpolant._state(sample)[0][0] if isinstance(kind, str) else order_of(kind)
+    x, y, axis = _data(x, y, axis)
+    order = np.argsort(stop_gradient(x), stable=True)
+    x, y = x[order], y[order]
+    if not isinstance(kind, str):
+        x, y = spline_fitting.interpolating_spline(x, y, kind)
+    return Interpolant(kind, axis, False, x, y, *_fills(fill_value))
 
 
 class Grid(Twin, of=(interpolate.RegularGridInterpolator,)):
@@ -173,7 +207,7 @@ class Grid(Twin, of=(interpolate.RegularGridInterpolator,)):
         for points, query in zip(self._points, self._coordinates(xi)):
             is_outside = is_outside | (query < points.min()) | (query > points.max())
             last = points.shape[0] - 1
-            low = np.maximum(interval(points, query, 0, last - 1), 0)
+            low = np.maximum(interval(points, query, 0, last - 1, may_fall=True), 0)
             high = np.minimum(low + 1, last)
             low, high = (np.where(points[0] > points[-1], *pair) for pair in ((high, low), (low, high)))
             width = np.where(low == high, math.inf, points[high] - points[low])

@@ -14,7 +14,9 @@ from plait.graph.autodiff import reach
 from plait.rules import determinants, eigenvalues, factors, numpy_linalg, pseudo_inverses, spectra
 from plait.rules import matrix_equations as matrix_equations
 from plait.rules import matrix_functions as matrix_functions
+from plait.rules import scipy_eigh as scipy_eigh
 from plait.rules import structured_matrices as structured_matrices
+from plait.rules import subspaces as subspaces
 from plait.rules.bases import demand_derivative
 from plait.rules.common import (
     Linearised,
@@ -268,53 +270,6 @@ def cho_factor(a: Any, lower: Any = False, **options: Any) -> Linearised:
         return factors.cholesky_tangent(result[0], da, lower) + rest, None
 
     return result, differential
-
-
-@forward(of=scipy.linalg.eigh, wrt=(0, 1))
-def eigh(
-    a: Any,
-    b: Any = None,
-    lower: Any = True,
-    eigvals_only: Any = False,
-    subset_by_index: Any = None,
-    **options: Any,
-) -> Any:
-    if subset_by_index is not None and not eigvals_only:
-        return NotImplemented  # the whole decomposition may give the vectors other signs
-    chosen = slice(None) if subset_by_index is None else slice(subset_by_index[0], subset_by_index[1] + 1)
-    w, v = call(scipy.linalg.eigh, a, b, lower=lower, **options)
-    v = spectra.chosen_eigenvectors(w, v)
-    of_hermitian = spectra.eigh_differential(w, v, lower, chosen, b is not None)
-
-    def differential(da: Any, db: Any = None) -> Any:
-        tangents = of_hermitian(hermitian_from(da, lower), None if b is None else hermitian_from(db, lower))
-        return tangents[0] if eigvals_only else tangents
-
-    return w[..., chosen] if eigvals_only else (w, v), differential
-
-
-@forward(of=scipy.linalg.eigvalsh, wrt=(0, 1))
-def eigvalsh(a: Any, b: Any = None, lower: Any = True, subset_by_index: Any = None, **options: Any) -> Any:
-    return eigh(a, b, lower, True, subset_by_index, **options)
-
-
-def _tridiagonal(d: Any, e: Any) -> Any:
-    return np.diag(traced(d)) + np.diag(traced(e), 1) + np.diag(traced(e), -1)
-
-
-@forward(of=scipy.linalg.eigh_tridiagonal, wrt=(0, 1))
-def eigh_tridiagonal(d: Any, e: Any, eigvals_only: Any = False, **options: Any) -> Any:
-    if traced(d).ndim > 1 or traced(e).ndim > 1:
-        return NotImplemented
-    w, v = call(scipy.linalg.eigh_tridiagonal, d, e, **({} if eigvals_only else options))
-    v = spectra.chosen_eigenvectors(w, v)
-    differential, part = spectra.eigh_differential(w, v, True), 0 if eigvals_only else slice(None)
-    return (w, v)[part], lambda dd, de: differential(_tridiagonal(dd, de))[part]
-
-
-@forward(of=scipy.linalg.eigvalsh_tridiagonal, wrt=(0, 1))
-def eigvalsh_tridiagonal(d: Any, e: Any) -> Any:
-    return eigh_tridiagonal(d, e, eigvals_only=True)
 
 
 @forward_in_complex(of=scipy.linalg.eig)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -60,8 +61,10 @@ def elementwise(name: str, *slopes: Callable[..., Any] | None) -> None:
 
     def register(function: Any, wrt: tuple[int, ...]) -> None:
         @derivative(of=function, wrt=wrt, mode="forward")
-        def slope_rule(*args: Any) -> Any:
-            if len(args) != len(slopes):  # the next one is `out`
+        def slope_rule(*args: Any, **named: Any) -> Any:
+            if named and not isinstance(ufunc_of(function), np.ufunc):
+                args, named = inspect.signature(function).bind(*args, **named).args, {}
+            if named or len(args) != len(slopes):  # the next one is `out`
                 return NotImplemented
             operands = [x if ops.is_scalar(x) else traced(x) for x in args]
             y = call(ufunc_of(function), *operands)

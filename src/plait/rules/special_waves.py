@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import cmath
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -118,6 +120,38 @@ _bessel("hankel2", 1, -1)
 elementwise("hankel1e", None, lambda y, order, x: _neighbours("hankel1e", order, x) - 1j * y)
 elementwise("hankel2e", None, lambda y, order, x: _neighbours("hankel2e", order, x) + 1j * y)
 elementwise("airy", lambda y, x: (y[1], x * y[0], y[3], x * y[2]))
+
+
+def _kelvin_bend(bessel: Any, x: Any) -> Any:
+    """The second derivative of `ber + 1j * bei` or `ker + 1j * kei`. This form does not divide by `x`."""
+    z = cmath.sqrt(1j) * wide(x)
+    return 0.5j * (bessel(0, z) + bessel(2, z))
+
+
+def _kelvin(name: str, bessel: Any, part: Any) -> None:
+    elementwise(name, lambda y, x: getattr(special, name + "p")(x))
+    elementwise(name + "p", lambda y, x: part(_kelvin_bend(bessel, x)))
+
+
+def _struve(name: str, sign: int) -> None:
+    def slope(y: Any, order: Any, x: Any) -> Any:
+        """At order zero, the general form would have terms whose slopes are infinite at the origin."""
+        function, v, x = getattr(special, name), np.where(order == 0, 1, wide(order)), wide(x)
+        source = (x / 2) ** v * special.rgamma(v + 1.5) / math.sqrt(math.pi)
+        general = (function(v - 1, x) + sign * function(v + 1, x) + source) / 2
+        return np.where(order == 0, 2 / math.pi + sign * function(1, x), general)
+
+    elementwise(name, None, slope)
+    elementwise(f"it{name}0", lambda y, x: getattr(special, name)(0, x))
+
+
+_kelvin("ber", special.iv, np.real)
+_kelvin("bei", special.iv, np.imag)
+_kelvin("ker", special.kv, np.real)
+_kelvin("kei", special.kv, np.imag)
+elementwise("kelvin", lambda y, x: (*y[2:], _kelvin_bend(special.iv, x), _kelvin_bend(special.kv, x)))
+_struve("struve", -1)
+_struve("modstruve", 1)
 
 
 def _derivative_of_any_order(function: Any) -> None:

@@ -38,7 +38,7 @@ _NULL = (
     "which are arbitrary",
     "leave them out, or use them only through the projector onto all of them",
 )
-_PHASE = (
+PHASE = (
     "the result depends on the phase of a complex vector, which is arbitrary",
     "multiply each vector by the conjugate of one of its elements",
 )
@@ -122,8 +122,8 @@ def chosen_factors(factors: Any) -> Any:
     return u, s, adjoint(v)
 
 
-def eigh_differential(w: Any, v: Any, lower: Any, chosen: slice = slice(None), has_b: bool = False) -> Any:
-    """For `a v = b v w`, it takes Hermitian tangents. A call without vectors may give `chosen` values."""
+def eigh_differential(w: Any, v: Any, lower: Any, has_b: bool = False) -> Any:
+    """For `a v = b v w`, it takes Hermitian tangents."""
     results, ties = reach.results(), _ties(w)
     has_vectors, cause = results.is_used(1), _complaint("eigenvalues")
     is_paired, row = has_vectors and _is_paired(results, 1), slice(1) if lower else slice(-1, None)
@@ -136,18 +136,18 @@ def eigh_differential(w: Any, v: Any, lower: Any, chosen: slice = slice(None), h
     check_if_used(1, -2, (ties & _off_diagonal(w)).any(-1), cause)
     if v.dtype.kind == "c":
         is_pinned = _is_pinned(v[..., row, :], not has_b)
-        check_if_used(1, -2, ~is_pinned.all(-2), _PHASE, is_rare=False)
+        check_if_used(1, -2, ~is_pinned.all(-2), PHASE, is_rare=False)
 
     def differential(da: Any, db: Any = None) -> tuple[Any, Any]:
         moved = da @ v if db is None else da @ v - db @ v * w[..., None, :]
         if not has_vectors:
-            return _shared(w, (v.conj() * moved).sum(-2).real)[..., chosen], None
+            return _shared(w, (v.conj() * moved).sum(-2).real), None
         inner = adjoint(v) @ moved
         stretch = 0 if db is None else np.where(ties, adjoint(v) @ db @ v / 2, 0)
         dv = v @ (inner * inverse_unless(ties, _gaps(w)) - stretch)
         if v.dtype.kind == "c":
             turn = _phase_turn(v[..., row, :], dv[..., row, :], is_pinned)
-            (dv,) = free_in_pairs((dv - v * turn,), (v,), ~_off_diagonal(w) & ~is_pinned, _PHASE)
+            (dv,) = free_in_pairs((dv - v * turn,), (v,), ~_off_diagonal(w) & ~is_pinned, PHASE)
         (dv,) = free_in_pairs((dv,), (v,), ties & _off_diagonal(w), cause)
         return _shared(w, diagonal(inner).real), dv
 
@@ -190,7 +190,7 @@ def svd_differential(factors: Any, is_full: Any) -> Any:
         check_if_used(position, axis, (ties & _off_diagonal(s)).any(-1), cause)
         check_if_used(position, axis, _is_null(s, basis), _NULL)
         if v.dtype.kind == "c":
-            check_if_used(position, axis, ~is_pinned.all(-2), _PHASE, is_rare=False)
+            check_if_used(position, axis, ~is_pinned.all(-2), PHASE, is_rare=False)
 
     def completed(basis: Any, tangent: Any) -> Any:
         whole = with_complement(basis, tangent) if is_full else tangent
@@ -207,7 +207,7 @@ def svd_differential(factors: Any, is_full: Any) -> Any:
         if v.dtype.kind == "c":
             turn = _phase_turn(v[..., :1, :], dv[..., :1, :], is_pinned)
             du, dv = free_in_pairs(
-                (du - u * turn, dv - v * turn), (u, v), ~_off_diagonal(s) & ~is_pinned, _PHASE
+                (du - u * turn, dv - v * turn), (u, v), ~_off_diagonal(s) & ~is_pinned, PHASE
             )
         du, dv = free_in_pairs((du, dv), (u, v), ties & _off_diagonal(s), cause)
         return completed(whole_u, du), _shared(s, diagonal(inner).real), adjoint(completed(whole_v, dv))

@@ -40,10 +40,13 @@ def _mean(integrand: Callable[..., Any], *columns: Any) -> Any:
         s = np.exp(math.pi / 2 * np.sinh(t))
         weights, values = integrand(s, *(x[pending, None] for x in columns))
         terms = np.where(weights > 0, weights * values, 0)
+        earlier = sums[0, pending]
         sums[:, pending] += np.stack([weights, terms, abs(terms)]) @ (s * np.cosh(t))
         mass, total, size = sums[:, pending]
         change, means[pending] = abs(total / mass - means[pending]), total / mass
-        pending, step = pending[~(change <= 1e-12 * size / mass)], step / 2 if halving else step
+        # On a long plateau the mean is steady before any node has met the cliff, but the mass is not.
+        is_settled = (change <= 1e-12 * size / mass) & (abs(mass - 2 * earlier) <= 1e-6 * mass)
+        pending, step = pending[~is_settled], step / 2 if halving else step
         if not pending.size:
             break
     return means

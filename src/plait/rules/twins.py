@@ -1,6 +1,6 @@
 """Derivatives through a library's objects, such as splines.
 
-The real object is made and used as ever, and gives every value. Its *twin* is a model of it in NumPy, which
+The real object is made and used as ever, and gives the values. Its *twin* is a model of it in NumPy, which
 gives the derivatives. Any use that the twin does not cover meets only the real object, and so is refused.
 """
 
@@ -16,8 +16,9 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from plait.api.transforms.annotations import stop_gradient
-from plait.capture.core import containers, libraries, object_rules
+from plait.capture.core import containers, object_rules
 from plait.capture.core.budget import OverBudget
+from plait.capture.core.callers_objects import at_run_time
 from plait.capture.core.errors import CompileError
 from plait.capture.core.objects import Foreign
 from plait.capture.core.outside import surroundings
@@ -48,6 +49,10 @@ class Twin:
     """
 
     classes: ClassVar[dict[type, type[Twin]]] = {}
+    _exact: ClassVar[tuple[str, ...]] = ()
+    """The methods that give the right values too, and so take the place of those of the caller's object."""
+    _is_exact = True
+    """Whether they do so for this object."""
 
     @staticmethod
     def _state(real: Any) -> State:
@@ -62,6 +67,9 @@ class Twin:
         for real in of:
             Twin.classes[real] = cls
             object_rules.METHODS.update({(real, name): _method(name) for name in names})
+            object_rules.NATIVE.update(
+                {(real, name): functools.partial(_natively, name) for name in cls._exact}
+            )
 
 
 def _state_of(real: Any) -> State:
@@ -74,16 +82,6 @@ def _digest(real: Any) -> int:
     for array in arrays:
         total = zlib.crc32(np.ascontiguousarray(array).data, total)
     return total
-
-
-def _real(value: Any) -> Any:
-    example = object_rules.example_of(value)
-    if not isinstance(value, Foreign) or type(example) not in Twin.classes:
-        return value
-    outside = surroundings()
-    same_class = f"type({value.source}) is {outside.guards.constant(type(example))}"
-    outside.guards.require(same_class, "the class of an object changed")
-    return Opaque(outside.object(value.source), libraries.duplicate(example))
 
 
 class _Pairing:
@@ -201,13 +199,13 @@ def _joined(value: Any, model: Callable[[], Any], sources: Sequence[Any]) -> Any
 
 def _method(name: str) -> Callable[..., Any]:
     def handler(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        real, label = _real(owner), f"{type(object_rules.example_of(owner)).__name__}.{name}"
+        real, label = at_run_time(owner), f"{type(object_rules.example_of(owner)).__name__}.{name}"
         if name in _OPERATORS:
             value = current().language.call_library(
-                getattr(operator, name), [real, *map(_real, args)], kwargs
+                getattr(operator, name), [real, *map(at_run_time, args)], kwargs
             )
         else:
-            value = current().language.call_method(real, name, *map(_real, args), **kwargs)
+            value = current().language.call_method(real, name, *map(at_run_time, args), **kwargs)
 
         def model() -> Any:
             (twin, *others), conditions = zip(*(_twin_of(x, label) for x in (owner, *args)))
@@ -222,6 +220,23 @@ def _method(name: str) -> Callable[..., Any]:
         return _joined(value, model, [owner, *args])
 
     return handler
+
+
+def _natively(name: str, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    real, location = object_rules.example_of(owner), builder().location
+    try:
+        with builder().provisional():
+            twin, _ = _twin_of(owner, f"{type(real).__name__}.{name}")
+            if not twin._is_exact:
+                raise Uncovered
+            return _given(getattr(twin, name), *args, **kwargs)
+    except OverBudget:
+        raise
+    except (Uncovered, CompileError):
+        builder().location = location
+    if current().differentiating:
+        return _method(name)(owner, *args, **kwargs)
+    return current().language.call_method(at_run_time(owner), name, *args, **kwargs)
 
 
 def maker(of: Any) -> Callable[[F], F]:

@@ -1,14 +1,16 @@
 """The functions that make a library's objects, and the methods of those, that have built-in derivatives.
 
-Each entry takes the place of the call while something is being differentiated. `plait.rules.twins` fills it.
+Each entry takes the place of the call while differentiating. `plait.rules.twins` fills them.
 """
 
 from __future__ import annotations
 
+import importlib
 import types
 from collections.abc import Callable
 from typing import Any
 
+from plait.capture.core import callers_objects
 from plait.capture.core.objects import Foreign
 from plait.capture.core.outside import surroundings
 from plait.capture.core.trace import current
@@ -17,6 +19,8 @@ from plait.capture.core.tracers import Opaque, Symbolic
 Handler = Callable[..., Any]
 MAKERS: dict[Any, Handler] = {}
 METHODS: dict[tuple[type, str], Handler] = {}
+NATIVE: dict[tuple[type, str], Handler] = {}
+"""For the caller's objects, whether or not anything is being differentiated."""
 _FUNCTIONS = (type, types.FunctionType, types.MethodType, types.BuiltinMethodType)
 
 
@@ -29,7 +33,11 @@ def example_of(value: Any) -> Any:
 
 def of_method(owner: Any, name: str) -> Handler | None:
     """It takes the object and then the method's arguments."""
-    return METHODS.get((type(example_of(owner)), name)) if METHODS and current().differentiating else None
+    kind, reader = type(example_of(owner)), callers_objects.reader(owner, name)
+    if reader and kind.__module__.startswith("scipy.interpolate"):
+        importlib.import_module("plait.rules.scipy_interpolate")
+    ruled = METHODS.get((kind, name)) if current().differentiating else None
+    return (reader and NATIVE.get((kind, name))) or ruled or reader
 
 
 def of_callee(function: Any) -> Handler | None:

@@ -84,6 +84,7 @@ class Outside(Definitions):
         self._taken: dict[str, Any] = {}
         self._functions: dict[types.FunctionType, Function] = {}
         self._strings: list[tuple[Any, str]] = []
+        self.reads_objects = False
         self._stacks: list[tuple[list[Any], str, str]] = []
         self.has_varying_text = False
 
@@ -125,7 +126,8 @@ class Outside(Definitions):
     def has_hidden_state(self) -> bool:
         """Whether the program uses an object that could hold numbers where no guard sees them."""
         samples = (x.sample for x in self._taken.values() if isinstance(x, Opaque))
-        return not all(libraries.is_generator(x) or isinstance(x, logging.Logger) for x in samples)
+        are_seen = (libraries.is_generator(x) or isinstance(x, logging.Logger) for x in samples)
+        return self.reads_objects or not all(are_seen)
 
     def are_identical(self, first: str, second: str) -> bool:
         answer = self.originals[first] is self.originals[second]
@@ -401,10 +403,14 @@ class Outside(Definitions):
         """Its items are copies, so writing one or giving it out is refused, and the list is taken apart."""
         whole = self.take(table, f"{self.guards.constant(stacking.stacked)}({name})", path)
         self._entries[slot_for(copy)] = self.guards.bind(f"[*{name}]")
-        self._stacks.append((value, name, path))
+        self.forbid_writes(value, name, path)
         item = ArrayForm(whole.dtype, whole.extents[1:], may_be_callers=True)
         with builder().for_good():
             return forms.Rows(slot_for(copy), item).holding(whole.extents[0], [whole.value])
+
+    def forbid_writes(self, arrays: list[Any], name: str, path: str) -> None:
+        """For arrays that are read where a write by the program would not be seen."""
+        self._stacks.append((arrays, name, path))
 
     def _guard_stacks(self) -> None:
         for (items, name, path), storage in itertools.product(self._stacks, self._written):

@@ -18,12 +18,13 @@ from plait.capture.core import containers, forms, libraries
 from plait.capture.core.arena import Stored
 from plait.capture.core.errors import CompileError, PathEnded, Unsupported, kept, located
 from plait.capture.core.export import Exporter
+from plait.capture.core.object_parts import arrays_inside
 from plait.capture.core.objects import Foreign, Function, Instance, Partial
 from plait.capture.core.outside import surroundings
 from plait.capture.core.trace import builder, current, refuse, require
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
 from plait.capture.library import float_errors, library_shapes, purity, trials, warning_filters
-from plait.capture.library.held_arrays import arrays_inside, is_shared, shares
+from plait.capture.library.held_arrays import is_shared, shares
 from plait.capture.library.library_results import Results, encodes, flatten
 from plait.capture.library.purity import Conduct
 from plait.capture.library.rehearsal import Untried, is_rehearsing, stand_in_for

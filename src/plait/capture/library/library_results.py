@@ -15,9 +15,10 @@ from plait.capture.core import control, libraries
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import LeftCompiledRange
 from plait.capture.core.export import Exporter
+from plait.capture.core.object_parts import arrays_inside
 from plait.capture.core.trace import refuse
 from plait.capture.core.tracers import PYTHON_DTYPES, Array, Opaque, Scalar, integer, new_array, python_number
-from plait.capture.library.held_arrays import arrays_inside, is_shared, shares
+from plait.capture.library.held_arrays import is_shared, shares
 from plait.capture.library.library_shapes import Prediction
 from plait.capture.library.trials import Outcome
 from plait.ir import dtypes, maps, sizes

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.library.held_arrays import arrays_inside
+from plait.capture.core.object_parts import arrays_inside
 from plait.ir import dtypes, sizes
 from plait.ir.graph import INDEX, OBJECT, Value, size_of
 from plait.ir.sizes import Size

@@ -45,7 +45,7 @@ _SOURCES: dict[str, Callable[[Size, Size], Size]] = {
 """For each mode of padding, which of `n` elements a position outside them repeats."""
 
 
-def _pairs(given: Any, rank: int) -> list[Any]:
+def pairs(given: Any, rank: int) -> list[Any]:
     """A `(before, after)` for each axis. Python ints stay as they are, since more can be proved of them."""
 
     def stretched(x: Any, count: int) -> list[Any]:
@@ -66,7 +66,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
         del kwargs["reflect_type"]
     if kwargs or not source.ndim or mode not in ("constant", *_SOURCES):
         raise NotNative
-    widths, fills = _pairs(pad_width, source.ndim), _pairs(fill, source.ndim)
+    widths, fills = pairs(pad_width, source.ndim), pairs(fill, source.ndim)
     demand(traced(pad_width).dtype.kind == "i", "`pad_width` must be of integral type.", TypeError)
     before, after = (ops.to_shape(side) for side in zip(*widths))
     for first, n, last in zip(before, source.extents, after):
