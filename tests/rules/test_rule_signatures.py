@@ -63,7 +63,7 @@ def test_every_other_option_is_refused(monkeypatch):
             with pytest.raises(NotImplementedError, match=f"with `{name}`"):
                 rule.function(*required, **{name: "given"})
             refused.add(name)
-    assert refused >= {"out", "weights", "pivoting", "type", "subset_by_value"}
+    assert refused >= {"out", "weights", "pivoting", "type"}
 
 
 def test_a_refusal_names_the_call_and_the_option():

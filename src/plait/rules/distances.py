@@ -90,7 +90,7 @@ def mahalanobis(u: Any, v: Any, inverse: Any) -> Any:
 
 
 @modelled(of=spatial.distance_matrix)
-def distance_matrix(x: Any, y: Any, p: Any = 2, threshold: Any = None) -> Any:
+def distance_matrix(x: Any, y: Any, p: Any = 2, threshold: Any = 1_000_000) -> Any:
     return cdist(x, y, "minkowski", p)
 
 
