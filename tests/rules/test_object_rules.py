@@ -120,12 +120,16 @@ def test_the_callers_interpolator_in_a_compiled_loop(speed, is_native):
             ip.interp1d(X, TABLE, bounds_error=False, fill_value=(0, 1)),
             ip.BSpline(KNOTS, Y, 2, "periodic"),
             ip.interp1d(X, Y, "nearest", bounds_error=False),
-            *OTHERS,
+            *OTHERS[::2],
         ]
     ),
 )
 def test_the_callers_interpolator_outside_its_range(interpolator):
     check(lambda q: interpolator(q), np.r_[X, AROUND.ravel(), np.nan], rtol=1e-10)
+
+
+def test_the_callers_interp1d_raises_outside_its_range():
+    check(lambda q: OTHERS[1](q), AROUND, raises=ValueError)
 
 
 def test_the_callers_objects_may_change_between_calls():

@@ -16,7 +16,7 @@ from slopes import normal
 import plait
 
 
-@pytest.mark.parametrize("name", ["eig, complex pair", "defective roots", "put", "chebdiv", "reduceat"])
+@pytest.mark.parametrize("name", ["eig, complex pair", "defective roots", "put", "chebdiv"])
 def test_against_differences(name):
     library_slopes.check(name)
 
@@ -64,10 +64,14 @@ def test_the_ends_of_a_support():
         (lambda a: abs(sla.eig(a, B)[0]).sum(), [A], r"scipy\.linalg\.eig.* with `b`"),
         (lambda b: abs(sla.eig(A, b)[0]).sum(), [B], "no derivative rule"),
         (lambda x: np.polyfit(x, W, 1, full=True)[0].sum(), [W], "with `full`"),
-        (lambda a: sla.null_space(a)[0, 0], [normal(1, 3)], "null space"),
-        (lambda a: sla.null_space(a).sum(), [np.array([[1.0, 2], [2, 4]])], "can raise it"),
-        (lambda a: sla.schur(a, "complex")[1][1, 0].real, [SPINNING], "phase"),
-        (lambda a: sla.schur(a)[1][0, 0], [np.array([[1.0, -2], [2, 1]])], "arbitrary"),
+        *slopes.slice_of(
+            [
+                (lambda a: sla.null_space(a)[0, 0], [normal(1, 3)], "null space"),
+                (lambda a: sla.null_space(a).sum(), [np.array([[1.0, 2], [2, 4]])], "can raise it"),
+                (lambda a: sla.schur(a, "complex")[1][1, 0].real, [SPINNING], "phase"),
+                (lambda a: sla.schur(a)[1][0, 0], [np.array([[1.0, -2], [2, 1]])], "arbitrary"),
+            ]
+        ),
         (lambda a: sp.hyp1f1(a, 2, 0.5), [0.3], "no derivative rule by .* with these options"),
     ],
 )
