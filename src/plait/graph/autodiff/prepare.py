@@ -159,11 +159,14 @@ def _refuse_calls(block: Block, active: Activity) -> None:
     entries = (op for op in calls if any(x in active and x.type != OBJECT for x in op.inputs))
     op = next(entries, calls[0])
     name = op.attrs["callee"].name.removeprefix("try ")
-    rule = f"register one with `@plait.derivative(of={name})`"
+    subject, rule = f"`{name}`", f"register one with `@plait.derivative(of={name})`"
     if any(x.type == OBJECT for x in (*op.inputs, *op.outputs)):
         rule = "put the lines that use the object in a function, and give that a `@plait.derivative`"
+        uses = (x.attrs["callee"].name for x in calls if x is not op and set(x.inputs) & set(op.outputs))
+        if use := next(uses, None):  # other uses of such an object may have rules
+            subject = f"`{use.removeprefix('try ')}`, with an object from `{name}`,"
     raise NotDifferentiable(
-        f"`{name}` is on the differentiated path, but has no derivative rule",
+        f"{subject} is on the differentiated path, but has no derivative rule for such a call",
         f"{rule}, or pass its arguments through `plait.stop_gradient`",
         op.location,
     )
