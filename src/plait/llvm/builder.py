@@ -269,6 +269,7 @@ class Function:
     ):
         self.module, self.name, self.result = module, name, result
         self.params = [Val(self, type, f"%p{position}") for position, type in enumerate(params)]
+        self.param_attributes = [""] * len(params)
         self._prefix, self._suffix = prefix, suffix
         self._allocas: list[str] = []
         self._lines: list[str] = []
@@ -276,7 +277,9 @@ class Function:
 
     def __str__(self) -> str:
         ending = "ret void" if self.result == VOID else "unreachable"
-        params = ", ".join(map(str, self.params))
+        params = ", ".join(
+            str(x).replace("%", f"{extra}%") for x, extra in zip(self.params, self.param_attributes)
+        )
         header = f"define {self._prefix} {self.result} @{self.name}({params}) {self._suffix} {{"
         return "\n".join([header, *self._allocas, *self._lines, f"  {ending}", "}"])
 

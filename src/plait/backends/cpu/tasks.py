@@ -131,6 +131,8 @@ class TaskFrame(Frame):
 
     def end(self) -> None:
         fn = self.fn
+        # Otherwise an input that is used after a check is loaded again in each iteration.
+        fn.param_attributes[0] = f"align 8 dereferenceable({8 * self._words})"
         fn.leave(f"br label %{self._on_exception}")
         if self.can_fail:
             fn.start(self._on_no_memory)
