@@ -87,15 +87,59 @@ def test_the_pattern_follows_sizes_indices_and_branches():
             assert_agrees(found(x[:size], indices[:size]), dense(x[:size], indices[:size]), 2 * size)
 
 
-def test_a_pattern_is_found_once_and_has_few_colours(monkeypatch):
-    found, find = [], patterns.find
-    monkeypatch.setattr(patterns, "find", lambda *given: found.append(find(*given)) or found[-1])
+@pytest.fixture
+def passes(monkeypatch):
+    """For each pattern that is found, the products that it takes."""
+    counts, find = [], patterns.find
+
+    def counting(*given):
+        pattern = find(*given)
+        counts.append(sum(batch.count for batch in pattern.batches))
+        return pattern
+
+    monkeypatch.setattr(patterns, "find", counting)
+    return counts
+
+
+def test_a_pattern_is_found_once_and_has_few_colours(passes):
     jacobian = plait.jacobian(lambda u: np.maximum(stencil(u), -5.0), sparse=True)
     for level in (0.0, 1.0, 2.0):
         matrix = jacobian(np.full((40, 40), level))
         assert matrix.nnz == 5 * 38**2
         matrix.eliminate_zeros()
-    assert len(found) == 1 and len(found[0].by_colour) <= 8
+    assert len(passes) == 1 and passes[0] <= 8
+
+
+@pytest.mark.parametrize(
+    ("function", "most"),
+    [
+        (lambda x: np.concatenate([np.diff(x) ** 2, [x @ x], x[0] * x[:9]]), 4),
+        (lambda x: np.sum(x.reshape(4, -1) ** 2, axis=1), 2),
+        (lambda x: np.cumsum(x**2), 400),
+    ],
+)
+def test_full_rows_go_to_reverse_mode(function, most, passes, monkeypatch):
+    monkeypatch.setattr(patterns, "_SMALLEST_STACK", 0)
+    x = np.linspace(1, 2, 400)
+    dense = plait.jacobian(function)(x)
+    assert_agrees(plait.jacobian(function, sparse=True)(x), dense, np.count_nonzero(dense))
+    assert passes[0] <= most
+
+
+def test_rules_in_reverse_mode_and_rules_that_look_at_their_vector():
+    def shifted(x):
+        return np.roll(x, 1) ** 2
+
+    def unless_zero(x):
+        return lambda d: np.roll(2 * x * d, 1) if np.abs(d).max() > 0 else d
+
+    for mode, slope, most in [
+        ("reverse", lambda x: lambda g: 2 * x * np.roll(g, -1), 12),
+        ("forward", unless_zero, 144),
+    ]:
+        with plait.scoped_rules():
+            plait.derivative(of=shifted, mode=mode)(lambda x: (shifted(x), slope(x)))  # noqa: B023
+            assert_agrees(plait.jacobian(shifted, sparse=True)(X), np.roll(np.diag(2 * X), 1, 0), most)
 
 
 def test_a_hessian():
@@ -118,6 +162,8 @@ def test_scipy_takes_it():
 def test_bad_input():
     with pytest.raises(TypeError, match="real floats"):
         plait.jacobian(np.sin, sparse=True)(X + 1j)
+    with pytest.raises(TypeError, match="not of a dict"):
+        plait.jacobian(lambda x: {"x": x}, sparse=True)(X)
     with pytest.raises(TypeError, match="one argument"):
         plait.jacobian(np.add, (0, 1), sparse=True)
     with pytest.raises(plait.CompileError, match="has an effect"):

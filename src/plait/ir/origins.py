@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.ir import dtypes
-from plait.ir.graph import OBJECT, Op
+from plait.ir.graph import OBJECT, Op, Value
 from plait.ir.interpret import Interpreter
 
 _NONE = np.iinfo(np.int64).max
@@ -35,6 +35,16 @@ class Made(NamedTuple):
 
 def _is_bad(array: Any) -> Any:
     return ~np.isfinite(array) if dtypes.is_inexact(array.dtype) else np.zeros(array.shape, bool)
+
+
+def deciding_floats(condition: Value) -> list[Value]:
+    """Those that are compared or converted to give it."""
+    seen, pending = {condition}, [condition]
+    while pending:
+        if (x := pending.pop()).op and not (x.op.blocks or x.is_buffer or dtypes.is_inexact(x.dtype)):
+            pending += set(x.op.inputs) - seen
+            seen.update(x.op.inputs)
+    return [x for x in seen if x.type != OBJECT and dtypes.is_inexact(x.dtype)]
 
 
 class Origins(Interpreter):

@@ -8,21 +8,35 @@ Before                                 After
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from plait.graph.autodiff.activity import Activity
+from plait.graph.autodiff.activity import Activity, own_ops
 from plait.graph.autodiff.forward import Forward, push_forward
 from plait.ir import dtypes, maps
 from plait.ir.builder import Builder
 from plait.ir.dtypes import DType
 from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import Block, Op, Type, Value
+from plait.ir.origins import deciding_floats
 from plait.ir.simplify.dead_code import remove_dead_code
 
 LABEL = np.dtype(np.int32)
 """Labels are positive. Anything else stands for none."""
+
+
+def _tests_of_vector(linear: Block) -> Callable[[Value], bool]:
+    """A rule may look at the numbers that it multiplies, for instance to stop an iteration."""
+    varied = Activity(linear, ()).varied
+    return lambda condition: any(x in varied for x in deciding_floats(condition))
+
+
+def _is_steered_by_vector(linear: Block) -> bool:
+    steered = [op for op in own_ops(linear) if op.name in ("if", "loop") and not op.attrs.get("is_passive")]
+    conditions = [op.inputs[0] for op in steered]
+    conditions += [op.blocks[0].results[0] for op in steered if op.name == "loop"]
+    return any(map(_tests_of_vector(linear), conditions))
 
 
 class _Labels(Forward):
@@ -30,6 +44,7 @@ class _Labels(Forward):
         super().__init__(builder, active)
         floats = [x for x in block.free_values() if dtypes.is_inexact(x.dtype) and not x.made_by("constant")]
         self._of_floats = Activity(Block(floats, block.ops), (), "anything").varied
+        self._tests_vector = _tests_of_vector(block)
 
     def tangent_dtype(self, old: Value) -> DType:
         return LABEL
@@ -44,7 +59,7 @@ class _Labels(Forward):
         b, attrs = self.builder, self.attrs(op)
         labels = [self.tangent(x) for x in op.inputs if x in self.active]
         # A choice that floats make counts as both ways, so that the pattern need not be found again.
-        if op.name == "where" and op.inputs[0] not in self._of_floats:
+        if op.name == "where" and not (op.inputs[0] in self._of_floats or self._tests_vector(op.inputs[0])):
             chosen = b.apply("where", self.value(op.inputs[0]), *map(self.tangent, op.inputs[1:]))
             return [self._largest([chosen], op.output)]
         if op.name in ELEMENTWISE or op.name in ("cast", "relayout"):
@@ -93,4 +108,7 @@ def labelled(builder: Builder, linear: Block) -> Block:
         zeros = builder.full(vector.shape, 0, vector.dtype)
         kind = functools.partial(_Labels, block=linear)
         block.results = push_forward(builder, linear, 1, [zeros], block.params, kind)[1]
+        if _is_steered_by_vector(linear):  # the way that zeros take says nothing of the others
+            largest = builder.reduce(block.params[0], "maximum", range(len(vector.shape)))
+            block.results = [builder.broadcast(largest, block.results[0].shape)]
     return remove_dead_code(block)
