@@ -1,5 +1,7 @@
 """`scipy.sparse`: values against SciPy, and derivatives against differences of SciPy."""
 
+import ctypes
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -178,13 +180,84 @@ def flow(k):
     return integrate.solve_ivp(lambda t, y: SPD @ y - a @ y, (0, 0.3), B, rtol=1e-11, atol=1e-12).y[0, -1]
 
 
+ELEMENTS = np.tile([[0, 1], [1, 2], [2, 3], [3, 4], [4, 0]], (9, 1))
+
+
+def by_blocks(k):
+    a = sp.lil_matrix((N, N))
+    for e, nodes in enumerate(ELEMENTS):
+        a[np.ix_(nodes, nodes)] += k[e % N] * np.array([[1.0, -1], [-1, 1]])
+    a[0, :] = 0
+    a[0, 0] = 1
+    return linalg.spsolve(a.tocsr(), B) @ B
+
+
+def by_items(k):
+    u = B
+    for _ in range(int(9 * k[1])):
+        a = sp.dok_array((N, N))
+        for i in range(len(k)):
+            a[i, i] += 2 + k[i] * u[i] ** 2
+            if i > 0:
+                a[i, i - 1] = -k[i]
+        u = linalg.spsolve(sp.csc_array(a), u + 1)
+    return u @ B
+
+
+def from_a_constant(k):
+    a, u = sp.eye(N).tolil(), B
+    a.setdiag(k[1:], k=1)
+    before = a.copy()
+    for j in range(int(9 * k[0])):
+        a[j, :2] = k[:2] * k[j]
+        u = a @ u
+    return u @ (before @ B) + a[ROWS, COLUMNS].sum()
+
+
+def with_lists_that_python_changes(k):
+    a = sp.lil_matrix((N, N))
+    for nodes in ELEMENTS:
+        a[nodes[0], nodes[1]] += 1
+    for i in ROWS:
+        a.rows[i], a.data[i] = [i], [1.0]
+    return k @ (a @ k)
+
+
+def normalised(k):
+    w = abs(sp.coo_matrix((k - 1, (ROWS, COLUMNS)), shape=(N, N))) + abs(SPD)
+    walk, other = w.multiply(1 / w.sum(axis=1)), sp.csr_array(w)
+    other = other / other.sum(axis=1)[:, None]
+    return B @ (walk @ (other @ k)) + np.sum(np.linalg.solve(w.todense(), B)) + np.sum(w)
+
+
+def chain(k):
+    rates = -9 * D.T @ sp.diags(k[1:]) @ D
+    lower = sp.tril(SPD * k[0]).tocsr()
+    return linalg.spsolve_triangular(A=lower, b=linalg.expm_multiply(rates, k)) @ B
+
+
+def vibrations(k):
+    values, vectors = linalg.eigsh(SPD + sp.diags(k), k=2, M=sp.diags(k**2) + SPD / 9, sigma=0)
+    return values @ B[:2] + B @ vectors**2 @ B[:2]
+
+
 @pytest.mark.parametrize(
     "f",
     [
+        *(
+            by_blocks,
+            by_items,
+            from_a_constant,
+            with_lists_that_python_changes,
+            normalised,
+            chain,
+            vibrations,
+        ),
         *(assembled, diffusion, laplacian, conjugate_gradients, implicit_steps, newton),
         *(blocks, stored, edited, iterative, modes, callers_factors, flow),
     ],
 )
+@pytest.mark.filterwarnings("ignore:with_lists_that_python_changes runs partly")
 def test_gradients(f):
     agree(f)
 
@@ -219,11 +292,34 @@ def test_sizes_may_change_between_calls():
         np.testing.assert_allclose(gradient(k, a), slopes(lambda x: f(x, a), k), rtol=1e-5)  # noqa: B023
 
 
-def test_a_sparse_argument_is_not_differentiated():
-    with pytest.raises(plait.CompileError, match="by a sparse matrix"):
-        plait.grad(lambda a: B @ (a @ B))(SPD)
-    with pytest.raises(plait.CompileError, match="by a sparse matrix"):
-        plait.jvp(lambda a, x: a @ x, (SPD, B), (SPD, B))
+@pytest.mark.parametrize("kind", [sp.csc_matrix, sp.coo_array, sp.dia_array])
+def test_a_derivative_by_a_sparse_argument_has_its_pattern(kind):
+    def f(a):
+        return linalg.spsolve(a.tocsc() + a.T, B) @ (a @ B)
+
+    a, dense = kind(SPD), SPD.toarray()
+    wanted = plait.grad(lambda a: np.linalg.solve(a + a.T, B) @ (a @ B))(dense) * (dense != 0)
+    gradient = plait.grad(f)(a)
+    assert type(gradient) is kind
+    np.testing.assert_allclose(gradient.toarray(), wanted, atol=1e-13)
+
+
+def test_other_uses_of_a_sparse_argument():
+    def f(a):
+        return a.data**2 @ B[a.indices]
+
+    def doubling(a):
+        a.data *= 2
+        return a.sum()
+
+    assert plait.check_grad(f, SPD, wrt=0)
+    np.testing.assert_allclose(plait.jvp(f, (SPD,), (SPD,))[1], 2 * f(SPD))
+    with pytest.raises(ValueError, match="pattern"):
+        plait.jvp(f, (SPD,), (sp.eye(N).tocsc(),))
+    with pytest.raises(plait.CompileError, match="may be changed"):
+        plait.grad(doubling)(SPD.copy())
+    with pytest.raises(plait.CompileError, match="no Jacobian"):
+        plait.jacobian(lambda a: a @ B)(SPD)
 
 
 def test_a_rule_may_read_a_constant_matrix():
@@ -235,11 +331,20 @@ def test_a_rule_may_read_a_constant_matrix():
         np.testing.assert_allclose(plait.grad(lambda x: apply(D, x) @ B[1:])(K), 2 * D.T @ B[1:])
 
 
-def changed_afterwards(k):
-    a = sp.diags(k).tocsr()
+def changed_after_a_use(k):
+    a, x = sp.diags(k).tocsr(), B
     for j in range(int(9 * k[0])):
+        x = a @ x
         a[j, j] = k[j] ** 2
-    return B @ (a @ B)
+    return B @ x
+
+
+def changed_after_a_call(k):
+    a, total = SPD * 2, 0.0
+    for j in range(int(9 * k[0])):
+        total += a.max()
+        a[j, j] = 99 * k[j]
+    return total
 
 
 def changed_through_an_alias(k):
@@ -251,7 +356,9 @@ def changed_through_an_alias(k):
 @pytest.mark.parametrize(
     "f",
     [
-        changed_afterwards,
+        changed_after_a_use,
+        changed_after_a_call,
+        lambda k: linalg.cg(D.T @ sp.diags(k[1:]) @ D, B - B.mean(), rtol=1e-13)[0] @ B,
         changed_through_an_alias,
         lambda k: linalg.cg(SPD, k, maxiter=1)[0] @ B,
         lambda k: sp.diags(k - K).tocsr().data.sum(),
@@ -276,3 +383,26 @@ def test_assembly_from_lists_that_a_loop_builds():
 
     stiffness = np.linspace(1, 2, 50)
     np.testing.assert_allclose(plait.grad(deflection)(stiffness), -np.arange(50, 0, -1) / stiffness**2)
+
+
+def test_an_error_names_the_call_that_has_no_derivative():
+    with pytest.raises(plait.CompileError, match=r"`scipy\.sparse\.linalg\.lsqr` is on"):
+        plait.grad(lambda k: linalg.lsqr(SPD + sp.diags(k), B)[0] @ B)(K)
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_a_statement_that_python_runs_may_not_change_a_matrix_unseen():
+    def f(k):
+        a = sp.diags(k).tocsr()
+        ctypes.memset(a.data.ctypes.data, 0, 8)
+        return B @ (a @ B)
+
+    with pytest.raises(plait.CompileError):
+        plait.grad(f)(K)
+
+
+def test_a_batch_of_solves():
+    def solve(k):
+        return linalg.spsolve((SPD + sp.diags(k)).tocsc(), k)
+
+    np.testing.assert_allclose(plait.vmap(solve)(np.stack([K, B])), [solve(K), solve(B)])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import linalg, sparse, special, stats
 
 import plait
 
@@ -78,6 +78,59 @@ def test_library_calls_sums_and_arguments():
         assert found.operation == "" and found.index == (1,)
 
 
+def largest(x):
+    low = np.log(np.abs(x))
+    high = np.exp(x * 400)
+    return np.max(np.concatenate([low, high])), np.maximum(low, high)[2]
+
+
+def masked(x):
+    unused = np.full(4, -np.inf)  # noqa: F841
+    kept = np.where(x > 0, x, -np.inf)
+    return kept - kept[::-1]
+
+
+def in_a_matrix(x):
+    logs = np.log(x + 1)
+    return sparse.diags(logs) * 2
+
+
+def raising(x):
+    roots = np.sqrt(x)
+    return linalg.cholesky(np.diag(roots))
+
+
+def as_an_index(x):
+    roots = np.sqrt(x)
+    return x[int(roots[3])]
+
+
+def outside_a_domain(x):
+    return stats.norm.logpdf(1.0, 0, x).sum()
+
+
+@pytest.mark.parametrize(
+    ("function", "start", "operation"),
+    [
+        (largest, "high", "exp"),
+        (masked, "kept", "where"),
+        (in_a_matrix, "logs", "log"),
+        (raising, "roots", "sqrt"),
+        (as_an_index, "roots", "sqrt"),
+        (outside_a_domain, "return", "logpdf"),
+    ],
+)
+def test_it_blames_the_right_line(function, start, operation):
+    found = plait.find_nan(function, X.ravel())
+    assert found.location.text.startswith(start) and found.operation == operation
+
+
+def test_a_number_that_is_passed_and_an_error_of_another_kind():
+    assert plait.find_nan(lambda x, rate: x + rate * 2, X, np.nan).operation == ""
+    with pytest.raises(IndexError):
+        plait.find_nan(lambda x, k: np.log(x)[k], X, 7)
+
+
 def cube(x):
     return x**3
 
@@ -106,3 +159,24 @@ def test_check_grad_names_the_first_line_that_is_off(function, text):
     with pytest.raises(AssertionError, match="first off at") as caught:
         plait.check_grad(function, np.array([0.5, 1.0]))
     assert text in str(caught.value)
+
+
+def test_check_grad_at_any_scale():
+    x = np.array([3.0, 4.0])
+    assert plait.check_grad(np.log, x * 1e-7)
+    for point, factor in ((x * 1e9, 1.0), (x, 1e-20)):
+        with pytest.raises(AssertionError, match="first off at"):
+            plait.check_grad(lambda x, factor: factor * cube(x), point, factor, wrt=0)
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: np.log(x - 2), "find_nan"),
+        (lambda x: np.sqrt(x - 1), "beside"),
+        (lambda x: x * np.random.rand(), "each time"),
+    ],
+)
+def test_check_grad_does_not_blame_a_derivative_that_it_cannot_measure(function, reason):
+    with pytest.raises(AssertionError, match=f"cannot check.*{reason}"):
+        plait.check_grad(function, np.ones(2))

@@ -97,6 +97,10 @@ class Callee:
     """Whether its results may spell out the floats among its operands, as bytes, text or integers."""
     only_looks: bool = False
     """Whether it has an effect only in that it must see the changes that others make to its objects."""
+    has_model: bool = False
+    """Whether a model gives its derivative, so that an error should name a later use of its object."""
+    hands_over: bool = False
+    """Whether it gives its object a new name, after which the old one is not used."""
     routine: Routine | None = None
     address: int = 0
     """It is bound when the program is linked, so that no cache holds it."""

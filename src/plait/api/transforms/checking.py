@@ -10,10 +10,11 @@ import bisect
 import contextlib
 import copy
 import itertools
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,9 +24,9 @@ from plait.api.transforms.products import jvp
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import CompileError
 from plait.capture.core.trace import builder, current, fail
-from plait.capture.core.tracers import Scalar
+from plait.capture.core.tracers import Scalar, new_array
 from plait.capture.numpy.ufuncs import apply
-from plait.capture.python import trees
+from plait.capture.python import sparse_entry, trees
 from plait.capture.rules.sites import NoForwardRule
 from plait.capture.rules.uses import split_arguments
 from plait.graph.autodiff.probes import Probes
@@ -35,6 +36,8 @@ from plait.ir.graph import Block, Location, Value
 
 _STEP = 1e-5
 _ROUNDING = 1e-9  # of a central difference, relative to the function's value
+_SMALL = 1e-3
+_ABSOLUTE, _RELATIVE = 0.0, 1.0  # the steps are of one size, or go with each element
 _SUM, _LINE, _COUNT = 0.0, 1.0, 2.0
 
 
@@ -47,6 +50,12 @@ def _random(like: Value, seed: int) -> Value:
         phase = apply("multiply", apply("add", b.cast(flat, FLOAT64), 1.0), frequency)
         parts.append(apply("sin", apply("multiply", phase, phase)))
     return b.apply("complex", *parts) if len(parts) == 2 else parts[0]
+
+
+def _direction(x: Value, spacing: Any, seed: int) -> Value:
+    size = np.abs(new_array(x))
+    scale = np.where((spacing == _RELATIVE) & (size > 0) & np.isfinite(size), size, 1.0)
+    return ops.value_of(scale * new_array(_random(x, seed)))
 
 
 def _widened(value: Value) -> Value:
@@ -73,15 +82,20 @@ class _AlongALine:
     wrt: Wrt | None
 
     def __call__(self, function: Any, t: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        b, seeds = builder(), itertools.count()
+        b, seeds, (args, spacing) = builder(), itertools.count(), args
         arguments = keyed(args, kwargs)
         keys = list(arguments) if self.wrt is None else argument_keys(function, self.wrt, arguments)
-        if not trees.flatten(tuple(arguments[key] for key in keys)).leaves():
+        named = [] if self.wrt is None else keys  # a sparse matrix is a constant unless it is named
+        found = {
+            key: (key in named and sparse_entry.by_values(arguments[key])) or trees.flatten(arguments[key])
+            for key in keys
+        }
+        if not any(tree.leaves() for tree in found.values()):
             fail(TypeError("`check_grad` has no floating-point argument to check"))
-        for key in keys:
-            tree = trees.flatten(arguments[key])
+        for key, tree in found.items():
             starts = list(map(_widened, tree.values()))
-            steps = (b.apply("multiply", ops.value_of(t, x.dtype), _random(x, next(seeds))) for x in starts)
+            directions = (_direction(x, spacing, next(seeds)) for x in starts)
+            steps = (b.apply("multiply", ops.value_of(t, x.dtype), x) for x in directions)
             arguments[key] = tree.holding([b.apply("add", x, step) for x, step in zip(starts, steps)])
         total = b.constant(0.0)
         result = current().language.call(function, *split_arguments(arguments))
@@ -124,15 +138,41 @@ def _at(function: Any, t: float, given: tuple[Any, Any]) -> float:
         return float(function(t, *copy.deepcopy(given)))
 
 
-def _measured_slope(function: Any, given: tuple[Any, Any], rtol: float) -> tuple[float, float]:
-    """From five evenly spaced values: the slope at the middle one, and how far off it may be."""
+class _Measured(NamedTuple):
+    slope: float
+    slack: float
+    """How far off it may be."""
+    bend: float
+    """How much it depends on the step."""
+
+    @property
+    def is_telling(self) -> bool:
+        return self.slack + self.bend < 1e-2 * abs(self.slope)
+
+
+def _measured_slope(function: Any, given: tuple[Any, Any], rtol: float) -> _Measured:
+    """From five evenly spaced values, at the middle one."""
     values = [_at(function, k * _STEP, given) for k in range(-2, 3)]
     near, far = (values[3] - values[1]) / (2 * _STEP), (values[4] - values[0]) / (4 * _STEP)
-    slope = near + (near - far) / 3
+    slope, size = near + (near - far) / 3, max(abs(values[2]), _SMALL)
+    if abs(values[2]) < _SMALL and slope:
+        # Rounding may be all that there is of a small value. If another step agrees, it is not.
+        other = (_at(function, 0.73 * _STEP, given) - _at(function, -0.73 * _STEP, given)) / (1.46 * _STEP)
+        size = max(map(abs, values)) if abs(other - slope) <= 1e-7 * abs(slope) else size
     # A value that is small only by cancellation is as noisy as its terms, which a fourth difference shows.
     noise = abs(values[0] - 4 * values[1] + 6 * values[2] - 4 * values[3] + values[4]) / _STEP
-    rounding = _ROUNDING * max(abs(values[2]), 1e-3) + min(10 * noise, 10 * _ROUNDING)
-    return slope, rtol * abs(slope) + rounding + abs(near - far) * 0.01
+    rounding = _ROUNDING * size + min(10 * noise, 10 * _ROUNDING)
+    return _Measured(slope, rtol * abs(slope) + rounding + abs(near - far) * 0.01, abs(near - far))
+
+
+def _why_unmeasured(function: Any, given: tuple[Any, Any], slope: float) -> str | None:
+    first, second = (_at(function, 0.0, given) for _ in range(2))
+    if not math.isfinite(first):
+        return "its result is not finite, and `plait.find_nan` can say why"
+    if not math.isfinite(slope):
+        return "its result is not finite right beside these arguments"
+    is_steady = math.isclose(first, second, rel_tol=1e-11, abs_tol=1e-13)
+    return None if is_steady else "it gives another result each time"
 
 
 def _first_wrong(function: Any, mode: str, args: Any, kwargs: Any, rtol: float) -> Location | None:
@@ -140,7 +180,7 @@ def _first_wrong(function: Any, mode: str, args: Any, kwargs: Any, rtol: float) 
     derivative = _derivative(partway, mode)
 
     def is_wrong(limit: int) -> bool:
-        measured, slack = _measured_slope(partway, given := ((args, float(limit), _SUM), kwargs), rtol)
+        measured, slack, _ = _measured_slope(partway, given := ((args, float(limit), _SUM), kwargs), rtol)
         return not abs(_at(derivative, 0.0, given) - measured) <= slack
 
     with contextlib.suppress(CompileError):
@@ -169,16 +209,23 @@ def check_grad(
         raise ValueError(f"the modes are 'forward' and 'reverse', not {modes!r}")
 
     def check(function: Any, applied: tuple[str, ...]) -> None:
-        measured, slack = _measured_slope(function, (args, kwargs), rtol)
+        found = _measured_slope(function, given := ((args, _ABSOLUTE), kwargs), rtol)
+        if not found.is_telling:  # the step may be far too long or too short for these arguments
+            relative = _measured_slope(function, other := ((args, _RELATIVE), kwargs), rtol)
+            found, given = (relative, other) if relative.is_telling else (found, given)
+        measured, slack, _ = found
         for mode in modes or ("reverse", "forward"):
             try:
-                claimed = _at(derivative := _derivative(function, mode), 0.0, (args, kwargs))
+                claimed = _at(derivative := _derivative(function, mode), 0.0, given)
             except NoForwardRule:
                 if modes:
                     raise
                 continue
             if not abs(claimed - measured) <= slack:
-                name, line = " of ".join([mode, *applied]), _first_wrong(function, mode, args, kwargs, rtol)
+                if reason := _why_unmeasured(function, given, measured):
+                    subject = f"the {' of '.join(applied)} derivative" if applied else "the function"
+                    raise AssertionError(f"finite differences cannot check {subject}: {reason}")
+                name, line = " of ".join([mode, *applied]), _first_wrong(function, mode, *given, rtol)
                 message = (
                     f"the {name} derivative gives {claimed:.10g}, but finite differences give {measured:.10g}"
                 )

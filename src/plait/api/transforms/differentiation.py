@@ -86,8 +86,9 @@ class Differentiation:
     def __init__(
         self, function: Any, arguments: dict[Key, Any], keys: Sequence[Key], has_aux: bool = False
     ) -> None:
-        sparse_entry.refuse_callers(*(arguments[key] for key in keys))
-        inputs = {key: trees.flatten(arguments[key]) for key in keys}
+        inputs = {
+            key: sparse_entry.by_values(arguments[key]) or trees.flatten(arguments[key]) for key in keys
+        }
         for key, tree in inputs.items():
             if not tree.leaves() and trees.flatten(tree.original, trees.is_numeric).leaves():
                 cause = f"argument {key!r} has no floating-point values to differentiate"

@@ -27,7 +27,7 @@ from plait.dispatch.pipeline import Options
 Reach = Callable[[Any, Any, Any], Any]
 """From the colours, one of them and a sign. The sign 1 labels the columns from 1 up, and -1 down to 1."""
 Products = Callable[[Any, Any, Any, Any], Any]
-"""From the colours, the first that is wanted, how many are, and the length of a product: those, end to end."""
+"""From the colours, the first that is wanted, how many are, and their length: the products, end to end."""
 _UNUSED = -1
 _WORTH_SPREADING = 8
 _SMALLEST_STACK = 2**16
@@ -95,7 +95,7 @@ class _Search:
         self._unsure = np.concatenate(clashes)
 
     def crowded_rows(self, most: int, gives_up: bool = False) -> Any:
-        """Those with more than `most` entries. Unless it gives up at the first, all the others become known."""
+        """Those with more than `most` entries. The others become known, unless it gives up at one."""
         while True:
             counts = np.diff(self.known.indptr)
             is_crowded, unsure = counts > most, counts[self._unsure]
@@ -123,7 +123,7 @@ class _Batch(NamedTuple):
 
 
 def _batches(entries: Any, colours: Any, is_reverse: bool) -> Iterator[tuple[_Batch, Any, Any]]:
-    """With the Jacobian's rows and columns that each gives. A stack is no more than a few times the entries."""
+    """With the rows and columns that each gives. A stack is at most a few times the entries."""
     length, total = entries.shape[0], int(colours.max(initial=0)) + 1
     each = max((3 * entries.nnz + _SMALLEST_STACK) // max(length, 1), 1)
     rows, own = entries.tocoo(copy=False).row, colours[entries.indices]

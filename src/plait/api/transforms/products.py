@@ -45,6 +45,8 @@ def run_compiled(entry: Callable[..., Any], fn: Any, *args: Any) -> Any:
 
 def _is_direction(tangent: Any, primal: Any) -> bool:
     """A floating-point tangent of an integer counts, so that it is reported and not ignored."""
+    if tangent is not None and sparse_entry.by_values(primal):
+        return True
     sparse_entry.refuse_callers(*containers.walk(tangent))
     return tangent is not None and bool(trees.flatten(primal).leaves() or trees.flatten(tangent).leaves())
 

@@ -1,4 +1,4 @@
-"""`jacobian(sparse=True)`: a product in forward mode for each colour of the columns, and in reverse for full rows."""
+"""`jacobian(sparse=True)`: one product for each colour of the columns, or of the crowded rows."""
 
 from __future__ import annotations
 
@@ -101,7 +101,7 @@ def _mode(multiply: Callable[[Any], Any], given: Type) -> _Mode:
 
 
 def _in_reverse(apply: Callable[[Any], Any], x: Any, alike: Closed) -> _Mode | None:
-    """`alike` has the function's result. None if that is complex, or has a size that only the function knows."""
+    """`alike` has the function's result. None if that is complex, or its size is found inside."""
     result, made = alike.results[0][0], {x for op in alike.block.walk() for x in op.outputs}
     if result.dtype.kind == "c" or not made.isdisjoint(values_in(sizes.all_symbols(result.shape))):
         return None

@@ -31,6 +31,7 @@ from plait.capture.library.purity import Conduct
 from plait.capture.library.rehearsal import is_rehearsing
 from plait.capture.library.stillness import Locks, Stillness
 from plait.capture.library.undoing import note_effect
+from plait.capture.python import sparse_entry
 from plait.capture.python.variables import assigned
 from plait.ir.graph import OBJECT, Type, Value
 from plait.ir.primitives import Callee
@@ -89,14 +90,17 @@ def _require_like(name: str, new: Any, old: Any) -> Any:
     return new
 
 
+def _is_store(node: ast.AST) -> bool:
+    return isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store)
+
+
 def _is_lost(node: ast.AST, given: dict[str, Any]) -> bool:
     """Whether it would change or keep a copy, or needs its class for a private name."""
     if isinstance(node, ast.Lambda | ast.GeneratorExp):
         return any(isinstance(x, ast.Name) and x.id in given for x in ast.walk(node))
     if isinstance(node, ast.Attribute) and node.attr.startswith("__") and not node.attr.endswith("__"):
         return True
-    is_store = isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store)
-    root = node.target if isinstance(node, ast.AugAssign) else node if is_store else None
+    root = node.target if isinstance(node, ast.AugAssign) else node if _is_store(node) else None
     while isinstance(root, ast.Subscript | ast.Attribute):
         root = root.value
     return isinstance(root, ast.Name) and isinstance(given.get(root.id), Array | list | dict | set)
@@ -198,7 +202,8 @@ def run(
     # What one aside is given, another may give back, and so may any object that it has.
     objects = tuple(k for k, x in enumerate(exporter.values) if x.type == OBJECT)
     callee = Callee(NAME, execute, has_effect=True, keeps=objects, encodes=True)
-    builder().append("call", exporter.values, {"callee": callee}, outputs)
+    with sparse_entry.watching(given, any(_is_store(x) for statement in body for x in ast.walk(statement))):
+        builder().append("call", exporter.values, {"callee": callee}, outputs)
     new = dict[str, Any](boxes)
     for name, value in zip(numeric, outputs):
         old = given[name]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import sys
 from typing import Any
@@ -13,7 +14,10 @@ from plait.capture.core.objects import Foreign
 from plait.capture.core.trace import current, refuse
 from plait.capture.core.tracers import Opaque, Symbolic
 
-_ON_RESULTS = (abs, np.asarray, np.array, np.ravel, np.squeeze)
+BY_DATA = "pass its `data`, and make the matrix inside the function"
+OF_DENSE = (np.sum, np.sqrt, np.power, np.exp, np.log, np.linalg.solve, np.linalg.inv, np.linalg.norm)
+"""Those that mean the same for an `np.matrix`, which `sum` and `todense` give, as for an array."""
+_ON_RESULTS = (abs, np.asarray, np.array, np.ravel, np.squeeze, *OF_DENSE)
 
 
 def _is_of_sparse(cls: Any) -> bool:
@@ -33,10 +37,18 @@ def callers_matrix(value: Any) -> Any:
 
 
 def refuse_callers(*values: Any) -> None:
-    """For what a derivative is taken by, or along."""
+    """For the parts of a tangent."""
     if any(callers_matrix(x) is not None for x in values):
-        cause = "no derivative is taken by a sparse matrix itself"
-        refuse(cause, "pass its `data`, and make the matrix inside the function")
+        refuse("a sparse matrix may only be the whole tangent of a sparse argument", BY_DATA)
+
+
+def by_values(value: Any) -> Any:
+    """The tree of an argument that a derivative is taken by, if it is a sparse matrix; otherwise None."""
+    if isinstance(value, Opaque) and _is_of_sparse(type(value.sample)):
+        refuse("no derivative is taken by a sparse matrix that compiled code has made", BY_DATA)
+    if callers_matrix(value) is None:
+        return None
+    return importlib.import_module("plait.rules.sparse.arguments").StoredValues(value)
 
 
 def _concerns(value: Any) -> bool:
@@ -59,11 +71,21 @@ def attempt(operation: str, *args: Any) -> Any:
     return getattr(_operations(), operation)(*args)
 
 
+def watching(given: Any, has_stores: bool) -> contextlib.AbstractContextManager[Any]:
+    """For the variables of a statement that Python runs from inside a program."""
+    objects = [x for x in containers.walk(given) if isinstance(x, Opaque) and x.twin and _concerns(x)]
+    return _operations().watched(objects, has_stores) if objects else contextlib.nullcontext()
+
+
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if "scipy.sparse" not in sys.modules or isinstance(function, Symbolic):
         return NotImplemented
     if _is_of_sparse(function):
-        is_needed = current().differentiating or getattr(function, "__name__", "") in ("splu", "factorized")
+        is_needed = current().differentiating or getattr(function, "__name__", "") in (
+            "splu",
+            "factorized",
+            "spsolve",
+        )
         is_needed = is_needed or any(map(_concerns, containers.walk((args, kwargs))))
     else:
         is_needed = _is_factorisation(getattr(function, "__self__", None))

@@ -61,7 +61,7 @@ def _stored_in_objects(calls: Sequence[Op]) -> Iterator[tuple[Value, Value]]:
         holders = [op.inputs[position] for position in op.attrs["callee"].keeps]
         for holder in holders:
             yield from ((source, holder) for source in op.inputs)
-            if (maker := holder.op) is not None:
+            if (maker := holder.op) and not (maker.name == "call" and maker.attrs["callee"].hands_over):
                 origins = (*maker.inputs, *maker.outputs, *(x for k in maker.blocks for x in k.results))
                 holders += {x for x in origins if x.type == OBJECT and x not in holders}
 

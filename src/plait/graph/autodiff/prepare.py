@@ -144,6 +144,7 @@ def _refuse_calls(block: Block, active: Activity) -> None:
     calls = [op for op in own_ops(block) if op.name == "call" and active.touches(op)]
     if not calls:
         return
+    calls = [op for op in calls if not op.attrs["callee"].has_model] or calls
     entries = (op for op in calls if any(x in active and x.type != OBJECT for x in op.inputs))
     op = next(entries, calls[0])
     name = op.attrs["callee"].name.removeprefix("try ")

@@ -211,11 +211,14 @@ class Primals(Rewriter):
             )
             is_local = layout.block_of(buffer) is not layout.top and not buffer.made_by("choose")
             saving[group] -= layout.bytes(buffer, buffer.type) * is_local if is_plain else UNBOUNDED
-        for op in (op for op in ops if op.name == "write"):
+        for op in (op for op in ops if op.name == "write" and op in layout.home):
             group = groups[min(op.inputs[0].regions, key=sizes.age)]
             if layout.start(op) >= first.get(group, UNBOUNDED):
                 saving[group] -= layout.bytes(op, Type(op.inputs[0].dtype, op.map.shape))
-        unseen = primitives.written_regions([op for op in ops if op.attrs.get("is_passive")])
+        hidden = [
+            op for op in ops if op.attrs.get("is_passive") or op not in layout.home
+        ]  # as in a checkpoint
+        unseen = primitives.written_regions(hidden)
         gainful = (group for group in first if saving[group] > 0 and not group & unseen)
         return {region: first[group] for group in gainful for region in group}
 

@@ -70,38 +70,43 @@ class Callers:
             originals[source] = type(type(self.original)((1, 1)).T)((1, 1), dtype=self.original.dtype)
         return Foreign(source, self.value.cause, self.value.fix)
 
-    def copy(self) -> Any:
-        kind, is_transposed = type(self.original), self.is_transposed
+    def _arrays_with(self, data: Any) -> list[Any]:
+        return self.arrays if data is None else [data, *self.arrays[1:]]
+
+    def copy(self, data: Any = None) -> Any:
+        """Here and below, `data` stands in for its own."""
+        kind, is_transposed, given = type(self.original), self.is_transposed, self._arrays_with(data)
 
         def copied(arrays: Any, shape: Any) -> Any:
             return _rebuilt(kind, arrays, shape).T if is_transposed else _rebuilt(kind, arrays, shape)
 
         own = [getattr(self.original, name) for name in ARRAYS[self.format]]
+        own[0] = own[0].astype(given[0].dtype, copy=False)
         sample = functools.cache(functools.partial(copied, own, self.original.shape))
-        arguments = [tuple(self.arrays), self.field("shape")]
+        arguments = [tuple(given), self.field("shape")]
         return current().language.call_library(
             copied, arguments, {}, name="sparse copy", stand_in=lambda *_: sample()
         )
 
-    def compressed(self) -> tuple[Any, Any, Any]:
-        data, indices, starts = self.arrays
+    def compressed(self, data: Any = None) -> tuple[Any, Any, Any]:
+        data, indices, starts = self._arrays_with(data)
         count = self.field("shape")[self.format == "csc"]
         demand((starts.shape[0] == count + 1) & (indices.shape[0] == data.shape[0]), _MALFORMED)
         return data, indices, starts[: count + 1]
 
-    def listed(self) -> tuple[Any, Any, Any]:
+    def listed(self, data: Any = None) -> tuple[Any, Any, Any]:
         """The row, the column and the value of each entry. The positions have not been checked."""
         if self.format == "coo":
-            values, rows, columns = self.arrays
+            values, rows, columns = self._arrays_with(data)
             demand((rows.shape[0] == values.shape[0]) & (columns.shape[0] == values.shape[0]), _MALFORMED)
         elif self.format == "dia":
-            (data, offsets), (height, width) = self.arrays, self.field("shape")
+            (data, offsets), (height, width) = self._arrays_with(data), self.field("shape")
             columns = counting(data.extents, 1)
             rows = columns - offsets[:, None]
             is_inside = (rows >= 0) & (rows < height) & (columns < width)
             rows, columns, values = rows[is_inside], columns[is_inside], data[is_inside]
         else:
-            values, columns, starts = self.compressed()
+            values, columns, starts = self.compressed(data)
             rows = np.repeat(traced(call(np.arange, starts.shape[0] - 1)), starts[1:] - starts[:-1])
             demand((starts[0] == 0) & (rows.shape[0] <= values.shape[0]), _MALFORMED)
             columns, values = columns[: rows.shape[0]], values[: rows.shape[0]]

@@ -23,7 +23,7 @@ from plait.capture.numpy.composing import counting, demand, traced
 from plait.rules.common import call
 from plait.rules.sparse import patterns
 from plait.rules.sparse.entries import Entries, as_long_as, labelled, later, positions, summed
-from plait.rules.sparse.pairing import entries_of
+from plait.rules.sparse.pairing import entries_of, pairing_of
 from plait.rules.twins import Uncovered
 
 FORMATS = ("csr", "csc", "coo", "dia", "bsr", "lil", "dok")
@@ -45,7 +45,13 @@ def _entries(x: Any) -> Entries:
     return Entries.dense(_dense(x))
 
 
+def is_dense_matrix(value: Any) -> bool:
+    return isinstance(value, Opaque) and isinstance(value.sample, np.matrix)
+
+
 def _dense(x: Any) -> Any:
+    if is_dense_matrix(x):
+        return call(np.array, x)
     if isinstance(x, Symbolic) and not isinstance(x, Tracer):
         raise Uncovered
     return traced(call(np.asarray, x) if type(x) is list else x)
@@ -217,12 +223,13 @@ def _divide(result: Any, a: Any, b: Any) -> Entries:
 
 
 def _power(result: Any, a: Any, n: Any) -> Entries:
-    own = _entries(a)
-    if not is_matrix_class(a):
-        return own.holding(_raised(own.values, _dense(n)))
+    return _matrix_power(a, n) if is_matrix_class(a) else _on_values(_raised)(result, a, n)
+
+
+def _matrix_power(a: Any, n: Any) -> Entries:
     if type(n) is not int or n < 1:
         raise Uncovered
-    return functools.reduce(Entries.product, [own] * n)
+    return functools.reduce(Entries.product, [_entries(a)] * n)
 
 
 def _total(result: Any, a: Any, axis: Any = None) -> Any:
@@ -257,14 +264,20 @@ def _transposed(result: Any, a: Any, axes: Any = None, copy: Any = False) -> Ent
     return _entries(a).transposed()
 
 
-def changed(name: str, matrix: Any, value: Any, *args: Any) -> Entries:
-    def assign(operands: Any, *given: Any) -> Any:
-        target, source = operands[0].tolil(), operands[1]
-        target.setdiag(source, *given) if name == "setdiag" else target.__setitem__(*given, source)
-        return target
+def _item(result: Any, a: Any, key: Any) -> Any:
+    if (pairing := pairing_of(a)) and pairing.holds and pairing.journal:
+        return pairing.journalled().item(result, key)
+    return _moved(operator.getitem, result, a, key)
 
-    made = _moved(assign, matrix, (matrix, value), *args)
-    return made.holding(traced(made.values, matrix.sample.dtype))
+
+def operand(x: Any) -> Any:
+    """Entries, an array or a number."""
+    return _entries(x) if is_sparse(x) else x if ops.is_scalar(x) else _dense(x)
+
+
+def _adjoint(result: Any, a: Any) -> Entries:
+    own = _entries(a)
+    return own.holding(np.conj(own.values)).transposed()
 
 
 def _norm(result: Any, x: Any, ord: Any = None) -> Any:
@@ -301,7 +314,9 @@ FRESH: dict[str, Callable[..., Any]] = {
     "abs": _on_values(np.abs),
     "power": _on_values(_raised),
     "multiply": _multiply,
-    "getitem": _moving(operator.getitem),
+    "getitem": _item,
+    "getH": _adjoint,
+    "matrix_power": lambda result, A, power: _matrix_power(A, power),
     "copy": _same,
     "sum": _total,
     "mean": _mean,
@@ -323,6 +338,7 @@ SHARING: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("conj", "conjugate"), _on_values(np.conj)),
     **{f"{x}_{kind}": _constructed for x in FORMATS for kind in ("matrix", "array")},
     **{name: _moving(getattr(sp, name)) for name in ("spdiags", "bmat", "block_array")},
+    **{name: _on_values(getattr(np, name)) for name in ("real", "imag")},
     "transpose": _transposed,
     "reshape": _method("reshape"),
 }

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from plait.capture.core import containers, libraries, object_rules
+from plait.capture.core import operands as ops
 from plait.capture.core.budget import OverBudget
 from plait.capture.core.errors import CompileError
 from plait.capture.core.objects import Foreign, Partial
@@ -18,8 +19,9 @@ from plait.capture.core.outside import surroundings
 from plait.capture.core.trace import builder, current, fail
 from plait.capture.core.tracers import Array, Opaque, Tracer
 from plait.capture.library.held_arrays import shares
-from plait.capture.numpy.composing import traced
+from plait.capture.numpy.composing import demand, traced
 from plait.capture.python import library_functions
+from plait.capture.python.sparse_entry import OF_DENSE
 from plait.ir import dtypes
 from plait.rules import common
 from plait.rules.modelling import with_slope_of
@@ -27,10 +29,24 @@ from plait.rules.sparse import eigenpairs, models, patterns, products, solves
 from plait.rules.sparse.callers import ARRAYS, Callers, is_callers
 from plait.rules.sparse.entries import Entries
 from plait.rules.sparse.models import is_sparse
-from plait.rules.sparse.pairing import Pairing, entries_of, may_vary, model_of, pairing_of
+from plait.rules.sparse.pairing import (
+    Pairing,
+    entries_of,
+    may_vary,
+    model_of,
+    modelled,
+    note_model,
+    pairing_of,
+)
 from plait.rules.twins import Uncovered, _given
 
 _ITERATIVE = ("cg", "gmres", "bicgstab", "bicg", "cgs", "minres", "lgmres", "gcrotmk", "qmr", "tfqmr")
+_FROM_RESULT: dict[str, Callable[..., Any]] = {
+    "eigsh": eigenpairs.with_slopes,
+    "spsolve_triangular": solves.substituted,
+    "expm_multiply": products.exponential_times,
+}
+"""Each gives SciPy's result a derivative."""
 _TIDYING = ("sum_duplicates", "sort_indices", "eliminate_zeros")
 _KEEPING_ELEMENTS = (np.asarray, np.array, np.ravel, np.squeeze)
 _OF_DENSE = ("A", "A1", "T", "ravel", "flatten", "squeeze", "reshape", "sum")
@@ -38,6 +54,7 @@ _LEAVING_ALONE = (
     *_ITERATIVE,
     "spsolve",
     "spsolve_triangular",
+    "expm_multiply",
     "eigsh",
     "eigs",
     "svds",
@@ -62,6 +79,8 @@ def _attend(pairings: Sequence[Pairing]) -> contextlib.ExitStack:
     stack = contextlib.ExitStack()
     for pairing in pairings:
         stack.enter_context(pairing.attended())
+        if getattr(pairing.real.sample, "format", "") == "coo" and not pairing.exposures:
+            stack.enter_context(pairing.sorted_afresh())
     return stack
 
 
@@ -96,6 +115,14 @@ def _is_flat(value: Any) -> bool:
     return is_sparse(value) and object_rules.example_of(value).ndim != 2
 
 
+def _constructs_afresh(result: Any, given: Any = None) -> bool:
+    """From a shape, or into or out of a format that has no arrays."""
+    formats = {object_rules.example_of(x).format for x in (result, given) if is_sparse(x)}
+    if not formats.isdisjoint(("lil", "dok")):
+        return len(formats) == 2 or not is_sparse(given)
+    return type(given) is tuple and all(map(ops.is_scalar, given))
+
+
 def _perform(name: str, run: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> Any:
     """SciPy's result, paired with a model if it may have a derivative."""
     real_args, real_options = _real((tuple(args), options))
@@ -108,9 +135,11 @@ def _perform(name: str, run: Callable[..., Any], args: Sequence[Any], options: d
         model = None
     objects = [x for x in containers.walk((real_args, real_options)) if isinstance(x, Opaque)]
     pairings = [pairing for x in objects if (pairing := pairing_of(x))]
+    start = len(builder().block.ops)
     with _attend(pairings if model or name in _LEAVING_ALONE else ()):
         result = run(*real_args, **real_options)
     is_copy = name.removeprefix("to") in models.FORMATS and len(args) == 1 and not options
+    is_copy |= name.endswith(("_matrix", "_array")) and _constructs_afresh(result, *real_args[:1])
     is_shared = model and name in models.SHARING and not is_copy and options.get("copy") is not True
     is_shared = is_shared and not (name == "astype" and "copy" not in options and len(args) < 4)
     is_shared = is_shared or (name.endswith("stack") and len(objects) == 1)
@@ -118,6 +147,7 @@ def _perform(name: str, run: Callable[..., Any], args: Sequence[Any], options: d
     if current().differentiating and model and is_known and not any(map(_is_flat, (result, *objects))):
         is_wanted = name == "copy" or any(map(may_vary, containers.walk((args, options))))
         if is_wanted and (made := _attempt(model, result, *args, **options)) is not None:
+            note_model(start)
             result = _with_model(result, made)
     for pairing in pairings:
         pairing.watch_held(result)
@@ -154,9 +184,15 @@ def _product(left: Any, right: Any) -> Any:
 
 def binary(name: str, left: Any, right: Any) -> Any:
     if not (is_sparse(left) or is_sparse(right)):
-        return NotImplemented
-    if name in ("iadd", "isub") and is_sparse(left) and object_rules.example_of(left).format in ARRAYS:
-        name = name[1:]  # these formats make a new matrix
+        is_product = name == "matmul" or (name == "mul" and not (ops.is_scalar(left) or ops.is_scalar(right)))
+        if not is_product and name not in ("add", "sub", "mul", "truediv"):
+            return NotImplemented
+        return _on_dense(getattr(operator, name), operator.matmul if is_product else None, left, right)
+    if name in ("iadd", "isub") and is_sparse(left):
+        if object_rules.example_of(left).format != "lil":
+            name = name[1:]  # the other formats make a new matrix
+        elif (pairing := _journalled(left)) and pairing.is_local and current().differentiating:
+            return _add_to_lists(pairing, name, right)
     if name.startswith("i") and not (is_sparse(left) or isinstance(left, Array | Opaque)):
         name = name[1:]
     is_product = name == "matmul" or (
@@ -179,7 +215,7 @@ def _scale(pairing: Pairing, name: str, factor: Any) -> Any:
         return operate(name, pairing.real, factor)
     before = pairing.entries()
     scaled = before.holding(traced(getattr(operator, name[1:])(before.values, factor), before.values.dtype))
-    with pairing.attended():
+    with pairing.followed():
         current().language.call_library(getattr(operator, name), [pairing.real, factor], {})
     pairing.follow(None, lambda: scaled)
     return pairing.real
@@ -188,8 +224,33 @@ def _scale(pairing: Pairing, name: str, factor: Any) -> Any:
 def operate(name: str, *operands: Any) -> Any:
     if not any(map(is_sparse, operands)):
         return NotImplemented
+    pairing = _journalled(operands[0]) if name == "getitem" and current().differentiating else None
+    if pairing and pairing.is_in_loop:
+        sample = pairing.real.sample
+        if pairing.model or sample.format in ("lil", "dok") or not sample.nnz:
+            pairing.journalled()  # the rest of the loop may assign to it
     function = getattr(operator, f"__{name}__")
-    return _perform(name, lambda *given: current().language.call_library(function, given, {}), operands, {})
+    stand_in = _with_many(function, operands[-1]) if name in ("mul", "truediv") else None
+    return _perform(
+        name,
+        lambda *given: current().language.call_library(function, given, {}, stand_in=stand_in),
+        operands,
+        {},
+    )
+
+
+def _with_many(function: Any, factor: Any) -> Any:
+    """For trials. A sample with one element would count as a number, which gives another format."""
+
+    def tried(matrix: Any, sample: Any) -> Any:
+        count = matrix.shape[-sample.ndim] if sample.size == 1 else len(sample)
+        return function(matrix, np.broadcast_to(sample, (count, *sample.shape[1:])))
+
+    return tried if type(factor) is Array and factor.ndim and factor.extents[0] != 1 else None
+
+
+def _multiplied(matrix: Any, other: Any) -> Any:
+    return matrix.multiply(other)
 
 
 def _method(matrix: Any, name: str, /, *args: Any, **options: Any) -> Any:
@@ -199,34 +260,64 @@ def _method(matrix: Any, name: str, /, *args: Any, **options: Any) -> Any:
         return Callers(matrix).transposed()
     if name == "dot" and len(args) == 1 and (result := _product(matrix, *args)) is not NotImplemented:
         return result
-    if name == "setdiag" and args and not options and change(name, matrix, *args) is None:
+    if (
+        name == "setdiag"
+        and args
+        and options.keys() <= {"k"}
+        and change(name, matrix, *args, *options.values()) is None
+    ):
         return None
     if name in _TIDYING and (pairing := pairing_of(matrix)) and pairing.is_local and pairing.model:
         own = pairing.entries()
         if not pairing.lenders and not pairing.exposures:
-            with pairing.attended():
+            with pairing.followed():
                 current().language.call_method(matrix, name, *args, **options)
             return pairing.follow(None, lambda: own)
 
     def run(real: Any, *given: Any, **named: Any) -> Any:
+        if name == "multiply" and len(given) == 1 and (stand_in := _with_many(_multiplied, *given)):
+            label = f"{real.name}.multiply"
+            return current().language.call_library(
+                _multiplied, [real, *given], named, name=label, stand_in=stand_in
+            )
         return current().language.call_method(real, name, *given, **named)
 
     return _perform(name, run, (matrix, *args), options)
 
 
-def change(name: str, matrix: Any, value: Any, *args: Any) -> Any:
-    """`matrix[key] = value` or `matrix.setdiag(value, k)`, in the block that made the matrix."""
+def _journalled(matrix: Any) -> Pairing | None:
     pairing = pairing_of(matrix)
-    if not (pairing and pairing.is_local and pairing.model and pairing.is_apart and is_sparse(matrix)):
+    return pairing if pairing and is_sparse(matrix) and pairing.may_have_journal else None
+
+
+def change(name: str, matrix: Any, value: Any, *args: Any) -> Any:
+    """`matrix[key] = value` or `matrix.setdiag(value, k)`."""
+    if not (pairing := _journalled(matrix)) or not current().differentiating:
         return NotImplemented
-    if _is_flat(matrix) or (made := _attempt(models.changed, name, matrix, value, *args)) is None:
+    if not (pairing.model or may_vary(value) or pairing.is_in_loop) or _is_flat(value):
         return NotImplemented
-    with pairing.attended():
+    if (given := _attempt(models.operand, value)) is None:
+        return NotImplemented
+    journal = pairing.journalled(is_to_change=True)
+    with pairing.followed(), _attend([x for x in [pairing_of(value)] if x]):
         if name == "setitem":
             current().language.call_library(operator.setitem, [matrix, *args, _real(value)], {})
         else:
             current().language.call_method(matrix, name, value, *args)
-    return pairing.follow(None, lambda: made)
+    return journal.assign(name, given, args)
+
+
+def _add_to_lists(pairing: Pairing, name: str, other: Any) -> Any:
+    """`+=` and `-=` of a `lil` matrix assign the sum to it."""
+    total = operate(name[1:], pairing.real, other)
+    if not may_vary(total) or (made := _attempt(models.operand, total)) is None:
+        return operate(name, pairing.real, other)
+    made = made if isinstance(made, Entries) else Entries.dense(made)
+    made = made.holding(traced(made.values, pairing.real.sample.dtype))
+    with pairing.followed(), _attend([x for x in [pairing_of(total)] if x]):
+        current().language.call_library(operator.setitem, [pairing.real, (slice(None),) * 2, total], {})
+    pairing.follow(None, lambda: made)
+    return pairing.real
 
 
 def _follow_data(pairing: Pairing, data: Any, places: Any, shape: Any) -> None:
@@ -236,7 +327,7 @@ def _follow_data(pairing: Pairing, data: Any, places: Any, shape: Any) -> None:
 def _has_plain_data(matrix: Any) -> bool:
     pairing = pairing_of(matrix)
     is_plain = matrix.sample.format in ("csr", "csc", "coo") and dtypes.is_inexact(matrix.sample.dtype)
-    return bool(is_plain and pairing and pairing.holds and pairing.model and not pairing.lenders)
+    return bool(is_plain and pairing and pairing.holds and pairing.model)
 
 
 def _places(pairing: Pairing) -> Any:
@@ -253,13 +344,13 @@ def _data(matrix: Any) -> Any:
     if stored is not None and stored.storage.holder:
         return stored
     own, places = pairing.entries(), _places(pairing)
-    with pairing.attended():
+    with pairing.followed():
         data = current().language.call_library(getattr, [matrix, "data"], {}, name=f"{matrix.name}.data")
     _with_model(data, models.stored_values(own, *places) if stored is None else stored)
     pairing.stored, pairing.is_apart = data if pairing.is_local else None, False
 
     def after_write() -> None:
-        if pairing.is_local and pairing.exposures == 1:
+        if pairing.is_local and pairing.exposures == 1 and not pairing.lenders:
             _follow_data(pairing, data, places, own.shape)
         else:
             pairing.end()
@@ -273,6 +364,8 @@ def set_data(matrix: Any, data: Any) -> Any:
     if not (isinstance(matrix, Opaque) and is_sparse(matrix) and _has_plain_data(matrix)):
         return NotImplemented
     pairing = matrix.twin
+    if pairing.lenders:
+        return NotImplemented
     if not pairing.is_local or type(data) is not Array or (data.ndim, data.dtype) != (1, matrix.sample.dtype):
         return NotImplemented
     if data is pairing.stored:
@@ -280,7 +373,7 @@ def set_data(matrix: Any, data: Any) -> Any:
     pairing.exposures += 2  # no array that was read earlier, or is read later, is followed
     shape, places = pairing.entries().shape, _places(pairing)
     pairing.is_apart = True  # this call writes no array
-    with pairing.attended():
+    with pairing.followed():
         current().language.call_library(setattr, [matrix, "data", data], {})
     _follow_data(pairing, data.copy(), places, shape)
     pairing.watch([data])
@@ -300,16 +393,28 @@ def _of_dense(value: Opaque, name: str) -> Any:
         return result
 
     def method(*args: Any, **options: Any) -> Any:
-        with value.twin.attended():
+        with value.twin.followed():
             result = current().language.call_method(value, name, *args, **options)
         keeping = {"keepdims": True} if name == "sum" and isinstance(result, Opaque) else {}
         return joined(result, getattr(model, name)(*args, **options, **keeping))
 
     if callable(getattr(np.matrix, name)):
         return Partial(method, ())
-    with value.twin.attended():
+    with value.twin.followed():
         result = current().language.call_library(getattr, [value, name], {}, name=f"matrix.{name}")
     return joined(result, {"A": model, "A1": model.ravel(), "T": model.T}[name])
+
+
+def _on_dense(function: Any, model: Any, /, *args: Any) -> Any:
+    """A function of `np.matrix` operands that makes a new array. Without a `model`, it is its own."""
+    matrices = [x for x in args if models.is_dense_matrix(x)]
+    is_plain = all(isinstance(x, Tracer) or ops.is_scalar(x) or models.is_dense_matrix(x) for x in args)
+    if not (matrices and is_plain and current().differentiating and any(map(may_vary, args))):
+        return NotImplemented
+    with modelled(), _attend([pairing for x in matrices if (pairing := pairing_of(x))]):
+        result = current().language.call_library(function, args, {})
+    made = common.call(model or function, *map(models.operand, args))
+    return _with_model(result, np.atleast_2d(made) if isinstance(result, Opaque) else made)
 
 
 def attribute(value: Any, name: str) -> Any:
@@ -323,6 +428,10 @@ def attribute(value: Any, name: str) -> Any:
         return Partial(_method, (value, name))
     if name == "T":
         return _method(value, "transpose")
+    if name in ("real", "imag") and may_vary(value):
+        return _perform(
+            name, lambda real: current().language.call_library(getattr, [real, name], {}), [value], {}
+        )
     if name == "format":
         return example.format
     if not is_callers(value):
@@ -343,21 +452,46 @@ def attribute(value: Any, name: str) -> Any:
     return common.call(getattr, copy, name) if hasattr(copy.sample, name) else value._refuse()
 
 
+@contextlib.contextmanager
+def watched(objects: Sequence[Opaque], has_stores: bool) -> Iterator[None]:
+    """Around a statement that Python runs. No model sees what it does."""
+    pairings = [pairing for x in objects if (pairing := pairing_of(x)) and pairing.holds]
+    for pairing in pairings if has_stores else ():
+        pairing.end()
+
+    def digests() -> list[Any]:
+        with _attend(pairings):
+            library = current().language.call_library
+            return [library(patterns.digest, [x.real], {}) for x in pairings if x.holds]
+
+    before = digests()
+    yield
+    for first, second in zip(before, digests()):
+        message = (
+            "Python runs this statement, and it changes a sparse matrix that a derivative may pass through"
+        )
+        demand(first == second, message, CompileError)
+
+
 def _solver(name: str, function: Any, matrix: Any, /, *args: Any, **options: Any) -> Any:
     if name in ("splu", "factorized"):
         named = dict(zip(("permc_spec", "diag_pivot_thresh", "relax", "panel_size", "options"), args))
         factors = solves.Factors.of(entries_of(matrix), named | options)
         return factors if name == "splu" else factors.solve
     b = args[0] if args else options.get("b")
+    if name == "spsolve" and isinstance(b, Tracer) and b.ndim == 1 and not current().differentiating:
+        given = _real(((matrix, *args), options))
+        with _attend([x for x in [pairing_of(given[0][0])] if x]):
+            return current().language.call_library(function, *given, shapes=[b.extents])
     if not current().differentiating or is_sparse(b) or isinstance(b, Opaque):
         return NotImplemented
     if name == "spsolve":
         return _given(solves.spsolve, entries_of(matrix), *args, **options)
-    if name not in (*_ITERATIVE, "eigsh") or options.get("shift"):
+    if name not in (*_ITERATIVE, *_FROM_RESULT) or options.get("shift") or options.get("overwrite_A"):
         return NotImplemented
     own, result = entries_of(matrix), _library(name, function, (matrix, *args), options)
-    if name == "eigsh":
-        made = _attempt(eigenpairs.with_slopes, result, own, *args, **options)
+    if name in _FROM_RESULT:
+        made = _attempt(_FROM_RESULT[name], result, own, *args, **options)
         return result if made is None else made
     return solves.iterated(name, result, own, b, options.get("rtol", 1e-5))
 
@@ -381,7 +515,8 @@ def _converted(function: Any, value: Any, /, *args: Any, **options: Any) -> Any:
     model = model_of(value)
     shapes = _shape_of_sums(value) if model is None else [model.extents]
     shapes = None if function in (np.ravel, np.squeeze) or "ndmin" in options else shapes
-    result = current().language.call_library(function, [value, *args], options, shapes=shapes)
+    with contextlib.nullcontext() if model is None else modelled():
+        result = current().language.call_library(function, [value, *args], options, shapes=shapes)
     if isinstance(result, Tracer) and model is not None:
         return _with_model(result, common.call(function, model, *args, **options))
     return result
@@ -395,12 +530,23 @@ def call(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         return operate("abs", *args)
     if any(function is x for x in _KEEPING_ELEMENTS):
         return _converted(function, *args, **options)
+    if function is np.sum and is_sparse(first):
+        return _method(first, "sum", *args[1:], **options)
+    if any(function is x for x in OF_DENSE):
+        is_whole = not options and (len(args) == 1 or function in (np.power, np.linalg.solve))
+        return _on_dense(function, None, *args) if is_whole else NotImplemented
     path = libraries.public_path(function) or ""
     if not path.startswith("scipy.sparse") or name.startswith("is"):
         return NotImplemented
+    if path.startswith("scipy.sparse.linalg") and not args and is_sparse(options.get("A")):
+        return call(function, (options["A"],), {key: x for key, x in options.items() if key != "A"})
     if path.startswith("scipy.sparse.linalg") and is_sparse(first) and not _is_flat(first):
         with contextlib.suppress(Uncovered):
             if (result := _solver(name, function, *args, **options)) is not NotImplemented:
                 return result
-    is_elsewhere = path != f"scipy.sparse.{name}" and name not in (*_LEAVING_ALONE, "laplacian")
+    is_elsewhere = path != f"scipy.sparse.{name}" and name not in (
+        *_LEAVING_ALONE,
+        "laplacian",
+        "matrix_power",
+    )
     return _library("" if is_elsewhere else name, function, args, options)

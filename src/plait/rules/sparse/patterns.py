@@ -74,6 +74,11 @@ def contents(matrix: Any) -> tuple[Any, ...]:
     return starts, _counted(np.diff(starts)), by_rows.indices.astype(np.int64), by_rows.data, *matrix.shape
 
 
+def digest(matrix: Any) -> int:
+    parts = contents(matrix)[1:4] if sp.issparse(matrix) else [matrix]
+    return hash(tuple(x.tobytes() for x in parts))
+
+
 def _labelled(value: Any) -> Any:
     if type(value) is dict:
         labels = value["first"] + np.arange(len(value["columns"]), dtype=float)

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from plait.api.transforms.annotations import stop_gradient
 from plait.capture.core.trace import current
+from plait.capture.core.tracers import Tracer
 from plait.capture.numpy.composing import demand, traced
 from plait.capture.python.stored.following import follow
 from plait.ir import dtypes
@@ -16,8 +17,10 @@ from plait.rules.common import call
 from plait.rules.modelling import with_slope_of
 from plait.rules.sparse.callers import Callers
 from plait.rules.sparse.entries import Entries, each_row, summed, take
+from plait.rules.twins import Uncovered
 
 _OUT_OF_RANGE = "an index of a sparse matrix is out of range"
+_TERMS = 26  # the next is below 1e-18
 
 
 def _place(index: Any) -> Any:
@@ -93,6 +96,27 @@ def _listed_times(rows: Any, columns: Any, values: Any, x: Any, shape: Any) -> A
 def gathered_product(rows: Any, columns: Any, values: Any, x: Any, count: Any) -> Any:
     """Its derivatives are gathers and scatters too, where those of the loops would need a tape."""
     return summed(each_row(values, x) * take(x, columns), rows, count)
+
+
+def _series(rows: Any, columns: Any, values: Any, x: Any, steps: Any) -> Any:
+    for _ in range(steps):
+        term = x
+        for k in range(1, _TERMS):
+            term = gathered_product(rows, columns, values, term, x.shape[0]) / (k * steps)
+            x = x + term
+    return x
+
+
+def exponential_times(result: Any, matrix: Entries, B: Any, *, traceA: Any = None) -> Any:
+    """`expm_multiply`. Its model takes steps of norm 2 at most, each by Taylor's series."""
+    if not isinstance(result, Tracer):
+        raise Uncovered
+    values, count = traced(matrix.values, result.dtype), matrix.shape[0]
+    norm = summed(np.abs(stop_gradient(values)), matrix.columns, count).max(initial=0)
+    steps = call(int, np.where(np.isfinite(norm), norm / 2, 0)[()]) + 1
+    start = traced(B, result.dtype)[:count]
+    start = start.reshape(count, *start.shape[1:])
+    return with_slope_of(follow(_series, matrix.rows, matrix.columns, values, start, steps), result)
 
 
 def _of_callers(matrix: Callers, x: Any) -> Any:

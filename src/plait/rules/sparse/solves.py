@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import threading
 import warnings
@@ -21,8 +22,10 @@ from plait.capture.core.trace import current, refuse
 from plait.capture.core.tracers import Opaque, Symbolic
 from plait.capture.numpy.composing import demand, traced
 from plait.rules.common import Linearised, call
+from plait.rules.modelling import with_slope_of
 from plait.rules.sparse.entries import Entries, later
 from plait.rules.sparse.products import gathered_product
+from plait.rules.twins import Uncovered
 
 _MOST_KEPT, _MOST_FACTORS = 20_000_000, 256
 """The entries and the factorisations that one call keeps. Older ones are made again if needed."""
@@ -72,10 +75,21 @@ def _factorise(pattern: Any, values: Any, options: dict[str, Any], may_be_singul
 
 
 def _iterate(matrix: Any, b: Any, method: str, rtol: float) -> Any:
-    """None unless it converges."""
+    """Or a factorisation, if that does not converge."""
+    if not np.isfinite(b).all():
+        return np.full_like(b, np.nan)
     rtol = max(min(rtol, _LOOSEST_TOLERANCE), 100 * float(np.finfo(b.dtype).eps))
-    x, _ = getattr(linalg, method)(matrix, b, rtol=rtol)
-    return x if np.linalg.norm(matrix @ x - b) <= 10 * rtol * np.linalg.norm(b) else None
+    with np.errstate(all="ignore"):
+        x, _ = getattr(linalg, method)(matrix, b, rtol=rtol)
+    if np.linalg.norm(matrix @ x - b) <= 10 * rtol * np.linalg.norm(b):
+        return x
+    # A singular matrix may be factorised, with a pivot that is only rounding. Then x is huge.
+    with contextlib.suppress(RuntimeError):
+        x = linalg.splu(matrix.tocsc()).solve(b)
+        if np.linalg.norm(abs(matrix) @ abs(x)) * np.finfo(b.dtype).eps <= 0.01 * np.linalg.norm(b):
+            return x
+    cause = f"`{method}` was given a singular matrix, and this derivative depends on its null space"
+    raise CompileError(cause, "make the system regular, for instance by fixing one unknown")
 
 
 def _solve(values: Any, b: Any, pattern: Any, how: Any, is_adjoint: bool) -> Any:
@@ -83,8 +97,7 @@ def _solve(values: Any, b: Any, pattern: Any, how: Any, is_adjoint: bool) -> Any
     ticket, options = how
     if isinstance(ticket, str):
         matrix = as_scipys(pattern, values)
-        x = _iterate(matrix.conj().T if is_adjoint else matrix, b, *how)
-        return linalg.splu(matrix).solve(b, "NH"[is_adjoint]) if x is None else x
+        return _iterate(matrix.conj().T if is_adjoint else matrix, b, *how)
     if not ticket:
         return np.full_like(b, np.nan)
     factors = _kept.factors.get(ticket) or _kept.add(
@@ -188,6 +201,25 @@ def spsolve(matrix: Entries, b: Any, permc_spec: Any = None, use_umfpack: Any = 
     if has_several is None:
         demand(b.shape[1] > 1, "`spsolve` needs a vector here, and not a matrix of one column", CompileError)
     return factors._solve(b[:, 0] if b.ndim == 2 and has_several is False else b)
+
+
+def substituted(
+    result: Any, matrix: Entries, b: Any, lower: Any = True, *, unit_diagonal: Any = False
+) -> Any:
+    """The result of `spsolve_triangular`, with a derivative."""
+    if {type(lower), type(unit_diagonal)} != {bool}:
+        raise Uncovered
+    heights, values = (
+        (matrix.columns - matrix.rows) * (1 if lower else -1),
+        traced(matrix.values, result.dtype),
+    )
+    message = "`spsolve_triangular` has no derivative unless its matrix is triangular"
+    demand((heights <= 0) | (values == 0), message, CompileError)
+    matrix = matrix.holding(np.where(heights < (not unit_diagonal), values, 0))
+    if unit_diagonal:
+        matrix = matrix.plus(Entries.diagonal(traced(call(np.ones, matrix.shape[0], result.dtype))))
+    factors = Factors.of(matrix, {"permc_spec": "NATURAL", "diag_pivot_thresh": 0}, is_optional=True)
+    return with_slope_of(factors._solve(b), result)
 
 
 def _with_callers(b: Any, source: str, is_adjoint: bool) -> Any:
