@@ -20,6 +20,25 @@ def heat(conductivity, differences, source):
     return np.mean(sparse.linalg.spsolve(stiffness.tocsc(), source))
 
 
+def stencil(u):
+    out = np.zeros_like(u)
+    out[1:-1, 1:-1] = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * np.exp(u[1:-1, 1:-1])
+    return out
+
+
+def jacobian_by_hand(u):
+    side, is_inside = len(u), np.pad(np.ones((len(u) - 2,) * 2, bool), 1).ravel()
+    data = np.ones((is_inside.sum(), 5))
+    data[:, 2] = -4 * np.exp(u[1:-1, 1:-1]).ravel()
+    columns = np.flatnonzero(is_inside).astype(np.int32)[:, None] + np.int32([-side, -1, 0, 1, side])
+    starts = np.cumsum(np.append(0, 5 * is_inside), dtype=np.int32)
+    return peers.load("scipy.sparse").csr_array((data.ravel(), columns.ravel(), starts), (u.size,) * 2).data
+
+
+def _field():
+    return (np.random.default_rng(0).random((1000, 1000)),)
+
+
 def _differences(side):
     sparse = peers.load("scipy.sparse")
     line, eye = sparse.diags([1.0, -1.0], [0, -1], shape=(side + 1, side)), sparse.eye(side)
@@ -46,7 +65,12 @@ PRODUCTS = {
     "product_grid_1000x1000": Case(product, lambda: _grid(1000), 1e-9),
     "product_graph_100000x40": Case(product, lambda: _graph(100_000, 40), 1e-9),
 }
-CASES = PRODUCTS | {"heat_100000_unknowns": Case(heat, lambda: _plate(317), 1e-9)}
+SOLVES = {"heat_100000_unknowns": Case(heat, lambda: _plate(317), 1e-9)}
+JACOBIANS = {
+    "stencil_1000x1000": Case(stencil, _field, 1e-9),
+    "jacobian_of_the_stencil": Case(jacobian_by_hand, _field, 1e-9),
+}
+CASES = PRODUCTS | SOLVES | JACOBIANS
 RUNS = [Run("numpy"), Run("plait", "on one thread"), Run("plait"), Run("plait", "gradient")]
 
 
@@ -56,11 +80,14 @@ def implementation(run, case):
     plait = peers.load("plait")
     if run.mode == "on one thread":
         plait.set_num_threads(1)
-    if run.mode != "gradient":
-        return plait.jit(case.function, strict=True)
-    if case.function is product:
-        raise NotImplementedError("only the product is timed")
-    return plait.grad(case.function)
+    if run.mode == "gradient":
+        if case.function is not heat:
+            raise NotImplementedError("only the solve has its gradient timed")
+        return plait.grad(heat)
+    if case.function is jacobian_by_hand:
+        jacobian = plait.jacobian(stencil, sparse=True)
+        return lambda u: jacobian(u).data
+    return plait.jit(case.function, strict=True)
 
 
 def tables(names, results):
@@ -68,5 +95,7 @@ def tables(names, results):
     products = [name for name in names if name in PRODUCTS]
     times = [scipy, single, threaded, ratio(scipy, single), ratio(scipy, threaded)]
     yield table("Sparse matrix times vector", products, times)
-    solves = [name for name in names if name not in PRODUCTS]
+    solves = [name for name in names if name in SOLVES]
     yield table("A sparse solve and its gradient", solves, [scipy, gradient, ratio(gradient, scipy)])
+    jacobians = [name for name in names if name in JACOBIANS]
+    yield table("A stencil and its sparse Jacobian, by hand in NumPy", jacobians, [scipy, single, threaded])

@@ -94,7 +94,7 @@ def passes(monkeypatch):
 
     def counting(*given):
         pattern = find(*given)
-        counts.append(sum(batch.count for batch in pattern.batches))
+        counts.append(sum(batch.turns for batch in pattern.batches))
         return pattern
 
     monkeypatch.setattr(patterns, "find", counting)

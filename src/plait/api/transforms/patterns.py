@@ -114,12 +114,12 @@ class _Batch(NamedTuple):
     is_reverse: bool
     colours: Any
     first: int
-    count: int
+    turns: int
     length: int
     places: Any
 
     def stack(self, products: Sequence[Products]) -> Any:
-        return products[self.is_reverse](self.colours, *map(np.int64, (self.first, self.count, self.length)))
+        return products[self.is_reverse](self.colours, *map(np.int64, (self.first, self.turns, self.length)))
 
 
 def _batches(entries: Any, colours: Any, is_reverse: bool) -> Iterator[tuple[_Batch, Any, Any]]:
@@ -134,9 +134,9 @@ def _batches(entries: Any, colours: Any, is_reverse: bool) -> Iterator[tuple[_Ba
     for first, part in zip(range(0, total, each), parts):
         count = min(each, total - first)
         places = (own[part] - first).astype(np.int32 if count * length < 2**31 else np.int64) * length
-        positions = rows[part], entries.indices[part]
         batch = _Batch(is_reverse, colours, first, count, length, places + rows[part])
-        yield batch, *positions[:: -1 if is_reverse else 1]
+        pair = rows[part], entries.indices[part]
+        yield batch, pair[is_reverse], pair[not is_reverse]
 
 
 class Pattern:
@@ -172,7 +172,7 @@ def _of_rows(reverse: Reach, is_wanted: Any) -> _Search:
 
 def find(forward: Reach, reverse: Reach | None, count: int, former: Pattern | None) -> Pattern:
     """`count` is that of the columns. It takes one round if the `former` colours still serve."""
-    colours = former and former.colours
+    colours = former.colours if former else None
     search = _Search(
         forward, np.zeros(count, np.int32) if colours is None or len(colours) != count else colours
     )

@@ -169,7 +169,7 @@ class SparseJacobian:
         def inputs(closed: Closed) -> tuple[Any, Any]:
             return closed.objects, [seen.setdefault(ops.value_of(x), x) for x in closed.values]
 
-        given = [[inputs(mode[k]) if mode else ([], []) for mode in modes] for k in (0, 1)]
+        given: list[Any] = [[inputs(mode[k]) if mode else ([], []) for mode in modes] for k in (0, 1)]
         assemble = _Assembler(modes, result.dtype)
         return current().language.call_library(
             assemble.__call__, [integer(count), *given], {}, name=_NAME, stand_in=assemble.sample, shapes=[]

@@ -51,23 +51,26 @@ def _pair(values: Any, masses: Any, value: Any, vector: Any, patterns: Any) -> A
 @derivative(of=_pair, wrt=(0, 1), mode="forward")
 def _pair_rule(values: Any, masses: Any, value: Any, vector: Any, patterns: Any) -> Linearised:
     """The vector keeps its length, which makes the shifted system regular."""
-    (_, rows, columns), (_, *of_masses) = patterns
+    (_, rows, columns), (_, mass_rows, mass_columns) = patterns
     count = vector.shape[0]
     found = _found_vector(patterns, values, masses, value, count)
     demand(np.isfinite(found), "`eigsh` has no derivative at a matrix that is not finite", CompileError)
     value, vector = call(_pair, values, masses, value, vector, patterns)
-    places, weighted = traced(call(np.arange, count)), gathered_product(*of_masses, masses, vector, count)
+    places, weighted = (
+        traced(call(np.arange, count)),
+        gathered_product(mass_rows, mass_columns, masses, vector, count),
+    )
     border = places * 0 + count
     bordered = Entries.of(
-        np.concatenate([rows, of_masses[0], places, border]),
-        np.concatenate([columns, of_masses[1], border, places]),
+        np.concatenate([rows, mass_rows, places, border]),
+        np.concatenate([columns, mass_columns, border, places]),
         np.concatenate([values, -value * masses, weighted, weighted]),
         (count + 1, count + 1),
     )
     factors = Factors.of(bordered, {}, is_optional=True)
 
     def differential(d_values: Any, d_masses: Any) -> Any:
-        heavier = gathered_product(*of_masses, d_masses, vector, count)
+        heavier = gathered_product(mass_rows, mass_columns, d_masses, vector, count)
         change = gathered_product(rows, columns, d_values, vector, count) - value * heavier
         return change @ vector, -factors._solve(np.append(change, heavier @ vector / 2))[:count]
 

@@ -6,6 +6,7 @@ assignments made to it, of the values' places in that buffer. So SciPy decides w
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +30,7 @@ class _Places:
         self._matrix = kind(sp.csr_array((self._new(columns.shape), columns, starts), shape))
 
     def _new(self, shape: tuple[int, ...]) -> Any:
-        first, self._count = self._count, self._count + int(np.prod(shape))
+        first, self._count = self._count, self._count + math.prod(shape)
         return np.arange(first, self._count).reshape(shape)[()]
 
     def assign(self, name: str, args: Any, shape: Any, pattern: Any = None) -> int:
