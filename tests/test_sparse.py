@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy import integrate
+from scipy.linalg import solve
 from scipy.sparse import linalg
 
 import plait
@@ -402,7 +403,25 @@ def test_a_statement_that_python_runs_may_not_change_a_matrix_unseen():
 
 
 def test_a_batch_of_solves():
-    def solve(k):
+    def solution(k):
         return linalg.spsolve((SPD + sp.diags(k)).tocsc(), k)
 
-    np.testing.assert_allclose(plait.vmap(solve)(np.stack([K, B])), [solve(K), solve(B)])
+    np.testing.assert_allclose(plait.vmap(solution)(np.stack([K, B])), [solution(K), solution(B)])
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_functions_of_a_dense_result_keep_its_class():
+    def f(a):
+        dense = a.todense()
+        return (
+            np.tanh(dense) * np.tanh(dense),
+            np.mean(dense, 0),
+            np.concatenate([dense, dense]),
+            np.diag(dense),
+        )
+
+    for got, wanted in zip(plait.jit(f, strict=True)(SPD), f(SPD)):
+        assert type(got) is type(wanted)
+        np.testing.assert_allclose(got, wanted, strict=True)
+    agree(lambda k: sum(np.sum(x) for x in f(SPD + sp.diags(k))[:2]))
+    agree(lambda k: np.linalg.inv((SPD + sp.diags(k)).todense())[0, 1] + solve(SPD.todense(), k) @ B)

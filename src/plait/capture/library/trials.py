@@ -57,7 +57,9 @@ def attempt(function: Callable[..., Any], arguments: Arguments) -> Outcome:
     objects = [
         x for x in objects if type(x) is not dict and not isinstance(x, tuple | list | type | np.ndarray)
     ]
-    objects += [x for x in args if type(x) is np.matrix]
+    objects += [
+        x for arg in args for x in (arg if type(arg) in (tuple, list) else [arg]) if type(x) is np.matrix
+    ]
     before, held_before = _contents(arrays), _contents(arrays_inside(objects))
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):

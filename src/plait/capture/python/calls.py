@@ -229,6 +229,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return overwriting.call(function, args, kwargs)
     if disguises.concern(function, args, kwargs):
         return disguises.call(function, args, kwargs)
+    if sparse_entry.meets_dense_matrix(function, args, kwargs):
+        return sparse_entry.call_on_dense(function, args, kwargs)
     return current().language.call_with_rules(function, args, kwargs)
 
 

@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import containers, object_rules
-from plait.capture.core.objects import Foreign
+from plait.capture.core import containers, libraries, object_rules
+from plait.capture.core.objects import Either, Foreign
 from plait.capture.core.trace import current, refuse
 from plait.capture.core.tracers import Opaque, Symbolic
 
 BY_DATA = "pass its `data`, and make the matrix inside the function"
-OF_DENSE = (np.sum, np.sqrt, np.power, np.exp, np.log, np.linalg.solve, np.linalg.inv, np.linalg.norm)
-"""Those that mean the same for an `np.matrix`, which `sum` and `todense` give, as for an array."""
-_ON_RESULTS = (abs, np.asarray, np.array, np.ravel, np.squeeze, *OF_DENSE)
+_ON_RESULTS = (abs, np.sum)
+_DENSE = (
+    *("numpy", "numpy.linalg", "numpy.fft"),
+    *("scipy.linalg", "scipy.fft", "scipy.signal", "scipy.ndimage", "scipy.spatial.distance"),
+)
 
 
 def _is_of_sparse(cls: Any) -> bool:
@@ -57,7 +59,30 @@ def _concerns(value: Any) -> bool:
             callers_matrix(value) is not None or _is_factorisation(object_rules.example_of(value))
         )
     is_watched = _is_of_sparse(type(value.sample)) and bool(value.twin or current().differentiating)
-    return is_watched or isinstance(value.sample, np.matrix)
+    return is_watched or is_dense_matrix(value)
+
+
+def is_dense_matrix(value: Any) -> bool:
+    """`sum` and `todense` give an `np.matrix`."""
+    return isinstance(value, Opaque) and isinstance(value.sample, np.matrix)
+
+
+def meets_dense_matrix(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Native code and derivative rules would take it for an array, whose `*` and shapes are different."""
+    if "scipy.sparse" not in sys.modules or isinstance(function, Symbolic):
+        return False
+    given = [
+        x for item in (*args, *kwargs.values()) for x in (item if type(item) in (tuple, list) else [item])
+    ]
+    if not any(map(is_dense_matrix, given)) or any(isinstance(x, Either) for x in given):
+        return False
+    return (
+        isinstance(function, np.ufunc) or (libraries.public_path(function) or "").rpartition(".")[0] in _DENSE
+    )
+
+
+def call_on_dense(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return _operations().call_on_dense(function, args, kwargs)
 
 
 def _operations() -> Any:

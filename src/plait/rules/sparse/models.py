@@ -20,6 +20,7 @@ from plait.capture.core.errors import CompileError
 from plait.capture.core.trace import current
 from plait.capture.core.tracers import Opaque, Symbolic, Tracer
 from plait.capture.numpy.composing import counting, demand, traced
+from plait.capture.python.sparse_entry import is_dense_matrix
 from plait.rules.common import call
 from plait.rules.sparse import patterns
 from plait.rules.sparse.entries import Entries, as_long_as, labelled, later, positions, summed
@@ -43,10 +44,6 @@ def _entries(x: Any) -> Entries:
     if is_sparse(x) and object_rules.example_of(x).ndim == 2:
         return entries_of(x)
     return Entries.dense(_dense(x))
-
-
-def is_dense_matrix(value: Any) -> bool:
-    return isinstance(value, Opaque) and isinstance(value.sample, np.matrix)
 
 
 def _dense(x: Any) -> Any:

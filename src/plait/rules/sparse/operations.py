@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -21,7 +22,7 @@ from plait.capture.core.tracers import Array, Opaque, Tracer
 from plait.capture.library.held_arrays import shares
 from plait.capture.numpy.composing import demand, traced
 from plait.capture.python import library_functions
-from plait.capture.python.sparse_entry import OF_DENSE
+from plait.capture.python.sparse_entry import is_dense_matrix
 from plait.ir import dtypes
 from plait.rules import common
 from plait.rules.modelling import with_slope_of
@@ -68,7 +69,8 @@ _LEAVING_ALONE = (
 def _real(value: Any) -> Any:
     if is_callers(value):
         matrix = Callers(value)
-        return Pairing(matrix.copy(), None, matrix.arrays).real
+        with modelled():
+            return Pairing(matrix.copy(), None, matrix.arrays).real
     if type(value) is dict:
         return {key: _real(item) for key, item in value.items()}
     is_nested = type(value) in (tuple, list) and any(map(is_callers, containers.walk(value)))
@@ -149,6 +151,8 @@ def _perform(name: str, run: Callable[..., Any], args: Sequence[Any], options: d
         if is_wanted and (made := _attempt(model, result, *args, **options)) is not None:
             note_model(start)
             result = _with_model(result, made)
+        elif not is_wanted:
+            note_model(start)
     for pairing in pairings:
         pairing.watch_held(result)
     if not isinstance(result, Opaque) or not (is_sparse(result) or pairing_of(result)):
@@ -187,7 +191,11 @@ def binary(name: str, left: Any, right: Any) -> Any:
         is_product = name == "matmul" or (name == "mul" and not (ops.is_scalar(left) or ops.is_scalar(right)))
         if not is_product and name not in ("add", "sub", "mul", "truediv"):
             return NotImplemented
-        return _on_dense(getattr(operator, name), operator.matmul if is_product else None, left, right)
+        if not (current().differentiating and any(map(is_dense_matrix, (left, right)))):
+            return NotImplemented
+        function = getattr(operator, name)
+        run = functools.partial(current().language.call_library, function, [left, right], {})
+        return _on_dense(run, operator.matmul if is_product else function, left, right)
     if name in ("iadd", "isub") and is_sparse(left):
         if object_rules.example_of(left).format != "lil":
             name = name[1:]  # the other formats make a new matrix
@@ -223,7 +231,12 @@ def _scale(pairing: Pairing, name: str, factor: Any) -> Any:
 
 def operate(name: str, *operands: Any) -> Any:
     if not any(map(is_sparse, operands)):
-        return NotImplemented
+        if name not in ("getitem", "neg", "abs") or not (
+            is_dense_matrix(operands[0]) and may_vary(operands[0])
+        ):
+            return NotImplemented
+        function = getattr(operator, name)
+        return _on_dense(lambda: current().language.call_library(function, operands, {}), function, *operands)
     pairing = _journalled(operands[0]) if name == "getitem" and current().differentiating else None
     if pairing and pairing.is_in_loop:
         sample = pairing.real.sample
@@ -405,16 +418,41 @@ def _of_dense(value: Opaque, name: str) -> Any:
     return joined(result, {"A": model, "A1": model.ravel(), "T": model.T}[name])
 
 
-def _on_dense(function: Any, model: Any, /, *args: Any) -> Any:
-    """A function of `np.matrix` operands that makes a new array. Without a `model`, it is its own."""
-    matrices = [x for x in args if models.is_dense_matrix(x)]
-    is_plain = all(isinstance(x, Tracer) or ops.is_scalar(x) or models.is_dense_matrix(x) for x in args)
-    if not (matrices and is_plain and current().differentiating and any(map(may_vary, args))):
-        return NotImplemented
-    with modelled(), _attend([pairing for x in matrices if (pairing := pairing_of(x))]):
-        result = current().language.call_library(function, args, {})
-    made = common.call(model or function, *map(models.operand, args))
-    return _with_model(result, np.atleast_2d(made) if isinstance(result, Opaque) else made)
+def _plain(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(map(_plain, value))
+    return models.operand(value) if is_dense_matrix(value) else value
+
+
+def _on_dense(run: Callable[[], Any], model: Any, /, *args: Any, **options: Any) -> Any:
+    """`run` makes a call with `np.matrix` operands. `model` is its like for arrays, but for shape."""
+    start, given = len(builder().block.ops), list(containers.walk((args, options)))
+    result = run()
+    if not (current().differentiating and any(map(may_vary, given))) or "out" in options:
+        return result
+    pairings = [pairing for x in given if is_dense_matrix(x) and (pairing := pairing_of(x))]
+
+    def joined() -> Any:
+        made = common.call(model, *_plain(args), **{key: _plain(x) for key, x in options.items()})
+        if isinstance(result, tuple):  # its matrices are left without a model, as their signs may differ
+            items = [_with_model(x, y) if isinstance(x, Tracer) else x for x, y in zip(result, made)]
+            return getattr(type(result), "_make", tuple)(items)
+        if is_dense_matrix(result):
+            made = np.reshape(made, common.call(getattr, result, "shape"))
+        elif result.ndim != np.ndim(made):
+            raise Uncovered
+        return _with_model(result, made)
+
+    if (
+        not (isinstance(result, Tracer | tuple) or is_dense_matrix(result))
+        or (found := _attempt(joined)) is None
+    ):
+        return result
+    note_model(start)
+    if own := pairing_of(found):  # it may be a view
+        for pairing in pairings:
+            pairing.share_with(own)
+    return found
 
 
 def attribute(value: Any, name: str) -> Any:
@@ -510,8 +548,6 @@ def _shape_of_sums(value: Opaque) -> Any:
 
 
 def _converted(function: Any, value: Any, /, *args: Any, **options: Any) -> Any:
-    if not isinstance(object_rules.example_of(value), np.matrix):
-        return NotImplemented
     model = model_of(value)
     shapes = _shape_of_sums(value) if model is None else [model.extents]
     shapes = None if function in (np.ravel, np.squeeze) or "ndmin" in options else shapes
@@ -522,19 +558,20 @@ def _converted(function: Any, value: Any, /, *args: Any, **options: Any) -> Any:
     return result
 
 
+def call_on_dense(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if any(function is x for x in _KEEPING_ELEMENTS) and args and is_dense_matrix(args[0]):
+        return _converted(function, *args, **options)
+    return _on_dense(lambda: library_functions.call(function, args, options), function, *args, **options)
+
+
 def call(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if isinstance(factors := getattr(function, "__self__", None), sp.linalg.SuperLU):
         return solves.solve_with(surroundings().guards.constant(factors), *args, **options)
     name, first = getattr(function, "__name__", ""), args[0] if args else None
     if function is abs:
         return operate("abs", *args)
-    if any(function is x for x in _KEEPING_ELEMENTS):
-        return _converted(function, *args, **options)
     if function is np.sum and is_sparse(first):
         return _method(first, "sum", *args[1:], **options)
-    if any(function is x for x in OF_DENSE):
-        is_whole = not options and (len(args) == 1 or function in (np.power, np.linalg.solve))
-        return _on_dense(function, None, *args) if is_whole else NotImplemented
     path = libraries.public_path(function) or ""
     if not path.startswith("scipy.sparse") or name.startswith("is"):
         return NotImplemented
