@@ -11,7 +11,7 @@ import numpy as np
 from plait.api.explanation import as_compiled
 from plait.api.repetition import Repetition
 from plait.capture.core.errors import CompileError
-from plait.capture.library.held_arrays import arrays_inside
+from plait.capture.core.object_parts import arrays_inside
 from plait.capture.program import location_of
 from plait.dispatch import variants
 from plait.ir import dtypes

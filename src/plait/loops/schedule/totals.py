@@ -41,10 +41,10 @@ def _unordered_stores(statement: s.Statement, changing: frozenset[Symbol]) -> Si
     if not statement.bodies:
         return int(isinstance(statement, s.Store) and bool(statement.combine))
     counts = (_unordered_stores(x, changing) for body in statement.bodies for x in body)
-    is_steady = isinstance(statement, s.For) and changing.isdisjoint(sizes.symbols(statement.extent))
-    return max((x for x in counts if x != 0), key=sizes.estimate, default=0) * (
-        statement.extent if is_steady else 1
-    )  # type: ignore[attr-defined]
+    most = max((x for x in counts if x != 0), key=sizes.estimate, default=0)
+    if isinstance(statement, s.For) and changing.isdisjoint(sizes.symbols(statement.extent)):
+        return most * statement.extent
+    return most
 
 
 class _Totals:
