@@ -322,3 +322,12 @@ def test_array_methods_as_library_calls():
 
     for n in (3, 40):
         check(f, matrix(n))
+
+
+def test_samples_are_as_tall_or_as_wide_as_the_arguments():
+    def fit(a, b):
+        return scipy.linalg.lstsq(a, b)[0]
+
+    compiled, rng = plait.jit(fit, strict=True), np.random.default_rng(0)
+    for rows, columns in (5, 3), (6, 3), (7, 4), (40, 12):
+        check(fit, rng.random((rows, columns)), rng.random(rows), rtol=1e-9, compiled=compiled)

@@ -162,6 +162,8 @@ def _check_grad(call):
             return UNCHECKED
     if not floats or not (parts or result is None):
         return UNCHECKED
+    if "solve_ivp(" in str(call):  # differences would move the solver's own steps, which count as constants
+        parts = ["result.y[:, -1]"]
     total = " + ".join(f"{k + 1} * weighed({part})" for k, part in enumerate(parts + written or floats))
     function = calls.function_of(call, f"result = {call}", f"return {total}", weighed=weighed)
     directions = {name: _direction(name, arguments[name]) for name in floats}

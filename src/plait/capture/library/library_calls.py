@@ -137,7 +137,9 @@ class _Call:
         exporter, texts = self._export(written)
         samples = {x.value: libraries.duplicate(x.sample) for x in self.objects}
         gather = exporter.function(", ".join(texts))
-        return trials.Trial(function, gather, exporter.values, samples, (self.args, self.kwargs))
+        return trials.Trial(
+            function, gather, exporter.values, samples, (self.args, self.kwargs), surroundings().values
+        )
 
     def _on_lesson(self, function: Any, written: Sequence[Array]) -> trials.Outcome:
         args, kwargs, arrays = libraries.duplicate(current().lessons[self.key])

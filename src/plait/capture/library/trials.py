@@ -7,7 +7,7 @@ import gc
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 from plait.capture.core.object_parts import arrays_inside
 from plait.ir import dtypes, sizes
 from plait.ir.graph import INDEX, OBJECT, Value, size_of
-from plait.ir.sizes import Size
+from plait.ir.sizes import Size, Symbol
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any], tuple[Any, ...]]
 """The positional and the named arguments of a call, and the arrays among them."""
@@ -122,13 +122,17 @@ class Trial:
         operands: Sequence[Value],
         objects: dict[Value, Any],
         constants: Any,
+        values: Mapping[Symbol, int],
     ) -> None:
-        """`constants` holds the integer arguments that are known already."""
+        """`constants` holds the integer arguments that are known already, and `values` this call's sizes."""
         self.function, self.gather, self.operands, self.objects = function, gather, operands, objects
         self.integers: list[int] = []
         _map_integers(constants, lambda n: self.integers.append(n) or n)  # type: ignore[func-returns-value]
         extents = [extent for value in operands for extent in value.shape]
-        self.likely = {extent: sizes.estimate(extent) if extent != 0 else 0 for extent in extents}
+        real = {
+            x: sizes.evaluate(x, values.__getitem__) for x in extents if sizes.symbols(x) <= values.keys()
+        }
+        self.likely = {x: 0 if x == 0 else max(real.get(x, 0), 0) or sizes.estimate(x) for x in extents}
 
     def _elements(self, extents: dict[Size, int]) -> int:
         counts = (math.prod(extents[extent] for extent in value.shape) for value in self.operands)
