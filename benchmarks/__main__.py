@@ -5,6 +5,7 @@ from pathlib import Path
 
 from . import (
     applications,
+    attention,
     compiling,
     gradients,
     kernels,
@@ -32,6 +33,7 @@ SUITES = {
     "solvers": solvers,
     "sparse": sparse,
     "precision": precision,
+    "attention": attention,
     "sharding": sharding,
     "training": training,
     "compiling": compiling,

@@ -85,6 +85,13 @@ def _copy_rate(bytes_moved):
         return repeats * 2 * source.nbytes / best_seconds(copy, 0.15)
 
 
+def read_rate(nbytes):
+    """Bytes a second, of a pass that writes nothing."""
+    parts = np.ones((COPY_THREADS, nbytes // 8 // COPY_THREADS), np.int64)
+    with ThreadPoolExecutor(COPY_THREADS) as pool:
+        return parts.nbytes / best_seconds(lambda: list(pool.map(np.max, parts)), 0.3)
+
+
 def _matmul_rate(dtype):
     a, b, out = np.random.default_rng(0).random((3, MATMUL_SIZE, MATMUL_SIZE), dtype)
     return 2 * MATMUL_SIZE**3 / best_seconds(lambda: np.matmul(a, b, out=out))

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from .. import peers
+from .. import limits, peers
 from ..case import Run
 from ..report import Column, column, ratio, table
 from . import cases, decoding
@@ -72,6 +72,13 @@ def tables(names, results):
         [name for name in names if name in decoding.BATCHES],
         rates + speed_ups,
     )
+
+    if wide and (name := "gpt2_batch_1") in wide.values:
+        rate = limits.read_rate(nbytes := decoding.weights_bytes())
+        yield (
+            f"Reading its {nbytes / 1e6:.0f} MB of weights, at {rate / 1e9:.1f} GB/s, allows {rate / nbytes:.0f} tokens a second. "
+            f"One prompt in float32 reaches {decoding.TOKENS * nbytes / rate / wide.values[name]:.0%} of that."
+        )
 
     perplexities = [_column(results, run, "number") for run in (_NUMPY, _WIDE, *_NARROW)]
     yield table(

@@ -33,6 +33,14 @@ def _model():
     return _example().load(_folder())
 
 
+def weights_bytes():
+    """Those that each step reads, in float32."""
+    model = _model()
+    return model.embedding.nbytes + sum(
+        x.nbytes for block in model.blocks for pair in block.values() for x in pair
+    )
+
+
 def _encode(text):
     from tokenizers import Tokenizer
 
