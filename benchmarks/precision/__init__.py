@@ -75,9 +75,10 @@ def tables(names, results):
 
     if wide and (name := "gpt2_batch_1") in wide.values:
         rate = limits.read_rate(nbytes := decoding.weights_bytes())
+        most, reached = rate / nbytes, decoding.TOKENS / wide.values[name]
         yield (
-            f"Reading its {nbytes / 1e6:.0f} MB of weights, at {rate / 1e9:.1f} GB/s, allows {rate / nbytes:.0f} tokens a second. "
-            f"One prompt in float32 reaches {decoding.TOKENS * nbytes / rate / wide.values[name]:.0%} of that."
+            f"Reading its {nbytes / 1e6:.0f} MB of weights at {rate / 1e9:.1f} GB/s allows {most:.0f} tokens "
+            f"a second. One prompt in float32 reaches {reached / most:.0%} of that."
         )
 
     perplexities = [_column(results, run, "number") for run in (_NUMPY, _WIDE, *_NARROW)]
