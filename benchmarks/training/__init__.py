@@ -1,45 +1,77 @@
 """One Keras script on the Plait, JAX and PyTorch backends, each with Keras's default settings."""
 
 from ..case import Run
-from ..report import column, ratio, smallest, table
+from ..report import Column, column, ratio, smallest, table
 from ..runner import run_each_afresh
-from .fitting import BATCH, STEPS, WEIGHTED, measure_row
+from .fitting import EPOCHS, REAL, WEIGHTED, Fitting, measure_row
 
-CASES = (*STEPS, *WEIGHTED)
-_PLAIT = Run("plait")
-_RUNS = [Run("jax"), Run("torch"), _PLAIT]
+CASES = (*EPOCHS, *WEIGHTED)
+_JAX, _TORCH, _PLAIT = _RUNS = [Run("jax"), Run("torch"), Run("plait")]
+# Adam's first update is the gradient's sign, which rounding decides wherever the gradient is nearly zero.
+_LOSS_TOLERANCES = {"first": 1e-3, "second": 5e-2}
 
 
 def measure(names, peers, time_limit):
-    models = [name for name in names if name in STEPS]
-    wanted = {run: names if run == _PLAIT else models for run in _RUNS if run.peer in peers}
-    return run_each_afresh(measure_row, wanted, time_limit)
+    shared = [name for name in names if name not in WEIGHTED]
+    wanted = {run: names if run == _PLAIT else shared for run in _RUNS if run.peer in peers}
+    results = {
+        run: {name: Fitting(**vars(found)) for name, found in measured.items()}
+        for run, measured in run_each_afresh(measure_row, wanted, time_limit).items()
+    }
+    for run, measured in results.items():
+        for name, errors in _loss_errors(results, run).items():
+            if not all(error <= most for error, most in zip(errors, _LOSS_TOLERANCES.values())):
+                losses, wanted = measured[name].losses, results[_JAX][name].losses
+                measured[name] = Fitting(failure=f"WRONG ANSWER: the losses are {losses}, and JAX's {wanted}")
+    return results
+
+
+def _loss_errors(results, run):
+    """Relative to JAX's losses, for the models that both ran."""
+    return {
+        name: [abs(loss / wanted - 1) for loss, wanted in zip(results[run][name].losses, reference.losses)]
+        for name, reference in results.get(_JAX, {}).items()
+        if run in results and results[run][name].losses and reference.losses
+    }
+
+
+def _loss_columns(results):
+    for run in (_TORCH, _PLAIT):
+        for k, which in enumerate(_LOSS_TOLERANCES):
+            if errors := {name: errors[k] for name, errors in _loss_errors(results, run).items()}:
+                yield Column(f"{run}, {which}", errors, "{:.0e}".format)
 
 
 def tables(names, results):
     def columns(field):
         return [column(results, run, field) for run in _RUNS]
 
-    models = [name for name in names if name in STEPS]
-    *others, plait = times = columns("seconds")
-    against_best = ratio(smallest("best peer", others), plait)
-    yield table(f"Time a step, with Adam at batch {BATCH}", models, [*times, against_best])
+    def against_best(field):
+        *others, plait = times = columns(field)
+        return [*times, ratio(smallest("best peer", others), plait)]
+
+    models, means = [name for name in names if name in EPOCHS], {"without the MLP": REAL}
+    batches = ", ".join(str(EPOCHS[name].batch) for name in models)
+    yield table(f"A training step, with Adam at batch {batches}", models, against_best("seconds"), means)
+    yield table("A step of `predict`", models, against_best("predict_seconds"), means)
 
     jax, _, plait = firsts = columns("first_call_seconds")
-    steps = ", ".join(str(STEPS[name]) for name in models)
-    yield table(
-        f"First epoch ({steps} steps), with an empty disk cache", models, [*firsts, ratio(jax, plait)]
-    )
+    yield table("The first step, with an empty disk cache", models, [*firsts, ratio(jax, plait)], means)
+    _, torch, plait = peaks = columns("later_call_peak_bytes")
     yield table(
         "Peak memory while compiling and training, above that of the built model and its data",
         models,
-        columns("later_call_peak_bytes"),
+        [*peaks, ratio(torch, plait)],
+        means,
+    )
+    yield table(
+        "Losses from the same weights: relative difference from JAX's", models, _loss_columns(results)
     )
 
     if _PLAIT in results:
         share = column(results, _PLAIT, "number", "more than without")._replace(show="{:+.1%}".format)
         yield table(
-            f"An epoch of {STEPS['mlp']} steps with weights",
+            f"An epoch of {EPOCHS['mlp'].steps} steps with weights",
             [name for name in names if name in WEIGHTED],
             [column(results, _PLAIT), share],
         )

@@ -1,19 +1,40 @@
-"""Times `fit`, in a process that has not yet imported Keras."""
+"""Times `fit` and `predict`, in a process that has not yet imported Keras."""
 
 import importlib
 import os
 import warnings
+from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ..case import Measurement
 from ..measure import best_seconds_on_copies, timed, with_peak_bytes
 
-BATCH = 64
-STEPS = {"mlp": 100, "convolutions": 40, "masked_lstm": 20, "transformer_encoder": 20}
+
+class Epoch(NamedTuple):
+    batch: int
+    steps: int
+
+
+REAL = {
+    "resnet50": Epoch(8, 4),
+    "mobilenet_v2": Epoch(8, 6),
+    "efficientnet_b0": Epoch(8, 6),
+    "transformer": Epoch(16, 6),
+    "masked_lstm": Epoch(64, 20),
+}
+EPOCHS = REAL | {"mlp": Epoch(64, 100)}  # The smallest shows what a step costs besides its arithmetic.
 WEIGHTED = {"mlp_with_sample_weight": "sample_weight", "mlp_with_class_weight": "class_weight"}
-_SECONDS_OF_EPOCHS, _PAIRS_OF_EPOCHS = 0.8, 15
+_SECONDS_OF_EPOCHS, _PAIRS_OF_EPOCHS = 1.5, 15
+
+
+@dataclass
+class Fitting(Measurement):
+    predict_seconds: float | None = None
+    # Of the first batch without dropout, before and after one update.
+    losses: tuple[float, ...] = ()
 
 
 def _models(backend):
@@ -23,34 +44,48 @@ def _models(backend):
     return importlib.import_module(f"{__package__}.models")
 
 
-def _epoch(models, name, **options):
-    model, x, y = models.build(getattr(models, name), STEPS[name] * BATCH)
-    return partial(model.fit, x, y, batch_size=BATCH, verbose=0, **options)
+def _built(models, name, **options):
+    return models.build(getattr(models, name), EPOCHS[name].batch * EPOCHS[name].steps, **options)
 
 
 def _speed(models, name):
-    fit, losses = _epoch(models, name), []
+    batch, steps = EPOCHS[name]
 
-    def epoch():
-        losses.append(fit().history["loss"][0])
+    def one_step(model, x, y):
+        history = model.fit(x[:batch], y[:batch], batch_size=batch, shuffle=False, verbose=0).history
+        return history["loss"][0]
+
+    def seconds_a_step(method, *data):
+        epoch = partial(method, *data, batch_size=batch, verbose=0)
+        return best_seconds_on_copies(epoch, tuple, _SECONDS_OF_EPOCHS) / steps
 
     def train():
-        return timed(epoch)[1], best_seconds_on_copies(epoch, tuple, _SECONDS_OF_EPOCHS)
+        loss, first_seconds = timed(lambda: one_step(model, x, y))
+        losses = loss, one_step(model, x, y)
+        return Fitting(seconds_a_step(model.fit, x, y), first_seconds, losses=losses)
 
-    (first, best), peak = with_peak_bytes(train)
-    if not losses[-1] < losses[0]:
-        return Measurement(failure=f"WRONG ANSWER: the loss went from {losses[0]:.4f} to {losses[-1]:.4f}")
-    return Measurement(best / STEPS[name], first, later_call_peak_bytes=peak)
+    model, x, y = _built(models, name)
+    found, peak = with_peak_bytes(train)
+    found.later_call_peak_bytes, found.predict_seconds = peak, seconds_a_step(model.predict, x)
+    if models.dropouts(model):  # Its draws differ between backends.
+        steady = _built(models, name, has_dropout=False)
+        found.losses = one_step(*steady), one_step(*steady)
+    return found
 
 
 def _cost_of_weights(models, option):
     """Plain and weighted epochs take turns, so that both meet the same noise."""
-    rng = np.random.default_rng(0)
+    rng, (batch, steps) = np.random.default_rng(0), EPOCHS["mlp"]
     weights = {
-        "sample_weight": rng.uniform(0.5, 2, STEPS["mlp"] * BATCH),
+        "sample_weight": rng.uniform(0.5, 2, steps * batch),
         "class_weight": dict(enumerate(rng.uniform(0.5, 2, models.CLASSES))),
     }
-    epochs = _epoch(models, "mlp"), _epoch(models, "mlp", **{option: weights[option]})
+
+    def epoch(**options):
+        model, x, y = _built(models, "mlp")
+        return partial(model.fit, x, y, batch_size=batch, verbose=0, **options)
+
+    epochs = epoch(), epoch(**{option: weights[option]})
     plain, weighted = np.min([[timed(fit)[1] for fit in epochs] for _ in range(_PAIRS_OF_EPOCHS)], axis=0)
     return Measurement(float(weighted), number=float(weighted / plain - 1))
 
