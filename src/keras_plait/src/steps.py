@@ -13,11 +13,16 @@ from keras.src import tree
 import plait
 from keras_plait.precision import chosen_precision
 from keras_plait.src import devices, distribution_lib, eager
+from keras_plait.src.ops.control_flow import cond_with_masks
 from keras_plait.src.ops.gradients import on_tracers
 from keras_plait.src.tensors import Tensor, convert_to_tensor, is_tensor
 from plait.api import tracing
 
 Variables = Sequence[Sequence[Any]]
+_DISTURBED = (
+    "A statement that prints or records has changed a Python object that the step may read. The rest of "
+    "this batch did not see the change. Keep such state in a `keras.Variable`."
+)
 
 
 def state_of(model: Any, kind: str) -> Variables:
@@ -78,7 +83,9 @@ class Step:
         for variable in tree.flatten(state_of(model, kind)) if distribution_lib.active() else ():
             variable.synchronise()
         if model.jit_compile and not model.run_eagerly:
-            run = tracing.Direct(self._run)
+            # Python can be called back only where the variables are whole, and in its own memory.
+            is_local = self.device == "cpu" and not distribution_lib.active()
+            run = tracing.Adapted(self._run, cond_with_masks) if is_local else tracing.Direct(self._run)
             self.compiled = plait.jit(run, strict=True, precision=chosen_precision(), device=self.device)
 
     def _run(self, data: Any) -> Any:
@@ -103,17 +110,24 @@ class Step:
     def _eagerly(self, data: Any) -> Any:
         return on_tracers(self._run, data) if self.kind == "train" else self._run(plait.gather(data))
 
+    def _stop_compiling(self, reason: Any) -> None:
+        self.compiled = None
+        message = f"`{self.kind}_step` runs eagerly, which is slower. {reason}"
+        warnings.warn(message, plait.FallbackWarning, stacklevel=3)
+
     def _one(self, data: Any) -> Any:
         data = distribution_lib.distribute_batch(data)
         if self.compiled is not None:
             try:
                 with devices.using(self.device):
                     result = self.compiled(data)
-                return result if self.device == "cpu" else plait.to_device(result, "cpu")
             except plait.CompileError as error:
-                message = f"`{self.kind}_step` runs eagerly, which is slower. {error}"
-                warnings.warn(message, plait.FallbackWarning, stacklevel=2)
-                self.compiled = None
+                self._stop_compiling(error)
+            else:
+                run = self.compiled.function
+                if isinstance(run, tracing.Adapted) and run.has_disturbed_itself():
+                    self._stop_compiling(_DISTURBED)
+                return result if self.device == "cpu" else plait.to_device(result, "cpu")
         with np.errstate(all="ignore"):
             return self._eagerly(data)
 

@@ -13,7 +13,7 @@ from keras.src.backend.config import floatx
 import plait
 from keras_plait.src import logits
 from keras_plait.src.float8 import TracedFloat8
-from plait.api.tracing import Tracer, as_traced, call, concrete
+from plait.api.tracing import Tracer, as_traced, call, concrete, is_adapting
 
 Tensor: TypeAlias = Any
 _PYTHON_NUMBERS = (bool, int, float, complex)
@@ -123,7 +123,9 @@ def convert_to_tensor(x: Any, dtype: Any = None, sparse: Any = None, ragged: Any
 
 def convert_to_numpy(x: Any) -> Any:
     x = x.value if isinstance(x, KerasVariable) else x
-    return concrete(x) if isinstance(x, Tracer) else np.array(x.toarray() if hasattr(x, "toarray") else x)
+    if isinstance(x, Tracer):
+        return plait.stop_gradient(as_traced(x)).copy() if is_adapting() else concrete(x)
+    return np.array(x.toarray() if hasattr(x, "toarray") else x)
 
 
 def cast(x: Any, dtype: Any) -> Tensor:

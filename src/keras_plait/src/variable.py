@@ -87,6 +87,8 @@ class Variable(KerasVariable):
             return (_stand_ins.tensors[id(self)] if id(self) in _stand_ins.tensors else self._live()).copy()
         if type(self._array) is not np.ndarray:
             return _read_only(self.gather())
+        if tracing.is_within_a_step():
+            return self._array.copy()
         self._is_lent = True
         return _read_only(self._array)
 
@@ -135,6 +137,11 @@ class Variable(KerasVariable):
             self._live()[...] = value
             if id(self) in _stand_ins.tensors:
                 _stand_ins.tensors[id(self)][...] = value
+        elif tracing.is_within_a_step():
+            raise RuntimeError(
+                f"The variable {self.path} is assigned by a statement that prints or records, which a compiled "
+                "step leaves to Python. Compute the value in a statement of its own, before that one."
+            )
         else:
             self._value = value
 

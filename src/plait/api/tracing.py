@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from plait.api.adapting.adapted import Adapted as Adapted
+from plait.api.adapting.adapted import is_adapting as is_adapting
+from plait.api.adapting.deferring import IS_RUNNING
 from plait.api.devices import moved as moved
 from plait.capture.core import control, direct, watching
 from plait.capture.core import operands as ops
@@ -66,6 +69,11 @@ def steadily(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
             watching.PERIOD.reset(token)
 
     return call
+
+
+def is_within_a_step() -> bool:
+    """Whether a compiled step, which updates its variables in place, has called back to run this code."""
+    return IS_RUNNING.get()
 
 
 def window(array: Any, spans: Sequence[tuple[Any, int]]) -> Any:

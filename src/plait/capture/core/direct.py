@@ -49,7 +49,7 @@ class Framework:
 FRAMEWORKS: list[Framework] = []
 
 
-def _packages() -> set[str]:
+def packages() -> set[str]:
     return {name for framework in FRAMEWORKS for name in (framework.package, framework.backend)}
 
 
@@ -68,6 +68,9 @@ class Direct:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
+    def trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return _call_watched(self.function, args, kwargs) if self.is_watched else self(*args, **kwargs)
+
 
 def claims(value: Any) -> bool:
     if isinstance(value, Direct):
@@ -75,19 +78,27 @@ def claims(value: Any) -> bool:
     if not FRAMEWORKS or isinstance(value, types.ModuleType | types.MethodType | np.ndarray):
         return False
     if isinstance(value, types.FunctionType):
-        return str(value.__globals__.get("__name__")).partition(".")[0] in _packages()
+        return str(value.__globals__.get("__name__")).partition(".")[0] in packages()
     cls = value if isinstance(value, type) else type(value)
-    return not _packages().isdisjoint(map(libraries.package_of, cls.__mro__))
+    return not packages().isdisjoint(map(libraries.package_of, cls.__mro__))
 
 
-def _watch(*roots: Any) -> Watch:
+def new_watch() -> Watch:
+    bookkeeping = [name for framework in FRAMEWORKS for name in framework.bookkeeping]
+    return Watch(packages(), bookkeeping, current().outside.originals)
+
+
+def replace_watch(watch: Watch) -> None:
+    """For a trace that starts again, with other code."""
+    current().outside.guards.namespace["watch"] = watch
+
+
+def watch_of(*roots: Any) -> Watch:
     """The capture's one watch, which is a guard of it from the first call on."""
-    outside = current().outside
-    guards = outside.guards
+    guards = current().outside.guards
     watch = guards.namespace.get("watch")
     if watch is None:
-        bookkeeping = [name for framework in FRAMEWORKS for name in framework.bookkeeping]
-        watch = guards.namespace["watch"] = Watch(_packages(), bookkeeping, outside.originals)
+        replace_watch(watch := new_watch())
         for framework in FRAMEWORKS:
             settings, now = guards.constant(framework.settings), guards.constant(framework.settings())
             guards.require(f"{settings}() == {now}", f"a setting of {framework.package} changed")
@@ -104,7 +115,7 @@ def admit() -> None:
         raise Restart
     value = next(reversed(trace.outside.originals.values()))
     if not isinstance(value, Direct):  # captured code may read its attributes
-        _watch(value)
+        watch_of(value)
 
 
 def applies(function: Any) -> bool:
@@ -177,7 +188,7 @@ def _as_tensors(tables: list[tuple[Callable[[Any], None], Any]]) -> Iterator[Non
 
 def _call_watched(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     given = (x for value in (*args, *kwargs.values()) for x in (value if type(value) is list else [value]))
-    watch = _watch(function, *given)
+    watch = watch_of(function, *given)
     try:
         with builder().provisional():
             return function(*args, **kwargs)
@@ -189,20 +200,27 @@ def _call_watched(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return function(*args, **kwargs)
 
 
+def original(error: CompileError) -> CompileError:
+    """Keras raises a copy with a longer message."""
+    while error.location == NOWHERE and isinstance(error.__context__, CompileError):
+        error = error.__context__
+    return error
+
+
 def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     trace, b = current(), builder()
     outer, location, was_inside = trace.direct_caller, b.location, trace.is_in_direct_code
     trace.is_in_direct_code |= outer is None
     trace.direct_caller = outer or location
     try:
-        if outer is None and (not isinstance(function, Direct) or function.is_watched):
-            result = _call_watched(function, args, kwargs)
-        else:
+        if outer is not None:
             result = function(*args, **kwargs)
+        elif isinstance(function, Direct):
+            result = function.trace(args, kwargs)
+        else:
+            result = _call_watched(function, args, kwargs)
     except CompileError as error:
-        while error.location == NOWHERE and isinstance(error.__context__, CompileError):
-            error = error.__context__  # Keras raises a copy with a longer message
-        raise error from None
+        raise original(error) from None
     except Exception as error:
         trace.direct_error = error
         raise

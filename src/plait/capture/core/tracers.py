@@ -12,7 +12,7 @@ import numpy as np
 from plait.capture.core import table
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.storage import Storage
-from plait.capture.core.trace import builder, current, fail, refuse
+from plait.capture.core.trace import builder, current, fail, is_capturing, refuse
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import DType
 from plait.ir.graph import INDEX, Value, constant_of, size_of
@@ -119,6 +119,8 @@ class Tracer(Symbolic):
         return current().language.namespace(np)
 
     def __repr__(self) -> str:
+        if is_capturing() and (notice := current().before_text):
+            notice()
         return f"<traced {self.python_type.__name__} {self.dtype}{list(self.extents)}>"
 
     def __len__(self) -> int:

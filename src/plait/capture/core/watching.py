@@ -7,6 +7,7 @@ through containers, closures, and the attributes and globals whose names occur i
 from __future__ import annotations
 
 import contextvars
+import dis
 import functools
 import itertools
 import operator
@@ -42,6 +43,15 @@ def _names_in(code: types.CodeType) -> set[str]:
     return names.union(*(_names_in(x) for x in code.co_consts if isinstance(x, types.CodeType)))
 
 
+def _cells_used_by(function: types.FunctionType) -> list[types.CellType]:
+    """Rewritten code has the closure of the original, but may not need all of it."""
+    if not function.__closure__:
+        return []
+    used = {step.argval for step in dis.get_instructions(function) if step.opcode not in dis.hasconst}
+    used |= {"__class__"}
+    return [cell for name, cell in zip(function.__code__.co_freevars, function.__closure__) if name in used]
+
+
 def _functions_of(member: Any) -> list[Any]:
     """What a class's member, a bound method or a decorator calls."""
     if isinstance(member, property):
@@ -71,7 +81,7 @@ def _names_used_by(cls: type) -> frozenset[str]:
     return frozenset(names)
 
 
-def _is_installed(package: str) -> bool:
+def is_installed(package: str) -> bool:
     """Only the user's own modules and classes are looked into. A library's would lead to all of it."""
     parts = PurePath(getattr(sys.modules.get(package), "__file__", None) or "").parts
     return libraries.is_library(package) or "site-packages" in parts or "dist-packages" in parts
@@ -89,6 +99,23 @@ def _are_alike(first: Any, second: Any) -> bool:
 
 def _is_traced(value: Any) -> bool:
     return any(map(_is_traced, value)) if isinstance(value, tuple) else isinstance(value, Symbolic)
+
+
+def _is_data(value: Any) -> bool:
+    if type(value) in (tuple, list, dict):
+        return all(map(_is_data, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, (*_ATOMS, Symbolic, np.ndarray))
+
+
+def _put_back(holder: Any, key: str, old: Any) -> None:
+    if key != _CONTENTS and old is not _ABSENT:
+        put: Any = setattr if isinstance(holder, type | types.ModuleType) else object.__setattr__
+        (dict.__setitem__ if isinstance(holder, dict) else put)(holder, key, old)
+    elif key == _CONTENTS and isinstance(holder, list):
+        holder[:] = old
+    elif key == _CONTENTS and isinstance(holder, dict):
+        holder.clear()
+        holder.update(zip(old[: len(old) // 2], old[len(old) // 2 :]))
 
 
 def _contents(holder: Any) -> dict[str, Any]:
@@ -191,7 +218,7 @@ class Watch:
         elif isinstance(value, types.FunctionType):
             self._visit_function(value)
         elif isinstance(value, types.ModuleType):
-            if (package := libraries.package_of(value)) not in self._packages and not _is_installed(package):
+            if (package := libraries.package_of(value)) not in self._packages and not is_installed(package):
                 self._watch(value, functools.partial(_among, vars(value), self._names))
         elif isinstance(value, type):
             self._visit_class(value)
@@ -206,7 +233,7 @@ class Watch:
             return
         names = _names_in(function.__code__)
         self._names |= names
-        self._waiting += function.__closure__ or ()
+        self._waiting += _cells_used_by(function)
         self._watch(function, functools.partial(_contents, function))
         self._watch(function.__globals__, functools.partial(_among, function.__globals__, names))
         self._watch_attributes(function, vars(function), type(function))
@@ -215,7 +242,7 @@ class Watch:
         for base in cls.__mro__:
             package = libraries.package_of(base)
             is_users = package not in self._packages and not libraries.is_library(package)
-            if is_users and (self._is_frameworks(cls) or not _is_installed(package)):
+            if is_users and (self._is_frameworks(cls) or not is_installed(package)):
                 self._watch_attributes(base, vars(base), cls)
 
     def _visit_object(self, value: Any) -> None:
@@ -249,6 +276,32 @@ class Watch:
             }
 
         self._watch(holder, read, namespace.values())
+
+    def functions(self) -> list[types.FunctionType]:
+        return [value for value in self._visited.values() if isinstance(value, types.FunctionType)]
+
+    def has_changes(self) -> bool:
+        """While tracing: whether the code has changed anything that is watched."""
+        return any(True for record in self._records for _ in record.changes())
+
+    def take_back(self) -> None:
+        """After a trace that failed: its counts, and the tensors that it has kept, unless it made more."""
+        changed = [(record, key, value) for record in self._records for key, value in record.changes()]
+        for record, key, value in changed:
+            old = record.expected.get(key, ())
+            new = [x for x in value if not any(x is y for y in old)] if key == _CONTENTS else [value]
+            if key in self._framework_names.get(type(record.holder), ()) or not _is_data(new):
+                return
+        for record, key, _ in changed:
+            _put_back(record.holder, key, record.expected.get(key, _ABSENT))
+
+    def may_read(self, holder: Any, name: str | None) -> bool:
+        """While tracing: whether the code can reach the object or, given a name, that attribute or global."""
+        if name is None:
+            return id(holder) in self._visited
+        names = self._names | self._framework_names.get(type(holder), frozenset())
+        is_named = name in names or not names.isdisjoint(_READING_ANY_ATTRIBUTE & self._names)
+        return is_named and any(record.holder is holder for record in self._records)
 
     def tables(self) -> Iterator[tuple[Callable[[Any], None], Any]]:
         """The plain arrays that are held, each with a way to put another in its place."""
@@ -294,10 +347,10 @@ class Watch:
     def __call__(self) -> bool:
         period, verdict = PERIOD.get(), self._verdict
         if period is None or period is not verdict[0]:
-            verdict = self._verdict = period, self._is_unchanged()
+            verdict = self._verdict = period, self.is_unchanged()
         return verdict[1]
 
-    def _is_unchanged(self) -> bool:
+    def is_unchanged(self) -> bool:
         if self._taken is not None:
             with self._settling:
                 if self._taken is not None:

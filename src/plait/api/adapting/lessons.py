@@ -1,0 +1,36 @@
+"""What the traces of a step's rewritten functions have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from plait.capture.core.trace import current, refuse
+from plait.capture.core.watching import Watch
+
+Path = Callable[[], list[Any]]
+Cond = Callable[[Any, Path, Path], list[Any]]
+"""A framework's branch, whose paths give tracers of the same types."""
+
+
+@dataclass
+class Lessons:
+    cond: Cond
+    sites: set[Any] = field(default_factory=set)
+    """The statements that are not what they look: an `if` on a tracer, or an `update` that is traced."""
+    writes: list[tuple[Any, str | None]] = field(default_factory=list)
+    """What the deferred statements of this trace change: an object, or one of its attributes."""
+    depth: int = 0
+    """How many branches on tracers are open."""
+    disturbed: Watch | None = None
+    """That of the program whose deferred statements have just run."""
+
+    def learn(self, site: Any) -> NoReturn:
+        self.sites.add(site)
+        give_up("this line has to be traced another way")
+
+
+def give_up(cause: str) -> NoReturn:
+    current().note_line()
+    refuse(cause, "use the framework's own operations, variables and control flow")

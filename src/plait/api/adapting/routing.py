@@ -1,0 +1,95 @@
+"""Sends to capture the calls and the indexing that would otherwise ask a tracer for its value."""
+
+from __future__ import annotations
+
+import functools
+import io
+import logging
+import sys
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plait.api.adapting.lessons import give_up
+from plait.capture.core import containers, direct, libraries, watching
+from plait.capture.core import operands as ops
+from plait.capture.core.trace import current, is_capturing
+from plait.capture.core.tracers import Scalar, Symbolic, Tracer
+from plait.capture.library.library_calls import call_library
+
+_BUILTINS = (float, int, bool, complex, round, min, max, any, all)
+_NEVER_THE_SAME = ("random", "_random", "time", "datetime", "secrets", "uuid", "io", "_io")
+
+
+def _tensor(x: Any) -> Any:
+    return x.__plait_value__() if hasattr(type(x), "__plait_value__") else x
+
+
+def _differs_each_time(function: Any) -> bool:
+    owner = type(getattr(function, "__self__", None))
+    if owner.__module__.startswith("numpy.random"):
+        return True
+    return function is next or libraries.package_of(function) in _NEVER_THE_SAME
+
+
+def _captured(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    given, trace = tuple(map(_tensor, args)), current()
+    if not any(isinstance(x, Tracer) for x in containers.walk((given, kwargs))):
+        return function(*args, **kwargs)
+    trace.note_line()
+    if isinstance(owner := getattr(function, "__self__", None), np.ndarray):
+        return getattr(ops.as_array(_tensor(owner)), function.__name__)(*given, **kwargs)
+    if function is float and trace.differentiating:
+        # Some frameworks cut the derivative here and some do not. This call has no rule, so one is refused.
+        return call_library(float, given, kwargs)
+    result = trace.language.call(function, given, kwargs)
+    if any(isinstance(x, Symbolic) and not isinstance(x, Tracer) for x in containers.walk(result)):
+        give_up(f"`{libraries.public_name(function)}` gives an object that exists only at run time")
+    return result
+
+
+def _isinstance(x: Any, kinds: Any) -> bool:
+    return issubclass(x.python_type, kinds) if isinstance(x, Scalar) and x.weak else isinstance(x, kinds)
+
+
+def routed(function: Any) -> Callable[..., Any]:
+    if not is_capturing() or isinstance(function, Symbolic):
+        return function  # type: ignore[no-any-return]
+    if _differs_each_time(function):
+        give_up(f"`{libraries.public_name(function)}` would be called once, and not at each step")
+    is_numeric = libraries.package_of(function) in (*libraries.NUMERIC, "math")
+    if is_numeric or any(function is builtin for builtin in _BUILTINS):
+        return functools.partial(_captured, function)
+    return _isinstance if function is isinstance else function
+
+
+def indexable(x: Any) -> Any:
+    """An ndarray would ask a traced index for its contents."""
+    is_table = type(x) is np.ndarray and x.dtype.kind not in "USO" and is_capturing()
+    return _Table(x) if is_table else x
+
+
+class _Table:
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __getitem__(self, key: Any) -> Any:
+        parts = tuple(map(_tensor, key)) if type(key) is tuple else _tensor(key)
+        is_traced = any(isinstance(x, Tracer) for x in containers.walk(parts))
+        return ops.as_array(self._array)[parts] if is_traced else self._array[key]
+
+
+def only_reports(function: Any) -> bool:
+    """Of a function whose result is dropped: whether it writes a log, a file or a dashboard."""
+    owner = getattr(function, "__self__", None)
+    if not is_capturing():
+        return False
+    if function is warnings.warn or owner is sys.stdout or isinstance(owner, logging.Logger | io.IOBase):
+        return True
+    holder = function if owner is None or isinstance(owner, types.ModuleType) else type(owner)
+    package = libraries.package_of(holder)
+    is_foreign = watching.is_installed(package) and not libraries.is_library(package)
+    return package in ("logging", "pprint") or (is_foreign and not direct.claims(holder))

@@ -1,0 +1,185 @@
+"""A line that needs a tensor's value leaves the rest of its step compiled. Running eagerly is the oracle."""
+
+import logging
+import math
+
+import keras
+import numpy as np
+import pytest
+import scipy.special
+from keras import layers, ops
+from keras_oracle import assert_agree
+
+import plait
+
+X = np.random.default_rng(0).normal(size=(16, 3)).astype("f") + np.repeat([2, -2, 2, -2], 4)[:, None]
+Y = np.abs(X[:, :2])
+
+
+def made(layer, kind=keras.Sequential, loss="mse", **options):
+    keras.utils.set_random_seed(0)
+    model = kind([keras.Input((3,)), layers.Dense(2, kernel_initializer="ones"), layer])
+    model.compile(keras.optimizers.SGD(0.01), loss, **options)
+    return model
+
+
+def fitted(model):
+    return model.fit(X, Y, 4, shuffle=False, verbose=0).history, model.get_weights()
+
+
+def layer_of(function):
+    class Custom(layers.Layer):
+        def call(self, x):
+            return function(x)
+
+        def compute_output_shape(self, shape):
+            return shape
+
+    return Custom()
+
+
+def assert_as_eager(make):
+    model = make()
+    assert_agree(fitted(model), fitted(make(run_eagerly=True)))
+    assert model.train_function.compiled.cache_info().compiles == 1
+
+
+def branching(x):
+    mean, scale = ops.mean(x), 1.0
+    if mean > 100:
+        raise ValueError("never")
+    elif mean > 0 and not ops.any(ops.isnan(x)):
+        temporary = x[0]
+        x, scale = x + temporary, 0.5
+    else:
+        temporary = None
+    assert -100 < mean < 100
+    for _ in range(2):
+        if x.shape[-1] == 3 or ops.max(x) < 0:
+            x = x + 1
+    if ops.min(x) > 1:
+        return x * scale
+    return (ops.tanh(x) if mean < -5 else -x) * scale
+
+
+def test_branches_on_tensors_are_native():
+    assert_as_eager(lambda **options: made(layer_of(branching), **options))
+
+
+def with_numpy(x):
+    steady = ops.convert_to_numpy(x)
+    rank = scipy.special.expit(np.asarray(steady)).argmax(axis=1)
+    size = max(float(np.abs(steady).max()), 1.0)
+    assert isinstance(size, float)
+    return x / math.sqrt(size) + np.array([[0, 1], [2, 3]], "f")[rank] * int(size)
+
+
+def test_numbers_arrays_and_scipy_stay_in_the_program():
+    assert_as_eager(lambda **options: made(layer_of(with_numpy), **options))
+
+
+def test_a_number_does_not_cut_a_gradient_silently():
+    model = made(layer_of(lambda x: x / float(ops.max(x))))
+    with pytest.warns(plait.FallbackWarning), pytest.raises(plait.CompileError):
+        fitted(model)
+
+
+class Logged(keras.Sequential):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.trail, self.done = [], 0
+
+    def train_step(self, data):
+        self.done += 1
+        self.trail.append(self.layers[0].kernel.value)
+        logs = super().train_step(data)
+        self.trail.append(ops.convert_to_numpy(self.layers[0].kernel))
+        if self.done % 2 == 0:
+            print(f"step {int(self.optimizer.iterations)}: {float(logs['loss']):.3f}")
+        logging.warning("%.3f", float(logs["loss"]))
+        return logs
+
+
+def test_records_are_kept_at_every_step(capsys, caplog):
+    model = made(layers.Identity(), Logged)
+    before = model.get_weights()[0]
+    fitted(model)
+    assert_agree([model.trail[0], model.trail[-1]], [before, model.get_weights()[0]], 0)
+    assert_agree(list(model.trail[1:-1:2]), list(model.trail[2::2]), 0)
+    assert model.train_function.compiled.cache_info().compiles == 1
+    printed, logged = capsys.readouterr().out, list(caplog.messages)
+    assert (len(model.trail), model.done, len(logged)) == (8, 4, 4)
+    assert printed == f"step 2: {logged[1]}\nstep 4: {logged[3]}\n"
+
+
+def test_a_loss_and_a_metric_may_need_values(capsys):
+    def loss(y, y_pred):
+        error = ops.mean(ops.abs(y - y_pred))
+        print(error)
+        return error if error > 5 else error * 2
+
+    class Large(keras.metrics.Sum):
+        def update_state(self, y, y_pred, sample_weight=None):
+            if float(ops.mean(y_pred)) > 0:
+                super().update_state(np.median(np.asarray(y_pred)))
+
+    found = fitted(made(layers.Identity(), loss=loss, metrics=[Large()]))
+    assert len([float(line) for line in capsys.readouterr().out.splitlines()[-4:]]) == 4
+
+    def plain_loss(y, y_pred):
+        error = ops.mean(ops.abs(y - y_pred))
+        return ops.where(error > 5, error, error * 2)
+
+    class Plain(keras.metrics.Sum):
+        def update_state(self, y, y_pred, sample_weight=None):
+            super().update_state(ops.where(ops.mean(y_pred) > 0, ops.median(y_pred), 0))
+
+    assert_agree(found, fitted(made(layers.Identity(), loss=plain_loss, metrics=[Plain()])))
+
+
+def test_an_error_is_raised_by_the_batch_that_meets_it():
+    def checked(x):
+        assert ops.min(x) > 0, f"negative: {float(ops.min(x)):.0f}"
+        return x
+
+    model = made(layer_of(checked))
+    assert_agree(model.predict_on_batch(np.ones((1, 3), "f")), np.full((1, 2), 3, "f"))
+    with pytest.raises(AssertionError, match="negative: -3"):
+        model.predict_on_batch(-np.ones((1, 3), "f"))
+
+
+def counting():
+    state = {"calls": 0}
+
+    def function(x):
+        state["calls"] += 1
+        return x * (state["calls"] > 100) if ops.sum(x) > 0 else x
+
+    return function
+
+
+def collecting(x):
+    parts = [x]
+    if ops.sum(x) > 0:
+        parts.append(x * 2)
+    return sum(parts)
+
+
+def drawing(x):
+    return x + 0 * np.random.rand() if ops.sum(x) > 0 else -x
+
+
+def reshaping(x):
+    y = x
+    if ops.sum(x) > 0:
+        y = x[:1]
+    return x + y
+
+
+@pytest.mark.parametrize("function", [counting(), collecting, drawing, reshaping])
+def test_what_must_run_at_every_step_runs_eagerly(function):
+    model, code = made(layer_of(function)), function.__code__
+    with pytest.warns(plait.FallbackWarning, match=r"test_lines_that_need_values.py:\d+"):
+        found = model.predict(X, 4, verbose=0)
+    assert_agree(found, np.concatenate([model(x) for x in np.split(X, 4)]))
+    assert function.__code__ is code
