@@ -3,9 +3,9 @@
 from ..case import Run
 from ..report import Column, column, ratio, smallest, table
 from ..runner import run_each_afresh
-from .fitting import EPOCHS, REAL, WEIGHTED, Fitting, measure_row
+from .fitting import EAGER, EPOCHS, REAL, WEIGHTED, Fitting, measure_row
 
-CASES = (*EPOCHS, *WEIGHTED)
+CASES = (*EPOCHS, *WEIGHTED, *EAGER)
 _JAX, _TORCH, _PLAIT = _RUNS = [Run("jax"), Run("torch"), Run("plait")]
 # Adam's first update is the gradient's sign, which rounding decides wherever the gradient is nearly zero.
 _LOSS_TOLERANCES = {"first": 1e-3, "second": 5e-2}
@@ -67,6 +67,8 @@ def tables(names, results):
     yield table(
         "Losses from the same weights: relative difference from JAX's", models, _loss_columns(results)
     )
+
+    yield table("An eager call", [name for name in names if name in EAGER], against_best("seconds"))
 
     if _PLAIT in results:
         share = column(results, _PLAIT, "number", "more than without")._replace(show="{:+.1%}".format)

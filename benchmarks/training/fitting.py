@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..case import Measurement
-from ..measure import best_seconds_on_copies, timed, with_peak_bytes
+from ..measure import best_seconds, best_seconds_on_copies, timed, with_peak_bytes
 
 
 class Epoch(NamedTuple):
@@ -27,6 +27,11 @@ REAL = {
 }
 EPOCHS = REAL | {"mlp": Epoch(64, 100)}  # The smallest shows what a step costs besides its arithmetic.
 WEIGHTED = {"mlp_with_sample_weight": "sample_weight", "mlp_with_class_weight": "class_weight"}
+EAGER = {
+    f"eager_{name}_{dtype}": (name, dtype)
+    for name in ("dense_block", "convolution_block", "recurrence")
+    for dtype in ("float32", "float16")
+} | {f"eager_{name}": (name, "float32") for name in ("spectrogram", "long_filter")}
 _SECONDS_OF_EPOCHS, _PAIRS_OF_EPOCHS = 1.5, 15
 
 
@@ -90,6 +95,12 @@ def _cost_of_weights(models, option):
     return Measurement(float(weighted), number=float(weighted / plain - 1))
 
 
+def _eager_call(name, dtype):
+    return Measurement(best_seconds(importlib.import_module(f"{__package__}.eager").call_of(name, dtype)))
+
+
 def measure_row(backend, name):
     models = _models(backend)
+    if name in EAGER:
+        return _eager_call(*EAGER[name])
     return _cost_of_weights(models, WEIGHTED[name]) if name in WEIGHTED else _speed(models, name)

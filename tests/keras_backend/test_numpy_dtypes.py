@@ -38,7 +38,14 @@ WITH_OPTIONS = {
     "full_like": lambda x: ops.full_like(x, 1),
 }
 DTYPES = ["bool", "uint8", "int16", "uint32", "int64", "float16", "bfloat16", "float64"]
-PAIRS = [("bool", "bool"), ("int8", "int8"), ("uint8", "int8"), ("uint32", "int16"), ("int32", "float16")]
+PAIRS = [
+    ("bool", "bool"),
+    ("int8", "int8"),
+    ("int8", "bool"),
+    ("uint8", "int8"),
+    ("uint32", "int16"),
+    ("int32", "float16"),
+]
 PAIRS += [("bfloat16", "bfloat16"), ("float16", "bfloat16"), ("float64", "int64"), ("bfloat16", "int8")]
 WEAK_PAIRS = [(dtype, number) for dtype in ("bool", "uint8", "bfloat16") for number in (1, 1.0)]
 

@@ -241,6 +241,8 @@ def test_searching_and_counting():
             "bincount": (ops.bincount(whole[0]), ops.bincount(whole, x, 12)),
             "nonzero": (*ops.nonzero(whole), *ops.where(x > 0)),
             "unique": ops.unique(whole, True, True, True, True),
+            "unique NaNs": ops.unique(ops.where(whole > 3, np.nan, x // 9), True, True, True, True),
+            "unique rows with NaNs": ops.unique(ops.sqrt(x[:, :1] * 0 - 1), axis=0, return_counts=True),
             "unique rows": ops.unique(whole // 8, axis=0),
             "unique filled": ops.unique(whole, True, True, True, True, size=11, fill_value=-1),
             "unique cut": ops.unique(whole, size=3),

@@ -15,6 +15,7 @@ import numpy as np
 from keras.src.backend.common import KerasVariable, global_state
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 
+from keras_plait.src import kernels
 from plait.api import tracing
 
 _CALLED_BACK = contextvars.ContextVar("keras_plait_called_back", default=False)
@@ -32,6 +33,7 @@ _TAKING_FUNCTIONS = (
     ),
     *("custom_gradient", "grad", "jvp", "remat", "vectorize"),
 )
+_FLOAT16 = {np.dtype("float16")}
 _GIVING_NO_TENSOR = ("convert_to_numpy", "is_tensor", "shape")
 
 
@@ -50,7 +52,9 @@ def from_layer(outputs: Any) -> Any:
 
 
 def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return function(*args, **kwargs)
+    if function is np.matmul and not kwargs and {getattr(x, "dtype", None) for x in args} == _FLOAT16:
+        return kernels.product(*args)
+    return function(*args, **kwargs) if kwargs else kernels.elementwise(function, *args)
 
 
 class EagerTensor(np.ndarray[Any, Any]):

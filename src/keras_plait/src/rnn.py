@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from keras.src import tree
 
+from keras_plait.src.kernels import converted, widened_if_eager
 from keras_plait.src.layer import RUNNING
 from keras_plait.src.ops.control_flow import scan
 from keras_plait.src.tensors import Tensor, convert_to_tensor, together
@@ -81,15 +82,16 @@ def _masked(outputs: Tensor, kept: Tensor, is_zeroed: bool, first: Tensor | None
     return scan(lambda last, row: (_where(row[0], row[1], last),) * 2, start, (kept, outputs))[1]
 
 
-def _tensors(*values: Any) -> list[Tensor]:
-    """In the dtype of the first, which is a kernel."""
+def _tensors(*values: Any) -> list[Any]:
+    """The dtype of the first, which is a kernel, and then all in that dtype or, if eager, in float32."""
     dtype = convert_to_tensor(values[0]).dtype
-    return [None if x is None else convert_to_tensor(x, dtype) for x in values]
+    return [dtype, *(None if x is None else widened_if_eager(convert_to_tensor(x, dtype)) for x in values)]
 
 
 def _result(
-    outputs: Tensor, states: list[Tensor], mask: Any, return_sequences: bool, go_backwards: bool, unroll: bool
+    found: list[Tensor], mask: Any, return_sequences: bool, go_backwards: bool, unroll: bool
 ) -> Result:
+    outputs, *states = found
     last = states[0]
     if mask is not None and getattr(RUNNING.get(), "zero_output_for_mask", False):
         outputs, last = _where(mask, outputs, 0), _where(mask[:, 0 if go_backwards else -1], last, 0)
@@ -114,13 +116,15 @@ def lstm(
     go_backwards: bool = False,
     unroll: bool = False,
 ) -> Result:
-    kernel, x, h, c, *rest = _tensors(
+    dtype, kernel, x, h, c, *rest = _tensors(
         kernel, inputs, initial_state_h, initial_state_c, recurrent_kernel, bias
     )
     mask = None if mask is None else _time_mask(mask)
     options = {"mask": mask, "reverse": go_backwards, "activation": activation}
     outputs, state = nn.lstm(x, kernel, *rest, state=(h, c), gate_activation=recurrent_activation, **options)
-    return _result(outputs, list(state), mask, return_sequences, go_backwards, unroll)
+    return _result(
+        [converted(y, dtype) for y in (outputs, *state)], mask, return_sequences, go_backwards, unroll
+    )
 
 
 def gru(
@@ -137,14 +141,16 @@ def gru(
     unroll: bool = False,
     reset_after: bool = True,
 ) -> Result:
-    kernel, x, h, recurrent_kernel, bias = _tensors(kernel, inputs, initial_state, recurrent_kernel, bias)
+    dtype, kernel, x, h, recurrent_kernel, bias = _tensors(
+        kernel, inputs, initial_state, recurrent_kernel, bias
+    )
     biases = list(bias) if reset_after and bias is not None else [bias]
     mask = None if mask is None else _time_mask(mask)
     options = {"mask": mask, "reverse": go_backwards, "activation": activation, "reset_after": reset_after}
     outputs, h = nn.gru(
         x, kernel, recurrent_kernel, *biases, state=h, gate_activation=recurrent_activation, **options
     )
-    return _result(outputs, [h], mask, return_sequences, go_backwards, unroll)
+    return _result([converted(y, dtype) for y in (outputs, h)], mask, return_sequences, go_backwards, unroll)
 
 
 def _leave_to_each_direction(*args: Any, **kwargs: Any) -> Result:

@@ -11,7 +11,7 @@ from keras.src.backend.common import KerasVariable, dtypes, standardize_dtype
 from keras.src.backend.config import floatx
 
 import plait
-from keras_plait.src import logits
+from keras_plait.src import kernels, logits
 from keras_plait.src.float8 import TracedFloat8
 from plait.api.tracing import Tracer, as_traced, call, concrete, is_adapting
 
@@ -118,7 +118,7 @@ def convert_to_tensor(x: Any, dtype: Any = None, sparse: Any = None, ragged: Any
     if isinstance(x, Tracer):
         return _traced_cast(x, np.dtype(name))
     with np.errstate(all="ignore"):
-        return logits.pass_on(x, x.astype(numpy_dtype(name)))
+        return logits.pass_on(x, kernels.converted(x, numpy_dtype(name)))
 
 
 def convert_to_numpy(x: Any) -> Any:

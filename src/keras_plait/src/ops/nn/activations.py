@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 import plait
+from keras_plait.src.kernels import elementwise, widened
 from keras_plait.src.tensors import Tensor, applied, as_float, convert_to_tensor, is_traced, promoted
 from plait.nn.logistic import logistic
-from plait.nn.windows import widened
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -36,7 +36,9 @@ def _rounded_once(activation: Callable[..., Tensor]) -> Callable[..., Tensor]:
 def relu(x: Any) -> Tensor:
     x, zero = promoted(x, 0)
     # `maximum` has a slope of a half at 0, but in NumPy it is several times as fast as `where`.
-    return np.where(x <= zero, zero, x) if is_traced(x) else convert_to_tensor(np.maximum(x, zero))
+    return (
+        np.where(x <= zero, zero, x) if is_traced(x) else convert_to_tensor(elementwise(np.maximum, x, zero))
+    )
 
 
 def _ramp(x: Tensor, top: int) -> Tensor:

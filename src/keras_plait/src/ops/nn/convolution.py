@@ -9,6 +9,8 @@ import numpy as np
 from keras.src.backend.common import backend_utils
 from keras.src.backend.config import standardize_data_format
 
+from keras_plait.src.kernels import converted, widened_if_eager
+from keras_plait.src.ops.nn import long_kernels
 from keras_plait.src.tensors import Tensor, convert_to_tensor, is_traced, promoted
 from plait import nn
 from plait.nn.windows import per_axis
@@ -19,9 +21,10 @@ def _channels_last(
 ) -> Tensor:
     if options["padding"] not in ("valid", "same") and isinstance(options["padding"], str):
         raise ValueError(f"Invalid padding '{options['padding']}', must be 'same' or 'valid'.")
+    dtype, (x, *others) = x.dtype, map(widened_if_eager, (x, *args))
     if standardize_data_format(data_format) == "channels_last":
-        return function(x, *args, **options)
-    result = np.moveaxis(function(np.moveaxis(x, 1, -1), *args, **options), -1, 1)
+        return converted(function(x, *others, **options), dtype)
+    result = np.moveaxis(converted(function(np.moveaxis(x, 1, -1), *others, **options), dtype), -1, 1)
     return result if is_traced(result) else np.ascontiguousarray(result)
 
 
@@ -78,7 +81,8 @@ def conv(
         "dilation": rates,
         "groups": channels // kernel.shape[-2],
     }
-    return _channels_last(nn.conv, data_format, inputs, kernel, **options)
+    is_long = isinstance(padding, str) and long_kernels.is_long(inputs, kernel, rates)
+    return _channels_last(long_kernels.conv if is_long else nn.conv, data_format, inputs, kernel, **options)
 
 
 def depthwise_conv(

@@ -9,10 +9,10 @@ from keras.src.backend.common.backend_utils import canonicalize_axis
 from keras.src.backend.config import epsilon
 
 import plait
+from keras_plait.src.kernels import converted, widened
 from keras_plait.src.logits import origin_of, remember
 from keras_plait.src.tensors import Tensor, as_float, convert_to_tensor, together
 from plait.nn.logistic import logistic
-from plait.nn.windows import widened
 
 
 def _shifted(x: Tensor, axis: int | None) -> Tensor:
@@ -23,13 +23,13 @@ def softmax(x: Any, axis: int | None = -1) -> Tensor:
     x = as_float(x)
     with np.errstate(invalid="ignore"):
         powers = np.exp(_shifted(widened(x), axis))
-    result = (powers / np.sum(powers, axis, keepdims=True)).astype(x.dtype, copy=False)
+    result = converted(powers / np.sum(powers, axis, keepdims=True), x.dtype)
     return remember(result, x, axis % x.ndim) if isinstance(axis, int) and x.ndim else result
 
 
 def sigmoid(x: Any) -> Tensor:
     x = as_float(x)
-    return remember(logistic(widened(x)).astype(x.dtype, copy=False), x, None)
+    return remember(converted(logistic(widened(x)), x.dtype), x, None)
 
 
 def _logits_of(output: Tensor, from_logits: bool, axis: int | None) -> Tensor | None:

@@ -8,6 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from keras_plait.src.kernels import elementwise
 from keras_plait.src.ops.numpy.operands import (
     as_dtype,
     common,
@@ -22,7 +23,7 @@ from keras_plait.src.tensors import Tensor, convert_to_tensor, is_traced
 
 
 def _binary(ufunc: np.ufunc, as_floats: bool = False) -> Callable[..., Tensor]:
-    return operation(lambda x1, x2: ufunc(*common(x1, x2, as_floats=as_floats)))
+    return operation(lambda x1, x2: elementwise(ufunc, *common(x1, x2, as_floats=as_floats)))
 
 
 def _of_numbers(ufunc: np.ufunc) -> Callable[..., Tensor]:
@@ -72,7 +73,7 @@ def ldexp(x1: Any, x2: Any) -> Tensor:
 
 @operation
 def negative(x: Any) -> Tensor:
-    return np.negative(tensor(x))
+    return elementwise(np.negative, tensor(x))
 
 
 @operation
@@ -102,7 +103,7 @@ def sign(x: Any) -> Tensor:
 
 @operation
 def square(x: Any) -> Tensor:
-    return np.square(numeric(x))
+    return elementwise(np.square, numeric(x))
 
 
 @operation

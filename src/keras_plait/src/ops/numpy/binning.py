@@ -96,7 +96,7 @@ def unique(
 ) -> Any:
     """The values are always sorted, which `sorted=False` allows."""
     x, axis = tensor(x), axes_of(axis)
-    _, index, inverse, counts = np.unique(sort_keys(x), True, True, True, axis)
+    _, index, inverse, counts = np.unique(sort_keys(x), True, True, True, axis, equal_nan=False)
     if size is not None:
         index, counts = _resized(index, int(size), index[:1].sum()), _resized(counts, int(size), 0)
     values = np.take(x, index, axis) if x.size else _nothing_taken(x, index, axis)

@@ -7,14 +7,15 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from keras.src.backend.config import floatx
 
+from keras_plait.src.kernels import HALVES as HALVES
+from keras_plait.src.kernels import converted
+from keras_plait.src.kernels import widened as widened
 from keras_plait.src.tensors import Tensor, convert_to_tensor, numpy_dtype, result_dtype
 from plait.api.tracing import Tracer
 
-HALVES = frozenset({np.dtype("float16"), np.dtype(ml_dtypes.bfloat16)})
 _FLOATS = HALVES | {np.dtype("float32")}
 _REAL_NUMBERS = {bool, int, float}
 _CAPPED = {
@@ -47,7 +48,7 @@ def tensor(x: Any) -> Tensor:
 
 
 def as_dtype(x: Tensor, dtype: Any) -> Tensor:
-    return x if x.dtype == dtype else x.astype(dtype)
+    return converted(x, dtype)
 
 
 def is_integral(x: Tensor) -> bool:
@@ -63,11 +64,6 @@ def numeric(x: Any) -> Tensor:
     """Booleans become integers."""
     x = tensor(x)
     return x.astype("int32") if x.dtype.kind == "b" else x
-
-
-def widened(x: Tensor) -> Tensor:
-    """16-bit floats as float32: NumPy lacks some functions for them, and sums them too coarsely."""
-    return x.astype("float32") if x.dtype in HALVES else x
 
 
 def _is_weak(x: Any) -> bool:

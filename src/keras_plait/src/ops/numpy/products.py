@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_plait.src import kernels
 from keras_plait.src.ops.numpy.operands import (
     as_dtype,
     axes_of,
@@ -15,6 +16,7 @@ from keras_plait.src.ops.numpy.operands import (
     dtype_or,
     inexact,
     operation,
+    tensor,
     widened,
 )
 from keras_plait.src.tensors import Tensor, is_traced
@@ -28,7 +30,7 @@ def _product(function: Callable[..., Any], *xs: Any, as_floats: bool = False) ->
 def _contraction(function: Callable[..., Any], *xs: Any) -> Tensor:
     """As `_product`, but operands that are all int8 give int32, which quantised layers rely on."""
     operands = common(*xs)
-    if operands[0].dtype != np.int8:
+    if operands[0].dtype != np.int8 or any(tensor(x).dtype != np.int8 for x in xs):
         return as_dtype(function(*map(widened, operands)), operands[0].dtype)
     # NumPy has BLAS only for floats, and float64 holds any sum of products of two bytes exactly.
     working = "int32" if is_traced(*operands) or len(operands) > 2 else "float64"
@@ -45,7 +47,10 @@ def _matmul(x1: Tensor, x2: Tensor) -> Tensor:
 
 @operation
 def matmul(x1: Any, x2: Any) -> Tensor:
-    return _contraction(_matmul, x1, x2)
+    left, right = common(x1, x2)
+    if left.dtype in kernels.HALVES and kernels.is_large_product(left, right):
+        return kernels.product(left, right)
+    return _contraction(_matmul, *((left, right) if left.dtype != np.int8 else (x1, x2)))
 
 
 @operation

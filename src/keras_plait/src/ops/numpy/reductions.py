@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_plait.src.kernels import widened_if_eager
 from keras_plait.src.ops.numpy.operands import (
     HALVES,
     as_dtype,
@@ -26,7 +27,7 @@ _TOTAL_DTYPES = {"b": np.dtype("int32"), "i": np.dtype("int32"), "u": np.dtype("
 def _accumulated(function: Callable[..., Any], x: Tensor, dtype: Any, axis: Any, **options: Any) -> Tensor:
     """Left to itself, NumPy accumulates integers in 64 bits and 16-bit floats in 16."""
     accumulator = np.dtype("float32") if dtype in HALVES else dtype
-    return as_dtype(function(x, axes_of(axis), accumulator, **options), dtype)
+    return as_dtype(function(widened_if_eager(x), axes_of(axis), accumulator, **options), dtype)
 
 
 @operation
@@ -56,7 +57,7 @@ def _extreme(function: Callable[..., Any]) -> Callable[..., Tensor]:
     def extreme(x: Any, axis: Any = None, keepdims: bool = False, initial: Any = None) -> Tensor:
         x = tensor(x)
         if initial is None:
-            return function(x, axes_of(axis), keepdims=keepdims)
+            return as_dtype(function(widened_if_eager(x), axes_of(axis), keepdims=keepdims), x.dtype)
         x, initial = together(x, convert_to_tensor(initial, x.dtype))
         return function(x, axes_of(axis), keepdims=keepdims, initial=initial[()])
 
