@@ -6,7 +6,9 @@ import math
 import keras
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.special
+import scipy.stats
 from keras import layers, ops
 from keras_oracle import assert_agree
 
@@ -24,7 +26,8 @@ def made(layer, kind=keras.Sequential, loss="mse", **options):
 
 
 def fitted(model):
-    return model.fit(X, Y, 4, shuffle=False, verbose=0).history, model.get_weights()
+    logs = model.fit(X, Y, 4, shuffle=False, verbose=0).history
+    return np.float32([*logs.values()]), model.get_weights()
 
 
 def layer_of(function):
@@ -66,10 +69,62 @@ def test_branches_on_tensors_are_native():
     assert_as_eager(lambda **options: made(layer_of(branching), **options))
 
 
+def halving(x):
+    steps = 0
+    while ops.max(ops.abs(x)) > 1 and steps < 10:
+        half = x / 2
+        x, steps = half, steps + 1
+    return x * steps
+
+
+def test_a_loop_that_a_tensor_ends_is_native():
+    assert_as_eager(lambda **options: made(layer_of(halving), **options))
+
+
+class Choosing(layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.words = layers.Embedding(9, 2, keras.initializers.RandomNormal(seed=0), mask_zero=True)
+        self.pool, self.norm = layers.GlobalAveragePooling1D(), layers.BatchNormalization()
+
+    def build(self, shape):
+        self.words.build(shape)
+        self.norm.build((None, 2))
+
+    def call(self, x, training=False):
+        ids = ops.cast(ops.clip(x, 0, 8), "int32") + np.int32([0, 1])
+        if ops.mean(x) > 0:
+            x, words = self.norm(x, training=training), self.words(ids // 8 * 8)
+        else:
+            words = self.words(ids)
+        return x + self.pool(words)
+
+
+def test_a_branch_keeps_masks_and_updates_variables_only_if_taken():
+    assert_as_eager(lambda **options: made(Choosing(), **options))
+
+
+def test_any_table_can_be_indexed():
+    class Tables(layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.fixed, self.learnt = (np.arange(3, dtype="f"),), self.add_weight((3,), "ones")
+
+        def call(self, x):
+            ids = ops.cast(x > 0, "int32")
+            return x * self.learnt[ids] + self.fixed[0][ids] + np.float32([4, 5]).take(ids)
+
+    model = made(Tables())
+    assert_agree(model.predict_on_batch(X[::4]), model(X[::4]))
+
+
 def with_numpy(x):
     steady = ops.convert_to_numpy(x)
+    x = x + scipy.ndimage.gaussian_filter(steady, 1)
     rank = scipy.special.expit(np.asarray(steady)).argmax(axis=1)
     size = max(float(np.abs(steady).max()), 1.0)
+    ramp = np.arange(len(steady))
+    size += float(scipy.stats.spearmanr(steady[:, 0] + ramp, ramp).statistic) / 2
     assert isinstance(size, float)
     return x / math.sqrt(size) + np.array([[0, 1], [2, 3]], "f")[rank] * int(size)
 
@@ -96,7 +151,8 @@ class Logged(keras.Sequential):
         self.trail.append(ops.convert_to_numpy(self.layers[0].kernel))
         if self.done % 2 == 0:
             print(f"step {int(self.optimizer.iterations)}: {float(logs['loss']):.3f}")
-        logging.warning("%.3f", float(logs["loss"]))
+        message = f"{logs['loss']:.3f}"
+        logging.warning(message)
         return logs
 
 
@@ -110,6 +166,19 @@ def test_records_are_kept_at_every_step(capsys, caplog):
     printed, logged = capsys.readouterr().out, list(caplog.messages)
     assert (len(model.trail), model.done, len(logged)) == (8, 4, 4)
     assert printed == f"step 2: {logged[1]}\nstep 4: {logged[3]}\n"
+
+
+def test_an_item_is_a_number():
+    seen = []
+    model = made(layer_of(lambda x: x), loss=lambda y, y_pred: recorded(ops.mean(y_pred)))
+
+    def recorded(loss):
+        seen.append(loss.item())
+        return loss
+
+    model.evaluate(X[:4], Y[:4], verbose=0)
+    seen.clear()
+    assert [model.test_on_batch(X[k : k + 4], Y[:4]) for k in (0, 4)] == seen
 
 
 def test_a_loss_and_a_metric_may_need_values(capsys):
@@ -176,7 +245,15 @@ def reshaping(x):
     return x + y
 
 
-@pytest.mark.parametrize("function", [counting(), collecting, drawing, reshaping])
+DROPOUT = layers.Dropout(0.5)
+
+
+def printing_a_layer(x):
+    print(float(ops.sum(DROPOUT(x, training=True))))
+    return x
+
+
+@pytest.mark.parametrize("function", [printing_a_layer, counting(), collecting, drawing, reshaping])
 def test_what_must_run_at_every_step_runs_eagerly(function):
     model, code = made(layer_of(function)), function.__code__
     with pytest.warns(plait.FallbackWarning, match=r"test_lines_that_need_values.py:\d+"):

@@ -230,7 +230,10 @@ def test_freezing_a_layer_takes_effect():
 
 class Branching(layers.Layer):
     def call(self, x):
-        return x * 2 if ops.sum(x * x) > 0 else x
+        for _ in range(3):
+            if ops.sum(x * x) > 0:
+                break
+        return x * 2
 
 
 def test_a_step_that_cannot_compile_runs_eagerly():
@@ -282,3 +285,8 @@ def test_the_example_learns_to_rewrite_dates():
     from examples import keras_dates
 
     assert keras_dates.main(epochs=3) > 0.9
+
+
+def test_keras_refuses_to_export_from_an_outside_backend(tmp_path):
+    with pytest.raises(NotImplementedError, match="only compatible with TensorFlow, JAX and Torch"):
+        dense().export(str(tmp_path / "model"))

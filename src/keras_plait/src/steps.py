@@ -13,8 +13,8 @@ from keras.src import tree
 import plait
 from keras_plait.precision import chosen_precision
 from keras_plait.src import devices, distribution_lib, eager
-from keras_plait.src.ops.control_flow import cond_with_masks
 from keras_plait.src.ops.gradients import on_tracers
+from keras_plait.src.python_control_flow import NATIVE
 from keras_plait.src.tensors import Tensor, convert_to_tensor, is_tensor
 from plait.api import tracing
 
@@ -85,7 +85,7 @@ class Step:
         if model.jit_compile and not model.run_eagerly:
             # Python can be called back only where the variables are whole, and in its own memory.
             is_local = self.device == "cpu" and not distribution_lib.active()
-            run = tracing.Adapted(self._run, cond_with_masks) if is_local else tracing.Direct(self._run)
+            run = tracing.Adapted(self._run, NATIVE) if is_local else tracing.Direct(self._run)
             self.compiled = plait.jit(run, strict=True, precision=chosen_precision(), device=self.device)
 
     def _run(self, data: Any) -> Any:

@@ -139,8 +139,8 @@ class Variable(KerasVariable):
                 _stand_ins.tensors[id(self)][...] = value
         elif tracing.is_within_a_step():
             raise RuntimeError(
-                f"The variable {self.path} is assigned by a statement that prints or records, which a compiled "
-                "step leaves to Python. Compute the value in a statement of its own, before that one."
+                f"The variable {self.path} is assigned by a statement that prints or records, which a "
+                "compiled step leaves to Python. Compute the value first, in a statement of its own."
             )
         else:
             self._value = value

@@ -12,6 +12,7 @@ import numpy as np
 from plait.api.adapting.adapted import Adapted as Adapted
 from plait.api.adapting.adapted import is_adapting as is_adapting
 from plait.api.adapting.deferring import IS_RUNNING
+from plait.api.adapting.lessons import ControlFlow as ControlFlow
 from plait.api.devices import moved as moved
 from plait.capture.core import control, direct, watching
 from plait.capture.core import operands as ops

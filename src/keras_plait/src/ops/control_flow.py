@@ -13,7 +13,6 @@ import numpy as np
 from keras.src import tree
 from keras.src.backend.common import KerasVariable
 from keras.src.backend.common.backend_utils import empty_scan_ys_spec
-from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.backend.common.stateless_scope import get_stateless_scope
 
 import plait
@@ -171,24 +170,6 @@ def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> 
         )
 
     return _natively(native, in_python) if is_traced(holds) else in_python()
-
-
-def cond_with_masks(pred: Any, *paths: Callable[[], list[Tensor]]) -> list[Tensor]:
-    """For a Python `if` on a tracer, after which a tensor has the mask that it had in the branch."""
-    masked: list[list[int]] = []
-
-    def with_masks(path: Callable[[], list[Tensor]]) -> Any:
-        tensors = path()
-        masks = [get_keras_mask(x) for x in tensors]
-        masked.append([k for k, mask in enumerate(masks) if mask is not None])
-        if masked[-1] != masked[0]:
-            tracing.refuse("a tensor decides whether another has a mask", "give both branches the mask")
-        return [*tensors], [masks[k] for k in masked[0]]
-
-    tensors, masks = cond(pred, *(functools.partial(with_masks, path) for path in paths))
-    for k, mask in zip(masked[0], masks):
-        set_keras_mask(tensors[k], mask)
-    return [*tensors]
 
 
 def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A step is first traced as it is. If that is refused, the user's functions are rewritten for another trace."""
+"""A step is traced as it is. If that is refused, the user's functions are rewritten for another trace."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from plait.api.adapting.lessons import Cond, Lessons
+from plait.api.adapting.lessons import ControlFlow, Lessons
 from plait.capture.core import direct, tracers, watching
 from plait.capture.core.errors import CompileError, NeedsUnrolling
 from plait.capture.core.trace import builder, current, is_capturing, refuse
 from plait.capture.core.watching import Watch
 
-_TEXT = "the text of a tensor is needed while compiling"
+_SHOWN = "the value of a tensor is shown, but it is known only at run time"
 _UNSTEADY = ", and the step both changes and reads a Python object"
 _KEEP_IN_VARIABLES = "keep what changes in the framework's variables, or use its own operations on this line"
 _RUN_BEFORE_TRACING = ("build", "__init__")
@@ -25,22 +25,23 @@ def _is_users(namespace: dict[str, Any]) -> bool:
     return not watching.is_installed(package) and package not in direct.packages()
 
 
-def _refuse_text() -> None:
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals is vars(tracers):
-        frame = frame.f_back
-    if _is_users(frame.f_globals):
-        current().note_line()
-        refuse(_TEXT, "make the text in the statement that prints it")
-
-
 @contextlib.contextmanager
-def _without_text_of_tracers() -> Iterator[None]:
-    current().before_text = _refuse_text
+def _refusing(*methods: str) -> Iterator[None]:
+    """The user's code would take what these give for a value."""
+
+    def notice(name: str) -> None:
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals is vars(tracers):
+            frame = frame.f_back
+        if name in methods and _is_users(frame.f_globals):
+            current().note_line()
+            refuse(_SHOWN, "make text in the statement that prints it")
+
+    current().on_looking = notice
     try:
         yield
     finally:
-        current().before_text = None
+        current().on_looking = None
 
 
 @contextlib.contextmanager
@@ -65,9 +66,9 @@ class _Progress:
 
 
 class Adapted(direct.Direct):
-    def __init__(self, function: Callable[..., Any], cond: Cond) -> None:
+    def __init__(self, function: Callable[..., Any], native: ControlFlow) -> None:
         super().__init__(function)
-        self._lessons = Lessons(cond)
+        self._lessons = Lessons(native)
 
     def has_disturbed_itself(self) -> bool:
         """After a call: whether its deferred statements have changed something that it was compiled with."""
@@ -76,12 +77,12 @@ class Adapted(direct.Direct):
 
     def trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
-            with _without_text_of_tracers(), builder().provisional():
+            with _refusing("repr", "item", "tolist"), builder().provisional():
                 return super().trace(args, kwargs)
         except CompileError as error:
             first = direct.original(error)
         (reached := direct.watch_of()).take_back()
-        if first.cause != _TEXT and not isinstance(first, NeedsUnrolling):
+        if first.cause != _SHOWN and not isinstance(first, NeedsUnrolling):
             raise first
         try:
             return self._trace_rewritten(reached, first, args, kwargs)
@@ -89,9 +90,9 @@ class Adapted(direct.Direct):
             # Any other error may be due to the rewriting. If it is not, running eagerly will show it.
             last = direct.original(error) if isinstance(error, CompileError) else first
         direct.replace_watch(reached)
-        if first.cause != _TEXT:
+        if first.cause != _SHOWN:
             raise last
-        return super().trace(args, kwargs)
+        return super().trace(args, kwargs)  # it can do without: it then shows a tracer, once
 
     def _trace_rewritten(self, reached: Watch, first: CompileError, args: Any, kwargs: Any) -> Any:
         lessons, progress = self._lessons, current().part(_Progress)
@@ -103,7 +104,7 @@ class Adapted(direct.Direct):
         while True:
             known, progress.is_adapting = len(lessons.sites), True
             try:
-                with _rewritten(functions, lessons), _without_text_of_tracers(), builder().provisional():
+                with _rewritten(functions, lessons), _refusing("repr"), builder().provisional():
                     direct.replace_watch(watch := direct.new_watch())
                     result = super().trace(args, kwargs)
                     if not self._is_steady(reached, watch):

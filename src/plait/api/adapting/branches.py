@@ -1,19 +1,23 @@
-"""Python's `if`, `and`, `or` and `not` on tracers, as native branches."""
+"""Python's `if`, `while`, `and`, `or` and `not` on tracers, as native control flow."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CellType
 from typing import Any
 
 import numpy as np
 
-from plait.api.adapting.lessons import Lessons, give_up
+from plait.api.adapting.lessons import FIX, Lessons, give_up
+from plait.api.adapting.stand_ins import tensor
 from plait.capture.core import direct
 from plait.capture.core import operands as ops
-from plait.capture.core.trace import current
+from plait.capture.core.errors import CompileError
+from plait.capture.core.trace import is_capturing
 from plait.capture.core.tracers import PYTHON_DTYPES, Tracer, python_number
+from plait.ir.graph import Location
 
 _UNBOUND = object()
 
@@ -23,7 +27,7 @@ class _Mismatch(Exception):
 
 
 def truth(x: Any) -> Any:
-    x = x.__plait_value__() if hasattr(type(x), "__plait_value__") else x
+    x = tensor(x) if is_capturing() else x
     if isinstance(x, Tracer) and all(type(n) is int and n == 1 for n in x.shape):
         return ops.as_array(x).reshape(()).astype(bool)
     return bool(x)
@@ -34,7 +38,7 @@ def negation(holds: Any) -> Any:
 
 
 def known(lessons: Lessons, site: Any, holds: Any) -> Any:
-    """For an `if` that has been left as it was."""
+    """For a statement that has been left as it was."""
     return lessons.learn(site) if isinstance(holds, Tracer) else holds
 
 
@@ -66,33 +70,39 @@ def _rebuilt(form: Any, leaves: Any) -> Any:
     return dict(zip(keys, items)) if kind is dict else kind(items)
 
 
-def _merged(lessons: Lessons, holds: Tracer, paths: Sequence[Callable[[], list[Any]]], *roots: Any) -> Any:
+@contextlib.contextmanager
+def _region(lessons: Lessons, cells: Sequence[CellType], body: Any) -> Iterator[None]:
+    """Its code is traced whether or not it will run, so it must leave Python's objects as they are."""
+    watch, before = direct.new_watch(), [*map(_contents, cells)]
+    watch.add(body)
+    lessons.depth += 1
+    try:
+        yield
+    finally:
+        lessons.depth -= 1
+        _fill(cells, before)
+    if watch.has_changes():
+        cause, code = "a Python object is changed in a branch or a loop that a tensor decides", body.__code__
+        raise CompileError(cause, FIX, Location(code.co_filename, code.co_firstlineno, code.co_qualname))
+
+
+def _merged(lessons: Lessons, holds: Tracer, paths: Sequence[Callable[[], list[Any]]]) -> list[Any]:
     """The values that both paths give. Those that differ in kind, shape or dtype are unbound."""
-    watch, dropped = direct.new_watch(), set[int]()
-    watch.add(*roots)
-    found: list[list[Any]] = []
+    found, dropped = list[list[Any]](), set[int]()
 
     def traced(path: Callable[[], list[Any]]) -> list[Any]:
         values, leaves = [_UNBOUND if k in dropped else x for k, x in enumerate(path())], list[Any]()
-        if watch.has_changes():
-            give_up("a Python object is changed in a branch that a tensor decides")
         found.append(forms := [_flattened(x, leaves) for x in values])
         if differing := {k for k, form in enumerate(found[0]) if form != forms[k]}:
             dropped.update(differing)
             raise _Mismatch
         return leaves
 
-    lessons.depth += 1
-    try:
-        while True:
-            found.clear()
-            try:
-                leaves = iter(lessons.cond(holds, *(functools.partial(traced, path) for path in paths)))
-            except _Mismatch:
-                continue
+    while True:
+        found.clear()
+        with contextlib.suppress(_Mismatch):
+            leaves = iter(lessons.native.cond(holds, *(functools.partial(traced, path) for path in paths)))
             return [_rebuilt(form, leaves) for form in found[0]]
-    finally:
-        lessons.depth -= 1
 
 
 def choice(lessons: Lessons, holds: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
@@ -108,6 +118,11 @@ def short_circuit(lessons: Lessons, is_and: bool, first: Any, second: Callable[[
         return np.bool_(value) if isinstance(holds, Tracer) and type(value) is bool else value
 
     return choice(lessons, holds, *((rest, lambda: first) if is_and else (lambda: first, rest)))
+
+
+def _cells(function: Any, names: Sequence[str]) -> list[CellType]:
+    closure = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+    return [closure[name] for name in names]
 
 
 def _contents(cell: CellType) -> Any:
@@ -128,21 +143,47 @@ def statement(lessons: Lessons, names: Sequence[str], returns: bool, holds: Any,
     """`names` are the variables that the two paths assign, which each has in its closure."""
     if not isinstance(holds, Tracer):
         return paths[not holds]()
-    current().note_line()
-    closure = dict(zip(paths[0].__code__.co_freevars, paths[0].__closure__ or ()))
-    cells = [closure[name] for name in names]
-    before = [*map(_contents, cells)]
+    cells = _cells(paths[0], names)
 
     def outcome(path: Callable[[], Any]) -> list[Any]:
-        try:
+        with _region(lessons, cells, path):
             result = path()
             return [result] if returns else [*map(_contents, cells)]
-        finally:
-            _fill(cells, before)
 
-    merged = _merged(lessons, holds, [functools.partial(outcome, path) for path in paths], *paths)
+    merged = _merged(lessons, holds, [functools.partial(outcome, path) for path in paths])
     if not returns:
         return _fill(cells, merged)
     if merged[0] is _UNBOUND:
         give_up("a tensor decides between results of different kinds, shapes or dtypes")
     return merged[0]
+
+
+def loop(lessons: Lessons, names: Sequence[str], test: Callable[[], Any], body: Callable[[], None]) -> None:
+    """The variables that are bound when a tracer first decides are carried. The others end up unbound."""
+    while not isinstance(holds := test(), Tracer):
+        if not holds:
+            return
+        body()
+    cells, first = _cells(body, names), list[Any]()
+    forms = [_flattened(_contents(cell), first) for cell in cells]
+
+    def restore(leaves: list[Any]) -> None:
+        supply = iter(leaves)
+        _fill(cells, [_rebuilt(form, supply) for form in forms])
+
+    def goes_on(leaves: list[Any]) -> Any:
+        with _region(lessons, cells, test):
+            restore(leaves)
+            return test()
+
+    def step(leaves: list[Any]) -> list[Any]:
+        with _region(lessons, cells, body):
+            restore(leaves)
+            body()
+            new = list[Any]()
+            for name, cell, form in zip(names, cells, forms):
+                if form[1] != id(_UNBOUND) and _flattened(_contents(cell), new) != form:
+                    give_up(f"a loop that a tensor ends gives `{name}` another kind, shape or dtype")
+            return new
+
+    restore(lessons.native.while_loop(goes_on, step, first))

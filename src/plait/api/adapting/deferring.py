@@ -2,39 +2,48 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import inspect
+import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from plait.api.adapting.lessons import Lessons, give_up
+from plait.api.adapting.stand_ins import taken_apart
 from plait.capture.core import direct, libraries
 from plait.capture.core.errors import PathEnded
 from plait.capture.core.trace import current, is_capturing
-from plait.capture.core.tracers import Tracer
 from plait.capture.library.library_calls import call_library
 from plait.capture.library.purity import Conduct
 from plait.capture.library.rehearsal import do_nothing
 
 IS_RUNNING = contextvars.ContextVar("plait_deferred", default=False)
 """Whether a program is waiting for this code, in the middle of updating its variables."""
-_OPERAND = object()
+Finder = Callable[[dict[str, Any]], Any]
+"""Looks up a dotted name, given a statement's variables."""
+_ONLY_READING = ("result", "numpy", "get_weights", "get_config")
+
+
+def _belongs_in_the_program(callee: Any) -> bool:
+    """A layer may update variables or add a loss, and so may a method."""
+    if isinstance(callee, types.MethodType):
+        return (
+            direct.claims(callee.__self__)
+            and not isinstance(callee.__self__, list | dict | set)
+            and callee.__name__ not in _ONLY_READING
+        )
+    return direct.claims(callee) and not isinstance(callee, types.FunctionType | type)
 
 
 class Write(NamedTuple):
-    holder: Callable[..., Any] | None
-    """Finds what is changed, given the statement's variables. None stands for the globals."""
+    holder: Finder | None
+    """What is changed. None stands for the globals."""
     name: str | None
     """The attribute that is set, if that is the change."""
     site: Any = None
     """For a call that looks like that of a container's method."""
-
-
-def _mapped(function: Callable[[Any], Any], x: Any) -> Any:
-    if type(x) in (list, tuple) or (isinstance(x, tuple) and hasattr(x, "_make")):
-        return getattr(x, "_make", type(x))([_mapped(function, item) for item in x])
-    return {key: _mapped(function, item) for key, item in x.items()} if type(x) is dict else function(x)
 
 
 @dataclass(eq=False)
@@ -44,11 +53,12 @@ class Deferred:
     statement: Any
     names: Sequence[str]
     writes: Sequence[Write]
+    callees: Sequence[Finder]
     lessons: Lessons
 
-    def _changed(self, values: Sequence[Any]) -> Iterator[tuple[Any, str | None]]:
+    def _changed(self, given: dict[str, Any]) -> Iterator[tuple[Any, str | None]]:
         for find, name, site in self.writes:
-            holder = find(**dict(zip(self.names, values))) if find else self.statement.__globals__
+            holder = find(given) if find else self.statement.__globals__
             is_container = isinstance(holder, list | dict | set) or libraries.is_library(
                 libraries.package_of(type(holder))
             )
@@ -64,13 +74,19 @@ class Deferred:
             return
         current().note_line()
         statement, lessons, watch, tracers = self.statement, self.lessons, direct.watch_of(), list[Any]()
-        lessons.writes += self._changed(values)
-        form = _mapped(lambda x: tracers.append(x) or _OPERAND if isinstance(x, Tracer) else x, values)  # type: ignore[func-returns-value]
+        lessons.writes += self._changed(given := dict(zip(self.names, values)))
+        for find in self.callees:
+            with contextlib.suppress(
+                NameError, KeyError, AttributeError
+            ):  # as for a comprehension's variable
+                if _belongs_in_the_program(find(given)):
+                    give_up("a statement that prints or records also calls a layer, or a method of one")
+        rebuilt = taken_apart(values, tracers)
 
         def run(*operands: Any) -> None:
-            lessons.disturbed, given, token = watch, iter(operands), IS_RUNNING.set(True)
+            lessons.disturbed, token = watch, IS_RUNNING.set(True)
             try:
-                statement(*_mapped(lambda x: next(given) if x is _OPERAND else x, form))
+                statement(*rebuilt(iter(operands)))
             finally:
                 IS_RUNNING.reset(token)
 

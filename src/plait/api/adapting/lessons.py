@@ -4,25 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from plait.capture.core.trace import current, refuse
 from plait.capture.core.watching import Watch
 
-Path = Callable[[], list[Any]]
-Cond = Callable[[Any, Path, Path], list[Any]]
-"""A framework's branch, whose paths give tracers of the same types."""
+Tensors = list[Any]
+FIX = "use the framework's own operations, variables and control flow"
+
+
+class ControlFlow(NamedTuple):
+    """A framework's, which takes care of its own state. Both paths, and all iterations, give like tensors."""
+
+    cond: Callable[[Any, Callable[[], Tensors], Callable[[], Tensors]], Tensors]
+    while_loop: Callable[[Callable[[Tensors], Any], Callable[[Tensors], Tensors], Tensors], Tensors]
 
 
 @dataclass
 class Lessons:
-    cond: Cond
+    native: ControlFlow
     sites: set[Any] = field(default_factory=set)
-    """The statements that are not what they look: an `if` on a tracer, or an `update` that is traced."""
+    """The statements that are not what they look: a test of a tracer, or an `update` that is traced."""
     writes: list[tuple[Any, str | None]] = field(default_factory=list)
     """What the deferred statements of this trace change: an object, or one of its attributes."""
     depth: int = 0
-    """How many branches on tracers are open."""
+    """How many branches and loops on tracers are open."""
     disturbed: Watch | None = None
     """That of the program whose deferred statements have just run."""
 
@@ -33,4 +39,4 @@ class Lessons:
 
 def give_up(cause: str) -> NoReturn:
     current().note_line()
-    refuse(cause, "use the framework's own operations, variables and control flow")
+    refuse(cause, FIX)

@@ -18,14 +18,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from plait.api.adapting import branches, routing, syntax
-from plait.api.adapting.deferring import Deferred, Write
+from plait.api.adapting import branches, routing, stand_ins, syntax
+from plait.api.adapting.deferring import Deferred, Finder, Write
 from plait.api.adapting.lessons import Lessons
 from plait.api.adapting.syntax import in_scope, load, thunk
 from plait.capture.python.source import definition_of
 
 _COLLECTING = ("append", "appendleft", "extend", "add", "update", "put", "write")
 _BOUND_TO_A_FRAME = (ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr)
+_IMMOVABLE = ast.Break | ast.Continue | ast.Global | ast.Nonlocal
+"""What would mean something else in an inner function."""
 _READING_THE_FRAME = ("locals", "vars", "eval", "exec")
 
 
@@ -67,6 +69,10 @@ def _attributes_of(node: ast.expr) -> tuple[ast.expr, ast.Name | None]:
     return chain[-1], root
 
 
+def _is_dotted(node: ast.expr) -> bool:
+    return _is_dotted(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)
+
+
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, function: types.FunctionType, lessons: Lessons) -> None:
         self.twins, self.lessons, self.scope = syntax.Twins(function), lessons, _Scope()
@@ -80,7 +86,7 @@ class _Rewriter(ast.NodeTransformer):
             if target.id not in self.scope.outer:
                 return None
             cell = None if target.id in self.scope.globals else self.twins.cells[target.id]
-            return Write(lambda **_: cell, None) if cell else Write(None, target.id)
+            return Write(lambda _: cell, None) if cell else Write(None, target.id)
         holder, root = _attributes_of(target)
         if root is None or (
             root.id in self.scope.variables and (holder is root or root.id not in self.scope.parameters)
@@ -89,11 +95,17 @@ class _Rewriter(ast.NodeTransformer):
         name = None
         if holder is target and site is None and isinstance(target, ast.Attribute):
             holder, name = target.value, target.attr
-        found = self.twins.function(syntax.read_in(holder) & self.scope.variables, [ast.Return(holder)])
-        return Write(lambda **given: found(**{x: given[x] for x in found.__code__.co_varnames}), name, site)
+        return Write(self._finder(holder), name, site)
+
+    def _finder(self, attributes: ast.expr) -> Finder:
+        names = sorted(syntax.read_in(attributes) & self.scope.variables)
+        found = self.twins.function(names, [ast.Return(attributes)])
+        return lambda given: found(*(given[name] for name in names))
 
     def _writes(self, node: ast.stmt) -> list[Write] | None:
         """None unless all that the statement does is to print, and to change Python's own state."""
+        if "super" in syntax.read_in(node):
+            return None
         found: list[Write | None] = [None]
         match node:
             case ast.If(body=body, orelse=orelse):
@@ -113,7 +125,11 @@ class _Rewriter(ast.NodeTransformer):
     def _deferral(self, node: ast.stmt, writes: Sequence[Write] = (), ends_path: bool = False) -> ast.stmt:
         names = sorted(syntax.read_in(node) & self.scope.variables)
         declared = syntax.declarations(self.scope.outer - self.scope.globals, self.scope.globals)
-        deferred = Deferred(self.twins.function(names, [*declared, node]), names, writes, self.lessons)
+        called = (x.func for x in ast.walk(node) if isinstance(x, ast.Call))
+        callees = [self._finder(x) for x in called if _is_dotted(x)]
+        deferred = Deferred(
+            self.twins.function(names, [*declared, node]), names, writes, callees, self.lessons
+        )
         call = self.twins.call(deferred.raising if ends_path else deferred, *map(load, names))
         return ast.copy_location(ast.Expr(call), node)
 
@@ -156,7 +172,7 @@ class _Rewriter(ast.NodeTransformer):
     def visit_If(self, node: ast.If) -> Any:
         site, scope, paths = self._site(node), self.scope, (node.body, node.orelse)
         returns, assigned = _has([node], ast.Return), syntax.bound_in([*node.body, *node.orelse])
-        is_stuck = _has([node], ast.Break | ast.Continue | ast.Global | ast.Nonlocal)
+        is_stuck = _has([node], _IMMOVABLE)
         test, blocks = self._test(node.test), [self._block(path, scope.is_tail) for path in paths]
         if site not in self.lessons.sites:
             test = self.twins.call(functools.partial(branches.known, self.lessons, site), test)
@@ -169,20 +185,34 @@ class _Rewriter(ast.NodeTransformer):
         call = self.twins.call(branch, test, *(load(x.name) for x in defined))
         return [ast.copy_location(x, node) for x in (*defined, (ast.Return if returns else ast.Expr)(call))]
 
-    def visit_For(self, node: ast.For | ast.While | ast.With) -> Any:
+    def visit_For(self, node: ast.For | ast.With) -> Any:
         blocks = {name: getattr(node, name) for name in ("body", "orelse") if hasattr(node, name)}
         vars(node).update({name: [] for name in blocks})
         self.generic_visit(node)
         vars(node).update({name: self._block(block) for name, block in blocks.items()})
         return node
 
-    visit_While = visit_With = visit_For  # noqa: N815
+    visit_With = visit_For
+
+    def visit_While(self, node: ast.While) -> Any:
+        site, scope, assigned = self._site(node), self.scope, syntax.bound_in(node.body)
+        is_stuck = _has([node], _IMMOVABLE | ast.Return)
+        test, body, after = self._test(node.test), self._block(node.body), self._block(node.orelse)
+        if site not in self.lessons.sites:
+            test = self.twins.call(functools.partial(branches.known, self.lessons, site), test)
+        if site not in self.lessons.sites or is_stuck:
+            return ast.copy_location(ast.While(test, body, after), node)
+        declared = syntax.declarations(assigned - scope.globals, scope.globals)
+        loop = functools.partial(branches.loop, self.lessons, sorted(assigned - scope.outer))
+        call = ast.Expr(self.twins.call(loop, thunk(test), load(".body")))
+        made = syntax.definition(".body", (), [*declared, *body]), call
+        return [*(ast.copy_location(x, node) for x in made), *after]
 
     def visit_Try(self, node: ast.AST) -> Any:
         """Left alone: no handler could catch what is raised at run time."""
         return node
 
-    visit_TryStar = visit_ClassDef = visit_AsyncFunctionDef = visit_Match = visit_Try  # noqa: N815
+    visit_TryStar = visit_ClassDef = visit_AsyncFunctionDef = visit_Match = visit_Try
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
         """A variable that is `nonlocal` cannot be annotated."""
@@ -195,11 +225,11 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Expr(self, node: ast.Expr) -> Any:
         if not isinstance(node.value, ast.Call) or "super" in syntax.read_in(node):
             return self.generic_visit(node)
-        callee, root = _attributes_of(node.value.func)
-        if root is None or callee is not node.value.func:
+        if not _is_dotted(callee := node.value.func):
             return self.generic_visit(node)
         test, deferral = self.twins.call(routing.only_reports, copy.deepcopy(callee)), self._deferral(node)
-        return ast.copy_location(ast.If(test, [deferral], [self.generic_visit(node)]), node)
+        self.generic_visit(node)
+        return ast.copy_location(ast.If(test, [deferral], [node]), node)
 
     def visit_Call(self, node: ast.Call) -> Any:
         self.generic_visit(node)
@@ -214,6 +244,16 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(node.ctx, ast.Load):
             node.value = self.twins.call(routing.indexable, node.value)
         return node
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> Any:
+        fields = [x for x in node.values if isinstance(x, ast.FormattedValue)]
+        if any(x.format_spec and _has([x.format_spec], ast.FormattedValue) for x in fields):
+            return node
+        names, values = [f".{k}" for k in range(len(fields))], [self.visit(x.value) for x in fields]
+        for name, x in zip(names, fields):
+            x.value = load(name)
+        template = self.twins.function(names, [ast.Return(node)])
+        return ast.copy_location(self.twins.call(functools.partial(stand_ins.text, template), *values), node)
 
     def visit_IfExp(self, node: ast.IfExp) -> Any:
         options = (thunk(self.visit(x)) for x in (node.body, node.orelse))

@@ -14,18 +14,15 @@ from typing import Any
 import numpy as np
 
 from plait.api.adapting.lessons import give_up
-from plait.capture.core import containers, direct, libraries, watching
+from plait.api.adapting.stand_ins import Later, mapped, results, symbols_in, tensor
+from plait.capture.core import direct, libraries, watching
 from plait.capture.core import operands as ops
 from plait.capture.core.trace import current, is_capturing
-from plait.capture.core.tracers import Scalar, Symbolic, Tracer
+from plait.capture.core.tracers import Scalar, Symbolic
 from plait.capture.library.library_calls import call_library
 
 _BUILTINS = (float, int, bool, complex, round, min, max, any, all)
 _NEVER_THE_SAME = ("random", "_random", "time", "datetime", "secrets", "uuid", "io", "_io")
-
-
-def _tensor(x: Any) -> Any:
-    return x.__plait_value__() if hasattr(type(x), "__plait_value__") else x
 
 
 def _differs_each_time(function: Any) -> bool:
@@ -36,19 +33,18 @@ def _differs_each_time(function: Any) -> bool:
 
 
 def _captured(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    given, trace = tuple(map(_tensor, args)), current()
-    if not any(isinstance(x, Tracer) for x in containers.walk((given, kwargs))):
+    given, trace = mapped(tensor, args), current()
+    if not symbols_in((given, kwargs)):
         return function(*args, **kwargs)
     trace.note_line()
+    if any(isinstance(x, Later) for x in symbols_in((given, kwargs))):
+        give_up("this is given text or an object that exists only at run time")
     if isinstance(owner := getattr(function, "__self__", None), np.ndarray):
-        return getattr(ops.as_array(_tensor(owner)), function.__name__)(*given, **kwargs)
+        return getattr(ops.as_array(tensor(owner)), function.__name__)(*given, **kwargs)
     if function is float and trace.differentiating:
         # Some frameworks cut the derivative here and some do not. This call has no rule, so one is refused.
         return call_library(float, given, kwargs)
-    result = trace.language.call(function, given, kwargs)
-    if any(isinstance(x, Symbolic) and not isinstance(x, Tracer) for x in containers.walk(result)):
-        give_up(f"`{libraries.public_name(function)}` gives an object that exists only at run time")
-    return result
+    return results(trace.language.call(function, given, kwargs))
 
 
 def _isinstance(x: Any, kinds: Any) -> bool:
@@ -57,7 +53,7 @@ def _isinstance(x: Any, kinds: Any) -> bool:
 
 def routed(function: Any) -> Callable[..., Any]:
     if not is_capturing() or isinstance(function, Symbolic):
-        return function  # type: ignore[no-any-return]
+        return function
     if _differs_each_time(function):
         give_up(f"`{libraries.public_name(function)}` would be called once, and not at each step")
     is_numeric = libraries.package_of(function) in (*libraries.NUMERIC, "math")
@@ -77,9 +73,8 @@ class _Table:
         self._array = array
 
     def __getitem__(self, key: Any) -> Any:
-        parts = tuple(map(_tensor, key)) if type(key) is tuple else _tensor(key)
-        is_traced = any(isinstance(x, Tracer) for x in containers.walk(parts))
-        return ops.as_array(self._array)[parts] if is_traced else self._array[key]
+        parts = mapped(tensor, key)
+        return ops.as_array(self._array)[parts] if symbols_in(parts) else self._array[key]
 
 
 def only_reports(function: Any) -> bool:

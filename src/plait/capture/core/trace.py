@@ -67,8 +67,8 @@ class Trace:
         self.direct_caller: Location | None = None
         """While code runs directly on tracers, the line that called it."""
         self.direct_error: Exception | None = None
-        self.before_text: Callable[[], None] | None = None
-        """It may refuse the text of a tracer, which shows no value."""
+        self.on_looking: Callable[[str], None] | None = None
+        """Told of each `repr` or method of a tracer, since some give direct code no value, and no error."""
         self.lessons: dict[Any, Any] = {}
         """Real arguments for the calls that rejected made-up ones."""
         self.asides: dict[tuple[str, int], CompileError] = {}

@@ -99,6 +99,8 @@ class Tracer(Symbolic):
             raise AttributeError(f"'{self.python_type.__name__}' object has no attribute '{name}'")
         original = getattr(self.python_type, name)
         if callable(original):
+            if notice := current().on_looking:
+                notice(name)
             current().note_line()
             return functools.partial(current().language.call_method, self, name)
         if "." + name not in table.METHODS:
@@ -119,8 +121,8 @@ class Tracer(Symbolic):
         return current().language.namespace(np)
 
     def __repr__(self) -> str:
-        if is_capturing() and (notice := current().before_text):
-            notice()
+        if is_capturing() and (notice := current().on_looking):
+            notice("repr")
         return f"<traced {self.python_type.__name__} {self.dtype}{list(self.extents)}>"
 
     def __len__(self) -> int:

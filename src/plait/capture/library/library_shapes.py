@@ -27,6 +27,7 @@ _FAMILIES = {
     "numpy.fft": "fft",
     "scipy.fft": "fft",
     "numpy.lib.scimath": "emath",
+    "scipy.ndimage": "ndimage",
 }
 
 
@@ -220,6 +221,14 @@ def _register_transforms(names: str, kind: str) -> None:
 _register_transforms("fft ifft dct idct dst idst", "same")
 _register_transforms("rfft ihfft", "from real")
 _register_transforms("irfft hfft", "to real")
+
+
+@_rule("ndimage", "gaussian_filter gaussian_filter1d median_filter uniform_filter convolve correlate sobel")
+@_rule("ndimage", "maximum_filter minimum_filter laplace shift binary_dilation binary_erosion")
+def _filtered(first: Any, output: Any = None, **_: Any) -> list[Prediction]:
+    if output is not None:
+        raise _Unknown
+    return [_shape(first)]
 
 
 def _draw(name: str, first: Any = None, size: Any = None, **options: Any) -> list[Prediction]:
