@@ -260,3 +260,20 @@ def test_what_must_run_at_every_step_runs_eagerly(function):
         found = model.predict(X, 4, verbose=0)
     assert_agree(found, np.concatenate([model(x) for x in np.split(X, 4)]))
     assert function.__code__ is code
+
+
+def test_a_report_that_changes_what_the_step_reads_ends_compiling():
+    settings = {"scale": 1}
+
+    def doubled():
+        settings["scale"] *= 2
+
+    def function(x):
+        y = x * settings["scale"]
+        print(float(ops.sum(y)), doubled())
+        return y
+
+    model = made(layer_of(function))
+    with pytest.warns(plait.FallbackWarning, match="has changed a Python object"):
+        found = model.predict(np.ones((3, 3), "f"), 1, verbose=0)
+    assert found[:, 0].tolist() == [3, 6, 12]
