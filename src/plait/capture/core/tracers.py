@@ -12,7 +12,7 @@ import numpy as np
 from plait.capture.core import table
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.storage import Storage
-from plait.capture.core.trace import builder, current, fail, refuse
+from plait.capture.core.trace import builder, current, fail, is_capturing, refuse
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import DType
 from plait.ir.graph import INDEX, Value, constant_of, size_of
@@ -99,6 +99,8 @@ class Tracer(Symbolic):
             raise AttributeError(f"'{self.python_type.__name__}' object has no attribute '{name}'")
         original = getattr(self.python_type, name)
         if callable(original):
+            if notice := current().on_looking:
+                notice(name)
             current().note_line()
             return functools.partial(current().language.call_method, self, name)
         if "." + name not in table.METHODS:
@@ -119,6 +121,8 @@ class Tracer(Symbolic):
         return current().language.namespace(np)
 
     def __repr__(self) -> str:
+        if is_capturing() and (notice := current().on_looking):
+            notice("repr")
         return f"<traced {self.python_type.__name__} {self.dtype}{list(self.extents)}>"
 
     def __len__(self) -> int:
