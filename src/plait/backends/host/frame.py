@@ -278,11 +278,16 @@ class Frame(Variables):
         self._point_at_slot(memory, aligned=not keep_contents)
 
     def reserve(self, memory: Memory, count: Size, is_first: bool) -> None:
-        self.allocate(memory, (count,), keep_contents=True)
+        wanted = self.size(count)
         if is_first:
-            self._reserved[memory] = Cell(self.size(count))
-        else:
-            self._reserved[memory].set(self.capacity(memory).intrinsic("smax", self.size(count)))
+            self.allocate(memory, (count,), keep_contents=True)
+            self._reserved[memory] = Cell(wanted)
+            return
+        room = arena.capacity_field(self._table, self.slots[memory]).load(I64)
+        is_full = wanted > room.binary("udiv", memory.dtype.itemsize)
+        with self.fn.when(is_full, rare=True), self.scope.known.nested():
+            self.allocate(memory, (count,), keep_contents=True)
+        self._reserved[memory].set(self.capacity(memory).intrinsic("smax", wanted))
 
     def capacity(self, memory: Memory) -> Any:
         """Not that of its slot, which another program may have left far larger."""

@@ -11,6 +11,7 @@ from plait.backends.host.calls import SCALAR_WORDS
 from plait.backends.host.direct_calls import emit_direct_call
 from plait.backends.host.emitter import Emitter
 from plait.backends.host.frame import Frame, clock
+from plait.backends.host.wraparound import emit_wraparound
 from plait.backends.scalar.numbers import Number
 from plait.ir import sizes
 from plait.ir.dtypes import INT64
@@ -93,8 +94,12 @@ class Host(Emitter):
         self.hoists, self.may_hold_leases = False, frame.leases is not None
 
     def body(self, body: Iterable[s.Statement]) -> None:
-        may_hold = self.may_hold_leases
-        for statement in body:
+        may_hold, pairs = self.may_hold_leases, itertools.pairwise([*body, None])
+        for statement, following in pairs:
+            assert statement is not None
+            if emit_wraparound(self, statement, following):
+                next(pairs)
+                continue
             self.may_hold_leases = may_hold and takes_leases([statement])
             if may_hold and not self.may_hold_leases and self.is_long(statement):
                 self.frame.give_back_leases()
