@@ -99,7 +99,16 @@ class Column:
 
     def buffers(self, is_write: bool = False) -> list[Value]:
         types = forms.types_of(self.form) if self.form else []
-        return [buffer_of(self.family, (self.name, k), x.dtype, is_write) for k, x in enumerate(types)]
+        return [
+            buffer_of(self.family, (self.buffer_key(), k), x.dtype, is_write) for k, x in enumerate(types)
+        ]
+
+    def buffer_key(self) -> str:
+        return self.name
+
+    def holds(self, buffer: Value, position: Size, value: Value) -> bool:
+        """Whether writing it would change nothing."""
+        return False
 
     def admit(self, value: Any) -> None:
         old, region = self.family.forms.get(self.name), Region()
@@ -126,7 +135,8 @@ class Column:
         self.admit(value)
         assert self.form is not None
         for buffer, packed in zip(self.buffers(True), self.form.pack(value, Region())):
-            _write(buffer, position, packed, is_new)
+            if not self.holds(buffer, position, packed):
+                _write(buffer, position, packed, is_new)
 
     def copy(self, source: Size, target: Size) -> None:
         for buffer in self.buffers(True):

@@ -6,6 +6,7 @@ import ast
 import builtins
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from plait.capture.core import control, lists
@@ -26,6 +27,7 @@ from plait.capture.python.stored.items import frozen, thawed
 from plait.capture.python.stored.making import site_here
 from plait.capture.python.stored.sequences import StoredList
 from plait.capture.python.variables import assigned, parameters, variables_of
+from plait.ir import maps
 from plait.ir.graph import INDEX, Value
 from plait.ir.sizes import Size
 
@@ -73,6 +75,21 @@ def refuse_reentry(function: Function) -> NoReturn:
     refuse("this recursion is through a generator, a lambda or a library function", "rewrite it as a loop")
 
 
+@dataclass
+class _Variable(Column):
+    """Its form is its state's own. Its buffers are not, as a frame is in one state at a time."""
+
+    variable: str
+
+    def buffer_key(self) -> str:
+        return self.variable
+
+    def holds(self, buffer: Value, position: Size, value: Value) -> bool:
+        """A state reads each variable as it starts, and writes it once at most."""
+        read = value.made_by("read")
+        return read is not None and read.inputs[0] is buffer and read.map == maps.packed(position, ())
+
+
 class _Member:
     """One of the functions that call each other. Its states are numbered from `first`."""
 
@@ -89,9 +106,10 @@ class _Member:
         return self.machine.stack.knows(f"{name} of {self.function.name}")
 
     def column(self, state: int, name: str) -> Column:
-        return Column(
-            self.machine.stack, name if name == RESULT else f"{name} in {state} of {self.function.name}"
-        )
+        if name == RESULT:
+            return Column(self.machine.stack, name)
+        variable = f"{name} of {self.function.name}"
+        return _Variable(self.machine.stack, f"{variable} in {state}", variable)
 
     def put(self, state: int, name: str, depth: Size, value: Any) -> None:
         is_object = not ops.is_scalar(value) and not isinstance(value, slice)
@@ -230,7 +248,7 @@ class _StateFrame(Frame):
     def step_walk(self, items: Any) -> Any:
         """Something that the stack can hold. A range is a slice, with its length as the end."""
         if isinstance(items, range | lists.Range):
-            return slice(items.start, protocols.length(items), items.step)
+            return slice(_unless(0, items.start), protocols.length(items), _unless(1, items.step))
         return _by_position(items)
 
     def step_length(self, items: Any) -> Any:
@@ -241,7 +259,19 @@ class _StateFrame(Frame):
         )
 
     def step_item(self, items: Any, k: Any) -> Any:
-        return items.start + items.step * k if isinstance(items, slice) else subscripts.get_item(items, k)
+        if not isinstance(items, slice):
+            return subscripts.get_item(items, k)
+        return control.on_each_option(_item_of_range, items.start, items.step, k)
+
+
+def _item_of_range(start: Any, step: Any, k: Any) -> Any:
+    offset = k if step is None else step * k
+    return offset if start is None else start + offset
+
+
+def _unless(usual: int, number: Any) -> Any:
+    """The stack would forget a constant, but not None."""
+    return None if type(number) is int and number == usual else number
 
 
 @protocols.lifted
