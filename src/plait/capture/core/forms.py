@@ -198,6 +198,17 @@ class Growing(Sized):
         for array in arrays_in(item):
             hold_by_value(array)
 
+    def close_gap(self, position: Size) -> None:
+        """Moves the later items down by one. A slice would be copied twice, since it overlaps."""
+
+        def move(column: Value, each: Size, k: Size) -> None:
+            b, place = builder(), position * each + k
+            b.write(column, b.read(column, map=maps.packed(place + each, ())), map=maps.packed(place, ()))
+
+        for column, type in zip(self.form.columns(), self.form.column_types):
+            each = sizes.product(type.shape)
+            repeat((self.length - position - 1) * each, functools.partial(move, column, each))
+
 
 def hold_by_value(array: Array) -> None:
     for storage in (x for own in array.storage.lineage() for x in (own, *own.overlapping)):

@@ -19,7 +19,7 @@ from plait.capture.core.heap import CONTAINERS, Cell
 from plait.capture.core.merged_orders import merged_orders
 from plait.capture.core.objects import Either, Log
 from plait.capture.core.texts import Text
-from plait.capture.core.trace import as_program, builder, current, refuse, repeat, require
+from plait.capture.core.trace import as_program, builder, current, refuse, require
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
 from plait.capture.library import float_errors, library_calls, purity
 from plait.capture.python import (
@@ -119,7 +119,7 @@ def _on_growing(items: list[Any], rows: Growing, name: str, args: tuple[Any, ...
         item, last = subscripts.get_item(items, args[0] if args else -1), rows.length - 1
         if args:
             position = subscripts.list_position(args[0], rows.length)
-            repeat(last - position, lambda k: rows.put(position + k, rows.item(position + k + 1)))
+            rows.close_gap(position)
         items[:] = [Growing(rows.form, sizes.maximum(last, 0))]
         return item
     if name == "insert":
