@@ -21,8 +21,9 @@ from plait.capture.core.tracers import python_number
 from plait.capture.library import direct_calls, sampling
 from plait.capture.program import capture
 from plait.dispatch.variants import interpreted_variant
+from plait.graph.autodiff import checkpoints
 from plait.ir.graph import Value
-from plait.runtime import generators
+from plait.runtime import generators, samplers
 
 MODERN, LEGACY, PYTHON = KINDS = np.random.default_rng, np.random.RandomState, random.Random
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -92,6 +93,8 @@ def shared_scalars(rng, x, n):
             rng.choice([-1, 1]),
             rng.choice(range(3, 9)),
         ),
+        *(rng.beta(x, 2), rng.beta(x, 0.5), rng.beta(1e-3, 1e-3), rng.chisquare(x), rng.standard_t(x)),
+        *(rng.standard_cauchy(), rng.rayleigh(x), rng.pareto(x), rng.weibull(x)),
     )
 
 
@@ -99,8 +102,7 @@ def modern_scalars(rng, x, n):
     return (
         *(rng.integers(n), rng.integers(-n, n, endpoint=True), rng.integers(2**40), rng.integers(1)),
         *(rng.integers(-(2**63), 2**63 - 1, endpoint=True), rng.integers(2**32), rng.binomial(n * 100, 0.4)),
-        *(rng.beta(x, 2), rng.chisquare(x), rng.standard_t(x), rng.standard_cauchy(), rng.geometric(0.2)),
-        *(rng.rayleigh(x), rng.pareto(x), rng.weibull(x)),
+        rng.geometric(0.2),
     )
 
 
@@ -184,6 +186,17 @@ def test_the_rare_branches_of_long_streams(kind):
     assert np.array_equal(plait.jit(fill, strict=True)(kind(5), n), expected)
 
 
+def test_legacy_binomials_of_many_trials():
+    def fill(rng, trials, chances):
+        return np.array([rng.binomial(n, p) for n, p in zip(trials, chances)])
+
+    trials = np.repeat((10 ** MODERN(0).uniform(0, 9, 50_000)).astype(int), 2)
+    chances = np.repeat(MODERN(1).random(50_000) ** 2, 2)
+    compiled = plait.jit(fill, strict=True)
+    assert np.array_equal(compiled(LEGACY(5), trials, chances), LEGACY(5).binomial(trials, chances))
+    assert bool(library_draws(compiled, LEGACY(5), trials, chances)) != samplers.HAS_LEGACY_REJECTION
+
+
 def test_every_bit_generator():
     modern = repeated(lambda rng: (rng.integers(9), rng.normal(), rng.random()))
     legacy = repeated(lambda rng: (rng.randint(9), rng.normal(), rng.random()))
@@ -245,6 +258,9 @@ WITH_AN_INT = {
         (LEGACY, WITH_AN_INT["nothing"], (-1, 0, 2)),
         (MODERN, lambda rng, x: rng.geometric(x), EDGES),
         (MODERN, lambda rng, x: rng.chisquare(x), EDGES),
+        (LEGACY, lambda rng, x: rng.beta(x, 0.5), EDGES),
+        (LEGACY, lambda rng, x: rng.weibull(x) + rng.rayleigh(x), EDGES),
+        (LEGACY, lambda rng, x: rng.pareto(x) + rng.chisquare(x) + rng.standard_t(x), EDGES),
         (MODERN, lambda rng, n: rng.binomial(n, 0.5), (-1, 0)),
         (MODERN, lambda rng, n: rng.integers(n), (-1, 0, 1)),
         (LEGACY, lambda rng, n: rng.randint(3, n), (3, 4)),
@@ -449,6 +465,38 @@ def test_draws_around_and_inside_a_gradient():
 
     expected = descend(MODERN(0), lambda w, rng: noisy(1.0, rng))
     assert plait.jit(descend, strict=True)(MODERN(0), plait.grad(noisy)) == pytest.approx(expected, rel=1e-12)
+
+
+def wandering(w, first, second):
+    """The draws by `shuffle` are the library's, and an odd number of normals leaves a spare one."""
+    x, order = 0.0, np.arange(3)
+    for _ in range(41):
+        x = np.sin(x + w * first.normal()) + second.normal(0, w) + first.uniform(0, w) + random.gauss(0, 1)
+        second.shuffle(order)
+        x *= order[0] / 4 + 0.5
+    return x
+
+
+@pytest.mark.parametrize(("kind", "budget"), [(MODERN, 2**26), (LEGACY, 1)])
+def test_draws_under_a_derivative_are_native_and_are_repeated_on_copies(kind, budget, monkeypatch):
+    def after(function, w):
+        random.seed(0)
+        return function(w, rng := kind(0), rng), (rng.normal(), random.gauss(0, 1))
+
+    monkeypatch.setattr(checkpoints, "TAPE_BUDGET_BYTES", budget)
+    compiled = plait.value_and_grad(wandering)
+    ((value, slope), following), expected = after(compiled, 0.3), after(wandering, 0.3)
+    assert (value, following) == (pytest.approx(expected[0], rel=1e-9), expected[1])
+    assert slope == pytest.approx((after(wandering, 0.3 + 1e-7)[0] - after(wandering, 0.3 - 1e-7)[0]) / 2e-7)
+    assert all("shuffle" in x for x in library_draws(compiled, 0.3, kind(0), kind(0)))
+
+
+def test_a_draw_without_a_derivative_is_refused_by_its_own_name():
+    def function(a, rng):
+        return sum(rng.beta(a, 2.0) for _ in range(50))
+
+    with pytest.raises(plait.CompileError, match=r"Generator\.beta"):
+        plait.grad(function)(1.5, MODERN(0))
 
 
 def test_any_c_function_can_be_called_directly(monkeypatch):

@@ -84,7 +84,7 @@ class Callee:
     keeps: tuple[int, ...] = ()
     """The positions of the objects in which it may store something of its other operands."""
     generators: tuple[int, ...] = ()
-    """If its only effect is to advance random generators, their positions."""
+    """If its only effect is to advance random generators, the positions of those or of their addresses."""
     role: str = ""
     """For the calls that Plait adds. A "rare" one is seldom made. A "write back" is repeated if it raises,
     since a pending signal is handled as soon as Python runs. A "pause" gives 0, `DUE` every tenth of a

@@ -165,6 +165,7 @@ def is_understood(kind: type) -> bool:
 def _new_source(generator: Any, bits: Any) -> Source:
     library, source = _library(), Source()
     source.kept_alive = generator, bits
+    _by_address[source.address] = source
     if bits is None:
         source.take, source.give_back, source.needs_gil = library["load_spare"], library["store_spare"], True
         source.owner, source.state = generator, id(generator) + _HEADER
@@ -179,6 +180,19 @@ def _new_source(generator: Any, bits: Any) -> Source:
 
 
 _in_use: weakref.WeakValueDictionary[tuple[int, int], Source] = weakref.WeakValueDictionary()
+_by_address: weakref.WeakValueDictionary[int, Source] = weakref.WeakValueDictionary()
+
+
+def generator_at(address: int) -> Any:
+    return _by_address[address].kept_alive[0] if address else None
+
+
+def opened(generator: Any) -> list[Any]:
+    """Its source, which must be kept for as long as the address is used, and that address."""
+    if generator is None:  # on this path the variable holds something else, and nothing draws
+        return [None, 0]
+    source = source_of(generator)
+    return [source, source.address]
 
 
 def source_of(generator: Any) -> Source:

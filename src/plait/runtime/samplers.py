@@ -11,6 +11,7 @@ import functools
 import math
 from collections.abc import Callable
 
+import numpy as np
 from numpy.random import _generator
 
 from plait.llvm.builder import F64, I1, I32, I64, PTR, VOID, Function, Module, Type, Val
@@ -27,7 +28,14 @@ from plait.runtime.generators import (
 _Body = Callable[..., Val]
 _DEFINITIONS: dict[str, tuple[_Body, Type, tuple[Type, ...]]] = {}
 FEW_TRIALS = 60
-_NUMPYS = ("random_binomial", ziggurats.NORMAL.function, ziggurats.EXPONENTIAL.function)
+HAS_LEGACY_REJECTION = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
+"""Whether the exported method for more trials is known to be `RandomState`'s, which is frozen."""
+_NUMPYS = (
+    "random_binomial",
+    "random_binomial_btpe",
+    ziggurats.NORMAL.function,
+    ziggurats.EXPONENTIAL.function,
+)
 _TWISTER_STEP, _TWISTER_MATRIX = 397, 0x9908B0DF
 
 
@@ -119,11 +127,14 @@ def _legacy_up_to(source: Val, largest: Val) -> Val:
 
 
 @_sampler(I64, I64, F64)
-def _legacy_few_binomial(source: Val, count: Val, chance: Val) -> Val:
-    """Inverts the distribution of the rarer outcome, as NumPy does for up to `FEW_TRIALS`."""
+def _legacy_binomial(source: Val, count: Val, chance: Val) -> Val:
+    """Inverts the distribution of the rarer outcome, as NumPy does if its mean is small."""
     fn, is_rare = source.fn, chance <= 0.5
     rare, trials = is_rare.select(chance, 1.0 - chance), count.convert("sitofp", F64)
     common, mean = 1.0 - rare, trials * rare
+    with fn.when(mean > FEW_TRIALS / 2):
+        found = fn.call("random_binomial_btpe", I64, source, count, rare, field(source, "binomial"))
+        fn.ret(is_rare.select(found, count - found))
     most = trials.intrinsic("minnum", mean + 10.0 * (mean * common + 1.0).intrinsic("sqrt"))
     of_none = _libm("exp", trials * _libm("log", common))
     with fn.forever():
@@ -212,6 +223,59 @@ def _legacy_standard_gamma(source: Val, shape: Val) -> Val:
 @_sampler(F64, F64, F64)
 def _legacy_gamma(source: Val, shape: Val, scale: Val) -> Val:
     return scale * _legacy_standard_gamma(source, shape)
+
+
+@_sampler(F64, F64)
+def _legacy_chisquare(source: Val, freedom: Val) -> Val:
+    return 2.0 * _legacy_standard_gamma(source, freedom / 2.0)
+
+
+@_sampler(F64, F64)
+def _legacy_standard_t(source: Val, freedom: Val) -> Val:
+    above = (freedom / 2.0).intrinsic("sqrt") * _legacy_standard_normal(source)
+    return above / _legacy_standard_gamma(source, freedom / 2.0).intrinsic("sqrt")
+
+
+@_sampler(F64)
+def _legacy_standard_cauchy(source: Val) -> Val:
+    return _legacy_standard_normal(source) / _legacy_standard_normal(source)
+
+
+@_sampler(F64, F64)
+def _legacy_pareto(source: Val, shape: Val) -> Val:
+    return _libm("exp", _legacy_standard_exponential(source) / shape) - 1.0
+
+
+@_sampler(F64, F64)
+def _legacy_weibull(source: Val, shape: Val) -> Val:
+    with source.fn.when(shape.eq(0.0)):
+        source.fn.ret(source.fn.const(F64, 0))
+    return _libm("pow", _legacy_standard_exponential(source), 1.0 / shape)
+
+
+@_sampler(F64, F64)
+def _legacy_rayleigh(source: Val, scale: Val) -> Val:
+    return scale * (-2.0 * _libm("log1p", -next_double(source))).intrinsic("sqrt")
+
+
+@_sampler(F64, F64, F64)
+def _legacy_beta(source: Val, first: Val, second: Val) -> Val:
+    """A ratio of gammas, or Jöhnk's method if neither shape is above 1."""
+    fn, shapes = source.fn, (first, second)
+    with fn.when(~((first <= 1.0) & (second <= 1.0))):
+        own, other = (_legacy_standard_gamma(source, shape) for shape in shapes)
+        fn.ret(own / (own + other))
+    with fn.forever() as accepted:
+        units = [next_double(source) for _ in shapes]
+        own, other = (_libm("pow", unit, 1.0 / shape) for unit, shape in zip(units, shapes))
+        fn.jump_unless(~(own + other <= 1.0), accepted)
+    with fn.when(own + other > 0.0):
+        fn.ret(own / (own + other))
+    own, other = (_libm("log", unit) / shape for unit, shape in zip(units, shapes))  # both have underflowed
+    larger = (own > other).select(own, other)
+    return _libm(
+        "exp", own - larger - _libm("log", _libm("exp", own - larger) + _libm("exp", other - larger))
+    )
 
 
 def _twist(fn: Function) -> None:

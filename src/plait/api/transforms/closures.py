@@ -88,7 +88,7 @@ class Closed:
             refuse(f"the function that `{receiver}` is given always raises", kind=Unsupported)
         written = primitives.written_regions(self.block.ops)
         callees = [op.attrs["callee"] for op in self.block.walk() if op.name == "call"]
-        has_effects = any(x.has_effect and not (x.role or x.only_looks) for x in callees)
+        has_effects = any(x.has_effect and (x.generators or not (x.role or x.only_looks)) for x in callees)
         has_effects |= any(
             x.regions & written for x in self.block.free_values() if x.is_buffer and not self._is_remade(x)
         )

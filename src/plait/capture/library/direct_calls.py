@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import dataclasses
 import itertools
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -93,8 +94,10 @@ def c_function(
             answer = function(*numbers)
         return arrays if result is None else [*arrays, result.dtype.type(answer)]
 
-    role = "leased" if is_leased else "direct"
-    return Callee(name, run, has_effect=kind != "pure", role=role, address=address, parameters=parameters)
+    callee = Callee(
+        name, run, has_effect=kind != "pure", role="direct", address=address, parameters=parameters
+    )
+    return dataclasses.replace(callee, role="leased", generators=(0,)) if is_leased else callee
 
 
 def call_with_places(

@@ -82,14 +82,10 @@ def is_patched(generator: Opaque) -> bool:
 
 
 def _open(generator: Any) -> list[Any]:
-    """The source is among the results so that it outlives its address."""
-    if generator is None:  # on this path the variable holds something else, and nothing draws
-        return [None, 0]
     if type(generator) is random.Random and _has_other_methods(generator):
         raise LeftCompiledRange("a method of a `random.Random` has been replaced", "use a subclass instead")
     note_effect(None, Conduct.PURE, [generator], {})
-    source = generators.source_of(generator)
-    return [source, source.address]
+    return generators.opened(generator)
 
 
 class _Openings(dict[Value, Op]):
@@ -105,16 +101,17 @@ def _address_of(generator: Value) -> Value:
     b, home, openings = builder(), _home(generator), current().part(_Openings)
     if openings.get(generator) not in home.ops:
         with b.back_in(home):
-            attrs, outputs = {"callee": Callee("", _open, role="address")}, [Value(OBJECT), Value(INDEX)]
+            attrs, outputs = (
+                {"callee": Callee("", _open, generators=(0,), role="address")},
+                [Value(OBJECT), Value(INDEX)],
+            )
             openings[generator] = b.append_unguarded("call", [generator], attrs, outputs)
     return openings[generator].outputs[1]
 
 
 def repays_opening(generator: Opaque) -> bool:
-    """Finding a generator's address is a call into Python itself. A derivative replays draws on copies."""
-    if current().differentiating or surroundings().sharding:
-        return False
-    return bool(builder().loops_since(_home(generator.value)))
+    """Finding a generator's address is a call into Python itself."""
+    return not surroundings().sharding and bool(builder().loops_since(_home(generator.value)))
 
 
 def drawer(generator: Opaque, sampler: Sampler) -> Callable[[Sequence[Value]], Value]:

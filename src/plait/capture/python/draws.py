@@ -19,6 +19,7 @@ from plait.capture.core.table import NotNative
 from plait.capture.core.trace import builder, require
 from plait.capture.core.tracers import Opaque, Scalar
 from plait.capture.library import sampling
+from plait.capture.python import pathwise
 from plait.ir import sizes
 from plait.ir.dtypes import INT64, DType
 from plait.ir.graph import Value, constant_of
@@ -40,6 +41,9 @@ def draw(generator: Opaque, name: str, args: tuple[Any, ...], kwargs: dict[str, 
     """Raises `NotNative` for a call that the library should make."""
     kind = type(generator.sample)
     if (kind, name) not in METHODS or not sampling.repays_opening(generator):
+        raise NotNative
+    # The library's call has the name by which a rule is found, or its lack is reported.
+    if pathwise.may_vary(args, kwargs) and (name != "uniform" or kind is random.Random):
         raise NotNative
     if kind is random.Random and sampling.is_patched(generator):
         raise NotNative

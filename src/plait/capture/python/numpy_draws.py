@@ -37,7 +37,7 @@ from plait.runtime import samplers
 _MODERN, _LEGACY = np.random.Generator, np.random.RandomState
 _LARGEST_ARRAY = 1024  # beyond this, a library call's own cost is lost in that of the draws
 _LARGEST_MEAN = sizes.INT64_MAX - 10 * math.sqrt(sizes.INT64_MAX)  # that NumPy's `poisson` takes
-_FEW_BINOMIAL = "legacy_few_binomial"
+_LEGACY_BINOMIAL = "legacy_binomial"
 
 
 def _is_large(shape: Shape) -> bool:
@@ -176,7 +176,8 @@ def _distribution(
         if size is None and any(isinstance(x, Array) for x in given):
             return _for_each_element(generator, sampler, parameters, given)
         values = [number_of(x, parameter.dtype) for x, parameter in zip(given, parameters)]
-        if sampler.function == _FEW_BINOMIAL and not sizes.at_most(size_of(values[0]), samplers.FEW_TRIALS):
+        is_limited = sampler.function == _LEGACY_BINOMIAL and not samplers.HAS_LEGACY_REJECTION
+        if is_limited and not sizes.at_most(size_of(values[0]), samplers.FEW_TRIALS):
             raise NotNative
         shape, one = _shape(size), sampling.drawer(generator, sampler)
         is_valid = _all(*(x.is_valid(value) for x, value in zip(parameters, values)))
@@ -209,9 +210,9 @@ _distribution(
     reserve="random_standard_exponential",
     legacy="legacy_standard_exponential",
 )
-_distribution("standard_cauchy")
+_distribution("standard_cauchy", legacy="legacy_standard_cauchy")
 _distribution("standard_gamma", _SHAPE, legacy="legacy_standard_gamma")
-_distribution("standard_t", _FREEDOM)
+_distribution("standard_t", _FREEDOM, legacy="legacy_standard_t")
 _distribution("normal", _LOC, _SCALE, modern="normal", reserve="random_normal", legacy="legacy_normal")
 _distribution(
     "lognormal", _LOC._replace(name="mean"), _SCALE._replace(name="sigma"), legacy="legacy_lognormal"
@@ -220,14 +221,19 @@ _distribution(
     "exponential", _SCALE, modern="exponential", reserve="random_exponential", legacy="legacy_exponential"
 )
 _distribution("gamma", _SHAPE, _SCALE._replace(examples=(1.7,) * 5), legacy="legacy_gamma")
-_distribution("beta", _Parameter("a", _positive, (0.4, 2.5)), _Parameter("b", _positive, (0.7, 1.5)))
-_distribution("chisquare", _FREEDOM)
+_distribution(
+    "beta",
+    _Parameter("a", _positive, (0.4, 2.5)),
+    _Parameter("b", _positive, (0.7, 1.5)),
+    legacy="legacy_beta",
+)
+_distribution("chisquare", _FREEDOM, legacy="legacy_chisquare")
 _distribution("laplace", _LOC, _SCALE, legacy="random_laplace")
 _distribution("gumbel", _LOC, _SCALE, legacy="random_gumbel")
 _distribution("logistic", _LOC, _SCALE, legacy="random_logistic")
-_distribution("rayleigh", _SCALE)
-_distribution("pareto", _FREEDOM._replace(name="a"))
-_distribution("weibull", _SCALE._replace(name="a", default=inspect.Parameter.empty))
+_distribution("rayleigh", _SCALE, legacy="legacy_rayleigh")
+_distribution("pareto", _FREEDOM._replace(name="a"), legacy="legacy_pareto")
+_distribution("weibull", _SCALE._replace(name="a", default=inspect.Parameter.empty), legacy="legacy_weibull")
 _distribution(
     "poisson",
     _Parameter("lam", _up_to(_LARGEST_MEAN), (0.0, 2.5, 40.0), 1.0),
@@ -237,11 +243,11 @@ _distribution(
 _distribution("geometric", _Parameter("p", _up_to(1.0, "less"), (0.05, 0.6)), dtype=INT64)
 _distribution(
     "binomial",
-    _Parameter("n", _not_negative, (0, 9, 60)),
-    _Parameter("p", _up_to(1.0), (0.5, 0.2, 0.7)),
+    _Parameter("n", _not_negative, (0, 9, 60, 500)),
+    _Parameter("p", _up_to(1.0), (0.5, 0.2, 0.7, 0.6)),
     dtype=INT64,
     modern="binomial",
-    legacy=_FEW_BINOMIAL,
+    legacy=_LEGACY_BINOMIAL,
 )
 METHODS[_LEGACY, "random_sample"] = METHODS[_LEGACY, "random"]
 

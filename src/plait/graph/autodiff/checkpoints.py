@@ -16,7 +16,7 @@ import math
 import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from plait.ir.graph import FLAG, INDEX, OBJECT, Block, Op, Type, Value, size_of,
 from plait.ir.primitives import Callee, is_counted
 from plait.ir.rewrite import Rewriter
 from plait.ir.sizes import Size
+from plait.runtime.generators import generator_at, opened
 
 TAPE_BUDGET_BYTES = 2**26
 _SHORT_LOOP = 16
@@ -37,8 +38,15 @@ _LEAST_SAVING = 4  # a run's tape is at least this many times the state that is 
 _TAPE_PER_APPENDED_BYTE = 256  # each checkpoint keeps all of a list so far, so its items must be small
 
 
-_SAVE = Callee("save generators", lambda *sources: [np.frombuffer(pickle.dumps(sources), np.uint8)], 1)
+def _pickled(*operands: Any) -> list[Any]:
+    """Together, as one generator may be given twice, or also by its address."""
+    found = [generator_at(int(x)) if isinstance(x, np.ndarray | np.integer) else x for x in operands]
+    return [np.frombuffer(pickle.dumps(found), np.uint8)]
+
+
+_SAVE = Callee("save generators", _pickled, 1)
 _LOAD = Callee("copy generators", lambda state: pickle.loads(state.tobytes()))
+_OPEN = Callee("", opened, generators=(0,), role="address")
 
 
 class Runs(NamedTuple):
@@ -83,7 +91,12 @@ def saved_generators(
 
     def copies() -> dict[Value, Value]:
         made = builder.append("call", [state], {"callee": _LOAD}, [Value(OBJECT) for _ in generators])
-        return dict(zip(generators, made.outputs))
+        return {x: own if x.type == OBJECT else address_of(own) for x, own in zip(generators, made.outputs)}
+
+    def address_of(generator: Value) -> Value:
+        return builder.append("call", [generator], {"callee": _OPEN}, [Value(OBJECT), Value(INDEX)]).outputs[
+            1
+        ]
 
     return copies
 
