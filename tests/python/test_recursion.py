@@ -1,5 +1,8 @@
 """Recursion whose depth depends on data."""
 
+import functools
+from functools import lru_cache
+
 import numpy as np
 import pytest
 from oracle import check
@@ -213,3 +216,51 @@ def test_functions_that_call_each_other():
     slope = plait.grad(both, 1)(counts, weights)[2]
     step = np.array([0, 0, 1e-6])
     assert slope == pytest.approx((both(counts, weights + step) - both(counts, weights - step)) / 2e-6)
+
+
+def best_load(values, masses, room):
+    calls = np.zeros(1)
+
+    @lru_cache(maxsize=None)  # noqa: UP033
+    def best(item, room):
+        calls[0] += 1
+        if item == len(values):
+            return 0.0
+        skipped = best(item + 1, room)
+        if masses[item] > room:
+            return skipped
+        room -= int(masses[item])
+        return max(skipped, values[item] + best(item + 1, room))
+
+    return best(0, room), calls
+
+
+def test_an_inner_function_under_a_cache_runs_once_for_each_key():
+    check(best_load, X[:30], np.arange(30) % 7 + 1, 40)
+
+
+def test_each_cache_starts_empty_and_tells_a_lone_int_from_a_float():
+    def function(x):
+        found = []
+        for scale in (x[0], x[1]):
+
+            @functools.cache
+            def noted(key):
+                found.append(key * scale)  # noqa: B023
+
+            noted(1), noted(1.0), noted(True), noted(1), noted(2)
+        return found
+
+    check(function, X)
+
+
+def test_a_cache_that_is_looked_at_is_left_to_python():
+    def function(n):
+        @functools.cache
+        def square(k):
+            return k * k
+
+        return square(n) + square(k=n) + square.cache_info().misses
+
+    with pytest.warns(plait.FallbackWarning):
+        assert plait.jit(function)(3) == 20

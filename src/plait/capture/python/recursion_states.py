@@ -39,7 +39,7 @@ class _Loop(NamedTuple):
     after: list[ast.stmt]
 
 
-def _code(template: str, model: Any, **parts: Any) -> Any:
+def statements_like(template: str, model: Any, **parts: Any) -> Any:
     class Filling(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> Any:
             if isinstance(part := parts.get(node.id, node), str):
@@ -96,8 +96,8 @@ class _Cutter:
 
     def saved(self, value: ast.expr, out: list[ast.stmt], name: str = "") -> Any:
         name = name or f".{next(self._numbers)}"
-        out += _code("T = V", value, T=name, V=value)
-        return _code("T", value, T=name)[0].value
+        out += statements_like("T = V", value, T=name, V=value)
+        return statements_like("T", value, T=name)[0].value
 
     def kept(self, value: Any, out: list[ast.stmt]) -> Any:
         """What has to be evaluated before a later call, which might change it."""
@@ -119,7 +119,7 @@ class _Cutter:
         """The expression without its recursive calls, which `out` gets as statements."""
         if not self.recurses(node):
             return node
-        name, lift = f".{next(self._numbers)}", functools.partial(_code, model=node)
+        name, lift = f".{next(self._numbers)}", functools.partial(statements_like, model=node)
         match node:
             case ast.IfExp(test, body, orelse):
                 out += lift("if C: T = A\nelse: T = B", T=name, C=test, A=body, B=orelse)
@@ -170,7 +170,7 @@ class _Cutter:
             if isinstance(node, ast.Name) and node.id in targets:
                 node.id = f"{name}.{node.id}"
         own.generators[0].iter = outermost
-        body: list[ast.stmt] = _code(template, own, T=name, E=own.elt)
+        body: list[ast.stmt] = statements_like(template, own, T=name, E=own.elt)
         for clause in reversed(own.generators):
             for test in reversed(clause.ifs):
                 body = [ast.copy_location(ast.If(test, body, []), own)]
@@ -187,9 +187,11 @@ class _Cutter:
             case _:
                 template = "T = I"
         items = self.saved(self.step("walk", loop, self.lifted(items, out)), out)
-        (k,) = (x.value for x in _code("K", loop, K=position))
-        made = _code("K = 0\nwhile K < N: pass", loop, K=position, N=self.step("length", loop, items))
-        taking = _code(
+        (k,) = (x.value for x in statements_like("K", loop, K=position))
+        made = statements_like(
+            "K = 0\nwhile K < N: pass", loop, K=position, N=self.step("length", loop, items)
+        )
+        taking = statements_like(
             f"{template}\nK += 1", loop, K=position, T=loop.target, I=self.step("item", loop, items, k)
         )
         made[1].body, made[1].orelse = [*taking, *loop.body], loop.orelse
@@ -206,7 +208,7 @@ class _Cutter:
             case ast.For():
                 return self.counted(node)
             case ast.While(test, body, []) if self.recurses(test):
-                (loop,) = _code("while True:\n if not C: break", node, C=test)
+                (loop,) = statements_like("while True:\n if not C: break", node, C=test)
                 loop.body += body
                 return [loop]
             case ast.While(test) | ast.If(test) if not self.recurses(test):
@@ -221,9 +223,9 @@ class _Cutter:
                     loaded.slice = target.slice = self.kept(target.slice, out)  # type: ignore[union-attr]
                 loaded.ctx = ast.Load()
                 name = self.saved(loaded, out).id
-                (update,) = _code("T += V", node, T=name, V=node.value)
+                (update,) = statements_like("T += V", node, T=name, V=node.value)
                 update.op = node.op
-                return [*out, update, *_code("G = T", node, G=target, T=name)]
+                return [*out, update, *statements_like("G = T", node, G=target, T=name)]
         field = "test" if isinstance(node, ast.If) else "value"
         if not isinstance(node, ast.If | ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr | ast.Return):
             _unsupported(f"`{ast.unparse(node).split()[0]}`")
@@ -259,7 +261,7 @@ class _Cutter:
             rest = self.block(body[k + 1 :], end, loop)
             if isinstance(node, ast.Assign):
                 self.bodies[state := self.new_state()] = (
-                    _code("T = R", node, T=node.targets[0], R=RESULT) + rest
+                    statements_like("T = R", node, T=node.targets[0], R=RESULT) + rest
                 )
                 return out + self.going("call", node, node.value, target=state)
             if body[k + 1 :]:

@@ -25,6 +25,7 @@ from plait.capture.python.exceptions import Catcher, Finalizer, Handler, catchin
 from plait.capture.python.expressions import OPERATORS, Expressions
 from plait.capture.python.iteration import Consumer, for_each, or_unrolled
 from plait.capture.python.setting_aside import Aside
+from plait.capture.python.stored.memoising import without_cache
 from plait.capture.python.variables import Names, Variables, assigned, may_suppress
 from plait.ir.graph import Op, constant_of
 
@@ -316,6 +317,7 @@ class Frame(Expressions):
                 self.unsupported(node)
 
     def do_FunctionDef(self, node: ast.FunctionDef) -> None:
+        node = without_cache(node, self.function.node, self.evaluate)
         decorators, function = (
             [self.evaluate(decorator) for decorator in node.decorator_list],
             self.define(node),
