@@ -8,6 +8,7 @@ import pytest
 import plait
 from benchmarks.agreement import disagreement
 from benchmarks.applications.catalogue import APPLICATIONS
+from benchmarks.applications.hand_overs import STEPS
 
 
 def outcome(function, arguments, caplog):
@@ -21,6 +22,14 @@ def outcome(function, arguments, caplog):
         "log": [x.msg if x.levelno == logging.DEBUG else x.getMessage() for x in caplog.records],
         "warnings": [str(x.message) for x in said if x.category is not plait.FallbackWarning],
     }
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+@pytest.mark.parametrize("name", [name for name in APPLICATIONS if name.startswith("handing_")])
+def test_every_step_of_a_hand_over_enters_compiled_code(name):
+    compiled = plait.jit(APPLICATIONS[name].function)
+    compiled(*APPLICATIONS[name].arguments(large=True))
+    assert compiled._pythons[None].entries >= STEPS
 
 
 @pytest.mark.parametrize("name", APPLICATIONS)

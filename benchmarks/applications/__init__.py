@@ -11,6 +11,7 @@ from ..case import Case, Run
 from ..gradients import gradient_error
 from ..report import Column, column, ratio, table
 from .catalogue import APPLICATIONS
+from .hand_overs import STEPS
 
 __all__ = ["CASES", "RUNS", "applies", "gradient_error", "implementation", "tables"]
 
@@ -33,6 +34,8 @@ def _has_gradient(name):
 
 
 def applies(run, name):
+    if name.startswith("handing_"):
+        return run in RUNS[:2]
     return run.mode != "gradient" or _has_gradient(name)
 
 
@@ -54,6 +57,10 @@ def _verdicts(results, run, title, names):
     return Column(title, verdicts, lambda works: "yes" if works else "no")
 
 
+def _per_step(times):
+    return times and times._replace(values={name: seconds / STEPS for name, seconds in times.values.items()})
+
+
 def tables(names, results):
     python, plait, numba, strict, gradient = RUNS
     plain, compiled = column(results, python, title="python"), column(results, plait)
@@ -66,9 +73,10 @@ def tables(names, results):
         _verdicts(results, strict, "strict", names),
         _verdicts(results, gradient, "differentiates", names),
     ]
-    tiny = [name for name in names if name.startswith("tiny_")]
-    groups = {"programs": [name for name in names if name not in tiny], "tiny functions": tiny}
-    yield table("Run time", names, columns, groups)
+    tiny, handing = ([name for name in names if name.startswith(x)] for x in ("tiny_", "handing_"))
+    programs = [name for name in names if name not in tiny + handing]
+    yield table("Run time", programs + tiny, columns, {"programs": programs, "tiny functions": tiny})
+    yield table("One step, with its hand-over", handing, [_per_step(plain), _per_step(compiled)])
 
 
 # Without a handler, the programs' warnings would be printed among the tables.

@@ -99,9 +99,9 @@ def degrees_of_separation(edges, people, sources):
     return total / pairs
 
 
-@arguments_of(degrees_of_separation, large_size=3000)
+@arguments_of(degrees_of_separation, large_size=3000, small_sizes=(40,))
 def _degrees_of_separation(rng, size):
-    return rng.integers(size, size=(3 * size, 2)), size, min(size, 10)
+    return rng.integers(size, size=(3 * size, 2)), size, 10
 
 
 def root_of(parent, k):
@@ -130,7 +130,7 @@ def mean_cluster_size(bonds, sites):
     return second_moment / sites
 
 
-@arguments_of(mean_cluster_size, large_size=30_000)
+@arguments_of(mean_cluster_size, large_size=30_000, small_sizes=(40,))
 def _mean_cluster_size(rng, size):
     return rng.integers(size, size=(size // 2, 2)), size
 

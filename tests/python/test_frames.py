@@ -474,6 +474,20 @@ def test_pieces_are_compiled_only_at_sizes_that_repay_it(monkeypatch):
         assert (compiled(x) == 4).all() and min(entries(compiled), 1) == expected
 
 
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_a_call_that_becomes_many_operations_counts_once(monkeypatch):
+    monkeypatch.undo()
+
+    def main(x, order):
+        os.getpid()
+        x[order] = x[3]
+        x[0], x[1], x[2] = 1.0, 2.0, 3.0
+        os.getpid()
+
+    (compiled := plait.jit(main))(np.ones(8), np.arange(8))
+    assert entries(compiled) == 0
+
+
 def test_only_the_modules_that_are_looked_up_are_guarded(monkeypatch):
     def scaled(x):
         return x * (2 if "plait_tests_absent" in sys.modules else sys.modules.get("numpy").pi)

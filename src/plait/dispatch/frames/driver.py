@@ -2,13 +2,13 @@
 
 `at` is an address. The frame skips the statements before it, and enters the branch or the loop that holds it.
 
-    for i in steps:        if at <= 0 and opens[0]: at = frame(0)
+    for i in steps:        if at <= 0 and opens[0]: at = frame.run(0)
         u = step(u)        if at < 3:
         plot(u)                for at, item in (counted(0, steps) if at <= 0 else frame.laps(0, at)):
                                    if at <= 0: i = item
-                                   if at <= 1 and opens[1]: at = frame(1)
+                                   if at <= 1 and opens[1]: at = frame.run(1)
                                    if at < 2: u = callee(step)(u)
-                                   if at <= 2 and opens[2]: at = frame(2)
+                                   if at <= 2 and opens[2]: at = frame.run(2)
                                    if at < 3: callee(plot)(u)
 """
 
@@ -72,7 +72,7 @@ class _Writer:
         for statement in block:
             address, end = self.script.address[statement], self.script.end[statement]
             is_open = ast.Subscript(load(OPENS), ast.Constant(address), ast.Load())
-            handing = assignment(AT, _call(load(FRAME), address))
+            handing = assignment(AT, _call(ast.Attribute(load(FRAME), "run", ast.Load()), address))
             asking = ast.If(ast.BoolOp(ast.And(), [_is_before(address + 1), is_open]), [handing], [])
             done += placed([asking, ast.If(_is_before(end), [self.statement(statement)], [])], statement)
         return done

@@ -6,6 +6,7 @@ import ast
 import contextlib
 import functools
 import itertools
+import operator
 import threading
 import time
 import types
@@ -152,6 +153,9 @@ def _rest_of(sequence: Any, start: int) -> Iterator[Any]:
         start += 1
 
 
+_bound_contents = operator.attrgetter("cell_contents")
+
+
 def _contents(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
@@ -160,11 +164,13 @@ def _contents(cell: types.CellType) -> Any:
 
 
 class _Frame:
-    __slots__ = ("cells", "function", "plan", "silence")
+    __slots__ = ("cells", "function", "plan", "prepared", "silence")
 
     def __init__(self, plan: _Plan, function: types.FunctionType) -> None:
         self.plan, self.function, self.cells = plan, function, tuple[types.CellType, ...]()
         self.silence: contextlib.ExitStack | None = None
+        self.prepared: dict[_Compiled, tuple[types.FunctionType, list[types.CellType]]] = {}
+        """For each piece, its function and the cells of its arguments."""
 
     def enter(self, holder: types.FunctionType) -> _Frame:
         self.cells = holder.__closure__ or ()
@@ -172,6 +178,7 @@ class _Frame:
 
     def leave(self) -> None:
         self.cells = ()
+        self.prepared.clear()
         if self.silence:
             self.silence.close()
 
@@ -185,17 +192,21 @@ class _Frame:
         compiled.function = None if closure else function
         return function
 
-    def __call__(self, key: int) -> int:
+    def _prepare(self, compiled: _Compiled) -> tuple[types.FunctionType, list[types.CellType]]:
+        function = compiled.function
+        if function is None or function.__globals__ is not self.function.__globals__:
+            function = self._bound(compiled)
+        return self.prepared.setdefault(compiled, (function, [self.cells[k] for k in compiled.inputs]))
+
+    def run(self, key: int) -> int:
         """Runs a piece, and gives the address at which Python goes on."""
         plan, cells = self.plan, self.cells
         while compiled := plan.pieces.get(key) or plan.piece(key):
+            function, inputs = self.prepared.get(compiled) or self._prepare(compiled)
             try:
-                args = tuple([cells[k].cell_contents for k in compiled.inputs])
+                args = (*map(_bound_contents, inputs),)
             except ValueError:
-                args = tuple([_contents(cells[k]) for k in compiled.inputs])
-            function = compiled.function
-            if function is None or function.__globals__ is not self.function.__globals__:
-                function = self._bound(compiled)
+                args = (*map(_contents, inputs),)
             result = compiled.dispatch(function, args, {})
             if type(result) is tuple:
                 plan.python.entries += 1
@@ -222,7 +233,7 @@ class _Frame:
         end = self.plan.script.end[self.plan.script.statements[address]]
         while address < at < end:
             yield (at, None) if rest else at
-            at = self(~address)
+            at = self.run(~address)
         if at < end:
             yield from driver.counted(address, rest()) if rest else itertools.repeat(address)
 
@@ -295,8 +306,9 @@ class Python:
     def callee(self, function: Any) -> Any:
         """What the frame calls in place of this."""
         kind = type(function)
-        if kind is types.FunctionType and self._callees.get(id(function.__code__), self) is None:
-            return function
+        if kind is types.FunctionType and (key := id(function.__code__)) in self._callees:
+            selector = self._callees[key]
+            return function if selector is None else functools.partial(selector.call, function)
         if kind is types.BuiltinFunctionType or kind is type or not (found := callees.unbound(function)):
             return function
         key = id(found[0].__code__)

@@ -1,11 +1,14 @@
 """Whether entering compiled code from Python repays its cost. Times are in nanoseconds.
 
-It is estimated and never measured, so that the same call always takes the same way, and gives the same bits.
+The figures are those of the `handing_` rows of the benchmarks, and of NumPy's calls on small arrays. A saving
+is estimated and never measured, so that the same call always takes the same way, and gives the same bits.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -13,11 +16,11 @@ import numpy as np
 from plait.capture.program import Captured
 from plait.ir import sizes
 from plait.ir.elementwise import ELEMENTWISE
-from plait.ir.graph import Op
+from plait.ir.graph import Location, Op
 from plait.ir.sizes import Size
 
-_ENTRY, _GUARD, _RESULT, _LIBRARY_CALL = 2500, 30, 300, 3000
-_STEP, _NUMPY_CALL, _REDUCTION = 40, 400, 1500
+_ENTRY, _GUARD, _RESULT, _LIBRARY_CALL = 800, 20, 120, 3000
+_STEP, _SUBSCRIPT, _NUMPY_CALL, _REDUCTION = 40, 150, 400, 800
 _ELEMENTS_IN_A_NANOSECOND = 2
 _PLAIN = (bool, int, str, type(None))
 
@@ -34,19 +37,30 @@ def _count(size: Size | None) -> float:
     return size if isinstance(size, int) else math.inf
 
 
-def _saving(op: Op) -> float:
+def _of_region(op: Op) -> float:
     if op.name == "call":
         return 0 if op.attrs["callee"].role else -_LIBRARY_CALL
-    if op.blocks:
-        inner = max(sum(map(_saving, block.ops)) for block in op.blocks)
-        return (max(inner, 0) + _STEP) * max(_count(op.attrs["count"]), 1) if op.name == "loop" else inner
-    shapes = [op.map.shape] if op.name == "write" else [x.shape for x in (*op.inputs, *op.outputs) if x.shape]
-    if not (op.name in ELEMENTWISE or op.name in ("reduce", "scan", "matmul", "write")):
-        return 0
-    if not shapes:
-        return _STEP
+    inner = max(_saving(block.ops) for block in op.blocks)
+    return (max(inner, 0) + _STEP) * max(_count(op.attrs["count"]), 1) if op.name == "loop" else inner
+
+
+def _of_one_call(location: Location, ops: list[Op]) -> float:
+    """One function or subscript may have become many operations."""
+    touched: list[Any] = [
+        x for op in ops for x in ([op.map] if op.name == "write" else [*op.inputs, *op.outputs])
+    ]
+    if not (shapes := [x.shape for x in touched if x.shape]):
+        return _STEP * len(ops)
+    call = _REDUCTION if any(op.name == "reduce" for op in ops) else _NUMPY_CALL
     elements = max(_count(sizes.product(shape)) for shape in shapes)
-    return (_REDUCTION if op.name == "reduce" else _NUMPY_CALL) + elements / _ELEMENTS_IN_A_NANOSECOND
+    return (call if location.operation else _SUBSCRIPT) + elements / _ELEMENTS_IN_A_NANOSECOND
+
+
+def _saving(ops: list[Op]) -> float:
+    arithmetic = (x for x in ops if x.name in ELEMENTWISE or x.name in ("reduce", "scan", "matmul", "write"))
+    calls = itertools.groupby(arithmetic, operator.attrgetter("location"))
+    regions = (x for x in ops if x.blocks or x.name == "call")
+    return sum(_of_one_call(location, list(own)) for location, own in calls) + sum(map(_of_region, regions))
 
 
 def repays(captured: Captured) -> bool:
@@ -57,7 +71,7 @@ def repays(captured: Captured) -> bool:
         + _GUARD * len(captured.outside.guards.steps)
         + _RESULT * (len(captured.graph.results) + len(captured.lines))
     )
-    return captured.outside.device is not None or sum(map(_saving, captured.graph.ops)) > cost
+    return captured.outside.device is not None or _saving(captured.graph.ops) > cost
 
 
 def outline_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
