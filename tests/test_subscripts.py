@@ -268,3 +268,15 @@ def test_a_constant_scalar_takes_a_run_time_mask(x):
 def test_a_bad_index_in_an_array_is_named(index):
     with pytest.raises(IndexError, match=f"index {index} is out of bounds for axis 0 with size 5"):
         plait.jit(lambda x, k: x[k], strict=True)(np.arange(5), np.array([-5, 4, index, 0]))
+
+
+def test_an_index_from_data_counts_from_the_end_and_is_checked():
+    def hop(a, places):
+        for k in range(len(places)):
+            a[places[k]] += a[places[k] - 1]
+        return a
+
+    compiled = plait.jit(hop, strict=True)
+    for last in (-11, 0, 11, -12, 12, 2**62, -(2**62)):
+        check(hop, np.arange(12.0), np.array([3, -4, 0] * 3 + [last]), compiled=compiled, raises=...)
+    check(hop, np.zeros(0), np.zeros(10, int), compiled=compiled, raises=IndexError)

@@ -268,14 +268,21 @@ class Frame(Variables):
         return total.intrinsic("umax", memory.dtype.itemsize)
 
     def allocate(self, memory: Memory, shape: Shape, keep_contents: bool = False) -> None:
-        fn, slot, wanted = self.fn, self.slots[memory], self.byte_count(memory, shape)
-        self.can_fail = True
-        with fn.when(arena.capacity_field(self._table, slot).load(I64).compare("ult", wanted), rare=True):
-            grown = fn.call(
-                "plait_grow", I1, arena.pointer_field(self._table, slot), wanted, fn.const(I1, keep_contents)
-            )
-            fn.jump_unless(grown, self._on_no_memory)
+        wanted = self.byte_count(memory, shape)
+        with self.fn.when(self._room(memory).compare("ult", wanted), rare=True):
+            self._grow(memory, wanted, keep_contents)
         self._point_at_slot(memory, aligned=not keep_contents)
+
+    def _room(self, memory: Memory) -> Val:
+        """In bytes."""
+        return arena.capacity_field(self._table, self.slots[memory]).load(I64)
+
+    def _grow(self, memory: Memory, wanted: Val, keep_contents: bool) -> None:
+        fn, slot = self.fn, arena.pointer_field(self._table, self.slots[memory])
+        self.can_fail = True
+        fn.jump_unless(
+            fn.call("plait_grow", I1, slot, wanted, fn.const(I1, keep_contents)), self._on_no_memory
+        )
 
     def reserve(self, memory: Memory, count: Size, is_first: bool) -> None:
         wanted = self.size(count)
@@ -283,10 +290,11 @@ class Frame(Variables):
             self.allocate(memory, (count,), keep_contents=True)
             self._reserved[memory] = Cell(wanted)
             return
-        room = arena.capacity_field(self._table, self.slots[memory]).load(I64)
-        is_full = wanted > room.binary("udiv", memory.dtype.itemsize)
+        is_full = wanted > self._room(memory).binary("udiv", memory.dtype.itemsize)
         with self.fn.when(is_full, rare=True), self.scope.known.nested():
-            self.allocate(memory, (count,), keep_contents=True)
+            most = sizes.INT64_MAX // memory.dtype.itemsize  # too many for any allocator
+            self._grow(memory, wanted.intrinsic("smin", most) * memory.dtype.itemsize, keep_contents=True)
+            self._point_at_slot(memory, aligned=False)
         self._reserved[memory].set(self.capacity(memory).intrinsic("smax", wanted))
 
     def capacity(self, memory: Memory) -> Any:
