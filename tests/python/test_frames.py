@@ -16,7 +16,7 @@ from scipy import integrate, optimize
 
 import plait
 from plait.capture.core.budget import Budget
-from plait.dispatch.frames import savings
+from plait.dispatch.frames import running, savings
 
 X = np.linspace(0.1, 1, 12)
 SEEN = []
@@ -486,6 +486,22 @@ def test_a_call_that_becomes_many_operations_counts_once(monkeypatch):
 
     (compiled := plait.jit(main))(np.ones(8), np.arange(8))
     assert entries(compiled) == 0
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_a_piece_that_was_too_small_is_asked_seldom_but_is_asked_again(monkeypatch):
+    monkeypatch.undo()
+
+    def main(arrays):
+        for x in arrays:
+            x *= 2
+            os.getpid()
+
+    asked, dispatch = [], running._Compiled.dispatch
+    monkeypatch.setattr(running._Compiled, "dispatch", lambda *args: asked.append(0) or dispatch(*args))
+    small, large = np.zeros(3), np.zeros(10**4)
+    (compiled := plait.jit(main))(iter([small] * 1000 + [large] * 100))
+    assert 100 - 64 <= entries(compiled) <= 100 and len(asked) < 150
 
 
 def test_only_the_modules_that_are_looked_up_are_guarded(monkeypatch):

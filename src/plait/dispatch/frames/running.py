@@ -28,6 +28,7 @@ from plait.dispatch.pipeline import Options
 from plait.dispatch.selection import Selector
 
 _MOST_OUTLINES, _LONGEST_IDLE_SECONDS = 64, 0.005
+_MOST_VISITS_UNASKED = 64
 _MOST_COMPILES = 12  # of a piece, before Python runs it
 
 
@@ -49,7 +50,13 @@ def _objection(captured: Captured) -> CompileError | None:
         return captured.error
     if not savings.has_work(captured):
         return _TooLittle("it has no loop and no array")
-    return None if savings.repays(captured) else _TooSmall("its arrays are small")
+    if savings.repays(captured):
+        return None
+    return (
+        _TooSmall("its arrays are small")
+        if savings.grows_with_sizes(captured)
+        else _TooLittle("it has little to do")
+    )
 
 
 class _Compiled(Selector):
@@ -164,13 +171,15 @@ def _contents(cell: types.CellType) -> Any:
 
 
 class _Frame:
-    __slots__ = ("cells", "function", "plan", "prepared", "silence")
+    __slots__ = ("cells", "function", "plan", "prepared", "silence", "visits")
 
     def __init__(self, plan: _Plan, function: types.FunctionType) -> None:
         self.plan, self.function, self.cells = plan, function, tuple[types.CellType, ...]()
         self.silence: contextlib.ExitStack | None = None
         self.prepared: dict[_Compiled, tuple[types.FunctionType, list[types.CellType]]] = {}
         """For each piece, its function and the cells of its arguments."""
+        self.visits: dict[int, int] = {}
+        """To each piece, since it was found too small. It is asked ever more seldom, as asking takes time."""
 
     def enter(self, holder: types.FunctionType) -> _Frame:
         self.cells = holder.__closure__ or ()
@@ -201,6 +210,10 @@ class _Frame:
     def run(self, key: int) -> int:
         """Runs a piece, and gives the address at which Python goes on."""
         plan, cells = self.plan, self.cells
+        if key in self.visits:
+            self.visits[key] = count = self.visits[key] + 1
+            if count & count - 1 and count % _MOST_VISITS_UNASKED:
+                return max(key, ~key)
         while compiled := plan.pieces.get(key) or plan.piece(key):
             function, inputs = self.prepared.get(compiled) or self._prepare(compiled)
             try:
@@ -210,6 +223,8 @@ class _Frame:
             result = compiled.dispatch(function, args, {})
             if type(result) is tuple:
                 plan.python.entries += 1
+                if self.visits:
+                    self.visits.pop(key, None)
                 for source, k in compiled.exits[result[0]]:
                     cells[k].cell_contents = result[source]
                     if result[source] is UNBOUND:
@@ -225,6 +240,7 @@ class _Frame:
                 compiled.last_refusal = result.error
                 plan.learn(key, compiled.piece, result.error)
             if is_small:
+                self.visits.setdefault(key, 1)
                 break
         return max(key, ~key)
 
@@ -241,7 +257,8 @@ class _Frame:
 class _Callee(Selector):
     def __init__(self, python: Python) -> None:
         super().__init__(replace(python.options, static=frozenset()))
-        self.python = python
+        self.python, self.was_refused = python, False
+        """Whether the last call was. Only then does a look at the outline save time."""
 
     def objection(self, captured: Captured) -> CompileError | None:
         return _objection(captured)
@@ -250,6 +267,7 @@ class _Callee(Selector):
         self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: Printed | None = None
     ) -> Any:
         self.python.entries -= 1
+        self.was_refused = True
         if type(error) is _TooLittle and not self.recompiles and not callees.has_loop(callee):
             self.python.give_up(callee)
         with not_printing_again(printed):
@@ -259,9 +277,10 @@ class _Callee(Selector):
         if self.history.compiles > _MOST_COMPILES:
             self.python.give_up(function)
             return function(*args, **kwargs)
-        if self.python.is_idle(function, args, kwargs):
+        if self.was_refused and self.python.is_idle(function, args, kwargs):
             return self.python.run_idle(function, args, kwargs)
         self.python.entries += 1
+        self.was_refused = False
         return self.dispatch(function, args, kwargs)
 
 

@@ -17,7 +17,7 @@ from plait.capture.program import Captured
 from plait.ir import sizes
 from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import Location, Op
-from plait.ir.sizes import Size
+from plait.ir.sizes import Shape, Size
 
 _ENTRY, _GUARD, _RESULT, _LIBRARY_CALL = 800, 20, 120, 3000
 _STEP, _SUBSCRIPT, _NUMPY_CALL, _REDUCTION = 40, 150, 400, 800
@@ -33,6 +33,22 @@ def has_work(captured: Captured) -> bool:
     )
 
 
+def grows_with_sizes(captured: Captured) -> bool:
+    """Not if it only takes numbers out of its arrays."""
+    assert captured.graph is not None
+    return any(x.name == "loop" or (_is_arithmetic(x) and _shapes(x)) for x in captured.graph.walk())
+
+
+def _is_arithmetic(op: Op) -> bool:
+    return op.name in ELEMENTWISE or op.name in ("reduce", "scan", "matmul", "write")
+
+
+def _shapes(op: Op) -> list[Shape]:
+    """Of the arrays that it works on."""
+    shapes = [op.map.shape] if op.name == "write" else [x.shape for x in (*op.inputs, *op.outputs)]
+    return list(filter(None, shapes))
+
+
 def _count(size: Size | None) -> float:
     return size if isinstance(size, int) else math.inf
 
@@ -46,10 +62,7 @@ def _of_region(op: Op) -> float:
 
 def _of_one_call(location: Location, ops: list[Op]) -> float:
     """One function or subscript may have become many operations."""
-    touched: list[Any] = [
-        x for op in ops for x in ([op.map] if op.name == "write" else [*op.inputs, *op.outputs])
-    ]
-    if not (shapes := [x.shape for x in touched if x.shape]):
+    if not (shapes := [shape for op in ops for shape in _shapes(op)]):
         return _STEP * len(ops)
     call = _REDUCTION if any(op.name == "reduce" for op in ops) else _NUMPY_CALL
     elements = max(_count(sizes.product(shape)) for shape in shapes)
@@ -57,8 +70,7 @@ def _of_one_call(location: Location, ops: list[Op]) -> float:
 
 
 def _saving(ops: list[Op]) -> float:
-    arithmetic = (x for x in ops if x.name in ELEMENTWISE or x.name in ("reduce", "scan", "matmul", "write"))
-    calls = itertools.groupby(arithmetic, operator.attrgetter("location"))
+    calls = itertools.groupby(filter(_is_arithmetic, ops), operator.attrgetter("location"))
     regions = (x for x in ops if x.blocks or x.name == "call")
     return sum(_of_one_call(location, list(own)) for location, own in calls) + sum(map(_of_region, regions))
 
