@@ -156,7 +156,7 @@ def sort_and_count(a, spare, low, high):
 
 def disorder(series):
     n = len(series)
-    return 2 * sort_and_count(series.copy(), np.empty(n), 0, n) / (n * (n - 1))
+    return sort_and_count(series.copy(), np.empty(n), 0, n)
 
 
 @arguments_of(disorder, large_size=10_000)
