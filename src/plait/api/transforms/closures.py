@@ -108,7 +108,7 @@ class Closed:
                 place = f"line {op.location.line}, in the function that `{receiver}` is given"
                 refuse(f"{origin.cause} ({place})", origin.fix, Unsupported)
         callees = [op.attrs["callee"] for op in self.block.walk() if op.name == "call"]
-        has_effects = any(x.has_effect and not (x.role or x.only_looks) for x in callees)
+        has_effects = any(x.has_effect and (x.generators or not (x.role or x.only_looks)) for x in callees)
         has_effects |= any(
             x.regions & written for x in self.block.free_values() if x.is_buffer and not self._is_remade(x)
         )

@@ -268,26 +268,42 @@ class Frame(Variables):
         return total.intrinsic("umax", 1)
 
     def allocate(self, memory: Memory, shape: Shape, keep_contents: bool = False) -> None:
-        fn, slot, count = self.fn, self.slots[memory], self._element_count(memory, shape)
-        request = arena.pointer_field(self._table, slot), count, fn.index(memory.dtype.itemsize)
-        self.can_fail = True
+        fn, count = self.fn, self._element_count(memory, shape)
         if not fn.loop_depth and not keep_contents:  # a call is a tenth of the code
-            start = fn.call("plait_allocate", PTR, *request)
+            start = fn.call("plait_allocate", PTR, *self._request(memory, count))
             fn.jump_unless(start.ne(0), self._on_no_memory)
             return self.scope.set(memory, start)
-        room = arena.capacity_field(self._table, slot).load(I64).binary("udiv", memory.dtype.itemsize)
-        with fn.when(room.compare("ult", count), rare=True):
-            fn.jump_unless(
-                fn.call("plait_grow", I1, *request, fn.const(I1, keep_contents)), self._on_no_memory
-            )
+        with fn.when(self._room(memory).compare("ult", count), rare=True):
+            self._grow(memory, count, keep_contents)
         self._point_at_slot(memory, aligned=not keep_contents)
 
+    def _room(self, memory: Memory) -> Val:
+        """In elements."""
+        nbytes = arena.capacity_field(self._table, self.slots[memory]).load(I64)
+        return nbytes.binary("udiv", memory.dtype.itemsize)
+
+    def _request(self, memory: Memory, count: Val) -> tuple[Val, Val, Val]:
+        self.can_fail = True
+        return (
+            arena.pointer_field(self._table, self.slots[memory]),
+            count,
+            self.fn.index(memory.dtype.itemsize),
+        )
+
+    def _grow(self, memory: Memory, count: Val, keep_contents: bool) -> None:
+        request = *self._request(memory, count), self.fn.const(I1, keep_contents)
+        self.fn.jump_unless(self.fn.call("plait_grow", I1, *request), self._on_no_memory)
+
     def reserve(self, memory: Memory, count: Size, is_first: bool) -> None:
-        self.allocate(memory, (count,), keep_contents=True)
+        wanted = self.size(count)
         if is_first:
-            self._reserved[memory] = Cell(self.size(count))
-        else:
-            self._reserved[memory].set(self.capacity(memory).intrinsic("smax", self.size(count)))
+            self.allocate(memory, (count,), keep_contents=True)
+            self._reserved[memory] = Cell(wanted)
+            return
+        with self.fn.when(wanted > self._room(memory), rare=True), self.scope.known.nested():
+            self._grow(memory, wanted, keep_contents=True)
+            self._point_at_slot(memory, aligned=False)
+        self._reserved[memory].set(self.capacity(memory).intrinsic("smax", wanted))
 
     def capacity(self, memory: Memory) -> Any:
         """Not that of its slot, which another program may have left far larger."""
