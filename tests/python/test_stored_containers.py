@@ -434,3 +434,20 @@ def _fills_rows(x):
 @pytest.mark.parametrize("function", [_changes_the_last_record, _sums_runs, _fills_rows])
 def test_an_item_that_is_made_in_a_loop_stays_the_lists_own(function):
     check(function, np.random.default_rng(0).random(40))
+
+
+def totals_by_key(pairs, changes):
+    totals = {}
+    for key, value in pairs:
+        totals[key] = totals.get(key, 0.0) + value
+        if changes:
+            pairs[-1] = (key, value + 1)
+    return totals
+
+
+def test_a_short_list_is_not_unrolled_into_a_table():
+    few, many = ([(k % 5, k / 2) for k in range(count)] for count in (15, 30))
+    lines = [plait.explain(totals_by_key, x, False).stage("capture").count("loop ") for x in (few, many)]
+    assert lines[0] == lines[1]
+    check(totals_by_key, many, False)
+    check(totals_by_key, few, True)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from plait.capture.core import forms
 from plait.capture.core import operands as ops
@@ -59,6 +61,19 @@ def slot_for(container: Any) -> Contents:
     slot = trace.heap.slot_of(container)
     assert slot is not None
     return slot
+
+
+def are_alike(items: Sequence[Any]) -> bool:
+    """Whether they are numbers of one type, or tuples of the same length of such."""
+    if items and all(type(x) is tuple and len(x) == len(items[0]) for x in items):
+        return all(map(are_alike, zip(*items)))
+    is_plain = all(ops.is_scalar(x) and not getattr(x, "origins", None) for x in items)
+    fits = all(sizes.fits(x) for x in items if type(x) is int)
+    return (
+        is_plain
+        and fits
+        and {getattr(x, "python_type", type(x)) for x in items} in ({int}, {float}, {bool}, {np.float64})
+    )
 
 
 def make_growing(items: list[Any], *coming: Any) -> Growing:

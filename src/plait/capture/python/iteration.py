@@ -10,12 +10,14 @@ from typing import Any
 
 from plait.capture.core import control, lists
 from plait.capture.core import operands as ops
-from plait.capture.core.arena import Container
+from plait.capture.core.arena import Container, arena
 from plait.capture.core.budget import MOST_UNROLLED_EXPRESSIONS, OverBudget
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import Cell
+from plait.capture.core.lists import are_alike
 from plait.capture.core.objects import Either, Foreign, Instance, getattr_of
+from plait.capture.core.regions import is_same
 from plait.capture.core.texts import Text, as_text
 from plait.capture.core.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse, spend_unrolling
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer, integer
@@ -236,6 +238,27 @@ def _limit_unrolling(spent: int, done: int, length: int, location: Location) -> 
         raise OverBudget(f"unrolling this loop's {length} iterations would take long", fix, location)
 
 
+def _repays_rolling(items: Any, joins: float) -> bool:
+    """Stored containers take much code, and gain nothing from knowing the numbers that are put in them."""
+    if type(items) not in (list, tuple) or not arena().counters or not current().grows_lists:
+        return False
+    return len(items) > _FEW and joins * len(items) > _MOST_UNROLLED_JOINS and are_alike(items)
+
+
+def _roll_rest(items: Sequence[Any], go: Any, consume: Consumer, changing: Iterable[Cell]) -> None:
+    before, rest = tuple(items), new_list()
+    rest += before[1:]
+    rows = lists.make_growing(rest)
+
+    def step(position: Any) -> Any:
+        go = consume(rows.item(ops.to_size(position)))
+        if not is_same(tuple(items), before):
+            refuse("a list is changed while it is being iterated over", kind=NeedsUnrolling)
+        return go
+
+    control.loop(rows.length, go, step, changing)
+
+
 def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) -> None:
     if isinstance(iterable, Either):
         control.on_each_option(lambda option: for_each(option, consume, changing), iterable)
@@ -252,10 +275,10 @@ def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) ->
         return
     length = items.length
 
-    def unrolled() -> None:
+    def unrolled(first: int = 0, go: Any = True) -> None:
         assert isinstance(length, int)
-        spend_unrolling(max(length, 0))
-        go, sources = True, list[Callable[[], Any]]()
+        spend_unrolling(max(length, 0) * (not first))
+        sources, joins = list[Callable[[], Any]](), current().budget.joins
 
         def step(position: int) -> Any:
             current().part(_Sources).clear()
@@ -264,7 +287,10 @@ def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) ->
             return consume(item)
 
         spent, location = current().budget.expressions, builder().location
-        for position in range(length):
+        for position in range(first, length):
+            if (first, position) == (0, 1) and _repays_rolling(iterable, current().budget.joins - joins):
+                rest = functools.partial(_roll_rest, iterable, go, consume, changing)
+                return or_unrolled(rest, functools.partial(unrolled, 1, go))
             _limit_unrolling(current().budget.expressions - spent, position, length, location)
             go = control.branch(go, functools.partial(step, position), lambda: False)
             if go is False:
@@ -307,7 +333,7 @@ def extend(items: list[Any], iterable: Any) -> None:
     for_each(short_unrolled(iterable), append)
 
 
-_SHORT = 32
+_FEW, _SHORT, _MOST_UNROLLED_JOINS = 4, 32, 100
 
 
 def short_unrolled(iterable: Any) -> Any:

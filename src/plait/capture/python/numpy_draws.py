@@ -12,6 +12,7 @@ import numpy as np
 
 from plait.capture.core import lists
 from plait.capture.core import operands as ops
+from plait.capture.core.lists import are_alike
 from plait.capture.core.table import NotNative
 from plait.capture.core.trace import builder, repeat
 from plait.capture.core.tracers import Array, Opaque, Scalar, new_array, python_number
@@ -27,7 +28,6 @@ from plait.capture.python.draws import (
     require_valid,
     shifted,
 )
-from plait.capture.python.protocols import are_alike
 from plait.ir import maps, sizes
 from plait.ir.dtypes import FLOAT64, INT64, DType
 from plait.ir.graph import Type, Value, size_of

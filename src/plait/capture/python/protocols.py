@@ -5,10 +5,8 @@ from __future__ import annotations
 import enum
 import functools
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from plait.capture.core import containers, control, libraries, lists
 from plait.capture.core import operands as ops
@@ -175,15 +173,6 @@ def type_of(value: Any) -> type:
     if isinstance(usable(value), Opaque):
         return type(value.sample)
     return getattr(value, "python_type", type(value)) if isinstance(value, Symbolic) else type(value)
-
-
-def are_alike(items: Sequence[Any]) -> bool:
-    """Whether they are numbers of one type, or tuples of the same length of such."""
-    if items and all(type(x) is tuple and len(x) == len(items[0]) for x in items):
-        return all(map(are_alike, zip(*items)))
-    is_plain = all(ops.is_scalar(x) and not getattr(x, "origins", None) for x in items)
-    fits = all(sizes.fits(x) for x in items if type(x) is int)
-    return is_plain and fits and {*map(type_of, items)} in ({int}, {float}, {bool}, {np.float64})
 
 
 def is_exception(value: Any) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 
 from plait.capture.core import lists
 from plait.capture.core import operands as ops
+from plait.capture.core.lists import are_alike
 from plait.capture.core.table import NotNative
 from plait.capture.core.trace import builder, current
 from plait.capture.core.tracers import Array, Opaque, python_number
@@ -26,7 +27,6 @@ from plait.capture.python.draws import (
     require_valid,
     shifted,
 )
-from plait.capture.python.protocols import are_alike
 from plait.capture.python.stored import prelude
 from plait.capture.python.stored.following import follow
 from plait.ir import sizes

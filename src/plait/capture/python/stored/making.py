@@ -16,6 +16,7 @@ from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container, Family, Site, Stored, arena
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import CONTAINERS
+from plait.capture.core.lists import are_alike
 from plait.capture.core.objects import Either, Function, Instance, StoredInstance, own_attributes, set_own
 from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import assume, builder, current, refuse, require
@@ -23,7 +24,7 @@ from plait.capture.core.tracers import Scalar, integer
 from plait.capture.python import iteration
 from plait.capture.python.iteration import Indexed
 from plait.capture.python.mixed_numbers import is_mixed
-from plait.capture.python.protocols import are_alike, holds_stored, is_run_time_key
+from plait.capture.python.protocols import holds_stored, is_run_time_key
 from plait.capture.python.stored import items, prelude
 from plait.capture.python.stored.following import follow
 from plait.capture.python.stored.instances import StoredObject
