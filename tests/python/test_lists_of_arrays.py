@@ -94,3 +94,39 @@ def test_derivatives():
     expected = plait.grad(chained, wrt=(0, 1))(X, np.array(steps))
     assert_same(plait.grad(chained)(X, steps), expected[0], rtol=1e-10)
     assert_same(plait.grad(chained, wrt=1)(X, steps), list(expected[1]), rtol=1e-10)
+
+
+def test_windows_whose_width_is_data():
+    def windows(x, widths):
+        return [np.array([x[i : i + n] for i in range(0, len(x) - n, n // 2)]).sum(0)[1] for n in widths]
+
+    def ragged(x, widths):
+        return np.stack([x[:n] for n in widths])
+
+    x, widths = np.arange(50.0), np.arange(2, 42)
+    check(windows, x, widths)
+    check(ragged, x, widths * 0 + 3, compiled=check(ragged, x, widths, raises=ValueError))
+
+
+@pytest.mark.parametrize(
+    ("join", "rank"),
+    [(np.concatenate, 1), (np.vstack, 2), (np.hstack, 2), (lambda x: np.concatenate(x, axis=-2), 2)],
+)
+def test_joining_arrays_of_different_lengths(join, rank):
+    def joined(x, counts):
+        parts = []
+        for count in counts:
+            if count:
+                parts.append(x[:count] * count)
+        return join(parts)
+
+    x, counts = np.arange(6.0).reshape(3, 2) if rank == 2 else np.arange(3.0), np.array([1, 0, 3, 2])
+    compiled = check(joined, x, counts, raises=...)
+    check(joined, x, counts * 0 + 2, compiled=compiled)
+    check(joined, x, counts * 0, raises=ValueError, compiled=compiled)
+    if rank == 1:
+        np.testing.assert_array_equal(plait.grad(lambda x: joined(x, counts).sum())(x), [6, 5, 3])
+
+
+def test_a_starred_list_of_run_time_length():
+    check(lambda x: [0.0, *(y for y in x if y > 1), *x.tolist()], np.arange(40.0))

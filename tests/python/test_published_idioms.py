@@ -329,3 +329,119 @@ def test_binding_arguments_to_a_signature():
 def test_apply_over_axes(axes):
     for reduce in (np.median, lambda a, axis: a.sum(axis, keepdims=True), lambda a, axis: a.sum()):
         check(lambda a: np.apply_over_axes(reduce, a, axes), M, raises=...)  # noqa: B023
+
+
+def scaled(x, slope=1.0, *, offset=None):
+    return slope * x if offset is None else slope * x + offset
+
+
+def test_keywords_that_data_chooses():
+    def total(x):
+        found = 0.0
+        for value in x:
+            options = {"x": value}
+            if value > 0.7:
+                options["offset"] = x[0]
+            if value > 1.7:
+                options["slope"] = value
+            found += scaled(**options)
+        return found
+
+    check(total, X)
+    np.testing.assert_allclose(plait.grad(total)(X), [3, 1, 4, 1])
+
+
+def test_keywords_that_turn_out_missing_or_out_of_order():
+    def names(x):
+        options = {}
+        for name in "ab" if x[0] > 0 else "ba":
+            if x[1] >= 0 or name == "a":
+                options[name] = x[2]
+        return (lambda **given: [*given])(**options)
+
+    for x in (X, -X, X - 0.1):
+        with warnings.catch_warnings(action="ignore"):
+            assert plait.jit(names)(x) == names(x)
+
+
+def test_a_cached_function_gives_the_object_that_it_holds():
+    @functools.cache
+    def nodes(count, width=1.0):
+        return np.linspace(0, width, count)
+
+    @functools.lru_cache(64)
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    def use(x, width):
+        nodes(2)[0] += 1
+        return x @ nodes(len(x), width=width) * fibonacci(20), nodes(2)
+
+    compiled = plait.jit(use, strict=True)
+    for width in (1.0, 2.0):
+        total, shared = compiled(X, width)
+        assert (
+            total == pytest.approx(X @ nodes(4, width) * 6765) and shared is nodes(2) and shared[0] == width
+        )
+    assert compiled.cache_info().compiles == 1
+    np.testing.assert_array_equal(plait.grad(lambda x: x @ nodes(4))(X), nodes(4))
+
+
+def test_a_cached_function_is_not_run_early_if_that_could_show():
+    seen, scale = [], np.ones(1)
+    noting, reading = functools.cache(lambda n: seen.append(n)), functools.cache(lambda: scale[0])
+
+    def changed():
+        scale[0] = 2
+        return reading()
+
+    refused(lambda x: noting(1) if x[0] < 0 else x, X, match="has an effect")
+    refused(changed, match="has changed")
+    refused(lambda x: functools.cache(abs)(x[0]), X, match="cache")
+    assert not seen and not reading.cache_info().currsize
+
+
+def test_more_questions_about_values():
+    def asked(x, kinds=int | float):
+        things = (float, scaled, np, x, lambda: 0)
+        answers = [(inspect.isclass(y), inspect.isfunction(y), inspect.ismodule(y)) for y in things]
+        return answers, x.flags.writeable, float in kinds.__args__, isinstance(ValueError(), Exception)
+
+    compiled = check(asked, X)
+    assert not compiled(read_only(X))[1]
+    refused(lambda: isinstance(functools.partial(scaled, 1), functools.partial), match="exact type")
+
+
+def test_searching_the_text_of_an_exception():
+    def inverse(a):
+        try:
+            return np.linalg.inv(a)
+        except np.linalg.LinAlgError as error:
+            return a if "Singular" in str(error) else -a
+
+    check(inverse, np.ones((2, 2)))
+
+
+def test_a_relative_import(tmp_path, monkeypatch):
+    (package := tmp_path / "relatives").mkdir()
+    (package / "__init__.py").write_text(
+        "from . import units\ndef f(x):\n from .units import K\n return K * x\n"
+    )
+    (package / "units.py").write_text("K = 2.0\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    check(__import__("relatives").f, X)
+
+
+def test_flat_as_an_argument():
+    check(lambda a: (np.interp(a.T.flat, X[:2] * -9, X[2:]), np.max(a.flat), np.cumsum(a.flat)), M)
+
+
+@pytest.mark.parametrize("axis", [None, 0, -1])
+def test_deleting_one_position_is_native(axis):
+    def without(a, k):
+        return np.delete(a, k, axis)
+
+    compiled = None
+    for a, k in ((M, 0), (M, -1), (M, 2), (M, 12), (M.T, 1), (M[:0], 0)):
+        compiled = check(without, a, k, raises=..., compiled=compiled)
+    assert not plait.explain(without, M, 1).library_calls

@@ -9,7 +9,8 @@ import threading
 import types
 from typing import Any
 
-from plait.capture.core import libraries
+from plait.capture.core import container_classes, libraries
+from plait.capture.core.container_classes import ITEMS, MEMBERS
 from plait.capture.core.guards import History
 from plait.capture.core.heap import UNBOUND, Cell, Slot
 from plait.capture.core.inputs import Inputs
@@ -26,6 +27,7 @@ _DESCRIPTOR_PARTS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
 }
+_OF_BUILTINS = types.MethodDescriptorType | types.WrapperDescriptorType
 _EMPTY_CELL = types.CellType()
 
 
@@ -44,6 +46,9 @@ class Definitions(Inputs, abc.ABC):
     @abc.abstractmethod
     def take(self, value: Any, expression: str, path: str, static: bool = False) -> Any:
         """What stands for a value that this expression gives. `path` is how the user would name it."""
+
+    @abc.abstractmethod
+    def _container(self, value: Any, name: str, path: str, static: bool) -> Any: ...
 
     def _require_type(self, value: Any, name: str, path: str) -> None:
         self.guards.require(
@@ -138,6 +143,11 @@ class Definitions(Inputs, abc.ABC):
         """An attribute that the object itself holds."""
         real, source, path, value = instance._original, instance._source, f"{instance._path}.{name}", UNBOUND
         assert source is not None
+        if name in (ITEMS, MEMBERS):
+            is_there = name == self._name_of_contents(instance)
+            return Cell(
+                path, self._container(real, source, instance._path, False) if is_there else UNBOUND, True
+            )
         slot = inspect.getattr_static(type(real), name, None)
         if isinstance(slot, types.MemberDescriptorType):
             present, test, read = (
@@ -146,9 +156,10 @@ class Definitions(Inputs, abc.ABC):
                 f"getattr({source}, {name!r})",
             )
         else:
-            holder = f"{source}.__dict__" if hasattr(real, "__dict__") else "()"
+            has_dict = bool(type(real).__dictoffset__) or type(real) is threading.local
+            holder = f"{source}.__dict__" if has_dict else "()"
             present, test, read = (
-                name in getattr(real, "__dict__", ()),
+                has_dict and name in real.__dict__,
                 f"{name!r} in {holder}",
                 f"{holder}[{name!r}]",
             )
@@ -161,18 +172,35 @@ class Definitions(Inputs, abc.ABC):
         target = (self.guards.bind(f"{source}.__dict__"), name, False) if is_local else (source, name, True)
         return self._cell(path, value, target, read)
 
+    def _name_of_contents(self, instance: Instance) -> str:
+        real, source = instance._original, instance._source
+        container_classes.guard_members(type(real), self.guards)
+        is_namespace = container_classes.is_own_namespace(real)
+        if type(real).__dictoffset__:
+            self.guards.require(
+                f"({source}.__dict__ is {source}) is {is_namespace}", f"{instance._path} changed"
+            )
+        return MEMBERS if is_namespace else ITEMS
+
     def attribute_names(self, instance: Instance) -> list[str]:
         real = instance._original
+        contents = [self._name_of_contents(instance)] if isinstance(real, dict | list) else []
+        if contents and (contents == [MEMBERS] or not type(real).__dictoffset__):
+            return contents
         names = list(getattr(real, "__dict__", ()))
         if hasattr(real, "__dict__"):
             self.guards.require(
                 f"[*{instance._source}.__dict__] == {names}", f"the attributes of {instance._path} changed"
             )
-        return names + [
-            name
-            for name, member in inspect.getmembers(type(real))
-            if isinstance(member, types.MemberDescriptorType)
-        ]
+        return (
+            contents
+            + names
+            + [
+                name
+                for name, member in inspect.getmembers(type(real))
+                if isinstance(member, types.MemberDescriptorType)
+            ]
+        )
 
     def require_same(self, owner: Any, name: str) -> Any:
         """An attribute that is compiled in."""
@@ -206,6 +234,9 @@ class Definitions(Inputs, abc.ABC):
                 continue
             member, read = base.__dict__[name], f"{holder}[{name!r}]"
             if base is object or isinstance(member, types.MemberDescriptorType | types.GetSetDescriptorType):
+                return member
+            if isinstance(member, _OF_BUILTINS) and member.__objclass__ in (dict, list):
+                guards.require(f"{read} is {guards.constant(member)}", f"{path} changed")
                 return member
             if type(member) not in _DESCRIPTOR_PARTS:
                 return self.take(member, read, path)

@@ -12,7 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import arena_export, array_forms, containers, forms, lists, regions, texts
+from plait.capture.core import (
+    arena_export,
+    array_forms,
+    container_classes,
+    containers,
+    forms,
+    lists,
+    regions,
+    texts,
+)
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Family, Stored
 from plait.capture.core.guises import Disguised, in_guise
@@ -74,7 +83,9 @@ def read_only(array: Any) -> Any:
 def build_instance(cls: type, attributes: dict[str, Any]) -> Any:
     instance: Any = cls.__new__(cls)  # type: ignore[call-overload]
     for name, value in attributes.items():
-        if value is not UNBOUND:  # it was set on another path
+        if name in (container_classes.ITEMS, container_classes.MEMBERS):
+            container_classes.fill(instance, name, value)
+        elif value is not UNBOUND:  # it was set on another path
             object.__setattr__(instance, name, value)
     return instance
 

@@ -166,11 +166,11 @@ _NUMPY_SINGLETONS = (
 )
 
 
-def is_plain_class(cls: type) -> bool:
-    """Whether its objects are nothing but their attributes."""
+def is_plain_class(cls: type, root: Any = object) -> bool:
+    """Whether its objects are nothing but their attributes, and what those of `root` are."""
     if cls is types.SimpleNamespace:
         return True
-    bases = [base for base in cls.__mro__ if base not in (object, types.SimpleNamespace)]
+    bases = [base for base in cls.__mro__ if base not in (object, root, types.SimpleNamespace)]
     in_library = (
         is_library(package_of(base)) and package_of(base) not in ("abc", "typing", "argparse", "plait")
         for base in bases
@@ -178,7 +178,7 @@ def is_plain_class(cls: type) -> bool:
     return (
         all(base.__flags__ & _HEAP_TYPE for base in bases)
         and not any(in_library)
-        and cls.__getattribute__ is object.__getattribute__
+        and cls.__getattribute__ is root.__getattribute__
     )
 
 

@@ -16,6 +16,7 @@ from typing import Any, cast
 import numpy as np
 
 from plait.capture.core import (
+    container_classes,
     direct,
     forms,
     libraries,
@@ -64,6 +65,7 @@ _BY_IDENTITY = (
     types.ModuleType,
     np.ufunc,
     enum.Enum,
+    types.UnionType,
 )
 _CONTAINERS = (list, dict, set, collections.OrderedDict)
 _MOST_ITEMS = 10_000
@@ -97,6 +99,10 @@ class Outside(Definitions):
     def source_of(self, value: Value) -> str | None:
         """The variable in the guards, for an object of the caller's."""
         return next((x for x in self.objects if self.object(x) is value), None)
+
+    def variable_of(self, value: Any) -> str | None:
+        """The variable in the guards from which this very thing was taken."""
+        return next((name for name, x in self._taken.items() if x is value and name in self.originals), None)
 
     def original(self, source: str) -> Any:
         return self.originals[source] if source in self.originals else self.guards.namespace[source]
@@ -322,7 +328,9 @@ class Outside(Definitions):
         return key
 
     def _container(self, value: Any, name: str, path: str, static: bool) -> Any:
-        if arena().is_stored(site := (CALLERS, path)):
+        """Or the contents of an object, which has been taken as that."""
+        base, site = container_classes.base_of(type(value)), (CALLERS, path)
+        if arena().is_stored(site) and not base:
             self._mutable[id(value)] = (current().language.imported(value, name, path), name, value)
             return self._mutable[id(value)][0]
         if _is_a_registry(value) and path not in self.lists_read:
@@ -330,16 +338,16 @@ class Outside(Definitions):
             self.registries.append(registry)
             self._mutable[id(value)] = (registry, name, value)
             return registry
-        copy = type(value)()
-        self._mutable[id(value)] = (copy, name, value)
+        copy = (base or type(value))()
+        self._mutable.setdefault(id(value), (copy, name, value))
         current().heap.adopt(copy, builder().program, external=True)
         self.targets[slot_for(copy)] = (name, None, False)
-        if arena().knowledge and arena().knowledge.may_import and not static:  # type: ignore[union-attr]
+        if arena().knowledge and arena().knowledge.may_import and not (static or base):  # type: ignore[union-attr]
             arena().sites[slot_for(copy)] = site
             if _is_large(value) and not _dtype_of_items(value if isinstance(value, list) else []):
                 arena().note(Need.ASKED, [site])
                 refuse(f"{path} is large")
-        value = value.copy()  # another thread may be changing it
+        value = type(copy).copy(value)  # another thread may be changing it
         if isinstance(value, list):
             return self._list(value, copy, name, path, static)
         if isinstance(value, set):
@@ -372,7 +380,9 @@ class Outside(Definitions):
             start = integer(self.param(Value(INDEX, 0, 2**60), self.guards.bind(f"len({name})")).size)
             log = Log(name, f"the items of {path} are read", "pass an array", path, start, copy)
             original = self.originals[name]
-            self.logs[slot_for(copy)], self._mutable[id(original)] = log, (log, name, original)
+            self.logs[slot_for(copy)] = log
+            if type(original) is list:
+                self._mutable[id(original)] = (log, name, original)
             self._entries[slot_for(copy)] = "[]"
             return log
         is_long = not static and len(value) > _MOST_SEPARATE_NUMBERS
@@ -419,7 +429,7 @@ class Outside(Definitions):
         if hasattr(kind, "__array__") or hasattr(kind, "__array_ufunc__"):
             cause = f"{path} is a {kind.__name__}, which does not behave like a plain array"
             return Foreign(name, cause, "pass `np.asarray(...)` of it, if that is what you mean")
-        if not (libraries.is_plain_class(kind) or kind is threading.local):
+        if not (libraries.is_plain_class(kind) or kind is threading.local or container_classes.base_of(kind)):
             return Foreign(
                 name,
                 f"{path} is a {kind.__name__}, which compiled code cannot use",

@@ -8,7 +8,7 @@ import numpy as np
 
 from plait.capture.core import layouts
 from plait.capture.core import operands as ops
-from plait.capture.core.array_forms import ancestors
+from plait.capture.core.array_forms import ancestors, is_writeable
 from plait.capture.core.table import implements
 from plait.capture.core.trace import refuse
 from plait.capture.core.tracers import About, Array, python_number
@@ -31,10 +31,10 @@ def _is_in_c_order(array: Array) -> Any:
 
 
 class Flags(About):
-    """`array.flags`, as far as it is about contiguity."""
+    """`array.flags`, as far as it is about contiguity and writing."""
 
     python_type = type(np.empty(0).flags)
-    READABLE = ("c_contiguous", "contiguous", "f_contiguous", "fortran")
+    READABLE = ("c_contiguous", "contiguous", "f_contiguous", "fortran", "writeable")
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -48,6 +48,8 @@ def _flag(flags: Flags, name: str) -> Any:
         return _is_in_c_order(flags._array)
     if name in ("F", "F_CONTIGUOUS", "FORTRAN"):
         return _is_in_c_order(shapes.transpose(flags._array))
+    if name in ("W", "WRITEABLE"):
+        return is_writeable(flags._array)
     refuse(f"the flag {name} of an array is not supported")
 
 

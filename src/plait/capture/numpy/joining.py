@@ -13,8 +13,8 @@ from plait.capture.core import operands as ops
 from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import current
 from plait.capture.core.tracers import Array, integer, new_array
-from plait.capture.numpy import creation, grids, growth
-from plait.capture.numpy.composing import along, demand, if_present, rehearse, replaced, traced
+from plait.capture.numpy import creation, grids, growth, indexing
+from plait.capture.numpy.composing import along, demand, if_present, is_sharded, rehearse, replaced, traced
 from plait.ir import maps, sizes
 
 Key = tuple[Any, ...]
@@ -71,6 +71,21 @@ implements(np.column_stack)(lambda tup: _join(tup, _AS_COLUMN, 1))
 implements(np.append)(
     lambda arr, values, axis=None: creation.concatenate((traced(arr), traced(values)), axis)
 )
+
+
+@implements(np.delete)
+def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    """For one position."""
+    if not ops.is_scalar(obj) or ops.dtype_of(obj).kind != "i" or is_sharded():
+        raise NotNative
+    array = traced(arr).ravel() if axis is None else traced(arr)
+    k = ops.to_axis(0 if axis is None else axis, array.ndim)
+    gone = integer(indexing.checked_position(ops.to_size(obj), array.extents[k]))
+    shape = replaced(array.extents, k, sizes.maximum(array.extents[k] - 1, 0))
+    made = creation.uninitialised(shape, array.dtype, ops.layout("A", array, array.ndim))
+    made[along(k, slice(gone))] = array[along(k, slice(gone))]
+    made[along(k, slice(gone, None))] = array[along(k, slice(gone + 1, None))]
+    return made
 
 
 def _spelled_out(item: slice) -> Any:

@@ -17,6 +17,21 @@ from plait.capture.numpy.composing import demand, demand_at_most, traced
 from plait.capture.python import iteration
 from plait.ir import maps, sizes
 
+_READING = (np.interp, np.bincount, np.digitize, np.searchsorted, np.histogram, np.unique, np.dot)
+_READING += (
+    np.sum,
+    np.prod,
+    np.mean,
+    np.median,
+    np.std,
+    np.var,
+    np.min,
+    np.max,
+    np.argmin,
+    np.argmax,
+    np.cumsum,
+)
+
 
 class Flat(iteration.Indexed):
     """`array.flat`, for iterating and subscripting."""
@@ -41,6 +56,11 @@ class Flat(iteration.Indexed):
 def compared(value: Any) -> Any:
     """What stands for a value in a comparison."""
     return value.elements if isinstance(value, Flat) else value
+
+
+def for_numpy(function: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """To these, `flat` is an array that they only read."""
+    return tuple(map(compared, args)) if function in _READING else args
 
 
 @implements((Flat, "__getitem__"))

@@ -16,6 +16,7 @@ import numpy as np
 from plait.capture.core import control, direct, libraries, lists, object_rules
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container
+from plait.capture.core.container_classes import ITEMS
 from plait.capture.core.errors import Unsupported
 from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND
@@ -41,7 +42,7 @@ from plait.capture.core.trace import as_program, builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer
 from plait.capture.numpy import shapes
 from plait.capture.numpy.placeholder_arrays import Placeholder
-from plait.capture.python import disguises, held_by_name, records, sparse_entry
+from plait.capture.python import container_objects, disguises, held_by_name, records, sparse_entry
 from plait.capture.python.distributions import entry as distributions
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import (
@@ -79,8 +80,12 @@ def _no_attribute(value: Any, name: str) -> AttributeError:
 def _instance_attribute(instance: Instance, name: str) -> Any:
     if name == "__class__":
         return instance._class
+    namespace = container_objects.namespace_of(instance)
+    if name == "__dict__" and namespace is not None:
+        return instance
     if name == "__dict__":
-        if any(map(is_maybe_unbound, (attributes := own_attributes(instance)).values())):
+        attributes = {key: x for key, x in own_attributes(instance).items() if key != ITEMS}
+        if any(map(is_maybe_unbound, attributes.values())):
             refuse("which attributes this object has depends on the path taken", "set them all in `__init__`")
         return types.MappingProxyType(attributes)
     member = surroundings().class_member(instance._class, name)
@@ -98,6 +103,8 @@ def _instance_attribute(instance: Instance, name: str) -> Any:
         fallback = special(instance, "__getattr__")
         return fallback(name) if fallback else fail(_no_attribute(instance, name))
 
+    if namespace is not None:
+        return resolve(current().language.call_method(instance, "get", name, UNBOUND))
     current().heap.note_use(cell_of(instance, name))
     exit_tests().note_read(cell_of(instance, name), None, own := cell_of(instance, name).value)
     return control.on_each_option(resolve, own) if is_maybe_unbound(own) else resolve(own)
@@ -257,6 +264,10 @@ def store_attribute(instance: Instance, name: str, value: Any) -> None:
         if member.setter is None:
             fail(AttributeError(f"property '{name}' of '{instance._class.__name__}' object has no setter"))
         current().language.call(member.setter, (instance, value), {})
+    elif name == "__dict__":
+        container_objects.become_namespace(instance, value)
+    elif container_objects.namespace_of(instance) is not None:
+        current().language.call(operator.setitem, (instance, name, value), {})
     elif not instance._class.__dictoffset__ and not isinstance(member, types.MemberDescriptorType):
         fail(_no_attribute(instance, name))
     else:

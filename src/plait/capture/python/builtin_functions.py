@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import inspect
 import itertools
 import math
 import operator
@@ -27,7 +28,16 @@ from plait.capture.core.trace import as_program, builder, current, fail, refuse,
 from plait.capture.core.tracers import BINARY, Array, Int, Opaque, Scalar, Tracer, integer
 from plait.capture.library.purity import Conduct
 from plait.capture.numpy import indexing, placeholder_arrays
-from plait.capture.python import attributes, iteration, methods, operations, protocols, subscripts, summing
+from plait.capture.python import (
+    attributes,
+    container_objects,
+    iteration,
+    methods,
+    operations,
+    protocols,
+    subscripts,
+    summing,
+)
 from plait.capture.python.iteration import Indexed, Producer, for_each, indexed
 from plait.capture.python.library_functions import runs_code
 from plait.capture.python.mixed_numbers import as_each_type, as_index
@@ -101,15 +111,34 @@ def _print(*values: Any, **options: Any) -> None:
 def _type(value: Any) -> Any:
     if protocols.is_exception(value):
         refuse("the class of an exception is known only at run time", "use `isinstance`", Unsupported)
+    if isinstance(value, Partial):
+        refuse("the exact type of a method or a partial is asked for")
     return control.on_each_option(protocols.type_of, as_each_type(value))
+
+
+def _possible_types(value: iteration.OneShot | Partial) -> tuple[type, ...]:
+    """Capture has one thing for several of Python's."""
+    if not isinstance(value, Partial):
+        return _ITERATORS
+    if isinstance(value.func, type) and issubclass(value.func, BaseException):
+        return (value.func,)
+    return (types.MethodType, types.BuiltinMethodType, functools.partial)
+
+
+for _name, _kind in {"class": type, "function": types.FunctionType, "module": types.ModuleType}.items():
+    implements(getattr(inspect, f"is{_name}"))(functools.partial(lambda kind, x: _isinstance(x, kind), _kind))
 
 
 @implements(isinstance)
 def _isinstance(value: Any, classes: Any) -> Any:
-    if isinstance(value, iteration.OneShot):
+    if isinstance(value, iteration.OneShot | Partial):
         with as_program():
-            verdicts = {issubclass(kind, classes) for kind in _ITERATORS}
-        return verdicts.pop() if len(verdicts) == 1 else refuse("the exact type of an iterator is tested")
+            verdicts = {issubclass(kind, classes) for kind in _possible_types(value)}
+        return (
+            verdicts.pop()
+            if len(verdicts) == 1
+            else refuse("the exact type of an iterator or a method is tested")
+        )
     if protocols.is_exception(value):
         return current().language.call_library(isinstance, [value, classes], {})
     if not isinstance(value, Scalar) or not value.origins:
@@ -508,7 +537,8 @@ def _copy_with(value: Any, copy_item: Callable[[Any], Any], hook: str) -> Any:
     if lists.growing(value):
         items = indexed(value)
         return iteration.collect(Indexed(items.length, lambda k: copy_item(items.item(k))))
-    if isinstance(value, Opaque) or (isinstance(value, Instance) and hasattr(value._class, hook)):
+    has_hook = isinstance(value, Instance) and hasattr(value._class, hook)
+    if isinstance(value, Opaque) or has_hook or container_objects.is_one(value):
         refuse(f"copying a {protocols.type_of(value).__name__} is not supported")
     split = containers.decompose(protocols.usable(value))
     return containers.compose(split[0], list(map(copy_item, split[1]))) if split else value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -12,7 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import control, direct, libraries, lists, object_rules, placeholders, table
+from plait.capture.core import (
+    container_classes,
+    control,
+    direct,
+    libraries,
+    lists,
+    object_rules,
+    placeholders,
+    table,
+)
 from plait.capture.core.arena import arena
 from plait.capture.core.errors import Unsupported
 from plait.capture.core.heap import UNBOUND
@@ -25,7 +35,9 @@ from plait.capture.core.trace import as_program, builder, current, fail, refuse
 from plait.capture.core.tracers import Opaque, Symbolic
 from plait.capture.library import float_errors, overwriting
 from plait.capture.python import (
+    array_iteration,
     attributes,
+    container_objects,
     disguises,
     doubtful_arrays,
     library_functions,
@@ -36,6 +48,7 @@ from plait.capture.python import (
     recursion,
     sourceless,
     sparse_entry,
+    uneven_lists,
 )
 from plait.capture.python.iteration import Producer, hold
 from plait.capture.python.mixed_numbers import as_each_type
@@ -180,13 +193,15 @@ def _construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return cls(*args, **kwargs)
     if cls is types.SimpleNamespace and not args:
         return new_instance(cls, kwargs)
+    base = container_classes.base_of(cls)
     if (
-        not libraries.is_plain_class(cls)
-        or cls.__new__ is not object.__new__
+        not (base or libraries.is_plain_class(cls))
+        or cls.__new__ is not (base or object).__new__
         or type(cls).__call__ is not type.__call__
     ):
         refuse(f"creating a {cls.__name__} is not supported", kind=Unsupported)
-    instance = StoredObject.new(cls) if arena().is_stored(cls) else Instance(cls)
+    make = container_objects.new if base else StoredObject.new if arena().is_stored(cls) else Instance
+    instance = make(cls)
     init = protocols.special(instance, "__init__")
     if init and dataclasses.is_dataclass(cls) and protocols.is_generated(init.func):
         _init_dataclass(instance, init.func, args, kwargs)
@@ -228,7 +243,11 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if function.transform is None
             else function.transform(function.function, *args, **kwargs)
         )
+    if container_objects.is_inherited(function, args):
+        return container_objects.call(function, *args, **kwargs)
     if arena().counters and not isinstance(function, Symbolic) and libraries.package_of(function) in _READING:
+        with contextlib.suppress(table.NotNative):
+            return uneven_lists.call(function, args, kwargs)
         args, kwargs = making.plain_arguments(getattr(function, "__name__", ""), args, kwargs)
     if overwriting.options_in(function, args, kwargs):
         return overwriting.call(function, args, kwargs)
@@ -266,6 +285,10 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return methods.call_method(function.__self__, function.__name__, *args, **kwargs)
     if any(isinstance(x, Either) for x in (function, *args, *kwargs.values())):
         return _spread_eithers(function, args, kwargs)
+    if function is dict and args:
+        args = (container_objects.contents(args[0]), *args[1:])
+    if libraries.package_of(function) in libraries.NUMERIC:
+        args = array_iteration.for_numpy(function, container_objects.for_numpy(args))
     if (
         args
         and _has_few_eithers(args[0])

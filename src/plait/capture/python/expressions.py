@@ -18,7 +18,17 @@ from plait.capture.core.trace import as_program, current, fail, refuse, require
 from plait.capture.core.tracers import integer
 from plait.capture.numpy import wide_integers
 from plait.capture.numpy.wide_integers import Deferred
-from plait.capture.python import asides, attributes, iteration, operations, outlines, protocols, subscripts
+from plait.capture.python import (
+    asides,
+    attributes,
+    container_objects,
+    iteration,
+    keywords,
+    operations,
+    outlines,
+    protocols,
+    subscripts,
+)
 from plait.capture.python.iteration import Consumer, Producer, for_each, items_of
 from plait.capture.python.mixed_numbers import as_index
 from plait.capture.python.protocols import truth
@@ -299,7 +309,15 @@ class Expressions:
         return tuple(self._elements(node.elts))
 
     def on_List(self, node: ast.List) -> Any:
-        return self._elements(node.elts)
+        if not any(isinstance(x, ast.Starred) for x in node.elts):
+            return self._elements(node.elts)
+        items = making.born_at(iteration.new_list(), self._site(node))
+        for part in node.elts:
+            is_many = isinstance(part, ast.Starred)
+            value = self.evaluate(part.value if isinstance(part, ast.Starred) else part)
+            self.at(node)
+            self.trace.language.call_method(items, "extend" if is_many else "append", value)
+        return items
 
     def on_Set(self, node: ast.Set) -> Any:
         return making.set_of(self._elements(node.elts), self._site(node))
@@ -319,8 +337,11 @@ class Expressions:
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
-            if isinstance(value, Stored) and keyword.arg is None:
-                value._refuse()
+            if keyword.arg is None and isinstance(value := container_objects.contents(value), Stored):
+                self.at(node)
+                value = keywords.spread(
+                    value, function, len(args), [*kwargs, *(x.arg or "" for x in node.keywords)]
+                )
             for name, item in (
                 protocols.usable(value).items() if keyword.arg is None else [(keyword.arg, value)]
             ):
@@ -429,8 +450,9 @@ class Expressions:
         return self._comprehension(node, lambda scope: scope.evaluate(node.elt), builds=False)
 
     def on_ListComp(self, node: ast.ListComp | ast.SetComp) -> Any:
-        is_stored = isinstance(node, ast.ListComp) and arena().is_stored(self._site(node))
-        items: Any = making.new(list) if is_stored else iteration.new_list()
+        items: Any = iteration.new_list()
+        items = making.born_at(items, self._site(node)) if isinstance(node, ast.ListComp) else items
+        is_stored = isinstance(items, Stored)
         producer = self._comprehension(node, lambda scope: scope.evaluate(node.elt), builds=not is_stored)
         if is_stored:
             for_each(producer, lambda item: items.do_append(item) is None)

@@ -19,7 +19,7 @@ from plait.capture.core.objects import Either, Foreign, Instance, getattr_of
 from plait.capture.core.texts import Text, as_text
 from plait.capture.core.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse, spend_unrolling
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer, integer
-from plait.capture.python import strings
+from plait.capture.python import container_objects, strings
 from plait.ir import sizes
 from plait.ir.graph import Location
 from plait.ir.sizes import Size
@@ -103,6 +103,7 @@ class Cursor(Symbolic):
 
 def lazily(iterable: Any) -> Any:
     """A `Producer` if its items cannot be had by position, and otherwise an `Indexed`."""
+    iterable = container_objects.contents(iterable)
     if isinstance(iterable, Instance) and hasattr(iterable._class, "__iter__"):
         if hasattr(iterable._class, "__next__"):
             refuse("iterating over an object by its `__next__` is not supported", "write a generator")
@@ -115,6 +116,7 @@ def lazily(iterable: Any) -> Any:
 
 
 def indexed(iterable: Any) -> Indexed:
+    iterable = container_objects.contents(iterable)
     if isinstance(iterable, Indexed):
         iterable.use()
         return iterable
@@ -230,7 +232,9 @@ def or_unrolled(as_loop: Callable[[], None], unrolled: Callable[[], None] | None
 def _limit_unrolling(spent: int, done: int, length: int, location: Location) -> None:
     """Compiling a long loop that each call runs only once takes thousands of times as long as Python does."""
     b = builder()
-    is_long = done >= _SHORT and spent * length > MOST_UNROLLED_EXPRESSIONS * done
+    is_long = (
+        done >= _SHORT or spent > MOST_UNROLLED_EXPRESSIONS
+    ) and spent * length > MOST_UNROLLED_EXPRESSIONS * done
     if is_long and current().budget.has_frames and not b.loops_since(b.program):
         fix = "loop over a range or an array, and keep ranks and containers the same in every iteration"
         raise OverBudget(f"unrolling this loop's {length} iterations would take long", fix, location)

@@ -23,6 +23,7 @@ from plait.capture.core.trace import as_program, builder, current, refuse, repea
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
 from plait.capture.library import float_errors, library_calls, purity
 from plait.capture.python import (
+    container_objects,
     doubtful_arrays,
     draws,
     iteration,
@@ -156,6 +157,9 @@ def _search(items: Any, name: str, wanted: Any) -> Any:
 
 
 def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    owner = container_objects.contents(owner)
+    if name == "update" and args:
+        args = (container_objects.contents(args[0]), *args[1:])
     if isinstance(owner, Container):
         return (
             owner._method(name)

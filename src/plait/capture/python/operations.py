@@ -7,6 +7,7 @@ import enum
 import functools
 import operator
 import sys
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer, 
 from plait.capture.library import float_errors
 from plait.capture.python import (
     array_iteration,
+    container_objects,
     doubtful_arrays,
     held_by_name,
     iteration,
@@ -147,6 +149,8 @@ def contains(container: Any, item: Any) -> Any:
     is_character = isinstance(item, str | Text) and strings.length_of(item) == 1
     if isinstance(container, str | Text) and has_symbolic((container, item)) and not is_character:
         return current().language.call_library(operator.contains, [container, item], {})
+    if isinstance(container, Opaque) and isinstance(container.sample, str) and isinstance(item, str | Opaque):
+        return current().language.call_library(operator.contains, [container, item], {})
     note_key(container, item)
     if method := special(container, "__contains__"):
         return truth(method(item))
@@ -175,6 +179,10 @@ def _sequences_equal(left: Any, right: Any) -> Any:
     for a, b in zip(left, right):
         same = control.branch(same, lambda: a is b or truth(binary("eq", a, b)), lambda: False)  # noqa: B023
     return same
+
+
+def _dicts_equal(left: Any, right: Any) -> Any:
+    return left.keys() == right.keys() and _sequences_equal([*left.values()], [right[key] for key in left])
 
 
 def _sequences_ordered(name: str, left: Any, right: Any) -> Any:
@@ -321,6 +329,7 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         return left
     if (answer := _users_operator(name, left, right)) is not NotImplemented:
         return answer
+    left, right = container_objects.contents(left), container_objects.contents(right)
     if (answer := sparse_entry.attempt("binary", name, left, right)) is not NotImplemented:
         return answer
     if handler := object_rules.of_method(left, f"__{name.removeprefix('i')}__"):
@@ -347,6 +356,9 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         answer = _on_sequences(name, left, right)
         if answer is not NotImplemented:
             return answer
+    if name in ("eq", "ne") and {type(left), type(right)} <= {dict, MappingProxyType}:
+        same = _dicts_equal(left, right)
+        return same if name == "eq" else control.negate(same)
     if name.startswith("i") and isinstance(left, CONTAINERS):
         changing(left)
     is_watched = bool(float_errors.modes()) and ops.is_scalar(left) and ops.is_scalar(right)

@@ -9,7 +9,7 @@ from typing import Any
 
 from plait.capture.core import control, lists
 from plait.capture.core.trace import current, refuse
-from plait.capture.python import attributes, operations, protocols
+from plait.capture.python import attributes, container_objects, operations, protocols
 from plait.capture.python.expressions import Expressions
 
 _MATCH_THEMSELVES = (bool, int, float, str, bytes, tuple, list, dict, set, frozenset)
@@ -32,6 +32,8 @@ def _each(scope: Expressions, patterns: Iterable[ast.pattern], subjects: Iterabl
 
 
 def _matches(scope: Expressions, pattern: ast.pattern, subject: Any) -> Any:
+    if isinstance(pattern, ast.MatchSequence):
+        subject = container_objects.contents(subject)
     match pattern:
         case ast.MatchValue():
             return protocols.truth(operations.binary("eq", subject, scope.evaluate(pattern.value)))

@@ -42,6 +42,14 @@ _AMBIGUOUS = (
     "The truth value of an array that does not have exactly one element is ambiguous. Use a.any() or a.all()"
 )
 
+_METHODS = (
+    Function,
+    Transformed,
+    types.FunctionType,
+    types.WrapperDescriptorType,
+    types.MethodDescriptorType,
+)
+
 
 def lifted(function: Callable[..., Any]) -> Callable[..., Any]:
     """Let a function's positional arguments be `Either`s."""
@@ -161,7 +169,7 @@ def bound(member: Any, owner: Any) -> Any:
         if member.kind is classmethod:
             return Partial(member.getter, (type_of(owner) if is_instance else owner,))
         return current().language.call(member.getter, (owner,), {}) if is_instance else member
-    is_method = isinstance(member, Function | Transformed | types.FunctionType | types.WrapperDescriptorType)
+    is_method = isinstance(member, _METHODS)
     if isinstance(usable(member), Instance) and hasattr(member._class, "__get__"):
         refuse("a descriptor other than a property is not supported", "use a property or a plain attribute")
     return Partial(member, (owner,)) if is_method and is_instance else member

@@ -6,12 +6,12 @@ loop must change nothing that they read.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
 
 from plait.capture.core.arena import Family
 from plait.capture.core.errors import Failure, LeftCompiledRange, Raised
-from plait.capture.core.heap import now
+from plait.capture.core.heap import Footprint, Slot, now
 from plait.capture.core.storage import Storage
 from plait.capture.core.trace import builder, current, emit_check, refuse, restartable
 from plait.capture.python.exceptions import Catcher, catching
@@ -52,6 +52,19 @@ def _is_endless(op: Any) -> bool:
     return is_long and all(constant_of(go) for go in (op.inputs[0], op.blocks[0].results[0]))
 
 
+def has_effect(block: Block, changes: Collection[Slot], used: Footprint, started: int) -> bool:
+    """Whether code that was captured from the time `started` can be noticed, but for its result."""
+    writes = (
+        isinstance(x, Family) or (isinstance(x, Storage) and (x.born < started or x.source))
+        for x in used.written
+    )
+    return (
+        any(slot.name != "an iterator" for slot in changes)
+        or any(writes)
+        or any(op.name == "call" and op.attrs["callee"].has_effect for op in block.walk())
+    )
+
+
 def ahead(take: Callable[[], Any]) -> Producer:
     """A generator of the items of what `take` gives."""
 
@@ -63,16 +76,9 @@ def ahead(take: Callable[[], Any]) -> Producer:
                 items = take()
         except Raised:
             _refuse("raises")
-        ops = list(Block(ops=b.block.ops[start:]).walk())
-        changed = [slot for slot in changes if slot.name != "an iterator"]
-        writes = [
-            x
-            for x in read.written
-            if isinstance(x, Family) or (isinstance(x, Storage) and (x.born < started or x.source))
-        ]
-        if changed or writes or any(op.name == "call" and op.attrs["callee"].has_effect for op in ops):
+        if has_effect(block := Block(ops=b.block.ops[start:]), changes, read, started):
             _refuse("has an effect")
-        if any(op.name == "loop" and _is_endless(op) for op in ops):
+        if any(op.name == "loop" and _is_endless(op) for op in block.walk()):
             _refuse("never ends")
         for slot, value in changes.items():
             heap.set(slot, value)

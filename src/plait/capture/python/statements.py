@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import functools
-import importlib
+import importlib.util
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
@@ -336,13 +336,12 @@ class Frame(Expressions):
             self.set(self.variable(alias.asname or top), module if alias.asname else self._module(top))
 
     def do_ImportFrom(self, node: ast.ImportFrom) -> None:
-        if node.level or node.module is None:
+        package = self.function.globals.get("__package__")
+        if node.level and not package:
             self.unsupported(node)
+        module = self._module(importlib.util.resolve_name("." * node.level + (node.module or ""), package))
         for alias in node.names:
-            self.set(
-                self.variable(alias.asname or alias.name),
-                attributes.get_attribute(self._module(node.module or ""), alias.name),
-            )
+            self.set(self.variable(alias.asname or alias.name), attributes.get_attribute(module, alias.name))
 
     def leave(self, result: Any) -> None:
         self.set(self.result, result)

@@ -19,7 +19,7 @@ from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, Symbolic, Tracer
 from plait.capture.library import purity
 from plait.capture.library.overwriting import snapshot
-from plait.capture.python import calls, mapping, trees
+from plait.capture.python import calls, mapping, memoised, trees
 from plait.capture.python.exceptions import Finalizer, catching
 from plait.capture.rules.binding import BoundCall, Key, is_traced
 from plait.capture.rules.effects import handing_over, with_effects
@@ -104,6 +104,8 @@ def _call_without_rules(function: Any, original: Any, args: tuple[Any, ...], kwa
             for field in mapping.VECTORIZE_FIELDS
         }
         return calls.call(mapping.vectorize(**fields), args, kwargs)
+    if isinstance(function, Foreign) and type(original) is memoised.WRAPPER:
+        return memoised.call(function, original, args, kwargs)
     if isinstance(function, Foreign) and callable(original) and not object_rules.of_callee(function):
         cause = f"`{name_of(original)}` is not Python code that can be followed, and has no derivative rule"
         refuse(cause, "register one with `@plait.derivative(of=...)`, which also lets compiled code call it")
