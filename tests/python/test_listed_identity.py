@@ -120,3 +120,12 @@ def test_tickets_cost_nothing_unless_the_list_is_given_out():
 
     assert str(2**20) in plait.explain(history, X, 30).stage("motion")
     assert str(2**20) not in plait.explain(stacked, X, 30).stage("motion")
+
+
+def test_a_read_only_view_stays_so_in_a_list():
+    def repeated(x, count):
+        wide = np.broadcast_to(x, (2, len(x)))
+        return [wide for _ in range(count[0])]
+
+    first, second = plait.jit(repeated, strict=True)(X, np.array([2]))
+    assert first is second and np.shares_memory(first, X) and not first.flags.writeable

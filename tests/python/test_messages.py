@@ -96,3 +96,23 @@ def test_a_message_shows_a_value_whose_kind_the_data_chose(capsys):
     compiled = plait.jit(report, strict=True)
     compiled(1.0), compiled(3.0)
     assert capsys.readouterr().out == "  low None\n high 3.0\n"
+
+
+def described(x):
+    y = x * 2
+    return y if y[0] > 0 else f"{y[0]}"
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: plait.vmap(described)(x[None]),
+        lambda x: plait.jvp(described, (x,), (x,)),
+        lambda x: plait.vjp(described, x),
+        lambda x: plait.grad(plait.vmap(described))(x[None]),
+    ],
+)
+def test_a_result_that_a_transformation_refuses_names_its_line(use):
+    with pytest.raises(plait.CompileError) as caught:
+        use(np.ones(2))
+    assert caught.value.location.text.startswith("return y if")

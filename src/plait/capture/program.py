@@ -22,6 +22,7 @@ from plait.capture.core.errors import CompileError, Unsupported
 from plait.capture.core.export import Exporter
 from plait.capture.core.guards import History, Restart
 from plait.capture.core.merged_orders import MergedOrders
+from plait.capture.core.objects import Wrapper
 from plait.capture.core.outside import Outside
 from plait.capture.core.peeking import Peeker
 from plait.capture.core.trace import Trace
@@ -96,7 +97,9 @@ def compiling() -> Iterator[None]:
 
 
 def location_of(function: Any) -> Location:
-    code = getattr(inspect.unwrap(function), "__code__", None)
+    while isinstance(function := inspect.unwrap(function), Wrapper | functools.partial):
+        function = function.function if isinstance(function, Wrapper) else function.func
+    code = getattr(function if inspect.isroutine(function) else type(function).__call__, "__code__", None)
     return NOWHERE if code is None else Location(code.co_filename, code.co_firstlineno, code.co_qualname)
 
 
@@ -160,7 +163,10 @@ def _capture(
             wrapped.__cause__, error = error, wrapped
         if error.location == NOWHERE:
             is_here = isinstance(error, OverBudget) and trace.builder.location != NOWHERE
-            error.location = trace.builder.location if is_here else location_of(function)
+            home = location_of(function)
+            if args and libraries.is_plaits_file(home.file):  # it transforms its first argument
+                home = location_of(args[0])
+            error.location = trace.builder.location if is_here else trace.last_line or home
         return Captured(outside, error=error)
     return captured
 

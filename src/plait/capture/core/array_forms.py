@@ -143,7 +143,8 @@ def ancestors(array: Array, region: Region | None = None) -> list[tuple[Value, S
 
 
 def place_of(array: Array) -> Place:
-    return tickets().place(array.storage, array.map, array.part)
+    b, (ticket, size, *rest) = builder(), tickets().place(array.storage, array.map, array.part)
+    return [ticket, size if array.writeable else b.apply("minimum", size, b.apply("invert", size)), *rest]
 
 
 def refuse_untraced() -> NoReturn:

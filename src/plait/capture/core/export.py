@@ -29,7 +29,7 @@ from plait.capture.core.heap import UNBOUND, Cell, Slot
 from plait.capture.core.holders import Record, Records
 from plait.capture.core.objects import Either, Foreign, Function, Instance, own_attributes
 from plait.capture.core.outside import surroundings
-from plait.capture.core.sharing import Sharing, itself_or, strided_view
+from plait.capture.core.sharing import Sharing, itself_or, read_only, strided_view
 from plait.capture.core.storage import Storage
 from plait.capture.core.tickets import Place, tickets
 from plait.capture.core.trace import builder, current, refuse
@@ -72,12 +72,6 @@ def _compiled(source: str) -> types.CodeType:
 def _names_in(code: types.CodeType) -> list[str]:
     inner = (x for x in code.co_consts if isinstance(x, types.CodeType))
     return [*code.co_names, *(name for x in inner for name in _names_in(x))]
-
-
-def read_only(array: Any) -> Any:
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def build_instance(cls: type, attributes: dict[str, Any]) -> Any:

@@ -36,6 +36,13 @@ def itself_or(array: Any, view: Any) -> Any:
     return array if is_whole else view
 
 
+def read_only(array: Any) -> Any:
+    if array.flags.writeable:
+        array = array.view()
+        array.flags.writeable = False
+    return array
+
+
 def _layout(array: Any) -> Any:
     return array.shadow if isinstance(array, Resident) else array
 
@@ -56,9 +63,10 @@ class Sharing:
         """A copy with any other ticket can stay as it is."""
 
     def __call__(self, copy: Any, ticket: int, size: int, start: int, *strides: int) -> Any:
-        key = ticket, start, strides, copy.shape, copy.dtype
+        key = ticket, start, strides, copy.shape, copy.dtype, size < 0
         if key not in self._made:
-            self._made[key] = self._array(copy, ticket, size, start, strides)
+            array = self._array(copy, ticket, max(size, ~size), start, strides)
+            self._made[key] = read_only(array) if size < 0 and isinstance(array, np.ndarray) else array
         return self._made[key]
 
     def _array(self, copy: Any, ticket: int, size: int, start: int, strides: tuple[int, ...]) -> Any:

@@ -22,7 +22,9 @@ from plait.ir.graph import INDEX, Block, Value, size_of
 from plait.ir.maps import IndexMap
 
 Place = Sequence[Value]
-"""An array's memory: the ticket of its block, then in bytes that block's size, its start, and its strides."""
+"""An array's memory: the ticket of its block, then in bytes that block's size, its start, and its strides.
+
+The size has its bits inverted if the array is read-only."""
 WORDS_BEFORE_STRIDES = 3
 _MOST_SITES = 2**20
 

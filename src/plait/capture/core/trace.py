@@ -89,6 +89,8 @@ class Trace:
     @settings.setter
     def settings(self, settings: Any) -> None:
         self.error_modes, self.warning_scopes, self.builder.on_discarding_imaginary = settings
+        self.last_line: Location | None = None
+        """Where the outermost function has returned, for what is then found wrong with its result."""
 
     def part(self, kind: type[T]) -> T:
         """This capture's one object of a class, for state that only one module needs."""

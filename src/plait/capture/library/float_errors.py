@@ -6,13 +6,13 @@ there are any, NumPy makes the same call on copies, and so decides whether it is
 
 from __future__ import annotations
 
+import contextvars
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy._core.umath import _extobj_contextvar
 
 from plait.capture.core import containers
 from plait.capture.core.errors import Failure, NeedsUnrolling, Unsupported
@@ -49,6 +49,16 @@ _EXACT = (
     "fmin",
 )
 _ARITHMETIC = ("add", "subtract", "multiply")
+
+
+def _variable_of_modes() -> contextvars.ContextVar[Any]:
+    """NumPy documents that its modes belong to the context. They are all that `np.seterr` puts in an empty one."""
+    (context := contextvars.Context()).run(np.seterr, all="ignore")
+    (variable,) = context
+    return variable
+
+
+_MODES = _variable_of_modes()
 
 
 def _acting(modes: Mapping[str, Any] | None = None) -> dict[str, str]:
@@ -133,7 +143,7 @@ def adopt_callers_modes() -> None:
     """`np.geterr` takes as long as a small call, so the guard first looks at the variable behind it."""
     callers, constant = current().part(_Callers), surroundings().guards.constant
     callers.acting = _acting()
-    is_same = f"{constant(_extobj_contextvar.get)}() is {constant(_extobj_contextvar.get())}"
+    is_same = f"{constant(_MODES.get)}() is {constant(_MODES.get())}"
     surroundings().guards.require(
         f"{is_same} or {constant(_acting)}() == {callers.acting}", "np.errstate or np.seterr changed"
     )
@@ -160,7 +170,7 @@ def in_force() -> tuple[Callable[[], Any], Callable[[Any], None]]:
     `np.errstate` takes longer than a small call, so the value that it gives NumPy's variable is kept.
     """
     wanted: dict[str, Any] = {"all": "ignore", **modes()}
-    get, put = _extobj_contextvar.get, _extobj_contextvar.set
+    get, put = _MODES.get, _MODES.set
     known: tuple[Any, Any] = None, None
 
     def enter() -> Any:
@@ -172,7 +182,7 @@ def in_force() -> tuple[Callable[[], Any], Callable[[Any], None]]:
                 known = callers, (ours := get())
         return put(ours)
 
-    return enter, _extobj_contextvar.reset
+    return enter, _MODES.reset
 
 
 class ErrorState(Symbolic):

@@ -59,6 +59,7 @@ from plait.capture.python.statements import Frame
 from plait.capture.python.stored import making
 from plait.capture.python.stored.instances import StoredObject
 from plait.capture.python.variables import variables_of
+from plait.ir.graph import NOWHERE
 
 RECURSION_LIMIT = 64
 _READING = (*libraries.NUMERIC, "math", "statistics", "random")
@@ -149,6 +150,8 @@ def _follow(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         finally:
             entries.pop()
             current().direct_caller = outer
+        if before == NOWHERE and not function.is_inline:
+            current().last_line = b.location
         b.location = before
         return result
 
