@@ -150,7 +150,7 @@ def test_python_drives_a_loop_over_what_only_it_can_iterate():
             return self
 
         def __next__(self):
-            self.left -= 1
+            self.left -= 1 + 0 * os.getpid()
             if self.left < 0:
                 raise StopIteration
             return self.left

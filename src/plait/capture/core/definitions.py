@@ -9,7 +9,7 @@ import threading
 import types
 from typing import Any
 
-from plait.capture.core import container_classes, libraries
+from plait.capture.core import container_classes, libraries, mirrors
 from plait.capture.core.container_classes import ITEMS, MEMBERS
 from plait.capture.core.guards import History
 from plait.capture.core.heap import UNBOUND, Cell, Slot
@@ -163,13 +163,14 @@ class Definitions(Inputs, abc.ABC):
                 f"{name!r} in {holder}",
                 f"{holder}[{name!r}]",
             )
-        is_local = type(real) is threading.local  # its `__dict__` is the calling thread's
+        # The `__dict__` of a `local` is the calling thread's.
+        is_by_dict = type(real) is threading.local or mirrors.is_intercepted(type(real), name)
         if present:
-            found = vars(real)[name] if is_local else object.__getattribute__(real, name)
+            found = vars(real)[name] if is_by_dict else object.__getattribute__(real, name)
             value = self.take(found, read, path)
         else:
             self.guards.require(f"not {test}", f"{path} was set")
-        target = (self.guards.bind(f"{source}.__dict__"), name, False) if is_local else (source, name, True)
+        target = (self.guards.bind(f"{source}.__dict__"), name, False) if is_by_dict else (source, name, True)
         return self._cell(path, value, target, read)
 
     def _name_of_contents(self, instance: Instance) -> str:

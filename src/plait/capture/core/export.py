@@ -19,6 +19,7 @@ from plait.capture.core import (
     containers,
     forms,
     lists,
+    mirrors,
     regions,
     texts,
 )
@@ -27,7 +28,15 @@ from plait.capture.core.arena import Family, Stored
 from plait.capture.core.guises import Disguised, in_guise
 from plait.capture.core.heap import UNBOUND, Cell, Slot
 from plait.capture.core.holders import Record, Records
-from plait.capture.core.objects import Either, Foreign, Function, Instance, own_attributes
+from plait.capture.core.objects import (
+    Either,
+    Foreign,
+    Function,
+    Instance,
+    Namespace,
+    is_maybe_unbound,
+    own_attributes,
+)
 from plait.capture.core.outside import surroundings
 from plait.capture.core.sharing import Sharing, itself_or, read_only, strided_view
 from plait.capture.core.storage import Storage
@@ -74,14 +83,29 @@ def _names_in(code: types.CodeType) -> list[str]:
     return [*code.co_names, *(name for x in inner for name in _names_in(x))]
 
 
-def build_instance(cls: type, attributes: dict[str, Any]) -> Any:
-    instance: Any = cls.__new__(cls)  # type: ignore[call-overload]
-    for name, value in attributes.items():
-        if name in (container_classes.ITEMS, container_classes.MEMBERS):
-            container_classes.fill(instance, name, value)
-        elif value is not UNBOUND:  # it was set on another path
-            object.__setattr__(instance, name, value)
-    return instance
+def _without_setter(instance: Any, name: str, value: Any) -> None:
+    vars(instance)[name] = value
+
+
+def _setter(cls: type, name: str) -> Callable[[Any, str, Any], None]:
+    if name in (container_classes.ITEMS, container_classes.MEMBERS):
+        return container_classes.fill
+    return _without_setter if mirrors.is_intercepted(cls, name) else object.__setattr__
+
+
+def _builder_of(cls: type, names: Sequence[str]) -> Callable[[dict[str, Any]], Any]:
+    """What makes an object of its attributes, and runs none of the class's code."""
+    root: Any = next(x for x in (dict, list, types.SimpleNamespace, object) if issubclass(cls, x))
+    setters = {name: _setter(cls, name) for name in names}
+
+    def build(attributes: dict[str, Any]) -> Any:
+        instance = root.__new__(cls)
+        for name, value in attributes.items():
+            if value is not UNBOUND:  # it was set on another path
+                setters[name](instance, name, value)
+        return instance
+
+    return build
 
 
 class Exporter:
@@ -232,8 +256,12 @@ class Exporter:
             case Instance() if value._source is not None:
                 return self.external(value._source)
             case Instance():
-                attributes = self.contents(own_attributes(value))
-                return f"{self.constant(build_instance)}({self.constant(value._class)}, {attributes})"
+                make = _builder_of(value._class, [*(attributes := own_attributes(value))])
+                return f"{self.constant(make)}({self.contents(attributes)})"
+            case Namespace() if self._reaches_caller:
+                value._refuse()
+            case Namespace():
+                return self._attributes(value)
             case lists.Range() | slice():
                 parts = ", ".join(map(self.expression, (value.start, value.stop, value.step)))
                 return f"{'slice' if isinstance(value, slice) else 'range'}({parts})"
@@ -256,6 +284,13 @@ class Exporter:
                     "return arrays, numbers and containers of them",
                 )
         return self.constant(value)
+
+    def _attributes(self, namespace: Namespace) -> str:
+        """A copy, for a call that only reads it."""
+        found = own_attributes(namespace.instance)
+        if container_classes.ITEMS in found or any(map(is_maybe_unbound, found.values())):
+            namespace._refuse()
+        return self.contents(found)
 
     def contents(self, container: Any) -> str:
         """A new container with the same items."""

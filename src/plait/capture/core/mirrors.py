@@ -7,6 +7,7 @@ Doing so twice changes nothing more, which lets an interrupted update be repeate
 from __future__ import annotations
 
 import contextlib
+import types
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,12 @@ def is_unchanged(old: Any, new: Any) -> bool:
         return False
     # Zeros have signs, and NaN does not equal itself.
     return bool(old or repr(old) == repr(new)) if old == new else bool(old != old and new != new)
+
+
+def is_intercepted(cls: type, name: str) -> bool:
+    """Whether setting this attribute of an object runs code, so that only its `__dict__` reaches it."""
+    member = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+    return hasattr(type(member), "__set__") and not isinstance(member, types.MemberDescriptorType)
 
 
 def store(holder: Any, name: str, is_attribute: bool, value: Any) -> None:

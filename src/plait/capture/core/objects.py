@@ -211,6 +211,23 @@ for _name in (f"__{prefix}{operation}__" for operation in BINARY for prefix in (
     setattr(Either, _name, Either._refuse)
 
 
+def is_maybe_unbound(value: Any) -> bool:
+    return isinstance(value, Either) and any(option is UNBOUND for option in value.options)
+
+
+@dataclass(eq=False)
+class Namespace(Symbolic):
+    """An object's `__dict__`."""
+
+    instance: Instance
+    python_type = dict
+
+    def _refuse(self, *args: Any) -> NoReturn:
+        refuse("this is not supported on an object's `__dict__`", "use a copy of it")
+
+    __bool__ = __iter__ = __len__ = __str__ = __format__ = __getitem__ = __contains__ = _refuse
+
+
 @dataclass(eq=False)
 class Foreign(Symbolic):
     """Something of the caller's that can be passed along, but not used."""

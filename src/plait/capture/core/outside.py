@@ -7,6 +7,7 @@ import enum
 import functools
 import itertools
 import logging
+import re
 import sys
 import threading
 import types
@@ -66,6 +67,7 @@ _BY_IDENTITY = (
     np.ufunc,
     enum.Enum,
     types.UnionType,
+    re.Pattern,
 )
 _CONTAINERS = (list, dict, set, collections.OrderedDict)
 _MOST_ITEMS = 10_000

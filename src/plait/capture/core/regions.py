@@ -17,6 +17,7 @@ from plait.capture.core.objects import (
     Foreign,
     Function,
     Instance,
+    Namespace,
     Partial,
 )
 from plait.capture.core.trace import builder, current
@@ -77,6 +78,8 @@ class Region:
                 return self.sees(sizes.symbols(value._number))
             case Instance():
                 return value._born < self.started
+            case Namespace():
+                return self.outlasts(value.instance)
             case Function():
                 return value.source is not None or value.born < self.started
             case Partial():

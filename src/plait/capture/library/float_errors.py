@@ -52,7 +52,7 @@ _ARITHMETIC = ("add", "subtract", "multiply")
 
 
 def _variable_of_modes() -> contextvars.ContextVar[Any]:
-    """NumPy documents that its modes belong to the context. They are all that `np.seterr` puts in an empty one."""
+    """NumPy's modes belong to the context, and are all that `np.seterr` puts in an empty one."""
     (context := contextvars.Context()).run(np.seterr, all="ignore")
     (variable,) = context
     return variable

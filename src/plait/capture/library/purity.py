@@ -86,7 +86,17 @@ _WRITING_FIRST = (
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time")
 _LOG_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 
-_PLAIN_PACKAGES = ("math", "cmath", "operator", "_operator", "itertools", "typing", "fractions")
+_PLAIN_PACKAGES = (
+    "math",
+    "cmath",
+    "operator",
+    "_operator",
+    "itertools",
+    "typing",
+    "fractions",
+    "re",
+    "textwrap",
+)
 _PLAIN_BUILTINS = (
     ascii,
     bin,

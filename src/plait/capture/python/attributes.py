@@ -16,7 +16,6 @@ import numpy as np
 from plait.capture.core import control, direct, libraries, lists, object_rules
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container
-from plait.capture.core.container_classes import ITEMS
 from plait.capture.core.errors import Unsupported
 from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND
@@ -29,10 +28,12 @@ from plait.capture.core.objects import (
     Function,
     Instance,
     Log,
+    Namespace,
     Partial,
     Registry,
+    StoredInstance,
     cell_of,
-    own_attributes,
+    is_maybe_unbound,
     set_own,
 )
 from plait.capture.core.outside import surroundings
@@ -52,6 +53,7 @@ from plait.capture.python.protocols import (
     lifted,
     special,
     type_of,
+    usable,
     users_member,
 )
 
@@ -77,19 +79,25 @@ def _no_attribute(value: Any, name: str) -> AttributeError:
     return AttributeError(f"'{type_of(value).__name__}' object has no attribute '{name}'")
 
 
+def _manages(member: Any) -> bool:
+    """Whether it is a descriptor that comes before the object's own attribute."""
+    is_object = isinstance(member, Instance | Foreign)
+    kind = type(surroundings().originals.get(member.source)) if isinstance(member, Foreign) else None
+    return is_object and any(hasattr(kind or member._class, name) for name in ("__set__", "__delete__"))
+
+
 def _instance_attribute(instance: Instance, name: str) -> Any:
     if name == "__class__":
         return instance._class
     namespace = container_objects.namespace_of(instance)
     if name == "__dict__" and namespace is not None:
         return instance
-    if name == "__dict__":
-        attributes = {key: x for key, x in own_attributes(instance).items() if key != ITEMS}
-        if any(map(is_maybe_unbound, attributes.values())):
-            refuse("which attributes this object has depends on the path taken", "set them all in `__init__`")
-        return types.MappingProxyType(attributes)
+    if name == "__dict__" and instance._class.__dictoffset__:
+        return Namespace(instance)
     member = surroundings().class_member(instance._class, name)
-    if isinstance(member, Descriptor) and member.kind is property:
+    if (isinstance(member, Descriptor) and member.kind is property) or (
+        _manages(member) and hasattr(usable(member)._class, "__get__")
+    ):
         return bound(member, instance)
 
     def resolve(own: Any) -> Any:
@@ -108,10 +116,6 @@ def _instance_attribute(instance: Instance, name: str) -> Any:
     current().heap.note_use(cell_of(instance, name))
     exit_tests().note_read(cell_of(instance, name), None, own := cell_of(instance, name).value)
     return control.on_each_option(resolve, own) if is_maybe_unbound(own) else resolve(own)
-
-
-def is_maybe_unbound(value: Any) -> bool:
-    return isinstance(value, Either) and any(option is UNBOUND for option in value.options)
 
 
 def _module_attribute(module: types.ModuleType, name: str) -> Any:
@@ -190,6 +194,8 @@ def get_attribute(value: Any, name: str) -> Any:
         isinstance(value, Container) and value._method(name)
     ):
         return Partial(current().language.call_method, (value, name))
+    if isinstance(value, Namespace) and callable(getattr(dict, name, None)):
+        return Partial(current().language.call_method, (value, name))
     if isinstance(value, Text) and callable(getattr(str, name, None)) and not name.startswith("_"):
         return Partial(current().language.call_method, (value, name))
     if isinstance(value, Placeholder):
@@ -237,8 +243,6 @@ def get_attribute(value: Any, name: str) -> Any:
     if isinstance(value, type) and name in _ABOUT_A_CLASS and _is_users(value):
         return outside.require_same(value, name)
     is_captures_own = isinstance(value, Symbolic) and not isinstance(value, Tracer | Foreign)
-    if isinstance(value, types.MappingProxyType) and hasattr(dict, name) and not hasattr(value, name):
-        refuse("changing an object through its `__dict__` is not supported", "use `setattr`")
     if isinstance(value, Container):
         refuse(f"`{name}` is not supported on a {type_of(value).__name__} that is built at run time")
     if is_captures_own and name not in _OWN_ATTRIBUTES.get(type(value), getattr(value, "READABLE", ())):
@@ -264,6 +268,8 @@ def store_attribute(instance: Instance, name: str, value: Any) -> None:
         if member.setter is None:
             fail(AttributeError(f"property '{name}' of '{instance._class.__name__}' object has no setter"))
         current().language.call(member.setter, (instance, value), {})
+    elif _manages(member):
+        (special(usable(member), "__set__") or fail(AttributeError("__set__")))(instance, value)
     elif name == "__dict__":
         container_objects.become_namespace(instance, value)
     elif container_objects.namespace_of(instance) is not None:
@@ -272,6 +278,18 @@ def store_attribute(instance: Instance, name: str, value: Any) -> None:
         fail(_no_attribute(instance, name))
     else:
         set_own(instance, name, value)
+
+
+def delete_attribute(target: Any, name: str) -> None:
+    is_plain = isinstance(target, Instance) and not container_objects.is_one(target)
+    member = surroundings().class_member(target._class, name) if is_plain else None
+    if not is_plain or isinstance(member, Descriptor | Instance | Foreign) or special(target, "__delattr__"):
+        refuse(f"deleting the attribute `{name}` of a {type_of(target).__name__} is not supported")
+    if isinstance(target, StoredInstance):
+        target._refuse()
+    own = cell_of(target, name).value
+    control.on_each_option(lambda x: fail(_no_attribute(target, name)) if x is UNBOUND else None, own)
+    set_own(target, name, UNBOUND)
 
 
 def set_attribute(target: Any, name: str, value: Any) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import functools
 import inspect
 import itertools
@@ -21,7 +20,15 @@ from plait.capture.core.arena import Stored
 from plait.capture.core.errors import Raised, Unsupported
 from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND, Cell
-from plait.capture.core.objects import Either, Function, Instance, Partial, cell_of
+from plait.capture.core.objects import (
+    Either,
+    Function,
+    Instance,
+    Namespace,
+    Partial,
+    cell_of,
+    is_maybe_unbound,
+)
 from plait.capture.core.outside import surroundings
 from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import as_program, builder, current, fail, refuse, require
@@ -59,6 +66,7 @@ implements(operator.getitem)(subscripts.get_item)
 implements(operator.setitem)(subscripts.set_item)
 implements(operator.contains)(operations.contains)
 implements(setattr)(attributes.set_attribute)
+implements(delattr)(attributes.delete_attribute)
 implements(object.__setattr__)(attributes.store_attribute)
 implements(object.__init__)(lambda instance: None)
 implements(super)(attributes.Super)
@@ -159,11 +167,7 @@ def _issubclass(cls: Any, classes: Any) -> bool:
 
 @implements(getattr)
 def _getattr(value: Any, name: str, *default: Any) -> Any:
-    if (
-        default
-        and isinstance(value, Instance)
-        and attributes.is_maybe_unbound((cell := cell_of(value, name)).value)
-    ):
+    if default and isinstance(value, Instance) and is_maybe_unbound((cell := cell_of(value, name)).value):
 
         def knowing(own: Any) -> Any:  # so that a missing one is known to be missing while compiling
             current().heap.set(cell, own)
@@ -182,7 +186,7 @@ def _getattr(value: Any, name: str, *default: Any) -> Any:
 def _hasattr(value: Any, name: str) -> Any:
     if isinstance(value, Tracer | Function) and not isinstance(value, Disguised):
         return hasattr(value.python_type, name)
-    if isinstance(value, Instance) and attributes.is_maybe_unbound(own := cell_of(value, name).value):
+    if isinstance(value, Instance) and is_maybe_unbound(own := cell_of(value, name).value):
         return control.negate(operations.identical(own, UNBOUND))
     return _getattr(value, name, UNBOUND) is not UNBOUND
 
@@ -219,6 +223,14 @@ def _count(start: Any = 0, step: Any = 1) -> Indexed:
 @implements(itertools.repeat)
 def _repeat(object: Any, times: Any = _ENDLESS) -> Indexed:
     return Indexed(ops.to_size(as_index(times)), lambda _: object)
+
+
+@implements(itertools.cycle)
+def _cycle(items: Any) -> Indexed:
+    if type(items) not in (list, tuple) or not protocols.are_alike(items):
+        raise NotNative
+    kept = tuple(items)
+    return Indexed(_ENDLESS, lambda k: subscripts.get_item(kept, k % len(kept)))
 
 
 @implements(itertools.islice)
@@ -320,6 +332,8 @@ def _then_checked(rows: Indexed, lengths: list[sizes.Size]) -> Producer:
 def _iter(iterable: Any) -> Any:
     if isinstance(iterable, iteration.Cursor):
         return iterable
+    if isinstance(iterable, Instance) and hasattr(iterable._class, "__next__"):
+        return (protocols.special(iterable, "__iter__") or refuse("this iterator has no `__iter__`"))()
     items = iteration.lazily(iterable)
     return (
         items
@@ -335,6 +349,12 @@ def _next(iterator: Any, default: Any = UNBOUND) -> Any:
 
     if isinstance(iterator, iteration.Cursor):
         return control.branch(integer(iterator.remaining()) > 0, iterator.advance, exhausted)
+    if (
+        isinstance(iterator, Instance)
+        and default is UNBOUND
+        and (own := protocols.special(iterator, "__next__"))
+    ):
+        return own()
     if not isinstance(iterator, iteration.OneShot):
         refuse("`next` is supported only on generators and on what `iter` gives")
     first = Cell("the next item")
@@ -349,6 +369,13 @@ def _next(iterator: Any, default: Any = UNBOUND) -> Any:
 
 @implements(reversed)
 def _reversed(sequence: Any) -> Indexed:
+    if isinstance(sequence, Instance) and not container_objects.is_one(sequence):
+        if own := protocols.special(sequence, "__reversed__"):
+            return own()
+        count = ops.to_size(protocols.length(sequence))
+        return Indexed(
+            count, lambda k: subscripts.get_item(sequence, integer(count - 1) - k), is_computed=True
+        )
     items = indexed(sequence)
     return Indexed(
         items.length, lambda k: items.item(integer(items.length - 1 - ops.to_size(k))), items.unrolled
@@ -527,6 +554,7 @@ implements(min)(functools.partial(_extreme, "lt"))
 
 
 def _copy_with(value: Any, copy_item: Callable[[Any], Any], hook: str) -> Any:
+    value = container_objects.contents(value) if isinstance(value, Namespace) else value
     if isinstance(value, Array):
         return value.copy("K")
     if isinstance(value, placeholder_arrays.Placeholder):
@@ -562,11 +590,3 @@ def _deepcopy(value: Any) -> Any:
 
 
 implements(vars)(lambda value: attributes.get_attribute(value, "__dict__"))
-
-
-@implements(dataclasses.replace)
-def _replace(instance: Instance, /, **changes: Any) -> Any:
-    names = [field.name for field in dataclasses.fields(instance._class) if field.init]
-    return current().language.call(
-        instance._class, (), {name: attributes.get_attribute(instance, name) for name in names} | changes
-    )

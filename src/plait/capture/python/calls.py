@@ -181,6 +181,17 @@ def _init_dataclass(
         finish(*(value for name, value in given.items() if name not in fields))
 
 
+@table.implements(object.__new__)
+def _new(cls: type, /) -> Instance:
+    if container_classes.base_of(cls):
+        return container_objects.new(cls)
+    if not libraries.is_plain_class(cls):
+        refuse(f"creating a {cls.__name__} is not supported", kind=Unsupported)
+    if inspect.isabstract(cls):
+        fail(TypeError(f"Can't instantiate abstract class {cls.__name__}"))
+    return StoredObject.new(cls) if arena().is_stored(cls) else Instance(cls)
+
+
 def _construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if issubclass(cls, tuple) and hasattr(cls, "_make"):
         if "_fields" not in next(vars(base) for base in cls.__mro__ if "__new__" in vars(base)):
@@ -196,21 +207,23 @@ def _construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return cls(*args, **kwargs)
     if cls is types.SimpleNamespace and not args:
         return new_instance(cls, kwargs)
-    base = container_classes.base_of(cls)
-    if (
-        not (base or libraries.is_plain_class(cls))
-        or cls.__new__ is not (base or object).__new__
-        or type(cls).__call__ is not type.__call__
-    ):
+    root = container_classes.base_of(cls) or object
+    if not libraries.is_plain_class(cls, root) or type(cls).__call__ is not type.__call__:
         refuse(f"creating a {cls.__name__} is not supported", kind=Unsupported)
-    make = container_objects.new if base else StoredObject.new if arena().is_stored(cls) else Instance
-    instance = make(cls)
+    if cls.__new__ is root.__new__:
+        instance = _new(cls)
+    else:
+        instance = call(attributes.get_attribute(cls, "__new__"), (cls, *args), kwargs)
+        if isinstance(instance, Either):
+            instance._refuse()
+        if not issubclass(protocols.type_of(instance), cls):
+            return instance
     init = protocols.special(instance, "__init__")
     if init and dataclasses.is_dataclass(cls) and protocols.is_generated(init.func):
         _init_dataclass(instance, init.func, args, kwargs)
     elif init:
         init(*args, **kwargs)
-    elif args or kwargs:
+    elif (args or kwargs) and cls.__new__ is root.__new__:
         fail(TypeError(f"{cls.__name__}() takes no arguments"))
     return instance
 

@@ -9,10 +9,11 @@ from typing import Any
 from plait.capture.core import containers
 from plait.capture.core.container_classes import ITEMS, MEMBERS, base_of, guard_members
 from plait.capture.core.heap import UNBOUND
-from plait.capture.core.objects import Instance, Invocable, cell_of, own_attributes, set_own
+from plait.capture.core.objects import Instance, Invocable, Namespace, cell_of, own_attributes, set_own
 from plait.capture.core.outside import surroundings
 from plait.capture.core.trace import current, refuse
 from plait.capture.core.tracers import BINARY
+from plait.capture.python import namespaces
 
 _OPERATORS = (*BINARY, "eq", "ne", "lt", "le", "gt", "ge")
 _AS_FUNCTIONS: dict[str, Any] = {
@@ -32,7 +33,9 @@ def namespace_of(instance: Instance) -> Any:
 
 
 def contents(value: Any) -> Any:
-    """Anything else is left as it is."""
+    """For a `__dict__`, a copy. Anything else is left as it is."""
+    if isinstance(value, Namespace):
+        return namespaces.copy_of(value)
     if not is_one(value):
         return value
     found = cell_of(value, ITEMS).value if (namespace := namespace_of(value)) is None else namespace

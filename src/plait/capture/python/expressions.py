@@ -11,7 +11,7 @@ from typing import Any
 from plait.capture.core import control
 from plait.capture.core.arena import Stored, arena
 from plait.capture.core.heap import DEAD, UNBOUND, Cell, now
-from plait.capture.core.objects import Either, Function
+from plait.capture.core.objects import Either, Function, is_maybe_unbound
 from plait.capture.core.outside import surroundings
 from plait.capture.core.pauses import exit_tests
 from plait.capture.core.trace import as_program, current, fail, refuse, require
@@ -186,7 +186,7 @@ class Expressions:
         assert value is not DEAD, node.id
         if self.trace.asides and (boxed := asides.boxed_in(value)) is not None:
             asides.refuse_use(boxed)
-        if value is not UNBOUND and not attributes.is_maybe_unbound(value):
+        if value is not UNBOUND and not is_maybe_unbound(value):
             return value
         if own is None and value is UNBOUND and hasattr(builtins, node.id):
             return surroundings().library_member(builtins, node.id, getattr(builtins, node.id))

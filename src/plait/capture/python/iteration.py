@@ -20,6 +20,7 @@ from plait.capture.core.texts import Text, as_text
 from plait.capture.core.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse, spend_unrolling
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer, integer
 from plait.capture.python import container_objects, strings
+from plait.capture.python.stored.following import follow
 from plait.ir import sizes
 from plait.ir.graph import Location
 from plait.ir.sizes import Size
@@ -101,13 +102,36 @@ class Cursor(Symbolic):
         for_each(Indexed(self.remaining(), lambda k: k, self.items.unrolled), step)
 
 
+def _by_next(iterator: Any) -> Iterator[Any]:
+    """Capture follows this and the next."""
+    while True:
+        try:
+            item = iterator.__next__()
+        except StopIteration:
+            return
+        yield item
+
+
+def _by_position(sequence: Any) -> Iterator[Any]:
+    position = 0
+    while True:
+        try:
+            item = sequence[position]
+        except (IndexError, StopIteration):
+            return
+        yield item
+        position += 1
+
+
 def lazily(iterable: Any) -> Any:
     """A `Producer` if its items cannot be had by position, and otherwise an `Indexed`."""
     iterable = container_objects.contents(iterable)
     if isinstance(iterable, Instance) and hasattr(iterable._class, "__iter__"):
-        if hasattr(iterable._class, "__next__"):
-            refuse("iterating over an object by its `__next__` is not supported", "write a generator")
-        return lazily(getattr_of(iterable, "__iter__")())
+        made = getattr_of(iterable, "__iter__")()
+        is_iterator = isinstance(made, Instance) and hasattr(made._class, "__next__")
+        return follow(_by_next, made) if is_iterator else lazily(made)
+    if isinstance(iterable, Instance) and hasattr(iterable._class, "__getitem__"):
+        return follow(_by_position, iterable)
     if isinstance(iterable, Cursor):
         return Producer(iterable.drive)
     if isinstance(iterable, Container):
@@ -140,11 +164,9 @@ def indexed(iterable: Any) -> Indexed:
     if isinstance(iterable, Producer | Cursor):
         return indexed(collect(iterable))
     if isinstance(iterable, Instance):
-        if hasattr(iterable._class, "__iter__"):
-            return indexed(lazily(iterable))
-        if not hasattr(iterable._class, "__getitem__"):
+        if not hasattr(iterable._class, "__iter__") and not hasattr(iterable._class, "__getitem__"):
             fail(TypeError(f"'{iterable._class.__name__}' object is not iterable"))
-        refuse("iterating over an object by its `__getitem__` is not supported", "give it an `__iter__`")
+        return indexed(lazily(iterable))
     if isinstance(iterable, Foreign):
         iterable._refuse()
     if isinstance(iterable, Opaque | Either):

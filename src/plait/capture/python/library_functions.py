@@ -10,6 +10,7 @@ import itertools
 import logging
 import operator
 import random
+import re
 import sys
 import types
 import warnings
@@ -39,6 +40,7 @@ _READ_ONLY_TYPES = (
     *(np.result_type, np.can_cast, np.promote_types, np.issubdtype, np.isdtype, np.finfo, np.iinfo, np.dtype),
     *(np.isscalar, np.iscomplexobj, np.isrealobj, np.common_type, np.iterable),
 )
+_MAKING_TEXT = (ascii, bin, chr, format, hex, oct, repr, str, re.sub, re.escape)
 _LARGEST_CONSTANT = 4096
 _NATIVE = {"scipy.special": "special", "scipy.linalg": "scipy_matrices"}
 _DIRECT = {"scipy.special": "special_entries", "scipy.linalg": "lapack_functions"}
@@ -99,14 +101,14 @@ def _as_constants(value: Any) -> Any:
 
 
 def _call_plain(function: Any, package: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    needs_values = package in ("math", "cmath") or function in (ascii, bin, chr, format, hex, oct, repr, str)
+    needs_values = package in ("math", "cmath", "textwrap") or function in _MAKING_TEXT
     if needs_values and protocols.has_symbolic((args, kwargs)):
         return current().language.call_library(function, args, kwargs)
     if any(map(forms.growing, args)) or any(isinstance(x, Stored) for x in args):
         refuse(f"`{function.__name__}` is not supported on a list of run-time length")
     if package == "itertools":  # it calls what it is given as its items are taken
         args = tuple(Partial(x, ()) if callable(x) and not isinstance(x, Symbolic) else x for x in args)
-    if package == "fractions" and protocols.has_symbolic((args, kwargs)):
+    if package in ("fractions", "re") and protocols.has_symbolic((args, kwargs)):
         refuse(f"`{function.__name__}` is not supported on a run-time value")
     with as_program():
         return function(*args, **kwargs)

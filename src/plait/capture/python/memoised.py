@@ -15,7 +15,7 @@ from plait.capture.core import operands as ops
 from plait.capture.core.budget import OverBudget
 from plait.capture.core.errors import CompileError, PathEnded, Raised
 from plait.capture.core.heap import CONTAINERS, now
-from plait.capture.core.objects import Foreign
+from plait.capture.core.objects import Foreign, Instance
 from plait.capture.core.outside import surroundings
 from plait.capture.core.storage import Storage
 from plait.capture.core.trace import builder, current, refuse
@@ -44,6 +44,7 @@ def _argument(value: Any, name: str) -> tuple[Any, str]:
         items = [_argument(x, name) for x in value]
         return tuple(x for x, _ in items), f"({''.join(text + ', ' for _, text in items)})"
     is_given = isinstance(value, Scalar) and builder().block is builder().program
+    is_given |= isinstance(value, Instance) and value._class.__hash__ is object.__hash__
     if is_given and (source := outside.variable_of(value)):
         return outside.originals[source], source
     if isinstance(value, (Symbolic, tuple, *CONTAINERS)):

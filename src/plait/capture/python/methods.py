@@ -17,7 +17,7 @@ from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import Growing, ask_to_store
 from plait.capture.core.heap import CONTAINERS, Cell
 from plait.capture.core.merged_orders import merged_orders
-from plait.capture.core.objects import Either, Log
+from plait.capture.core.objects import Either, Log, Namespace
 from plait.capture.core.texts import Text
 from plait.capture.core.trace import as_program, builder, current, refuse, repeat, require
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
@@ -28,6 +28,7 @@ from plait.capture.python import (
     draws,
     iteration,
     messages,
+    namespaces,
     operations,
     pathwise,
     protocols,
@@ -157,6 +158,8 @@ def _search(items: Any, name: str, wanted: Any) -> Any:
 
 
 def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(owner, Namespace):
+        return namespaces.call_method(owner, name, *args, **kwargs)
     owner = container_objects.contents(owner)
     if name == "update" and args:
         args = (container_objects.contents(args[0]), *args[1:])

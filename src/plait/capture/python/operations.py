@@ -7,7 +7,6 @@ import enum
 import functools
 import operator
 import sys
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from plait.capture.core.objects import (
     Function,
     Instance,
     Log,
+    Namespace,
     Partial,
     Registry,
     getattr_of,
@@ -70,6 +70,8 @@ def identical(a: Any, b: Any) -> Any:
         return control.on_each_option(identical, a, b)
     if a is b:
         return True
+    if isinstance(a, Namespace) and isinstance(b, Namespace):
+        return identical(a.instance, b.instance)
     if any(isinstance(x, Stored) and x._family.knows(CALLERS) for x in (a, b)) and type_of(a) is type_of(b):
         refuse("whether these are one object cannot be told from their copies", kind=NeedsUnrolling)
     if isinstance(a, Stored) and isinstance(b, Stored):
@@ -329,12 +331,16 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         return left
     if (answer := _users_operator(name, left, right)) is not NotImplemented:
         return answer
+    if isinstance(left, Namespace) and name.startswith("i"):
+        left._refuse()
     left, right = container_objects.contents(left), container_objects.contents(right)
     if (answer := sparse_entry.attempt("binary", name, left, right)) is not NotImplemented:
         return answer
     if handler := object_rules.of_method(left, f"__{name.removeprefix('i')}__"):
         return handler(left, right)
     if name in ("eq", "ne") and any(isinstance(x, Function | Instance) for x in (left, right)):
+        if isinstance(left, Array) or isinstance(right, Array):
+            refuse("an array is compared with an object")
         same = identical(usable(left), usable(right))
         return same if name == "eq" else control.negate(same)
     usable(left), usable(right)
@@ -356,7 +362,7 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         answer = _on_sequences(name, left, right)
         if answer is not NotImplemented:
             return answer
-    if name in ("eq", "ne") and {type(left), type(right)} <= {dict, MappingProxyType}:
+    if name in ("eq", "ne") and type(left) is type(right) is dict:
         same = _dicts_equal(left, right)
         return same if name == "eq" else control.negate(same)
     if name.startswith("i") and isinstance(left, CONTAINERS):

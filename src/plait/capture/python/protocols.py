@@ -24,6 +24,7 @@ from plait.capture.core.objects import (
     Function,
     Instance,
     Log,
+    Namespace,
     Partial,
     Transformed,
     Wrapper,
@@ -33,7 +34,7 @@ from plait.capture.core.texts import Text
 from plait.capture.core.trace import as_program, current, refuse
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer, integer, python_number
 from plait.capture.numpy import indexing
-from plait.capture.python import iteration, sparse_entry
+from plait.capture.python import iteration, namespaces, sparse_entry
 from plait.capture.python.mixed_numbers import is_mixed
 from plait.ir import sizes
 from plait.ir.dtypes import BOOL
@@ -42,6 +43,7 @@ _AMBIGUOUS = (
     "The truth value of an array that does not have exactly one element is ambiguous. Use a.any() or a.all()"
 )
 
+_CACHED = type(functools.cache(len))
 _METHODS = (
     Function,
     Transformed,
@@ -113,6 +115,8 @@ def special(instance: Any, name: str) -> Any:
     """A special method that the user wrote, which Python looks up on the class; or None."""
     if isinstance(instance, Container):
         return instance._method(name)
+    if isinstance(instance, Namespace) and name in ("__getitem__", "__contains__"):
+        return Partial(current().language.call_method, (instance, name))
     if isinstance(instance, Instance):
         member = surroundings().class_member(instance._class, name)
     else:
@@ -130,7 +134,7 @@ def truth(value: Any) -> Any:
     if isinstance(value, Instance):
         method = special(value, "__bool__") or special(value, "__len__")
         return True if method is None else truth(method())
-    if isinstance(value, lists.Range | Log | Container | Text) or lists.growing(value):
+    if isinstance(value, lists.Range | Log | Container | Text | Namespace) or lists.growing(value):
         return length(value) > 0
     if isinstance(usable(value), Opaque):
         return current().language.call_library(bool, [value], {})
@@ -142,6 +146,8 @@ def truth(value: Any) -> Any:
 def length(value: Any) -> Any:
     if isinstance(value, Container):
         return integer(value._size())
+    if isinstance(value, Namespace):
+        return len(namespaces.copy_of(value))
     if isinstance(value, Text):
         return integer(value.length)
     if isinstance(value, Log):
@@ -170,8 +176,10 @@ def bound(member: Any, owner: Any) -> Any:
             return Partial(member.getter, (type_of(owner) if is_instance else owner,))
         return current().language.call(member.getter, (owner,), {}) if is_instance else member
     is_method = isinstance(member, _METHODS)
-    if isinstance(usable(member), Instance) and hasattr(member._class, "__get__"):
-        refuse("a descriptor other than a property is not supported", "use a property or a plain attribute")
+    if isinstance(member, Foreign) and type(surroundings().originals.get(member.source)) is _CACHED:
+        is_method = True
+    elif isinstance(usable(member), Instance) and (get := special(member, "__get__")):
+        return get(*((owner, type_of(owner)) if is_instance else (None, owner)))
     return Partial(member, (owner,)) if is_method and is_instance else member
 
 

@@ -312,6 +312,8 @@ class Frame(Expressions):
                 container, key = self.evaluate(target.value), self.evaluate(target.slice)
                 is_position = isinstance(container, list) and not isinstance(key, slice)
                 self.trace.language.call_method(container, "pop" if is_position else "__delitem__", key)
+            elif isinstance(target, ast.Attribute):
+                attributes.delete_attribute(self.evaluate(target.value), self.mangled(target.attr))
             else:
                 self.unsupported(node)
 

@@ -19,6 +19,7 @@ from plait.capture.core.holders import Holder
 from plait.capture.core.objects import (
     Either,
     Instance,
+    Namespace,
     Registry,
 )
 from plait.capture.core.outside import surroundings
@@ -205,7 +206,7 @@ def set_item(container: Any, key: Any, value: Any) -> None:
     note_key(container, key)
     if isinstance(container, Array | Opaque):
         key, value = plain(key), plain(value)
-    if isinstance(container, Container):
+    if isinstance(container, Container | Namespace):
         current().language.call_method(container, "__setitem__", key, value)
     elif isinstance(container, Either) or isinstance(key, Either):
         control.on_each_option(lambda target, place: set_item(target, place, value), container, key)
