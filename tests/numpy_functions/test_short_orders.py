@@ -53,3 +53,14 @@ def test_the_derivative_of_a_median_in_a_loop():
     rows = RNG.random((20, 5))
     slopes = plait.grad(lambda x: sum(on_rows(np.median)(x)))(rows)
     np.testing.assert_array_equal(slopes, rows == np.median(rows, 1, keepdims=True))
+
+
+def test_outside_loops_only_the_sort_is_left_to_numpy():
+    def summary(x):
+        return np.median(x), np.quantile(x, 0.3, 0), np.percentile(x, [0, 2.5, 50, 100])
+
+    compiled = None
+    for length in (1, 2, 501, 3000):
+        for row in samples(length)[-21:-19]:
+            compiled = check(summary, row, compiled=compiled)
+    assert {x.description for x in plait.explain(summary, np.ones(100)).library_calls} == {"numpy.sort"}

@@ -49,6 +49,14 @@ class Doubling(dict):
     def __getitem__(self, key):
         return 2 * super().__getitem__(key)
 
+    def __setitem__(self, key, value):
+        super().__setitem__(key, value + 1)
+
+
+class Hiding(dict):
+    def __iter__(self):
+        return iter(())
+
 
 DICTS = (Bunch, Dotted, OwnNamespace)
 
@@ -121,8 +129,18 @@ def test_the_callers_list_grows():
     check(lambda: Track([1, 2]) == [1, 2] and Track([1]) < Track([2]) and vars(Track()) == {"unit": 1.0})
 
 
-def test_what_replaces_a_method_is_refused():
-    for function in (lambda: Doubling(a=1)["a"], lambda: copy.copy(Track())):
+def test_a_dicts_own_subscripts_run_once():
+    def stepped(items, x):
+        items["a"] += x[0]
+        items["b"] = items.get("a")
+        return {**items}, Doubling(c=1)["c"]
+
+    ours, theirs = Doubling(a=1.0), Doubling(a=1.0)
+    assert plait.jit(stepped, strict=True)(ours, X) == stepped(theirs, X) and ours == theirs
+
+
+def test_what_python_itself_would_call_is_refused():
+    for function in (lambda: dict(Hiding(a=1)), lambda: copy.copy(Track())):
         with pytest.raises(plait.CompileError):
             plait.jit(function, strict=True)()
 

@@ -1,10 +1,13 @@
 """What published code does around its arithmetic: checks of arguments, settings and markers."""
 
+import collections.abc
 import concurrent.futures
 import contextlib
 import copy
 import functools
 import inspect
+import math
+import os
 import threading
 import warnings
 
@@ -401,6 +404,15 @@ def test_a_cached_function_is_not_run_early_if_that_could_show():
     assert not seen and not reading.cache_info().currsize
 
 
+def test_a_cached_function_without_parameters_that_has_run():
+    table = functools.cache(lambda: np.full(4, os.getpid()))
+    compiled = plait.jit(lambda x: x * table(), strict=True)
+    np.testing.assert_array_equal(X * table(), compiled(X))
+    table.cache_clear()
+    with pytest.raises(plait.CompileError, match="has a cache"):
+        compiled(X)
+
+
 def test_more_questions_about_values():
     def asked(x, kinds=int | float):
         things = (float, scaled, np, x, lambda: 0)
@@ -445,3 +457,38 @@ def test_deleting_one_position_is_native(axis):
     for a, k in ((M, 0), (M, -1), (M, 2), (M, 12), (M.T, 1), (M[:0], 0)):
         compiled = check(without, a, k, raises=..., compiled=compiled)
     assert not plait.explain(without, M, 1).library_calls
+
+
+def test_bit_length_and_isclose_are_native():
+    def asked(counts, x):
+        return [int(n).bit_length() for n in counts], [math.isclose(a, b, abs_tol=x[0]) for a in x for b in x]
+
+    given = (
+        np.array([0, 1, -5, 255, 256, 2**63 - 1, -(2**63)] * 5),
+        np.resize([0, 1, 1 + 1e-10, np.inf, np.nan, 3e-300], 36),
+    )
+    compiled = check(asked, *given)
+    check(asked, given[0], given[1] - 1, raises=ValueError, compiled=compiled)
+    assert not plait.explain(asked, *given).library_calls
+
+
+def test_a_length_that_starts_as_infinity_under_grad():
+    def power(x):
+        length = float("inf")
+        for k in range(len(x) + 40):
+            if 2 * len(x) < 3 * k < length:
+                length = 3 * k
+        return abs(np.fft.fft(x, n=length)[0])
+
+    np.testing.assert_allclose(plait.grad(power)(X), np.ones(4))
+
+
+def test_a_class_with_an_abstract_base_of_collections():
+    class Table(collections.abc.Sized):
+        def __len__(self):
+            return self.__getattribute__("size")
+
+        def __init__(self, size):
+            self.size = size
+
+    check(lambda: len(Table(3)))

@@ -10,17 +10,20 @@ from plait.capture.core.guards import Guards
 ITEMS, MEMBERS = "<items>", "<members>"
 """The attribute that holds the container. It is the second if the object is its own `__dict__`."""
 _MAY_DIFFER = ["__init__", "__repr__", "__doc__", "__hash__", "__class_getitem__", "__sizeof__", "copy"]
+_MAY_DIFFER_IN_A_DICT = {"__getitem__", "__setitem__", *(x for x in vars(dict) if x[0] != "_")} - {"keys"}
 _UNFOLLOWED = ("__missing__", "__array", "__del__")
 
 
 def base_of(cls: Any) -> Any:
-    """`dict`, `list` or None. Guards and mirrors use its objects as they would a plain container."""
+    """`dict`, `list` or None. Python's own functions then treat its objects as plain containers."""
     base = next((x for x in (dict, list) if issubclass(cls, x) and cls is not x), None)
     if base is None or not libraries.is_plain_class(cls, base):
         return None
     names = {name for own in cls.__mro__ if own not in base.__mro__ for name in vars(own)}
     has_slots = any(vars(own).get("__slots__") for own in cls.__mro__)
-    replaces = has_slots or names.intersection(vars(base)).difference(_MAY_DIFFER)
+    replaces = has_slots or names.intersection(vars(base)).difference(
+        _MAY_DIFFER, _MAY_DIFFER_IN_A_DICT if base is dict else ()
+    )
     return None if replaces or any(name.startswith(_UNFOLLOWED) for name in names) else base
 
 

@@ -174,6 +174,7 @@ def is_plain_class(cls: type, root: Any = object) -> bool:
     in_library = (
         is_library(package_of(base)) and package_of(base) not in ("abc", "typing", "argparse", "plait")
         for base in bases
+        if base.__module__ != "collections.abc"
     )
     return (
         all(base.__flags__ & _HEAP_TYPE for base in bases)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import types
+from collections import OrderedDict
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ class Mirror:
 
     def news(self, key: Any, own: Any) -> Any:
         """A flag's value if another thread has changed it, and otherwise the program's own."""
-        present = self.target[key]
+        present = (dict if isinstance(self.target, dict) else list).__getitem__(self.target, key)
         if is_unchanged(self.known[key], present):
             return own
         self.known = self.known.copy()
@@ -148,16 +149,17 @@ class DictMirror(Mirror):
 
     def update(self, new: dict[Any, Any]) -> None:
         old, target = self.known, self.target
+        kind: Any = OrderedDict if isinstance(target, OrderedDict) else dict  # not a subclass's own methods
         for key in old.keys() - new.keys():
-            target.pop(key, None)
+            kind.pop(target, key, None)
         in_order = iter(old)
         for key, value in new.items():
             if key not in in_order:  # this exhausts it, so the rest go to the end too
                 if key in old:
-                    target.pop(key, None)
-                target[key] = value
+                    kind.pop(target, key, None)
+                kind.__setitem__(target, key, value)
             elif not is_unchanged(old[key], value):
-                target[key] = value
+                kind.__setitem__(target, key, value)
         self.known = new
 
 

@@ -350,6 +350,7 @@ class Outside(Definitions):
                 arena().note(Need.ASKED, [site])
                 refuse(f"{path} is large")
         value = type(copy).copy(value)  # another thread may be changing it
+        name = self.guards.bind(f"dict.copy({name})") if base is dict else name  # past its own `__getitem__`
         if isinstance(value, list):
             return self._list(value, copy, name, path, static)
         if isinstance(value, set):

@@ -86,7 +86,7 @@ def _manages(member: Any) -> bool:
     return is_object and any(hasattr(kind or member._class, name) for name in ("__set__", "__delete__"))
 
 
-def _instance_attribute(instance: Instance, name: str) -> Any:
+def instance_attribute(instance: Instance, name: str, may_fall_back: bool = True) -> Any:
     if name == "__class__":
         return instance._class
     namespace = container_objects.namespace_of(instance)
@@ -108,7 +108,7 @@ def _instance_attribute(instance: Instance, name: str) -> Any:
             if isinstance(member, Descriptor) and member.kind is functools.cached_property:
                 set_own(instance, name, found)
             return found
-        fallback = special(instance, "__getattr__")
+        fallback = may_fall_back and special(instance, "__getattr__")
         return fallback(name) if fallback else fail(_no_attribute(instance, name))
 
     if namespace is not None:
@@ -181,7 +181,7 @@ def _member_attribute(member: enum.Enum, name: str) -> Any:
 def get_attribute(value: Any, name: str) -> Any:
     outside = surroundings()
     if isinstance(value, Instance):
-        return _instance_attribute(value, name)
+        return instance_attribute(value, name)
     if isinstance(value, Disguised):
         return disguises.attribute(value, name)
     if isinstance(value, Record):
@@ -272,8 +272,8 @@ def store_attribute(instance: Instance, name: str, value: Any) -> None:
         (special(usable(member), "__set__") or fail(AttributeError("__set__")))(instance, value)
     elif name == "__dict__":
         container_objects.become_namespace(instance, value)
-    elif container_objects.namespace_of(instance) is not None:
-        current().language.call(operator.setitem, (instance, name, value), {})
+    elif (namespace := container_objects.namespace_of(instance)) is not None:
+        current().language.call(operator.setitem, (namespace, name, value), {})
     elif not instance._class.__dictoffset__ and not isinstance(member, types.MemberDescriptorType):
         fail(_no_attribute(instance, name))
     else:

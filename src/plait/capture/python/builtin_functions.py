@@ -66,6 +66,11 @@ implements(operator.getitem)(subscripts.get_item)
 implements(operator.setitem)(subscripts.set_item)
 implements(operator.contains)(operations.contains)
 implements(setattr)(attributes.set_attribute)
+implements(object.__getattribute__)(
+    lambda x, name: (
+        attributes.instance_attribute(x, name, False) if isinstance(x, Instance) else _getattr(x, name)
+    )
+)
 implements(delattr)(attributes.delete_attribute)
 implements(object.__setattr__)(attributes.store_attribute)
 implements(object.__init__)(lambda instance: None)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -70,6 +71,10 @@ def _require_no_trace(run: Callable[[], Any], name: str) -> None:
         _refuse(name, "reads what the program has changed")
 
 
+def _has_parameters(function: Any) -> bool:
+    return not inspect.isfunction(function) or any(inspect.getargs(function.__code__))
+
+
 def call(function: Foreign, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     outside, name = surroundings(), getattr(original, "__name__", "a function")
     outside.guards.require(f"{function.source} is {outside.guards.constant(original)}", f"{name} changed")
@@ -83,8 +88,11 @@ def call(function: Foreign, original: Any, args: tuple[Any, ...], kwargs: dict[s
     calls[id(original)] += 1
     if room is not None and calls[id(original)] > room:
         _refuse(name, "is called in more ways than that holds")
-    body = outside.take(original.__wrapped__, f"{function.source}.__wrapped__", name)
-    _require_no_trace(lambda: current().language.call(body, args, kwargs), name)
+    if not _has_parameters(original.__wrapped__) and original.cache_info().currsize:  # it will not run again
+        outside.guards.require(f"{function.source}.cache_info().currsize", f"the cache of {name} was cleared")
+    else:
+        body = outside.take(original.__wrapped__, f"{function.source}.__wrapped__", name)
+        _require_no_trace(lambda: current().language.call(body, args, kwargs), name)
     try:
         result = original(*given, **{key: x for key, (x, _) in named.items()})
     except Exception:

@@ -11,9 +11,9 @@ from typing import Any
 from plait.capture.core import operands as ops
 from plait.capture.core.table import FUNCTIONS, NotNative, implements
 from plait.capture.core.trace import as_program, builder, current, fail
-from plait.capture.core.tracers import Tracer, integer, python_number
+from plait.capture.core.tracers import Int, Scalar, Tracer, integer, python_number
 from plait.capture.numpy import releases
-from plait.capture.numpy.composing import single
+from plait.capture.numpy.composing import demand, python_bool, single
 from plait.capture.numpy.python_numbers import require_as_python
 from plait.capture.numpy.ufuncs import apply
 from plait.capture.python import protocols
@@ -137,6 +137,33 @@ _traced(math.gcd)(
         )
     )
 )
+
+
+@implements(math.isclose)
+def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any = 0.0) -> Any:
+    given = (a, b, rel_tol, abs_tol)
+    if not protocols.has_symbolic(given) or not all(
+        ops.is_scalar(x) and ops.dtype_of(x).kind != "c" for x in given
+    ):
+        raise NotNative
+    x, y, relative, absolute = (Scalar(_real(number)) for number in given)
+    demand(~((relative < 0) | (absolute < 0)), "tolerances must be non-negative")
+    gap = abs(y - x)
+    is_near = (gap <= abs(relative * y)) | (gap <= abs(relative * x)) | (gap <= absolute)
+    return python_bool((x == y) | (is_near & (abs(x) != math.inf) & (abs(y) != math.inf)))
+
+
+@implements(method="bit_length")
+def _bit_length(number: Any) -> Any:
+    if not isinstance(number, Int):
+        raise NotNative
+    magnitude = apply("absolute", ops.value_of(number))  # the least int stays as it is, with its top bit set
+    shifted = apply(
+        "right_shift", builder().cast(magnitude, UINT64), builder().cast(builder().iota((64,)), UINT64)
+    )
+    return python_number(
+        builder().reduce(builder().cast(builder().cast(shifted, dtypes.BOOL), INT64), "add", [0])
+    )
 
 
 @_traced(math.log)

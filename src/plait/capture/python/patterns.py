@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from plait.capture.core import control, lists
+from plait.capture.core.objects import Instance
 from plait.capture.core.trace import current, refuse
 from plait.capture.python import attributes, container_objects, operations, protocols
 from plait.capture.python.expressions import Expressions
@@ -62,6 +63,8 @@ def _matches(scope: Expressions, pattern: ast.pattern, subject: Any) -> Any:
 
 
 def _matches_sequence(scope: Expressions, patterns: list[ast.pattern], subject: Any) -> Any:
+    if isinstance(subject, Instance) and issubclass(subject._class, Sequence):
+        refuse("a sequence pattern is matched against an object")
     if not isinstance(subject, tuple | list):
         return False
     items: list[Any] = list(subject)

@@ -19,7 +19,7 @@ from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, Symbolic, Tracer
 from plait.capture.library import purity
 from plait.capture.library.overwriting import snapshot
-from plait.capture.python import calls, mapping, memoised, trees
+from plait.capture.python import calls, mapping, memoised, mixed_numbers, trees
 from plait.capture.python.exceptions import Finalizer, catching
 from plait.capture.rules.binding import BoundCall, Key, is_traced
 from plait.capture.rules.effects import handing_over, with_effects
@@ -142,7 +142,9 @@ def intercept(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
             raise
     if not trace.differentiating or (all(rule.is_builtin for rule in rules) and not _may_vary(args, kwargs)):
         return _call_body(function, original, args, kwargs)
-    if libraries.owns(original) and any(isinstance(x, Either) for x in (*args, *kwargs.values())):
+    given = (*args, *kwargs.values())
+    is_unsettled = any(isinstance(x, Either) for x in given) or mixed_numbers.matters_to_call(function, given)
+    if libraries.owns(original) and is_unsettled:
         return calls.call_directly(function, args, kwargs)  # which comes back here with each option
     if _is_tried(function):  # no handler can be reached from inside the marked call, so it is made beforehand
         calls.call_directly(function, snapshot(args), dict(zip(kwargs, snapshot(tuple(kwargs.values())))))
