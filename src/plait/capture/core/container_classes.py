@@ -40,6 +40,6 @@ def is_own_namespace(container: Any) -> bool:
 
 def fill(made: Any, name: str, contents: Any) -> None:
     """A derivative has None for contents without floats."""
-    (dict.update if isinstance(made, dict) else list.extend)(made, contents or ())  # type: ignore[operator]
+    (dict.update if isinstance(made, dict) else list.extend)(made, contents or ())
     if name == MEMBERS:
         object.__setattr__(made, "__dict__", made)

@@ -17,19 +17,9 @@ from plait.capture.numpy.composing import demand, demand_at_most, traced
 from plait.capture.python import iteration
 from plait.ir import maps, sizes
 
-_READING = (np.interp, np.bincount, np.digitize, np.searchsorted, np.histogram, np.unique, np.dot)
-_READING += (
-    np.sum,
-    np.prod,
-    np.mean,
-    np.median,
-    np.std,
-    np.var,
-    np.min,
-    np.max,
-    np.argmin,
-    np.argmax,
-    np.cumsum,
+_READING: tuple[Any, ...] = (
+    *(np.interp, np.bincount, np.digitize, np.searchsorted, np.histogram, np.unique, np.dot, np.cumsum),
+    *(np.sum, np.prod, np.mean, np.median, np.std, np.var, np.min, np.max, np.argmin, np.argmax),
 )
 
 

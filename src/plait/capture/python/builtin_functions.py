@@ -66,11 +66,6 @@ implements(operator.getitem)(subscripts.get_item)
 implements(operator.setitem)(subscripts.set_item)
 implements(operator.contains)(operations.contains)
 implements(setattr)(attributes.set_attribute)
-implements(object.__getattribute__)(
-    lambda x, name: (
-        attributes.instance_attribute(x, name, False) if isinstance(x, Instance) else _getattr(x, name)
-    )
-)
 implements(delattr)(attributes.delete_attribute)
 implements(object.__setattr__)(attributes.store_attribute)
 implements(object.__init__)(lambda instance: None)
@@ -138,10 +133,6 @@ def _possible_types(value: iteration.OneShot | Partial) -> tuple[type, ...]:
     return (types.MethodType, types.BuiltinMethodType, functools.partial)
 
 
-for _name, _kind in {"class": type, "function": types.FunctionType, "module": types.ModuleType}.items():
-    implements(getattr(inspect, f"is{_name}"))(functools.partial(lambda kind, x: _isinstance(x, kind), _kind))
-
-
 @implements(isinstance)
 def _isinstance(value: Any, classes: Any) -> Any:
     if isinstance(value, iteration.OneShot | Partial):
@@ -162,6 +153,11 @@ def _isinstance(value: Any, classes: Any) -> Any:
     with as_program():
         answers = [issubclass(kind, classes) for kind in kinds]
     return control.switch(number, [functools.partial(bool, answer) for answer in answers])
+
+
+implements(inspect.isclass)(lambda value: _isinstance(value, type))
+implements(inspect.isfunction)(lambda value: _isinstance(value, types.FunctionType))
+implements(inspect.ismodule)(lambda value: _isinstance(value, types.ModuleType))
 
 
 @implements(issubclass)
@@ -185,6 +181,13 @@ def _getattr(value: Any, name: str, *default: Any) -> Any:
         if raised.kind is not AttributeError or not default:
             raise
         return default[0]
+
+
+@implements(object.__getattribute__)
+def _without_fallback(value: Any, name: str) -> Any:
+    if not isinstance(value, Instance):
+        raise NotNative
+    return attributes.instance_attribute(value, name, may_fall_back=False)
 
 
 @implements(hasattr)

@@ -46,7 +46,7 @@ def contents(value: Any) -> Any:
 def for_numpy(value: Any) -> Any:
     """With plain lists in place of such objects, unless a function is there that may be handed them."""
     parts = [x for x in containers.walk(value, lambda x: isinstance(x, Instance)) if isinstance(x, Invocable)]
-    if not parts or not all(is_one(x) and issubclass(x._class, list) for x in parts):
+    if not parts or not all(isinstance(x, Instance) and issubclass(x._class, list) for x in parts):
         return value
     if isinstance(value, Instance):
         return for_numpy(contents(value))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from plait.capture.core import control, lists
+from plait.capture.core import control, lists, table
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container
 from plait.capture.core.budget import MOST_UNROLLED_EXPRESSIONS, OverBudget
@@ -20,7 +20,6 @@ from plait.capture.core.texts import Text, as_text
 from plait.capture.core.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse, spend_unrolling
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer, integer
 from plait.capture.python import container_objects, strings
-from plait.capture.python.stored.following import follow
 from plait.ir import sizes
 from plait.ir.graph import Location
 from plait.ir.sizes import Size
@@ -102,36 +101,15 @@ class Cursor(Symbolic):
         for_each(Indexed(self.remaining(), lambda k: k, self.items.unrolled), step)
 
 
-def _by_next(iterator: Any) -> Iterator[Any]:
-    """Capture follows this and the next."""
-    while True:
-        try:
-            item = iterator.__next__()
-        except StopIteration:
-            return
-        yield item
-
-
-def _by_position(sequence: Any) -> Iterator[Any]:
-    position = 0
-    while True:
-        try:
-            item = sequence[position]
-        except (IndexError, StopIteration):
-            return
-        yield item
-        position += 1
-
-
 def lazily(iterable: Any) -> Any:
     """A `Producer` if its items cannot be had by position, and otherwise an `Indexed`."""
     iterable = container_objects.contents(iterable)
     if isinstance(iterable, Instance) and hasattr(iterable._class, "__iter__"):
         made = getattr_of(iterable, "__iter__")()
         is_iterator = isinstance(made, Instance) and hasattr(made._class, "__next__")
-        return follow(_by_next, made) if is_iterator else lazily(made)
+        return table.FUNCTIONS[Instance, "__next__"](made) if is_iterator else lazily(made)
     if isinstance(iterable, Instance) and hasattr(iterable._class, "__getitem__"):
-        return follow(_by_position, iterable)
+        return table.FUNCTIONS[Instance, "__iter__"](iterable)
     if isinstance(iterable, Cursor):
         return Producer(iterable.drive)
     if isinstance(iterable, Container):

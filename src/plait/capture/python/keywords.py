@@ -35,7 +35,7 @@ def spread(table: Stored, function: Any, count: int, taken: Collection[str]) -> 
     if not isinstance(table, StoredTable) or not issubclass(table.python_type, dict):
         table._refuse()
     form = table._column("key").form
-    keys = [getattr(x, "value", None) for x in getattr(form, "options", [form] if form else [])]
+    keys: list[Any] = [getattr(x, "value", None) for x in getattr(form, "options", [form] if form else [])]
     if not all(type(key) is str for key in keys):
         table._refuse()
     parameters, found, last = _open_parameters(function, count, taken), dict[str, Any](), -1

@@ -26,6 +26,8 @@ from plait.capture.python.running_ahead import has_effect
 from plait.ir.graph import Block
 
 WRAPPER = type(functools.cache(len))
+_MOST_CALLS = 64  # the guards repeat each of them
+_HAS_A_CACHE = "has a cache"
 
 
 class _Calls(collections.Counter[int]):
@@ -33,7 +35,7 @@ class _Calls(collections.Counter[int]):
 
 
 def _refuse(name: str, problem: str) -> NoReturn:
-    refuse(f"`{name}` has a cache, and {problem}", f"call `{name}.__wrapped__`, or pass its result in")
+    refuse(f"`{name}` {_HAS_A_CACHE}, and {problem}", f"call `{name}.__wrapped__`, or pass its result in")
 
 
 def _argument(value: Any, name: str) -> tuple[Any, str]:
@@ -63,6 +65,8 @@ def _require_no_trace(run: Callable[[], Any], name: str) -> None:
         raise
     except (CompileError, Raised, PathEnded) as error:
         b.location = location
+        if isinstance(error, CompileError) and _HAS_A_CACHE in error.cause:
+            refuse(error.cause, error.fix)
         _refuse(name, f"cannot be followed: {error.cause}" if isinstance(error, CompileError) else "raises")
     if has_effect(block, changes, read, started):
         _refuse(name, "has an effect")
@@ -86,8 +90,8 @@ def call(function: Foreign, original: Any, args: tuple[Any, ...], kwargs: dict[s
         return outside.take(outside.originals[known], expression, f"{name}{given}")
     calls, room = current().part(_Calls), original.cache_parameters()["maxsize"]
     calls[id(original)] += 1
-    if room is not None and calls[id(original)] > room:
-        _refuse(name, "is called in more ways than that holds")
+    if calls[id(original)] > (_MOST_CALLS if room is None else min(room, _MOST_CALLS)):
+        _refuse(name, "is called with too many different arguments")
     if not _has_parameters(original.__wrapped__) and original.cache_info().currsize:  # it will not run again
         outside.guards.require(f"{function.source}.cache_info().currsize", f"the cache of {name} was cleared")
     else:

@@ -11,9 +11,9 @@ from typing import Any
 from plait.capture.core import operands as ops
 from plait.capture.core.table import FUNCTIONS, NotNative, implements
 from plait.capture.core.trace import as_program, builder, current, fail
-from plait.capture.core.tracers import Int, Scalar, Tracer, integer, python_number
+from plait.capture.core.tracers import Int, Tracer, integer, python_number
 from plait.capture.numpy import releases
-from plait.capture.numpy.composing import demand, python_bool, single
+from plait.capture.numpy.composing import demand, python_bool, single, traced
 from plait.capture.numpy.python_numbers import require_as_python
 from plait.capture.numpy.ufuncs import apply
 from plait.capture.python import protocols
@@ -146,7 +146,7 @@ def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any = 0.0) -> An
         ops.is_scalar(x) and ops.dtype_of(x).kind != "c" for x in given
     ):
         raise NotNative
-    x, y, relative, absolute = (Scalar(_real(number)) for number in given)
+    x, y, relative, absolute = (traced(number, FLOAT64) for number in given)
     demand(~((relative < 0) | (absolute < 0)), "tolerances must be non-negative")
     gap = abs(y - x)
     is_near = (gap <= abs(relative * y)) | (gap <= abs(relative * x)) | (gap <= absolute)

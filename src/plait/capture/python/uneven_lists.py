@@ -39,10 +39,10 @@ def _joined(parts: Any, axis: int, is_stacked: bool) -> Any:
 
 def _rank_if_uneven(items: Any) -> int | None:
     form = items._column("item").form if isinstance(items, StoredList) else None
-    family = form.family.root if isinstance(form, Reference) else None
-    return (
-        len(family.shape) if family and family.kind is StoredArray and None in (family.shape or ()) else None
-    )
+    if not isinstance(form, Reference) or form.family.root.kind is not StoredArray:
+        return None
+    shape = form.family.root.shape
+    return len(shape) if shape and None in shape else None
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
