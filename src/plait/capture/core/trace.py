@@ -79,6 +79,8 @@ class Trace:
         """Whether, after an effect, the program checks that a number stays within its compiled type."""
         self.will_outgrow = False
         """Whether the caller's ints make one too large, on some path."""
+        self.last_line: Location | None = None
+        """Where the outermost function has returned, for what is then found wrong with its result."""
         self._parts: dict[type, Any] = {}
 
     @property
@@ -89,8 +91,6 @@ class Trace:
     @settings.setter
     def settings(self, settings: Any) -> None:
         self.error_modes, self.warning_scopes, self.builder.on_discarding_imaginary = settings
-        self.last_line: Location | None = None
-        """Where the outermost function has returned, for what is then found wrong with its result."""
 
     def part(self, kind: type[T]) -> T:
         """This capture's one object of a class, for state that only one module needs."""
