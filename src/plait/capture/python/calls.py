@@ -213,7 +213,12 @@ def _construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if cls.__new__ is root.__new__:
         instance = _new(cls)
     else:
-        instance = call(attributes.get_attribute(cls, "__new__"), (cls, *args), kwargs)
+        location = builder().location
+        try:
+            instance = call(attributes.get_attribute(cls, "__new__"), (cls, *args), kwargs)
+        except Unsupported:  # the locks and registries of a progress bar, say, mean nothing to its user
+            builder().location = location
+            refuse(f"creating a {cls.__name__} is not supported", kind=Unsupported)
         if isinstance(instance, Either):
             instance._refuse()
         if not issubclass(protocols.type_of(instance), cls):
