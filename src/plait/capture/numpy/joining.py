@@ -76,7 +76,7 @@ implements(np.append)(
 @implements(np.delete)
 def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     """For one position."""
-    if not ops.is_scalar(obj) or ops.dtype_of(obj).kind != "i" or is_sharded():
+    if not (isinstance(arr, Array) and ops.is_scalar(obj) and ops.dtype_of(obj).kind == "i") or is_sharded():
         raise NotNative
     array = traced(arr).ravel() if axis is None else traced(arr)
     k = ops.to_axis(0 if axis is None else axis, array.ndim)
