@@ -81,6 +81,8 @@ class Trace:
         """Whether, after an effect, the program checks that a number stays within its compiled type."""
         self.will_outgrow = False
         """Whether the caller's ints make one too large, on some path."""
+        self.last_line: Location | None = None
+        """Where the outermost function has returned, for what is then found wrong with its result."""
         self._parts: dict[type, Any] = {}
 
     @property

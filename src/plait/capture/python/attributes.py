@@ -28,10 +28,12 @@ from plait.capture.core.objects import (
     Function,
     Instance,
     Log,
+    Namespace,
     Partial,
     Registry,
+    StoredInstance,
     cell_of,
-    own_attributes,
+    is_maybe_unbound,
     set_own,
 )
 from plait.capture.core.outside import surroundings
@@ -41,7 +43,14 @@ from plait.capture.core.trace import as_program, builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer
 from plait.capture.numpy import shapes
 from plait.capture.numpy.placeholder_arrays import Placeholder
-from plait.capture.python import disguises, event_marks, held_by_name, records, sparse_entry
+from plait.capture.python import (
+    container_objects,
+    disguises,
+    event_marks,
+    held_by_name,
+    records,
+    sparse_entry,
+)
 from plait.capture.python.distributions import entry as distributions
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import (
@@ -51,6 +60,7 @@ from plait.capture.python.protocols import (
     lifted,
     special,
     type_of,
+    usable,
     users_member,
 )
 
@@ -76,15 +86,25 @@ def _no_attribute(value: Any, name: str) -> AttributeError:
     return AttributeError(f"'{type_of(value).__name__}' object has no attribute '{name}'")
 
 
-def _instance_attribute(instance: Instance, name: str) -> Any:
+def _manages(member: Any) -> bool:
+    """Whether it is a descriptor that comes before the object's own attribute."""
+    is_object = isinstance(member, Instance | Foreign)
+    kind = type(surroundings().originals.get(member.source)) if isinstance(member, Foreign) else None
+    return is_object and any(hasattr(kind or member._class, name) for name in ("__set__", "__delete__"))
+
+
+def instance_attribute(instance: Instance, name: str, may_fall_back: bool = True) -> Any:
     if name == "__class__":
         return instance._class
-    if name == "__dict__":
-        if any(map(is_maybe_unbound, (attributes := own_attributes(instance)).values())):
-            refuse("which attributes this object has depends on the path taken", "set them all in `__init__`")
-        return types.MappingProxyType(attributes)
+    namespace = container_objects.namespace_of(instance)
+    if name == "__dict__" and namespace is not None:
+        return instance
+    if name == "__dict__" and instance._class.__dictoffset__:
+        return Namespace(instance)
     member = surroundings().class_member(instance._class, name)
-    if isinstance(member, Descriptor) and member.kind is property:
+    if (isinstance(member, Descriptor) and member.kind is property) or (
+        _manages(member) and hasattr(usable(member)._class, "__get__")
+    ):
         return bound(member, instance)
 
     def resolve(own: Any) -> Any:
@@ -95,16 +115,14 @@ def _instance_attribute(instance: Instance, name: str) -> Any:
             if isinstance(member, Descriptor) and member.kind is functools.cached_property:
                 set_own(instance, name, found)
             return found
-        fallback = special(instance, "__getattr__")
+        fallback = may_fall_back and special(instance, "__getattr__")
         return fallback(name) if fallback else fail(_no_attribute(instance, name))
 
+    if namespace is not None:
+        return resolve(current().language.call_method(instance, "get", name, UNBOUND))
     current().heap.note_use(cell_of(instance, name))
     exit_tests().note_read(cell_of(instance, name), None, own := cell_of(instance, name).value)
     return control.on_each_option(resolve, own) if is_maybe_unbound(own) else resolve(own)
-
-
-def is_maybe_unbound(value: Any) -> bool:
-    return isinstance(value, Either) and any(option is UNBOUND for option in value.options)
 
 
 def _module_attribute(module: types.ModuleType, name: str) -> Any:
@@ -170,7 +188,7 @@ def _member_attribute(member: enum.Enum, name: str) -> Any:
 def get_attribute(value: Any, name: str) -> Any:
     outside = surroundings()
     if isinstance(value, Instance):
-        return _instance_attribute(value, name)
+        return instance_attribute(value, name)
     if isinstance(value, Disguised):
         return disguises.attribute(value, name)
     if isinstance(value, Record):
@@ -182,6 +200,8 @@ def get_attribute(value: Any, name: str) -> Any:
     if (isinstance(value, Log) and name in ("append", "extend")) or (
         isinstance(value, Container) and value._method(name)
     ):
+        return Partial(current().language.call_method, (value, name))
+    if isinstance(value, Namespace) and callable(getattr(dict, name, None)):
         return Partial(current().language.call_method, (value, name))
     if isinstance(value, Text) and callable(getattr(str, name, None)) and not name.startswith("_"):
         return Partial(current().language.call_method, (value, name))
@@ -230,8 +250,6 @@ def get_attribute(value: Any, name: str) -> Any:
     if isinstance(value, type) and name in _ABOUT_A_CLASS and _is_users(value):
         return outside.require_same(value, name)
     is_captures_own = isinstance(value, Symbolic) and not isinstance(value, Tracer | Foreign)
-    if isinstance(value, types.MappingProxyType) and hasattr(dict, name) and not hasattr(value, name):
-        refuse("changing an object through its `__dict__` is not supported", "use `setattr`")
     if isinstance(value, Container):
         refuse(f"`{name}` is not supported on a {type_of(value).__name__} that is built at run time")
     if is_captures_own and name not in _OWN_ATTRIBUTES.get(type(value), getattr(value, "READABLE", ())):
@@ -257,10 +275,28 @@ def store_attribute(instance: Instance, name: str, value: Any) -> None:
         if member.setter is None:
             fail(AttributeError(f"property '{name}' of '{instance._class.__name__}' object has no setter"))
         current().language.call(member.setter, (instance, value), {})
+    elif _manages(member):
+        (special(usable(member), "__set__") or fail(AttributeError("__set__")))(instance, value)
+    elif name == "__dict__":
+        container_objects.become_namespace(instance, value)
+    elif (namespace := container_objects.namespace_of(instance)) is not None:
+        current().language.call(operator.setitem, (namespace, name, value), {})
     elif not instance._class.__dictoffset__ and not isinstance(member, types.MemberDescriptorType):
         fail(_no_attribute(instance, name))
     else:
         set_own(instance, name, value)
+
+
+def delete_attribute(target: Any, name: str) -> None:
+    is_plain = isinstance(target, Instance) and not container_objects.is_one(target)
+    member = surroundings().class_member(target._class, name) if is_plain else None
+    if not is_plain or isinstance(member, Descriptor | Instance | Foreign) or special(target, "__delattr__"):
+        refuse(f"deleting the attribute `{name}` of a {type_of(target).__name__} is not supported")
+    if isinstance(target, StoredInstance):
+        target._refuse()
+    own = cell_of(target, name).value
+    control.on_each_option(lambda x: fail(_no_attribute(target, name)) if x is UNBOUND else None, own)
+    set_own(target, name, UNBOUND)
 
 
 def set_attribute(target: Any, name: str, value: Any) -> None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import functools
+import inspect
 import itertools
 import math
 import operator
@@ -20,14 +20,31 @@ from plait.capture.core.arena import Stored
 from plait.capture.core.errors import Raised, Unsupported
 from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND, Cell
-from plait.capture.core.objects import Either, Function, Instance, Partial, cell_of
+from plait.capture.core.objects import (
+    Either,
+    Function,
+    Instance,
+    Namespace,
+    Partial,
+    cell_of,
+    is_maybe_unbound,
+)
 from plait.capture.core.outside import surroundings
 from plait.capture.core.table import NotNative, implements, invoke
 from plait.capture.core.trace import as_program, builder, current, fail, refuse, require
 from plait.capture.core.tracers import BINARY, Array, Int, Opaque, Scalar, Tracer, integer
 from plait.capture.library.purity import Conduct
 from plait.capture.numpy import indexing, placeholder_arrays
-from plait.capture.python import attributes, iteration, methods, operations, protocols, subscripts, summing
+from plait.capture.python import (
+    attributes,
+    container_objects,
+    iteration,
+    methods,
+    operations,
+    protocols,
+    subscripts,
+    summing,
+)
 from plait.capture.python.iteration import Indexed, Producer, for_each, indexed
 from plait.capture.python.library_functions import runs_code
 from plait.capture.python.mixed_numbers import as_each_type, as_index
@@ -49,6 +66,7 @@ implements(operator.getitem)(subscripts.get_item)
 implements(operator.setitem)(subscripts.set_item)
 implements(operator.contains)(operations.contains)
 implements(setattr)(attributes.set_attribute)
+implements(delattr)(attributes.delete_attribute)
 implements(object.__setattr__)(attributes.store_attribute)
 implements(object.__init__)(lambda instance: None)
 implements(super)(attributes.Super)
@@ -101,15 +119,30 @@ def _print(*values: Any, **options: Any) -> None:
 def _type(value: Any) -> Any:
     if protocols.is_exception(value):
         refuse("the class of an exception is known only at run time", "use `isinstance`", Unsupported)
+    if isinstance(value, Partial):
+        refuse("the exact type of a method or a partial is asked for")
     return control.on_each_option(protocols.type_of, as_each_type(value))
+
+
+def _possible_types(value: iteration.OneShot | Partial) -> tuple[type, ...]:
+    """Capture has one thing for several of Python's."""
+    if not isinstance(value, Partial):
+        return _ITERATORS
+    if isinstance(value.func, type) and issubclass(value.func, BaseException):
+        return (value.func,)
+    return (types.MethodType, types.BuiltinMethodType, functools.partial)
 
 
 @implements(isinstance)
 def _isinstance(value: Any, classes: Any) -> Any:
-    if isinstance(value, iteration.OneShot):
+    if isinstance(value, iteration.OneShot | Partial):
         with as_program():
-            verdicts = {issubclass(kind, classes) for kind in _ITERATORS}
-        return verdicts.pop() if len(verdicts) == 1 else refuse("the exact type of an iterator is tested")
+            verdicts = {issubclass(kind, classes) for kind in _possible_types(value)}
+        return (
+            verdicts.pop()
+            if len(verdicts) == 1
+            else refuse("the exact type of an iterator or a method is tested")
+        )
     if protocols.is_exception(value):
         return current().language.call_library(isinstance, [value, classes], {})
     if not isinstance(value, Scalar) or not value.origins:
@@ -122,6 +155,11 @@ def _isinstance(value: Any, classes: Any) -> Any:
     return control.switch(number, [functools.partial(bool, answer) for answer in answers])
 
 
+implements(inspect.isclass)(lambda value: _isinstance(value, type))
+implements(inspect.isfunction)(lambda value: _isinstance(value, types.FunctionType))
+implements(inspect.ismodule)(lambda value: _isinstance(value, types.ModuleType))
+
+
 @implements(issubclass)
 def _issubclass(cls: Any, classes: Any) -> bool:
     with as_program():
@@ -130,11 +168,7 @@ def _issubclass(cls: Any, classes: Any) -> bool:
 
 @implements(getattr)
 def _getattr(value: Any, name: str, *default: Any) -> Any:
-    if (
-        default
-        and isinstance(value, Instance)
-        and attributes.is_maybe_unbound((cell := cell_of(value, name)).value)
-    ):
+    if default and isinstance(value, Instance) and is_maybe_unbound((cell := cell_of(value, name)).value):
 
         def knowing(own: Any) -> Any:  # so that a missing one is known to be missing while compiling
             current().heap.set(cell, own)
@@ -149,11 +183,18 @@ def _getattr(value: Any, name: str, *default: Any) -> Any:
         return default[0]
 
 
+@implements(object.__getattribute__)
+def _without_fallback(value: Any, name: str) -> Any:
+    if not isinstance(value, Instance):
+        raise NotNative
+    return attributes.instance_attribute(value, name, may_fall_back=False)
+
+
 @implements(hasattr)
 def _hasattr(value: Any, name: str) -> Any:
     if isinstance(value, Tracer | Function) and not isinstance(value, Disguised):
         return hasattr(value.python_type, name)
-    if isinstance(value, Instance) and attributes.is_maybe_unbound(own := cell_of(value, name).value):
+    if isinstance(value, Instance) and is_maybe_unbound(own := cell_of(value, name).value):
         return control.negate(operations.identical(own, UNBOUND))
     return _getattr(value, name, UNBOUND) is not UNBOUND
 
@@ -190,6 +231,14 @@ def _count(start: Any = 0, step: Any = 1) -> Indexed:
 @implements(itertools.repeat)
 def _repeat(object: Any, times: Any = _ENDLESS) -> Indexed:
     return Indexed(ops.to_size(as_index(times)), lambda _: object)
+
+
+@implements(itertools.cycle)
+def _cycle(items: Any) -> Indexed:
+    if type(items) not in (list, tuple) or not protocols.are_alike(items):
+        raise NotNative
+    kept = tuple(items)
+    return Indexed(_ENDLESS, lambda k: subscripts.get_item(kept, k % len(kept)))
 
 
 @implements(itertools.islice)
@@ -291,6 +340,8 @@ def _then_checked(rows: Indexed, lengths: list[sizes.Size]) -> Producer:
 def _iter(iterable: Any) -> Any:
     if isinstance(iterable, iteration.Cursor):
         return iterable
+    if isinstance(iterable, Instance) and hasattr(iterable._class, "__next__"):
+        return (protocols.special(iterable, "__iter__") or refuse("this iterator has no `__iter__`"))()
     items = iteration.lazily(iterable)
     return (
         items
@@ -306,6 +357,12 @@ def _next(iterator: Any, default: Any = UNBOUND) -> Any:
 
     if isinstance(iterator, iteration.Cursor):
         return control.branch(integer(iterator.remaining()) > 0, iterator.advance, exhausted)
+    if (
+        isinstance(iterator, Instance)
+        and default is UNBOUND
+        and (own := protocols.special(iterator, "__next__"))
+    ):
+        return own()
     if not isinstance(iterator, iteration.OneShot):
         refuse("`next` is supported only on generators and on what `iter` gives")
     first = Cell("the next item")
@@ -320,6 +377,13 @@ def _next(iterator: Any, default: Any = UNBOUND) -> Any:
 
 @implements(reversed)
 def _reversed(sequence: Any) -> Indexed:
+    if isinstance(sequence, Instance) and not container_objects.is_one(sequence):
+        if own := protocols.special(sequence, "__reversed__"):
+            return own()
+        count = ops.to_size(protocols.length(sequence))
+        return Indexed(
+            count, lambda k: subscripts.get_item(sequence, integer(count - 1) - k), is_computed=True
+        )
     items = indexed(sequence)
     return Indexed(
         items.length, lambda k: items.item(integer(items.length - 1 - ops.to_size(k))), items.unrolled
@@ -501,6 +565,7 @@ implements(min)(functools.partial(_extreme, "lt"))
 
 
 def _copy_with(value: Any, copy_item: Callable[[Any], Any], hook: str) -> Any:
+    value = container_objects.contents(value) if isinstance(value, Namespace) else value
     if isinstance(value, Array):
         return value.copy("K")
     if isinstance(value, placeholder_arrays.Placeholder):
@@ -511,7 +576,8 @@ def _copy_with(value: Any, copy_item: Callable[[Any], Any], hook: str) -> Any:
     if lists.growing(value):
         items = indexed(value)
         return iteration.collect(Indexed(items.length, lambda k: copy_item(items.item(k))))
-    if isinstance(value, Opaque) or (isinstance(value, Instance) and hasattr(value._class, hook)):
+    has_hook = isinstance(value, Instance) and hasattr(value._class, hook)
+    if isinstance(value, Opaque) or has_hook or container_objects.is_one(value):
         refuse(f"copying a {protocols.type_of(value).__name__} is not supported")
     split = containers.decompose(protocols.usable(value))
     return containers.compose(split[0], list(map(copy_item, split[1]))) if split else value
@@ -535,11 +601,3 @@ def _deepcopy(value: Any) -> Any:
 
 
 implements(vars)(lambda value: attributes.get_attribute(value, "__dict__"))
-
-
-@implements(dataclasses.replace)
-def _replace(instance: Instance, /, **changes: Any) -> Any:
-    names = [field.name for field in dataclasses.fields(instance._class) if field.init]
-    return current().language.call(
-        instance._class, (), {name: attributes.get_attribute(instance, name) for name in names} | changes
-    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -12,7 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import control, direct, libraries, lists, object_rules, placeholders, table
+from plait.capture.core import (
+    container_classes,
+    control,
+    direct,
+    libraries,
+    lists,
+    object_rules,
+    placeholders,
+    table,
+)
 from plait.capture.core.arena import arena
 from plait.capture.core.errors import Unsupported
 from plait.capture.core.heap import UNBOUND
@@ -25,7 +35,9 @@ from plait.capture.core.trace import as_program, builder, current, fail, refuse
 from plait.capture.core.tracers import Opaque, Symbolic
 from plait.capture.library import float_errors, overwriting
 from plait.capture.python import (
+    array_iteration,
     attributes,
+    container_objects,
     disguises,
     doubtful_arrays,
     library_functions,
@@ -36,6 +48,7 @@ from plait.capture.python import (
     recursion,
     sourceless,
     sparse_entry,
+    uneven_lists,
 )
 from plait.capture.python.iteration import Producer, hold
 from plait.capture.python.mixed_numbers import as_each_type
@@ -46,6 +59,7 @@ from plait.capture.python.statements import Frame
 from plait.capture.python.stored import making
 from plait.capture.python.stored.instances import StoredObject
 from plait.capture.python.variables import variables_of
+from plait.ir.graph import NOWHERE
 
 RECURSION_LIMIT = 64
 _READING = (*libraries.NUMERIC, "math", "statistics", "random")
@@ -136,6 +150,8 @@ def _follow(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         finally:
             entries.pop()
             current().direct_caller = outer
+        if before == NOWHERE and not function.is_inline:
+            current().last_line = b.location
         b.location = before
         return result
 
@@ -165,6 +181,17 @@ def _init_dataclass(
         finish(*(value for name, value in given.items() if name not in fields))
 
 
+@table.implements(object.__new__)
+def _new(cls: type, /) -> Instance:
+    if container_classes.base_of(cls):
+        return container_objects.new(cls)
+    if not libraries.is_plain_class(cls):
+        refuse(f"creating a {cls.__name__} is not supported", kind=Unsupported)
+    if inspect.isabstract(cls):
+        fail(TypeError(f"Can't instantiate abstract class {cls.__name__}"))
+    return StoredObject.new(cls) if arena().is_stored(cls) else Instance(cls)
+
+
 def _construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if issubclass(cls, tuple) and hasattr(cls, "_make"):
         if "_fields" not in next(vars(base) for base in cls.__mro__ if "__new__" in vars(base)):
@@ -180,19 +207,28 @@ def _construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return cls(*args, **kwargs)
     if cls is types.SimpleNamespace and not args:
         return new_instance(cls, kwargs)
-    if (
-        not libraries.is_plain_class(cls)
-        or cls.__new__ is not object.__new__
-        or type(cls).__call__ is not type.__call__
-    ):
+    root = container_classes.base_of(cls) or object
+    if not libraries.is_plain_class(cls, root) or type(cls).__call__ is not type.__call__:
         refuse(f"creating a {cls.__name__} is not supported", kind=Unsupported)
-    instance = StoredObject.new(cls) if arena().is_stored(cls) else Instance(cls)
+    if cls.__new__ is root.__new__:
+        instance = _new(cls)
+    else:
+        location = builder().location
+        try:
+            instance = call(attributes.get_attribute(cls, "__new__"), (cls, *args), kwargs)
+        except Unsupported:  # the locks and registries of a progress bar, say, mean nothing to its user
+            builder().location = location
+            refuse(f"creating a {cls.__name__} is not supported", kind=Unsupported)
+        if isinstance(instance, Either):
+            instance._refuse()
+        if not issubclass(protocols.type_of(instance), cls):
+            return instance
     init = protocols.special(instance, "__init__")
     if init and dataclasses.is_dataclass(cls) and protocols.is_generated(init.func):
         _init_dataclass(instance, init.func, args, kwargs)
     elif init:
         init(*args, **kwargs)
-    elif args or kwargs:
+    elif (args or kwargs) and cls.__new__ is root.__new__:
         fail(TypeError(f"{cls.__name__}() takes no arguments"))
     return instance
 
@@ -228,7 +264,11 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if function.transform is None
             else function.transform(function.function, *args, **kwargs)
         )
+    if container_objects.is_inherited(function, args):
+        return container_objects.call(function, *args, **kwargs)
     if arena().counters and not isinstance(function, Symbolic) and libraries.package_of(function) in _READING:
+        with contextlib.suppress(table.NotNative):
+            return uneven_lists.call(function, args, kwargs)
         args, kwargs = making.plain_arguments(getattr(function, "__name__", ""), args, kwargs)
     if overwriting.options_in(function, args, kwargs):
         return overwriting.call(function, args, kwargs)
@@ -268,6 +308,10 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return methods.call_method(function.__self__, function.__name__, *args, **kwargs)
     if any(isinstance(x, Either) for x in (function, *args, *kwargs.values())):
         return _spread_eithers(function, args, kwargs)
+    if function is dict and args:
+        args = (container_objects.contents(args[0]), *args[1:])
+    if libraries.package_of(function) in libraries.NUMERIC:
+        args = array_iteration.for_numpy(function, container_objects.for_numpy(args))
     if (
         args
         and _has_few_eithers(args[0])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from plait.capture.core import control, lists
+from plait.capture.core import control, lists, table
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container, arena
 from plait.capture.core.budget import MOST_UNROLLED_EXPRESSIONS, OverBudget
@@ -21,7 +21,7 @@ from plait.capture.core.regions import is_same
 from plait.capture.core.texts import Text, as_text
 from plait.capture.core.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse, spend_unrolling
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer, integer
-from plait.capture.python import strings
+from plait.capture.python import container_objects, strings
 from plait.ir import sizes
 from plait.ir.graph import Location
 from plait.ir.sizes import Size
@@ -105,10 +105,13 @@ class Cursor(Symbolic):
 
 def lazily(iterable: Any) -> Any:
     """A `Producer` if its items cannot be had by position, and otherwise an `Indexed`."""
+    iterable = container_objects.contents(iterable)
     if isinstance(iterable, Instance) and hasattr(iterable._class, "__iter__"):
-        if hasattr(iterable._class, "__next__"):
-            refuse("iterating over an object by its `__next__` is not supported", "write a generator")
-        return lazily(getattr_of(iterable, "__iter__")())
+        made = getattr_of(iterable, "__iter__")()
+        is_iterator = isinstance(made, Instance) and hasattr(made._class, "__next__")
+        return table.FUNCTIONS[Instance, "__next__"](made) if is_iterator else lazily(made)
+    if isinstance(iterable, Instance) and hasattr(iterable._class, "__getitem__"):
+        return table.FUNCTIONS[Instance, "__iter__"](iterable)
     if isinstance(iterable, Cursor):
         return Producer(iterable.drive)
     if isinstance(iterable, Container):
@@ -117,6 +120,7 @@ def lazily(iterable: Any) -> Any:
 
 
 def indexed(iterable: Any) -> Indexed:
+    iterable = container_objects.contents(iterable)
     if isinstance(iterable, Indexed):
         iterable.use()
         return iterable
@@ -140,11 +144,9 @@ def indexed(iterable: Any) -> Indexed:
     if isinstance(iterable, Producer | Cursor):
         return indexed(collect(iterable))
     if isinstance(iterable, Instance):
-        if hasattr(iterable._class, "__iter__"):
-            return indexed(lazily(iterable))
-        if not hasattr(iterable._class, "__getitem__"):
+        if not hasattr(iterable._class, "__iter__") and not hasattr(iterable._class, "__getitem__"):
             fail(TypeError(f"'{iterable._class.__name__}' object is not iterable"))
-        refuse("iterating over an object by its `__getitem__` is not supported", "give it an `__iter__`")
+        return indexed(lazily(iterable))
     if isinstance(iterable, Foreign):
         iterable._refuse()
     if isinstance(iterable, Opaque | Either):
@@ -232,7 +234,9 @@ def or_unrolled(as_loop: Callable[[], None], unrolled: Callable[[], None] | None
 def _limit_unrolling(spent: int, done: int, length: int, location: Location) -> None:
     """Compiling a long loop that each call runs only once takes thousands of times as long as Python does."""
     b = builder()
-    is_long = done >= _SHORT and spent * length > MOST_UNROLLED_EXPRESSIONS * done
+    is_long = (
+        done >= _SHORT or spent > MOST_UNROLLED_EXPRESSIONS
+    ) and spent * length > MOST_UNROLLED_EXPRESSIONS * done
     if is_long and current().budget.has_frames and not b.loops_since(b.program):
         fix = "loop over a range or an array, and keep ranks and containers the same in every iteration"
         raise OverBudget(f"unrolling this loop's {length} iterations would take long", fix, location)

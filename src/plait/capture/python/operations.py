@@ -24,6 +24,7 @@ from plait.capture.core.objects import (
     Function,
     Instance,
     Log,
+    Namespace,
     Partial,
     Registry,
     getattr_of,
@@ -36,6 +37,7 @@ from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer, 
 from plait.capture.library import float_errors
 from plait.capture.python import (
     array_iteration,
+    container_objects,
     doubtful_arrays,
     held_by_name,
     iteration,
@@ -68,6 +70,8 @@ def identical(a: Any, b: Any) -> Any:
         return control.on_each_option(identical, a, b)
     if a is b:
         return True
+    if isinstance(a, Namespace) and isinstance(b, Namespace):
+        return identical(a.instance, b.instance)
     if any(isinstance(x, Stored) and x._family.knows(CALLERS) for x in (a, b)) and type_of(a) is type_of(b):
         refuse("whether these are one object cannot be told from their copies", kind=NeedsUnrolling)
     if isinstance(a, Stored) and isinstance(b, Stored):
@@ -147,6 +151,8 @@ def contains(container: Any, item: Any) -> Any:
     is_character = isinstance(item, str | Text) and strings.length_of(item) == 1
     if isinstance(container, str | Text) and has_symbolic((container, item)) and not is_character:
         return current().language.call_library(operator.contains, [container, item], {})
+    if isinstance(container, Opaque) and isinstance(container.sample, str) and isinstance(item, str | Opaque):
+        return current().language.call_library(operator.contains, [container, item], {})
     note_key(container, item)
     if method := special(container, "__contains__"):
         return truth(method(item))
@@ -175,6 +181,10 @@ def _sequences_equal(left: Any, right: Any) -> Any:
     for a, b in zip(left, right):
         same = control.branch(same, lambda: a is b or truth(binary("eq", a, b)), lambda: False)  # noqa: B023
     return same
+
+
+def _dicts_equal(left: Any, right: Any) -> Any:
+    return left.keys() == right.keys() and _sequences_equal([*left.values()], [right[key] for key in left])
 
 
 def _sequences_ordered(name: str, left: Any, right: Any) -> Any:
@@ -321,11 +331,16 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         return left
     if (answer := _users_operator(name, left, right)) is not NotImplemented:
         return answer
+    if isinstance(left, Namespace) and name.startswith("i"):
+        left._refuse()
+    left, right = container_objects.contents(left), container_objects.contents(right)
     if (answer := sparse_entry.attempt("binary", name, left, right)) is not NotImplemented:
         return answer
     if handler := object_rules.of_method(left, f"__{name.removeprefix('i')}__"):
         return handler(left, right)
     if name in ("eq", "ne") and any(isinstance(x, Function | Instance) for x in (left, right)):
+        if isinstance(left, Array) or isinstance(right, Array):
+            refuse("an array is compared with an object")
         same = identical(usable(left), usable(right))
         return same if name == "eq" else control.negate(same)
     usable(left), usable(right)
@@ -347,6 +362,9 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         answer = _on_sequences(name, left, right)
         if answer is not NotImplemented:
             return answer
+    if name in ("eq", "ne") and type(left) is type(right) is dict:
+        same = _dicts_equal(left, right)
+        return same if name == "eq" else control.negate(same)
     if name.startswith("i") and isinstance(left, CONTAINERS):
         changing(left)
     is_watched = bool(float_errors.modes()) and ops.is_scalar(left) and ops.is_scalar(right)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from plait.capture.core import control, lists
+from plait.capture.core.objects import Instance
 from plait.capture.core.trace import current, refuse
-from plait.capture.python import attributes, operations, protocols
+from plait.capture.python import attributes, container_objects, operations, protocols
 from plait.capture.python.expressions import Expressions
 
 _MATCH_THEMSELVES = (bool, int, float, str, bytes, tuple, list, dict, set, frozenset)
@@ -32,6 +33,8 @@ def _each(scope: Expressions, patterns: Iterable[ast.pattern], subjects: Iterabl
 
 
 def _matches(scope: Expressions, pattern: ast.pattern, subject: Any) -> Any:
+    if isinstance(pattern, ast.MatchSequence):
+        subject = container_objects.contents(subject)
     match pattern:
         case ast.MatchValue():
             return protocols.truth(operations.binary("eq", subject, scope.evaluate(pattern.value)))
@@ -60,6 +63,8 @@ def _matches(scope: Expressions, pattern: ast.pattern, subject: Any) -> Any:
 
 
 def _matches_sequence(scope: Expressions, patterns: list[ast.pattern], subject: Any) -> Any:
+    if isinstance(subject, Instance) and issubclass(subject._class, Sequence):
+        refuse("a sequence pattern is matched against an object")
     if not isinstance(subject, tuple | list):
         return False
     items: list[Any] = list(subject)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import functools
-import importlib
+import importlib.util
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
@@ -313,6 +313,8 @@ class Frame(Expressions):
                 container, key = self.evaluate(target.value), self.evaluate(target.slice)
                 is_position = isinstance(container, list) and not isinstance(key, slice)
                 self.trace.language.call_method(container, "pop" if is_position else "__delitem__", key)
+            elif isinstance(target, ast.Attribute):
+                attributes.delete_attribute(self.evaluate(target.value), self.mangled(target.attr))
             else:
                 self.unsupported(node)
 
@@ -338,13 +340,12 @@ class Frame(Expressions):
             self.set(self.variable(alias.asname or top), module if alias.asname else self._module(top))
 
     def do_ImportFrom(self, node: ast.ImportFrom) -> None:
-        if node.level or node.module is None:
+        package = self.function.globals.get("__package__")
+        if node.level and not package:
             self.unsupported(node)
+        module = self._module(importlib.util.resolve_name("." * node.level + (node.module or ""), package))
         for alias in node.names:
-            self.set(
-                self.variable(alias.asname or alias.name),
-                attributes.get_attribute(self._module(node.module or ""), alias.name),
-            )
+            self.set(self.variable(alias.asname or alias.name), attributes.get_attribute(module, alias.name))
 
     def leave(self, result: Any) -> None:
         self.set(self.result, result)
