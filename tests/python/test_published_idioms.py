@@ -7,7 +7,6 @@ import copy
 import functools
 import inspect
 import math
-import os
 import threading
 import warnings
 
@@ -367,30 +366,31 @@ def test_keywords_that_turn_out_missing_or_out_of_order():
             assert plait.jit(names)(x) == names(x)
 
 
-def test_a_cached_function_gives_the_object_that_it_holds():
+def test_a_cache_sees_the_calls_that_python_would_make():
     @functools.cache
     def nodes(count, width=1.0):
-        return np.linspace(0, width, count)
-
-    @functools.lru_cache(64)
-    def fibonacci(n):
-        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+        return np.linspace(0, width, count), count / 2
 
     def use(x, width):
-        nodes(2)[0] += 1
-        return x @ nodes(len(x), width=width) * fibonacci(20), nodes(2)
+        total = nodes(9)[1] if width < 0 else 0.0
+        for count in range(2, len(x) + 1):
+            total += x[:count] @ nodes(count, width=width)[0]
+        return total
 
     compiled = plait.jit(use, strict=True)
-    for width in (1.0, 2.0):
-        total, shared = compiled(X, width)
-        assert (
-            total == pytest.approx(X @ nodes(4, width) * 6765) and shared is nodes(2) and shared[0] == width
-        )
-    assert compiled.cache_info().compiles == 1
-    np.testing.assert_array_equal(plait.grad(lambda x: x @ nodes(4))(X), nodes(4))
+    plait.explain(compiled, X, 1.0)
+    assert nodes.cache_info().misses == 0
+    totals = [compiled(X, width) for width in (1.0, 2.0, 1.0)]
+    assert nodes.cache_info()[:2] == (3, 6)
+    assert totals == pytest.approx([use(X, width) for width in (1.0, 2.0, 1.0)])
+    np.testing.assert_array_equal(plait.grad(lambda x: x @ nodes(4)[0])(X), nodes(4)[0])
+    refused(lambda: nodes(2)[0], match="only a copy")
+    refused(lambda: nodes(2)[0].fill(0), match="in place")
+    with pytest.raises(plait.CompileError, match="derivative"):
+        plait.grad(lambda width: nodes(3, width)[0].sum())(2.0)
 
 
-def test_a_cached_function_is_not_run_early_if_that_could_show():
+def test_a_cached_function_has_no_dealings_with_the_program():
     seen, scale = [], np.ones(1)
     noting, reading = functools.cache(lambda n: seen.append(n)), functools.cache(lambda: scale[0])
 
@@ -402,15 +402,6 @@ def test_a_cached_function_is_not_run_early_if_that_could_show():
     refused(changed, match="has changed")
     refused(lambda x: functools.cache(abs)(x[0]), X, match="cache")
     assert not seen and not reading.cache_info().currsize
-
-
-def test_a_cached_function_without_parameters_that_has_run():
-    table = functools.cache(lambda: np.full(4, os.getpid()))
-    compiled = plait.jit(lambda x: x * table(), strict=True)
-    np.testing.assert_array_equal(X * table(), compiled(X))
-    table.cache_clear()
-    with pytest.raises(plait.CompileError, match="has a cache"):
-        compiled(X)
 
 
 def test_more_questions_about_values():

@@ -149,8 +149,8 @@ def place_of(array: Array) -> Place:
 
 def refuse_untraced() -> NoReturn:
     cause = (
-        "an item of a long list of the caller's, or a `view` with another dtype, "
-        "has passed through run-time control flow and is given out"
+        "compiled code has only a copy of this array, as it is a cache's, an item of a long list of "
+        "the caller's, or a `view` with another dtype that has passed through run-time control flow"
     )
     refuse(cause, "give out a copy of it", NeedsUnrolling)
 

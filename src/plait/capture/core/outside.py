@@ -103,10 +103,6 @@ class Outside(Definitions):
         """The variable in the guards, for an object of the caller's."""
         return next((x for x in self.objects if self.object(x) is value), None)
 
-    def variable_of(self, value: Any) -> str | None:
-        """The variable in the guards from which this very thing was taken."""
-        return next((name for name, x in self._taken.items() if x is value and name in self.originals), None)
-
     def original(self, source: str) -> Any:
         return self.originals[source] if source in self.originals else self.guards.namespace[source]
 

@@ -235,7 +235,7 @@ def _repeat(object: Any, times: Any = _ENDLESS) -> Indexed:
 
 @implements(itertools.cycle)
 def _cycle(items: Any) -> Indexed:
-    if type(items) not in (list, tuple) or not protocols.are_alike(items):
+    if type(items) not in (list, tuple) or not lists.are_alike(items):
         raise NotNative
     kept = tuple(items)
     return Indexed(_ENDLESS, lambda k: subscripts.get_item(kept, k % len(kept)))
