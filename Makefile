@@ -2,7 +2,7 @@ PYTHON ?= python3
 # The oldest release that pyproject.toml allows. It has wheels for Python 3.11 and 3.12.
 NUMPY ?= numpy==2.0.0
 
-.PHONY: test lint demo bench fuzz fuzz-loops fuzz-python fuzz-calls fuzz-functions fuzz-gpu emulated gpu-check sweep slopes soak compatibility
+.PHONY: test lint demo bench fuzz fuzz-loops fuzz-python fuzz-calls fuzz-functions fuzz-gpu emulated gpu-check sweep slopes meshes soak compatibility
 
 test: lint
 	.venv/bin/python -m pytest -q -n auto
@@ -57,6 +57,9 @@ slopes: .venv/installed
 	.venv/bin/python tests/exact_slopes.py
 	PLAIT_ALL_SLOPES=1 .venv/bin/python -m pytest -q -n auto tests/rules
 	.venv/bin/python tests/library_slopes.py
+
+meshes: .venv/installed
+	PLAIT_ALL_MESHES=1 .venv/bin/python -m pytest -q tests/mesh
 
 sweep: .venv/installed
 	.venv/bin/python tests/sweep.py $(ARGS)

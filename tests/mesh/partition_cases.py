@@ -10,13 +10,19 @@ from generated import generate
 
 import plait
 
-CASES = {}
+CASES, NEED_A_GRID = {}, set()
 ROWS, COLUMNS, BOTH = ("x", None), (None, "x"), ("x", "y")
 
 
 def case(function):
     CASES[function.__name__] = function
     return function
+
+
+def grid_case(function):
+    """One that cuts along both axes of the mesh."""
+    NEED_A_GRID.add(function.__name__)
+    return case(function)
 
 
 def run(name, mesh):
@@ -87,12 +93,12 @@ def axes_of(array):
     return array.layout.names if hasattr(array, "layout") else None
 
 
-@case
+@grid_case
 def an_empty_group_helps_to_make_the_communicators(mesh):
     check(mesh, lambda a: np.cumsum(a, 0), [normal(4, 1)], [BOTH])
 
 
-@case
+@grid_case
 def elementwise(mesh):
     def function(a, b, row, column):
         return a * b + row, np.where(a > 0, column, b), (a + 1).astype(np.float32), row * column
@@ -102,7 +108,7 @@ def elementwise(mesh):
         check(mesh, function, args, layouts, tolerance=0)
 
 
-@case
+@grid_case
 def reductions(mesh):
     def function(a):
         sums = a.sum(), a.prod(0), a.mean(0, keepdims=True), a.var(1), np.nansum(a, 0)
@@ -126,7 +132,7 @@ def every_dtype(mesh):
     check(mesh, function, [values.astype(x) for x in names], [ROWS] * len(names), tolerance=0)
 
 
-@case
+@grid_case
 def matmul_table(mesh):
     table = [
         (ROWS, None, ROWS, []),
@@ -144,7 +150,7 @@ def matmul_table(mesh):
     check(mesh, lambda a, b: a @ b, args, [COLUMNS, ("y", None)])
 
 
-@case
+@grid_case
 def einsum(mesh):
     def function(a, b):
         return np.einsum("bij,bjk->bik", a, b), np.einsum("bij,bjk->k", a, b), np.einsum("bii", a)
@@ -152,7 +158,7 @@ def einsum(mesh):
     check(mesh, function, [normal(2, 3, 3), normal(2, 3, 4)], [("x", None, "y"), (None, "x", "y")])
 
 
-@case
+@grid_case
 def views(mesh):
     def function(a):
         a = a + 1
@@ -164,7 +170,7 @@ def views(mesh):
         check(mesh, function, [normal(7, 4)], [layout], tolerance=0)
 
 
-@case
+@grid_case
 def index_arrays_and_masks(mesh):
     def function(a, i, k):
         taken = a[i], a[:, i], a[i, i], a[a > 0], a[a[:, 0] > 0], a[k], a[k:] * 1, a[np.argmax(a[:, 1])] * 1
@@ -191,7 +197,7 @@ def a_sum_divided_by_zero_is_infinite(mesh):
     check(mesh, function, [a, a, 0.0], [("x",), ("x",)])
 
 
-@case
+@grid_case
 def a_mean_is_the_global_sum_over_the_global_count(mesh):
     def function(a):
         return a.mean(), a.mean(0), a.mean(1).astype(np.float32), a.mean(0)[::-1] + 1
@@ -199,7 +205,7 @@ def a_mean_is_the_global_sum_over_the_global_count(mesh):
     check(mesh, function, [np.arange(42.0).reshape(7, 6) ** 2 % 11], [BOTH], tolerance=0)
 
 
-@case
+@grid_case
 def writes(mesh):
     def function(a, b, whole, i):
         a[1:] += a[:-1]
@@ -218,7 +224,7 @@ def writes(mesh):
         check(mesh, function, args, layouts, tolerance=0)
 
 
-@case
+@grid_case
 def library_calls(mesh):
     def function(a, b):
         doubled = b * 2
@@ -275,7 +281,7 @@ def exceptions(mesh):
         check(mesh, function, [np.array([0.0, 1, 2, last]), np.array([index])], [("x",)], compiled=compiled)
 
 
-@case
+@grid_case
 def relayouts(mesh):
     columns, swapped = plait.Layout(COLUMNS, mesh), plait.Layout(("y", "x"), mesh)
 
@@ -334,7 +340,7 @@ def lines_of(function, found):
     return [source[x.lines[0].line - first].strip() for x in found]
 
 
-@case
+@grid_case
 def totals_are_all_reduced_once_after_their_loop(mesh):
     def function(x, steps):
         gram, loss = np.ones((4, 4)), 1.0
@@ -401,15 +407,15 @@ def heat(u, steps):
     return (u**2).sum()
 
 
-@case
-def a_stencil_exchanges_two_halos_a_step(mesh):
-    expect(mesh, heat, [normal(13, 6), 9], [ROWS], "halo exchange", "halo exchange", "all-reduce")
+@grid_case
+def a_stencil_and_its_gradient_only_exchange_halos(mesh):
+    expect(mesh, heat, [normal(13, 6), 9], [ROWS], "halo exchange", "all-reduce")
     args, slope = [normal(13, 6), 9], plait.grad(heat)
     assert axes_of(check(mesh, slope, args, [BOTH])) == BOTH
     assert not any(x.fallback for x in collectives(mesh, slope, args, [ROWS]))
 
 
-@case
+@grid_case
 def gradients_have_their_primals_layouts(mesh):
     def function(u, w, steps):
         u = u.copy()
@@ -421,7 +427,7 @@ def gradients_have_their_primals_layouts(mesh):
     assert [axes_of(x) for x in slopes] == [BOTH, ("x",)]
 
 
-@case
+@grid_case
 def vmap_and_mixed_precision(mesh):
     check(mesh, plait.vmap(plait.grad(lambda row: np.sin(row).sum() * row[0])), [normal(5, 3)], [BOTH])
     mixed = plait.jit(plait.grad(mlp), strict=True, precision="bfloat16")

@@ -21,6 +21,7 @@ def wait_for_all(mesh):
 def main(mesh_text, reports, *names):
     if mesh_text == "x=1,y=1":
         sys.modules["mpi4py"] = None
+    import communication_cases  # noqa: F401
     import partition_cases
 
     import plait

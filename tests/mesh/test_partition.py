@@ -1,4 +1,7 @@
-"""One job for each mesh runs every case of `partition_cases`, and each case is reported as a test."""
+"""One job for each mesh runs its cases, and each is reported as a test.
+
+A case runs on one mesh, or under `make meshes` on all of them.
+"""
 
 import json
 import os
@@ -6,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import communication_cases  # noqa: F401
 import partition_cases
 import pytest
 
@@ -13,16 +17,24 @@ import plait
 
 HERE = Path(__file__).parent
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
-SECONDS_PER_JOB = 60
+IS_THOROUGH = "PLAIT_ALL_MESHES" in os.environ
+SECONDS_PER_JOB = 600 if IS_THOROUGH else 120
 
 
-def generated(first_seed):
-    exact = (f"exact-{seed}" for seed in range(first_seed, first_seed + 12))
-    return [*exact, f"smooth-{first_seed}", f"smooth-{first_seed + 1}"]
+def generated(first_seed, count):
+    exact = (f"exact-{seed}" for seed in range(first_seed, first_seed + 6 * count))
+    return [*exact, *(f"smooth-{seed}" for seed in range(first_seed, first_seed + count))]
 
 
-MESHES = ["x=1,y=1", "x=2,y=1", "x=3,y=1", "x=2,y=2"]
-NAMES = {mesh: [*partition_cases.CASES, *generated(100 * k)] for k, mesh in enumerate(MESHES)}
+if IS_THOROUGH:
+    MESHES = ["x=1,y=1", "x=2,y=1", "x=3,y=1", "x=2,y=2"]
+    NAMES = {mesh: [*partition_cases.CASES, *generated(100 * k, 2)] for k, mesh in enumerate(MESHES)}
+else:
+    NAMES = {
+        "x=1,y=1": ["matmul_table", "relayouts", "writes", "sorts", *generated(0, 1)],
+        "x=3,y=1": [x for x in partition_cases.CASES if x not in partition_cases.NEED_A_GRID],
+        "x=2,y=2": [*sorted(partition_cases.NEED_A_GRID), *generated(300, 1)],
+    }
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +71,7 @@ def run_job(mesh, directory):
     return output, [dict(json.loads(line)[:2] for line in text.splitlines()) for text in texts]
 
 
-@pytest.mark.parametrize(("mesh", "name"), [(mesh, name) for mesh in MESHES for name in NAMES[mesh]])
+@pytest.mark.parametrize(("mesh", "name"), [(mesh, name) for mesh in NAMES for name in NAMES[mesh]])
 def test_on_real_ranks(jobs, mesh, name):
     output, reports = jobs(mesh)
     for rank, report in enumerate(reports):

@@ -55,6 +55,8 @@ class Routine(NamedTuple):
     norm: str = ""
     operands: tuple[tuple[int, tuple[int, ...]], ...] = ()
     """For each array, its position among the call's operands, and how to transpose that operand into it."""
+    kind: str | None = None
+    """Of a sort."""
 
 
 class Parameter(NamedTuple):

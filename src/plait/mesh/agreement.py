@@ -27,6 +27,7 @@ from plait.ir.timeline import Timeline
 from plait.mesh import world
 from plait.mesh.digests import digest
 from plait.mesh.layouts import Layout, Mesh
+from plait.mesh.routing import FLATNONZERO, is_sort
 
 _LARGE_BYTES = 2**20
 _SMALL_FRACTION = 1 / 8
@@ -201,13 +202,18 @@ class _Comparer(Rewriter):
         )
         return []
 
+    def stays_cut(self, call: Op) -> bool:
+        """A comparison would gather the result, which depends only on values that agree."""
+        callee = call.attrs["callee"]
+        return callee is FLATNONZERO or (is_sort(callee) and call.inputs[0] in self.cut)
+
     def rewrite(self, op: Op) -> None:
         if self.checked.get(op) is _Way.READS:
             self.compare_read(op)
         elif op in self.checked:
             self.builder.branch(self.differ, lambda: self.compare_read(op), list)
         self.copy(op)
-        if op.name == "call" and op.attrs["callee"].role != "address":
+        if op.name == "call" and op.attrs["callee"].role != "address" and not self.stays_cut(op):
             made = [*op.outputs, *primitives.written_buffers(op)]
             if results := [self.value(x) for x in made if x in self.needed and x.type != OBJECT]:
                 self.compare(dict.fromkeys(results, op.location))

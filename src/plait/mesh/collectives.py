@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -13,7 +12,7 @@ import numpy as np
 
 from plait.ir import dtypes
 from plait.mesh.layouts import Cuts, Mesh
-from plait.mesh.world import world
+from plait.mesh.world import Transfer, world
 
 MESSAGE_BYTES = 2**30
 """The most that one call moves. Before MPI 4, and so in Open MPI 5, counts are 32-bit."""
@@ -36,10 +35,25 @@ def broadcast(group: Any, array: Any, root: int) -> None:
         group.Bcast(message, root)
 
 
-def _exchange(group: Any, sent: Iterable[tuple[int, Any]], received: Iterable[tuple[int, Any]]) -> None:
-    requests = [group.Irecv(part, rank) for rank, array in received for part in _messages(_bytes(array))]
-    requests += [group.Isend(part, rank) for rank, array in sent for part in _messages(_bytes(array))]
-    world().mpi.Request.Waitall(requests)
+def _begin_exchange(
+    group: Any, sent: Iterable[tuple[int, Any]], received: Iterable[tuple[int, Any]]
+) -> Transfer:
+    outgoing, incoming = [(rank, _bytes(array)) for rank, array in sent], list(received)
+    transfer = world().begin([array for _, array in incoming], outgoing)
+    for rank, array in incoming:
+        transfer.requests += [group.Irecv(part, rank) for part in _messages(_bytes(array))]
+    for rank, flat in outgoing:
+        transfer.requests += [group.Isend(part, rank) for part in _messages(flat)]
+    return transfer
+
+
+def exchange(group: Any, sent: Iterable[tuple[int, Any]], received: Iterable[tuple[int, Any]]) -> None:
+    """Each pair is another rank and an array. Those that are received must be in C order."""
+    world().finish(_begin_exchange(group, sent, received))
+
+
+def finish(transfer: Transfer) -> list[Any]:
+    return world().finish(transfer)
 
 
 @dataclass(frozen=True)
@@ -56,35 +70,91 @@ class Collective:
     def group(self) -> Any:
         return world().group(self.mesh, self.names)
 
+    @property
+    def notes(self) -> list[str]:
+        return []
+
     def __str__(self) -> str:
-        text = f"{self.kind} over {', '.join(self.names)}: {self.nbytes:,} bytes"
+        text = ", ".join([f"{self.kind} over {', '.join(self.names)}: {self.nbytes:,} bytes", *self.notes])
         return f"{text} (fallback: {self.fallback})" if self.fallback else text
 
 
 @dataclass(frozen=True)
-class AllReduce(Collective):
-    """Several arrays of one dtype travel as one message."""
+class Background(Collective):
+    """One that can go on while the rank computes. It works on copies, as native code reuses its memory."""
 
-    combine: str
+    is_overlapped: bool = field(default=False, kw_only=True)
+    """Whether a call only begins it, and gives what `finish` takes."""
+
+    @property
+    def notes(self) -> list[str]:
+        return ["overlapped"] * self.is_overlapped
+
+    def begin(self, *arrays: Any) -> Transfer:
+        raise NotImplementedError
+
+    def __call__(self, *arrays: Any) -> list[Any]:
+        transfer = self.begin(*arrays)
+        return [transfer] if self.is_overlapped else finish(transfer)
+
+
+def is_native(combine: str, dtype: dtypes.DType) -> bool:
+    """MPI's maximum does not promise to keep a NaN, nor its sum of short integers to wrap."""
+    return combine == "add" and dtype.kind in "iufc" and dtype.itemsize >= 4
+
+
+def _from_every_rank(group: Any, flat: Any) -> Any:
+    every = np.empty((group.size, flat.size), flat.dtype)
+    group.Allgather(_bytes(flat), _bytes(every))
+    return every
+
+
+def _folded(every: Any, combine: str) -> Any:
+    """Unlike `reduce`, this starts from the first row and not from a zero, whose sign might show."""
+    wide = every.astype(dtypes.FLOAT32) if every.dtype in dtypes.HALVES else every
+    with np.errstate(all="ignore"):
+        return getattr(np, combine).accumulate(wide, dtype=wide.dtype)[-1].astype(every.dtype)
+
+
+@dataclass(frozen=True)
+class AllReduce(Collective):
+    """Several arrays travel as one message. They must be tiny if they differ in dtype or in `combines`."""
+
+    combines: tuple[str, ...]
     kind = "all-reduce"
 
     def __call__(self, *arrays: Any) -> list[Any]:
-        group, total = self.group, np.concatenate([x.reshape(-1) for x in arrays])
-        # MPI's maximum does not promise to keep a NaN, nor its sum of short integers to wrap.
-        if self.combine == "add" and total.dtype.kind in "iufc" and total.itemsize >= 4:
+        group, combine = self.group, self.combines[0]
+        if any(x.dtype != arrays[0].dtype for x in arrays) or len(set(self.combines)) > 1:
+            every = _from_every_rank(group, np.concatenate([_bytes(x) for x in arrays]))
+            columns = np.split(every, np.cumsum([x.nbytes for x in arrays[:-1]]), axis=1)
+            return [
+                _folded(column.copy().view(x.dtype), name).reshape(x.shape) if x.size else x.copy()
+                for x, column, name in zip(arrays, columns, self.combines)
+            ]
+        total = np.concatenate([x.reshape(-1) for x in arrays])
+        if is_native(combine, total.dtype):
             for part in _messages(total):
                 group.Allreduce(world().mpi.IN_PLACE, part)
         else:
             for part in _messages(total, group.size):
-                every = np.empty((group.size, part.size), part.dtype)
-                group.Allgather(_bytes(part), _bytes(every))
-                wide = every.astype(dtypes.FLOAT32) if part.dtype in dtypes.HALVES else every
-                with np.errstate(all="ignore"):
-                    part[...] = functools.reduce(getattr(np, self.combine), wide)
+                part[...] = _folded(_from_every_rank(group, part), combine)
         results, start = [], 0
         for array in arrays:
             results.append(total[start : (start := start + array.size)].reshape(array.shape))
         return results
+
+
+@dataclass(frozen=True)
+class LargeSum(Background):
+    kind = "all-reduce"
+
+    def begin(self, *arrays: Any) -> Transfer:
+        group, total = self.group, np.array(*arrays, order="C")
+        transfer = world().begin([total], [])
+        for part in _messages(total.reshape(-1)):
+            transfer.requests.append(group.Iallreduce(world().mpi.IN_PLACE, part))
+        return transfer
 
 
 @dataclass(frozen=True)
@@ -124,21 +194,25 @@ class AllToAll(Collective):
         for length in np.diff(self.old_cuts):
             shape[self.old_axis] = length
             received.append(np.empty(shape, block.dtype))
-        _exchange(group, enumerate(pieces), enumerate(received))
+        exchange(group, enumerate(pieces), enumerate(received))
         return [np.concatenate(received, self.old_axis)]
 
 
 @dataclass(frozen=True)
-class Exchange(Collective):
-    """Sends each operand to its destination, and receives an array of each shape from its source."""
+class Exchange(Background):
+    """Sends each operand to its destination, and receives an array of each type from its source."""
 
     destinations: tuple[int, ...]
     sources: tuple[int, ...]
-    shapes: Sequence[tuple[int, ...]]
-    dtype: dtypes.DType
+    types: Sequence[tuple[tuple[int, ...], dtypes.DType]]
+    iterations: int = 1
+    """How many iterations of a loop these halos last for."""
     kind = "halo exchange"
 
-    def __call__(self, *pieces: Any) -> list[Any]:
-        received = [np.empty(shape, self.dtype) for shape in self.shapes]
-        _exchange(self.group, zip(self.destinations, pieces), zip(self.sources, received))
-        return received
+    @property
+    def notes(self) -> list[str]:
+        return [f"once in {self.iterations} iterations"] * (self.iterations > 1) + super().notes
+
+    def begin(self, *arrays: Any) -> Transfer:
+        sent, received = (np.array(x, order="C") for x in arrays), (np.empty(*type) for type in self.types)
+        return _begin_exchange(self.group, zip(self.destinations, sent), zip(self.sources, received))

@@ -12,6 +12,7 @@ import functools
 import hashlib
 import os
 import time
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,15 @@ def token(description: str | bytes) -> Any:
     return np.array([number, -number], np.int64)
 
 
+@dataclass(eq=False)
+class Transfer:
+    """Messages under way. It owns all the memory that MPI has been given for them."""
+
+    results: list[Any]
+    sent: list[Any]
+    requests: list[Any] = field(default_factory=list)
+
+
 class World:
     def __init__(self) -> None:
         self.mpi, self.everyone = _wait_for_every_rank_to_use_a_mesh()
@@ -77,6 +87,8 @@ class World:
         self._groups: dict[tuple[Mesh, tuple[str, ...]], Any] = {}
         self._answer, self._is_broken = np.zeros(2, np.int64), False
         self._failure_notes: list[Any] = []
+        self._transfers_begun = 0
+        self._unfinished: set[Transfer] = set()
         self._process = os.getpid()
         if self.size > 1:
             self._share_cores()
@@ -101,6 +113,17 @@ class World:
         except RanksDisagree as error:
             launch.end_job(f"exited early; {error}")
 
+    def begin(self, results: list[Any], sent: list[Any]) -> Transfer:
+        """It is kept until it is finished, even if an exception ends the program that began it."""
+        self._unfinished.add(transfer := Transfer(results, sent))
+        self._transfers_begun += 1
+        return transfer
+
+    def finish(self, transfer: Transfer) -> list[Any]:
+        self.mpi.Request.Waitall(transfer.requests)
+        self._unfinished.remove(transfer)
+        return transfer.results
+
     def note_failure(self) -> None:
         """A program has raised here, perhaps before a collective in which the other ranks now wait."""
         for other in set(range(self.size)) - {self.rank}:
@@ -114,6 +137,11 @@ class World:
                 launch.end_job("caught an exception from compiled code that other ranks did not raise")
             time.sleep(0.001)
         self._failure_notes.clear()
+        # Otherwise a message that was never received would be taken for a later one.
+        if not self.is_unanimous(token(str(self._transfers_begun))):
+            launch.end_job("caught an exception from compiled code that other ranks raised at another point")
+        for transfer in list(self._unfinished):
+            self.finish(transfer)
 
     def is_unanimous(self, mine: Any) -> bool:
         self._control.Allreduce(mine, self._answer, self.mpi.MAX)

@@ -25,7 +25,9 @@ def _axes(array: Array, axes: Any) -> tuple[int, ...] | None:
 
 def _sort(name: str, a: Array, axis: Any = -1, kind: Any = None, stable: Any = None) -> Routine | None:
     axes, is_plain = _axes(a, [axis]), isinstance(kind, str | None) and isinstance(stable, bool | None)
-    return Routine(name, axes) if axes and is_plain and a.dtype.kind in "biuf" else None
+    if not axes or not is_plain or a.dtype.kind not in "biuf":
+        return None
+    return Routine(name, axes, kind="stable" if stable else kind)
 
 
 def _fourier(name: str, a: Array, lengths: Any, axes: Any, norm: Any) -> Routine | None:

@@ -12,6 +12,7 @@ from plait.ir.dtypes import BOOL, INT64, UINT64
 from plait.ir.graph import Type, Value, constant_of, size_of
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Shape, Size
+from plait.mesh.routing import FLATNONZERO
 
 _WORD = 64
 _FEWEST_TO_PACK = 256
@@ -87,12 +88,16 @@ def true_positions(mask: Value) -> Value:
     if block is not None and block in b.open_blocks():
         return known
     count = _count(mask)
-    found = b.buffer(type=Type(INT64, (count + _is_short(mask),)))
-    if _is_short(mask):
-        _one_by_one(mask, found)
+    if (sharding := surroundings().sharding) and sharding.mesh.size > 1 and not _is_short(mask):
+        positions = b.append("call", [mask], {"callee": FLATNONZERO}, [Value(Type(INT64, (count,)))]).output
     else:
-        _by_words(mask, found, b.size)
-    b.compactions[mask] = (b.block, b.read(found, map=maps.identity((count,))))
+        found = b.buffer(type=Type(INT64, (count + _is_short(mask),)))
+        if _is_short(mask):
+            _one_by_one(mask, found)
+        else:
+            _by_words(mask, found, b.size)
+        positions = b.read(found, map=maps.identity((count,)))
+    b.compactions[mask] = (b.block, positions)
     b.undos.append(lambda: b.compactions.pop(mask, None))
     return b.compactions[mask][1]
 

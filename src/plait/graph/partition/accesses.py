@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from plait.graph.partition.shares import Mover, Range, Share, Split, Splits, whole, with_axis
 from plait.ir import maps, sizes
+from plait.ir.builder import Builder
 from plait.ir.dtypes import DType
 from plait.ir.graph import Value, size_of
 from plait.ir.maps import IndexMap
@@ -17,7 +18,7 @@ Alignment = tuple[int, int] | None
 """(length, offset): an axis had best be cut as the window at that offset of an evenly cut axis."""
 
 
-def _axes_in(index: Size) -> list[int]:
+def axes_in(index: Size) -> list[int]:
     return [k for k, axis in enumerate(maps.AXES) if axis in sizes.symbols(index)]
 
 
@@ -30,7 +31,7 @@ def stepped(index: Size) -> tuple[int, int, int] | None:
     """`(axis, start, step)` if the index is that of a forward slice with constant bounds."""
     if not follows_axes(index):
         return None
-    axis = _axes_in(index)[0]
+    axis = axes_in(index)[0]
     step = sizes.coefficient(index, maps.AXES[axis])
     start = index - step * maps.AXES[axis].size if isinstance(step, int) else None
     return (axis, start, step) if isinstance(step, int) and isinstance(start, int) and step > 0 else None
@@ -42,7 +43,7 @@ def sliced(split: Split, start: int, step: int, extent: int) -> Split:
     return Split(split.name, (*inner, extent))
 
 
-def _localised(mover: Mover, view: IndexMap, splits: Splits) -> IndexMap:
+def localised(mover: Mover, view: IndexMap, splits: Splits) -> IndexMap:
     shift = {axis: axis.size + mover.own(split)[0] for axis, split in zip(maps.AXES, splits) if split}
     return IndexMap(
         mover.local_shape(view.shape, splits), sizes.substitute_all(view.indices, shift), view.injective
@@ -70,7 +71,7 @@ def _result_splits(
     for position, (index, split) in enumerate(zip(view.indices, base.splits)):
         if split is None or not follows_axes(index):
             continue
-        axis, slicing = _axes_in(index)[0], stepped(index)
+        axis, slicing = axes_in(index)[0], stepped(index)
         extent, wish = view.shape[axis], wishes[axis]
         if not isinstance(extent, int) or any(axis == taken for taken, _ in chosen.values()):
             continue
@@ -87,7 +88,7 @@ def _result_splits(
 def picked_axes(base: Share, view: IndexMap) -> tuple[int, ...]:
     """The cut axes that the view does not run along, so that each element has to come from its owner."""
     pairs = enumerate(zip(view.indices, base.splits))
-    return tuple(k for k, (index, split) in pairs if split and not _axes_in(index))
+    return tuple(k for k, (index, split) in pairs if split and not axes_in(index))
 
 
 def select(
@@ -107,7 +108,7 @@ def select(
         mover.arranged(lookup, tuple(splits), "an index array is cut in another way").value
         for lookup in lookups
     ]
-    local, source = _localised(mover, view, tuple(splits)), base.value
+    local, source = localised(mover, view, tuple(splits)), base.value
     indices, is_mine = list(local.indices), b.constant(True)
     for position, (axis, split) in chosen.items():
         have = base.splits[position]
@@ -148,7 +149,7 @@ def _as_index(place: Value, lookups: list[Value]) -> Size:
     return maps.LOOKUPS[len(lookups) - 1].size
 
 
-def written_splits(buffer: Share, view: IndexMap, combine: str | None) -> Splits | None:
+def written_splits(buffer: Share, view: IndexMap) -> Splits | None:
     """How a value must be cut for each rank to write its own part; None if no way will do."""
     splits: list[Split | None] = [None] * len(view.shape)
     for index, split in zip(view.indices, buffer.splits):
@@ -157,10 +158,7 @@ def written_splits(buffer: Share, view: IndexMap, combine: str | None) -> Splits
             if splits[axis] or not isinstance(extent, int):
                 return None
             splits[axis] = sliced(split, *slicing[1:], extent)
-        elif split and (
-            _axes_in(index)
-            or (sizes.symbols(index) & set(maps.LOOKUPS) and combine not in ("add", "subtract"))
-        ):
+        elif split and axes_in(index):
             return None
     return tuple(splits)
 
@@ -182,7 +180,7 @@ def write_back(mover: Mover, buffer: Share, copy: Share) -> None:
 def write(
     mover: Mover, buffer: Share, stored: Share, view: IndexMap, lookups: Sequence[Share], combine: str | None
 ) -> None:
-    b, splits = mover.builder, written_splits(buffer, view, combine)
+    b, splits = mover.builder, written_splits(buffer, view)
     if splits is None:
         copy = whole_copy(mover, buffer, "this write to a sharded axis has no rule")
         write(mover, copy, stored, view, lookups, combine)
@@ -191,7 +189,7 @@ def write(
     why = "it is written to an array that is cut in another way"
     value = mover.arranged(stored, splits, why).value if stored.splits else stored.value
     positions = [mover.arranged(lookup, splits, why).value for lookup in lookups]
-    local = _localised(mover, view, splits)
+    local = localised(mover, view, splits)
     if 0 in local.shape or 0 in buffer.value.shape:
         return
     indices, applies = local.indices, b.constant(True)
@@ -201,7 +199,7 @@ def write(
         elif split:
             owns, place = mover.owned(split, _evaluated(mover, indices[position], positions))
             indices = with_axis(indices, position, _as_index(place, positions))
-            if owns.shape:
+            if owns.shape and combine in ("add", "subtract"):
                 value = b.apply("where", owns, value, neutral(mover, combine, value.dtype))
             else:
                 applies = b.apply("bitwise_and", applies, owns)
@@ -211,4 +209,52 @@ def write(
         b.write(buffer.value, value, *positions, map=own, combine=combine)
         return []
 
-    b.branch(applies, store, list)
+    if applies.shape:
+        axes = sorted(varying_axes(positions[: len(lookups)]))
+        _write_where(b, applies, axes, buffer.value, [value, *positions], own, combine)
+    else:
+        b.branch(applies, store, list)
+
+
+def varying_axes(lookups: Sequence[Value]) -> set[int]:
+    """Those along which one of them is not a broadcast."""
+    found: set[int] = set()
+    for lookup in lookups:
+        view = lookup.made_by("view")
+        unused = view.map.unused_axes() if view and len(view.inputs) == 1 else ()
+        found.update(k for k in range(len(lookup.shape)) if k not in unused)
+    return found
+
+
+def _write_where(
+    b: Builder,
+    applies: Value,
+    axes: Sequence[int],
+    buffer: Value,
+    operands: Sequence[Value],
+    view: IndexMap,
+    combine: str | None,
+) -> None:
+    """A write that skips some places. There is a loop for each of the axes along which `applies` changes."""
+
+    def nest(chosen: dict[int, Size]) -> list[Value]:
+        if len(chosen) < len(axes):
+            axis = axes[len(chosen)]
+            return b.loop(view.shape[axis], [], lambda number, _: nest(chosen | {axis: number.size}))
+        rank = len(view.shape)
+        rest = [k for k in range(rank) if k not in chosen]
+        indices = (chosen[k] if k in chosen else maps.AXES[rest.index(k)].size for k in range(rank))
+        row = IndexMap(tuple(view.shape[k] for k in rest), tuple(indices))
+
+        def store() -> list[Value]:
+            value, *lookups = (b.view(x, map=row) if x.shape else x for x in operands)
+            if row.shape:
+                b.write(buffer, value, *lookups, map=view.then(row), combine=combine)
+            else:
+                place = view.at(row.indices, [size_of(x) for x in lookups])
+                b.write(buffer, value, map=IndexMap((), place), combine=combine)
+            return []
+
+        return b.branch(b.view(applies, map=IndexMap((), row.at([0] * len(rest)))), store, list)
+
+    nest({})

@@ -21,10 +21,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from plait.graph.partition import accesses
+from plait.graph.partition import accesses, merging, routines
 from plait.graph.partition.accumulations import accumulations
 from plait.graph.partition.alignment import alignments
-from plait.graph.partition.shares import Mover, Share, Split, Splits, nbytes, whole
+from plait.graph.partition.deep_halos import take_steps
+from plait.graph.partition.lookups import gather, keeps_order, route, scatter
+from plait.graph.partition.overlap import overlap
+from plait.graph.partition.shares import Mover, Share, Split, Splits, global_size, is_small, nbytes, whole
 from plait.ir import dtypes, maps, primitives, sizes
 from plait.ir.builder import uniform
 from plait.ir.elementwise import ELEMENTWISE
@@ -35,11 +38,11 @@ from plait.ir.timeline import Timeline
 from plait.mesh.agreement import compare_inputs
 from plait.mesh.layouts import Layout, Mesh
 
-_LARGEST_MERGED_BYTES = 2**18
 _BYTES_PER_LATENCY = 2**12  # what could be moved in the time that an empty message takes
 _NO_RULE = "this operation has no rule for sharded arrays"
 _CONFLICT = "the operands are cut in different ways"
 Names = tuple[str | None, ...]
+_Placement = tuple[Layout, sizes.Shape] | None
 
 
 @dataclass
@@ -50,29 +53,17 @@ class Sharding:
     array_type: type
     """What holds a sharded result."""
     params: dict[Value, Layout] = field(default_factory=dict)
-    results: list[tuple[Layout, sizes.Shape] | None] = field(default_factory=list)
+    results: list[_Placement] = field(default_factory=list)
 
 
 def _names(splits: Splits) -> Names:
     return tuple(split and split.name for split in splits)
 
 
-def _size(share: Share) -> int:
-    """Of the global value, since every rank must come to the same decision."""
-    return sizes.estimate(
-        *(split.cuts[-1] if split else n for n, split in zip(share.value.shape, share.splits))
-    )
-
-
-def _is_small(share: Share) -> bool:
-    """Whether a message of its own would cost more than copying it into a shared one."""
-    return _size(share) * share.value.dtype.itemsize <= _LARGEST_MERGED_BYTES
-
-
 def _combined(shares: Sequence[Share], axes: Sequence[Sequence[int | None]], rank: int) -> Splits:
     """Cuts for a result whose axis `axes[i][k]` is axis `k` of operand `i`. Larger operands prevail."""
     splits: list[Split | None] = [None] * rank
-    for share, places in sorted(zip(shares, axes), key=lambda pair: -_size(pair[0])):
+    for share, places in sorted(zip(shares, axes), key=lambda pair: -global_size(pair[0])):
         for split, place in zip(share.splits, places):
             if split and place is not None and not splits[place] and split.name not in _names(tuple(splits)):
                 splits[place] = split
@@ -94,14 +85,19 @@ def _is_scaling(op: Op, factor: Value) -> bool:
 
 
 class _Partitioner(Rewriter):
-    def __init__(self, program: Block, sharding: Sharding, assumed: dict[object, Names]) -> None:
+    def __init__(
+        self, program: Block, sharding: Sharding, assumed: dict[object, Names], urgent: set[Value]
+    ) -> None:
         super().__init__()
+        self.urgent, self.sums = urgent, merging.Sums()
         self.mover, self.assumed, self.is_settled = Mover(self.builder, sharding.mesh), assumed, True
         self.shares: ChainMap[Value, Share] = ChainMap()
         self.gathered: ChainMap[Value, Share] = ChainMap()
         self.accumulations = accumulations(program)
         self.picks: dict[Op, Share] = {}
         """For a view in a loop, what has been gathered for it before the loop."""
+        self.mirrors: dict[Op, list[Share]] = defaultdict(list)
+        """For a write in a loop, the gathered copies of its buffer, which it must keep up to date."""
         self.around: dict[Op, Block] = {}
         """For each loop, the local block that it is built in."""
         self.subtotals: dict[Op, dict[tuple[Value, Splits, frozenset[str]], Value]] = defaultdict(dict)
@@ -125,6 +121,8 @@ class _Partitioner(Rewriter):
 
     def define(self, old: Value, share: Share) -> None:
         self.shares[old] = share
+        if share.pending:
+            self.sums.pending.add(old)
 
     def value(self, old: Value) -> Value:
         """What every rank has whole."""
@@ -136,12 +134,14 @@ class _Partitioner(Rewriter):
         if not share.pending:
             return share
 
-        batch = {old: share}
-        for other, x in self.shares.maps[0].items() if _is_small(share) else ():
-            is_alike = x.pending == share.pending and other.dtype == old.dtype
-            if is_alike and _is_small(x) and self.last_use.get(other, 0) >= self.time:
-                batch[other] = x
-        totals = self.mover.all_reduce([x.value for x in batch.values()], share.pending, "add")
+        waiting = {
+            other: x
+            for other, x in self.shares.maps[0].items()
+            if x.pending == share.pending and self.last_use.get(other, 0) >= self.time
+        }
+        batch = merging.message(old, {old: share} | waiting)
+        (self.sums.small if is_small(share) else self.sums.large).update(batch)
+        totals = self.mover.all_reduce([*batch.values()])
         for (other, x), total in zip(batch.items(), totals):
             quotient = self.builder.apply("divide", total, x.divisor) if x.divisor else total
             self.define(other, Share(quotient, x.splits))
@@ -174,6 +174,8 @@ class _Partitioner(Rewriter):
         share = rule(op)
         if share is not None:
             self.define(op.output, self.with_known_shape(share, op.output))
+            if op.output in self.urgent:
+                self.settled(op.output)
 
     def with_known_shape(self, share: Share, old: Value) -> Share:
         """Extents that are equal only at run time have several spellings; folding may pick any of them."""
@@ -188,6 +190,11 @@ class _Partitioner(Rewriter):
 
     def on_call(self, op: Op) -> None:
         """Python code sees whole buffers, and each rank keeps its own part of what it writes."""
+        if routines.has_rule(op):
+            operand, result = self.settled(op.inputs[0]), self.type(op.output.type)
+            if share := routines.distributed(self.mover, op, operand, result):
+                self.define(op.output, share)
+                return
         buffers = {x: self.shares[x] for x in op.inputs if x.is_buffer and self.shares[x].names}
         copies = {old: accesses.whole_copy(self.mover, share, _NO_RULE) for old, share in buffers.items()}
         self.shares.update(copies)
@@ -252,6 +259,8 @@ class _Partitioner(Rewriter):
         base = self.picks.get(op) or (
             self.settled(op.inputs[0]) if lookups else self.summand(op.inputs[0], op)
         )
+        if way := route(self.mover, base, view, lookups, accesses.varying_axes(op.inputs[1:])):
+            return gather(self.mover, base, view, lookups, way)
         wishes = self.wishes.get(op.output) or [None] * len(op.output.shape)
         return accesses.select(self.mover, base, view, lookups, wishes)
 
@@ -263,9 +272,7 @@ class _Partitioner(Rewriter):
         among = frozenset(split.name for k, split in enumerate(share.splits) if split and k in axes)
         kept = tuple(split for k, split in enumerate(share.splits) if k not in axes)
         value = self.builder.reduce(share.value, name, axes)
-        if name == "add":
-            return Share(value, kept, share.pending | among)
-        return Share(self.mover.all_reduce([value], among, name)[0], kept)
+        return Share(value, kept, share.pending | among, combine=name if among else "add")
 
     def on_scan(self, op: Op) -> Share:
         splits = tuple(
@@ -320,7 +327,12 @@ class _Partitioner(Rewriter):
         for origin in old.op.inputs[1:] if old.op and old.made_by("choose") else [old]:
             if origin.made_by("buffer") and not origin.buffer_type.growable and len(set(names)) == len(names):
                 self.adopt(origin, buffer.splits, offered)
-        accesses.write(self.mover, buffer, stored, view, lookups, op.attrs["combine"])
+        for target in (buffer, *self.mirrors[op]):
+            way = route(self.mover, target, view, lookups, accesses.varying_axes(op.inputs[2:]))
+            if way and keeps_order(way):
+                scatter(self.mover, target, stored, view, lookups, op.attrs["combine"], way)
+            else:
+                accesses.write(self.mover, target, stored, view, lookups, op.attrs["combine"])
 
     def defers(self, op: Op) -> bool:
         """Adds a pending term to this rank's subtotal, if the loop never looks at the total."""
@@ -343,10 +355,10 @@ class _Partitioner(Rewriter):
     def add_subtotals(self, loop: Op) -> None:
         b, messages = self.builder, defaultdict(list)
         for (total, splits, pending), buffer in self.subtotals[loop].items():
-            share = Share(b.read(buffer), splits)
-            messages[pending, total.dtype, None if _is_small(share) else buffer].append((total, share))
-        for (pending, _, _), batch in messages.items():
-            sums = self.mover.all_reduce([share.value for _, share in batch], pending, "add")
+            share = Share(b.read(buffer), splits, pending)
+            messages[pending, total.dtype, None if is_small(share) else buffer].append((total, share))
+        for batch in messages.values():
+            sums = self.mover.all_reduce([share for _, share in batch])
             for (total, share), value in zip(batch, sums):
                 self.add_to(total, Share(value, share.splits))
 
@@ -370,9 +382,12 @@ class _Partitioner(Rewriter):
         return values
 
     def gather_for_picks(self, loop: Op) -> None:
-        """One gather is cheaper than a small message from an element's owner in every iteration."""
-        written, gathered = primitives.written_regions([loop]), {}
-        outer = {x for x in loop.blocks[0].free_values() if not (x.is_buffer and x.regions & written)}
+        """One gather is cheaper than a small message from an element's owner in every iteration.
+
+        A write goes to the gathered copy and to its owner's block, which is thus right after an exception too.
+        """
+        outer, gathered = set(loop.blocks[0].free_values()), {}
+        writes = [(op, x.regions) for op in loop.blocks[0].walk() for x in primitives.written_buffers(op)]
         for op in loop.blocks[0].walk():
             if op.name not in ("view", "read") or (old := op.inputs[0]) not in outer or op in self.picks:
                 continue
@@ -384,17 +399,40 @@ class _Partitioner(Rewriter):
             per_message = max(nbytes(op.output.type), nbytes(old.type) // max(messages, 1))
             if not axes or per_message > _BYTES_PER_LATENCY:
                 continue
+            own = [x for x, regions in writes if old.is_buffer and regions & old.regions]
+            if any(x.name != "write" or x.inputs[0] is not old or x.map.is_identity(old.shape) for x in own):
+                continue
+            if any(not set(axes) <= set(accesses.picked_axes(share, x.map)) for x in own):
+                continue
             if (old, axes) not in gathered:
+                share = replace(share, value=self.builder.read(share.value)) if old.is_buffer else share
                 for axis in axes:
                     share = self.mover.gather(share, axis, "a loop reads it an element at a time")
-                gathered[old, axes] = share
+                gathered[old, axes] = replace(share, value=self.builder.buffer(share.value)) if own else share
+                for write in own:
+                    self.mirrors[write].append(gathered[old, axes])
             self.picks[op] = gathered[old, axes]
+
+    def takes_steps(self, loop: Op) -> bool:
+        """Runs a stencil's loop with deep halos, if it is one."""
+        if not primitives.is_counted(loop):
+            return False
+        if any(op in self.picks or self.mirrors[op] for op in loop.blocks[0].walk()):
+            return False
+        outer = {x: self.settled(x) for x in loop.blocks[0].free_values()}
+        carries = dict(zip(loop.blocks[0].params[1:], map(self.settled, loop.inputs[1:])))
+        outputs = take_steps(self.mover, loop, self.size(loop.attrs["count"]), outer | carries)
+        splits = [(), *(x.splits for x in carries.values())]
+        self.shares.update(zip(loop.outputs, map(Share, outputs or (), splits)))
+        return outputs is not None
 
     def on_loop(self, op: Op) -> None:
         b, is_loop = self.builder, op.name == "loop"
         # A sum from outside is made once, and not in each iteration or in only one branch.
         for outer in (x for block in op.blocks for x in block.free_values()):
             self.settled(outer)
+        if is_loop and self.takes_steps(op):
+            return
         if is_loop:
             self.gather_for_picks(op)
         inputs = self.passed(op.inputs, op) if is_loop else self.all(op.inputs)
@@ -414,7 +452,7 @@ class _Partitioner(Rewriter):
 
     on_if = on_loop
 
-    def result(self, old: Value) -> tuple[Value, tuple[Layout, sizes.Shape] | None]:
+    def result(self, old: Value) -> tuple[Value, _Placement]:
         self.builder.location = old.op.location if old.op else self.builder.location
         is_fixed = all(isinstance(n, int) for n in old.shape)
         names = _names(self.shares[old].splits) if is_fixed else (None,) * len(old.shape)
@@ -431,15 +469,22 @@ class Unpartitionable(Exception):
 def partition(program: Block, sharding: Sharding) -> Block:
     """It also fills in the layouts of the results."""
     assumed: dict[object, Names] = {}
+
+    def attempt(urgent: set[Value]) -> tuple[_Partitioner, list[tuple[Value, _Placement]]]:
+        while True:
+            partitioner = _Partitioner(program, sharding, assumed, urgent)
+            partitioner.run(program.ops)
+            if partitioner.is_settled:
+                partitioner.time = partitioner.timeline.of[program].time
+                return partitioner, [partitioner.result(old) for old in program.results]
+
     if sharding.mesh.size > 1:
         program = compare_inputs(program, sharding.params)
-    while True:
-        partitioner = _Partitioner(program, sharding, assumed)
-        partitioner.run(program.ops)
-        if partitioner.is_settled:
-            break
-    partitioner.time = partitioner.timeline.of[program].time
-    results = [partitioner.result(old) for old in program.results]
+    partitioner, results = attempt(set())
+    if sharding.mesh.size > 1:  # only now is it known which sums are made
+        has_moved = merging.put_off_uses(program, partitioner.sums)
+        if (urgent := merging.urgent(partitioner.sums)) or has_moved:
+            partitioner, results = attempt(urgent)
     local = partitioner.builder.program
     local.results, sharding.results = [value for value, _ in results], [layout for _, layout in results]
-    return simplify(local)
+    return overlap(simplify(local))

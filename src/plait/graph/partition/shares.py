@@ -13,9 +13,11 @@ from plait.ir.graph import Type, Value
 from plait.ir.maps import IndexMap
 from plait.ir.primitives import Callee
 from plait.ir.sizes import Shape, Size
-from plait.mesh.collectives import AllGather, AllReduce, AllToAll, Collective, Exchange
+from plait.mesh.collectives import AllGather, AllReduce, AllToAll, Collective, Exchange, LargeSum, is_native
 from plait.mesh.layouts import Cuts, Mesh, even_cuts
 from plait.mesh.world import rank_in
+
+_LARGEST_MERGED_BYTES = 2**18
 
 
 class Split(NamedTuple):
@@ -40,11 +42,13 @@ class Share:
     """Whether the pending sum only stands for a broadcast from one rank, and so must stay exact."""
     divisor: Value | None = None
     """What the pending sum is to be divided by, so that a mean is the global sum over the global count."""
+    combine: str = "add"
+    """What takes the place of the sum, after another kind of reduction."""
 
     @property
     def is_term(self) -> bool:
         """Whether a linear operation may be applied to it before the sum is made."""
-        return not self.is_selection and self.divisor is None
+        return not self.is_selection and self.divisor is None and self.combine == "add"
 
     @property
     def names(self) -> set[str]:
@@ -57,6 +61,18 @@ def whole(value: Value) -> Share:
 
 def nbytes(type: Type) -> int:
     return 0 if 0 in type.shape else sizes.estimate(*type.shape) * type.dtype.itemsize
+
+
+def global_size(share: Share) -> int:
+    """Not of the local value, since every rank must come to the same decision."""
+    return sizes.estimate(
+        *(split.cuts[-1] if split else n for n, split in zip(share.value.shape, share.splits))
+    )
+
+
+def is_small(share: Share) -> bool:
+    """Whether a message of its own would cost more than copying it into a shared one."""
+    return global_size(share) * share.value.dtype.itemsize <= _LARGEST_MERGED_BYTES
 
 
 def with_axis(shape: Shape, axis: int, extent: Size) -> Shape:
@@ -87,6 +103,10 @@ class Mover:
             else None
         )
 
+    def cut_axes(self, share: Share) -> dict[int, Split]:
+        """Leaving out those that are cut into one block."""
+        return {k: x for k, x in enumerate(share.splits) if x and self.mesh.length(x.name) > 1}
+
     def own(self, split: Split) -> Range:
         place = self.mesh.coordinate(split.name, self.rank)
         return split.cuts[place], split.cuts[place + 1]
@@ -107,20 +127,40 @@ class Mover:
         return self.select(source, maps.window(corner, with_axis(source.shape, axis, stop - start)))
 
     def communicate(
-        self, collective: Collective, inputs: Sequence[Value], types: Sequence[Type]
+        self, collective: Collective, inputs: Sequence[Value], types: Sequence[Type], *extents: Value
     ) -> list[Value]:
+        """`extents` are those in the types that only the collective can tell."""
         assert callable(collective)
-        callee = Callee(collective.kind, collective, has_effect=True)
-        return self.builder.append(
-            "call", inputs, {"callee": callee}, [Value(type) for type in types]
-        ).outputs
+        callee = Callee(collective.kind, collective, len(extents), has_effect=True)
+        outputs = [Value(type) for type in types]
+        self.builder.append("call", inputs, {"callee": callee}, [*extents, *outputs])
+        return outputs
 
-    def all_reduce(self, values: Sequence[Value], names: frozenset[str], combine: str) -> list[Value]:
-        among = tuple(name for name in self.mesh.axis_names if name in names and self.mesh.length(name) > 1)
+    def all_reduce(self, shares: Sequence[Share]) -> list[Value]:
+        """In one message. They are pending along the same mesh axes."""
+        first, values = shares[0], [x.value for x in shares]
+        among = tuple(x for x in self.mesh.axis_names if x in first.pending and self.mesh.length(x) > 1)
         if not among:
-            return list(values)
-        collective = AllReduce(self.mesh, among, sum(nbytes(x.type) for x in values), "", combine)
+            return values
+        details = self.mesh, among, sum(nbytes(x.type) for x in values), ""
+        is_large = len(shares) == 1 and not is_small(first) and is_native(first.combine, first.value.dtype)
+        collective = LargeSum(*details) if is_large else AllReduce(*details, tuple(x.combine for x in shares))
         return self.communicate(collective, values, [x.type for x in values])
+
+    def exchange(
+        self,
+        name: str,
+        sent: Sequence[tuple[int, Value]],
+        received: Sequence[tuple[int, Type]],
+        most_bytes: int,
+        fallback: str = "",
+        iterations: int = 1,
+    ) -> list[Value]:
+        """The other ranks are given by their places along the mesh axis."""
+        types = [(tuple(n for n in x.shape if isinstance(n, int)), x.dtype) for _, x in received]
+        partners = tuple(user for user, _ in sent), tuple(owner for owner, _ in received)
+        exchange = Exchange(self.mesh, (name,), most_bytes, fallback, *partners, types, iterations)
+        return self.communicate(exchange, [x for _, x in sent], [x for _, x in received])
 
     def gather(self, share: Share, axis: int, fallback: str) -> Share:
         value, split = share.value, share.splits[axis]
@@ -163,14 +203,10 @@ class Mover:
                     sent[user] = self.rows(source, axis, low - first_own, high - first_own)
                 elif user == me:
                     types[owner] = type_of(high - low)
-        shapes = [tuple(n for n in type.shape if isinstance(n, int)) for type in types.values()]
         is_everything = all(span == (0, split.cuts[-1]) for span in wanted if span[0] < span[1])
         fallback = "each rank needs the whole axis" if is_everything else ""
         most = nbytes(type_of(max(rows_sent)))
-        exchange = Exchange(
-            self.mesh, (split.name,), most, fallback, tuple(sent), tuple(types), shapes, source.dtype
-        )
-        halos = dict(zip(types, self.communicate(exchange, list(sent.values()), list(types.values()))))
+        halos = dict(zip(types, self.exchange(split.name, [*sent.items()], [*types.items()], most, fallback)))
         if not halos:
             return source, first_own
         parts = [

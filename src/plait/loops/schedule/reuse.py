@@ -151,8 +151,8 @@ class _Reuse:
         if tiles.growth and fitting < _SHORTEST_BAND * tiles.growth + fewest:
             fitting = machine.level2_bytes // 2 // row_bytes
         count = max(-(-rows // max(fitting, fewest, shortest)), 2)
-        length = -(-rows // (count + count % 2))
-        if length < shortest or (tiles.growth and length * row_bytes > 8 * machine.level2_bytes):
+        length = max(-(-rows // (count + count % 2)), shortest)
+        if 2 * shortest > rows + 1 or (tiles.growth and length * row_bytes > 8 * machine.level2_bytes):
             raise Illegal("a tile of rows would be too thin, or too large for the cache")
         steps = likely(loop.extent)
         if tiles.growth:
