@@ -59,3 +59,8 @@ def tables(names, results):
         [name for name in names if name not in timed],
         [*peaks, ratio(one, two)],
     )
+
+    if timed:
+        from .scaling import scaling_table  # the other suites start without Plait
+
+        yield scaling_table()

@@ -11,29 +11,12 @@ from mpi4py import MPI
 import plait
 
 from ..measure import with_peak_bytes
+from .programs import BATCH, GRID, STENCIL_STEPS, WIDTHS, descend, jacobi, loss, relax, train
 
 WORLD = MPI.COMM_WORLD
 BY_ROWS = plait.Layout(("rows", None), plait.Mesh(WORLD.size, "rows"))
-BATCH, WIDTHS, RATE = 4096, (256, 512, 512, 16), 0.01
-GRID, STENCIL_STEPS = 2048, 10
 ARRAY_SHAPE = (4096, 2048)
 SAMPLES = 15
-
-
-def loss(weights, x, y):
-    """These rows' part of the mean over the whole batch."""
-    for weight in weights[:-1]:
-        x = np.tanh(x @ weight)
-    return ((x @ weights[-1] - y) ** 2).sum() / BATCH
-
-
-def descend(weights, gradients):
-    for weight, gradient in zip(weights, gradients):
-        weight -= RATE * gradient
-
-
-def train(weights, x, y):
-    descend(weights, plait.grad(loss)(weights, x, y))
 
 
 def mlp_step():
@@ -52,16 +35,6 @@ def mlp_step():
         update(own_weights, gradients)
 
     return {"plait": (lambda: step(weights, x, y), weights), "mpi4py": (by_hand, own_weights)}
-
-
-def relax(old, new):
-    new[1:-1, 1:-1] = 0.25 * (old[2:, 1:-1] + old[:-2, 1:-1] + old[1:-1, 2:] + old[1:-1, :-2])
-
-
-def jacobi(a, b):
-    for _ in range(STENCIL_STEPS // 2):
-        relax(a, b)
-        relax(b, a)
 
 
 def stencil_steps():

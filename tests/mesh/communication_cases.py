@@ -26,7 +26,7 @@ IS_THOROUGH = "PLAIT_ALL_MESHES" in os.environ
 
 
 def overlapped(found):
-    return ["overlapped" in x.description for x in found]
+    return [x.is_overlapped for x in found]
 
 
 @case
@@ -103,7 +103,7 @@ def a_stencil_takes_several_steps_between_exchanges(mesh):
     for steps in (23, 0, 2, 12):
         check(mesh, jacobi, [*arrays, steps], [ROWS] * 3, tolerance=0, compiled=compiled)
     found = collectives(mesh, jacobi, [*arrays, 23], [ROWS, ROWS, None])
-    assert mesh.size == 1 or (overlapped(found) == [True] and "once in" in found[0].description), found
+    assert mesh.size == 1 or (overlapped(found) == [True] and found[0].iterations > 1), found
 
 
 def random_stencil(rng, rows):

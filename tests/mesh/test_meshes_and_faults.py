@@ -172,6 +172,29 @@ def test_a_fault_on_one_rank_ends_the_job(fault, message):
     assert message in job.stdout + job.stderr
 
 
+def fail_around_a_transfer():
+    x = plait.shard(np.ones((2, 200)), Layout(("x", None), Mesh(2, "x")))
+    logs = [open(os.devnull, "w") for _ in range(2)]  # noqa: SIM115
+
+    @plait.jit
+    def gram(x):
+        logs[0].write("starting")
+        product = x.T @ x
+        logs[1].write("under way")
+        return product
+
+    gram(x)
+    logs[rank_and_size()[0]].close()
+    with pytest.raises(ValueError, match="closed file"):
+        gram(x)
+
+
+def test_a_transfer_that_only_one_rank_has_begun_ends_the_job():
+    job = call_on_ranks(2, fail_around_a_transfer)
+    assert job.returncode != 0
+    assert "other ranks raised at another point" in job.stderr
+
+
 @pytest.mark.parametrize(
     ("start", "fault", "message"),
     [

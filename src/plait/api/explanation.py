@@ -84,6 +84,9 @@ class Communication(Item):
     mesh_axes: tuple[str, ...]
     nbytes: int
     fallback: str
+    is_overlapped: bool
+    iterations: int
+    """How many iterations of its loop one halo exchange serves."""
 
 
 @dataclass(frozen=True)
@@ -249,7 +252,14 @@ class Explanation:
         covered = {x.body[0] for x in s.flattened(program.body) if isinstance(x, s.Launch)}
         for statement in s.flattened(program.body):
             if isinstance(statement, s.Call) and isinstance(sent := statement.callee.run, Collective):
-                details = sent.kind, sent.names, sent.nbytes, sent.fallback
+                details = (
+                    sent.kind,
+                    sent.names,
+                    sent.nbytes,
+                    sent.fallback,
+                    sent.is_overlapped,
+                    sent.iterations,
+                )
                 self.collectives.append(Communication(str(sent), statement.lines, *details))
             elif isinstance(statement, s.Launch) and isinstance(call := statement.body[0], s.Call):
                 self.library_calls.append(Item(f"{call.callee.name}, on the GPU", call.lines))

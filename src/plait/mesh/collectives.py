@@ -64,31 +64,26 @@ class Collective:
     """What this rank adds to an all-reduce; the most that a rank sends in an exchange; all of a gather."""
     fallback: str
     """If the operation has no better rule, why it gathers."""
+    is_overlapped: bool = field(default=False, kw_only=True)
+    """Whether a call only begins it, and gives what `finish` takes."""
+    iterations: int = field(default=1, kw_only=True)
+    """How many iterations of a loop its results last for."""
     kind = ""
 
     @property
     def group(self) -> Any:
         return world().group(self.mesh, self.names)
 
-    @property
-    def notes(self) -> list[str]:
-        return []
-
     def __str__(self) -> str:
-        text = ", ".join([f"{self.kind} over {', '.join(self.names)}: {self.nbytes:,} bytes", *self.notes])
+        text = f"{self.kind} over {', '.join(self.names)}: {self.nbytes:,} bytes"
+        text += f", once in {self.iterations} iterations" * (self.iterations > 1)
+        text += ", overlapped" * self.is_overlapped
         return f"{text} (fallback: {self.fallback})" if self.fallback else text
 
 
 @dataclass(frozen=True)
 class Background(Collective):
     """One that can go on while the rank computes. It works on copies, as native code reuses its memory."""
-
-    is_overlapped: bool = field(default=False, kw_only=True)
-    """Whether a call only begins it, and gives what `finish` takes."""
-
-    @property
-    def notes(self) -> list[str]:
-        return ["overlapped"] * self.is_overlapped
 
     def begin(self, *arrays: Any) -> Transfer:
         raise NotImplementedError
@@ -205,13 +200,7 @@ class Exchange(Background):
     destinations: tuple[int, ...]
     sources: tuple[int, ...]
     types: Sequence[tuple[tuple[int, ...], dtypes.DType]]
-    iterations: int = 1
-    """How many iterations of a loop these halos last for."""
     kind = "halo exchange"
-
-    @property
-    def notes(self) -> list[str]:
-        return [f"once in {self.iterations} iterations"] * (self.iterations > 1) + super().notes
 
     def begin(self, *arrays: Any) -> Transfer:
         sent, received = (np.array(x, order="C") for x in arrays), (np.empty(*type) for type in self.types)

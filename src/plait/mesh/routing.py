@@ -69,7 +69,7 @@ class _ByOwner(Collective):
     cuts: Cuts
 
     def requests(self, positions: Sequence[Any]) -> tuple[Any, Any, Any, Any]:
-        """The order of this rank's by owner, how many it sends and gets, and the local places that it gets."""
+        """This rank's in order of owner, how many it sends and gets, and the places that it gets."""
         group, places = self.group, np.stack([x.reshape(-1) for x in positions], axis=1)
         owners = np.searchsorted(self.cuts, places[:, self.axis], "right") - 1
         order = np.argsort(owners.astype(np.min_scalar_type(group.size)), kind="stable")

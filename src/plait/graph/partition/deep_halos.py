@@ -170,10 +170,12 @@ def _reach(loop: Op, axes: Mapping[Value, int], extent: int) -> int:
 
 
 def _band_length(count: Size, reach: int, rows: int, row_elements: int) -> int:
-    """A band of depth d saves d exchanges, and the strips cost 6d rows in each of its d steps."""
-    worth_it = math.isqrt(_ELEMENTS_PER_EXCHANGE // (6 * max(row_elements, 1)))
-    depth = min(max(rows // _ROWS_FOR_EACH_OF_A_HALO, worth_it, reach), max(_DEEPEST, reach), rows // 2)
-    length = depth // reach
+    """How many iterations to take between exchanges; 0 if the strips would cost more than they save."""
+    strips = 6 * max(row_elements, 1)  # their elements, for each row of depth
+    # Narrow rows afford the depth at which a step of the strips costs as much as its share of an exchange.
+    cheap = math.isqrt(_ELEMENTS_PER_EXCHANGE // strips)
+    least = reach if strips <= 2 * _ELEMENTS_PER_EXCHANGE else 0
+    length = min(max(rows // _ROWS_FOR_EACH_OF_A_HALO, cheap, least), _DEEPEST, rows // 2) // reach
     return -(-count // -(-count // length)) if length and isinstance(count, int) and count > 0 else length
 
 

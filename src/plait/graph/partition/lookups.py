@@ -1,4 +1,4 @@
-"""Gathers and scatters whose index arrays are cut too. Each index goes to the owner of its row, and no further."""
+"""Gathers and scatters whose index arrays are cut too. Each index goes only to its row's owner."""
 
 from __future__ import annotations
 
@@ -63,7 +63,8 @@ def gather(mover: Mover, base: Share, view: IndexMap, lookups: Sequence[Share], 
     type = Type(base.value.dtype, mover.local_shape(view.shape, way.splits))
     most = nbytes(type) + sum(nbytes(x.type) for x in positions)
     collective = Lookup(mover.mesh, (way.split.name,), most, "", way.axis, way.split.cuts)
-    return Share(*mover.communicate(collective, [base.value, *positions], [type]), way.splits)
+    (rows,) = mover.communicate(collective, [base.value, *positions], [type])
+    return Share(rows, way.splits)
 
 
 def keeps_order(way: Route) -> bool:

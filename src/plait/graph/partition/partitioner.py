@@ -384,7 +384,7 @@ class _Partitioner(Rewriter):
     def gather_for_picks(self, loop: Op) -> None:
         """One gather is cheaper than a small message from an element's owner in every iteration.
 
-        A write goes to the gathered copy and to its owner's block, which is thus right after an exception too.
+        A write goes to the gathered copy and to its owner's block, which an exception thus leaves right.
         """
         outer, gathered = set(loop.blocks[0].free_values()), {}
         writes = [(op, x.regions) for op in loop.blocks[0].walk() for x in primitives.written_buffers(op)]

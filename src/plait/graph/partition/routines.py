@@ -27,9 +27,8 @@ def _sorted(mover: Mover, op: Op, share: Share, shape: tuple[int, ...]) -> Share
     if split and len(shape) == 1:
         details = nbytes(share.value.type), "", split.cuts, routine.name == "argsort", routine.kind
         type = Type(op.output.dtype, share.value.shape)
-        return Share(
-            *mover.communicate(Sort(mover.mesh, (split.name,), *details), [share.value], [type]), splits
-        )
+        (value,) = mover.communicate(Sort(mover.mesh, (split.name,), *details), [share.value], [type])
+        return Share(value, splits)
     if split and (free := [k for k in order if k != axis and k not in mover.cut_axes(share)]):
         other = max(free, key=shape.__getitem__)
         new = mover.even(split.name, shape[other])

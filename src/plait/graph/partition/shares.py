@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -81,12 +82,12 @@ def with_axis(shape: Shape, axis: int, extent: Size) -> Shape:
 
 def _overlaps(cuts: Cuts, wanted: Sequence[Range]) -> dict[tuple[int, int], Range]:
     """By (owner, user), the rows that the one has and the other wants."""
-    return {
-        (owner, user): (max(start, low), min(stop, high))
-        for owner, (start, stop) in enumerate(pairwise(cuts))
+    found = (
+        ((owner, user), (max(cuts[owner], low), min(cuts[owner + 1], high)))
         for user, (low, high) in enumerate(wanted)
-        if max(start, low) < min(stop, high)
-    }
+        for owner in range(bisect.bisect_right(cuts, low) - 1, bisect.bisect_left(cuts, high))
+    )
+    return {pair: rows for pair, rows in sorted(found) if rows[0] < rows[1]}
 
 
 class Mover:
@@ -159,7 +160,7 @@ class Mover:
         """The other ranks are given by their places along the mesh axis."""
         types = [(tuple(n for n in x.shape if isinstance(n, int)), x.dtype) for _, x in received]
         partners = tuple(user for user, _ in sent), tuple(owner for owner, _ in received)
-        exchange = Exchange(self.mesh, (name,), most_bytes, fallback, *partners, types, iterations)
+        exchange = Exchange(self.mesh, (name,), most_bytes, fallback, *partners, types, iterations=iterations)
         return self.communicate(exchange, [x for _, x in sent], [x for _, x in received])
 
     def gather(self, share: Share, axis: int, fallback: str) -> Share:

@@ -144,7 +144,7 @@ class _Replacement:
 
     def fourier(self) -> s.Body:
         """Real data goes through the complex transform too."""
-        (name, axes, length, norm, _), dtype = (
+        (name, axes, length, norm, *_), dtype = (
             self.routine,
             np.result_type(self.made.memory.dtype, np.complex64),
         )
