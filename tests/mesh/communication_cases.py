@@ -239,3 +239,32 @@ def a_loop_over_elements_communicates_once(mesh):
     expect(mesh, function, [normal(30), jumps], [VECTOR], "all-gather!")
     jumps[20] = 99
     check(mesh, function, [normal(30), jumps], [VECTOR], tolerance=0)
+
+
+def compositions_of_masks_sorts_and_lookups(mesh):
+    def reverse_selections(a):
+        for k in range(3):
+            a[a > k / 2] = a[a > k / 2][::-1]
+
+    def sweep(a):
+        for i in range(1, 40):
+            for j in range(9):
+                a[i, j] = a[i - 1, j] / 2 + a[i, 8 - j]
+
+    a, ids = normal(40, 9), np.random.default_rng(0).integers(0, 40, (40, 9))
+    for function, args, layouts in (
+        (reverse_selections, [a], [BOTH]),
+        (sweep, [a], [BOTH]),
+        (lambda a, i: np.take_along_axis(a, i, 0), [a, ids], [ROWS, BOTH]),
+        (lambda a, i: np.put_along_axis(a, i, a * 2, 0), [a, ids], [ROWS, ROWS]),
+        (lambda a, i: np.maximum.at(a, i[:, 0], a * 2), [a, ids], [ROWS]),
+        (lambda a, plain: a.sum() + plain[plain > 0], [a, a], [ROWS]),
+        (lambda a: np.sort(a.transpose(2, 0, 1), 1), [normal(4, 4, 4)], [("x", None, "y")]),
+        (plait.grad(lambda a, i: (a[i] ** 2).sum()), [a, ids], [ROWS, ROWS]),
+        (plait.vmap(lambda row: row[row > 0][::2].sum()), [normal(4, 300)], [BOTH]),
+    ):
+        check(mesh, function, args, layouts)
+
+
+if IS_THOROUGH:
+    grid_case(compositions_of_masks_sorts_and_lookups)
