@@ -1,5 +1,7 @@
 """Thin products that only sums and products use are made a block of rows at a time."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import tiny
@@ -103,6 +105,29 @@ def test_scores_that_are_needed_whole_are_left_alone():
 def test_an_extreme_is_not_sought_in_a_product_that_is_made_again():
     assert not is_blocked(ties_with_the_least, *arrays())
     assert not is_blocked(plait.grad(chamfer), *arrays())
+
+
+def test_a_costly_bias_is_computed_once_for_the_batch():
+    def biased(q, k, v):
+        distances = np.abs(np.arange(q.shape[-2])[:, None] - np.arange(k.shape[-2]))
+        return softmax(q @ k.swapaxes(-1, -2) - np.log1p(distances)) @ v
+
+    before, loops = tiny.explain(biased, *arrays()).stage("blocks").split("loop", 1)
+    assert "log1p" in before and "log1p" not in loops
+    check(biased, *arrays(), rtol=1e-12, atol=1e-14, compiled=tiny.jit(biased))
+
+
+def test_a_deep_product_is_made_twice_only_to_save_much_memory():
+    def balanced(a, b):
+        kernel = np.exp(a @ b)
+        return np.log1p(kernel / kernel.sum()).sum(1)
+
+    def is_made_twice(side, depth):
+        stages = plait.explain(tiny.jit(balanced, machine), np.ones((side, depth)), np.ones((depth, side)))
+        return stages.stage("blocks") != stages.stage("contractions")
+
+    machine = dataclasses.replace(tiny.TINY, level2_bytes=2**18)
+    assert [is_made_twice(*x) for x in [(900, 20), (900, 200), (1500, 200)]] == [True, False, True]
 
 
 def test_memory_is_linear_in_the_length():

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from plait.graph.blocking.webs import Unfit, Web, is_pointwise
-from plait.ir import dtypes, maps, sizes
+from plait.ir import dtypes, maps, primitives, sizes
 from plait.ir.builder import Builder, iteration_number
 from plait.ir.graph import Block, Op, Value
 from plait.ir.maps import AXES, IndexMap
 from plait.ir.sizes import Shape, Size
 
 _ROW, _COLUMN = AXES[0].size, AXES[1].size
+_COSTLY = 20  # as `exp` is
 
 
 class Share(NamedTuple):
@@ -90,10 +91,15 @@ class Slice:
             self._made[value, indices] = self._computed(value, indices)
         return self._made.get((value, indices), value)
 
+    def _is_better_shared(self, op: Op) -> bool:
+        """As is a bias that takes long to compute, and that all of the batch uses."""
+        is_costly = is_pointwise(op) and primitives.traits(op).cost >= _COSTLY
+        return is_costly and sizes.product(op.output.shape) != sizes.product(self.web.frame)
+
     def _computed(self, value: Value, indices: Shape) -> Value:
         b, op, view = self.builder, value.op, IndexMap(self._window.shape, indices, injective=False)
         is_large = _mentions(indices, _ROW) and _mentions(indices, _COLUMN)  # such as a mask
-        if op is None or not (is_large or value in self._derived):
+        if op is None or not (value in self._derived or (is_large and not self._is_better_shared(op))):
             return b.view(value, map=view)
         if op.name == "view" and len(op.inputs) == 1:
             return self._at(op.inputs[0], op.map.at(indices))

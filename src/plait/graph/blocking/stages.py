@@ -29,6 +29,8 @@ from plait.ir.simplify.dead_code import remove_dead_code
 from plait.ir.sizes import Size, Symbol
 
 _MOST_STAGES = 3
+_CHEAP_DEPTH = 128  # so many products for each element cost as much as storing it and reading it back
+_TOO_MANY_CACHES = 64  # what would fill them is worth some time to do without
 
 
 class _Stage(NamedTuple):
@@ -120,14 +122,23 @@ def _block_length(web: Web, itemsize: int, machine: Machine) -> Size:
     return length
 
 
+def _repays_repeating(source: Value, repeats: int, planning: Planning) -> bool:
+    assert source.op is not None
+    most = _TOO_MANY_CACHES * planning.machine.level2_bytes // source.dtype.itemsize
+    is_cheap = planning.reaches(0, _CHEAP_DEPTH - repeats * source.op.inputs[0].shape[-1])
+    return is_cheap or planning.reaches(most, *source.shape)
+
+
 def _planned(block: Block, planning: Planning) -> Iterator[_Stage]:
     webs, done = Webs(block, planning), set[Value]()
     for source, is_swapped in ((x, y) for x in webs.sources for y in (False, True) if x not in done):
         with contextlib.suppress(Unfit):
             web = webs.around(source, is_swapped)
             part = Slice(web, block, _block_length(web, source.dtype.itemsize, planning.machine))
-            yield from _stages(block, part)
-            done.update(web.places)
+            stages = _stages(block, part)
+            if _repays_repeating(source, len(stages) - 1, planning):
+                yield from stages
+                done.update(web.places)
 
 
 class _Staging(Rewriter):
