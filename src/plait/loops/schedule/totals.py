@@ -11,6 +11,7 @@ The parts depend on the sizes alone, and not on the number of threads. The user'
 from __future__ import annotations
 
 import contextlib
+import functools
 from dataclasses import replace
 
 from plait.ir import sizes
@@ -41,7 +42,7 @@ def _unordered_stores(statement: s.Statement, changing: frozenset[Symbol]) -> Si
     if not statement.bodies:
         return int(isinstance(statement, s.Store) and bool(statement.combine))
     counts = (_unordered_stores(x, changing) for body in statement.bodies for x in body)
-    most = max((x for x in counts if x != 0), key=sizes.estimate, default=0)
+    most = functools.reduce(sizes.maximum, [0, *counts])  # it decides the rounding, so no estimate will do
     if isinstance(statement, s.For) and changing.isdisjoint(sizes.symbols(statement.extent)):
         return most * statement.extent
     return most
