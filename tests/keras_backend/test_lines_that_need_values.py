@@ -2,6 +2,7 @@
 
 import logging
 import math
+import types
 
 import keras
 import numpy as np
@@ -57,10 +58,12 @@ def branching(x):
     else:
         temporary = None
     assert -100 < mean < 100
+    is_usual = not mean > 50 or mean < 0
+    scale = scale * ((not mean > 0) + (not mean > 100)) if is_usual else 0.0
     for _ in range(2):
         if x.shape[-1] == 3 or ops.max(x) < 0:
             x = x + 1
-    if ops.min(x) > 1:
+    if bool(ops.min(x) > 1) is True:
         return x * scale
     return (ops.tanh(x) if mean < -5 else -x) * scale
 
@@ -260,6 +263,92 @@ def test_what_must_run_at_every_step_runs_eagerly(function):
         found = model.predict(X, 4, verbose=0)
     assert_agree(found, np.concatenate([model(x) for x in np.split(X, 4)]))
     assert function.__code__ is code
+
+
+def printing_what_changes_later(x):
+    counts = np.zeros(2)
+    print(int(ops.sum(x) > 0) + counts.sum())
+    counts[0] = 1
+    return x
+
+
+def printing_a_field(x):
+    record = types.SimpleNamespace(sign=int(ops.sum(x) > 0))
+    print(record.sign)
+    return x
+
+
+def printing_through_a_closure(x):
+    sign = int(ops.sum(x) > 0)
+
+    def described():
+        return sign * 2
+
+    print(described())
+    return x
+
+
+def printing_what_it_takes(x):
+    scales = [1, 2, int(ops.sum(x) > 0)]
+    print(scales.pop())
+    return x * scales[-1]
+
+
+def choosing_a_list(x):
+    first, second = [1.0], [2.0]
+    chosen = first if ops.sum(x) > 0 else second
+    chosen.append(5.0)
+    return x * sum(first)
+
+
+def keeping_a_list_through_a_loop(x):
+    scales = original = [1.0]
+    while ops.max(x) > 2:
+        x, scales = x / 2, [scales[0] * 2]
+    original[0] = 3.0
+    return x * scales[0]
+
+
+def advancing(x):
+    scales = iter([1.0, 2.0, 3.0])
+    if ops.sum(x) > 0:
+        for _, scale in zip([0], scales):
+            x = x * scale
+    return x * sum(scales)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        printing_what_changes_later,
+        printing_a_field,
+        printing_through_a_closure,
+        printing_what_it_takes,
+        choosing_a_list,
+        keeping_a_list_through_a_loop,
+        advancing,
+    ],
+)
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_objects_that_the_step_makes_behave_as_in_python(function, capsys):
+    found, printed = made(layer_of(function)).predict(X, 4, verbose=0), capsys.readouterr().out
+    assert_agree(found, made(layer_of(function), run_eagerly=True).predict(X, 4, verbose=0))
+    assert printed == capsys.readouterr().out
+
+
+def test_a_report_that_hands_a_layer_to_a_function_keeps_its_loss():
+    def penalised(layer, x):
+        layer.add_loss(ops.mean(x * x))
+        return float(ops.mean(x))
+
+    class Penalising(layers.Identity):
+        def call(self, x):
+            print(penalised(self, x))
+            return x
+
+    with pytest.warns(plait.FallbackWarning, match="code that is given one"):
+        found = made(Penalising()).test_on_batch(X, Y)
+    assert found == pytest.approx(made(Penalising(), run_eagerly=True).test_on_batch(X, Y))
 
 
 def test_a_report_that_changes_what_the_step_reads_ends_compiling():

@@ -115,9 +115,9 @@ class Adapted(direct.Direct):
                 if len(lessons.sites) == known:
                     raise
             finally:
-                lessons.writes, progress.is_adapting = [], False
+                lessons.writes, lessons.frozen, progress.is_adapting = [], [], False
 
     def _is_steady(self, reached: Watch, watch: Watch) -> bool:
         """Code that needs values is written to run at every step, so its Python state must keep moving."""
         are_apart = (reached.may_read(*x) and not watch.may_read(*x) for x in self._lessons.writes)
-        return all(are_apart) and not watch.has_changes()
+        return all(are_apart) and not any(x.has_changes() for x in (watch, *self._lessons.frozen))

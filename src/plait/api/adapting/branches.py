@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 from collections.abc import Callable, Iterator, Sequence
 from types import CellType
 from typing import Any
@@ -17,6 +18,7 @@ from plait.capture.core import operands as ops
 from plait.capture.core.errors import CompileError
 from plait.capture.core.trace import is_capturing
 from plait.capture.core.tracers import PYTHON_DTYPES, Tracer, python_number
+from plait.capture.core.watching import Watch
 from plait.ir.graph import Location
 
 _UNBOUND = object()
@@ -34,7 +36,12 @@ def truth(x: Any) -> Any:
 
 
 def negation(holds: Any) -> Any:
-    return np.logical_not(holds) if isinstance(holds, Tracer) else not holds
+    return python_number(ops.as_array(~holds).value) if isinstance(holds, Tracer) else not holds
+
+
+def is_constant(constant: bool, x: Any) -> Any:
+    """`x is True`, or `x is False`."""
+    return x == constant if isinstance(x, Tracer) and x.python_type is bool else x is constant
 
 
 def known(lessons: Lessons, site: Any, holds: Any) -> Any:
@@ -70,14 +77,31 @@ def _rebuilt(form: Any, leaves: Any) -> Any:
     return dict(zip(keys, items)) if kind is dict else kind(items)
 
 
+def _containers_in(value: Any) -> list[Any]:
+    """The lists and dicts that a merge copies."""
+    if type(value) not in (tuple, list, dict):
+        return []
+    items = value.values() if type(value) is dict else value
+    return [*([] if type(value) is tuple else [value]), *(x for item in items for x in _containers_in(item))]
+
+
+def _freeze(lessons: Lessons, originals: list[Any], copies: Any) -> None:
+    """Each copy may stand for an original, so a change to either would have to show in the other."""
+    if originals:
+        lessons.frozen.append(direct.watch_of().beyond(*originals, *_containers_in(copies)))
+
+
 @contextlib.contextmanager
-def _region(lessons: Lessons, cells: Sequence[CellType], body: Any) -> Iterator[None]:
+def _region(lessons: Lessons, cells: Sequence[CellType], body: Any) -> Iterator[Watch]:
     """Its code is traced whether or not it will run, so it must leave Python's objects as they are."""
     watch, before = direct.new_watch(), [*map(_contents, cells)]
     watch.add(body)
+    reached = [*map(_contents, body.__closure__ or ())]
+    if any(isinstance(x, Iterator) and not isinstance(x, io.IOBase) for x in reached):
+        give_up("an iterator is used in a branch or a loop that a tensor decides")
     lessons.depth += 1
     try:
-        yield
+        yield watch
     finally:
         lessons.depth -= 1
         _fill(cells, before)
@@ -112,12 +136,13 @@ def choice(lessons: Lessons, holds: Any, then: Callable[[], Any], otherwise: Cal
 def short_circuit(lessons: Lessons, is_and: bool, first: Any, second: Callable[[], Any]) -> Any:
     holds = truth(first)
 
-    def rest() -> Any:
-        """In a test, a Python bool may meet a traced one."""
-        value = second()
-        return np.bool_(value) if isinstance(holds, Tracer) and type(value) is bool else value
+    def alike(value: Any) -> Any:
+        """In a test, a Python bool may meet a tensor."""
+        kind = value.python_type if isinstance(value, Tracer) else type(value)
+        return ops.as_array(value) if isinstance(holds, Tracer) and kind is bool else value
 
-    return choice(lessons, holds, *((rest, lambda: first) if is_and else (lambda: first, rest)))
+    paths = (lambda: alike(second())), (lambda: alike(first))
+    return choice(lessons, holds, *(paths if is_and else paths[::-1]))
 
 
 def _cells(function: Any, names: Sequence[str]) -> list[CellType]:
@@ -143,14 +168,18 @@ def statement(lessons: Lessons, names: Sequence[str], returns: bool, holds: Any,
     """`names` are the variables that the two paths assign, which each has in its closure."""
     if not isinstance(holds, Tracer):
         return paths[not holds]()
-    cells = _cells(paths[0], names)
+    cells, older = _cells(paths[0], names), list[Any]()
 
     def outcome(path: Callable[[], Any]) -> list[Any]:
-        with _region(lessons, cells, path):
+        with _region(lessons, cells, path) as watch:
+            watch.add(*map(_contents, cells))
             result = path()
-            return [result] if returns else [*map(_contents, cells)]
+            values = [result] if returns else [*map(_contents, cells)]
+            older.extend(x for x in _containers_in(values) if watch.may_read(x, None))
+            return values
 
     merged = _merged(lessons, holds, [functools.partial(outcome, path) for path in paths])
+    _freeze(lessons, older, merged)
     if not returns:
         return _fill(cells, merged)
     if merged[0] is _UNBOUND:
@@ -165,7 +194,8 @@ def loop(lessons: Lessons, names: Sequence[str], test: Callable[[], Any], body: 
             return
         body()
     cells, first = _cells(body, names), list[Any]()
-    forms = [_flattened(_contents(cell), first) for cell in cells]
+    before = tuple(map(_contents, cells))
+    forms = [_flattened(x, first) for x in before]
 
     def restore(leaves: list[Any]) -> None:
         supply = iter(leaves)
@@ -187,3 +217,4 @@ def loop(lessons: Lessons, names: Sequence[str], test: Callable[[], Any], body: 
             return new
 
     restore(lessons.native.while_loop(goes_on, step, first))
+    _freeze(lessons, _containers_in(before), tuple(map(_contents, cells)))

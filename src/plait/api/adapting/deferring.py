@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import inspect
 import types
@@ -11,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from plait.api.adapting.lessons import Lessons, give_up
-from plait.api.adapting.stand_ins import taken_apart
-from plait.capture.core import direct, libraries
+from plait.api.adapting.stand_ins import mapped, taken_apart
+from plait.capture.core import direct, libraries, watching
 from plait.capture.core.errors import PathEnded
 from plait.capture.core.trace import current, is_capturing
 from plait.capture.library.library_calls import call_library
@@ -24,6 +23,7 @@ IS_RUNNING = contextvars.ContextVar("plait_deferred", default=False)
 Finder = Callable[[dict[str, Any]], Any]
 """Looks up a dotted name, given a statement's variables."""
 _ONLY_READING = ("result", "numpy", "get_weights", "get_config")
+_TAKING_OUT = ("pop", "popleft", "popitem", "setdefault")
 
 
 def _belongs_in_the_program(callee: Any) -> bool:
@@ -35,6 +35,26 @@ def _belongs_in_the_program(callee: Any) -> bool:
             and callee.__name__ not in _ONLY_READING
         )
     return direct.claims(callee) and not isinstance(callee, types.FunctionType | type)
+
+
+def _is_handed_a_layer(callee: Any, arguments: Iterator[Any]) -> bool:
+    """A function of the user's may then do all that a method could."""
+    if not isinstance(callee, types.FunctionType) or watching.is_installed(libraries.package_of(callee)):
+        return False
+    return any(callable(x) and _belongs_in_the_program(x) for x in arguments)
+
+
+def _found(find: Finder, given: dict[str, Any]) -> Any:
+    try:
+        return find(given)
+    except (NameError, KeyError, AttributeError):  # as for a comprehension's variable
+        return None
+
+
+def _changes_a_variable(callee: Any, values: Sequence[Any]) -> bool:
+    """As in `print(stack.pop())`, which would be done too late, and to a copy."""
+    is_method = isinstance(callee, types.BuiltinMethodType) and callee.__name__ in _TAKING_OUT
+    return is_method and any(callee.__self__ is x for x in values)
 
 
 class Write(NamedTuple):
@@ -53,7 +73,8 @@ class Deferred:
     statement: Any
     names: Sequence[str]
     writes: Sequence[Write]
-    callees: Sequence[Finder]
+    calls: Sequence[Sequence[Finder]]
+    """For each, the function and those of its arguments that have names."""
     lessons: Lessons
 
     def _changed(self, given: dict[str, Any]) -> Iterator[tuple[Any, str | None]]:
@@ -75,12 +96,17 @@ class Deferred:
         current().note_line()
         statement, lessons, watch, tracers = self.statement, self.lessons, direct.watch_of(), list[Any]()
         lessons.writes += self._changed(given := dict(zip(self.names, values)))
-        for find in self.callees:
-            with contextlib.suppress(
-                NameError, KeyError, AttributeError
-            ):  # as for a comprehension's variable
-                if _belongs_in_the_program(find(given)):
-                    give_up("a statement that prints or records also calls a layer, or a method of one")
+        for find, *others in self.calls:
+            callee, arguments = _found(find, given), (_found(x, given) for x in others)
+            if _belongs_in_the_program(callee) or _is_handed_a_layer(callee, arguments):
+                give_up("a statement that prints or records also calls a layer, or code that is given one")
+            if _changes_a_variable(callee, values):
+                give_up("a statement that prints or records also changes a container of the step's")
+        leaves: list[Any] = []
+        mapped(leaves.append, values)
+        lessons.frozen.append(objects := watch.beyond(*leaves))  # the statement gets these, not copies
+        if objects.holds_tracers():
+            give_up("a statement that prints or records gets a tensor through an object or a closure")
         rebuilt = taken_apart(values, tracers)
 
         def run(*operands: Any) -> None:

@@ -27,6 +27,8 @@ class Lessons:
     """The statements that are not what they look: a test of a tracer, or an `update` that is traced."""
     writes: list[tuple[Any, str | None]] = field(default_factory=list)
     """What the deferred statements of this trace change: an object, or one of its attributes."""
+    frozen: list[Watch] = field(default_factory=list)
+    """The objects of this trace that were handed on or copied, on the premise that they change no more."""
     depth: int = 0
     """How many branches and loops on tracers are open."""
     disturbed: Watch | None = None

@@ -125,11 +125,10 @@ class _Rewriter(ast.NodeTransformer):
     def _deferral(self, node: ast.stmt, writes: Sequence[Write] = (), ends_path: bool = False) -> ast.stmt:
         names = sorted(syntax.read_in(node) & self.scope.variables)
         declared = syntax.declarations(self.scope.outer - self.scope.globals, self.scope.globals)
-        called = (x.func for x in ast.walk(node) if isinstance(x, ast.Call))
-        callees = [self._finder(x) for x in called if _is_dotted(x)]
-        deferred = Deferred(
-            self.twins.function(names, [*declared, node]), names, writes, callees, self.lessons
-        )
+        called = (x for x in ast.walk(node) if isinstance(x, ast.Call) and _is_dotted(x.func))
+        parts = ([x.func, *x.args, *(keyword.value for keyword in x.keywords)] for x in called)
+        calls = [[self._finder(x) for x in call if _is_dotted(x)] for call in parts]
+        deferred = Deferred(self.twins.function(names, [*declared, node]), names, writes, calls, self.lessons)
         call = self.twins.call(deferred.raising if ends_path else deferred, *map(load, names))
         return ast.copy_location(ast.Expr(call), node)
 
@@ -271,6 +270,15 @@ class _Rewriter(ast.NodeTransformer):
         return ast.copy_location(self.twins.call(branches.negation, self._test(node.operand)), node)
 
     def visit_Compare(self, node: ast.Compare) -> Any:
+        match node:
+            case ast.Compare(left, [ast.Is() | ast.IsNot() as test], [ast.Constant(bool(constant))]):
+                same = self.twins.call(functools.partial(branches.is_constant, constant), self.visit(left))
+                found = (
+                    same
+                    if isinstance(test, ast.Is)
+                    else self.twins.call(branches.negation, self.twins.call(branches.truth, same))
+                )
+                return ast.copy_location(found, node)
         if len(node.ops) == 1 or not all(isinstance(x, ast.Name) for x in node.comparators[:-1]):
             return self.generic_visit(node)
         pairs = zip([node.left, *node.comparators], node.ops, node.comparators)

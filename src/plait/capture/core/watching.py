@@ -277,6 +277,16 @@ class Watch:
 
         self._watch(holder, read, namespace.values())
 
+    def beyond(self, *roots: Any) -> Watch:
+        """While tracing: a watch on all that these reach and this does not, such as what the trace made."""
+        other = Watch(self._packages, self._ignored, {})
+        other._visited, other._names = {**self._visited}, {*_READING_ANY_ATTRIBUTE}
+        other.add(*roots)
+        return other
+
+    def holds_tracers(self) -> bool:
+        return any(_is_traced(x) for record in self._records for x in record.expected.values())
+
     def functions(self) -> list[types.FunctionType]:
         return [value for value in self._visited.values() if isinstance(value, types.FunctionType)]
 
