@@ -301,6 +301,14 @@ def choosing_a_list(x):
     return x * sum(first)
 
 
+def choosing_an_array(x):
+    chosen = original = np.array(x)
+    if ops.sum(x) > 0:
+        chosen = original * 2
+    chosen[0] = 0
+    return x + original
+
+
 def keeping_a_list_through_a_loop(x):
     scales = original = [1.0]
     while ops.max(x) > 2:
@@ -325,6 +333,7 @@ def advancing(x):
         printing_through_a_closure,
         printing_what_it_takes,
         choosing_a_list,
+        choosing_an_array,
         keeping_a_list_through_a_loop,
         advancing,
     ],

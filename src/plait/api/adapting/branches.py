@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import io
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from types import CellType
 from typing import Any
@@ -16,8 +17,9 @@ from plait.api.adapting.stand_ins import tensor
 from plait.capture.core import direct
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import CompileError
+from plait.capture.core.heap import now
 from plait.capture.core.trace import is_capturing
-from plait.capture.core.tracers import PYTHON_DTYPES, Tracer, python_number
+from plait.capture.core.tracers import PYTHON_DTYPES, Array, Tracer, python_number
 from plait.capture.core.watching import Watch
 from plait.ir.graph import Location
 
@@ -77,18 +79,24 @@ def _rebuilt(form: Any, leaves: Any) -> Any:
     return dict(zip(keys, items)) if kind is dict else kind(items)
 
 
-def _containers_in(value: Any) -> list[Any]:
-    """The lists and dicts that a merge copies."""
+def _copied_in(value: Any) -> list[Any]:
+    """The lists, dicts and arrays that a merge copies."""
     if type(value) not in (tuple, list, dict):
-        return []
+        return [value] if isinstance(value, Array | np.ndarray) else []
     items = value.values() if type(value) is dict else value
-    return [*([] if type(value) is tuple else [value]), *(x for item in items for x in _containers_in(item))]
+    return [*([] if type(value) is tuple else [value]), *(x for item in items for x in _copied_in(item))]
 
 
-def _freeze(lessons: Lessons, originals: list[Any], copies: Any) -> None:
-    """Each copy may stand for an original, so a change to either would have to show in the other."""
-    if originals:
-        lessons.frozen.append(direct.watch_of().beyond(*originals, *_containers_in(copies)))
+def _refuse_writing() -> None:
+    give_up("an array is written, and a tensor decides whether another variable names it too")
+
+
+def _freeze(lessons: Lessons, originals: list[Any], copy: Any) -> None:
+    """The copy may stand for an original, so a change to either would have to show in the other."""
+    both = [*originals, *_copied_in(copy)] if originals else []
+    lessons.frozen.append(direct.watch_of().beyond(*both))
+    for array in (x for x in both if isinstance(x, Array)):
+        array.storage.watchers.append(_refuse_writing)
 
 
 @contextlib.contextmanager
@@ -168,18 +176,21 @@ def statement(lessons: Lessons, names: Sequence[str], returns: bool, holds: Any,
     """`names` are the variables that the two paths assign, which each has in its closure."""
     if not isinstance(holds, Tracer):
         return paths[not holds]()
-    cells, older = _cells(paths[0], names), list[Any]()
+    cells, older, start = _cells(paths[0], names), defaultdict[int, list[Any]](list), now()
 
     def outcome(path: Callable[[], Any]) -> list[Any]:
         with _region(lessons, cells, path) as watch:
             watch.add(*map(_contents, cells))
             result = path()
             values = [result] if returns else [*map(_contents, cells)]
-            older.extend(x for x in _containers_in(values) if watch.may_read(x, None))
+            for k, x in ((k, x) for k, value in enumerate(values) for x in _copied_in(value)):
+                if x.storage.born < start if isinstance(x, Array) else watch.may_read(x, None):
+                    older[k].append(x)
             return values
 
     merged = _merged(lessons, holds, [functools.partial(outcome, path) for path in paths])
-    _freeze(lessons, older, merged)
+    for k, originals in older.items():
+        _freeze(lessons, originals if merged[k] is not _UNBOUND else [], merged[k])
     if not returns:
         return _fill(cells, merged)
     if merged[0] is _UNBOUND:
@@ -217,4 +228,4 @@ def loop(lessons: Lessons, names: Sequence[str], test: Callable[[], Any], body: 
             return new
 
     restore(lessons.native.while_loop(goes_on, step, first))
-    _freeze(lessons, _containers_in(before), tuple(map(_contents, cells)))
+    _freeze(lessons, _copied_in(before), tuple(map(_contents, cells)))
