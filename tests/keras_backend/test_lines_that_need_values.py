@@ -325,9 +325,21 @@ def advancing(x):
     return x * sum(scales)
 
 
+def catching_around_two_kinds(x):
+    if ops.sum(x) > 0:  # noqa: SIM108
+        factor = 2
+    else:
+        factor = 2.5
+    try:
+        return x * factor
+    except Exception:
+        return x
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        catching_around_two_kinds,
         printing_what_changes_later,
         printing_a_field,
         printing_through_a_closure,
@@ -343,6 +355,12 @@ def test_objects_that_the_step_makes_behave_as_in_python(function, capsys):
     found, printed = made(layer_of(function)).predict(X, 4, verbose=0), capsys.readouterr().out
     assert_agree(found, made(layer_of(function), run_eagerly=True).predict(X, 4, verbose=0))
     assert printed == capsys.readouterr().out
+
+
+def test_eager_training_reads_a_float_that_has_no_gradient():
+    layer = layer_of(lambda x: x * float(ops.stop_gradient(ops.mean(x))))
+    found = made(layer, run_eagerly=True).train_on_batch(X, Y)
+    assert found == pytest.approx(made(layer_of(lambda x: x * ops.mean(x))).test_on_batch(X, Y))
 
 
 def test_a_report_that_hands_a_layer_to_a_function_keeps_its_loss():

@@ -171,8 +171,8 @@ def inverted(a):
 
 
 def test_a_direction_that_raises_the_rank_is_refused():
-    assert_refused(inverted, RANK_TWO, "pseudo-inverse jumps", [forward])
-    assert_refused(lambda a: la.lstsq(a, WEIGHTS[0])[0][0], RANK_TWO, "pseudo-inverse jumps", [forward])
+    assert_refused(inverted, RANK_TWO, "the result jumps", [forward])
+    assert_refused(lambda a: la.lstsq(a, WEIGHTS[0])[0][0], RANK_TWO, "the result jumps", [forward])
     assert_right(lambda b: inverted(b @ b.T), normal(3, 2))
     assert_right(lambda b: np.sum(la.lstsq(RANK_TWO, b)[0] ** 2), normal(3), [reverse])
 
@@ -181,7 +181,7 @@ def test_a_rank_that_rises_at_second_order_is_refused():
     def bordered(x):
         return la.pinv(np.array([[1, x[0]], [x[0], 0]])).sum()
 
-    assert_refused(forward(bordered, np.ones(1)), np.zeros(1), "pseudo-inverse jumps", [forward])
+    assert_refused(forward(bordered, np.ones(1)), np.zeros(1), "the result jumps", [forward])
 
 
 def test_second_derivative_where_a_cutoff_leaves_zeros_room_to_grow():

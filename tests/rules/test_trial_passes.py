@@ -35,7 +35,7 @@ def test_a_result_that_is_only_stationary_at_lapacks_basis_is_refused():
 
 @pytest.mark.parametrize("inverse", [la.pinv, plait.checkpoint(lambda a: la.pinv(a))])
 def test_reverse_mode_refuses_a_rank_that_can_rise(inverse):
-    with pytest.raises(plait.CompileError, match="pseudo-inverse jumps"):
+    with pytest.raises(plait.CompileError, match="the result jumps"):
         plait.grad(lambda a: inverse(a).sum())(np.diag([2.0, 1, 0]))
 
 

@@ -137,6 +137,12 @@ def _merged(lessons: Lessons, holds: Tracer, paths: Sequence[Callable[[], list[A
             return [_rebuilt(form, leaves) for form in found[0]]
 
 
+def _require_no_handler(lessons: Lessons, values: Sequence[Any]) -> None:
+    """Reading a variable that is left unbound raises, and ends this trace, unless the user catches that."""
+    if lessons.has_handlers and any(x is _UNBOUND for x in values):
+        give_up("a tensor decides what kind of value a variable has, in code that may catch exceptions")
+
+
 def choice(lessons: Lessons, holds: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     return statement(lessons, (), True, holds, then, otherwise)
 
@@ -192,6 +198,7 @@ def statement(lessons: Lessons, names: Sequence[str], returns: bool, holds: Any,
     for k, originals in older.items():
         _freeze(lessons, originals if merged[k] is not _UNBOUND else [], merged[k])
     if not returns:
+        _require_no_handler(lessons, merged)
         return _fill(cells, merged)
     if merged[0] is _UNBOUND:
         give_up("a tensor decides between results of different kinds, shapes or dtypes")
@@ -228,4 +235,5 @@ def loop(lessons: Lessons, names: Sequence[str], test: Callable[[], Any], body: 
             return new
 
     restore(lessons.native.while_loop(goes_on, step, first))
+    _require_no_handler(lessons, [*map(_contents, cells)])
     _freeze(lessons, _copied_in(before), tuple(map(_contents, cells)))

@@ -321,6 +321,7 @@ def rewritten(function: types.FunctionType, lessons: Lessons) -> types.CodeType 
     node.args = found.args
     for parameter in (x for x in ast.walk(node.args) if isinstance(x, ast.arg)):
         parameter.annotation = None
+    lessons.has_handlers |= any(isinstance(x, ast.ExceptHandler) for x in ast.walk(node))
     rewriter = _Rewriter(function, lessons)
     rewriter.visit(node)
     node.body[:0] = syntax.declarations(rewriter.twins.cells)  # it must have the same closure

@@ -137,7 +137,8 @@ class Tracer(Symbolic):
         """Its value, if the program runs only once. That cuts a derivative, so it must be wanted for that."""
         trace = current()
         trace.note_line()
-        if trace.peeker and (is_wanted or not trace.differentiating or not dtypes.is_inexact(self.dtype)):
+        may_be_active = trace.differentiating and dtypes.is_inexact(self.dtype)
+        if trace.peeker and (is_wanted or not may_be_active or self.value.made_by("stop_gradient")):
             found = trace.peeker.peek(self.value)
             if found is not None:
                 return found
