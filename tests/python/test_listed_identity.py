@@ -129,3 +129,17 @@ def test_a_read_only_view_stays_so_in_a_list():
 
     first, second = plait.jit(repeated, strict=True)(X, np.array([2]))
     assert first is second and np.shares_memory(first, X) and not first.flags.writeable
+
+
+@pytest.mark.parametrize("step", [1, 2, -1])
+def test_a_listed_array_keeps_its_strides(step):
+    def flattened(x, count):
+        held = [x * 2 for _ in range(count[0])]
+        held.append(x)
+        u = held[-1]
+        return u.reshape(2, 2).ravel(), np.ascontiguousarray(u), u.strides, u.flags.c_contiguous
+
+    x = np.arange(8.0)[::step][:4]
+    found, wanted = plait.jit(flattened, strict=True)(x, np.array([3])), flattened(x, np.array([3]))
+    assert_same(found, wanted)
+    assert [np.shares_memory(u, x) for u in found[:2]] == [step == 1] * 2

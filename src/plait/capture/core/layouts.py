@@ -15,6 +15,7 @@ import numpy as np
 from plait.capture.core import degenerate
 from plait.capture.core.storage import Storage
 from plait.capture.core.table import NotNative
+from plait.capture.core.tickets import WORDS_BEFORE_STRIDES
 from plait.capture.core.trace import builder
 from plait.capture.core.tracers import Array
 from plait.ir import maps, sizes
@@ -181,12 +182,22 @@ class Reshaped(Storage):
         self.true_strides = _true_strides(self, {})
 
 
+def _listed_strides(storage: Storage) -> Shape:
+    """Those of the original that a listed copy's ticket names."""
+    b, place = builder(), storage.place or ()
+    has_ticket, itemsize = b.apply("not_equal", place[0], b.size(0)), b.size(storage.dtype.itemsize)
+    return tuple(
+        size_of(b.apply("where", has_ticket, b.apply("floor_divide", theirs, itemsize), b.size(own)))
+        for theirs, own in zip(place[WORDS_BEFORE_STRIDES:], storage.strides)
+    )
+
+
 def _true_strides(storage: Storage, known: dict[Storage, Shape]) -> Shape:
     """Those of whatever it stands for at run time: a copy in compiled code may be a view in NumPy."""
     if isinstance(storage, Reshaped) and storage.true_strides is not None:
         return storage.true_strides
     if storage not in known:
-        b, strides = builder(), storage.strides
+        b, strides = builder(), _listed_strides(storage) if storage.place else storage.strides
         for flag, parent, view in storage.parents():
             theirs = _steps(maps.dot(view.indices, _true_strides(parent, known)), len(strides))
             strides = tuple(
