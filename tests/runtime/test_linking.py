@@ -19,16 +19,18 @@ EVERY_KIND_OF_REFERENCE = """
 @outside = external global i64
 @table = internal constant [2 x i64] [i64 5, i64 7]
 @pointers = internal constant [2 x ptr] [ptr getelementptr (i64, ptr @table, i64 1), ptr @outside]
-declare i64 @labs(i64)
+declare i64 @llabs(i64)
 declare i64 @beside(i64)
 define ptr @pointer(i64 %k) {
   %place = getelementptr ptr, ptr @pointers, i64 %k
   %found = load ptr, ptr %place
   ret ptr %found
 }
-define ptr @far() { ret ptr @outside }
+define ptr @far() {
+  ret ptr @outside
+}
 define i64 @calls(i64 %x) {
-  %size = call i64 @labs(i64 %x) nobuiltin
+  %size = call i64 @llabs(i64 %x) nobuiltin
   %result = tail call i64 @beside(i64 %size)
   ret i64 %result
 }

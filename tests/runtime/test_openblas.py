@@ -10,7 +10,7 @@ import pytest
 from scripts import on_linux, run_script
 
 from plait.llvm.builder import I1, I64, PTR, Module
-from plait.runtime import cores, loader, openblas
+from plait.runtime import loader, openblas, systems
 
 pytestmark = on_linux
 TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
@@ -115,7 +115,7 @@ def test_loans_alone_do_not_keep_workers_awake(lender, has_worked):
 def test_results_on_the_real_workers(tmp_path):
     if (
         "openblas" not in np.show_config("dicts")["Build Dependencies"]["blas"]["name"]
-        or cores.available() < 2
+        or systems.HOST.useful_threads() < 2
     ):
         pytest.skip("NumPy has no workers of OpenBLAS's")
     source = """

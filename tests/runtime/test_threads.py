@@ -12,7 +12,8 @@ from scripts import on_linux, run_script
 import plait
 from plait.llvm import target
 from plait.llvm.builder import I1, I64, PTR, VOID, Module
-from plait.runtime import arena, cores, loader, threads
+from plait.runtime import arena, loader, threads
+from plait.runtime.systems import control_groups
 
 V1 = "30 20 0:26 {} /sys/fs/cgroup/cpu,cpuacct rw shared:9 - cgroup cgroup rw,cpu,cpuacct\n"
 V2 = "29 20 0:25 {} /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n"
@@ -48,7 +49,7 @@ def test_the_quota_of_a_container(tmp_path, membership, mounts, files, expected)
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert cores.quota(tmp_path) == expected
+    assert control_groups.quota(tmp_path) == expected
 
 
 @pytest.fixture
@@ -59,6 +60,7 @@ def restored_threads(monkeypatch):
     plait.set_num_threads(before)
 
 
+@on_linux
 @pytest.mark.usefixtures("restored_threads")
 @pytest.mark.parametrize(
     ("own", "openmp", "quota", "expected", "as_a_rank"),
@@ -75,7 +77,7 @@ def restored_threads(monkeypatch):
 def test_the_default_number(monkeypatch, own, openmp, quota, expected, as_a_rank):
     monkeypatch.setenv("PLAIT_NUM_THREADS", own)
     monkeypatch.setenv("OMP_NUM_THREADS", openmp)
-    monkeypatch.setattr(cores, "quota", lambda: quota)
+    monkeypatch.setattr(control_groups, "quota", lambda: quota)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
     threads._start_with_default()
     assert plait.get_num_threads() == expected

@@ -26,6 +26,7 @@ from plait.dispatch.pipeline import Options
 from plait.dispatch.selection import Selector, residents_among
 from plait.dispatch.variants import Variant
 from plait.graph.precision.policy import as_policy
+from plait.runtime import loader
 from plait.runtime.gpu import names as device_names
 from plait.runtime.gpu.on_host import call_on_host
 
@@ -79,6 +80,11 @@ class Compiled(Selector, Wrapper):
             return InPrecision(self.precision)(self, *args, **kwargs)
         if is_capturing():
             return current().language.call(self, args, kwargs)
+        if not self._disabled and (reason := loader.obstacle()):
+            if not self.may_fall_back:
+                raise CompileError(reason, "use a system that docs/platforms.md lists")
+            _warn_of_system(reason)
+            self._disabled = True
         return (
             self.function(*args, **kwargs) if self._disabled else super()._miss(known, callee, args, kwargs)
         )
@@ -156,6 +162,11 @@ class Compiled(Selector, Wrapper):
 
     def __repr__(self) -> str:
         return f"<compiled {getattr(self, '__qualname__', self.function)}>"
+
+
+@functools.cache
+def _warn_of_system(reason: str) -> None:
+    warnings.warn(f"{reason}, so every function runs as plain NumPy.", FallbackWarning, _depth_of_caller())
 
 
 def _counted(counter: itertools.count[int]) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +21,7 @@ from plait.ir.graph import NOWHERE, OBJECT
 from plait.ir.interpret import interpret
 from plait.llvm import target
 from plait.loops.ir.statements import Program
-from plait.runtime import ndarrays
+from plait.runtime import ndarrays, systems
 from plait.runtime.gpu.names import DeviceError
 
 MISS = object()
@@ -30,7 +29,7 @@ Runner = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 # A child would inherit, for ever, the lock of a thread that is compiling. These handlers are registered after
 # LLVM's, and so run before them: the locks are taken in the order in which compiling takes them.
-os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+systems.HOST.at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
 
 @dataclass

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import sys
 import threading
 from dataclasses import dataclass
@@ -13,30 +12,30 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from plait.llvm import room
+from plait.llvm import far_data, room
 
 # LLVM's global context is not thread-safe.
 LOCK = threading.RLock()
 VERSION = f"{llvmlite.__version__} {llvm.llvm_version_info}"
+PROCESSOR = llvm.get_process_triple().partition("-")[0]
 _LONG_MODULE = 100_000  # characters; for more, the second level takes a third longer and gains nothing
 
 
-def _hold_llvm() -> None:
+def hold() -> None:
+    """Keeps other threads out of LLVM."""
     LOCK.acquire()
     llvm.ffi.lib._lock.__enter__()  # any thread may take llvmlite's own lock, to free code
 
 
-def _release_llvm() -> None:
+def release() -> None:
     llvm.ffi.lib._lock.__exit__(None, None, None)
     LOCK.release()
 
 
-# A child must not inherit LLVM in the middle of another thread's work.
-os.register_at_fork(before=_hold_llvm, after_in_parent=_release_llvm, after_in_child=_release_llvm)
-
-
 @dataclass(frozen=True)
 class Target:
+    """The triple gives LLVM the system's rules for arguments, registers and probing the stack."""
+
     triple: str
     cpu: str
     features: frozenset[str]
@@ -44,6 +43,10 @@ class Target:
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @property
+    def is_windows(self) -> bool:
+        return "-windows" in self.triple
 
     @property
     def is_gpu(self) -> bool:
@@ -76,16 +79,24 @@ class Target:
 
 def _has_arm_bfloat16() -> bool:
     """Linux knows, but LLVM does not ask it."""
-    if sys.platform != "linux" or not llvm.get_process_triple().startswith("aarch64"):
+    if sys.platform != "linux" or PROCESSOR != "aarch64":
         return False
     at_hwcap2, hwcap2_bf16 = 26, 1 << 14
     return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(at_hwcap2)) & hwcap2_bf16)
 
 
+def _host_features() -> dict[str, bool]:
+    """Where LLVM cannot list them, as on Apple's CPUs, the name of the CPU implies them."""
+    try:
+        return dict(llvm.get_host_cpu_features())
+    except RuntimeError:
+        return {}
+
+
 @functools.cache
 def host() -> Target:
     room.require()
-    features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    features = frozenset(name for name, present in _host_features().items() if present)
     features |= {"bf16"} if _has_arm_bfloat16() else set()
     # Object files are ELF everywhere, which leaves the system's calling convention as it is.
     triple = llvm.get_process_triple() + "-elf" * (sys.platform in ("darwin", "win32"))
@@ -99,7 +110,7 @@ def machine(target: Target) -> Any:
     features = [f"+{name}" for name in sorted(target.features)]
     if target == host():
         # A virtual machine may hide features that the CPU's name implies.
-        features = [f"-{name}" for name, on in llvm.get_host_cpu_features().items() if not on] + features
+        features = [f"-{name}" for name, on in _host_features().items() if not on] + features
     if target.is_x86:
         features.append("-prefer-256-bit")
     return llvm.Target.from_triple(target.triple).create_target_machine(
@@ -109,7 +120,7 @@ def machine(target: Target) -> Any:
 
 def _prepared(text: str, target: Target, optimise: bool) -> Any:
     room.require(room.needed(text, target.has_mask_registers))
-    module = llvm.parse_assembly(text)
+    module = llvm.parse_assembly(far_data.through_slots(text) if target.is_windows else text)
     module.triple = target.triple
     module.data_layout = str(machine(target).target_data)
     module.verify()

@@ -14,6 +14,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
+from plait.runtime import systems
+
 CHECKSUM_MODULUS = 2**64
 _WORDS_AT_ONCE = 2**16
 Block = tuple[slice, ...]
@@ -59,7 +61,7 @@ def create(path: Path, shape: Sequence[int], dtype: Any) -> None:
     with path.open("xb") as file:
         npy.write_array_header_1_0(file, header)
         file.truncate(file.tell() + math.prod(shape) * dtype.itemsize)
-        os.fsync(file.fileno())
+        systems.HOST.sync(file.fileno())
 
 
 def _start_of_data(file: BinaryIO, shape: Sequence[int], dtype: Any) -> int:
@@ -81,8 +83,8 @@ def write(path: Path, local: Any, shape: Sequence[int], block: Block) -> None:
         for run, start in zip(*_runs(local, shape, block)):
             done = 0
             while done < len(run):
-                done += os.pwrite(file.fileno(), run[done:], origin + start + done)
-        os.fsync(file.fileno())
+                done += systems.HOST.write_at(file.fileno(), run[done:], origin + start + done)
+        systems.HOST.sync(file.fileno())
 
 
 def read(path: Path, dtype: Any, shape: Sequence[int], block: Block) -> Any:

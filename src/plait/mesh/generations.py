@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import fcntl
 import json
 import os
 import re
@@ -14,8 +13,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from plait.runtime import systems
+
 MANIFEST, VERSION = "plait-checkpoint.json", 1
-_LOCK = "plait-checkpoint.lock"
+_LOCK, _FIRST = "plait-checkpoint.lock", "0.npy"
 _GENERATION = re.compile(r"plait-generation-[0-9a-f]{32}")
 _OUR_FILE = re.compile(rf"\d+\.npy|{re.escape(MANIFEST)}")
 # A folder need not be readable, and some CIFS and FUSE mounts cannot sync one. Neither is a failed write.
@@ -31,42 +32,42 @@ _CANNOT_SYNC = (
 
 
 @contextlib.contextmanager
-def _lock(file: IO[Any], operation: int) -> Iterator[bool]:
+def _lock(file: IO[Any], is_shared: bool, may_wait: bool) -> Iterator[bool]:
     """Gives False if the lock is another's. Some cluster file systems have no locks, and so no owners."""
     is_free = True
     try:
-        fcntl.flock(file, operation)
+        systems.HOST.lock_file(file.fileno(), is_shared=is_shared, may_wait=may_wait)
     except OSError as error:
         is_free = not isinstance(error, BlockingIOError)
     try:
         yield is_free
     finally:
         with contextlib.suppress(OSError):  # closing would leave it to a child that was forked meanwhile
-            fcntl.flock(file, fcntl.LOCK_UN)
+            systems.HOST.unlock_file(file.fileno())
 
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Two saves at once would remove each other's generations."""
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / _LOCK).open("a") as file, _lock(file, fcntl.LOCK_EX):
+    with (folder / _LOCK).open("a") as file, _lock(file, is_shared=False, may_wait=True):
         yield
 
 
 @contextlib.contextmanager
-def _claimed(generation: Path, mode: str, operation: int) -> Iterator[bool]:
+def _claimed(generation: Path, to_read: bool) -> Iterator[bool]:
     """A generation's lock is on its first array, so that a reader has nothing to create."""
     with contextlib.ExitStack() as held:
         try:
-            file = held.enter_context((generation / "0.npy").open(mode))
+            file = held.enter_context((generation / _FIRST).open("rb" if to_read else "r+b"))
         except OSError:
             file = None
-        yield file is None or held.enter_context(_lock(file, operation))
+        yield file is None or held.enter_context(_lock(file, is_shared=to_read, may_wait=to_read))
 
 
 def kept(generation: Path) -> contextlib.AbstractContextManager[bool]:
     """Saves leave the generation in place meanwhile, unless it is gone already or there are no locks."""
-    return _claimed(generation, "rb", fcntl.LOCK_SH)
+    return _claimed(generation, to_read=True)
 
 
 def begin(folder: Path) -> str:
@@ -79,7 +80,7 @@ def _sync(folder: Path) -> None:
     try:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            systems.HOST.sync(descriptor)
         finally:
             os.close(descriptor)
     except OSError as error:
@@ -98,10 +99,10 @@ def commit(folder: Path, generation: str, contents: dict[str, Any]) -> None:
     with draft.open("x") as file:
         json.dump({**manifest, "crc32": _crc(manifest)}, file, indent=1)
         file.flush()
-        os.fsync(file.fileno())
+        systems.HOST.sync(file.fileno())
     for changed in (folder / generation, folder, folder.parent):
         _sync(changed)
-    os.replace(draft, folder / MANIFEST)
+    systems.HOST.replace(draft, folder / MANIFEST)
     _sync(folder)
     for other in folder.iterdir():
         if other.name != generation:
@@ -112,12 +113,14 @@ def discard(generation: Path) -> None:
     """Remove only what a save writes. What is being read, or cannot be removed, waits for the next save."""
     if not _GENERATION.fullmatch(generation.name) or generation.is_symlink():
         return
-    with contextlib.suppress(OSError), _claimed(generation, "r+b", fcntl.LOCK_EX | fcntl.LOCK_NB) as is_free:
-        if not is_free:
-            return
-        for file in generation.iterdir():
-            if _OUR_FILE.fullmatch(file.name):
-                file.unlink()
+    with contextlib.suppress(OSError):
+        with _claimed(generation, to_read=False) as is_free:
+            if not is_free:
+                return
+            for file in generation.iterdir():
+                if _OUR_FILE.fullmatch(file.name) and file.name != _FIRST:
+                    file.unlink()
+        (generation / _FIRST).unlink(missing_ok=True)  # Windows keeps a file that is open
         generation.rmdir()
 
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from plait.mesh import launch
 from plait.mesh.layouts import Mesh
-from plait.runtime import threads
+from plait.runtime import systems, threads
 
 _SECONDS_TO_JOIN, _SECONDS_TO_FAIL_TOGETHER = 600, 30
 _MOST_RANKS_REPORTED = 8
@@ -85,9 +85,7 @@ class World:
 
     def _share_cores(self) -> None:
         """Ranks on one host that may run on the same cores divide them."""
-        cores = (
-            os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-        )
+        cores = systems.HOST.allowed_cores()
         host = self.everyone.Split_type(self.mpi.COMM_TYPE_SHARED)
         rivals = sum(not cores.isdisjoint(theirs) for theirs in host.allgather(cores))
         host.Free()

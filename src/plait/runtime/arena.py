@@ -3,18 +3,18 @@
 A call has a table of slots, each a pointer and a capacity. It borrows the blocks that earlier calls left, and
 at its end it leaves its own. A concurrent call finds none, and allocates. The kept blocks have a lock, which
 is never waited for: a call that finds it taken borrows nothing, or frees what it would have left.
+Taking the lock acquires, and freeing it releases, all writes to the slots and to the blocks that they hold.
 """
 
 from __future__ import annotations
 
 import ctypes
 import functools
-import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from plait.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Module, Val
-from plait.runtime import loader
+from plait.llvm.builder import I1, I8, I64, PTR, VOID, Function, Module, Val
+from plait.runtime import loader, systems
 
 LIMIT_BYTES = 2**29
 SLOT_WORDS = 2
@@ -24,7 +24,6 @@ PROGRAM_SLOTS = 4096
 KEPT_SLOTS = PROGRAM_SLOTS + 8
 """The last few hold the blocks of results that have been freed."""
 _MOST_ELEMENTS = 2**52
-_HUGE_PAGE_BYTES = 2**22  # NumPy's threshold for asking for huge pages
 
 # The total of the capacities, the lock, and then the slots.
 _kept = (ctypes.c_int64 * (2 + SLOT_WORDS * KEPT_SLOTS))()
@@ -128,7 +127,7 @@ def _define_grow(module: Module) -> None:
         fn.ret(fn.const(I1, 0))
     set_slot(slot, zero, block, capacity)
     with fn.when(~keep_contents):
-        ask_for_huge_pages(block, capacity)
+        systems.HOST.ask_for_huge_pages(block, capacity)
     fn.ret(fn.const(I1, 1))
 
 
@@ -142,13 +141,6 @@ def _define_allocate(module: Module) -> None:
         with fn.when(~has_grown):
             fn.ret(fn.const(PTR, 0))
     fn.ret(start_of(slot.load(PTR)))
-
-
-def ask_for_huge_pages(block: Val, size: Val) -> None:
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        with (fn := block.fn).when(size >= _HUGE_PAGE_BYTES):
-            page = block.offset(I8, -block.convert("ptrtoint", I64) & (mmap.PAGESIZE - 1))
-            fn.call("madvise", I32, page, size - mmap.PAGESIZE, fn.const(I32, mmap.MADV_HUGEPAGE))
 
 
 @functools.cache

@@ -9,10 +9,11 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import stat
 import threading
 import time
 from pathlib import Path
+
+from plait.runtime import systems
 
 DEFAULT_LIMIT_MB = 512
 _SUFFIX = ".plait"
@@ -47,14 +48,10 @@ def key(*ingredients: str) -> str:
     return hashlib.sha256("\0".join(ingredients).encode()).hexdigest()
 
 
-def _is_private(status: os.stat_result) -> bool:
-    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-
-
 def is_trusted() -> bool:
     """Entries are machine code, so a directory that other users can write is never used."""
     try:
-        return _is_private(directory().stat())
+        return systems.HOST.is_private(folder := directory(), folder.stat())
     except OSError:
         return False
 
@@ -67,7 +64,7 @@ def problem() -> str:
     if not os.path.isdir(folder):
         return "it is not a directory, so nothing is cached; set PLAIT_CACHE_DIR to one"
     if not is_trusted():
-        return "other users can write to it, so it is not used; `chmod go-w` it if it is yours"
+        return "other users can write to it, so it is not used; if it is yours, take that right from them"
     return "" if os.access(folder, os.W_OK) else "it is read-only, so nothing is added to it"
 
 
@@ -81,7 +78,7 @@ def read(name: str) -> bytes | None:
         return None
     try:
         with open(path, "rb") as file:
-            if not _is_private(os.fstat(file.fileno())):
+            if not systems.HOST.is_private(path, os.fstat(file.fileno())):
                 return None
             digest, contents = file.read(_DIGEST_BYTES), file.read()
     except OSError:

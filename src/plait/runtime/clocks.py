@@ -7,14 +7,9 @@ import re
 import time
 from typing import Any
 
-from plait.llvm.builder import I32, I64, Function, Module, Val
+from plait.llvm.builder import I32, I64, Module
 from plait.runtime import loader
-
-
-def nanoseconds(fn: Function, clock: Val) -> Val:
-    parts = fn.stack(I64, 2)
-    fn.call("clock_gettime", I32, clock, parts)
-    return parts.load(I64) * 10**9 + parts.offset(I64, 1).load(I64)
+from plait.runtime.systems import posix
 
 
 def number_of(name: Any) -> int | None:
@@ -26,7 +21,7 @@ def number_of(name: Any) -> int | None:
 @functools.cache
 def _library() -> loader.Library:
     fn = (module := Module()).function("read_clock", I64, [I32], exported=True)
-    fn.ret(nanoseconds(fn, fn.params[0]))
+    fn.ret(posix.read_clock(fn.params[0]))
     return loader.load(str(module), {})
 
 

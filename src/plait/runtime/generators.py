@@ -11,6 +11,7 @@ import functools
 import random
 import struct
 import sys
+import sysconfig
 import weakref
 from typing import Any, ClassVar
 
@@ -151,7 +152,7 @@ def _has_plain_twister() -> bool:
     scratch.random()
     *words, position = scratch.getstate()[1]
     is_plain = _memory_of(scratch).startswith(struct.pack(f"i{len(words)}I", position, *words), _HEADER)
-    return is_plain and len(words) == TWISTER_WORDS and "t" not in sys.abiflags
+    return is_plain and len(words) == TWISTER_WORDS and not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
 def is_understood(kind: type) -> bool:

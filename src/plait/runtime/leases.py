@@ -2,6 +2,10 @@
 
 A lock for each use would cost more than a random draw does. So a program takes a lease at its first use of
 the state, and gives it back before Python runs, before long work of another kind, and when it pauses.
+
+The object's lock, or the GIL, orders one holder's writes before the next one's reads. Only `holder` is read
+without it, by a call that looks for its own address there. No other thread writes that address, and a thread
+always sees its own clearing of it, so a stale value can only be another's.
 """
 
 from __future__ import annotations

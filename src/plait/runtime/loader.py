@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+import struct
+import sys
 from collections.abc import Mapping
 
 from plait.llvm import target
-from plait.runtime import cache, images, installation, linker
+from plait.runtime import cache, images, installation, linker, systems
+
+# A child must not inherit LLVM in the middle of another thread's work.
+systems.HOST.at_fork(before=target.hold, after_in_parent=target.release, after_in_child=target.release)
 
 
 class Library(images.Mapped):
     from_disk = False
+
+
+def obstacle() -> str:
+    """Why nothing can be compiled here, if that is so."""
+    processor, bits = target.PROCESSOR, 8 * struct.calcsize("P")
+    if processor in systems.HOST.processors and bits == 64:
+        return ""
+    return f"Plait cannot compile for {sys.platform} on {processor} ({bits}-bit)"
 
 
 def _object_code(text: str, optimise: bool) -> tuple[bytes, bool]:
@@ -29,6 +42,8 @@ def load(
 
     `companion` is a second module to link with it, which is never optimised.
     """
+    if reason := obstacle():
+        raise OSError(reason)
     compiled = [_object_code(text, optimise), *([_object_code(companion, False)] if companion else [])]
     library = Library(linker.link([code for code, _ in compiled]), imports or {})
     library.from_disk = all(was_cached for _, was_cached in compiled)

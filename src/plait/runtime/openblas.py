@@ -6,6 +6,8 @@ turns with them. OpenBLAS's `gotoblas_pthread` runs any function on them, and ne
 A worker is awake if its CPU clock is running. That clock is learnt from a first loan, which is made only once
 Plait's own workers have lost their cores. Each loan keeps the workers awake in turn, so they are left to fall
 asleep when OpenBLAS has had no work for them for a while. Its work shows in their floating-point flags.
+
+The words of a loan are plain: the fences with which OpenBLAS hands over its own jobs and results cover them.
 """
 
 from __future__ import annotations
@@ -14,9 +16,9 @@ import ctypes
 import sys
 import threading
 
+from plait.llvm import target
 from plait.llvm.builder import I1, I32, I64, PTR, UNOPTIMISED, VOID, Function, Module, Val
-
-IS_SUPPORTED = sys.platform == "linux"
+from plait.runtime import atomics
 
 # An extension module finds the symbols of the library that it links to. NumPy and SciPy may have one each.
 _USERS = ("numpy.linalg._umath_linalg", "scipy.linalg._flapack")
@@ -63,8 +65,7 @@ def find_libraries() -> None:
         if all(hasattr(library, symbol) for symbol in _SYMBOLS):
             run, *others = (ctypes.addressof(ctypes.c_char.in_dll(library, symbol)) for symbol in _SYMBOLS)
             if all(other[_RUN] != run for other in libraries):
-                record[_COUNT], record[_HAS_WORKERS] = others
-                record[_RUN] = run  # last, as another thread may be looking
+                record[_RUN], record[_COUNT], record[_HAS_WORKERS] = run, *others
 
 
 def nanoseconds(fn: Function, clock: Val | None = None) -> Val:
@@ -102,6 +103,7 @@ def _define_guest(module: Module) -> str:
         fn.call("pthread_getcpuclockid", I32, fn.call("pthread_self", I64), record.offset(I64, CLOCK))
     fn.call("fegetenv", I32, own)
     fn.call("fesetenv", I32, _loaned(fn, _MODE).load(PTR))
+    atomics.fetch_afresh(fn, target.host().is_x86)
     fn.call(task, VOID, context, part, parts.load(I64))
     fn.call("fesetenv", I32, own)
     return fn.name
@@ -120,9 +122,11 @@ def define_borrow(module: Module) -> str:
     now = nanoseconds(fn)
     with fn.loop(0, len(_USERS)) as number:
         record, unfit = _global(fn, "plait_blas_libraries").offset(I64, number * _WORDS), fn.label()
-        run, rests_until = record.offset(I64, _RUN).load(PTR), record.offset(I64, RESTS_UNTIL)
-        fn.jump_unless(run.ne(0) & (now >= rests_until.load(I64)), unfit)
-        count, has_workers = (record.offset(I64, word).load(PTR).load(I32) for word in (_COUNT, _HAS_WORKERS))
+        # Another thread may be filling these in, and Arm may show them in any order.
+        run, *places = (record.offset(I64, word).load(PTR) for word in (_RUN, _COUNT, _HAS_WORKERS))
+        is_known, rests_until = run.ne(0) & places[0].ne(0) & places[1].ne(0), record.offset(I64, RESTS_UNTIL)
+        fn.jump_unless(is_known & (now >= rests_until.load(I64)), unfit)
+        count, has_workers = (place.load(I32) for place in places)
         fn.jump_unless(has_workers.ne(0) & (count.convert("sext", I64) >= parts), unfit)
 
         clock, is_awake = record.offset(I64, CLOCK).load(I32), fn.variable(is_crowded)

@@ -13,8 +13,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from plait.llvm.builder import I32, I64, PTR, VOID, Module
-from plait.runtime import arena, loader, ndarrays
+from plait.llvm.builder import I64, PTR, VOID, Module
+from plait.runtime import arena, loader, ndarrays, systems
 
 SMALLEST_BYTES = 2**20
 _ALIGNMENT = 64
@@ -47,9 +47,9 @@ def _define_allocate(module: Module) -> None:
                 fn.leave(f"br label %{taken}")
         fn.leave(f"br label %{taken}")
     with fn.when(found.load(I64).eq(0)):
-        with fn.when(fn.call("posix_memalign", I32, found, fn.index(_ALIGNMENT), size).ne(0)):
+        with fn.when(systems.HOST.allocate_aligned(found, size, _ALIGNMENT)):
             fn.ret(fn.const(PTR, 0))
-        arena.ask_for_huge_pages(found.load(PTR), size)
+        systems.HOST.ask_for_huge_pages(found.load(PTR), size)
     fn.ret(found.load(PTR))
 
 

@@ -6,6 +6,14 @@ part that no worker has claimed, so a sleeping or descheduled worker never holds
 the pool busy runs all the parts itself, which makes the pool re-entrant and leaves results unchanged.
 Each part runs in the caller's floating-point mode, so it does not matter which thread takes it.
 While OpenBLAS's workers are awake they take the place of these: see `openblas`.
+
+Weak ordering is safe, as work is handed over only through sequentially consistent atomics:
+- `_BUSY` is a lock. Its holder alone writes the job, the mode, the handles and `_STARTED`.
+- Those plain writes come before the offer, and a worker reads them only once it has claimed that offer.
+- A part's writes come before its addition to `_DONE`, which the caller reads before it returns.
+- The caller offers and then reads `_SLEEPERS`; a worker adds to that and then reads its offer. So one of
+  them sees the other, and the lock keeps the waking from falling between the worker's look and its sleep.
+- The caller's core and the number of threads are single words, of which any recent value will do.
 """
 
 from __future__ import annotations
@@ -14,27 +22,25 @@ import ctypes
 import functools
 import operator
 import os
-import sys
 
 from plait.llvm import target
-from plait.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Module, Val
-from plait.runtime import cores, loader, openblas
+from plait.llvm.builder import I1, I8, I64, PTR, VOID, Function, Module, Val
+from plait.runtime import atomics, loader, openblas, systems
+from plait.runtime.systems.interface import Gathering
 
 MAX_THREADS = 256
 _SPINS_BEFORE_SLEEP = 10_000  # a few hundred microseconds
 _SPINS_PER_ROUND = 250
 _LOST_CORE_NANOSECONDS = 500_000
-_CAN_MIGRATE = sys.platform == "linux"
-_CPU_SET_WORDS = 16  # the size of a `cpu_set_t`
 
 # The pool's state is one block of memory. Fields that different threads write have a cache line each.
-_LINE = 64
+_LINE = systems.HOST.cache_line
 _THREADS, _BUSY, _STARTED, _SLEEPERS, _DONE, _JOB, _FLOATING_POINT_MODE, _MUTEX, _CONDITION, _OFFERS = (
     line * _LINE for line in (0, 1, 2, 3, 4, 5, 6, 7, 9, 11)
 )
 _CALLERS_CPU = _JOB + 24
 _CROWDED = _SLEEPERS + 8  # whether a worker has lost its core to another thread since the last call
-# Each worker has a line, with what it is offered and then its `pthread_t`.
+# Each worker has a line, with what it is offered and then its handle.
 _NOTHING, _PART, _EXIT = range(3)
 _HANDLE = 8
 _block = ctypes.create_string_buffer(_OFFERS + (MAX_THREADS + 1) * _LINE)
@@ -75,7 +81,7 @@ def _chosen_by_environment() -> int | None:
 
 
 def _start_with_default() -> None:
-    _thread_count.value = min(cores.available(), MAX_THREADS)
+    _thread_count.value = min(systems.HOST.useful_threads(), MAX_THREADS)
     if count := _chosen_by_environment():
         set_num_threads(min(count, MAX_THREADS))
 
@@ -100,19 +106,8 @@ def thread_count(fn: Function) -> Val:
     return _field(fn, _THREADS).load(I64)
 
 
-def _read(field: Val) -> Val:
-    return field.fn.emit(I64, f"load atomic i64, {field} seq_cst, align 8")
-
-
-def _update(field: Val, operation: str, value: int) -> Val:
-    return field.fn.emit(I64, f"atomicrmw {operation} {field}, i64 {value} seq_cst")
-
-
-def _pause(fn: Function) -> None:
-    if target.host().is_x86:
-        fn.call("llvm.x86.sse2.pause", VOID)
-    else:
-        fn.call("llvm.aarch64.hint", VOID, fn.const(I32, 1))
+def _gathering(fn: Function) -> Gathering:
+    return Gathering(_field(fn, _MUTEX), _field(fn, _CONDITION))
 
 
 def _offer(fn: Function, part: Val) -> Val:
@@ -120,135 +115,106 @@ def _offer(fn: Function, part: Val) -> Val:
 
 
 def _claim(fn: Function, part: Val) -> Val:
-    return _update(_offer(fn, part), "xchg", _NOTHING)
+    return atomics.update(_offer(fn, part), "xchg", _NOTHING)
 
 
 def _run(fn: Function, part: Val) -> None:
     task, context = _field(fn, _JOB).load(PTR), _field(fn, _JOB + 8).load(PTR)
     fn.call(task, VOID, context, part, _field(fn, _JOB + 16).load(I64))
-    _update(_field(fn, _DONE), "add", 1)
+    atomics.update(_field(fn, _DONE), "add", 1)
 
 
 def _offer_to_workers(fn: Function, parts: Val, offer: int) -> None:
     with fn.loop(1, parts) as part:
-        _update(_offer(fn, part), "xchg", offer)
-    with fn.when(_read(_field(fn, _SLEEPERS)).ne(0), rare=True):
-        fn.call("pthread_mutex_lock", I32, _field(fn, _MUTEX))
-        fn.call("pthread_mutex_unlock", I32, _field(fn, _MUTEX))
-        fn.call("pthread_cond_broadcast", I32, _field(fn, _CONDITION))
-
-
-def _define_step_aside(module: Module) -> None:
-    """`step_aside()` says whether this worker is now on another core than the caller.
-
-    Linux often wakes a thread on the core of its waker and leaves it there, where they can only take turns.
-    """
-    fn = module.function("step_aside", I1, [])
-    if not _CAN_MIGRATE:
-        fn.ret(fn.const(I1, 1))
-        return
-    cpu = fn.call("sched_getcpu", I32).convert("sext", I64)
-    with fn.when(cpu.ne(_read(_field(fn, _CALLERS_CPU))) | cpu.compare("uge", _CPU_SET_WORDS * 64)):
-        fn.ret(fn.const(I1, 1))
-    allowed = fn.stack(I64, _CPU_SET_WORDS)
-    arguments = fn.const(I32, 0), fn.index(_CPU_SET_WORDS * 8), allowed
-    with fn.when(fn.call("sched_getaffinity", I32, *arguments).ne(0)):
-        fn.ret(fn.const(I1, 1))
-    word = allowed.offset(I64, cpu / 64)
-    original = word.load(I64)
-    word.store(original & ~(fn.index(1) << (cpu & 63)))
-    with fn.when(fn.call("sched_setaffinity", I32, *arguments).ne(0)):  # it has no other core
-        fn.ret(fn.const(I1, 0))
-    word.store(original)
-    fn.call("sched_setaffinity", I32, *arguments)
-    fn.ret(fn.const(I1, 1))
+        atomics.update(_offer(fn, part), "xchg", offer)
+    with fn.when(atomics.read(_field(fn, _SLEEPERS)).ne(0), rare=True):
+        systems.HOST.enter(gathering := _gathering(fn))
+        systems.HOST.leave(gathering)
+        systems.HOST.wake_all(gathering)
 
 
 def _define_worker(module: Module) -> None:
+    system, is_x86 = systems.HOST, target.host().is_x86
+    system.step_aside(_field(module.function("step_aside", I1, []), _CALLERS_CPU))
     fn = module.function("worker", PTR, [I64])
-    (part,) = fn.params
-    mutex = _field(fn, _MUTEX)
+    (part,), gathering = fn.params, _gathering(fn)
     with fn.forever():
         offered, sleep = fn.label(), fn.label()
         with fn.loop(0, _SPINS_BEFORE_SLEEP // _SPINS_PER_ROUND):
             fn.jump_unless(fn.call("step_aside", I1), sleep)
             with fn.loop(0, _SPINS_PER_ROUND):
-                fn.jump_unless(_read(_offer(fn, part)).eq(_NOTHING), offered)
-                _pause(fn)
-            yielded_at = openblas.nanoseconds(fn)
-            fn.call("sched_yield", I32)  # to a thread with work to do, such as one of OpenBLAS's
-            with fn.when(openblas.nanoseconds(fn) - yielded_at > _LOST_CORE_NANOSECONDS):
-                _update(_field(fn, _CROWDED), "xchg", 1)
+                fn.jump_unless(atomics.read(_offer(fn, part)).eq(_NOTHING), offered)
+                atomics.pause(fn, is_x86)
+            yielded_at = system.now(fn)
+            system.yield_core(fn)  # to a thread with work to do, such as one of OpenBLAS's
+            with fn.when(system.now(fn) - yielded_at > _LOST_CORE_NANOSECONDS):
+                atomics.update(_field(fn, _CROWDED), "xchg", 1)
                 fn.leave(f"br label %{sleep}")
         fn.start(sleep)
-        fn.call("pthread_mutex_lock", I32, mutex)
-        _update(_field(fn, _SLEEPERS), "add", 1)
-        with fn.when(_read(_offer(fn, part)).eq(_NOTHING)):
-            fn.call("pthread_cond_wait", I32, _field(fn, _CONDITION), mutex)
-        _update(_field(fn, _SLEEPERS), "sub", 1)
-        fn.call("pthread_mutex_unlock", I32, mutex)
+        system.enter(gathering)
+        atomics.update(_field(fn, _SLEEPERS), "add", 1)
+        with fn.when(atomics.read(_offer(fn, part)).eq(_NOTHING)):
+            system.sleep_in(gathering)
+        atomics.update(_field(fn, _SLEEPERS), "sub", 1)
+        system.leave(gathering)
         fn.call("step_aside", I1)
         fn.start(offered)
         offer = _claim(fn, part)
         with fn.when(offer.eq(_EXIT)):
             fn.ret(fn.const(PTR, 0))
         with fn.when(offer.eq(_PART)):
-            fn.call("fesetenv", I32, _field(fn, _FLOATING_POINT_MODE))
+            system.set_float_mode(_field(fn, _FLOATING_POINT_MODE))
+            atomics.fetch_afresh(fn, is_x86)
             _run(fn, part)
 
 
 def _start_workers(fn: Function, parts: Val) -> None:
     started = _field(fn, _STARTED).load(I64)
     with fn.when(started + 1 < parts, rare=True):
-        null = fn.const(PTR, 0)
         with fn.when(started.eq(0)):
-            fn.call("pthread_mutex_init", I32, _field(fn, _MUTEX), null)
-            fn.call("pthread_cond_init", I32, _field(fn, _CONDITION), null)
-        with fn.loop(started + 1, parts) as part:
-            handle = _offer(fn, part).offset(I8, _HANDLE)
-            with fn.when(fn.call("pthread_create", I32, handle, null, fn.symbol("worker"), part).ne(0)):
-                handle.store(fn.index(0))  # the caller runs that worker's parts
+            systems.HOST.prepare(_gathering(fn))
+        with fn.loop(started + 1, parts) as part:  # the caller runs the parts of any that does not start
+            systems.HOST.start_thread(_offer(fn, part).offset(I8, _HANDLE), fn.symbol("worker"), part)
         _field(fn, _STARTED).store(parts - 1)
 
 
 def _define_stop_workers(module: Module) -> None:
     """A pool that is busy is left alone, as the process then has another thread in any case."""
     fn = module.function("plait_stop_workers", VOID, [], exported=True)
-    with fn.when(_update(_field(fn, _BUSY), "xchg", 1).ne(0)):
+    with fn.when(atomics.update(_field(fn, _BUSY), "xchg", 1).ne(0)):
         fn.ret()
     parts = _field(fn, _STARTED).load(I64) + 1
     _offer_to_workers(fn, parts, _EXIT)
     with fn.loop(1, parts) as part:
         handle = _offer(fn, part).offset(I8, _HANDLE).load(I64)
         with fn.when(handle.ne(0)):
-            fn.call("pthread_join", I32, handle, fn.const(PTR, 0))
+            systems.HOST.join_thread(handle)
         _claim(fn, part)
     _field(fn, _STARTED).store(fn.index(0))
-    _update(_field(fn, _BUSY), "xchg", 0)
+    atomics.update(_field(fn, _BUSY), "xchg", 0)
 
 
 def _try_to_borrow(fn: Function) -> None:
     """Workers that are all awake on cores of their own have no rivals, so there is no need to look."""
     borrow, crowded = openblas.define_borrow(fn.module), _field(fn, _CROWDED)
-    with fn.when((_read(_field(fn, _SLEEPERS)) | _read(crowded)).ne(0)):
-        mode, is_crowded = _field(fn, _FLOATING_POINT_MODE), _update(crowded, "xchg", 0).ne(0)
+    with fn.when((atomics.read(_field(fn, _SLEEPERS)) | atomics.read(crowded)).ne(0)):
+        mode, is_crowded = _field(fn, _FLOATING_POINT_MODE), atomics.update(crowded, "xchg", 0).ne(0)
         with fn.when(fn.call(borrow, I1, *fn.params, mode, is_crowded)):
-            _update(_field(fn, _BUSY), "xchg", 0)
+            atomics.update(_field(fn, _BUSY), "xchg", 0)
             fn.ret()
 
 
 def _define_parallel(module: Module) -> None:
     fn = module.function("plait_parallel", VOID, [PTR, PTR, I64], exported=True)
     task, context, parts = fn.params
-    with fn.when(_update(_field(fn, _BUSY), "xchg", 1).ne(0)):
+    with fn.when(atomics.update(_field(fn, _BUSY), "xchg", 1).ne(0)):
         with fn.loop(0, parts) as part:
             fn.call(task, VOID, context, part, parts)
         fn.ret()
-    fn.call("fegetenv", I32, _field(fn, _FLOATING_POINT_MODE))
-    if openblas.IS_SUPPORTED:
+    systems.HOST.save_float_mode(_field(fn, _FLOATING_POINT_MODE))
+    if systems.HOST.lends_blas_workers:
         _try_to_borrow(fn)
-    if _CAN_MIGRATE:
-        _field(fn, _CALLERS_CPU).store(fn.call("sched_getcpu", I32).convert("sext", I64))
+    systems.HOST.note_core(_field(fn, _CALLERS_CPU))
     _start_workers(fn, parts)
     for position, word in enumerate(fn.params):
         _field(fn, _JOB + 8 * position).store(word)
@@ -259,28 +225,32 @@ def _define_parallel(module: Module) -> None:
         _run(fn, part)
     with fn.forever() as finished:
         with fn.loop(0, _SPINS_BEFORE_SLEEP // 10):
-            fn.jump_unless(_read(_field(fn, _DONE)) < parts, finished)
-            _pause(fn)
-        fn.call("sched_yield", I32)  # the worker may be waiting for this core
-    _update(_field(fn, _BUSY), "xchg", 0)
+            fn.jump_unless(atomics.read(_field(fn, _DONE)) < parts, finished)
+            atomics.pause(fn, target.host().is_x86)
+        systems.HOST.yield_core(fn)  # the worker may be waiting for this core
+    atomics.update(_field(fn, _BUSY), "xchg", 0)
+
+
+def module_text() -> str:
+    module = Module()
+    _define_worker(module)
+    _define_stop_workers(module)
+    _define_parallel(module)
+    return str(module)
 
 
 @functools.cache
 def _library() -> loader.Library:
-    module = Module()
-    _define_step_aside(module)
-    _define_worker(module)
-    _define_stop_workers(module)
-    _define_parallel(module)
-    loaded = loader.load(str(module), {"plait_pool": STATE_ADDRESS, **openblas.IMPORTS})
+    loaded = loader.load(module_text(), {"plait_pool": STATE_ADDRESS, **openblas.IMPORTS})
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(loaded))  # never unmap code that workers are running
     return loaded
 
 
 def library() -> loader.Library:
-    openblas.find_libraries()
+    if systems.HOST.lends_blas_workers:
+        openblas.find_libraries()
     return _library()
 
 
 _start_with_default()
-os.register_at_fork(before=_stop_workers, after_in_child=_forget_workers)
+systems.HOST.at_fork(before=_stop_workers, after_in_child=_forget_workers)

@@ -23,7 +23,7 @@ from plait.llvm.target import Target
 from plait.loops.analysis import work
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
-from plait.runtime import cores, threads
+from plait.runtime import systems, threads
 
 _LONG_PROGRAM = 150  # LLVM takes long over more statements than this, to little effect if they only launch
 _OFTEN = 64  # runs of a nest, from which it repays being compiled inline
@@ -33,7 +33,7 @@ _CHEAP_NEST = 40
 
 @functools.cache
 def machine_of(target: Target) -> Machine:
-    level1, level2 = cores.private_caches()
+    level1, level2 = systems.HOST.private_caches()
     products = functools.partial(gemm.half_products, target)
     return Machine(
         target.vector_bytes, target.vector_registers, target.has_mask_registers, level1, level2, products

@@ -6,6 +6,9 @@ A thread that fails leaves a note there, and the note of the earliest iteration 
 Ctrl-C should leave the caller's arrays as they are at some moment of the loop run in order. So threads take
 chunks of iterations in order, and a loop that writes such arrays is given time: first to finish before
 signals are looked at, and then to finish the chunks that have been taken.
+
+No data passes between threads here: the pool publishes the context, and collects the results and the note.
+Chunks are dealt by an atomic addition and notes are written under a lock, so a stale peek only delays a stop.
 """
 
 from __future__ import annotations
@@ -15,13 +18,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from plait.backends.cpu.kernels import word_types
-from plait.backends.host.frame import DETAIL_WORDS, Frame, clock
+from plait.backends.host.frame import DETAIL_WORDS, Frame
 from plait.backends.scalar import numbers
 from plait.ir.sizes import Symbol
-from plait.llvm.builder import I1, I32, I64, PTR, VOID, Val
+from plait.llvm.builder import I1, I64, PTR, VOID, Val
 from plait.loops.ir import statements as s
 from plait.loops.ir.expressions import THREAD, THREADS
-from plait.runtime import arena
+from plait.runtime import arena, atomics, systems
 
 _COUNT, _THREADS, _CALLER, _THREAD_STATE, _LAST_CHECK, _CHUNK, _INTERRUPTED_AT = range(7)
 # Those that threads change have a cache line of their own.
@@ -31,14 +34,6 @@ _INPUTS = _DETAILS + DETAIL_WORDS
 _NO_MEMORY = -1
 _CHUNKS_PER_THREAD = 8
 _NANOSECONDS_TO_FINISH = 5 * 10**8
-
-
-def _atomic(word: Val, operation: str, value: Val | int) -> Val:
-    return word.fn.emit(I64, f"atomicrmw {operation} {word}, {word.fn.index(value)} seq_cst")
-
-
-def _peek(word: Val) -> Val:
-    return word.fn.emit(I64, f"load atomic i64, {word} monotonic, align 8")
 
 
 class TaskFrame(Frame):
@@ -57,12 +52,12 @@ class TaskFrame(Frame):
         self._inputs: dict[Symbol, int] = {}
         self._words = _INPUTS
         self._iteration = fn.variable(fn.index(0))
-        self._is_caller = fn.call("pthread_self", I64).eq(self._word(_CALLER).load(I64))
+        self._is_caller = systems.HOST.this_thread(fn).eq(self._word(_CALLER).load(I64))
         for slot in range(self._slot_count):
             arena.set_slot(self._table, fn.index(slot), fn.const(PTR, 0), fn.index(0))
         self.set(THREADS, self._word(_THREADS).load(I64))
         self.set(THREAD, fn.params[1])
-        _atomic(self._word(_RUNNING), "add", 1)
+        atomics.update(self._word(_RUNNING), "add", 1)
 
     def _word(self, position: int) -> Val:
         return self.fn.params[0].offset(I64, position)
@@ -85,12 +80,12 @@ class TaskFrame(Frame):
         following = fn.variable(chunk * fn.params[1])
         with fn.forever() as finished:
             start = following.get()
-            fn.jump_unless(start < _peek(self._word(_FAILED_AT)), finished)
+            fn.jump_unless(start < atomics.peek(self._word(_FAILED_AT)), finished)
             yield start, (start + chunk).intrinsic("smin", count)
-            fn.jump_unless(_peek(self._word(_NEXT)) < count, finished)
+            fn.jump_unless(atomics.peek(self._word(_NEXT)) < count, finished)
             if self.can_pause:
                 self._on_pause()
-            following.set(_atomic(self._word(_NEXT), "add", chunk))
+            following.set(atomics.update(self._word(_NEXT), "add", chunk))
 
     def set(self, item: Symbol, value: numbers.Number) -> None:
         if item is self.loop.index:
@@ -102,7 +97,7 @@ class TaskFrame(Frame):
         fn = self.fn
         with fn.when(self._is_caller):
             self._check_signals()
-        fn.jump_unless(self._iteration.get() <= _peek(self._word(_FAILED_AT)), self._on_exception)
+        fn.jump_unless(self._iteration.get() <= atomics.peek(self._word(_FAILED_AT)), self._on_exception)
 
     def _check_signals(self) -> None:
         fn, state, since = self.fn, self._word(_THREAD_STATE).load(PTR), self._word(_INTERRUPTED_AT)
@@ -111,23 +106,23 @@ class TaskFrame(Frame):
             fn.when(~fn.call(self._signal_checker(), I1, state, self._word(_LAST_CHECK))),
         ):
             fn.call("PyEval_SaveThread", PTR)
-            since.store(clock(fn))
-            _atomic(self._word(_NEXT), "xchg", self._word(_COUNT).load(I64))
+            since.store(systems.HOST.now(fn))
+            atomics.update(self._word(_NEXT), "xchg", self._word(_COUNT).load(I64))
         with (
             fn.when(since.load(I64).ne(0)),
-            fn.when(clock(fn) - since.load(I64) >= _NANOSECONDS_TO_FINISH * self.is_seen),
+            fn.when(systems.HOST.now(fn) - since.load(I64) >= _NANOSECONDS_TO_FINISH * self.is_seen),
         ):
             self._note_failure(fn.index(-1), fn.index(0))
 
     def _note_failure(self, iteration: Val, site: Val) -> None:
         fn = self.fn
         with fn.forever() as locked:
-            fn.jump_unless(_atomic(self._word(_LOCK), "xchg", 1).ne(0), locked)
-        with fn.when(iteration < _peek(self._word(_FAILED_AT))):
-            _atomic(self._word(_FAILED_AT), "xchg", iteration)
+            fn.jump_unless(atomics.update(self._word(_LOCK), "xchg", 1).ne(0), locked)
+        with fn.when(iteration < atomics.peek(self._word(_FAILED_AT))):
+            atomics.update(self._word(_FAILED_AT), "xchg", iteration)
             self._word(_SITE).store(site)
             self._word(_DETAILS).store(self._details.load(I64.times(DETAIL_WORDS)))
-        _atomic(self._word(_LOCK), "xchg", 0)
+        atomics.update(self._word(_LOCK), "xchg", 0)
 
     def end(self) -> None:
         fn = self.fn
@@ -142,13 +137,13 @@ class TaskFrame(Frame):
         fn.start(self._on_exception)
         for slot in range(self._slot_count):
             fn.call("free", VOID, arena.pointer_field(self._table, slot).load(PTR))
-        _atomic(self._word(_RUNNING), "sub", 1)
+        atomics.update(self._word(_RUNNING), "sub", 1)
         if self.can_pause:  # another thread's iteration may never end
             with fn.when(self._is_caller), fn.forever() as alone:
                 with fn.loop(0, 2**12):
-                    fn.jump_unless(_peek(self._word(_RUNNING)).ne(0), alone)
-                fn.call("sched_yield", I32)
-                with fn.when(_peek(self._word(_FAILED_AT)) >= 0):
+                    fn.jump_unless(atomics.peek(self._word(_RUNNING)).ne(0), alone)
+                systems.HOST.yield_core(fn)
+                with fn.when(atomics.peek(self._word(_FAILED_AT)) >= 0):
                     self._check_signals()
 
     def launch(self, count: Val, parts: Val, work: Val, is_even: bool, most_work: int) -> None:
@@ -166,10 +161,10 @@ class TaskFrame(Frame):
         chunk = (chunk + (self.loop.lanes - 1)) & -self.loop.lanes
         is_given_time = self.is_seen and self.can_pause
         words = {_COUNT: count, _THREADS: is_shared.select(1, outer.get(THREADS)), _FAILED_AT: count}
-        words |= {_CALLER: fn.call("pthread_self", I64), _THREAD_STATE: outer._thread_state.get()}
+        words |= {_CALLER: systems.HOST.this_thread(fn), _THREAD_STATE: outer._thread_state.get()}
         words |= {_CHUNK: chunk, _NEXT: chunk * parts, _RUNNING: zero, _LOCK: zero, _INTERRUPTED_AT: zero}
         words[_LAST_CHECK] = (
-            clock(fn) + _NANOSECONDS_TO_FINISH if is_given_time else outer._last_check.load(I64)
+            systems.HOST.now(fn) + _NANOSECONDS_TO_FINISH if is_given_time else outer._last_check.load(I64)
         )
         for position, word in words.items():
             context.offset(I64, position).store(word)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +19,7 @@ from plait.ir.sizes import Shape, Size
 from plait.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Type, Val
 from plait.llvm.target import Target
 from plait.loops.ir.expressions import Memory
-from plait.runtime import arena, clocks, ndarrays
+from plait.runtime import arena, ndarrays, systems
 
 DETAIL_WORDS = 16
 _WORK_BETWEEN_CLOCK_READS = 2**22
@@ -28,11 +27,6 @@ _NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 10**8  # each one has to wait for the GIL
 _PATIENCE = 10  # how many of those may be missed while waiting for a pause
 _WORK_OF_A_PAUSE = 4
 _MICROSECONDS_TO_WAKE = 100  # for a thread that waits for a lease
-
-
-def clock(fn: Function) -> Val:
-    """In nanoseconds."""
-    return clocks.nanoseconds(fn, fn.const(I32, time.CLOCK_MONOTONIC))
 
 
 class Frame(Variables):
@@ -243,7 +237,7 @@ class Frame(Variables):
         if name not in module.functions:
             fn = module.function(name, I1, [PTR, PTR], attributes="noinline cold")
             state, last_check = fn.params
-            now = clock(fn)
+            now = systems.HOST.now(fn)
             with fn.when(last_check.load(I64).eq(0)):
                 last_check.store(now)
             with fn.when(now - last_check.load(I64) > intervals * _NANOSECONDS_BETWEEN_SIGNAL_CHECKS):
@@ -253,7 +247,7 @@ class Frame(Variables):
                     fn.ret(fn.const(I1, 0))
                 fn.call("PyEval_SaveThread", PTR)
                 if self.leases:
-                    fn.call("usleep", I32, fn.const(I32, _MICROSECONDS_TO_WAKE))
+                    systems.HOST.nap(fn, _MICROSECONDS_TO_WAKE)
             fn.ret(fn.const(I1, 1))
         return name
 

@@ -10,7 +10,7 @@ from typing import Any
 from plait.backends.host.calls import SCALAR_WORDS
 from plait.backends.host.direct_calls import emit_direct_call
 from plait.backends.host.emitter import Emitter
-from plait.backends.host.frame import Frame, clock
+from plait.backends.host.frame import Frame
 from plait.backends.scalar.numbers import Number
 from plait.ir import sizes
 from plait.ir.dtypes import INT64
@@ -21,6 +21,7 @@ from plait.llvm.builder import I8, I64, PTR, Val
 from plait.loops.analysis import work
 from plait.loops.ir import statements as s
 from plait.loops.ir.expressions import Expr, Memory
+from plait.runtime import systems
 
 PAYLOAD = object.__basicsize__
 """Where an ndarray keeps its data pointer, and a float, a complex or a NumPy scalar keeps its value."""
@@ -109,11 +110,11 @@ class Host(Emitter):
         return is_shared or work.likely_work(statement) > self.machine.launch_work
 
     def time(self, statement: s.Statement) -> None:
-        fn, start = self.fn, clock(self.fn)
+        fn, start = self.fn, systems.HOST.now(self.fn)
         amounts = [self.scope.size(x) for x in (work.bytes_moved(statement), work.matmul_flops(statement))]
         self.statement(statement)
         fn.module.globals["plait_counters"] = "external global i8"
-        for word, amount in enumerate([fn.index(1), clock(fn) - start, *amounts]):
+        for word, amount in enumerate([fn.index(1), systems.HOST.now(fn) - start, *amounts]):
             counter = fn.symbol("plait_counters").offset(I64, self.timed[statement] * COUNTER_WORDS + word)
             counter.store(counter.load(I64) + amount)
 

@@ -44,7 +44,8 @@ def _divide(a: Complex, b: Complex) -> Complex:
 
 def _c_call(name: str, target: Target, *args: Complex) -> Complex:
     fn, both = args[0].real.fn, Type("{double, double}")
-    if target.is_gpu and name not in fn.module.functions:
+    # NumPy too avoids those of Windows, which stray from C99.
+    if (target.is_gpu or target.is_windows) and name not in fn.module.functions:
         own = fn.module.function(name, both, [F64, F64] * len(args), attributes="noinline")
         real, imag = complex_edges.FUNCTIONS[name](target, *map(Complex, own.params[::2], own.params[1::2]))
         first = own.emit(both, f"insertvalue {both} poison, {real}, 0")

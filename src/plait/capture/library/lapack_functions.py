@@ -6,7 +6,6 @@ operand is large, empty or not finite, if the shapes do not match, or if a routi
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -34,6 +33,7 @@ from plait.ir.dtypes import BOOL, COMPLEX128, FLOAT64, DType
 from plait.ir.graph import Type, Value, constant_of, size_of
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Shape, Size
+from plait.runtime import systems
 
 _MOST_ELEMENTS = 64 * 64  # beyond which little is gained, and a routine may start threads of its own
 _OTHER_LIMITS = {"solve_banded": 2**16} | dict.fromkeys("eigh eigvalsh svd pinv lstsq".split(), 512)  # noqa: SIM905
@@ -315,8 +315,7 @@ def inv(a: Any) -> Any:
 
 def _as_in_c(name: str, x: Value) -> Value:
     """Plait's own function could round differently."""
-    address = ctypes.cast(getattr(ctypes.CDLL(None), name), ctypes.c_void_p).value or 0
-    return call_directly(name, address, [x], Value(Type(FLOAT64)))
+    return call_directly(name, systems.HOST.address_of(name), [x], Value(Type(FLOAT64)))
 
 
 def _determinant(original: Any, a: Any, finish: Callable[[Value, Value], list[Value]], count: int) -> Any:

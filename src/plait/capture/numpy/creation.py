@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,8 +23,9 @@ from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import BOOL, FLOAT64, INT64, DType
 from plait.ir.graph import Type, Value, size_of
 from plait.ir.sizes import Shape, Size
+from plait.runtime import systems
 
-_MOST_BYTES = 2 * os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+_MOST_BYTES = 2 * systems.HOST.memory_bytes()
 _MOST_SELECTED = 4  # up to this many scalars are chosen between, rather than stored
 _MUST_COPY = "Unable to avoid copy while creating an array as requested."
 _RAGGED = (

@@ -138,10 +138,10 @@ def _log(policy: MixedPrecision, before: Block, after: Block, nodes: Nodes) -> N
         return f"line {op.location.line}" + (f", {node.name}: {node.colour}" if node else "")
 
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / f"{stem}-before.txt").write_text(printer.show(before, colour) + "\n")
-    (folder / f"{stem}-after.txt").write_text(printer.show(after) + "\n")
+    (folder / f"{stem}-before.txt").write_text(printer.show(before, colour) + "\n", "utf-8")
+    (folder / f"{stem}-after.txt").write_text(printer.show(after) + "\n", "utf-8")
     names = "".join(f"{kind}: {' '.join(sorted(policy.lists[kind]))}\n" for kind in lists.LISTS)
-    (folder / f"{stem}-lists.txt").write_text(f"{policy}\n{names}")
+    (folder / f"{stem}-lists.txt").write_text(f"{policy}\n{names}", "utf-8")
 
 
 def policies(program: Block, outermost: MixedPrecision | None) -> list[MixedPrecision]:

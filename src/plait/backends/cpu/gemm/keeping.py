@@ -22,11 +22,12 @@ Packer = Callable[[Config, Product, Val], None]
 
 
 def _state(room: Val) -> Val:
-    return room.fn.emit(I64, f"load atomic i64, {room} monotonic, align 8")
+    return room.fn.emit(I64, f"load atomic i64, {room} acquire, align 8")
 
 
 def _set_state(room: Val, state: int) -> None:
-    room.fn.line(f"store atomic i64 {state}, {room} monotonic, align 8")
+    """A thread that sees that the copy is made sees the copy too."""
+    room.fn.line(f"store atomic i64 {state}, {room} release, align 8")
 
 
 def request(product: Product, is_needed: Val) -> tuple[Val, Val]:

@@ -29,10 +29,11 @@ def _scalar(name: str, target: Target, args: list[Val]) -> Val:
     if name == "nextafter" and element == F32:
         return fn.call("nextafterf", F32, *args)
     wide, symbol = F64, C_NAMES[name]
-    if element == F64 and name in _NEED_LONG_DOUBLE and target.is_x86:
+    if element == F64 and name in _NEED_LONG_DOUBLE and target.is_x86 and not target.is_windows:
         wide, symbol = _X86_LONG_DOUBLE, symbol + "l"
     args = [arg.convert("fpext", wide) for arg in args]
-    if name == "lgamma":  # the plain one writes the sign to a global, which threads would fight over
+    # Except on Windows, the plain one writes the sign to a global, which threads would fight over.
+    if name == "lgamma" and not target.is_windows:
         symbol, args = symbol + "_r", [*args, fn.stack(I32)]
     return fn.call(symbol, wide, *args).convert("fptrunc", element)
 

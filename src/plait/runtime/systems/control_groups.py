@@ -1,10 +1,9 @@
-"""The cores that this process may run on, within its container's share of time, and their caches."""
+"""The share of time that Linux gives to this process's container."""
 
 from __future__ import annotations
 
 import contextlib
 import math
-import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -38,19 +37,3 @@ def quota(root: Path = Path("/")) -> float:
         return min(map(_quota, _groups(root)), default=math.inf)
     except (OSError, ValueError):  # not Linux, or a sandbox that only imitates it
         return math.inf
-
-
-def available() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return math.ceil(min(allowed or 1, quota()))
-
-
-def private_caches(folder: Path = Path("/sys/devices/system/cpu/cpu0/cache")) -> tuple[int, int]:
-    """The bytes of a core's first two data caches: the usual least, if the system does not say."""
-    found = {"1": 2**15, "2": 2**19}
-    for cache in folder.glob("index*"):
-        with contextlib.suppress(OSError, ValueError):
-            level, kind, size = ((cache / name).read_text().strip() for name in ("level", "type", "size"))
-            if kind != "Instruction" and int(size.removesuffix("K")):
-                found[level] = int(size.removesuffix("K")) * 2**10
-    return found["1"], found["2"]
