@@ -9,7 +9,11 @@ import pytest
 
 from plait.ir import dtypes
 
-DTYPES = [*map(np.dtype, "?bBhHiIlLe"), dtypes.bfloat16(), *map(np.dtype, "fdFD")]
+DTYPES = [
+    *map(np.dtype, ["?", *(f"{x}{n}" for n in (1, 2, 4, 8) for x in "iu"), "e"]),
+    dtypes.bfloat16(),
+    *map(np.dtype, "fdFD"),
+]
 _file_numbers = itertools.count()
 
 

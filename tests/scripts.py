@@ -8,13 +8,14 @@ import textwrap
 import pytest
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses /proc or CPU affinity")
+on_unix = pytest.mark.skipif(sys.platform == "win32", reason="uses fork, timers, modes or accounts")
 PRELUDE = "import os, signal, sys, threading, time\nimport numpy as np\nimport plait\n"
 
 
 def run_script(folder, source, check=True, **environment):
     """A variable that is given as None is unset."""
     script = folder / "script.py"
-    script.write_text(PRELUDE + textwrap.dedent(source))
+    script.write_text(PRELUDE + textwrap.dedent(source), "utf-8")
     env = {name: value for name, value in {**os.environ, **environment}.items() if value is not None}
     command = [sys.executable, script]
     done = subprocess.run(command, env=env, cwd=folder, capture_output=True, text=True, timeout=120)

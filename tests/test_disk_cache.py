@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scripts import on_unix
 
 import plait
 from plait.__main__ import main
@@ -119,7 +120,9 @@ def test_readers_see_whole_entries_only():
         return cache.read("key")
 
     with ThreadPoolExecutor(4) as pool:
-        assert all(len(found) == 50_000 for found in pool.map(write_and_read, range(60)))
+        lengths = {found and len(found) for found in pool.map(write_and_read, range(60))}
+    assert lengths - {None} == {50_000}
+    assert None not in lengths or sys.platform == "win32"  # where a file that is being replaced is a miss
 
 
 def test_it_is_bounded_and_forgets_what_killed_writers_left(folder, monkeypatch):
@@ -134,6 +137,7 @@ def test_it_is_bounded_and_forgets_what_killed_writers_left(folder, monkeypatch)
     assert cache.read("199") and not cache.read("0") and not abandoned.exists()
 
 
+@on_unix
 @pytest.mark.parametrize("mode", [0o777, 0o770, 0o1777])
 def test_a_directory_that_others_can_write_is_not_used(folder, mode):
     disk_hits()
@@ -141,6 +145,7 @@ def test_a_directory_that_others_can_write_is_not_used(folder, mode):
     assert disk_hits() == 0 and "other users" in cache.problem()
 
 
+@on_unix
 def test_an_entry_that_others_can_write_is_not_used():
     disk_hits()
     for path, _ in cache.entries():

@@ -85,7 +85,7 @@ class Windows(Emulated):
 
     def environment(self):
         return {
-            **{name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
+            **os.environ,
             "WINEPREFIX": str(self.home / "wine"),
             "WINEDEBUG": "-all",
             "WINEPATH": f"Z:{self.python}/Library/bin",
@@ -151,6 +151,8 @@ def main():
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for Python")
     options = parser.parse_args()
     system = systems[options.system](ROOT / "build" / options.system)
+    for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE"):
+        os.environ.pop(name, None)
     system.set_up()
     return system.run(options.arguments)
 

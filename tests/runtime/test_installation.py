@@ -8,7 +8,7 @@ from pathlib import Path
 import lazy_loader
 import numpy as np
 import platformdirs
-from scripts import run_script
+from scripts import on_unix, run_script
 
 import plait
 from plait.runtime import cache, installation
@@ -48,6 +48,7 @@ def test_another_installation_shares_no_entry(tmp_path, monkeypatch):
     assert counts == [2, 2, 4]  # the passes' output, and the machine code
 
 
+@on_unix
 def test_from_a_zip_and_with_no_home_directory(tmp_path):
     archive = shutil.make_archive(tmp_path / "bundle", "zip", PACKAGE.parent, "plait")
     assert installation.source_digest(zipfile.Path(archive, "plait/")) == installation.source_digest(PACKAGE)

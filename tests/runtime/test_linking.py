@@ -7,7 +7,7 @@ import struct
 import numpy as np
 import pytest
 import soak
-from scripts import on_linux, run_script
+from scripts import on_linux, on_unix, run_script
 
 from plait.capture.program import capture, compiling
 from plait.dispatch import pipeline
@@ -108,6 +108,7 @@ def test_a_call_on_arm_goes_through_a_gate():
     assert (branch >> 26, start + 4 * (branch & 2**26 - 1) + 8, symbol, offset) == (0b101, place, "away", 0)
 
 
+@on_unix
 def test_compiling_between_large_allocations():
     assert soak.soak(25, seed=0) == 25
 

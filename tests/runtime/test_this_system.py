@@ -5,19 +5,20 @@ import math
 import os
 import random
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from oracle import check
+from oracle import assert_same, check
 from scripts import PRELUDE, run_script
 
 import plait
 from plait.llvm.builder import I8, I64, Module
 from plait.mesh import generations
-from plait.runtime import loader, systems
+from plait.runtime import cache, loader, systems
 
 AWKWARD = "Zoë's données 数据"
 
@@ -66,6 +67,21 @@ def test_draws_in_a_loop():
         return np.random.default_rng(1), np.random.RandomState(2), random.Random(3)
 
     assert plait.jit(draws, strict=True)(*generators()) == draws(*generators())
+
+
+@pytest.mark.parametrize("high", [9, 2**31, 2**31 + 1])
+def test_legacy_integers_are_longs(high):
+    def draws(old, high):
+        for _ in range(3):
+            drawn = old.randint(-5, high, 2), old.poisson(3.0, 2), old.choice(7, 2), old.binomial(9, 0.5, 2)
+        return drawn
+
+    compiled = plait.jit(draws, strict=True)
+    if high > np.iinfo("long").max + 1:
+        with pytest.raises(ValueError, match="out of bounds"):
+            compiled(np.random.RandomState(0), high)
+    else:
+        assert_same(compiled(np.random.RandomState(0), high), draws(np.random.RandomState(0), high))
 
 
 @pytest.mark.usefixtures("three_threads")
@@ -121,6 +137,18 @@ def test_a_spawned_process_finds_the_cache_among_awkward_paths(tmp_path):
                 print(*pool.apply(job, [function]))
     """
     assert run_script(folder, source, PLAIT_CACHE_DIR=str(folder / "cache")).stdout == "6.0 0\n6.0 1\n"
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="other systems have modes")
+def test_a_cache_that_everyone_may_write_is_not_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLAIT_CACHE_DIR", str(folder := tmp_path / "cache"))
+    cache.write("key", b"code")
+    assert cache.read("key") == b"code"
+    security, descriptor = ctypes.CDLL("advapi32"), ctypes.c_void_p()
+    parse = security.ConvertStringSecurityDescriptorToSecurityDescriptorW
+    assert parse("D:(A;;FA;;;WD)", 1, ctypes.byref(descriptor), None)
+    assert security.SetFileSecurityW(str(folder), 4, descriptor)
+    assert cache.read("key") is None and "other users" in cache.problem()
 
 
 def test_a_checkpoint_is_replaced_while_it_is_read(tmp_path):

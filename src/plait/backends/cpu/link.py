@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from plait.backends.cpu import gemm
 from plait.backends.cpu.program import Emitted
 from plait.backends.host.calls import Handler, direct_imports
-from plait.runtime import arena, builtins, loader, ndarrays, threads
+from plait.runtime import arena, builtins, complex_loops, loader, ndarrays, threads
 
 
 def link(emitted: Emitted, symbols: Mapping[str, int] | None = None) -> tuple[Callable[..., int], bool]:
@@ -19,6 +19,8 @@ def link(emitted: Emitted, symbols: Mapping[str, int] | None = None) -> tuple[Ca
         imports["plait_parallel"] = threads.library()["plait_parallel"]
     if "@plait_borrow" in emitted.host:
         imports.update({name: arena.library()[name] for name in arena.EXPORTS})
+    if complex_loops.TABLE in emitted.host + emitted.kernels:
+        imports[complex_loops.TABLE] = complex_loops.address()
     library = loader.load(emitted.host, imports, emitted.optimise_host, emitted.kernels)
     definition = builtins.Definition("compiled", library["entry"])
     return definition.bound_to(Handler(emitted.sites, owned=(library, definition))), library.from_disk

@@ -1,4 +1,4 @@
-"""Complex functions of tiny, huge and infinite float64s, as in C99, where no C library has them right."""
+"""Complex functions of tiny, huge and infinite float64s, as in C99, for a target without a C library."""
 
 from __future__ import annotations
 

@@ -12,6 +12,7 @@ from plait.backends.scalar.maths.logarithm import corrected_log
 from plait.backends.scalar.numbers import Cell, Complex, Number, each, parts
 from plait.llvm.builder import F64, I32, Type, Val
 from plait.llvm.target import Target
+from plait.runtime import complex_loops
 
 _WAVES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 _C_NAMES = {"arc" + name: "ca" + name for name in _WAVES}
@@ -44,8 +45,9 @@ def _divide(a: Complex, b: Complex) -> Complex:
 
 def _c_call(name: str, target: Target, *args: Complex) -> Complex:
     fn, both = args[0].real.fn, Type("{double, double}")
-    # NumPy too avoids those of Windows, which stray from C99.
-    if (target.is_gpu or target.is_windows) and name not in fn.module.functions:
+    if target.is_windows:
+        return Complex(*complex_loops.call(name, [part for arg in args for part in arg]))
+    if target.is_gpu and name not in fn.module.functions:
         own = fn.module.function(name, both, [F64, F64] * len(args), attributes="noinline")
         real, imag = complex_edges.FUNCTIONS[name](target, *map(Complex, own.params[::2], own.params[1::2]))
         first = own.emit(both, f"insertvalue {both} poison, {real}, 0")

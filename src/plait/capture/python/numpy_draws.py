@@ -36,8 +36,8 @@ from plait.runtime import samplers
 
 _MODERN, _LEGACY = np.random.Generator, np.random.RandomState
 _LARGEST_ARRAY = 1024  # beyond this, a library call's own cost is lost in that of the draws
-_LARGEST_MEAN = sizes.INT64_MAX - 10 * math.sqrt(sizes.INT64_MAX)  # that NumPy's `poisson` takes
 _FEW_BINOMIAL = "legacy_few_binomial"
+_LONG = np.iinfo("long")  # of `RandomState`'s integers: it has 32 bits on Windows
 
 
 def _is_large(shape: Shape) -> bool:
@@ -86,6 +86,15 @@ def _drawn(one: Callable[[Size], Value], dtype: DType, shape: Shape | None) -> A
     flat = b.buffer(type=Type(dtype, (count,)))
     repeat(count, lambda position: b.write(flat, one(position), map=maps.IndexMap((), (position,))))
     return new_array(b.reshape(b.read(flat), shape))
+
+
+def _is_narrow(generator: Opaque) -> bool:
+    return type(generator.sample) is _LEGACY and _LONG.dtype != INT64
+
+
+def _as_given_by(generator: Opaque, drawn: Any) -> Any:
+    is_cast = _is_narrow(generator) and isinstance(drawn, Array) and drawn.dtype == INT64
+    return drawn.astype(_LONG.dtype) if is_cast else drawn
 
 
 def _anything(x: Value) -> Value:
@@ -174,14 +183,14 @@ def _distribution(
             raise NotNative from None
         *given, size = (defaults | bound.arguments).values()
         if size is None and any(isinstance(x, Array) for x in given):
-            return _for_each_element(generator, sampler, parameters, given)
+            return _as_given_by(generator, _for_each_element(generator, sampler, parameters, given))
         values = [number_of(x, parameter.dtype) for x, parameter in zip(given, parameters)]
         if sampler.function == _FEW_BINOMIAL and not sizes.at_most(size_of(values[0]), samplers.FEW_TRIALS):
             raise NotNative
         shape, one = _shape(size), sampling.drawer(generator, sampler)
         is_valid = _all(*(x.is_valid(value) for x, value in zip(parameters, values)))
         require_valid(is_valid, generator, calling(name), *values)
-        return _drawn(lambda _: one(values), dtype, shape)
+        return _as_given_by(generator, _drawn(lambda _: one(values), dtype, shape))
 
     numpys = Sampler(f"random_{name}", name, examples, dtype)
     samplers_of: dict[type, Sampler] = {
@@ -228,12 +237,9 @@ _distribution("logistic", _LOC, _SCALE, legacy="random_logistic")
 _distribution("rayleigh", _SCALE)
 _distribution("pareto", _FREEDOM._replace(name="a"))
 _distribution("weibull", _SCALE._replace(name="a", default=inspect.Parameter.empty))
-_distribution(
-    "poisson",
-    _Parameter("lam", _up_to(_LARGEST_MEAN), (0.0, 2.5, 40.0), 1.0),
-    dtype=INT64,
-    legacy="random_poisson",
-)
+for _most, _legacy in ((_LONG.max, "random_poisson"), (sizes.INT64_MAX, "")):  # each has a largest mean
+    _mean = _Parameter("lam", _up_to(_most - 10 * math.sqrt(_most)), (0.0, 2.5, 40.0), 1.0)
+    _distribution("poisson", _mean, dtype=INT64, legacy=_legacy)
 _distribution("geometric", _Parameter("p", _up_to(1.0, "less"), (0.05, 0.6)), dtype=INT64)
 _distribution(
     "binomial",
@@ -280,7 +286,13 @@ _OFFSETS = {
         INT64,
         lambda _, span, *__: (span + 1,),
     ),
-    _LEGACY: Sampler("legacy_up_to", "randint", tuple((x,) for x in SPANS), INT64, lambda span: (span + 1,)),
+    _LEGACY: Sampler(
+        "legacy_up_to",
+        "randint",
+        tuple((min(x, _LONG.max),) for x in SPANS),
+        INT64,
+        lambda span: (span + 1,),
+    ),
 }
 
 
@@ -296,11 +308,17 @@ def _integers_between(
     b, kind = builder(), type(generator.sample)
     one, zero = sampling.drawer(generator, _OFFSETS[kind]), b.size(0)
     is_empty = b.compare("equal", sizes.product(shape or ()), 0)
-    is_valid = b.apply("bitwise_or", b.apply("less_equal" if is_closed else "less", low, high), is_empty)
-    require_valid(is_valid, generator, call, low, high)
+    is_valid = b.apply("less_equal" if is_closed else "less", low, high)
+    if _is_narrow(generator):
+        limits = (
+            b.apply("less_equal", b.size(_LONG.min), low),
+            b.apply("less_equal", high, b.size(_LONG.max + 1)),
+        )
+        is_valid = _all(is_valid, *limits)
+    require_valid(b.apply("bitwise_or", is_valid, is_empty), generator, call, low, high)
     span = b.apply("subtract", b.apply("subtract", high, low), b.size(int(not is_closed)))
     operands = [zero, span, zero, zero] if kind is _MODERN else [span]
-    return _drawn(lambda _: shifted(one(operands), low, span), INT64, shape)
+    return _as_given_by(generator, _drawn(lambda _: shifted(one(operands), low, span), INT64, shape))
 
 
 def _as_numpys(drawn: Any) -> Any:
