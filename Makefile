@@ -1,47 +1,62 @@
 PYTHON ?= python3
 # The oldest release that pyproject.toml allows. It has wheels for Python 3.11 and 3.12.
 NUMPY ?= numpy==2.0.0
+BIN = .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: test lint demo bench fuzz fuzz-loops fuzz-python fuzz-calls fuzz-functions fuzz-gpu emulated gpu-check sweep slopes soak compatibility
+.PHONY: windows arm windows-slice arm-slice
+.PHONY: test lint check demo bench fuzz fuzz-loops fuzz-python fuzz-calls fuzz-functions fuzz-gpu emulated gpu-check sweep slopes soak compatibility
 
 test: lint
-	.venv/bin/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto
 
 lint: .venv/installed
-	.venv/bin/ruff check .
-	.venv/bin/ruff format --check .
-	.venv/bin/mypy
-	.venv/bin/lint-imports --no-cache
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+check: .venv/installed
+	$(BIN)/python -m plait check $(ARGS)
 
 demo: .venv/installed
-	.venv/bin/python examples/rbm.py
+	$(BIN)/python examples/rbm.py
 
 fuzz: .venv/installed
-	.venv/bin/python tests/fuzz.py $(ARGS)
+	$(BIN)/python tests/fuzz.py $(ARGS)
 
 fuzz-loops: .venv/installed
-	.venv/bin/python tests/fuzz.py --transforms $(ARGS)
-	.venv/bin/python tests/fuzz.py --nests $(ARGS)
-	.venv/bin/python tests/fuzz.py --tiny $(ARGS)
+	$(BIN)/python tests/fuzz.py --transforms $(ARGS)
+	$(BIN)/python tests/fuzz.py --nests $(ARGS)
+	$(BIN)/python tests/fuzz.py --tiny $(ARGS)
 
 fuzz-python: .venv/installed
-	.venv/bin/python tests/fuzz.py --python $(ARGS)
-	.venv/bin/python tests/fuzz.py --frames $(ARGS)
-	.venv/bin/python tests/fuzz.py --aliases $(ARGS)
+	$(BIN)/python tests/fuzz.py --python $(ARGS)
+	$(BIN)/python tests/fuzz.py --frames $(ARGS)
+	$(BIN)/python tests/fuzz.py --aliases $(ARGS)
 
 fuzz-calls: .venv/installed
-	.venv/bin/python tests/fuzz.py --calls $(ARGS)
+	$(BIN)/python tests/fuzz.py --calls $(ARGS)
 
 fuzz-functions: .venv/installed
-	.venv/bin/python tests/numpy_functions/generated_calls.py $(ARGS)
+	$(BIN)/python tests/numpy_functions/generated_calls.py $(ARGS)
 
 fuzz-gpu: .venv/installed
-	.venv/bin/python tests/fuzz.py --gpu $(ARGS)
-	.venv/bin/python tests/fuzz.py --gpu-nests $(ARGS)
+	$(BIN)/python tests/fuzz.py --gpu $(ARGS)
+	$(BIN)/python tests/fuzz.py --gpu-nests $(ARGS)
 
 emulated: .venv/installed
-	.venv/bin/python -m pytest -q -n auto --emulated $(ARGS) \
+	$(BIN)/python -m pytest -q -n auto --emulated $(ARGS) \
 		$$(grep -rlE '^(from|import) oracle' tests --include='test_*.py' | grep -vE 'gpu/|test_embedding|test_targets')
+
+# Under Wine and QEMU. Each sets itself up in build/, and needs nothing of .venv.
+CORE_TESTS = tests/runtime/test_this_system.py tests/test_elementwise.py
+
+windows arm:
+	$(PYTHON) tools/emulate.py $@ -m pytest -q $(CORE_TESTS)
+	$(PYTHON) tools/emulate.py $@ tests/fuzz.py --count 200 $(ARGS)
+
+windows-slice arm-slice: %-slice:
+	$(PYTHON) tools/emulate.py $* -m pytest -q tests/runtime/test_this_system.py
 
 # It installs nothing, as machines with GPUs often reach no index. $(PYTHON) needs Plait's dependencies.
 gpu-check: OUT ?= build
@@ -54,15 +69,15 @@ gpu-check:
 	timeout 300 $(PYTHON) -m benchmarks.gpu $(ARGS) 2>&1 | tee $(OUT)/gpu-race.txt && exit $$checked
 
 slopes: .venv/installed
-	.venv/bin/python tests/exact_slopes.py
-	PLAIT_ALL_SLOPES=1 .venv/bin/python -m pytest -q -n auto tests/rules
-	.venv/bin/python tests/library_slopes.py
+	$(BIN)/python tests/exact_slopes.py
+	PLAIT_ALL_SLOPES=1 $(BIN)/python -m pytest -q -n auto tests/rules
+	$(BIN)/python tests/library_slopes.py
 
 sweep: .venv/installed
-	.venv/bin/python tests/sweep.py $(ARGS)
+	$(BIN)/python tests/sweep.py $(ARGS)
 
 soak: .venv/installed
-	.venv/bin/python tests/soak.py $(ARGS)
+	$(BIN)/python tests/soak.py $(ARGS)
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
@@ -75,8 +90,8 @@ compatibility:
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install -q -e ".[test,examples]"
-	.venv/bin/python -m compileall -q src
+	$(BIN)/pip install -q -e ".[test,examples]"
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 # The peers are large and pin their own llvmlite and NumPy, so they get their own environment.

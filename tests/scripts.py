@@ -1,5 +1,7 @@
 """Runs a program in a process of its own, with the usual modules imported."""
 
+import ctypes
+import ctypes.util
 import os
 import subprocess
 import sys
@@ -7,9 +9,14 @@ import textwrap
 
 import pytest
 
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses /proc or CPU affinity")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's /proc, affinity or clocks")
 on_unix = pytest.mark.skipif(sys.platform == "win32", reason="uses fork, timers, modes or accounts")
 PRELUDE = "import os, signal, sys, threading, time\nimport numpy as np\nimport plait\n"
+
+
+def c_library(name):
+    """Windows has one in place of `c` and `m`."""
+    return ctypes.CDLL("ucrtbase" if sys.platform == "win32" else ctypes.util.find_library(name))
 
 
 def run_script(folder, source, check=True, **environment):

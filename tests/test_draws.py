@@ -2,7 +2,6 @@
 
 import copy
 import ctypes
-import ctypes.util
 import itertools
 import math
 import pickle
@@ -14,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from scripts import c_library
 
 import plait
 from plait.capture.core import table
@@ -454,7 +454,7 @@ def test_draws_around_and_inside_a_gradient():
 
 def test_any_c_function_can_be_called_directly(monkeypatch):
     """The two programs differ only in an address, so they share their entry in the disk cache."""
-    libm = ctypes.CDLL(ctypes.util.find_library("m"))
+    libm = c_library("m")
     for name in ("floor", "ceil"):
         address = ctypes.cast(getattr(libm, name), ctypes.c_void_p).value
 

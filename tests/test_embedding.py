@@ -12,11 +12,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import alarms
 import numpy as np
 import pytest
 import scripts
 from oracle import check
-from scripts import on_linux
+from scripts import on_linux, on_unix
 
 import plait
 from plait.runtime import threads
@@ -102,7 +103,7 @@ def test_pickling_and_copying():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=on_unix), "spawn"])
 def test_multiprocessing(method, four_threads):
     compiled, inputs = plait.jit(plain, strict=True), [np.linspace(0, k, 300_000) for k in (1, 2)]
     expected = list(map(compiled, inputs))
@@ -111,6 +112,7 @@ def test_multiprocessing(method, four_threads):
         assert pool.apply_async(Model(2.0).apply, [4.0]).get(60) == 8
 
 
+@on_unix
 def test_fork_while_other_threads_compile_and_compute(run_script):
     source = """
         x, stop = np.ones(10**6), threading.Event()
@@ -184,22 +186,22 @@ def test_a_signal_stops_a_long_loop(function, monkeypatch):
     def interrupt_once_it_runs(*_):
         ticks.append(compiled.cache_info().compiles)
         if ticks[-2:] == [1, 1]:
-            signal.setitimer(signal.ITIMER_REAL, 0)
+            alarms.set_alarm(0)
             raise KeyboardInterrupt
 
     def start_ticking(*_):
-        signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+        alarms.set_alarm(0.02, 0.02)
 
     # Python drops an exception that is raised in a finaliser, and the loop would then run for ever.
     monkeypatch.setattr(sys, "unraisablehook", start_ticking)
-    previous = signal.signal(signal.SIGALRM, interrupt_once_it_runs)
+    previous = signal.signal(alarms.SIGNAL, interrupt_once_it_runs)
     try:
         with pytest.raises(KeyboardInterrupt):
             start_ticking()
             compiled(x, 10**9)
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
+        alarms.set_alarm(0)
+        signal.signal(alarms.SIGNAL, previous)
     check(function, np.full(100, 0.3), 3, rtol=1e-9, compiled=compiled)
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import mmap
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -90,7 +91,11 @@ def fenced(values, at_end):
     size = -(-values.nbytes // page) * page
     memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
     for fence in (0, page + size):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + fence), page, 0) == 0
+        place = ctypes.c_void_p(memory.ctypes.data + fence), ctypes.c_size_t(page)
+        if sys.platform == "win32":
+            assert ctypes.CDLL("kernel32").VirtualProtect(*place, 1, ctypes.byref(ctypes.c_uint32()))
+        else:
+            assert ctypes.CDLL(None).mprotect(*place, 0) == 0
     start = page + (size - values.nbytes if at_end else 0)
     copy = memory[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
     copy[...] = values

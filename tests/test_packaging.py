@@ -48,13 +48,13 @@ def git_url(repository):
 def test_an_installed_copy_runs_the_first_example(source, repository, tmp_path):
     environment, requirement = tmp_path / "environment", source(repository)
     venv.create(environment, symlinks=True)
-    python = environment / "bin" / "python"
+    python = environment / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
     pip = sys.executable, "-m", "pip", "--python", python
     run(*pip, "install", "--no-compile", requirement, cwd=tmp_path)
     listed = run(*pip, "list", "--format=freeze", cwd=tmp_path)
     assert {line.partition("==")[0].replace("_", "-") for line in listed.split()} == REQUIRED
 
-    (installed,) = environment.glob("lib/*/site-packages")
+    (installed,) = environment.glob("[Ll]ib/**/site-packages")
     files = [path.relative_to(repository / "src") for path in (repository / "src").glob("*plait/**/*.*")]
     assert files and [name for name in files if not (installed / name).exists()] == []
 

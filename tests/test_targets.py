@@ -1,5 +1,7 @@
 """Code for other CPUs compiles, and gives the right answers where this CPU can run it."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from edges import DTYPES, all_pairs, edge_values, function_of
@@ -75,6 +77,7 @@ def older_cpu(request, monkeypatch):
     machine, host = TARGETS[request.param], target.host()
     if not host.is_x86 or not machine.features <= host.features:
         pytest.skip("this CPU cannot run that code")
+    machine = dataclasses.replace(machine, triple=host.triple)
     lower, object_code, texts = pipeline.lower, target.object_code, set()
 
     def lower_for_it(graph, options, _, values, sharding):

@@ -51,7 +51,7 @@ def c_library(owner, prefix, faults, lock):
         )(call)
 
     callbacks = {x: wrapped(getattr(owner, x)) for x in dir(owner) if x.startswith(prefix)}
-    untyped = type(ctypes.CDLL(None).free)  # as a library's functions are
+    untyped = type(ctypes.CDLL("", handle=ctypes.pythonapi._handle).Py_IncRef)  # as a library's functions are
     return types.SimpleNamespace(
         kept=callbacks, **{name: ctypes.cast(x, untyped) for name, x in callbacks.items()}
     )

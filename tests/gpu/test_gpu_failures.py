@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from emulator.cuda import Cuda
 from oracle import check
-from scripts import run_script
+from scripts import on_unix, run_script
 
 import plait
 from plait.runtime.gpu import cuda as nvidia
@@ -273,6 +273,8 @@ assert os.waitpid(child, 0)[1] == 0 and array.sum() == 9
 """
 
 
-@pytest.mark.parametrize("source", [WITHOUT_A_DRIVER, AFTER_A_FORK], ids=["no driver", "fork"])
+@pytest.mark.parametrize(
+    "source", [WITHOUT_A_DRIVER, pytest.param(AFTER_A_FORK, marks=on_unix)], ids=["no driver", "fork"]
+)
 def test_in_a_process_of_its_own(source, tmp_path):
     run_script(tmp_path, f"sys.path.insert(0, {emulator.__path__[0]!r} + '/..')\n{source}")

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import signal
 
+import alarms
 import numpy as np
 import oracle
 import pytest
@@ -132,16 +133,16 @@ def interrupt(compiled, array, *args):
     def handle(*_):
         if not np.array_equal(array, before):
             raise KeyboardInterrupt
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        alarms.set_alarm(0.05)
 
-    previous = signal.signal(signal.SIGALRM, handle)
+    previous = signal.signal(alarms.SIGNAL, handle)
     try:
         with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            alarms.set_alarm(0.05)
             compiled(array, *args)
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
+        alarms.set_alarm(0)
+        signal.signal(alarms.SIGNAL, previous)
 
 
 @pytest.fixture

@@ -11,10 +11,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 from job_launcher import assert_succeeds, call_on_ranks, rank_and_size
+from scripts import on_linux, on_unix
 
 import plait
 from plait import CheckpointError, Layout, Mesh, load_sharded, save_sharded
 from plait.mesh import block_files
+from plait.runtime import systems
 
 MANIFEST = "plait-checkpoint.json"
 ONE = Mesh(1, "x")
@@ -179,12 +181,15 @@ def test_a_save_may_finish_in_the_middle_of_a_load(tmp_path, monkeypatch, has_lo
 
     monkeypatch.setattr(block_files, "read", read_and_save)
     if not has_locks:
-        monkeypatch.setattr("fcntl.flock", mock.Mock(side_effect=OSError(errno.ENOLCK, "No locks")))
+        monkeypatch.setattr(
+            systems.HOST, "lock_file", mock.Mock(side_effect=OSError(errno.ENOLCK, "No locks"))
+        )
     assert_same(load_sharded(tmp_path), old if has_locks else new)
     save_sharded(tmp_path, new)
     assert len(list(tmp_path.glob("plait-generation-*"))) == 1
 
 
+@on_linux
 def test_a_folder_that_cannot_be_synced_is_no_failed_write(tmp_path, monkeypatch):
     def sync(descriptor):
         if stat.S_ISDIR(os.fstat(descriptor).st_mode):
@@ -227,6 +232,7 @@ def test_a_checkpoint_of_version_1_opens_whole():
     assert_succeeds(call_on_ranks(2, load_version_1, 2))
 
 
+@on_unix
 def test_a_save_removes_only_what_a_save_wrote(tmp_path):
     save_sharded(tmp_path, np.ones(2))
     old = file_of(tmp_path, 0)

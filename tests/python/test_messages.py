@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
+from scripts import on_linux
 
 import plait
 
@@ -75,6 +76,7 @@ def test_a_level_that_the_function_changes(caplog):
     assert caplog.messages == ["item 1", "item 2"]
 
 
+@on_linux
 @pytest.mark.parametrize("clock", [time.time, time.monotonic, time.perf_counter, time.perf_counter_ns])
 def test_a_loop_reads_the_clock_each_time_without_python(clock):
     def readings(n):

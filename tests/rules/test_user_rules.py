@@ -1,7 +1,6 @@
 """Rules that users register. Most are wrong on purpose, so that the answer shows which one was used."""
 
 import ctypes
-import ctypes.util
 import dataclasses
 import functools
 import math
@@ -9,6 +8,7 @@ import math
 import numpy as np
 import pytest
 import scipy.special
+from scripts import c_library
 
 import plait
 
@@ -33,7 +33,7 @@ def give_slope(function, slope, **options):
 
 
 def from_libm(name):
-    function = ctypes.CDLL(ctypes.util.find_library("m"))[name]
+    function = c_library("m")[name]
     function.argtypes, function.restype = [ctypes.c_double], ctypes.c_double
     return function
 
@@ -586,7 +586,7 @@ def test_a_cached_function_and_a_cached_property():
 
 
 def test_c_code_that_writes_through_a_pointer():
-    memmove = ctypes.CDLL(ctypes.util.find_library("c")).memmove
+    memmove = c_library("c").memmove
     memmove.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
 
     def copied(x):
