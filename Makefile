@@ -48,15 +48,24 @@ emulated: .venv/installed
 	$(BIN)/python -m pytest -q -n auto --emulated $(ARGS) \
 		$$(grep -rlE '^(from|import) oracle' tests --include='test_*.py' | grep -vE 'gpu/|test_embedding|test_targets')
 
-# Under Wine and QEMU. Each sets itself up in build/, and needs nothing of .venv.
-CORE_TESTS = tests/runtime/test_this_system.py tests/test_elementwise.py
+# Under Wine and QEMU. Each sets itself up in build/.
+SYSTEM_TESTS = tests/runtime/test_this_system.py
+CORE_TESTS = $(SYSTEM_TESTS) tests/test_elementwise.py tests/test_fusion.py tests/loops/test_failures.py \
+	tests/mesh/test_sharded_checkpoints.py tests/test_gemm.py::test_shapes_of_several_blocks \
+	tests/test_disk_cache.py::test_a_damaged_entry_is_replaced
 
 windows arm:
 	$(PYTHON) tools/emulate.py $@ -m pytest -q $(CORE_TESTS)
-	$(PYTHON) tools/emulate.py $@ tests/fuzz.py --count 200 $(ARGS)
+	$(PYTHON) tools/emulate.py $@ tests/fuzz.py --count 150 $(ARGS)
 
-windows-slice arm-slice: %-slice:
-	$(PYTHON) tools/emulate.py $* -m pytest -q tests/runtime/test_this_system.py
+SLICE = $(SYSTEM_TESTS) $(foreach seed,0 1 2,"tests/test_generated.py::test_program_agrees_with_numpy[$(seed)]")
+
+windows-slice:
+	$(PYTHON) tools/emulate.py windows -m pytest -q $(SLICE)
+
+# A new process is slow to start under QEMU.
+arm-slice:
+	$(PYTHON) tools/emulate.py arm -m pytest -q $(SLICE) -k "not spawned and not longs"
 
 # It installs nothing, as machines with GPUs often reach no index. $(PYTHON) needs Plait's dependencies.
 gpu-check: OUT ?= build

@@ -25,7 +25,7 @@ from plait.ir.graph import Value
 from plait.runtime import generators
 
 MODERN, LEGACY, PYTHON = KINDS = np.random.default_rng, np.random.RandomState, random.Random
-LONG = np.iinfo("long")
+LEAST_LONG, MOST_LONG = np.iinfo("long").min, np.iinfo("long").max
 each_kind = pytest.mark.parametrize("kind", KINDS)
 
 
@@ -112,10 +112,10 @@ def legacy_scalars(rng, x, n):
             rng.randn(),
             rng.random_sample(),
             rng.randint(n),
-            rng.randint(-3, min(2**40, LONG.max)),
+            rng.randint(-3, min(2**40, MOST_LONG)),
             rng.randint(1),
         ),
-        *(rng.randint(LONG.min, LONG.max), rng.randint(min(2**32, LONG.max)), rng.uniform(x, -1)),
+        *(rng.randint(LEAST_LONG, MOST_LONG), rng.randint(min(2**32, MOST_LONG)), rng.uniform(x, -1)),
     )
 
 

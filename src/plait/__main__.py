@@ -20,7 +20,7 @@ def _version(package: str) -> str:
 
 def _machine() -> dict[str, str]:
     from plait.llvm import target  # LLVM is slow to load, and the cache's commands do not need it
-    from plait.runtime import threads
+    from plait.runtime import loader, threads
     from plait.runtime.gpu import registry
 
     host = target.host()
@@ -31,6 +31,7 @@ def _machine() -> dict[str, str]:
         "Vector width": f"{host.vector_bytes * 8} bits",
         "Threads": str(threads.get_num_threads()),
         "GPUs": ", ".join(f"{x.name} ({x.model})" for x in registry.usable_devices()) or "none",
+        **({"Problem": reason} if (reason := loader.obstacle()) else {}),
     }
 
 
