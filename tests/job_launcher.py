@@ -1,5 +1,6 @@
 """Runs a function of a test module, or a script, on real ranks."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -14,8 +15,8 @@ SECONDS = 90
 
 
 def launch(ranks, *arguments, **environment):
-    if MPIEXEC is None:
-        pytest.skip("there is no mpiexec")
+    if MPIEXEC is None or not importlib.util.find_spec("mpi4py"):
+        pytest.skip("there is no mpiexec, or no mpi4py")
     folders = ("tests", "tests/mesh", "tests/gpu", "tests/keras_backend", "examples")
     path = os.pathsep.join(str(ROOT / folder) for folder in ("src", *folders))
     environment = os.environ | {"MPIEXEC_TIMEOUT": str(SECONDS), "PYTHONPATH": path} | environment
