@@ -1,4 +1,4 @@
-"""Sines and remainders of huge arguments, by integer arithmetic, for a target that has no C library."""
+"""Sines and remainders of huge arguments, by integer arithmetic, where no C library serves."""
 
 from __future__ import annotations
 

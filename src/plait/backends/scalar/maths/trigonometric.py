@@ -34,13 +34,16 @@ def _of_small(name: str, x: Val) -> Val:
 
 
 def _of_huge(name: str, target: Target, x: Val) -> Val:
-    if not target.is_gpu:
+    """Without the x87's long doubles, glibc loses digits near a multiple of pi/2."""
+    if target.is_x86:
         return libm.call(name, target, x)
-    module, symbol = x.fn.module, f"maths.huge.{name}.{x.type.suffix}"
-    if symbol not in module.functions:
-        fn = module.function(symbol, x.type, [x.type], attributes="noinline")
+    module, type = x.fn.module, x.type.scalar
+    if (symbol := f"maths.huge.{name}.{type.suffix}") not in module.functions:
+        fn = module.function(symbol, type, [type], attributes="noinline")
         fn.ret(huge.trigonometric(name, fn.params[0], _of_small))
-    return x.fn.call(symbol, x.type, x)
+    for lane in range(x.type.lanes):
+        x = x.with_lane(lane, x.fn.call(symbol, type, x.lane(lane)))
+    return x
 
 
 def _unless_huge(name: str, target: Target, x: Val, a: Val, result: Val) -> Val:
