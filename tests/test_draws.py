@@ -2,7 +2,6 @@
 
 import copy
 import ctypes
-import ctypes.util
 import itertools
 import math
 import pickle
@@ -14,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from scripts import c_library
 
 import plait
 from plait.capture.core import table
@@ -26,6 +26,7 @@ from plait.ir.graph import Value
 from plait.runtime import generators, samplers
 
 MODERN, LEGACY, PYTHON = KINDS = np.random.default_rng, np.random.RandomState, random.Random
+LEAST_LONG, MOST_LONG = np.iinfo("long").min, np.iinfo("long").max
 each_kind = pytest.mark.parametrize("kind", KINDS)
 
 
@@ -113,10 +114,10 @@ def legacy_scalars(rng, x, n):
             rng.randn(),
             rng.random_sample(),
             rng.randint(n),
-            rng.randint(-3, 2**40),
+            rng.randint(-3, min(2**40, MOST_LONG)),
             rng.randint(1),
         ),
-        *(rng.randint(-(2**63), 2**63 - 1), rng.randint(2**32), rng.uniform(x, -1)),
+        *(rng.randint(LEAST_LONG, MOST_LONG), rng.randint(min(2**32, MOST_LONG)), rng.uniform(x, -1)),
     )
 
 
@@ -501,7 +502,7 @@ def test_a_draw_without_a_derivative_is_refused_by_its_own_name():
 
 def test_any_c_function_can_be_called_directly(monkeypatch):
     """The two programs differ only in an address, so they share their entry in the disk cache."""
-    libm = ctypes.CDLL(ctypes.util.find_library("m"))
+    libm = c_library("m")
     for name in ("floor", "ceil"):
         address = ctypes.cast(getattr(libm, name), ctypes.c_void_p).value
 

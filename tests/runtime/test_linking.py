@@ -7,7 +7,7 @@ import struct
 import numpy as np
 import pytest
 import soak
-from scripts import on_linux, run_script
+from scripts import on_linux, on_unix, run_script
 
 from plait.capture.program import capture, compiling
 from plait.dispatch import pipeline
@@ -19,16 +19,18 @@ EVERY_KIND_OF_REFERENCE = """
 @outside = external global i64
 @table = internal constant [2 x i64] [i64 5, i64 7]
 @pointers = internal constant [2 x ptr] [ptr getelementptr (i64, ptr @table, i64 1), ptr @outside]
-declare i64 @labs(i64)
+declare i64 @llabs(i64)
 declare i64 @beside(i64)
 define ptr @pointer(i64 %k) {
   %place = getelementptr ptr, ptr @pointers, i64 %k
   %found = load ptr, ptr %place
   ret ptr %found
 }
-define ptr @far() { ret ptr @outside }
+define ptr @far() {
+  ret ptr @outside
+}
 define i64 @calls(i64 %x) {
-  %size = call i64 @labs(i64 %x) nobuiltin
+  %size = call i64 @llabs(i64 %x) nobuiltin
   %result = tail call i64 @beside(i64 %size)
   ret i64 %result
 }
@@ -106,6 +108,7 @@ def test_a_call_on_arm_goes_through_a_gate():
     assert (branch >> 26, start + 4 * (branch & 2**26 - 1) + 8, symbol, offset) == (0b101, place, "away", 0)
 
 
+@on_unix
 def test_compiling_between_large_allocations():
     assert soak.soak(25, seed=0) == 25
 
