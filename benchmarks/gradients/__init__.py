@@ -41,13 +41,13 @@ def gradient_error(case, gradient):
         moved = [point + distance * direction for point, direction in zip(points, directions)]
         return case.function(moved if is_list else moved[0], *rest)
 
-    step = 1e-6
-    measured = (value_at(step) - value_at(-step)) / (2 * step)
     claimed = sum(np.vdot(slope, direction) for slope, direction in zip(slopes, directions))
     # The gradient's norm is the typical slope along a random direction, which may itself be nearly flat.
     typical = np.sqrt(sum(np.vdot(slope, slope) for slope in slopes))
-    if abs(claimed - measured) <= 1e-3 * typical:
-        return None
+    for step in (1e-10, 1e-6):  # the shorter is noisier, but seldom crosses a jump
+        measured = (value_at(step) - value_at(-step)) / (2 * step)
+        if abs(claimed - measured) <= 1e-3 * typical:
+            return None
     return f"its slope is {claimed:.6g} where finite differences give {measured:.6g}"
 
 
