@@ -13,7 +13,7 @@ from plait.capture.core.guards import History
 from plait.capture.library.rehearsal import Untried
 from plait.capture.library.undoing import not_printing_again
 from plait.capture.program import Captured, capture, compiling, location_of
-from plait.dispatch import variants
+from plait.dispatch import progress, variants
 from plait.dispatch.pipeline import Options
 from plait.dispatch.variants import MISS, Variant
 from plait.runtime import ndarrays
@@ -77,7 +77,7 @@ class Selector(abc.ABC):
         self, known: tuple[Variant, ...], callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         for attempt in range(_MOST_RACES):  # other threads may be changing what it reads
-            with compiling():
+            with compiling(), progress.shown(callee):
                 # Code that was made for this very call misses it if a premise is false.
                 options = replace(self.options, has_premises=not attempt)
                 variant = self._compile(callee, args, kwargs, options) if self._variants is known else None
