@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import html
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -107,6 +108,24 @@ class Profile:
         return "\n".join(rows)
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        def row(seconds: float, limit: float | None, work: str, source: str = "") -> str:
+            share = seconds / self.seconds
+            bar = f"<div style='width:{120 * min(share, 1):.0f}px;height:1em;background:steelblue'></div>"
+            figures = f"{seconds * 1e3:.3f}", f"{share:.0%}", bar, "" if limit is None else f"{limit:.0%}"
+            cells = *figures, html.escape(work), f"<code>{html.escape(source)}</code>"
+            return "<tr>" + "".join(f"<td style='text-align:left'>{x}</td>" for x in cells) + "</tr>"
+
+        rows = [
+            row(x.seconds, x.share_of_limit, x.description, *(f"{y}  {y.text}" for y in x.lines[-1:]))
+            for x in self.kernels[:_ROWS_SHOWN]
+        ]
+        if rest := self.kernels[_ROWS_SHOWN:]:
+            rows.append(row(sum(x.seconds for x in rest), None, f"{len(rest)} more"))
+        titles = "".join(f"<th>{x}</th>" for x in ("ms", "share", "", "of limit", "work", "line"))
+        heading = f"<p><b>{html.escape(self.name)}: {self.seconds * 1e3:.3f} ms</b></p>"
+        return f"{heading}<table><tr>{titles}</tr>{''.join(rows)}</table>"
 
 
 def _timed_variant(

@@ -23,6 +23,7 @@ from plait.capture.program import Captured
 from plait.dispatch import selection
 from plait.dispatch.frames.running import Python
 from plait.dispatch.pipeline import Options
+from plait.dispatch.reloading import follow_reloads
 from plait.dispatch.selection import Selector, residents_among
 from plait.dispatch.variants import Variant
 from plait.graph.precision.policy import as_policy
@@ -59,6 +60,7 @@ class Compiled(Selector, Wrapper):
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         super().__init__(options)
+        follow_reloads()
         self.function, self.transform, self.strict = function, transform, strict
         self.precision = options.precision if transform is None else None
         self.callee = function if transform is None else _Callee(function, transform)

@@ -14,6 +14,7 @@ from plait.capture.core.trace import builder, current, is_capturing, refuse
 from plait.capture.core.tracers import Opaque
 from plait.capture.python import trees
 from plait.capture.python.distributions.frozen import refuse_frozen
+from plait.dispatch.reloading import follow_reloads
 from plait.ir.graph import INDEX, Type, Value, size_of
 
 
@@ -52,6 +53,7 @@ class _Annotated(Wrapper):
 
     def __init__(self, function: Callable[..., Any], transform: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
+        follow_reloads()
         self.function, self.transform = function, transform
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
