@@ -153,7 +153,7 @@ def test_a_python_wrapper_of_an_opaque_function():
     assert_close(slopes(roots), 7)
 
 
-@pytest.mark.parametrize("make", [lambda: from_libm("cbrt"), lambda: scipy.special.itstruve0])
+@pytest.mark.parametrize("make", [lambda: from_libm("cbrt"), lambda: scipy.special.it2struve0])
 def test_an_opaque_function_with_no_rule(make):
     opaque = make()
 
@@ -165,7 +165,7 @@ def test_an_opaque_function_with_no_rule(make):
 
     gradient = plait.grad(outer)
     with pytest.raises(
-        plait.CompileError, match=r"(?s)(cbrt|itstruve0).*called from.*outer.*plait\.derivative"
+        plait.CompileError, match=r"(?s)(cbrt|it2struve0).*called from.*outer.*plait\.derivative"
     ):
         gradient(1.0)
     give_slope(opaque, 7)
