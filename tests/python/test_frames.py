@@ -632,3 +632,20 @@ def test_a_variable_that_only_an_update_inside_try_reads_reaches_the_frame():
 
     plait.jit(main)(x := np.ones(100))
     np.testing.assert_array_equal(x, np.ones(100))
+
+
+def test_an_early_exit_does_not_build_what_only_a_later_one_gives():
+    def program(x):
+        u, v, big = x * 2, x, 1
+        h, g, pairs, d = [], [], [], {}
+        r, q, boxes, others = 1, [1], [], []
+        e = x[1]
+        if e > 0.5:
+            q = [e]
+        else:
+            os.getpid()
+        if e < 0.75:
+            os.getpid()
+        return v, others, u, boxes, r, pairs, q, g, d, h, big
+
+    partly(program, [0.8, 0.2, 0.6, 0.4])

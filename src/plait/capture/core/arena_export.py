@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from plait.capture.core.arena import CALLERS, Family, Stored, arena
-from plait.capture.core.columns import PLACES, THINGS, Column, buffer_of, used_part
+from plait.capture.core.columns import PLACES, THINGS, Column, buffer_of, count_of, used_part
 from plait.capture.core.trace import builder
 from plait.ir.dtypes import INT64, DType
 from plait.ir.graph import Type, Value
@@ -17,11 +17,17 @@ from plait.ir.sizes import Size
 class Thaw:
     """At run time, gives a family's objects by their numbers. A queue takes the place of recursion."""
 
-    def __init__(self, queue: list[Any], make: Callable[[int], Any], fill: Callable[[Any, int], Any]) -> None:
-        self._queue, self._make, self._fill = queue, make, fill
-        self._made: dict[int, Any] = {-1: None}
+    def __init__(
+        self, queue: list[Any], count: int, make: Callable[[int], Any], fill: Callable[[Any, int], Any]
+    ) -> None:
+        self._queue, self._count, self._make, self._fill = queue, count, make, fill
+        self._made: dict[int, Any] = {}
 
     def __call__(self, number: int) -> Any:
+        if (
+            not 0 <= number < self._count
+        ):  # a result that this path has no use for may name what it never made
+            return None
         if number not in self._made:
             self._made[number] = self._make(number)
             self._queue.append((self._fill, self._made[number], number))
@@ -73,7 +79,8 @@ def source_of(export: Any, thing: Stored) -> str:
             imports = "".join(export.external(source) + ", " for source in arena().imports)
             original = f"({imports})[{fields.int('import')}].objects[{(number := fields.int('original'))}]"
             make, fill = f"{make} if {number} < 0 else {original}", f"{number} < 0 and {fill}"
+        count = export.number(builder().size(count_of(family, THINGS)))
         export.statements.append(
-            f"{name} = {export.constant(Thaw)}(queue, lambda own: {make}, lambda made, own: {fill})"
+            f"{name} = {export.constant(Thaw)}(queue, {count}, lambda own: {make}, lambda made, own: {fill})"
         )
     return f"{thaws[family]}({export.number(builder().size(thing._number))})"

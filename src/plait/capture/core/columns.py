@@ -51,10 +51,15 @@ def buffer_of(family: Family, key: Any, dtype: DType, is_write: bool = False) ->
     return buffers[family, key, dtype]
 
 
-def used_part(family: Family, buffer: Value, which: int) -> Value:
+def count_of(family: Family, which: int) -> Size:
     b = builder()
     count: Size = size_of(b.read(arena().counter(family), map=maps.packed(which, ())))
     b.bound(b.size(count), 0, 2**40)
+    return count
+
+
+def used_part(family: Family, buffer: Value, which: int) -> Value:
+    b, count = builder(), count_of(family, which)
     b.reserve(buffer, count)
     return b.read(buffer, map=maps.packed(0, (count,)))
 
