@@ -94,3 +94,8 @@ def test_log_directory(tmp_path, monkeypatch):
     assert "bf16" in after and "bf16" not in before
     assert "matmul: half" in before
     assert "allow: dot" in lists
+
+
+def test_an_operation_is_found_by_any_of_its_names():
+    policy = MixedPrecision("float16", infer_add="np.mod")
+    assert [policy.list_of(name) for name in ("abs", "np.mod", "remainder")] == ["clear", "infer", "infer"]

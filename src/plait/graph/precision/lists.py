@@ -64,6 +64,11 @@ _REDUCTIONS = {
 _OWN_NAMES = {*_COMPOSITES, "erf", "erfc", *_SAME_AS, *ELEMENTWISE, "control_flow", "scatter"}
 
 
+def unaliased(name: str) -> str:
+    short = name.rpartition(".")[2]
+    return _ALIASES.get(short, short)
+
+
 def canonical(name: str) -> str:
     """The name under which an operation is listed. Raises ValueError if there is no such operation."""
     short = name.rpartition(".")[2]
@@ -74,7 +79,7 @@ def canonical(name: str) -> str:
         raise ValueError(
             f"there is no operation named {name!r}: use the name of a NumPy function, such as 'matmul'"
         )
-    return _ALIASES.get(short, short)
+    return unaliased(name)
 
 
 def name_of(op: Op, added: Collection[str]) -> str:

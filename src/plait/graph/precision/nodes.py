@@ -109,7 +109,7 @@ class Nodes:
     def _node(self, op: Op) -> Node:
         name = "norm" if _is_sum_of_squares(op) else lists.name_of(op, self.policy.added)
         is_eligible = self.governs(op) and not op.location.is_wide
-        node = Node(op, name, self.policy.list_of(name), is_eligible, op.name not in _NO_HALF_FORM)
+        node = Node(op, name, self.policy.listing(name), is_eligible, op.name not in _NO_HALF_FORM)
         self.all.append(node)
         return node
 

@@ -110,6 +110,11 @@ class MixedPrecision:
         return chosen
 
     def list_of(self, name: str) -> str | None:
+        """The list that an operation is on, by any of the names that `allow_add` and the like take."""
+        return self.listing(lists.unaliased(name))
+
+    def listing(self, name: str) -> str | None:
+        """For a name that `lists.name_of` has given."""
         return next((kind for kind, names in self.lists.items() if name in names), None)
 
     def _key(self) -> tuple[Any, ...]:
