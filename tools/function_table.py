@@ -29,14 +29,14 @@ BASES = {
 SERIES = "numpy.polynomial.*"
 SCIPY = ("scipy.special", "scipy.linalg", "scipy.fft")
 WITHOUT_DERIVATIVE = {
-    "numpy": """argpartition argsort array2string array_equiv array_repr array_str asmatrix bartlett base_repr
+    "numpy": """argpartition array2string array_equiv array_repr array_str asmatrix bartlett base_repr
         binary_repr blackman bmat busday_count busday_offset can_cast common_type datetime_as_string
         datetime_data einsum_path format_float_positional format_float_scientific from_dlpack frombuffer
         fromfile frompyfunc fromregex fromstring genfromtxt get_include get_printoptions getbufsize
-        geterr geterrcall hamming hanning in1d info intersect1d is_busday iscomplexobj isdtype isfortran isin
+        geterrcall hamming hanning in1d info intersect1d is_busday iscomplexobj isdtype isfortran isin
         isnat isrealobj isscalar issubdtype iterable lexsort load loadtxt mask_indices may_share_memory
-        min_scalar_type mintypecode nested_iters packbits printoptions promote_types require result_type save
-        savetxt savez savez_compressed set_printoptions setbufsize setdiff1d seterr seterrcall setxor1d
+        min_scalar_type mintypecode nested_iters packbits printoptions promote_types result_type save
+        savetxt savez savez_compressed set_printoptions setbufsize setdiff1d seterrcall setxor1d
         shares_memory show_config show_runtime spacing test trapz trim_zeros typename unpackbits""",
     "numpy.linalg": "matrix_rank",
     "numpy.fft": "",
