@@ -15,6 +15,7 @@ import tiny
 from generated import disagreement, generate, gradient_disagreement, shrink
 from generated.aliases import aliasing_script
 from generated.call_scripts import call_script
+from generated.exports import export_disagreement
 from generated.frames import framed_script
 from generated.nests import nest_disagreement
 from generated.python_scripts import python_script
@@ -46,6 +47,7 @@ _KINDS = {
         functools.partial(nest_disagreement, jit=emulator.jit),
         None,
     ),
+    "export": Kind("export for the first call, and make them all", generate, export_disagreement, shrink),
     "python": Kind(
         "use objects, generators, exceptions and ints", python_script, judge_script, shrink_script
     ),

@@ -10,7 +10,7 @@ def calls_made(compiled, *args):
     names, make = [], Handler.__call__
 
     def note(handler, number, *rest):
-        if (callee := getattr(handler.sites[number], "callee", None)) and not callee.role:
+        if (callee := getattr(handler.actions.sites[number], "callee", None)) and not callee.role:
             names.append(callee.name)
         return make(handler, number, *rest)
 

@@ -376,7 +376,7 @@ def test_a_layout_that_is_not_understood_is_left_to_the_library(monkeypatch):
 
 def test_a_sampler_that_disagrees_is_not_used():
     wrong = sampling.Sampler("random_standard_normal", "standard_normal")
-    assert sampling._verified_address(LEGACY, wrong, LEGACY.standard_normal) is None
+    assert sampling._verified_address(LEGACY, wrong, False) == 0
 
 
 def test_methods_that_are_not_pythons_own(monkeypatch):

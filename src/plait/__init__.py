@@ -12,6 +12,7 @@ _NAMES = {
     "api.devices": ["devices", "to_device"],
     "api.distribution": ["from_local", "gather", "shard"],
     "api.explanation": ["explain"],
+    "api.exporting.packages": ["export"],
     "api.loss_scale": ["LossScale"],
     "api.nan_search": ["find_nan"],
     "api.profiling": ["profile"],

@@ -7,6 +7,7 @@ from .api.distribution import from_local as from_local
 from .api.distribution import gather as gather
 from .api.distribution import shard as shard
 from .api.explanation import explain as explain
+from .api.exporting.packages import export as export
 from .api.loss_scale import LossScale as LossScale
 from .api.nan_search import find_nan as find_nan
 from .api.profiling import profile as profile

@@ -48,10 +48,10 @@ def test_a_program_and_the_pool_link_to_what_the_system_has(monkeypatch, name):
     monkeypatch.setattr(target, "host", lambda: machine)
     monkeypatch.setattr(target, "_host_features", dict)
     emitted = pipeline.lower(graph, pipeline.Options(), machine).emitted
-    texts = [emitted.host, emitted.kernels, threads.module_text()]
+    texts = [emitted.host, emitted.kernels, threads.pool.text(machine)]
     image = linker.link([target.object_code(text, machine) for text in texts])
     wanted = {x.symbol for x in image.addresses if x.symbol} - C_LIBRARY - set(emitted.matmuls)
-    assert emitted.is_threaded and {"entry", "plait_parallel"} <= set(image.exports)
+    assert "@plait_parallel" in emitted.host and {"entry", "plait_parallel"} <= set(image.exports)
     assert not [x for x in wanted if not re.fullmatch(rf"plait_\w+|Py\w+|{its_own}", x)]
     if not machine.is_x86:
         pool = target.assembly(texts[-1], machine)

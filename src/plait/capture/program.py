@@ -79,6 +79,8 @@ class Captured:
     """These three are as on `Trace`."""
     resident_results: frozenset[int] = frozenset()
     """Those that stay on the GPU that the arguments are on."""
+    tells_order: bool = False
+    """Whether the order of some array in memory can change what the program does."""
     asides: Sequence[CompileError] = ()
     """Why Python runs each statement that it does."""
 
@@ -149,7 +151,7 @@ def _capture(
             arena().reuse_memory()
             shares().prune(trace.builder.program)
         captured.has_stubs, captured.may_outgrow = trace.has_stubs, trace.may_outgrow
-        captured.will_outgrow = trace.will_outgrow
+        captured.will_outgrow, captured.tells_order = trace.will_outgrow, trace.part(MergedOrders).is_told
         captured.writes_back = bool(trace.heap.written_back and captured.lines)
     except (Restart, DeviceError):
         raise
@@ -206,6 +208,7 @@ def capture(
     allows_asides: bool = False,
     may_import: bool = True,
     has_frames: bool = False,
+    is_for_export: bool = False,
 ) -> Captured:
     """The most general program that can be had. What the function needs to know is made a constant.
 
@@ -222,7 +225,8 @@ def capture(
     def attempt(approach: _Approach) -> Captured:
         outside = Outside(approach.history, approach.assumes_large, lists_read)
         trace = approach.trace(outside, Peeker({"args": args, "kwargs": kwargs}) if is_single_use else None)
-        trace.asides = asides
+        trace.asides, trace.is_for_export = asides, is_for_export
+        trace.watches_flags &= not is_for_export
         trace.budget, trace.lessons, orders = budget, lessons or {}, trace.part(MergedOrders)
         try:
             captured = _capture(trace, outside, function, args, kwargs, static)

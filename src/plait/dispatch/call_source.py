@@ -33,10 +33,19 @@ def with_epilogue(captured: Captured, lines: Sequence[str]) -> list[str]:
     return [*outside.prologue, "try:", *_indented(lines), "finally:", *_indented(last)]
 
 
-def launch(captured: Captured, program: Program, has_calls: bool) -> list[str]:
+def body(captured: Captured, program: Program, has_calls: bool, before: Sequence[str] = ()) -> list[str]:
+    """It calls `native`, and allocates with `empty`."""
+    outside, gives_objects = captured.outside, any(x.dtype == OBJECT.dtype for x, _ in program.results)
+    has_objects = bool(has_calls or gives_objects or outside.objects or outside.sharding)
+    return with_epilogue(
+        captured, [*before, *_launch(captured, program, has_objects), f"return {captured.result}"]
+    )
+
+
+def _launch(captured: Captured, program: Program, has_objects: bool) -> list[str]:
     """Makes the call, and builds its result."""
     outside, constant = captured.outside, captured.outside.guards.constant
-    lines, fetches = [objects_line(captured)] * has_calls, []
+    lines, fetches = [objects_line(captured)] * has_objects, []
     kept = captured.resident_results
     for position, (memory, shape) in enumerate(program.results):
         if shape is None:
@@ -55,7 +64,7 @@ def launch(captured: Captured, program: Program, has_calls: bool) -> list[str]:
         fetches += [f"r{position} = objects[r{position}.item()]"] * (memory.dtype == OBJECT.dtype)
     operands = ", ".join(
         [
-            "objects" if has_calls else "None",
+            "objects" if has_objects else "None",
             *outside.inputs,
             *(constant(array) for array, _ in program.constants),
             *(f"r{k}" for k in range(len(program.results))),

@@ -21,7 +21,7 @@ from plait.ir.graph import NOWHERE, OBJECT
 from plait.ir.interpret import interpret
 from plait.llvm import target
 from plait.loops.ir.statements import Program
-from plait.runtime import ndarrays, systems
+from plait.runtime import generated, ndarrays, systems
 from plait.runtime.gpu.names import DeviceError
 
 MISS = object()
@@ -46,9 +46,7 @@ class Variant:
 
 def _define(guards: Guards, body: Sequence[str], **names: Any) -> Runner:
     namespace = {**guards.namespace, "MISS": MISS, "div": sizes.floor_divide, **names}
-    exec(compile(guards.source(body), DISPATCH_FILE, "exec"), namespace)
-    run: Runner = namespace.pop("run")  # or it would be in a cycle, and outlive its variant
-    return run
+    return generated.function(guards.source(body), DISPATCH_FILE, namespace)
 
 
 def fallback_variant(captured: Captured, fall_back: Callable[..., Any]) -> Variant:
@@ -108,12 +106,7 @@ def native_variant(
         raise CompileError(
             cause, "this is a fault in Plait; until it is mended, leave the function uncompiled", location
         ) from error
-    has_calls = bool(calls or outside.objects or outside.sharding) or any(
-        memory.dtype == OBJECT.dtype for memory, _ in program.results
-    )
-    body = call_source.with_epilogue(
-        captured, [*before, *call_source.launch(captured, program, has_calls), f"return {captured.result}"]
-    )
+    body = call_source.body(captured, program, bool(calls), before)
     if has_effects:
         native = launching.guarded(native, captured)
     overlaps = any(len(param.regions) > 1 for param in graph.params if param.is_buffer)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from plait.runtime import loader
+from plait.runtime.images import Mapped
 
 _LANES = 128
 _ROW_BYTES = 4 * _LANES
@@ -46,7 +47,7 @@ done:
 
 
 @functools.cache
-def _routine() -> tuple[Any, loader.Library]:
+def _routine() -> tuple[Any, Mapped]:
     library = loader.load(_ROUTINE)
     signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
     return signature(library["plait_fold"]), library

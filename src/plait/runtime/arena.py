@@ -14,7 +14,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from plait.llvm.builder import I1, I8, I64, PTR, VOID, Function, Module, Val
+from plait.llvm.target import Target
 from plait.runtime import loader, systems
+from plait.runtime.images import Mapped
 
 LIMIT_BYTES = 2**29
 SLOT_WORDS = 2
@@ -143,11 +145,16 @@ def _define_allocate(module: Module) -> None:
     fn.ret(start_of(slot.load(PTR)))
 
 
-@functools.cache
-def library() -> loader.Library:
+@loader.Shared
+def _routines(target: Target) -> str:
     module = Module()
     _define_borrow(module)
     _define_leave(module)
     _define_grow(module)
     _define_allocate(module)
-    return loader.load(str(module), IMPORTS)
+    return str(module)
+
+
+@functools.cache
+def library() -> Mapped:
+    return _routines.load(IMPORTS)

@@ -9,6 +9,7 @@ from typing import Any
 
 from plait.llvm.builder import I32, I64, Module
 from plait.runtime import loader
+from plait.runtime.images import Mapped
 from plait.runtime.systems import posix
 
 
@@ -19,7 +20,7 @@ def number_of(name: Any) -> int | None:
 
 
 @functools.cache
-def _library() -> loader.Library:
+def _library() -> Mapped:
     fn = (module := Module()).function("read_clock", I64, [I32], exported=True)
     fn.ret(posix.read_clock(fn.params[0]))
     return loader.load(str(module), {})

@@ -18,7 +18,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from plait.llvm.builder import F64, I8, I32, I64, PTR, UNOPTIMISED, VOID, Function, Module, Type, Val
+from plait.llvm.target import Target
 from plait.runtime import leases, loader
+from plait.runtime.images import Mapped
 
 TWISTER_WORDS = 624
 _HEADER = object.__basicsize__
@@ -116,8 +118,8 @@ _NAMES = {
 }
 
 
-@functools.cache
-def _library() -> loader.Library:
+@loader.Shared
+def _routines(target: Target) -> str:
     """These are native since Python code could be interrupted before it had released a lock."""
     module = Module()
     function = functools.partial(module.function, exported=True, attributes=UNOPTIMISED)
@@ -125,7 +127,12 @@ def _library() -> loader.Library:
     _define_unlock(function("unlock", VOID, [PTR]))
     _define_load_spare(function("load_spare", I64, [PTR, I64]))
     _define_store_spare(function("store_spare", VOID, [PTR]))
-    return loader.load(str(module), {f"name_{name}": id(x) for name, x in _NAMES.items()})
+    return str(module)
+
+
+@functools.cache
+def _library() -> Mapped:
+    return _routines.load({f"name_{name}": id(x) for name, x in _NAMES.items()})
 
 
 def _memory_of(value: Any) -> bytes:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found]
 
 from plait.llvm.builder import I8, I32, I64, PTR, UNOPTIMISED, VOID, Function, Module, Val
+from plait.llvm.target import Target
 from plait.runtime import builtins, loader
 
 ANY_EXTENT = -1
@@ -113,12 +114,17 @@ def imports() -> dict[str, int]:
     return {"ndarray": id(np.ndarray), "new_array": numpy_entry(_NEW_FROM_DESCR)}
 
 
-@functools.cache
-def routines() -> Routines:
+@loader.Shared
+def _routines(target: Target) -> str:
     module = Module()
     module.globals.update(dict.fromkeys(["ndarray", "ValueError"], "external global i8"))
     for name, define in zip(Routines._fields, (_define_difference, _define_empty)):
         define(module.function(name, PTR, [PTR, PTR, I64], exported=True, attributes=UNOPTIMISED))
-    library = loader.load(str(module), {**imports(), "ValueError": id(ValueError)})
+    return str(module)
+
+
+@functools.cache
+def routines() -> Routines:
+    library = _routines.load({**imports(), "ValueError": id(ValueError)})
     definitions = (builtins.Definition(name, library[name]) for name in Routines._fields)
     return Routines(*(x.bound_to((library, x)) for x in definitions))

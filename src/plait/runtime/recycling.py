@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from plait.llvm.builder import I64, PTR, VOID, Module
+from plait.llvm.target import Target
 from plait.runtime import arena, loader, ndarrays, systems
 
 SMALLEST_BYTES = 2**20
@@ -72,14 +73,19 @@ def _define_release(module: Module) -> None:
     fn.call("free", VOID, block.get())
 
 
-def _handler() -> object:
+@loader.Shared
+def _routines(target: Target) -> str:
     module = Module()
     _define_allocate(module)
     _define_release(module)
     for name, plain, first in (("allocate_zeros", "calloc", I64), ("reallocate", "realloc", PTR)):
         fn = module.function(name, PTR, [PTR, first, I64], exported=True)
         fn.ret(fn.call(plain, PTR, *fn.params[1:]))
-    library = loader.load(str(module), arena.IMPORTS)
+    return str(module)
+
+
+def _handler() -> object:
+    library = _routines.load(arena.IMPORTS)
     handler, label = (
         _Handler(b"plait", 1, None, *(library[x] for x in _FUNCTIONS)),
         ctypes.c_char_p(b"mem_handler"),

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.random import _generator
 
 from plait.llvm.builder import F64, I1, I32, I64, PTR, VOID, Function, Module, Type, Val
+from plait.llvm.target import Target
 from plait.runtime import loader, ziggurats
 from plait.runtime.generators import (
     TWISTER_WORDS,
@@ -24,6 +25,7 @@ from plait.runtime.generators import (
     next_word,
     spare_normal,
 )
+from plait.runtime.images import Mapped
 
 _Body = Callable[..., Val]
 _DEFINITIONS: dict[str, tuple[_Body, Type, tuple[Type, ...]]] = {}
@@ -363,14 +365,23 @@ def _exported_by_numpy(name: str) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-@functools.cache
-def _compiled(name: str) -> loader.Library:
+@functools.partial(loader.Shared, optimise=True)
+def routine(target: Target, name: str) -> str:
     _define(module := Module(), name, exported=True)
-    return loader.load(str(module), {x: _exported_by_numpy(x) for x in _NUMPYS}, optimise=True)
+    return str(module)
 
 
-def address_of(name: str) -> int:
+@functools.cache
+def _compiled(name: str) -> Mapped:
+    return routine.load({x: _exported_by_numpy(x) for x in _NUMPYS}, name)
+
+
+def is_own(name: str) -> bool:
+    return name in _DEFINITIONS
+
+
+def address_of(name: str, is_own: bool) -> int:
     """0 if it cannot be had."""
-    if name not in _DEFINITIONS:
+    if not is_own:
         return _exported_by_numpy(name)
     return _compiled(name)[name] if all(map(_exported_by_numpy, _NUMPYS)) else 0

@@ -23,9 +23,10 @@ import functools
 import operator
 import os
 
-from plait.llvm import target
 from plait.llvm.builder import I1, I8, I64, PTR, VOID, Function, Module, Val
+from plait.llvm.target import Target
 from plait.runtime import atomics, loader, openblas, systems
+from plait.runtime.images import Mapped
 from plait.runtime.systems.interface import Gathering
 
 MAX_THREADS = 256
@@ -133,8 +134,8 @@ def _offer_to_workers(fn: Function, parts: Val, offer: int) -> None:
         systems.HOST.wake_all(gathering)
 
 
-def _define_worker(module: Module) -> None:
-    system, is_x86 = systems.HOST, target.host().is_x86
+def _define_worker(module: Module, is_x86: bool) -> None:
+    system = systems.HOST
     system.step_aside(_field(module.function("step_aside", I1, []), _CALLERS_CPU))
     fn = module.function("worker", PTR, [I64])
     (part,), gathering = fn.params, _gathering(fn)
@@ -204,7 +205,7 @@ def _try_to_borrow(fn: Function) -> None:
             fn.ret()
 
 
-def _define_parallel(module: Module) -> None:
+def _define_parallel(module: Module, is_x86: bool) -> None:
     fn = module.function("plait_parallel", VOID, [PTR, PTR, I64], exported=True)
     task, context, parts = fn.params
     with fn.when(atomics.update(_field(fn, _BUSY), "xchg", 1).ne(0)):
@@ -226,27 +227,28 @@ def _define_parallel(module: Module) -> None:
     with fn.forever() as finished:
         with fn.loop(0, _SPINS_BEFORE_SLEEP // 10):
             fn.jump_unless(atomics.read(_field(fn, _DONE)) < parts, finished)
-            atomics.pause(fn, target.host().is_x86)
+            atomics.pause(fn, is_x86)
         systems.HOST.yield_core(fn)  # the worker may be waiting for this core
     atomics.update(_field(fn, _BUSY), "xchg", 0)
 
 
-def module_text() -> str:
+@loader.Shared
+def pool(target: Target) -> str:
     module = Module()
-    _define_worker(module)
+    _define_worker(module, target.is_x86)
     _define_stop_workers(module)
-    _define_parallel(module)
+    _define_parallel(module, target.is_x86)
     return str(module)
 
 
 @functools.cache
-def _library() -> loader.Library:
-    loaded = loader.load(module_text(), {"plait_pool": STATE_ADDRESS, **openblas.IMPORTS})
+def _library() -> Mapped:
+    loaded = pool.load({"plait_pool": STATE_ADDRESS, **openblas.IMPORTS})
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(loaded))  # never unmap code that workers are running
     return loaded
 
 
-def library() -> loader.Library:
+def library() -> Mapped:
     if systems.HOST.lends_blas_workers:
         openblas.find_libraries()
     return _library()

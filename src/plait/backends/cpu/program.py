@@ -50,7 +50,6 @@ class Emitted:
     sites: list[Any] = field(default_factory=list)
     matmuls: dict[str, tuple[str, str, str]] = field(default_factory=dict)
     """The dtypes of each matmul routine that the host imports, by its name."""
-    is_threaded: bool = False
 
 
 class Program(Host, WithVectors):
@@ -120,7 +119,7 @@ class Program(Host, WithVectors):
         if self.is_watched:
             self.frame.spend(amount)
         if is_threaded:
-            self.emitted.is_threaded, parts = True, self.parts_for(amount)
+            parts = self.parts_for(amount)
             for is_shared in fn.branches(parts > 1):
                 if is_shared:
                     fn.call("plait_parallel", VOID, task, context, parts)
@@ -151,7 +150,6 @@ class Program(Host, WithVectors):
         )
         parts = is_few.select(1, parts.intrinsic("smin", count))
         task.launch(count, parts, amount, work.is_even(loop), self.machine.uninterrupted_work // 4)
-        self.emitted.is_threaded = True
         self.scope.known.forget(loop.effects.writes)
         if self.is_watched:
             outer.spend(amount)

@@ -39,4 +39,4 @@ def link(
     native: Any
     native, from_disk = cpu.link(emitted, imports)
     code = dialect_of(_described(device)).code(emitted.device_kernels) if interface.kernel_count else b""
-    return Runner(native, native.__self__.raise_failure, interface, device, code, array_type, kept), from_disk
+    return Runner(native, native.__self__, interface, device, code, array_type, kept), from_disk

@@ -10,9 +10,10 @@ Programs make these calls in loops, so each site gets a function that is written
 from __future__ import annotations
 
 import ctypes
+import functools
 import struct
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,10 @@ import numpy as np
 from plait.ir import sizes
 from plait.ir.dtypes import FLOAT64, INT64, DType
 from plait.ir.graph import OBJECT
+from plait.ir.primitives import Failure
 from plait.loops.ir.expressions import Expr
 from plait.loops.ir.statements import Call, Check
+from plait.runtime import generated
 
 SCALAR_WORDS = 2
 _WORD = 8
@@ -36,8 +39,8 @@ _QUICK = {INT64: ("words", "int"), FLOAT64: ("floats", "float")}
 """A memoryview reaches a scalar several times sooner than an ndarray does."""
 
 
-def _scalar_at(address: int, dtype: DType) -> Any:
-    return np.ndarray((), dtype, _WRITEABLE, address - _ORIGIN)
+Action = Callable[[int, Any], None]
+"""Takes the position of a site's block among all words, and the call's objects."""
 
 
 def _dense(result: Any, dtype: DType) -> Any:
@@ -48,7 +51,7 @@ def _dense(result: Any, dtype: DType) -> Any:
 
 
 class _Site:
-    """The source of `call(start, objects)`, where `start` is the position of the block among all words."""
+    """The source of a call's action."""
 
     def __init__(self, call: Call) -> None:
         self.call = call
@@ -124,11 +127,9 @@ class _Site:
         key = -1 if self.call.slot is None else -2 - self.call.slot
         return [*lines, f"objects[{key}] = [{', '.join(arrays)}]"]
 
-    def function(self) -> Callable[[int, dict[int, Any]], None]:
+    def function(self) -> Action:
         source = "\n    ".join(["def call(start, objects):", *self._invocation(), *self._delivery()])
-        exec(compile(source, "<plait library call>", "exec"), self.names)
-        call: Callable[[int, dict[int, Any]], None] = self.names.pop("call")
-        return call
+        return generated.function(source, "<plait library call>", self.names)
 
 
 def _forget_operands(exception: BaseException | None) -> None:
@@ -150,29 +151,36 @@ def direct_imports(sites: list[Check | Call]) -> dict[str, int]:
     return {direct_symbol(number): address for number, address in enumerate(addresses) if address}
 
 
+def _raise(failure: Failure, dtypes: list[DType], start: int, objects: Any) -> None:
+    places = ((start + k * SCALAR_WORDS) * _WORD for k in range(len(dtypes)))
+    raise failure(*(np.ndarray((), dtype, _READ_ONLY, at)[()] for at, dtype in zip(places, dtypes)))
+
+
+def action_of(site: Check | Call) -> Action:
+    if isinstance(site, Check):
+        return functools.partial(_raise, site.failure, [x.dtype for x in site.details])
+    return _Site(site).function()
+
+
+class Actions(dict[int, Action]):
+    """Those of a program's sites, by number. Each is made when it is first needed."""
+
+    def __init__(self, sites: list[Check | Call]) -> None:
+        self.sites = sites
+
+    def __missing__(self, number: int) -> Action:
+        return self.setdefault(number, action_of(self.sites[number]))
+
+
 class Handler:
     """What a native function calls to act on one of its sites. It also keeps that function's code alive."""
 
-    def __init__(self, sites: list[Check | Call], owned: object) -> None:
-        self.sites, self.owned = sites, owned
-        self._calls: dict[int, Callable[[int, dict[int, Any]], None]] = {}
+    def __init__(self, actions: Mapping[int, Action], owned: object) -> None:
+        self.actions, self.owned = actions, owned
 
-    def raise_failure(self, number: int, address: int) -> None:
-        """Of a check, whose details are at this address."""
-        site = self.sites[number]
-        assert isinstance(site, Check)
-        places = (address + k * SCALAR_WORDS * _WORD for k in range(len(site.details)))
-        raise site.failure(*(_scalar_at(at, x.dtype)[()] for at, x in zip(places, site.details)))
-
-    def __call__(self, number: int, address: int, objects: dict[int, Any]) -> None:
-        call = self._calls.get(number)
-        if call is None:
-            site = self.sites[number]
-            if isinstance(site, Check):
-                return self.raise_failure(number, address)
-            call = self._calls[number] = _Site(site).function()
+    def __call__(self, number: int, address: int, objects: Any = None) -> None:
         try:
-            call((address - _ORIGIN) // _WORD, objects)
+            self.actions[number]((address - _ORIGIN) // _WORD, objects)
         except BaseException as exception:
             _forget_operands(exception)
             raise

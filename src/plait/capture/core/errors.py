@@ -117,6 +117,8 @@ def forget_frames(error: BaseException | None) -> None:
 def located(exception: BaseException, location: Location, is_users: bool = False) -> BaseException:
     if isinstance(exception, CompileError):
         exception.location = location
+    elif location == NOWHERE:
+        return exception
     elif not is_users and type(exception) in _PLAIN_EXCEPTIONS and [*map(type, exception.args)] == [str]:
         exception.args = (f"{str(exception.args[0]).rstrip()} (at {location})",)
     chain = exception.__traceback__

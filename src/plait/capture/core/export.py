@@ -46,6 +46,7 @@ from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic
 from plait.ir import maps, sizes
 from plait.ir.graph import Type, Value, constant_of
 from plait.ir.sizes import Size
+from plait.runtime import generated
 from plait.runtime.gpu import registry
 
 
@@ -71,16 +72,6 @@ def _joined_fields(shape: tuple[int, ...], dtype: Any, *fields: Any) -> Any:
     for name, field in zip(dtype.names, fields):
         records[name] = field
     return records
-
-
-@functools.lru_cache(maxsize=1024)
-def _compiled(source: str) -> types.CodeType:
-    return compile(source, "<plait export>", "exec")
-
-
-def _names_in(code: types.CodeType) -> list[str]:
-    inner = (x for x in code.co_consts if isinstance(x, types.CodeType))
-    return [*code.co_names, *(name for x in inner for name in _names_in(x))]
 
 
 def _without_setter(instance: Any, name: str, value: Any) -> None:
@@ -527,11 +518,8 @@ class Exporter:
     def function(self, result: str) -> Callable[..., Any]:
         """A function of the values that runs the lines and gives `result`."""
         params = ", ".join(f"r{k}" for k in range(len(self.values)))
-        code = _compiled("\n    ".join([f"def build({params}):", *self.lines, f"return {result}"]))
-        constants = self.outside.guards.namespace
-        namespace = {name: constants[name] for name in _names_in(code) if name in constants}
-        exec(code, namespace)
-        return namespace["build"]
+        source = "\n    ".join([f"def build({params}):", *self.lines, f"return {result}"])
+        return generated.function(source, "<plait export>", self.outside.guards.namespace)
 
 
 _NO_LINES: list[str] = []

@@ -16,6 +16,10 @@ SCALES = (2**15, 2**19)
 """Where the classes of the largest array or integer that varies begin."""
 
 
+Steps = list[tuple[str, Sequence[str]]]
+"""Each is an assignment, or the arguments of `Guards.reject`."""
+
+
 class Restart(Exception):
     """Capture again, because the sizes cannot all be taken to be large."""
 
@@ -27,6 +31,9 @@ class History:
     seen: dict[str, list[int]] = field(default_factory=dict)
     compiles: int = 0
     has_large_variant: bool = False
+    may_assume_large: bool = True
+    """If not, no guard is added for the sake of speed alone."""
+    divides_by_scale: bool = True
 
     def record(self, integers: dict[str, int]) -> None:
         self.compiles += 1
@@ -45,13 +52,23 @@ class History:
         """Integers that have always been equal have the same signature, and share a symbol."""
         return (*self.seen[path], value)
 
+    def planned(self, path: str, value: int) -> int:
+        """What to plan for, where an integer that varies has this value."""
+        return value
+
+    def has_any_strides(self, path: str) -> bool:
+        return False
+
+    def may_overlap(self, path: str) -> bool:
+        """Whether to allow for its overlapping the others of which that is said."""
+        return False
+
 
 @dataclass
 class Guards:
     """Straight-line code over `function`, `args` and `kwargs`, in the order in which capture read things."""
 
-    steps: list[tuple[str, Sequence[str]]] = field(default_factory=list)
-    """An assignment, or the arguments of `reject`."""
+    steps: Steps = field(default_factory=list)
     namespace: dict[str, Any] = field(default_factory=dict)
     _names: dict[Any, str] = field(default_factory=dict)
 
@@ -97,18 +114,20 @@ class Guards:
     def first_failure(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[int, str] | None:
-        """How far this call gets through the guards, and why it stops."""
-        variables = {**self.namespace, "function": function, "args": args, "kwargs": kwargs}
-        passed = 0
-        for position, (code, reasons) in enumerate(self.steps):
-            try:
-                if not reasons:
-                    exec(code, variables)
-                elif fault := eval(code, variables):
-                    return passed + fault - 1, reasons[fault - 1]
-            except Exception:
-                return passed, next(
-                    (why[0] for _, why in self.steps[position:] if why), "something was deleted"
-                )
-            passed += len(reasons) or 1
-        return None
+        variables = {"function": function, "args": args, "kwargs": kwargs}
+        return first_failure(self.steps, self.namespace, variables)
+
+
+def first_failure(steps: Steps, constants: dict[str, Any], given: dict[str, Any]) -> tuple[int, str] | None:
+    """How far a call gets through the guards, and why it stops."""
+    variables, passed = constants | given, 0
+    for position, (code, reasons) in enumerate(steps):
+        try:
+            if not reasons:
+                exec(code, variables)
+            elif fault := eval(code, variables):
+                return passed + fault - 1, reasons[fault - 1]
+        except Exception:
+            return passed, next((why[0] for _, why in steps[position:] if why), "something was deleted")
+        passed += len(reasons) or 1
+    return None

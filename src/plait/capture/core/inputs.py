@@ -34,7 +34,9 @@ _WIDEST_GAP = 4
 class Inputs:
     def __init__(self, history: History | None, assume_large: bool) -> None:
         """Without a history, every integer is a constant."""
-        self.guards, self.history, self.assume_large = Guards(), history, assume_large
+        self.guards, self.history = Guards(), history
+        self._is_hopeful = history is None or history.may_assume_large
+        self.assume_large = assume_large and self._is_hopeful
         self.inputs: list[str] = []
         """The expression for each parameter of the program. That of an object is its key in `objects`."""
         self.in_memory_order: dict[str, str] = {}
@@ -52,6 +54,10 @@ class Inputs:
         self._symbols: dict[tuple[int, ...], Value] = {}
         self.values: dict[Symbol, int] = {}
         """The integers that vary, in this call."""
+        self.paths: dict[Symbol | str, str] = {}
+        """How the user would name each of those, and each variable in the guards."""
+        self.signs: dict[Size, bool] = {}
+        """The sizes that are guarded as positive, or as not."""
         self._sharded: dict[str, Any] = {}
         self._arrays: list[tuple[Any, Symbol, Storage]] = []
         self._memories: dict[Storage, tuple[Any, str]] = {}
@@ -90,7 +96,7 @@ class Inputs:
         """Whether it is in this call, which becomes a guard. None unless the caller's ints decide it."""
         if not sizes.symbols(size) <= self.values.keys():
             return None
-        answer = sizes.evaluate(size, self.values.__getitem__) > 0
+        answer = self.signs[size] = sizes.evaluate(size, self.values.__getitem__) > 0
         self.guards.namespace["div"] = sizes.floor_divide
         self.guards.require(f"({self.text(size)} > 0) is {answer}", "a length went to or from 0 or 1")
         return answer
@@ -100,7 +106,7 @@ class Inputs:
 
         It spares clamps and checks, so it is guarded only where those matter: in a loop, or in a large call.
         """
-        if (is_proved := sizes.at_most(0, size)) or not self.values:
+        if (is_proved := sizes.at_most(0, size)) or not (self.values and self._is_hopeful):
             return is_proved
         least, counts = sizes.least(size, self.values), (array.size for array, _, _ in self._arrays)
         is_large = max(*counts, *self.values.values(), 0) >= SCALES[0]
@@ -131,7 +137,7 @@ class Inputs:
             or (is_extent and self.fixes_extents)
         ):
             return None
-        if self.assume_large and value not in LARGE:
+        if self.assume_large and self.history.planned(path, value) not in LARGE:
             raise Restart
         return (*self.history.signature(path, value), is_extent or self.assume_large)
 
@@ -166,9 +172,10 @@ class Inputs:
         self.guards.require(
             f"{low} <= {name} <= {high}", f"{path} is too small or too large for the compiled code"
         )
+        value = self.history.planned(path, value) if self.history else value
         # A size that varies may well grow, so the cost models should not plan for a tiny one.
         self._symbols[signature] = self.param(Value(INDEX, low, high, max(value, 64)), name)
-        self.values[self._symbols[signature]] = value
+        self.values[self._symbols[signature]], self.paths[self._symbols[signature]] = value, path
         return self._symbols[signature].size
 
     def _integer(self, value: Any, name: str, path: str, static: bool) -> Any:
@@ -250,16 +257,18 @@ class Inputs:
         if not staging.is_regular(array):
             guards.require(f"not {guards.constant(staging.is_regular)}({name})", f"{path} is now aligned")
             return Foreign(name, f"{path} is not aligned in memory", "pass a copy of it")
-        layout = self._layout(array, path)
+        history = self.history or History()
+        is_loose = array.ndim > 0 and history.has_any_strides(path)
+        layout = 0 if is_loose else self._layout(array, path)
         # Whether it is writeable matters only if it is written: see `note_write`.
         mask = _ALIGNED | layout | (0 if flags & _WRITEABLE else _WRITEABLE)
         shape = self._shape(array, name, path, mask, leading)
-        if not layout:
+        if not (layout or is_loose):
             guards.require(
                 f"not {name}.flags.forc or {name}.size < 2", f"the layout or the flags of {path} changed"
             )
         order = list(range(array.ndim))
-        if layout != _C_ORDER:
+        if layout != _C_ORDER and not is_loose:
             order.sort(key=lambda k: -k if layout else -(abs(array.strides[k]) or 2**63))
         stored = tuple(shape[k] for k in order)
         strides = maps.c_strides(stored) if layout else self._strides(array, name, path, order, stored)
@@ -267,7 +276,9 @@ class Inputs:
         overlapping = {
             own: twin
             for earlier, own, twin in self._arrays
-            if array is earlier or np.may_share_memory(array, earlier)
+            if array is earlier
+            or np.may_share_memory(array, earlier)
+            or (history.may_overlap(path) and twin.argument and history.may_overlap(twin.argument[1]))
         }
         dtype = INT64 if array.dtype == INT64 else array.dtype
         buffer = self.param(Value(Buffer(dtype, stored, strides, frozenset([region, *overlapping]))), name)
@@ -367,7 +378,10 @@ class Inputs:
         for axis, extent in zip(order[::-1], stored[::-1]):
             step, where = array.strides[axis] // array.itemsize, f"{path}.strides[{axis}]"
             self.integers[where] = step
-            if step == packed[0]:
+            if self.history is not None and self.history.has_any_strides(path):
+                expression = self.guards.bind(f"{actual}[{axis}] // {array.itemsize}")
+                strides[axis] = self.param(Value(INDEX, hint=sizes.estimate(packed[1])), expression).size
+            elif step == packed[0]:
                 strides[axis] = packed[1]
             elif abs(step) > 1 and self.history is not None and self.history.has_varied(where, step):
                 expression = self.guards.bind(f"{actual}[{axis}] // {array.itemsize}")
@@ -382,6 +396,10 @@ class Inputs:
         wanted = "".join(self.text(strides[axis] * array.itemsize) + ", " for axis in range(array.ndim))
         self.guards.require(f"{actual} == ({wanted}) or not {name}.size", f"the strides of {path} changed")
         return tuple(strides[axis] for axis in order)
+
+    @property
+    def written(self) -> list[Storage]:
+        return [storage for storage in self._memories if storage in self._written]
 
     def note_write(self, storage: Storage) -> None:
         assert storage.argument is not None
@@ -433,7 +451,7 @@ class Inputs:
         self.guards.require("".join([*limits[0], measure, *limits[1]]), "the sizes are of another scale")
 
     def _guard_small_sizes(self) -> None:
-        if self.history is None or not self._symbols:
+        if self.history is None or not self.history.divides_by_scale or not self._symbols:
             return
         self._guard_scale()
         self.history.has_large_variant |= self.assume_large

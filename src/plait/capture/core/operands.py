@@ -18,11 +18,12 @@ from plait.capture.core.trace import as_program, builder, current, fail, refuse,
 from plait.capture.core.tracers import PYTHON_DTYPES, Array, Int, Scalar, Symbolic, Tracer, integer, new_array
 from plait.ir import dtypes, maps, sizes
 from plait.ir.dtypes import BOOL, INT64, DType
-from plait.ir.graph import Value, size_of
+from plait.ir.graph import Value, constant_of, size_of
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Shape, Size
 
 _WEAK_SAMPLES = {int: 0, float: 0.0, complex: 0j}
+_MOST_DETAILS = 8  # that a check can carry
 
 
 def supported(dtype: Any) -> DType:
@@ -244,15 +245,19 @@ def require_shapes(
     condition: Value, message: str, *shapes: Shape, kind: type[Exception] = ValueError
 ) -> None:
     """`message` has a `{}` for each shape."""
-    symbols = sorted(sizes.all_symbols(extent for shape in shapes for extent in shape), key=sizes.age)[:8]
+    if constant_of(condition):
+        return
+    varying = list({n: None for shape in shapes for n in shape if not isinstance(n, int)})[:_MOST_DETAILS]
 
-    def failure(*values: Any) -> Exception:
-        known: dict[sizes.Symbol, Size] = dict(zip(symbols, map(int, values)))
-        return kind(
-            message.format(*(str(sizes.substitute_all(shape, known)).replace(" ", "") for shape in shapes))
-        )
+    def field(n: Size) -> str:
+        return str(n) if isinstance(n, int) else f"{{{varying.index(n)}}}" if n in varying else "?"
 
-    require(condition, failure, *(builder().size(symbol.size) for symbol in symbols))
+    texts = [f"({','.join(map(field, shape))}{',' * (len(shape) == 1)})" for shape in shapes]
+
+    def failure(*extents: Any) -> Exception:
+        return kind(message.format(*(text.format(*extents) for text in texts)))
+
+    require(condition, failure, *map(builder().size, varying))
 
 
 def same_extent(

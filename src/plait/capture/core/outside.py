@@ -116,14 +116,16 @@ class Outside(Definitions):
             kind, holder = mirrors.VariableMirror, f"({holder}, {name!r}, {is_attribute})"
         else:
             kind = mirrors.LogMirror if slot in self.logs else mirrors.mirror_for(slot.container)  # type: ignore[assignment]
-        return self.guards.bind(f"{self.guards.constant(kind)}({holder}, {self._entries[slot]})")
+        mirror = self.guards.bind(f"{self.guards.constant(kind)}({holder}, {self._entries[slot]})")
+        self.paths[mirror] = self.paths.get(holder, slot.name)
+        return mirror
 
     def take(self, value: Any, expression: str, path: str, static: bool = False) -> Any:
         if isinstance(value, Symbolic):  # in the closure of a function that was made while running on tracers
             return value
         name = self.guards.bind(expression)
         if name not in self._taken:
-            self.originals[name] = value
+            self.originals[name], self.paths[name] = value, path
             self._taken[name] = self._convert(value, name, path, static)
         return self._taken[name]
 

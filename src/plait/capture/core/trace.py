@@ -59,6 +59,8 @@ class Trace:
         """Each `with warnings.catch_warnings()` around this point."""
         self.watches_flags, self.has_flags = True, False
         """Whether a loop may read again the caller's flags that end it, and whether any does."""
+        self.is_for_export = False
+        """Whether the program will run where SciPy's C functions and the caller's variables are not."""
         self.has_guises = False
         """Whether any array so far has had one."""
         self.drives_held = False

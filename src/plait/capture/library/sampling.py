@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
 import operator
@@ -16,14 +17,16 @@ from plait.capture.core.outside import surroundings
 from plait.capture.core.table import NotNative
 from plait.capture.core.trace import builder, current
 from plait.capture.core.tracers import Opaque
-from plait.capture.library.direct_calls import c_function, call_directly
+from plait.capture.library.direct_calls import call_directly
 from plait.capture.library.purity import Conduct
 from plait.capture.library.undoing import note_effect
 from plait.ir.dtypes import FLOAT64, DType
 from plait.ir.graph import INDEX, OBJECT, Block, Op, Type, Value
 from plait.ir.primitives import Callee
-from plait.runtime import generators, samplers
+from plait.runtime import generators, leases, samplers
 
+LOCATORS: dict[int, dict[type, Callable[[], int]]] = {}
+"""By a sampler's address, what finds it in another process, and checks it for each kind of generator."""
 _TRIAL_DRAWS = 120
 _methods_of = operator.attrgetter(
     *"random getrandbits _randbelow randrange randint choice uniform gauss normalvariate expovariate".split()  # noqa: SIM905
@@ -55,16 +58,20 @@ def _state(generator: Any) -> Any:
 
 
 @functools.cache
-def _verified_address(kind: type, sampler: Sampler, method: Any) -> int | None:
-    if not generators.is_understood(kind) or not (address := samplers.address_of(sampler.function)):
-        return None
+def _verified_address(kind: type, sampler: Sampler, is_own: bool) -> int:
+    """0 if it cannot be trusted."""
+    if not generators.is_understood(kind) or not (address := samplers.address_of(sampler.function, is_own)):
+        return 0
     ours, theirs = scratch_generator(kind), scratch_generator(kind)
-    source, params = generators.source_of(ours), [Type(np.asarray(x).dtype) for x in sampler.examples[0]]
-    run = c_function(sampler.function, address, [INDEX, *params], Type(sampler.dtype), "leased").run
+    source, method = generators.source_of(ours), getattr(kind, sampler.method)
+    dtypes: list[Any] = [sampler.dtype, np.int64, *(np.asarray(x).dtype for x in sampler.examples[0])]
+    draw = ctypes.PYFUNCTYPE(*map(np.ctypeslib.as_ctypes_type, dtypes))(address)
     for operands in itertools.islice(itertools.cycle(sampler.examples), _TRIAL_DRAWS):
-        if run(source.address, *operands) != [method(theirs, *sampler.arguments(*operands))]:
-            return None
-    return address if _state(ours) == _state(theirs) else None
+        with leases.holding(source.address):
+            drawn = draw(source.address, *(np.asarray(x).item() for x in operands))
+        if sampler.dtype.type(drawn) != method(theirs, *sampler.arguments(*operands)):
+            return 0
+    return address if _state(ours) == _state(theirs) else 0
 
 
 def _has_other_methods(generator: random.Random) -> bool:
@@ -117,11 +124,12 @@ def repays_opening(generator: Opaque) -> bool:
 def drawer(generator: Opaque, sampler: Sampler) -> Callable[[Sequence[Value]], Value]:
     """What emits one draw with these operands. Raises `NotNative` if the sampler cannot be trusted."""
     kind: Any = type(generator.sample)
-    address = _verified_address(kind, sampler, getattr(kind, sampler.method))
-    if address is None and sampler.reserve:
+    locate = functools.partial(_verified_address, kind, sampler, samplers.is_own(sampler.function))
+    if not (address := locate()) and sampler.reserve:
         return drawer(generator, sampler._replace(function=sampler.reserve, reserve=""))
-    if address is None:
+    if not address:
         raise NotNative
+    LOCATORS.setdefault(address, {})[kind] = locate
 
     def draw(operands: Sequence[Value]) -> Value:
         given, result = [_address_of(generator.value), *operands], Value(Type(sampler.dtype))

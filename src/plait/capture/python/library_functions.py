@@ -65,7 +65,7 @@ def late_registration(function: Any) -> Callable[..., Any] | None:
 def _without_python(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """In a loop, some calls go straight to the C code that SciPy exports."""
     for theirs, ours in _DIRECT.items():
-        if theirs in sys.modules and direct_calls.may_replace_python():
+        if theirs in sys.modules and direct_calls.may_replace_python() and not current().is_for_export:
             with contextlib.suppress(table.NotNative):
                 return importlib.import_module(f"plait.capture.library.{ours}").call(function, args, kwargs)
     raise table.NotNative

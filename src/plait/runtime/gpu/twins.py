@@ -16,6 +16,7 @@ from plait.llvm.builder import I1, I8, I32, I64, PTR, UNOPTIMISED, Function, Mod
 from plait.runtime import loader
 from plait.runtime.gpu.blas import PRODUCT
 from plait.runtime.gpu.driver import SIGNATURES, Driver
+from plait.runtime.images import Mapped
 
 HOST, DEVICE = 1, 2
 SCRATCH, CALLERS, RESIDENT = 0, 1, 2
@@ -191,7 +192,7 @@ def _define_finish(module: Module) -> None:
 
 
 @functools.cache
-def library(driver: Driver) -> loader.Library:
+def library(driver: Driver) -> Mapped:
     module = Module()
     for define in (_define_on_device, _define_on_host, _define_renew, _define_launch, _define_finish):
         define(module)

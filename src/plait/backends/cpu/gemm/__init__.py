@@ -43,10 +43,11 @@ from plait.backends.cpu.gemm import schedule
 from plait.backends.cpu.gemm.config import SCRATCH_BYTES_PER_THREAD, Config
 from plait.backends.cpu.gemm.emit import QuickModule
 from plait.backends.cpu.gemm.hardware import half_products, permitted
-from plait.llvm.target import Target, host
+from plait.llvm.target import Target
 from plait.runtime import loader, threads
+from plait.runtime.images import Mapped
 
-__all__ = ["SCRATCH_BYTES_PER_THREAD", "half_products", "library", "module_text"]
+__all__ = ["SCRATCH_BYTES_PER_THREAD", "half_products", "library", "module_text", "routine"]
 
 
 def module_text(compute: str, left: str, right: str, target: Target) -> str:
@@ -56,8 +57,11 @@ def module_text(compute: str, left: str, right: str, target: Target) -> str:
     return str(module)
 
 
+@loader.Shared
+def routine(target: Target, compute: str, left: str, right: str) -> str:
+    return module_text(compute, left, right, permitted(left, target) if left == right else target)
+
+
 @functools.cache
-def library(compute: str, left: str, right: str) -> loader.Library:
-    imports = {"plait_parallel": threads.library()["plait_parallel"]}
-    target = permitted(left, host()) if left == right else host()
-    return loader.load(module_text(compute, left, right, target), imports)
+def library(compute: str, left: str, right: str) -> Mapped:
+    return routine.load({"plait_parallel": threads.library()["plait_parallel"]}, compute, left, right)

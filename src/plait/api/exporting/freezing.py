@@ -1,0 +1,119 @@
+"""Cuts a captured call loose from this process: what it reads from outside is read now, once."""
+
+from __future__ import annotations
+
+import ast
+import re
+from typing import Any
+
+import numpy as np
+
+from plait.api.exporting.restoring import GLOBAL_GENERATORS
+from plait.capture.core import libraries
+from plait.capture.core.errors import CompileError
+from plait.capture.core.guards import Guards
+from plait.capture.core.mirrors import Mirror
+from plait.capture.library import sampling
+from plait.capture.program import Captured
+from plait.ir import primitives
+from plait.ir.graph import Location, Op
+
+_OWN_ROLES = ("rare", "pause", "interrupt", "write back")
+_DRAWING = ("numpy.random.", "random.", "Generator.", "RandomState.", "Random.")
+_OF_A_CLASS = re.compile(r"(type\(\w+\)) is (k\d+)")
+_DATA = (int, float, complex, str, bytes, np.generic, np.ndarray)
+
+
+def _names(code: str) -> set[str]:
+    return {x.id for x in ast.walk(ast.parse(code)) if isinstance(x, ast.Name)}
+
+
+def _derived(guards: Guards, roots: set[str]) -> set[str]:
+    """Those, and the variables in the guards that depend on them."""
+    found = set(roots)
+    for code, reasons in guards.steps:
+        if not reasons and _names(code) & found:
+            found.add(code.partition(" = ")[0])
+    return found
+
+
+def from_arguments(captured: Captured) -> set[str]:
+    return _derived(captured.outside.guards, {"args", "kwargs"})
+
+
+def frozen(captured: Captured, function: Any) -> Guards:
+    """The guards on the arguments alone. The variables of the others have become constants."""
+    guards, varying = captured.outside.guards, from_arguments(captured)
+    kept = Guards(namespace={**guards.namespace, "function": function})
+
+    def by_name(test: re.Match[str]) -> str:
+        """The user's class is not shipped. Its methods are compiled in, and its objects are read as data."""
+        cls = guards.namespace[test[2]]
+        is_users = not libraries.is_library(libraries.package_of(cls))
+        return f"{test[1]}.__qualname__ == {cls.__qualname__!r}" if is_users else test[0]
+
+    for code, reasons in guards.steps:
+        if _names(code) & varying:
+            kept.steps.append((_OF_A_CLASS.sub(by_name, code), reasons))
+        elif not reasons:
+            exec(code, kept.namespace)
+    return kept
+
+
+def outside_values(captured: Captured) -> dict[str, Any]:
+    """The user's numbers, strings and arrays, by how the user would name them."""
+    outside = captured.outside
+    modules = {
+        name
+        for name, x in outside.guards.namespace.items()
+        if type(x) is dict and libraries.is_library(str(x.get("__name__")).partition(".")[0])
+    }
+    others = _derived(outside.guards, modules) | from_arguments(captured)
+    return {
+        outside.paths[name].removeprefix("the function."): value
+        for name, value in outside.originals.items()
+        if name in outside.paths and name not in others and isinstance(value, _DATA)
+    }
+
+
+def _needs_python(op: Op) -> bool:
+    """A call of NumPy does not count, and nor does what Plait adds to raise errors or to hear Ctrl-C."""
+    callee = op.attrs["callee"]
+    if callee.address:
+        return callee.address not in sampling.LOCATORS
+    is_a_draw = callee.generators or callee.name.startswith(_DRAWING)
+    return bool(callee.has_effect and callee.role not in _OWN_ROLES and not is_a_draw)
+
+
+def require_closed(captured: Captured, function: Any, home: Location) -> None:
+    """Raises unless it runs without the user's Python, and changes nothing but its arguments."""
+    graph, outside = captured.graph, captured.outside
+    if graph is None:
+        raise captured.error or AssertionError
+    if outside.device or outside.sharding:
+        raise CompileError("only code for one CPU can be exported", "use ndarrays", home)
+    calls = [op for op in graph.walk() if op.name == "call"]
+    if op := next((x for x in calls if _needs_python(x) and x.attrs["callee"].name), None):
+        raise refusal(op.location, f"Python, to call `{op.location.operation or op.attrs['callee'].name}`")
+    if captured.has_stubs:
+        op = [x for x in calls if x.attrs["callee"].may_raise][-1]
+        raise refusal(op.location, f"to try `{op.attrs['callee'].name}` on real data")
+    varying, constants = from_arguments(captured), frozen(captured, function).namespace
+    fix = "pass it as an argument, as an exported function's outside values are fixed"
+    for storage in outside.written:
+        name, path, _ = storage.argument or ("", "", False)
+        if name not in varying:
+            regions = storage.contents.regions
+            writes = (
+                x for x in graph.walk() if any(y.regions & regions for y in primitives.written_buffers(x))
+            )
+            raise CompileError(f"{path} is changed", fix, next((x.location for x in writes), home))
+    for name, value in constants.items():
+        has_state = libraries.is_stateful(value) and all(value is not x() for x in GLOBAL_GENERATORS)
+        if isinstance(value, Mirror) or (has_state and name in outside.objects):
+            raise CompileError(f"{outside.paths.get(name, 'an object')} is changed", fix, home)
+
+
+def refusal(location: Location, need: str) -> CompileError:
+    cause = f"this cannot be exported, as it needs {need}"
+    return CompileError(cause, "move it out of the exported function", location)
