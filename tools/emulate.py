@@ -34,7 +34,7 @@ def quietly(*command, **options):
 def install_from_debian(*packages):
     if not shutil.which("apt-get"):
         sys.exit(f"Install what Debian calls {', '.join(packages)}.")
-    apt = [*["sudo"] * (os.geteuid() != 0), "apt-get", "-qq"]
+    apt = [*["sudo"] * (os.geteuid() != 0), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
     quietly(*apt, "update")
     quietly(*apt, "install", "-y", "--no-install-recommends", *packages)
 
@@ -63,7 +63,7 @@ class Emulated:
         if record.exists() and record.read_text("utf-8") == wanted and self.has_emulator():
             return
         if not shutil.which("micromamba"):
-            sys.exit("Install micromamba, which fetches Python for another system.")
+            sys.exit("Put micromamba on PATH. It fetches Python for another system from conda-forge.")
         shutil.rmtree(self.home, ignore_errors=True)
         self.home.mkdir(parents=True)
         with ThreadPoolExecutor() as pool:
