@@ -4,7 +4,7 @@ NUMPY ?= numpy==2.0.0
 BIN = .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
 .PHONY: windows arm windows-slice arm-slice
-.PHONY: test lint check demo bench fuzz fuzz-loops fuzz-python fuzz-calls fuzz-functions fuzz-gpu emulated gpu-check sweep slopes meshes soak compatibility
+.PHONY: test lint check demo bench performance fuzz fuzz-loops fuzz-python fuzz-calls fuzz-functions fuzz-gpu emulated gpu-check sweep slopes meshes soak compatibility
 
 test: lint
 	$(BIN)/python -m pytest -q -n auto
@@ -91,8 +91,13 @@ sweep: .venv/installed
 soak: .venv/installed
 	$(BIN)/python tests/soak.py $(ARGS)
 
+# Stale bytecode would count towards every first call, and a forced OpenBLAS core would slow NumPy.
 bench: .venv-bench/installed
-	.venv-bench/bin/python -m benchmarks $(ARGS)
+	.venv-bench/bin/python -m compileall -q src benchmarks
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-bench/bin/python -m benchmarks $(ARGS)
+
+performance: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks.page $(ARGS)
 
 # On a Python that is too new for that release, add NUMPY=numpy.
 compatibility:
@@ -110,5 +115,4 @@ compatibility:
 .venv-bench/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install -q -e ".[bench]"
-	.venv-bench/bin/python -m compileall -q src
 	touch $@

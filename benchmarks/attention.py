@@ -1,4 +1,6 @@
-"""Attention as plain NumPy, against PyTorch's fused kernel."""
+"""Plait gets plain NumPy, written with `@` and a softmax.
+PyTorch uses its fused kernel.
+"""
 
 import functools
 
@@ -8,6 +10,7 @@ from . import peers
 from .case import Case, Run
 from .report import column, ratio, table
 
+TITLE = "Attention"
 _HEADS, _TOKENS, _FEATURES = 4, 4096, 64
 _SCALE = _FEATURES**-0.5
 
@@ -40,6 +43,7 @@ def _arguments():
 
 CASES = {f"attention_{x.__name__}": Case(x, _arguments, 1e-3) for x in (full, causal, gradient)}
 RUNS = [Run("numpy"), Run("torch"), Run("plait")]
+EAGER_PEERS = ("torch",)
 
 
 def _with_torch(function):
@@ -63,7 +67,7 @@ def implementation(run, case):
     return plait.jit(case.function, strict=True)
 
 
-def tables(names, results):
+def section(names, results):
     numpy, torch, plait = (column(results, run) for run in RUNS)
     title = f"{_HEADS} heads of {_FEATURES} features, on {_TOKENS:,} tokens"
     yield table(title, names, [numpy, torch, plait, ratio(torch, plait)])

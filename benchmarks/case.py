@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .measure import SECONDS_PER_CELL
 
 SCALES = ("tiny", "small", "default")
+_PEER_TITLES = {"numpy": "NumPy", "numba": "Numba", "jax": "JAX", "torch": "PyTorch", "plait": "Plait"}
 
 
 class Limit(NamedTuple):
@@ -35,6 +36,8 @@ class Case:
     is_chaotic: bool = False
     # Only results are compared, so that a functional port need not write to its arguments.
     returns_what_it_writes: bool = False
+    # One more call is made, for its peak memory.
+    gauges_later_memory: bool = False
     limit: Limit | None = None
     seconds_to_measure: float = SECONDS_PER_CELL
 
@@ -50,6 +53,10 @@ class Run(NamedTuple):
 
     def __str__(self):
         return self.peer if self.mode == "value" else f"{self.peer} {self.mode}"
+
+    @property
+    def title(self):
+        return str(self._replace(peer=_PEER_TITLES.get(self.peer, self.peer)))
 
 
 class Settings(NamedTuple):
@@ -74,6 +81,9 @@ class Measurement:
     number: float | None = None
     launches: int | None = None
     distinct_kernels: int | None = None
+    predict_seconds: float | None = None
+    # Of a model's first batch without dropout, before and after one update.
+    losses: list[float] | None = None
 
 
 # The row for a process's very first function, which also pays for starting the compiler.

@@ -1,69 +1,58 @@
 """What the machine can do at best, and how near Plait comes."""
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from .case import Limit
+from .case import Measurement, Run
 from .measure import best_seconds
-from .report import Column, show_seconds, table
+from .report import Column, column, grid, prose, ratio
 
+# The `number` of each of its rows is a rate: bytes or operations a second.
+MACHINE = Run("machine")
 COPY_THREADS = 2
 MATMUL_SIZE = 2048
-# Bytes read and written by a copy that no cache holds.
-LARGE_COPY = 512_000_000
 # Short copies are repeated up to this many bytes, so that waking a thread does not count.
 LEAST_BYTES_PER_WAKE = 200_000_000
 
 
-def tables(cases, names, plait):
-    """Measure the limits. `plait` is the column of Plait's times, if it ran."""
-    bound = {
-        name: cases[name].limit for name in names if cases[name].limit and plait and name in plait.values
-    }
-    large_copy = Limit("copy", LARGE_COPY)
-    # In a process of its own, as OpenBLAS's idle threads would spin during the next suite.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        rates = process.submit(_measure_rates, {large_copy, *bound.values()}).result()
+def measure(cases, names):
+    """A copy for each row that memory bounds, and a product for each dtype. Copies precede BLAS's threads."""
+    bound = {name: cases[name].limit for name in names if cases[name].limit}
+    rates = {name: _copy_rate(limit.amount) for name, limit in bound.items() if limit.kind == "copy"}
+    rates |= {dtype: _matmul_rate(dtype) for dtype in {limit.kind for limit in bound.values()} - {"copy"}}
+    return {name: Measurement(number=rate) for name, rate in rates.items()}
 
-    blas = np.show_config(mode="dicts")["Build Dependencies"]["blas"]["name"]
-    yield (
-        f"### The machine's limits\n\nA copy on {COPY_THREADS} threads reads and writes "
-        f"{rates[large_copy] / 1e9:.1f} GB/s in all. NumPy's BLAS ({blas}) multiplies matrices of size "
-        f"{MATMUL_SIZE} at {rates['float32'] / 1e9:.0f} GFLOP/s in float32 and "
-        f"{rates['float64'] / 1e9:.0f} GFLOP/s in float64."
+
+def rates(results):
+    """Shown in billions."""
+    return column(results, MACHINE, "number")._replace(show=lambda rate: f"{rate / 1e9:.0f}")
+
+
+def section(cases, results, plait):
+    """`plait` is the column of Plait's times."""
+    measured = rates(results)
+
+    def shares(is_copy):
+        least_seconds = {
+            name: case.limit.amount / rate
+            for name, case in cases.items()
+            if case.limit and (case.limit.kind == "copy") == is_copy
+            if (rate := measured.values.get(name if is_copy else case.limit.kind))
+        }
+        found = ratio(Column("", least_seconds, str), plait)._replace(show="{:.0%}".format)
+        return found.listed(reversed(found.ranked()))
+
+    copies = measured.among(cases).span()
+    yield prose(
+        f"A copy on {COPY_THREADS} threads moves {copies} GB/s, depending on its size.",
+        *(f"NumPy's BLAS makes {measured.at(x)} GFLOP/s in {x}." for x in ("float32", "float64")),
     )
-    for title, unit, is_copy in (
-        (
-            "Bandwidth-bound rows: the fewest bytes that they must move, against a copy of as many",
-            "GB/s",
-            True,
-        ),
-        ("Large products, against BLAS's rate", "GFLOP/s", False),
-    ):
-        rows = {name: limit for name, limit in bound.items() if (limit.kind == "copy") == is_copy}
-        possible = {name: rates[limit if is_copy else limit.kind] for name, limit in rows.items()}
-        reached = {name: limit.amount / plait.values[name] for name, limit in rows.items()}
-        columns = [
-            Column("plait", {name: plait.values[name] for name in rows}, show_seconds),
-            Column(f"plait, {unit}", reached, _show_billions),
-            Column(f"limit, {unit}", possible, _show_billions),
-            Column(
-                "share of the limit", {name: reached[name] / possible[name] for name in rows}, "{:.0%}".format
-            ),
-        ]
-        yield table(title, list(rows), columns)
-
-
-def _show_billions(rate):
-    return f"{rate / 1e9:.1f}"
-
-
-def _measure_rates(limits):
-    """Bytes a second for each copy, and operations a second for each dtype. Copies precede BLAS's threads."""
-    rates = {limit: _copy_rate(limit.amount) for limit in limits if limit.kind == "copy"}
-    return rates | {dtype: _matmul_rate(dtype) for dtype in ("float32", "float64")}
+    yield grid(
+        ["Bound by", "Plait's share of that limit"],
+        [["Memory", shares(is_copy=True)], ["Products", shares(is_copy=False)]],
+        align="left",
+    )
 
 
 def _copy_rate(bytes_moved):

@@ -1,24 +1,17 @@
-"""Markdown tables of measurements."""
+"""Measurements as Markdown. A figure that was not measured is a dash in a table, and drops its sentence."""
 
-import os
-import platform
-import re
+import statistics
 from collections import defaultdict
 from collections.abc import Callable
-from importlib import metadata
-from pathlib import Path
-from statistics import geometric_mean
 from typing import NamedTuple
 
 from .case import START_UP
 
 DASH = "-"
-
-
-class Column(NamedTuple):
-    title: str
-    values: dict[str, float]
-    show: Callable[[float], str]
+# It stands for a figure in any text, until `prose` or `grid` deals with it.
+UNKNOWN = "\0"
+# Ratios between these are within the noise.
+TIE = 0.7, 1.4
 
 
 def show_seconds(seconds):
@@ -29,71 +22,116 @@ def show_seconds(seconds):
 
 
 def show_ratio(ratio):
-    return f"{ratio:.0f}x" if ratio >= 100 else f"{ratio:.2f}x"
+    return f"{ratio:.{0 if ratio >= 9.95 else 1 if ratio >= 2.995 else 2}f}x"
 
 
 def show_bytes(count):
-    return f"{count / 1e6:.1f} MB"
+    return f"{count / 1e6:,.{0 if count >= 1e7 else 1}f} MB"
+
+
+class Column(NamedTuple):
+    title: str
+    values: dict[str, float]
+    show: Callable[[float], str]
+
+    def among(self, names):
+        return self._replace(values={name: self.values[name] for name in names if name in self.values})
+
+    def titled(self, title):
+        return self._replace(title=title)
+
+    def at(self, name):
+        return self.show(self.values[name]) if name in self.values else UNKNOWN
+
+    def count(self):
+        return str(len(self.values)) if self.values else UNKNOWN
+
+    def mean(self):
+        """Geometric, as suits ratios."""
+        return self._summary(statistics.geometric_mean)
+
+    def median(self):
+        return self._summary(statistics.median)
+
+    def most(self):
+        return self._summary(max)
+
+    def span(self):
+        least, most = self._summary(min), self.most()
+        return least if least == most else f"{least} to {most}"
+
+    def ranked(self):
+        return sorted(self.values, key=self.values.get)
+
+    def listed(self, names):
+        return ", ".join(f"`{name}` {self.at(name)}" for name in names) or UNKNOWN
+
+    def below(self, bound):
+        names = [name for name in self.ranked() if self.values[name] < bound]
+        return "none" if self.values and not names else self.listed(names)
+
+    def _summary(self, statistic):
+        return self.show(statistic(self.values.values())) if self.values else UNKNOWN
 
 
 def column(results, run, field="seconds", title=None):
-    """One field of one run, or None when that peer was not asked for."""
-    if run not in results:
-        return None
-    values = {name: getattr(measurement, field) for name, measurement in results[run].items()}
-    known = {name: value for name, value in values.items() if value is not None}
-    return Column(title or str(run), known, show_bytes if field.endswith("bytes") else show_seconds)
+    """One field of one run, for the rows that have it."""
+    values = {name: getattr(measurement, field) for name, measurement in results.get(run, {}).items()}
+    known = {name: value for name, value in values.items() if value is not None and name != START_UP}
+    return Column(title or run.title, known, show_bytes if field.endswith("bytes") else show_seconds)
+
+
+def start_up(results, run):
+    seconds = getattr(results.get(run, {}).get(START_UP), "first_call_seconds", None)
+    return UNKNOWN if seconds is None else show_seconds(seconds)
 
 
 def ratio(numerator, denominator):
-    if not numerator or not denominator:
-        return None
-    shared = numerator.values.keys() & denominator.values.keys()
-    values = {name: numerator.values[name] / denominator.values[name] for name in shared}
+    values = {
+        name: value / denominator.values[name]
+        for name, value in numerator.values.items()
+        if value and denominator.values.get(name)
+    }
     return Column(f"{numerator.title} / {denominator.title}", values, show_ratio)
 
 
 def smallest(title, columns):
-    columns = [entry for entry in columns if entry]
-    if not columns:
-        return None
-    names = {name for entry in columns for name in entry.values}
+    names = dict.fromkeys(name for entry in columns for name in entry.values)
     values = {name: min(entry.values[name] for entry in columns if name in entry.values) for name in names}
     return Column(title, values, columns[0].show)
 
 
-def table(title, names, columns, groups=None):
-    """`groups` maps a label to the rows that its geometric mean covers, in each column of ratios."""
-    columns = [entry for entry in columns if entry]
-    if not columns or not names:
-        return ""
-    rows = [
-        [name] + [entry.show(entry.values[name]) if name in entry.values else DASH for entry in columns]
-        for name in names
-    ]
-    for label, members in (groups or {}).items():
-        means = [_mean_cell(entry, members) for entry in columns]
-        if any(means):
-            rows.append([f"**geometric mean, {label}**", *means])
-    rows.insert(0, ["", *(entry.title for entry in columns)])
-    widths = [max(2, *map(len, cells)) for cells in zip(*rows)]
-    rows.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
-    lines = [
-        "| " + " | ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) + " |"
-        for row in rows
-    ]
-    return f"### {title}\n\n" + "\n".join(lines)
+def prose(*sentences):
+    return " ".join(sentence for sentence in sentences if UNKNOWN not in sentence)
 
 
-def _mean_cell(entry, members):
-    values = [entry.values[name] for name in members if name in entry.values]
-    if entry.show is not show_ratio or not values:
+def grid(header, rows, align="right"):
+    """A table of texts. The first column names the rows, and a row with nothing else is left out."""
+    rows = [[name, *(DASH if UNKNOWN in x or not x else x for x in cells)] for name, *cells in rows]
+    rows = [row for row in rows if set(row[1:]) != {DASH}]
+    if not rows:
         return ""
-    return f"{show_ratio(geometric_mean(values))} over {len(values)}"
+    widths = [max(3, *map(len, cells)) for cells in zip(header, *rows)]
+    pad, end = (str.rjust, ":") if align == "right" else (str.ljust, "-")
+    rule = ["-" * widths[0], *("-" * (width - 1) + end for width in widths[1:])]
+    return "\n".join(
+        "| " + " | ".join([row[0].ljust(widths[0]), *map(pad, row[1:], widths[1:])]) + " |"
+        for row in (header, rule, *rows)
+    )
+
+
+def table(corner, names, columns):
+    columns = [entry for entry in columns if entry.among(names).values]
+    rows = [[name, *(entry.at(name) for entry in columns)] for name in names]
+    return grid([corner, *(entry.title for entry in columns)], rows) if columns else ""
+
+
+def details(summary, *blocks):
+    body = "\n\n".join(filter(None, blocks))
+    return body and f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
 
 
 def failures(results):
-    """The reason for each dash."""
     lines = []
     for run, measured in results.items():
         names_by_reason = defaultdict(list)
@@ -102,23 +140,5 @@ def failures(results):
                 names_by_reason[measurement.failure].append(name)
         for reason, names in names_by_reason.items():
             subject = "everything" if START_UP in names else ", ".join(names)
-            lines.append(f"- {run}, {subject}: `{reason.replace('`', '')}`")
-    return "### Why there are dashes\n\n" + "\n".join(lines) if lines else ""
-
-
-def machine(peers):
-    cpuinfo = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    versions = ", ".join(f"{peer} {_version(peer)}" for peer in peers)
-    cpu = model[1] if model else platform.processor() or platform.machine()
-    # Thread pools lose whole scheduler ticks to other work, so times from a busy machine mean little.
-    load = f", load average {os.getloadavg()[0]:.1f}" if hasattr(os, "getloadavg") else ""
-    return f"{cpu}, {cores} cores{load}, {platform.system()}. Python {platform.python_version()}, {versions}."
-
-
-def _version(package):
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return "(not installed)"
+            lines.append(f"- {run.title}: {subject}: `{reason.replace('`', '')}`")
+    return details("What did not run, and why", "\n".join(lines))

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from .case import START_UP, Measurement
-from .worker import serve, serve_one
+from .worker import serve, serve_afresh, serve_call
 
 START_UP_LIMIT_SECONDS = 120
 
@@ -38,21 +38,35 @@ def run_suite(suite, names, peers, time_limit, settings):
     return results
 
 
-def run_each_afresh(measure, names_by_run, time_limit):
-    """As `run_suite`, with a new process and an empty disk cache for each `measure(peer, name)`."""
+def run_each_afresh(measure, names_by_run, time_limit, together=()):
+    """As `run_suite`, with a new process and an empty disk cache for each `measure(peer, name)`.
+
+    The rows in `together` time no first call, so they share a process.
+    """
     results = {}
     for run, names in names_by_run.items():
         print(f"measuring {run}", end=" ", file=sys.stderr, flush=True)
         results[run] = measured = {}
-        for name in names:
+        while remaining := [name for name in names if name not in measured]:
+            batch = [x for x in remaining if x in together] if remaining[0] in together else remaining[:1]
             with (
                 tempfile.TemporaryDirectory(prefix="plait-benchmarks-") as scratch,
-                _started(serve_one, measure, run.peer, name, scratch) as receive,
+                _started(serve_afresh, measure, run.peer, batch, scratch) as receive,
             ):
-                measured[name], _ = receive(START_UP_LIMIT_SECONDS + time_limit)
-            _show_progress(measured[name])
+                for name in batch:
+                    measured[name], answered = receive(START_UP_LIMIT_SECONDS + time_limit)
+                    _show_progress(measured[name])
+                    if not answered:
+                        break
         print(file=sys.stderr)
     return results
+
+
+def in_own_process(measure):
+    """The `{name: Measurement}` that `measure()` returns, or the reason that there is none."""
+    with _started(serve_call, measure) as receive:
+        found, _ = receive(START_UP_LIMIT_SECONDS)
+    return {START_UP: found} if isinstance(found, Measurement) else found
 
 
 def _show_progress(measurement):
@@ -93,6 +107,7 @@ def _started(target, *arguments):
 def _receive(receiver, process, time_limit):
     """The next measurement, and whether it came from the process itself."""
     if not receiver.poll(time_limit):
+        process.kill()
         return Measurement(failure=f"took more than {time_limit:g} s"), False
     try:
         return receiver.recv(), True

@@ -1,4 +1,7 @@
-"""Programs that use `scipy.sparse`, against SciPy itself."""
+"""Programs that use `scipy.sparse`, against SciPy itself, which checks no index.
+The products are of a CSR matrix and a vector: a grid has five entries to a row, and a graph's are scattered.
+The Jacobian's rival writes the CSR arrays by hand.
+"""
 
 import numpy as np
 
@@ -6,6 +9,7 @@ from . import gradients, peers
 from .case import Case, Run
 from .report import column, ratio, table
 
+TITLE = "Sparse matrices"
 gradient_error = gradients.gradient_error
 
 
@@ -74,6 +78,11 @@ CASES = PRODUCTS | SOLVES | JACOBIANS
 RUNS = [Run("numpy"), Run("plait", "on one thread"), Run("plait"), Run("plait", "gradient")]
 
 
+def applies(run, name):
+    """The solve is SciPy's own, so only its gradient is of interest."""
+    return run.peer == "numpy" or (name in SOLVES) == (run.mode == "gradient")
+
+
 def implementation(run, case):
     if run.peer == "numpy":
         return case.function
@@ -81,8 +90,6 @@ def implementation(run, case):
     if run.mode == "on one thread":
         plait.set_num_threads(1)
     if run.mode == "gradient":
-        if case.function is not heat:
-            raise NotImplementedError("only the solve has its gradient timed")
         return plait.grad(heat)
     if case.function is jacobian_by_hand:
         jacobian = plait.jacobian(stencil, sparse=True)
@@ -90,12 +97,9 @@ def implementation(run, case):
     return plait.jit(case.function, strict=True)
 
 
-def tables(names, results):
+def section(names, results):
     scipy, single, threaded, gradient = (column(results, run) for run in RUNS)
-    products = [name for name in names if name in PRODUCTS]
-    times = [scipy, single, threaded, ratio(scipy, single), ratio(scipy, threaded)]
-    yield table("Sparse matrix times vector", products, times)
-    solves = [name for name in names if name in SOLVES]
-    yield table("A sparse solve and its gradient", solves, [scipy, gradient, ratio(gradient, scipy)])
-    jacobians = [name for name in names if name in JACOBIANS]
-    yield table("A stencil and its sparse Jacobian, by hand in NumPy", jacobians, [scipy, single, threaded])
+    scipy = scipy.titled("SciPy")
+    yield table("", [*PRODUCTS, *JACOBIANS], [scipy, single, threaded, ratio(scipy, threaded)])
+    solve, gradient = scipy.titled("SciPy's solve"), gradient.titled("Plait's gradient")
+    yield table("", list(SOLVES), [solve, gradient, ratio(gradient, solve).titled("Gradient / solve")])

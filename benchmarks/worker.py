@@ -1,6 +1,7 @@
 """The subprocess that measures one peer."""
 
 import importlib
+import os
 import pickle
 import re
 import warnings
@@ -9,6 +10,7 @@ from functools import partial
 from . import peers
 from .agreement import disagreement
 from .case import Measurement
+from .machine import ROOT
 from .measure import best_seconds, best_seconds_on_copies, timed, with_peak_bytes
 
 LONGEST_REASON = 160
@@ -29,15 +31,20 @@ def serve(connection, suite_name, run, names, scratch, settings):
             measurement.first_call_seconds = measurement.first_call_peak_bytes = None
         connection.send(measurement)
 
-    send(_or_failure(_measure_start_up, run.peer))
+    send(_or_failure(_measure_start_up, suite, run.peer))
     for name in names:
         send(_or_failure(_measure_case, suite, run, name, cases[name], scratch))
 
 
-def serve_one(connection, measure, peer, name, scratch):
+def serve_afresh(connection, measure, peer, names, scratch):
     warnings.simplefilter("ignore")
     peers.use_cache_directory(scratch)
-    connection.send(_or_failure(measure, peer, name))
+    for name in names:
+        connection.send(_or_failure(measure, peer, name))
+
+
+def serve_call(connection, measure):
+    connection.send(_or_failure(measure))
 
 
 def _or_failure(measure, *arguments):
@@ -53,10 +60,14 @@ def _reason(error):
     message = next((line for line in lines if line and not line.startswith("Failed in nopython")), "")
     if not isinstance(error, NotImplementedError):
         message = f"{type(error).__name__}: {message}"
+    message = message.replace(f"{ROOT}{os.sep}", "")
     return re.sub(r" at 0x[0-9a-f]+", "", message)[:LONGEST_REASON]
 
 
-def _measure_start_up(peer):
+def _measure_start_up(suite, peer):
+    if peer in getattr(suite, "EAGER_PEERS", ()):
+        peers.load(peer)
+        return Measurement()
     call = peers.start_up(peer)
     return Measurement(first_call_seconds=timed(call)[1] if call else None)
 
@@ -82,13 +93,14 @@ def _measure_case(suite, run, name, case, scratch):
     measurement.number = answer if isinstance(answer, float) else None
     del result, answer
 
-    if run.mode == "warm" or case.memory_only:
+    if run.mode == "warm" or case.memory_only or run in getattr(suite, "UNTIMED_RUNS", ()):
         return measurement
     if case.needs_fresh_arguments:
         copy_arguments = partial(peers.copied, run.peer, pristine)
         measurement.seconds = best_seconds_on_copies(function, copy_arguments, case.seconds_to_measure)
     else:
         measurement.seconds = best_seconds(call, case.seconds_to_measure)
+    if case.gauges_later_memory:
         measurement.later_call_peak_bytes = with_peak_bytes(call)[1]
     return measurement
 

@@ -1,4 +1,10 @@
-"""Whole programs with `plait.jit` on their `main`, against the same programs left alone."""
+"""These programs have `plait.jit` on their `main`.
+They too were written alongside Plait, and code from published packages gains less. Most have classes,
+configuration, logging, input checks and files, and some are loops in the style that Numba accepts. Those with
+files or pandas do not compile with `strict=True`. There is little to gain where the time goes into pandas and
+SciPy, as in `fitted_decays`, or into a graph that comes as a list of tuples, as in `shortest_routes`. A tiny
+function that reads many globals or attributes can be slower compiled, as every call checks what it read.
+"""
 
 import logging
 import warnings
@@ -9,11 +15,13 @@ import numpy as np
 from .. import peers
 from ..case import Case, Run
 from ..gradients import gradient_error
-from ..report import Column, column, ratio, table
+from ..report import Column, column, details, grid, ratio, table
 from .catalogue import APPLICATIONS
 from .hand_overs import STEPS
 
-__all__ = ["CASES", "RUNS", "applies", "gradient_error", "implementation", "tables"]
+__all__ = ["gradient_error"]
+
+TITLE = "Applications"
 
 # No program changes its arguments, so every call can take the same ones.
 CASES = {
@@ -21,6 +29,9 @@ CASES = {
     for name, program in APPLICATIONS.items()
 }
 RUNS = [Run("numpy"), Run("plait"), Run("numba"), Run("plait", "strict"), Run("plait", "gradient")]
+UNTIMED_RUNS = RUNS[-2:]
+_TINY, _HANDING = ([name for name in CASES if name.startswith(x)] for x in ("tiny_", "handing_"))
+_PROGRAMS = [name for name in CASES if name not in _TINY + _HANDING]
 
 
 @cache
@@ -34,7 +45,7 @@ def _has_gradient(name):
 
 
 def applies(run, name):
-    if name.startswith("handing_"):
+    if name in _HANDING:
         return run in RUNS[:2]
     return run.mode != "gradient" or _has_gradient(name)
 
@@ -50,33 +61,51 @@ def implementation(run, case):
     return plait.jit(case.function, strict=run.mode == "strict")
 
 
-def _verdicts(results, run, title, names):
-    if run not in results:
-        return None
-    verdicts = {name: not results[run][name].failure for name in names if name in results[run]}
+def _verdicts(results, run, title):
+    verdicts = {name: not measurement.failure for name, measurement in results.get(run, {}).items()}
     return Column(title, verdicts, lambda works: "yes" if works else "no")
 
 
+def _successes(verdicts):
+    tried = verdicts.among(_PROGRAMS)
+    return f"{sum(tried.values.values())} of {tried.count()}"
+
+
 def _per_step(times):
-    return times and times._replace(values={name: seconds / STEPS for name, seconds in times.values.items()})
+    return times._replace(values={name: seconds / STEPS for name, seconds in times.values.items()})
 
 
-def tables(names, results):
-    python, plait, numba, strict, gradient = RUNS
-    plain, compiled = column(results, python, title="python"), column(results, plait)
-    columns = [
-        plain,
-        compiled,
-        ratio(plain, compiled),
-        ratio(column(results, numba), compiled),
-        column(results, plait, "first_call_seconds", "first call"),
-        _verdicts(results, strict, "strict", names),
-        _verdicts(results, gradient, "differentiates", names),
-    ]
-    tiny, handing = ([name for name in names if name.startswith(x)] for x in ("tiny_", "handing_"))
-    programs = [name for name in names if name not in tiny + handing]
-    yield table("Run time", programs + tiny, columns, {"programs": programs, "tiny functions": tiny})
-    yield table("One step, with its hand-over", handing, [_per_step(plain), _per_step(compiled)])
+def section(names, results):
+    python, plait, numba = (column(results, run) for run in RUNS[:3])
+    python = python.titled("Python")
+    gains, against_numba = ratio(python, plait), ratio(numba, plait)
+    first = column(results, Run("plait"), "first_call_seconds", "First call")
+    strict, gradient = map(partial(_verdicts, results), UNTIMED_RUNS, ("Strict", "Gradient"))
+    whole, shared, firsts = (x.among(_PROGRAMS) for x in (gains, against_numba, first))
+    rows = {
+        "Speed against plain Python": f"{whole.mean()}, by mean over {whole.count()}",
+        "The least gains": whole.listed(whole.ranked()[:3]),
+        "Tiny functions": f"{gains.among(_TINY).span()}, on calls of {python.among(_TINY).span()}",
+        "Speed against Numba": f"{shared.span()} on the {shared.count()} that it compiles, and "
+        f"{shared.median()} at the median",
+        "Compile with `strict=True`": _successes(strict),
+        "Have a gradient, of those with a real result": _successes(gradient),
+        "First call": f"{firsts.median()} at the median, and {firsts.most()} at worst",
+    }
+    yield grid(["Subject", "Result"], rows.items(), align="left")
+    yield table(
+        "A step that passes between Python and native code", _HANDING, [*map(_per_step, (python, plait))]
+    )
+    columns = [python, plait, gains, against_numba, first, strict, gradient]
+    yield details("Every application", table("", _PROGRAMS + _TINY, columns))
+
+
+def headlines(results):
+    gains = ratio(*(column(results, run) for run in RUNS[:2])).among(_PROGRAMS)
+    yield (
+        f"{gains.count()} whole applications, with classes, logging and files",
+        f"{gains.mean()} plain Python's, by geometric mean",
+    )
 
 
 # Without a handler, the programs' warnings would be printed among the tables.

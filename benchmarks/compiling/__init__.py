@@ -1,10 +1,14 @@
-"""What importing and compiling cost, and how the cost grows with a program's size."""
+"""What compiling costs, and how that grows with a program's size.
+Each row has a new process. The import is cheap as the compiler is loaded on first use. Most of a deep model's
+time is capture and the passes, which are Python and visit every layer.
+"""
 
 from ..case import Run
-from ..report import column, ratio, table
+from ..report import column, prose, table
 from ..runner import run_each_afresh
 from .first_calls import IMPORT, TRAINING_STEP, measure_row
 
+TITLE = "Compiling"
 # In layers or in statements: the usual size, and ten times that.
 _SIZES = {"transformer": (3, 30), "straight_line": (100, 1000)}
 CASES = (IMPORT, TRAINING_STEP, *(f"{name}_{size}" for name, sizes in _SIZES.items() for size in sizes))
@@ -16,37 +20,20 @@ def measure(names, peers, time_limit):
     return run_each_afresh(measure_row, {run: wanted[run] for run in wanted if run.peer in peers}, time_limit)
 
 
-def _growth(results, field, title):
-    """A column for each of the two sizes, and their ratio."""
-    measured = column(results, _PLAIT, field)
-
-    def at(position, label):
-        rows = {name: f"{name}_{sizes[position]}" for name, sizes in _SIZES.items()}
-        values = {name: measured.values[row] for name, row in rows.items() if row in measured.values}
-        return measured._replace(title=f"{title} at {label}", values=values)
-
-    small, large = at(0, "1x"), at(1, "10x")
-    return [small, large, ratio(large, small)._replace(title="growth")]
-
-
-def tables(names, results):
-    imports = [column(results, run) for run in (_JAX, _PLAIT)]
-    yield table("What the import adds to NumPy's", [name for name in names if name == IMPORT], imports)
-
-    firsts = [column(results, run, "first_call_seconds") for run in (_JAX, _PLAIT)]
-    counts = [column(results, _PLAIT, x, x.replace("_", " ")) for x in ("launches", "distinct_kernels")]
-    yield table(
-        "First call of a 12-layer transformer's training step, with an empty disk cache",
-        [name for name in names if name == TRAINING_STEP],
-        [*firsts, ratio(*firsts), *(entry._replace(show=str) for entry in counts if entry)],
+def section(names, results):
+    plait, jax = (column(results, run).at(IMPORT) for run in (_PLAIT, _JAX))
+    launches, kernels = (
+        column(results, _PLAIT, field)._replace(show=str).at(TRAINING_STEP)
+        for field in ("launches", "distinct_kernels")
     )
-
-    if _PLAIT in results:
-        yield table(
-            "Plait's first call and its peak memory, at {} and {} layers, and at {} and {} statements".format(
-                *_SIZES["transformer"], *_SIZES["straight_line"]
-            ),
-            [name for name, sizes in _SIZES.items() if any(f"{name}_{size}" in names for size in sizes)],
-            _growth(results, "first_call_seconds", "time")
-            + _growth(results, "first_call_peak_bytes", "memory"),
-        )
+    columns = [
+        *(column(results, run, "first_call_seconds") for run in (_JAX, _PLAIT)),
+        column(results, _PLAIT, "first_call_peak_bytes", "Plait's peak memory"),
+    ]
+    rows = sorted(set(names) - {IMPORT}, key=lambda name: (name.rpartition("_")[0], len(name), name))
+    yield table("First call, by statements or by layers of a training step", rows, columns)
+    yield prose(
+        f"The {launches} launches of `{TRAINING_STEP}` share {kernels} kernels.",
+        f"`import plait` adds {plait} to NumPy's import.",
+        f"`import jax` adds {jax}.",
+    )

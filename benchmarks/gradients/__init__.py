@@ -1,13 +1,20 @@
-"""Gradients with respect to the first argument, against ports to JAX, PyTorch and HIPS autograd."""
+"""Gradients with respect to the first argument, against ports by hand.
+Those to JAX use `scan` and `.at[]`. Each gradient is held against finite differences. The last column
+compares Plait's gradient with Plait's compiled function. The stencil's function works in cache, while its
+gradient writes each step's state to memory and reads it back.
+"""
 
 import numpy as np
 
 from .. import peers
 from ..agreement import leaves
 from ..case import Run
-from ..report import column, ratio, table
-from .cases import ARRAY_PROGRAMS, CASES, LOG_DENSITIES, LOOP_PROGRAMS
+from ..report import column, details, prose, ratio, table
+from .cases import ARRAY_PROGRAMS, CASES, LARGE_PROGRAMS, LOG_DENSITIES, LOOP_PROGRAMS
 
+__all__ = ["CASES"]
+
+TITLE = "Gradients"
 _DIFFERENTIATORS = ("jax", "torch", "autograd", "plait")
 RUNS = [Run("numpy"), Run("plait"), *(Run(peer, "gradient") for peer in _DIFFERENTIATORS)]
 
@@ -51,45 +58,37 @@ def gradient_error(case, gradient):
     return f"its slope is {claimed:.6g} where finite differences give {measured:.6g}"
 
 
-def tables(names, results):
-    timed = [name for name in names if not CASES[name].memory_only]
-    groups = {
-        "array programs": ARRAY_PROGRAMS,
-        "loops and writes": LOOP_PROGRAMS,
-        "log-densities, with their values": LOG_DENSITIES,
-    }
+def _gradients(results, field="seconds"):
+    return [column(results, Run(peer, "gradient"), field, Run(peer).title) for peer in _DIFFERENTIATORS]
 
-    *others, plait = times = [column(results, Run(peer, "gradient"), title=peer) for peer in _DIFFERENTIATORS]
-    yield table("Gradient time", timed, times + [ratio(other, plait) for other in others], groups)
 
-    numpy = column(results, Run("numpy"), title="numpy function")
-    function = column(results, Run("plait"), title="plait function")
-    gradient = column(results, Run("plait", "gradient"))
-    yield table(
-        "What a gradient costs over its function (lower is better)",
-        timed,
-        [numpy, function, gradient, ratio(gradient, function)],
-        groups,
+def _against_jax(results):
+    jax, *_, plait = _gradients(results)
+    arrays, loops = (ratio(jax, plait).among(group).mean() for group in (ARRAY_PROGRAMS, LOOP_PROGRAMS))
+    return f"{arrays} JAX's on array programs, and {loops} with loops and writes"
+
+
+def section(names, results):
+    jax, *_, plait = times = _gradients(results)
+    timed = [name for name in names if name not in LARGE_PROGRAMS]
+    cost = ratio(plait, column(results, Run("plait"))).titled("Gradient / function")
+    yield table("", [*ARRAY_PROGRAMS, *LOOP_PROGRAMS], [*times, ratio(jax, plait), cost])
+    scipy = column(results, Run("numpy"))
+    yield prose(
+        f"The first {len(ARRAY_PROGRAMS)} are array programs. "
+        f"By mean, Plait's speed is {_against_jax(results)}."
     )
-
-    scipy, jax = column(results, Run("numpy"), title="scipy value"), others[0]
-    yield table(
-        "Value and gradient of a `scipy.stats` model (targets: 20 times SciPy's value alone, level with JAX)",
-        [name for name in names if name in LOG_DENSITIES],
-        [scipy, jax, plait, ratio(scipy, plait), ratio(jax, plait)],
-    )
-
-    first_calls = [
-        column(results, Run(peer, "gradient"), "first_call_seconds", peer) for peer in _DIFFERENTIATORS
+    columns = [scipy.titled("SciPy, value alone"), jax, plait, ratio(jax, plait)]
+    yield table("Value and gradient of a `scipy.stats` model", list(LOG_DENSITIES), columns)
+    first_calls = _gradients(results, "first_call_seconds")
+    columns = [
+        _gradients(results, "first_call_peak_bytes")[-1].titled("Peak extra memory"),
+        first_calls[-1].titled("Gradient"),
+        column(results, Run("plait"), "first_call_seconds", "Function"),
     ]
-    yield table("First call of the gradient, with an empty disk cache", timed, first_calls)
+    yield table("One call in Plait, compiling included", list(LARGE_PROGRAMS), columns)
+    yield details("First calls", table("", timed, first_calls))
 
-    yield table(
-        "Plait's gradient of the large programs: one call, compiler included",
-        [name for name in names if CASES[name].memory_only],
-        [
-            column(results, Run("plait", "gradient"), "first_call_peak_bytes", "peak extra memory"),
-            column(results, Run("plait", "gradient"), "first_call_seconds", "gradient"),
-            column(results, Run("plait"), "first_call_seconds", "function"),
-        ],
-    )
+
+def headlines(results):
+    yield "Gradients, by geometric mean", _against_jax(results)

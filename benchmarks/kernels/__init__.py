@@ -1,11 +1,17 @@
-"""Small float32 kernels, against each peer's own way of writing them."""
+"""Small float32 kernels, against each peer's own way of writing them.
+The Numba versions are loops written by hand, and JAX's arrays are already on its device. The first matrix
+product also compiles the shared routine, which the disk cache then keeps. Plait never calls BLAS for `@` on
+a CPU.
+"""
 
 import numpy as np
 
 from .. import limits, peers
-from ..case import START_UP, Case, Limit, Run
-from ..report import column, ratio, smallest, table
+from ..case import Case, Limit, Run
+from ..report import column, details, prose, ratio, smallest, start_up, table
 from . import with_numpy
+
+TITLE = "Kernels"
 
 
 def _case(function, *recipe, **options):
@@ -15,7 +21,7 @@ def _case(function, *recipe, **options):
         rng = np.random.default_rng(0)
         return tuple(rng.standard_normal(x, dtype=np.float32) if isinstance(x, tuple) else x for x in recipe)
 
-    return Case(function, arguments, rtol=1e-4, **options)
+    return Case(function, arguments, rtol=1e-4, gauges_later_memory=True, **options)
 
 
 def _rank_2_update(hidden, visible):
@@ -52,21 +58,24 @@ def implementation(run, case):
     return peers.blocking(function) if run.peer == "jax" else function
 
 
-def tables(names, results):
+def machine_rates(names, scale):
+    return limits.measure(CASES, names)
+
+
+def section(names, results):
     def columns(field, runs=RUNS):
         return [column(results, run, field) for run in runs]
 
     *others, plait = times = columns("seconds")
-    ratios = [ratio(others[0], plait), ratio(smallest("fastest peer", others), plait)]
-    yield table("Run time", names, times + ratios, {"all": names})
-    yield from limits.tables(CASES, names, plait)
-
-    *_, jax, _, plait = first_calls = columns("first_call_seconds", RUNS[2:])
-    yield table("First call, with an empty disk cache", [START_UP, *names], [*first_calls, ratio(jax, plait)])
-
-    yield table("Peak extra memory in a later call, result included", names, columns("later_call_peak_bytes"))
-    yield table(
-        "Peak extra memory in the first call, which adds the compiler and any scratch that is kept",
-        names,
-        columns("first_call_peak_bytes"),
+    yield table("", names, [*times, ratio(smallest("Fastest peer", others), plait)])
+    yield prose(
+        f"The first function in a process takes {start_up(results, Run('plait'))}, against JAX's "
+        f"{start_up(results, Run('jax'))}, as it loads the compiler."
+    )
+    yield details(
+        "First calls, memory and the machine's limits",
+        table("First call", names, columns("first_call_seconds", RUNS[2:])),
+        table("Peak extra memory, result included", names, columns("later_call_peak_bytes")),
+        table("The same in the first call", names, columns("first_call_peak_bytes")),
+        *limits.section(CASES, results, plait),
     )

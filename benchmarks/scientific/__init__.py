@@ -1,17 +1,18 @@
-"""Scientific programs, unedited, against the best of NumPy and of ports that are written by hand.
-
-A port may fuse, reorder, thread and vectorise loops, even into a matrix product or a convolution. It keeps
-the method, so none calls a library's factorisation or FFT in place of the program's own.
+"""Plait gets NumPy programs unedited.
+The bar for each is the best of NumPy, Numba on the same source, and ports written by hand: to parallel Numba
+loops with `fastmath`, to JAX and to `torch.compile`. A port may fuse, reorder, thread and vectorise loops,
+even into a matrix product or a convolution. It keeps the method, so none calls a library's factorisation or
+FFT in place of the program's own.
 """
 
 import importlib
-from statistics import geometric_mean, median
 
 from .. import limits, peers
 from ..case import Run
-from ..report import column, ratio, show_ratio, show_seconds, smallest, table
+from ..report import TIE, Column, column, details, grid, prose, ratio, smallest, table
 from .cases import CASES_AT
 
+TITLE = "Scientific programs"
 CASES = CASES_AT["default"]
 
 _NUMBA_LOOPS = Run("numba", "loops")
@@ -24,9 +25,6 @@ RUNS = [
     Run("plait", "fastmath"),
     Run("plait"),
 ]
-
-# Plait may take a tenth longer than NumPy.
-_LEAST_SPEED_UP = 1 / 1.1
 
 
 def implementation(run, case):
@@ -49,33 +47,67 @@ def _ports(peer, function):
     return importlib.import_module(function.__module__.replace("with_numpy", f"with_{peer}"))
 
 
-def tables(names, results, scale):
-    *others, fastmath, plait = times = [column(results, run) for run in RUNS]
-    against_numpy, against_best = ratio(others[0], plait), ratio(smallest("best peer", others), plait)
-    ratios = [against_numpy, against_best, ratio(smallest("best peer", others), fastmath)]
-    yield table(f"Run time at the {scale} sizes", names, [*times, *ratios], {"all": names})
-    if against_numpy and against_numpy.values:
-        yield _summary(names, against_numpy.values, against_best.values)
-    yield from limits.tables(CASES_AT[scale], names, plait)
-
-    first_calls = [column(results, run, "first_call_seconds") for run in RUNS[1:]]
-    first_calls = [entry for entry in first_calls if entry and entry.values.keys() & set(names)]
-    yield table("First call (compile and run once), with an empty disk cache", names, first_calls)
-    medians = [_median(entry, names) for entry in first_calls]
-    yield f"Median first call: {', '.join(medians)}." if medians else ""
+def machine_rates(names, scale):
+    return limits.measure(CASES_AT[scale], names)
 
 
-def _summary(names, against_numpy, against_best):
-    slow = [
-        f"{name} ({show_ratio(x)})" for name in names if (x := against_numpy.get(name, 1)) < _LEAST_SPEED_UP
-    ]
-    return (
-        f"Plait ran {len(against_numpy)} of {len(names)} with the right answer, at "
-        f"{show_ratio(geometric_mean(against_best.values()))} the speed of the best peer by geometric mean. "
-        f"More than 10% slower than NumPy: {', '.join(slow) or 'none'}."
+def _times(results):
+    """Each peer's, the best peer's, and Plait's with and without `fastmath`."""
+    *others, fastmath, plait = (column(results, run) for run in RUNS)
+    return others, smallest("Best peer", others), fastmath, plait
+
+
+def _first_calls(results):
+    return [column(results, run, "first_call_seconds") for run in RUNS[1:]]
+
+
+def speed_ups(results):
+    """`(program, Plait's, the best peer's)` over NumPy, in Plait's order. NumPy counts as a peer."""
+    (numpy, *_), best, _, plait = _times(results)
+    ours, theirs = ratio(numpy, plait), ratio(numpy, best)
+    return [(name, ours.values[name], theirs.values[name]) for name in ours.ranked()]
+
+
+def section(names, results):
+    others, best, fastmath, plait = _times(results)
+    *peers_first, _, plait_first = _first_calls(results)
+    shown = [*others, best, plait]
+    yield "![Speed-up over NumPy for each program](speed.svg)"
+    yield grid(
+        ["", *(x.title for x in shown)],
+        [
+            [f"Programs that it runs, of {len(names)}", *(x.count() for x in shown)],
+            ["Its time / Plait's, by mean", *(ratio(x, plait).mean() for x in shown[:-1]), ""],
+            ["Median first call", "", *(x.median() for x in peers_first), "", plait_first.median()],
+        ],
     )
+    against_best, with_fastmath = ratio(best, plait), ratio(best, fastmath).titled("With `fastmath`")
+    yield prose(
+        f"With `fastmath=True`, the mean against the best peer is {with_fastmath.mean()}.",
+        f"Behind the best peer by more than a tie: {against_best.below(TIE[0])}.",
+        f"Slower than NumPy: {ratio(others[0], plait).below(1)}.",
+    )
+    winners = {name: x.title for x in others for name, time in x.values.items() if time == best.values[name]}
+    columns = [*others, plait, Column("Best peer", winners, str), against_best, with_fastmath]
+    yield details("Every program", table("", names, columns))
+    yield details("Every first call", table("", names, [*peers_first, plait_first]))
+    yield (
+        "The same run measures the machine's limits. A share counts the fewest bytes that a program must "
+        "move. It can exceed the limit, since reading is faster than copying."
+    )
+    yield from limits.section(CASES, results, plait)
 
 
-def _median(entry, names):
-    seconds = [entry.values[name] for name in names if name in entry.values]
-    return f"{entry.title} {show_seconds(median(seconds))} over {len(seconds)}"
+def headlines(results):
+    (numpy, numba, _, jax, _), best, _, plait = _times(results)
+    yield (
+        f"{plait.count()} unedited scientific programs, by geometric mean",
+        f"{ratio(numpy, plait).mean()} NumPy's, {ratio(numba, plait).mean()} Numba's and "
+        f"{ratio(jax, plait).mean()} that of ports to JAX; {ratio(best, plait).mean()} that of the best "
+        "peer on each, hand-written ports included",
+    )
+    numba, _, jax, *_, plait = _first_calls(results)
+    yield (
+        "Their first call",
+        f"{plait.median()} at the median, against {jax.median()} for JAX and {numba.median()} for Numba",
+    )

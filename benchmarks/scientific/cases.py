@@ -7,7 +7,7 @@ import numpy as np
 from ..case import SCALES, Case, Limit
 from .with_numpy import discrete, fluids, learning, physics, products, solvers, stencils
 
-# {scale: {name: Case}}. The default sizes aim at 10 to 60 ms in NumPy.
+# {scale: {name: Case}}. The default sizes take tens of milliseconds in NumPy.
 CASES_AT = {scale: {} for scale in SCALES}
 
 ALPHA, BETA = 1.25, 0.75

@@ -1,4 +1,6 @@
-"""Sharded programs on 1 and 2 ranks of one thread, against mpi4py written by hand around compiled kernels."""
+"""Each rank has one thread. The mpi4py versions are written by hand around the same
+compiled kernels. [Sharding](sharding.md#scaling-to-512-ranks) has a model of larger jobs.
+"""
 
 import json
 import os
@@ -9,8 +11,9 @@ import tempfile
 from pathlib import Path
 
 from ..case import Measurement, Run
-from ..report import column, ratio, table
+from ..report import column, prose, ratio, table
 
+TITLE = "Sharding"
 CASES = ("mlp_step", "stencil_steps", "sharded_arrays")
 _ONE, _TWO, _BY_HAND = Run("plait", "1 rank"), Run("plait", "2 ranks"), Run("mpi4py", "2 ranks")
 
@@ -41,26 +44,19 @@ def measure(names, peers, time_limit):
         for ranks, runs in ((1, [_ONE]), (2, [_TWO, _BY_HAND])):
             try:
                 measured = _job(ranks, name, time_limit)
-            except OSError as error:
+            except (OSError, ValueError, IndexError) as error:
                 measured = {run.peer: Measurement(failure=str(error)) for run in runs}
             for run in runs:
                 results[run][name] = measured.get(run.peer, Measurement())
     return results
 
 
-def tables(names, results):
-    one, two, by_hand = times = [column(results, run) for run in (_ONE, _TWO, _BY_HAND)]
-    timed = [name for name in names if name != "sharded_arrays"]
-    yield table("Time, with one thread a rank", timed, [*times, ratio(one, two), ratio(by_hand, two)])
-
-    one, two = peaks = [column(results, run, "later_call_peak_bytes") for run in (_ONE, _TWO)]
-    yield table(
-        "Peak memory of a rank that makes two arrays from blocks and computes a third",
-        [name for name in names if name not in timed],
-        [*peaks, ratio(one, two)],
+def section(names, results):
+    one, two = (column(results, run, title=run.mode) for run in (_ONE, _TWO))
+    by_hand = column(results, _BY_HAND, title="mpi4py, 2 ranks")
+    yield table("", names, [one, two, by_hand, ratio(one, two), ratio(by_hand, two).titled("mpi4py / Plait")])
+    one, two = (column(results, run, "later_call_peak_bytes").at("sharded_arrays") for run in (_ONE, _TWO))
+    yield prose(
+        f"A rank that makes two arrays from blocks and computes a third peaks at {one} alone, and at {two} "
+        "as one of two."
     )
-
-    if timed:
-        from .scaling import scaling_table  # the other suites start without Plait
-
-        yield scaling_table()

@@ -12,7 +12,7 @@ import numpy as np
 
 import plait
 
-from ..report import Column, show_ratio, table
+from ..report import Column, table
 from .programs import BATCH, GRID, STENCIL_STEPS, WIDTHS, jacobi, train
 
 RANKS = (2, 8, 64, 512)
@@ -59,6 +59,10 @@ def stencil(ranks, scale):
     return exchanges, exchanges * halos.nbytes, STENCIL_STEPS * rows * row_seconds / (work + talk)
 
 
+def _show_speed_up(ratio):
+    return f"{ratio:.0f}x" if ratio >= 100 else f"{ratio:.2f}x"
+
+
 def scaling_table(counts=RANKS):
     rows = {
         f"{title}, {size}, {ranks} ranks": model(ranks, ranks if size == "growing" else 1)
@@ -66,7 +70,7 @@ def scaling_table(counts=RANKS):
         for size in ("growing", "fixed")
         for ranks in counts
     }
-    shown = (("collectives", str), ("bytes from a rank", "{:,}".format), ("speed-up", show_ratio))
+    shown = (("collectives", str), ("bytes from a rank", "{:,}".format), ("speed-up", _show_speed_up))
     columns = [Column(title, {x: rows[x][k] for x in rows}, show) for k, (title, show) in enumerate(shown)]
     return f"{table('Modelled scaling', list(rows), columns)}\n\n{ASSUMPTIONS}"
 

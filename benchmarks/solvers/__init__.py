@@ -1,4 +1,7 @@
-"""The gradient of an ODE fit against differences, and a sparse Jacobian against one assembled by hand."""
+"""The gradient of a `solve_ivp` fit with ten parameters, against differences in SciPy.
+Diffrax gets a rewritten model, and compiles its solver too. The sparse Jacobian is of a stencil with a
+million unknowns, against assembly by hand from its diagonals. Its first call finds the pattern.
+"""
 
 import numpy as np
 
@@ -6,6 +9,8 @@ from .. import peers
 from ..case import Case, Run
 from ..report import column, ratio, table
 from . import with_numpy
+
+TITLE = "Solvers"
 
 
 def _fit():
@@ -43,9 +48,9 @@ def implementation(run, case):
     return module.jit(case.function, strict=True)
 
 
-def tables(names, results):
+def section(names, results):
     scipy, diffrax, plait = (
-        column(results, run, title=x) for run, x in zip(RUNS, ("scipy", "diffrax", "plait"))
+        column(results, run, title=x) for run, x in zip(RUNS, ("SciPy", "Diffrax", "Plait"))
     )
-    first = column(results, Run("plait"), "first_call_seconds", "first call")
-    yield table("Run time", names, [scipy, diffrax, plait, ratio(scipy, plait), ratio(diffrax, plait), first])
+    first = column(results, Run("plait"), "first_call_seconds", "First call")
+    yield table("", names, [scipy, diffrax, plait, ratio(scipy, plait), ratio(diffrax, plait), first])

@@ -1,12 +1,13 @@
-"""The same work, written as different people would write it. Each should cost about the same."""
-
-from statistics import geometric_mean
+"""Each family is one piece of work, written as different people would write it:
+with slices or scalar loops, with `np.roll` or a modulo, with masks or `bincount`.
+"""
 
 from .. import peers
 from ..case import Case, Run
-from ..report import Column, column, ratio, show_ratio, table
+from ..report import Column, column, details, prose, ratio, table
 from .families import FAMILIES
 
+TITLE = "Spellings"
 _FAMILY_OF = {function.__name__: family for family in FAMILIES for function in family.spellings}
 CASES = {
     function.__name__: Case(function, family.large_arguments, 1e-9, needs_fresh_arguments=True)
@@ -25,19 +26,18 @@ def implementation(run, case):
     return compiled
 
 
-def tables(names, results):
+def section(names, results):
     first, later = (column(results, run) for run in RUNS)
-    if not first:
-        return
     best = {
         name: min(seconds for other, seconds in first.values.items() if _FAMILY_OF.get(other) is family)
         for name, family in _FAMILY_OF.items()
         if name in first.values
     }
     against_best = ratio(first, Column("the family's best", best, first.show))
-    yield table("Run time", names, [first, later, against_best, ratio(later, first)])
-    slowdowns = against_best.values.values()
-    yield (
-        f"A spelling takes {show_ratio(geometric_mean(slowdowns))} the time of its family's best by "
-        f"geometric mean, and {show_ratio(max(slowdowns))} at worst."
+    families = len({id(_FAMILY_OF[name]) for name in best})
+    yield prose(
+        f"Over {first.count()} spellings in {families} families, one takes {against_best.mean()} the time of "
+        f"its family's best, by mean. The worst is {against_best.listed(against_best.ranked()[-1:])}.",
+        f"Code that was first called at small sizes takes {ratio(later, first).mean()} the time, by mean.",
     )
+    yield details("Every spelling", table("", names, [first, against_best, later]))

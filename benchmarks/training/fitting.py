@@ -3,7 +3,6 @@
 import importlib
 import os
 import warnings
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -35,13 +34,6 @@ EAGER = {
 _SECONDS_OF_EPOCHS, _PAIRS_OF_EPOCHS = 1.5, 15
 
 
-@dataclass
-class Fitting(Measurement):
-    predict_seconds: float | None = None
-    # Of the first batch without dropout, before and after one update.
-    losses: tuple[float, ...] = ()
-
-
 def _models(backend):
     os.environ.update(KERAS_BACKEND=backend, KERAS_ALLOW_UNOFFICIAL_BACKEND="1", JAX_PLATFORMS="cpu")
     if backend == "plait":
@@ -66,15 +58,15 @@ def _speed(models, name):
 
     def train():
         loss, first_seconds = timed(lambda: one_step(model, x, y))
-        losses = loss, one_step(model, x, y)
-        return Fitting(seconds_a_step(model.fit, x, y), first_seconds, losses=losses)
+        losses = [loss, one_step(model, x, y)]
+        return Measurement(seconds_a_step(model.fit, x, y), first_seconds, losses=losses)
 
     model, x, y = _built(models, name)
     found, peak = with_peak_bytes(train)
     found.later_call_peak_bytes, found.predict_seconds = peak, seconds_a_step(model.predict, x)
     if models.dropouts(model):  # Its draws differ between backends.
         steady = _built(models, name, has_dropout=False)
-        found.losses = one_step(*steady), one_step(*steady)
+        found.losses = [one_step(*steady), one_step(*steady)]
     return found
 
 
