@@ -36,6 +36,8 @@ class Case:
     is_chaotic: bool = False
     # Only results are compared, so that a functional port need not write to its arguments.
     returns_what_it_writes: bool = False
+    # Only its answer is reported, so each peer calls it once.
+    answer_only: bool = False
     # One more call is made, for its peak memory.
     gauges_later_memory: bool = False
     limit: Limit | None = None

@@ -93,7 +93,8 @@ def _measure_case(suite, run, name, case, scratch):
     measurement.number = answer if isinstance(answer, float) else None
     del result, answer
 
-    if run.mode == "warm" or case.memory_only or run in getattr(suite, "UNTIMED_RUNS", ()):
+    is_untimed = run.mode == "warm" or run in getattr(suite, "UNTIMED_RUNS", ())
+    if is_untimed or case.memory_only or case.answer_only:
         return measurement
     if case.needs_fresh_arguments:
         copy_arguments = partial(peers.copied, run.peer, pristine)

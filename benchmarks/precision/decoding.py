@@ -88,4 +88,4 @@ CASES = {
     name: Case(generate, functools.partial(_prompts, batch), 0, needs_fresh_arguments=True, is_chaotic=True)
     for name, batch in BATCHES.items()
 }
-CASES["gpt2_perplexity"] = Case(perplexity, lambda: (text(),), 0.01)
+CASES["gpt2_perplexity"] = Case(perplexity, lambda: (text(),), 0.01, answer_only=True)
