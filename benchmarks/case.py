@@ -86,6 +86,8 @@ class Measurement:
     predict_seconds: float | None = None
     # Of a model's first batch without dropout, before and after one update.
     losses: list[float] | None = None
+    # Beside an exported function's.
+    jit_seconds: float | None = None
 
 
 # The row for a process's very first function, which also pays for starting the compiler.

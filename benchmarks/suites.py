@@ -21,6 +21,7 @@ from . import (
     applications,
     attention,
     compiling,
+    exported,
     gradients,
     kernels,
     precision,
@@ -46,6 +47,7 @@ SUITES = {
     "training": training,
     "attention": attention,
     "compiling": compiling,
+    "exported": exported,
     "precision": precision,
     "sharding": sharding,
 }
