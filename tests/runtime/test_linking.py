@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import struct
+from threading import get_ident
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from plait.capture.program import capture, compiling
 from plait.dispatch import pipeline
 from plait.llvm import target
 from plait.llvm.target import Target
-from plait.runtime import linker, loader
+from plait.runtime import images, linker, loader
 
 EVERY_KIND_OF_REFERENCE = """
 @outside = external global i64
@@ -140,3 +141,27 @@ def test_compiling_near_the_limit_of_the_address_space(tmp_path):
     """
     first, *others, last = run_script(tmp_path, source, PLAIT_CACHE_DIR="/dev/null").stdout.split()
     assert (first, last) == ("1", "0") and set(others) <= {"0", "1"}
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_long_companion_is_compiled_in_pieces(threads, monkeypatch, tmp_path):
+    monkeypatch.setenv("PLAIT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(loader, "_PIECE", 200)
+    apart, makers = target.object_code_apart, []
+    monkeypatch.setattr(target, "object_code_apart", lambda *x: makers.append(get_ident()) or apart(*x))
+    shared = "@base = internal constant i64 100\n"
+    shared += "define internal i64 @read() {\n%x = load i64, ptr @base\nret i64 %x\n}\n"
+    adders = (
+        f"define i64 @add{k}() {{\n%x = call i64 @read()\n%y = add i64 %x, {k}\nret i64 %y\n}}\n"
+        for k in range(12)
+    )
+    host = "declare i64 @add11()\ndefine i64 @last() {\n%x = call i64 @add11()\nret i64 %x\n}\n"
+    image, from_disk = loader.image_for(target.host(), host, False, text := shared + "".join(adders), threads)
+    library = images.Mapped(image, {})
+    assert [ctypes.CFUNCTYPE(ctypes.c_int64)(library[x])() for x in ("add0", "add5", "last")] == [
+        100,
+        105,
+        111,
+    ]
+    assert len(makers) == (5 if threads > 1 else 0) and get_ident() not in makers and not from_disk
+    assert loader.image_for(target.host(), host, False, text, 4 - threads) == (image, True)

@@ -125,7 +125,7 @@ def test_routines_that_cannot_be_loaded(monkeypatch):
     compiled, x = plait.jit(lambda x: x + 1), np.ones(2)
     ndarrays.routines.cache_clear()
     with monkeypatch.context() as patch:
-        patch.setattr(loader, "load", refuse)
+        patch.setattr(loader, "image_for", refuse)
         error = OSError("machine code cannot be mapped")
         with pytest.warns(plait.FallbackWarning, match="cannot be mapped"):
             assert plait.jit(lambda x: x + 1)(x).tolist() == [2, 2]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -60,6 +61,8 @@ from plait.lower.updates import gather_updates
 from plait.runtime import stack
 from plait.runtime.gpu import names, registry
 from plait.runtime.gpu.driver import Device
+
+_LONG_GRAPH = 1000
 
 Observer = Callable[[str, Any], None]
 """Sees the IR after each pass, by the pass's name. Later passes may change a graph in place."""
@@ -191,6 +194,8 @@ class Passes:
             ("partition", (lambda ir, _: partition(ir, sharding)) if sharding else None),
         ]
         self.graph = self._run(passes)
+        if len(self.graph.ops) > _LONG_GRAPH:
+            gc.collect(0)  # the passes then reuse the memory of all that capture has left
         return self.graph
 
     def finish(self) -> Lowered:

@@ -61,3 +61,12 @@ def require(size: int = 0) -> None:
         mmap.mmap(-1, _TO_START + size, access=mmap.ACCESS_COPY).close()
     except OSError:
         raise MemoryError("too little memory is left to compile in") from None
+
+
+def suffices(texts: list[str], has_mask_registers: bool) -> bool:
+    """For compiling them all at once, each on a new thread."""
+    try:
+        require(sum(needed(x, has_mask_registers) + 2 * _FOR_A_THREAD for x in texts))
+    except MemoryError:
+        return False
+    return True

@@ -103,8 +103,7 @@ def host() -> Target:
     return Target(triple, llvm.get_host_cpu_name(), features)
 
 
-@functools.cache
-def machine(target: Target) -> Any:
+def _new_machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     features = [f"+{name}" for name in sorted(target.features)]
@@ -118,9 +117,12 @@ def machine(target: Target) -> Any:
     )
 
 
-def _prepared(text: str, target: Target, optimise: bool) -> Any:
+machine = functools.cache(_new_machine)
+
+
+def _prepared(text: str, target: Target, optimise: bool, context: Any = None) -> Any:
     room.require(room.needed(text, target.has_mask_registers))
-    module = llvm.parse_assembly(far_data.through_slots(text) if target.is_windows else text)
+    module = llvm.parse_assembly(far_data.through_slots(text) if target.is_windows else text, context)
     module.triple = target.triple
     module.data_layout = str(machine(target).target_data)
     module.verify()
@@ -145,6 +147,23 @@ def object_code(text: str, target: Target, optimise: bool = False) -> bytes:
     """Compile a module. Explicit vector code gains nothing from the optimiser; scalar loop nests do."""
     with LOCK:
         return bytes(machine(target).emit_object(_prepared(text, target, optimise)))
+
+
+def object_code_apart(text: str, target: Target, optimise: bool = False) -> bytes:
+    """The same code, made in a context of its own, so that other threads can do so meanwhile."""
+    library = llvm.ffi.lib
+    with LOCK:
+        context, own = llvm.create_context(), _new_machine(target)
+    with context, own:
+        with LOCK:
+            module = _prepared(text, target, optimise, context)
+        with module, llvm.ffi.OutputString() as message:
+            # llvmlite would hold its one lock for the whole call.
+            if not (buffer := library.LLVMPY_TargetMachineEmitToMemory._cfn(own, module, 1, message)):
+                raise RuntimeError(str(message))
+    code = ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+    library.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code
 
 
 def assembly(text: str, target: Target, optimise: bool = False) -> str:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import struct
 import sys
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
-from plait.llvm import target
+from plait.llvm import pieces, room, target
 from plait.llvm.target import Target
 from plait.runtime import cache, images, installation, linker, systems
+
+_PIECE = 200_000  # characters, which take LLVM a tenth of a second
+_MOST_THREADS = 8
 
 # A child must not inherit LLVM in the middle of another thread's work.
 systems.HOST.at_fork(before=target.hold, after_in_parent=target.release, after_in_child=target.release)
@@ -22,28 +27,33 @@ def obstacle() -> str:
     return f"Plait cannot compile for {sys.platform} on {processor} ({bits}-bit)"
 
 
-def _object_code(machine: Target, text: str, optimise: bool) -> tuple[bytes, bool]:
-    key = cache.key(installation.DIGEST, target.VERSION, str(machine), str(optimise), text)
-    code = cache.read(key)
-    if code is not None:
-        return code, True
-    code = target.object_code(text, machine, optimise)
-    cache.write(key, code)
-    return code, False
+def _object_codes(machine: Target, modules: list[tuple[str, bool]], threads: int) -> list[bytes]:
+    """Threads are not worth starting for short modules, nor where they might leave LLVM too little room."""
+    is_long = len(modules) > 1 and sum(len(text) for text, _ in modules) > _PIECE
+    if threads > 1 and is_long and room.suffices([x for x, _ in modules], machine.has_mask_registers):
+        with contextlib.suppress(RuntimeError), ThreadPoolExecutor(threads) as pool:  # if none can start
+            return list(pool.map(lambda x: target.object_code_apart(x[0], machine, x[1]), modules))
+    return [target.object_code(text, machine, optimise) for text, optimise in modules]
 
 
 def image_for(
-    machine: Target, text: str, optimise: bool = False, companion: str = ""
+    machine: Target, text: str, optimise: bool = False, companion: str = "", threads: int = 1
 ) -> tuple[images.Image, bool]:
     """Compiles and links a module. Also gives whether the code came from the disk cache.
 
-    `companion` is a second module to link with it, which is never optimised.
+    `companion` has functions for it to call, which do not call each other. It is never optimised.
     """
     if reason := obstacle():
         raise OSError(reason)
-    modules = [(text, optimise), *[(companion, False)] * bool(companion)]
-    codes, were_cached = zip(*(_object_code(machine, *module) for module in modules))
-    return linker.link(codes), all(were_cached)
+    modules = [(text, optimise), *((x, False) for x in pieces.cut(companion, _PIECE) if x)]
+    keys = [cache.key(installation.DIGEST, target.VERSION, str(machine), str(x), y) for y, x in modules]
+    codes = {key: code for key in keys if (code := cache.read(key)) is not None}
+    missing = {key: module for key, module in zip(keys, modules) if key not in codes}
+    for key, code in zip(missing, _object_codes(machine, [*missing.values()], min(threads, _MOST_THREADS))):
+        cache.write(key, codes.setdefault(key, code))
+    if len(missing) > 2:
+        systems.HOST.return_memory()
+    return linker.link([codes[key] for key in keys]), not missing
 
 
 def load(

@@ -14,7 +14,9 @@ from plait.runtime.images import Image, Mapped
 
 def image_of(emitted: Emitted, machine: target.Target) -> tuple[Image, bool]:
     """Also whether it came from the disk cache."""
-    return loader.image_for(machine, emitted.host, emitted.optimise_host, emitted.kernels)
+    return loader.image_for(
+        machine, emitted.host, emitted.optimise_host, emitted.kernels, threads.get_num_threads()
+    )
 
 
 def function_of(

@@ -60,6 +60,8 @@ class Inputs:
         """The sizes that are guarded as positive, or as not."""
         self._sharded: dict[str, Any] = {}
         self._arrays: list[tuple[Any, Symbol, Storage]] = []
+        self._views: list[tuple[Any, Symbol, Storage]] = []
+        self._owners: set[int] = set()
         self._memories: dict[Storage, tuple[Any, str]] = {}
         """The caller's memory for each, which is not the input if that is staged, and its variable."""
         self._orders: dict[str, list[int]] = {}
@@ -273,9 +275,12 @@ class Inputs:
         stored = tuple(shape[k] for k in order)
         strides = maps.c_strides(stored) if layout else self._strides(array, name, path, order, stored)
         region = Symbol()
+        # Arrays that own their memory overlap only views, which saves a model's weights a test for each pair.
+        is_view = not array.flags.owndata
+        may_be_shared = is_view or id(array) in self._owners or history.may_overlap(path)
         overlapping = {
             own: twin
-            for earlier, own, twin in self._arrays
+            for earlier, own, twin in (self._arrays if may_be_shared else self._views)
             if array is earlier
             or np.may_share_memory(array, earlier)
             or (history.may_overlap(path) and twin.argument and history.may_overlap(twin.argument[1]))
@@ -284,6 +289,8 @@ class Inputs:
         buffer = self.param(Value(Buffer(dtype, stored, strides, frozenset([region, *overlapping]))), name)
         storage = Storage(buffer, builder().program, bool(flags & _WRITEABLE))
         self._arrays.append((array, region, storage))
+        self._views += self._arrays[-1:] * is_view
+        self._owners.add(id(array))
         self._memories[storage] = array, name
         for twin in overlapping.values():
             twin.overlapping.append(storage)

@@ -10,15 +10,19 @@ Sums that may be reordered are left alone, so that their rounding does not rest 
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from plait.ir.machine import Machine, Planning
-from plait.ir.sizes import Symbol
+from plait.ir.sizes import Shape, Symbol
 from plait.loops.analysis import work
 from plait.loops.analysis.dependence import accesses
 from plait.loops.analysis.work import likely, likely_bytes
+from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
+from plait.loops.ir.expressions import Region
 from plait.loops.schedule.lane_choice import has_rounded_sums
 from plait.loops.schedule.siblings import fuse_neighbours
 from plait.loops.transforms import Illegal, split
@@ -40,6 +44,40 @@ def _candidates(statement: s.Statement) -> list[s.For]:
 
 def can_be_banded(statement: s.Statement) -> bool:
     return only_fills_arrays(statement) and not has_rounded_sums(statement)
+
+
+@functools.lru_cache(maxsize=4 * _MOST_STATEMENTS)
+def _pointwise_shape(statement: s.Statement) -> Shape | None:
+    """That of a nest in which each iteration keeps to its own elements."""
+    if not isinstance(statement, s.For) or not (nest := s.perfect_nest(statement))[-1].is_leaf:
+        return None
+    own, changing = {x.index.size for x in nest}, statement.effects.writes
+    places = (
+        x.place for x in accesses(nest[-1].body) if not changing.isdisjoint(ex.reads_of(*x.place.index))
+    )
+    return tuple(x.extent for x in nest) if all({*x.index} - {0} == own for x in places) else None
+
+
+def _connected_counts(run: s.Body) -> Iterator[int]:
+    """How many of the last statements may be taken, so that what they write ties them all together.
+
+    Pointwise nests of one shape are left to plain fusion.
+    """
+    written, shapes = set[Symbol](), set[object]()
+    touched: list[frozenset[Symbol]] = []
+    for count, statement in enumerate(reversed(run), 1):
+        if isinstance(statement, s.Allocate):
+            continue
+        written.update(x for x in statement.effects.writes if isinstance(x, Region))
+        touched.append(statement.effects.reads | statement.effects.writes)
+        shapes.add(_pointwise_shape(statement))
+        if len(shapes) == 1 and None not in shapes:
+            continue
+        reached, rest = written & touched[0], touched[1:]
+        while tied := [x for x in rest if not reached.isdisjoint(x)]:
+            reached, rest = reached.union(*(written & x for x in tied)), [x for x in rest if x not in tied]
+        if count > 1 and not rest:
+            yield count
 
 
 class _Banding:
@@ -85,11 +123,10 @@ class _Banding:
     def best(self, run: s.Body, needed: frozenset[Symbol]) -> tuple[int, s.Body] | None:
         """How many of the last statements are better in bands, and what they become."""
         found: list[tuple[int, int, Bands, int]] = []
+        least, counts = 4 * self.machine.level2_bytes, list(_connected_counts(run))
         for rows in _candidates(run[-1]):
-            for count in range(2, len(run) + 1):
+            for count in counts:
                 group, earlier = run[-count:], s.effects_of(run[:-count])
-                if isinstance(group[0], s.Allocate):
-                    continue
                 made = [
                     x for x in run[:-count] if isinstance(x, s.Allocate) and x.memory not in earlier.reads
                 ]
@@ -97,27 +134,28 @@ class _Banding:
                 dead = {x.memory for x in (*made, *group) if isinstance(x, s.Allocate)} - needed
                 with contextlib.suppress(Illegal):
                     bands = Bands((*made, *group), rows, dead)
-                    if can_be_reordered(group, self.machine):
-                        found.append((self.gain(bands), count, bands, self.length(bands)))
-        if not (found := [x for x in found if x[0] >= 4 * self.machine.level2_bytes]):
+                    if (gain := self.gain(bands)) >= least and can_be_reordered(group, self.machine):
+                        found.append((gain, count, bands, self.length(bands)))
+        if not found:
             return None
         _, count, bands, length = max(found, key=lambda x: x[0])
         body = bands.banded(length)
         kept = [x for x in run[:-count] if x not in bands.body]
         return len(kept), (*kept, *(s.uninterrupted(body) if s.effects_of(body).writes_seen else body))
 
-    def run(self, run: s.Body, rest: s.Body) -> s.Body:
+    def run(self, run: s.Body, is_read_later: Callable[[Symbol], bool]) -> s.Body:
         """For statements that can all be part of bands. It is the same tuple if none is."""
         made = [x for x in run if isinstance(x, s.Allocate)]
         if sum(likely_bytes(x.array) for x in made) < self.machine.level2_bytes:
             return run
-        needed = frozenset(x.memory for x in made if any(x.memory in y.effects.reads for y in rest))
+        needed = frozenset[Symbol](x.memory for x in made if is_read_later(x.memory))
         pending = tuple(y for x in run for y in one_store_each(x))
         done, is_changed = list[s.Statement](), False
         while pending:
             head, tail = pending[:-_MOST_STATEMENTS], pending[-_MOST_STATEMENTS:]
-            outside = s.effects_of([*done, *(x for x in head if not isinstance(x, s.Allocate))])
-            if found := self.best(tail, outside.reads | needed):
+            others = [x.effects.reads for x in (*done, *head) if not isinstance(x, s.Allocate)]
+            own = (x.memory for x in tail if isinstance(x, s.Allocate))
+            if found := self.best(tail, needed.union(x for x in own if any(x in y for y in others))):
                 count, body = found
                 pending, done, is_changed = (*head, *body[:count]), [*body[count:], *done], True
             else:
@@ -128,19 +166,20 @@ class _Banding:
     def body(self, body: s.Body) -> s.Body:
         done: list[s.Statement] = []
         run: list[s.Statement] = []
+        last_reads = {x: position for position, statement in enumerate(body) for x in statement.effects.reads}
         for position, statement in enumerate(body):
             if can_be_banded(statement):
                 run.append(statement)
             elif isinstance(statement, s.Set) and _can_go_first(statement, run):
                 done.append(statement)
             else:
-                done += self.finished(tuple(run), body[position:])
+                done += self.finished(tuple(run), last_reads, position)
                 done.append(self.inside(statement))
                 run = []
-        return *done, *self.finished(tuple(run), ())
+        return *done, *self.finished(tuple(run), last_reads, len(body))
 
-    def finished(self, run: s.Body, rest: s.Body) -> s.Body:
-        if len(run) > 2 and (new := self.run(run, rest)) is not run:
+    def finished(self, run: s.Body, last_reads: dict[Symbol, int], end: int) -> s.Body:
+        if len(run) > 2 and (new := self.run(run, lambda x: last_reads.get(x, -1) >= end)) is not run:
             return new
         return tuple(map(self.inside, run))
 

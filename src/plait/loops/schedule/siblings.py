@@ -95,8 +95,12 @@ def lies_across(loop: s.For) -> bool:
     return any(ex.stride(x.position, loop.index) in (1, -1) for x in places)
 
 
+def _have_memory_in_common(first: s.For, second: s.For) -> bool:
+    return any(isinstance(x, Memory) for x in first.effects.reads & second.effects.reads)
+
+
 def _shares_data(first: s.For, second: s.For) -> bool:
-    if not any(isinstance(x, Memory) for x in first.effects.reads & second.effects.reads):
+    if not _have_memory_in_common(first, second):
         return False
     a, b = (
         {x.place.memory for x in accesses_of(loop) if loop.index in x.place.reads} for loop in (first, second)
@@ -167,7 +171,7 @@ def _must_follow(later: s.Effects, earlier: s.Effects) -> bool:
 
 class _Fuser:
     def __init__(self, planning: Planning) -> None:
-        self.planning = planning
+        self.planning, self._unrolled = planning, functools.cache(_without_short_loops)
         self._apart: set[tuple[s.Statement, s.Statement]] = set()
         """Pairs that have been tried. They meet again each time that the loop around them grows."""
 
@@ -199,7 +203,9 @@ class _Fuser:
                 continue
             self._apart.add(pair)
             if not _pays(early, late):
-                first, second = _without_short_loops(first), _without_short_loops(second)
+                if not _have_memory_in_common(early, late):
+                    continue
+                first, second = self._unrolled(first), self._unrolled(second)
                 early, late = loop_of(first) or early, loop_of(second) or late
                 if not _shares_data(early, late) or not _pays(early, late):
                     second, late = done[position], loop_of(done[position]) or late

@@ -83,11 +83,10 @@ class _Vectors:
         """Several iterations share the vectors that they all load, while their totals stay in registers."""
         machine = self.planning.machine
         vectors = [x for x in s.counted_loops(loop.body) if x.lanes > 1]
-        if (
-            not vectors
-            or work.likely(loop.extent) < 4 * _JAMMED
-            or work.likely_work(loop) < 64 * machine.launch_work
-        ):
+        has_state = any(state_of(x) for x in s.counted_loops(vectors) if x.is_leaf)
+        if not has_state or work.likely(loop.extent) < 4 * _JAMMED:
+            return None
+        if work.likely_work(loop) < 64 * machine.launch_work:
             return None
         vector = max(vectors, key=work.likely_work)
         leaves = [x for x in s.counted_loops([vector]) if x.is_leaf]

@@ -108,7 +108,7 @@ class Bands:
 
     def _find_loops(self, body: s.Body) -> None:
         for statement in reversed(body):
-            is_around = any(x is self.rows for x in s.flattened([statement]))
+            is_around = self.rows.index in statement.effects.writes and self.rows in s.flattened([statement])
             if statement is self.rows or (
                 isinstance(statement, s.For) and not is_around and self._take(statement)
             ):

@@ -64,6 +64,10 @@ class System(abc.ABC):
     @abc.abstractmethod
     def memory_bytes(self) -> int: ...
 
+    def return_memory(self) -> None:
+        """Gives the system the pages that the C library holds and nothing uses."""
+        return
+
     def grant_tiles(self) -> bool:
         """Asks that this process may use Intel's AMX tiles."""
         return False

@@ -44,6 +44,10 @@ class Linux(Posix):
                     found[level] = int(size.removesuffix("K")) * 2**10
         return found["1"], found["2"]
 
+    def return_memory(self) -> None:
+        with contextlib.suppress(AttributeError):  # only glibc has it
+            self.process.malloc_trim(ctypes.c_size_t(0))
+
     def grant_tiles(self) -> bool:
         """Linux refuses before 5.16, and while any thread has a signal stack with no room for the tiles."""
         request = _SYS_ARCH_PRCTL, _ARCH_REQ_XCOMP_PERM, _XFEATURE_XTILEDATA
