@@ -79,6 +79,8 @@ class Captured:
     """These three are as on `Trace`."""
     resident_results: frozenset[int] = frozenset()
     """Those that stay on the GPU that the arguments are on."""
+    guards_on_arguments: int = 0
+    """How many steps of the guards were made before the function was entered."""
     tells_order: bool = False
     """Whether the order of some array in memory can change what the program does."""
     asides: Sequence[CompileError] = ()
@@ -134,11 +136,9 @@ def _capture(
             given = tuple(
                 outside.take(x, f"args[{k}]", name, name in static or k in static) for k, (name, x) in named
             )
-            result = calls.call(
-                target,
-                given,
-                {k: outside.take(x, f"kwargs[{k!r}]", k, k in static) for k, x in kwargs.items()},
-            )
+            by_name = {k: outside.take(x, f"kwargs[{k!r}]", k, k in static) for k, x in kwargs.items()}
+            captured.guards_on_arguments = len(outside.guards.steps)
+            result = calls.call(target, given, by_name)
             shares().before_use()
             finish_asides()
             exporter = Exporter(True, [result, *(slot.value for slot in trace.heap.changed_externals)])
@@ -170,7 +170,11 @@ def _capture(
             if args and libraries.is_plaits_file(home.file):  # it transforms its first argument
                 home = location_of(args[0])
             error.location = trace.builder.location if is_here else trace.last_line or home
-        return Captured(outside, error=error)
+        return Captured(
+            outside,
+            error=error,
+            guards_on_arguments=captured.guards_on_arguments or len(outside.guards.steps),
+        )
     return captured
 
 

@@ -20,7 +20,8 @@ from plait.capture.core.precision_scope import InPrecision
 from plait.capture.core.trace import current, is_capturing
 from plait.capture.library.undoing import not_printing_again
 from plait.capture.program import Captured
-from plait.dispatch import selection
+from plait.dispatch import selection, variants
+from plait.dispatch.frames import savings
 from plait.dispatch.frames.running import Python
 from plait.dispatch.pipeline import Options
 from plait.dispatch.reloading import follow_reloads
@@ -106,6 +107,31 @@ class Compiled(Selector, Wrapper):
         if not self._warned.issuperset(refusals):
             self._warn(refusals)
         return captured.error
+
+    @property
+    def _may_run_plainly(self) -> bool:
+        """Without any of Plait's machinery round it."""
+        is_ordinary = self.options.precision is None and not self.options.fastmath
+        return self.may_fall_back and is_ordinary and not isinstance(self.callee, Wrapper)
+
+    def accepted(self, captured: Captured, options: Options) -> Variant:
+        is_for_cpu = options.for_arrays_on(captured.outside.device).gpu is None
+        if self._may_run_plainly and is_for_cpu and savings.is_better_left_to_python(captured):
+            return variants.plain_variant(captured)
+        return super().accepted(captured, options)
+
+    def refused(self, captured: Captured) -> Variant:
+        """Only a variant's own guards say that a call is like the last, so its sizes must be constants."""
+        if not self._may_run_plainly or captured.outside.is_symbolic or captured.outside.device:
+            return super().refused(captured)
+        idleness = variants.Idleness(self._fallbacks)
+
+        def fall_back(error: CompileError, callee: Any, args: Any, kwargs: Any) -> Any:
+            result = self.fall_back(error, callee, args, kwargs)
+            idleness.holds = None in self._pythons and self._pythons[None].was_idle(callee, args, kwargs)
+            return result
+
+        return variants.fallback_variant(captured, fall_back, idleness)
 
     def fall_back(
         self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: Printed | None = None

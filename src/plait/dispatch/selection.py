@@ -53,6 +53,12 @@ class Selector(abc.ABC):
     def objection(self, captured: Captured) -> CompileError | None:
         return captured.error
 
+    def accepted(self, captured: Captured, options: Options) -> Variant:
+        return variants.native_variant(captured, options)
+
+    def refused(self, captured: Captured) -> Variant:
+        return variants.fallback_variant(captured, self.fall_back)
+
     def dispatch(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         known = self._variants
         for variant in known:
@@ -120,7 +126,7 @@ class Selector(abc.ABC):
             self._lessons = {}  # they hold copies of arguments
         captured.error = self.objection(captured)
         try:
-            variant = None if captured.error else variants.native_variant(captured, options)
+            variant = None if captured.error else self.accepted(captured, options)
         except CompileError as error:
             variant, captured.error = None, error
         # Plain NumPy cannot run on sharded arrays, nor on device arrays that are not ours to exchange.
@@ -129,7 +135,7 @@ class Selector(abc.ABC):
             raise captured.error
         if variant is None:
             forget_frames(captured.error)
-            variant = variants.fallback_variant(captured, self.fall_back)
+            variant = self.refused(captured)
         else:
             self.recompiles.append(reason)
             self.disk_hits += variant.from_disk

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +27,9 @@ from plait.runtime import generated, ndarrays, systems
 from plait.runtime.gpu.names import DeviceError
 
 MISS = object()
+LONGEST_IDLE_SECONDS = 0.005
+"""A longer call may have work that its arguments do not show, so the next one looks again."""
+_MOST_GUARDS_FOR_PYTHON, _TURNS = 24, 32
 Runner = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 # A child would inherit, for ever, the lock of a thread that is compiling. These handlers are registered after
@@ -49,12 +54,48 @@ def _define(guards: Guards, body: Sequence[str], **names: Any) -> Runner:
     return generated.function(guards.source(body), DISPATCH_FILE, namespace)
 
 
-def fallback_variant(captured: Captured, fall_back: Callable[..., Any]) -> Variant:
-    guards = captured.outside.guards
-    run = _define(
-        guards, ["return fall_back(error, function, args, kwargs)"], fall_back=fall_back, error=captured.error
-    )
+class Idleness:
+    """Whether the last call that fell back found nothing worth compiling, so that the next can be plain."""
+
+    __slots__ = ("calls", "holds")
+
+    def __init__(self, calls: Iterator[int]) -> None:
+        self.holds, self.calls = False, calls
+
+
+def fallback_variant(
+    captured: Captured, fall_back: Callable[..., Any], idleness: Idleness | None = None
+) -> Variant:
+    guards, falling = captured.outside.guards, ["return fall_back(error, function, args, kwargs)"]
+    if idleness is None:
+        return Variant(
+            _define(guards, falling, fall_back=fall_back, error=captured.error), guards, is_native=False
+        )
+    plainly = [
+        "    start, _ = clock(), next(idleness.calls)",
+        "    result = function(*args, **kwargs)",
+        f"    if clock() - start > {LONGEST_IDLE_SECONDS}: idleness.holds = False",
+        "    return result",
+    ]
+    names = {
+        "fall_back": fall_back,
+        "error": captured.error,
+        "idleness": idleness,
+        "clock": time.perf_counter,
+    }
+    run = _define(guards, ["if idleness.holds:", *plainly, *falling], **names)
+    if len(guards.steps) > captured.guards_on_arguments + _MOST_GUARDS_FOR_PYTHON:
+        # Python is right whatever has changed, so the rest of the guards are asked only now and then.
+        brief = Guards(guards.steps[: captured.guards_on_arguments], guards.namespace)
+        body = ["if idleness.holds and next(turns):", *plainly, "return whole(function, args, kwargs)"]
+        run = _define(brief, body, whole=run, turns=itertools.cycle(range(_TURNS)), **names)
     return Variant(run, guards, is_native=False)
+
+
+def plain_variant(captured: Captured) -> Variant:
+    """For a function that compiles, but would be slower for it."""
+    guards = captured.outside.guards
+    return Variant(_define(guards, ["return function(*args, **kwargs)"]), guards, has_effects=True)
 
 
 def resident_operands(captured: Captured, program: Program) -> frozenset[int]:

@@ -26,8 +26,9 @@ from plait.dispatch.frames.outlining import Cutter, Piece, may_work
 from plait.dispatch.frames.script import Loop, Script, script_of
 from plait.dispatch.pipeline import Options
 from plait.dispatch.selection import Selector
+from plait.dispatch.variants import LONGEST_IDLE_SECONDS
 
-_MOST_OUTLINES, _LONGEST_IDLE_SECONDS = 64, 0.005
+_MOST_OUTLINES = 64
 _MOST_VISITS_UNASKED = 64
 _MOST_COMPILES = 12  # of a piece, before Python runs it
 
@@ -315,10 +316,14 @@ class Python:
         known = self._idle.get(id(function.__code__))
         return known is not None and savings.outline_of(args, kwargs) in known
 
+    def was_idle(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """Whether the call that has just been run had nothing to compile, and nor would the same again."""
+        found = callees.unbound(callee)
+        return not found or self.is_idle(found[0], (*found[1:], *args), kwargs)
+
     def run_idle(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A long call may have work that its outline does not show, so the next one looks again."""
         start, result = time.perf_counter(), function(*args, **kwargs)
-        if time.perf_counter() - start > _LONGEST_IDLE_SECONDS:
+        if time.perf_counter() - start > LONGEST_IDLE_SECONDS:
             self._idle.pop(id(function.__code__), None)
         return result
 

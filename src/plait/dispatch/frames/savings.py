@@ -18,10 +18,15 @@ from plait.ir import sizes
 from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import Location, Op
 from plait.ir.sizes import Shape, Size
+from plait.loops.analysis.work import TYPICAL_STEPS
 
 _ENTRY, _GUARD, _RESULT, _LIBRARY_CALL = 800, 20, 120, 3000
 _STEP, _SUBSCRIPT, _NUMPY_CALL, _REDUCTION = 40, 150, 400, 800
-_ELEMENTS_IN_A_NANOSECOND = 2
+_ELEMENTS_IN_A_NANOSECOND, _LEAST_LOSS_ON_A_CALL = 2, 2000
+_EXACT = frozenset(
+    "add subtract multiply divide negative absolute sqrt where copy write isnan isinf isfinite "  # noqa: SIM905
+    "equal not_equal less less_equal".split()
+)
 _PLAIN = (bool, int, str, type(None))
 
 
@@ -53,10 +58,10 @@ def _count(size: Size | None) -> float:
     return size if isinstance(size, int) else math.inf
 
 
-def _of_region(op: Op) -> float:
+def _of_region(op: Op, library_call: int) -> float:
     if op.name == "call":
-        return 0 if op.attrs["callee"].role else -_LIBRARY_CALL
-    inner = max(_saving(block.ops) for block in op.blocks)
+        return 0 if op.attrs["callee"].role else -library_call
+    inner = max(_saving(block.ops, library_call) for block in op.blocks)
     return (max(inner, 0) + _STEP) * max(_count(op.attrs["count"]), 1) if op.name == "loop" else inner
 
 
@@ -69,10 +74,10 @@ def _of_one_call(location: Location, ops: list[Op]) -> float:
     return (call if location.operation else _SUBSCRIPT) + elements / _ELEMENTS_IN_A_NANOSECOND
 
 
-def _saving(ops: list[Op]) -> float:
+def _saving(ops: list[Op], library_call: int = _LIBRARY_CALL) -> float:
     calls = itertools.groupby(filter(_is_arithmetic, ops), operator.attrgetter("location"))
-    regions = (x for x in ops if x.blocks or x.name == "call")
-    return sum(_of_one_call(location, list(own)) for location, own in calls) + sum(map(_of_region, regions))
+    regions = (_of_region(x, library_call) for x in ops if x.blocks or x.name == "call")
+    return sum(_of_one_call(location, list(own)) for location, own in calls) + sum(regions)
 
 
 def repays(captured: Captured) -> bool:
@@ -84,6 +89,32 @@ def repays(captured: Captured) -> bool:
         + _RESULT * (len(captured.graph.results) + len(captured.lines))
     )
     return captured.outside.device is not None or _saving(captured.graph.ops) > cost
+
+
+def _is_exact(op: Op) -> bool:
+    """Whether it gives NumPy's bits."""
+    are_real = all(x.dtype.kind in "biuf" for x in op.inputs)
+    is_on_integers = all(x.dtype.kind in "biu" for x in op.inputs + op.outputs)
+    return not _is_arithmetic(op) or is_on_integers or (are_real and op.name in _EXACT)
+
+
+def _loss(ops: list[Op]) -> float:
+    """On the library calls that are surely made."""
+    loops = (x for x in ops if x.name == "loop")
+    runs = ((x, TYPICAL_STEPS if (n := _count(x.attrs["count"])) == math.inf else n) for x in loops)
+    own = sum(x.name == "call" and not x.attrs["callee"].role for x in ops) * _LEAST_LOSS_ON_A_CALL
+    return own + sum(_loss(x.blocks[0].ops) * count for x, count in runs)
+
+
+def is_better_left_to_python(captured: Captured) -> bool:
+    """For a whole function that does little but call a library, and has the same bits either way."""
+    assert captured.graph is not None
+    outside, ops = captured.outside, captured.graph.ops
+    if outside.device or outside.sharding or captured.has_stubs or not (loss := _loss(ops)):
+        return False
+    # A guard stands for Python's work that has been done while compiling.
+    gain = _saving(ops, 0) + _STEP * len(outside.guards.steps)
+    return gain < loss and all(map(_is_exact, captured.graph.walk()))
 
 
 def outline_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
