@@ -10,6 +10,7 @@ from plait.ir.machine import Machine
 from plait.ir.sizes import Size
 from plait.loops.analysis.dependence import accesses
 from plait.loops.analysis.work import likely_bytes
+from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
 from plait.loops.ir.expressions import Expr
 
@@ -22,6 +23,19 @@ def _follows(place: Expr, leader: Expr, machine: Machine) -> bool:
     if place.array != leader.array or not sizes.at_most(1, gap := leader.position - place.position):
         return False
     return sizes.estimate(gap) * place.dtype.itemsize <= machine.level2_bytes // 2
+
+
+def _next_group(place: Expr, loop: s.For, machine: Machine) -> Size | None:
+    """If the loops around it take several rows at a time, the bytes to the same place in the next few."""
+    if len(place.index) < 2 or place.inputs or ex.stride(place.position, loop.index) != 1:
+        return None
+    row = place.index[-2]
+    steps = [sizes.coefficient(row, x) for x in sizes.symbols(row)]
+    if not steps or not all(isinstance(x, int) and x > 1 for x in steps):
+        return None
+    ahead = min(map(sizes.estimate, steps)) * place.array.strides[-2] * place.dtype.itemsize
+    is_streamed = likely_bytes(place.array) > 2 * machine.level2_bytes
+    return ahead if is_streamed and sizes.estimate(ahead) <= machine.level2_bytes // 8 else None
 
 
 def _rows_ahead(place: Expr) -> Size:
@@ -40,7 +54,10 @@ def streams_of(loop: s.For, machine: Machine, is_in_a_block: bool) -> Mapping[Ex
             for x in places
             if len(x.index) > 1 and likely_bytes(x.array) > machine.level2_bytes
         }
-    places = (x.place for x in accesses(loop.body) if not x.is_write or x.combine)
-    large = [x for x in places if likely_bytes(x.array) > 8 * machine.level2_bytes]
+    loads = [x.place for x in accesses(loop.body) if not x.is_write or x.combine]
+    grouped = {x: ahead for x in loads if (ahead := _next_group(x, loop, machine)) is not None}
+    large = [x for x in loads if likely_bytes(x.array) > 8 * machine.level2_bytes and x not in grouped]
     leaders = large[:_MOST_COMPARED]
-    return {x: _PAGE_BYTES for x in large if not any(_follows(x, other, machine) for other in leaders)}
+    return grouped | {
+        x: _PAGE_BYTES for x in large if not any(_follows(x, other, machine) for other in leaders)
+    }

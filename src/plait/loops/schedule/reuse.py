@@ -73,12 +73,14 @@ class _Reuse:
         row_bytes = sizes.estimate(*(x.extent for x in nest)) * sum(x.dtype.itemsize for x in rows)
         if not rows:
             return self.band(loop) if loop.effects.writes_seen else None
-        if (
-            row_bytes * likely(loop.extent) <= self.machine.level2_bytes
-            or row_bytes <= 8 * self.machine.line_bytes
-        ):
+        level2 = self.machine.level2_bytes
+        # A thread's part may fit the cache, and yet be met only once.
+        is_cached = row_bytes * likely(loop.extent) <= level2 and all(
+            work.likely_bytes(x.array) <= 2 * level2 for x in rows
+        )
+        if is_cached or row_bytes <= 8 * self.machine.line_bytes:
             return 8 * self.machine.streams
-        return max(self.machine.streams // len(rows), 2)
+        return max(self.machine.streams // (2 * len(rows)), 2)
 
     def in_registers(self, loop: s.For) -> s.Body:
         if not loop.effects.kinds <= {s.For, s.Set, s.Store, s.If} or loop.carries:
