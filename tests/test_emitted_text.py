@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import operator
+import re
 
 import numpy as np
 import pytest
@@ -54,3 +55,9 @@ def test_scratch_memory_whose_bytes_overflow_is_refused(count, repeats):
     assert [compiled(n, *rest) for n in (5, 9)] == [function(n, *rest) for n in (5, 9)]
     with pytest.raises((MemoryError, ValueError)):
         compiled(count, *rest)
+
+
+def test_a_vector_times_a_large_matrix_fetches_each_of_the_next_rows_ahead():
+    x, w = np.ones(1024, np.float32), np.ones((1024, 2048), np.float32)
+    fetched = re.findall(r"call void @llvm\.prefetch", plait.explain(lambda x, w: x @ w, x, w).stage("llvm"))
+    assert len(fetched) >= 4

@@ -13,8 +13,8 @@ import hashlib
 from tiny import TINY
 
 from plait.backends.cpu.program import machine_of
+from plait.backends.gpu import link
 from plait.backends.gpu.dialects import Dialect
-from plait.dispatch import pipeline
 from plait.dispatch.dispatcher import Compiled
 from plait.dispatch.pipeline import Options
 from plait.ir.machine import Gpu
@@ -69,7 +69,7 @@ def watched(monkeypatch=None, kind="cuda"):
     """For a fixture: the driver, with an empty log. With `monkeypatch`, every function has the tiny GPU."""
     (driver := install(kind)).log.clear()
     if monkeypatch:
-        monkeypatch.setattr(pipeline, "machine_with", _with_the_tiny_gpu)
+        monkeypatch.setattr(link, "machine_with", _with_the_tiny_gpu)
     yield driver
     gc.collect(1)
     driver.drain()
@@ -85,7 +85,7 @@ def take_over():
     """Makes the tiny GPU the default device of every function."""
     chosen = registry.chosen
     registry.chosen = lambda asked, of_arguments=None: chosen(asked or "cuda", of_arguments)
-    pipeline.machine_with = _with_the_tiny_gpu
+    link.machine_with = _with_the_tiny_gpu
     return install()
 
 

@@ -17,7 +17,7 @@ from plait.runtime.gpu import dlpack, names, registry
 
 def devices() -> list[str]:
     """`"cpu"`, and then the name of each GPU that Plait can use."""
-    return [names.CPU, *(x.name for x in registry.usable_devices())]
+    return [*names.ON_HOST, *(x.name for x in registry.usable_devices())]
 
 
 def _array_on(array: Any, device: str) -> Any:
@@ -29,7 +29,7 @@ def _array_on(array: Any, device: str) -> Any:
         array = array.download()
     elif not isinstance(array, np.ndarray):
         array = np.from_dlpack(array)
-    if device == names.CPU:
+    if device in names.ON_HOST:
         return array
     if array.dtype not in dtypes.SUPPORTED or isinstance(array, np.ma.MaskedArray):
         raise TypeError(

@@ -11,13 +11,11 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeGuard
 
 from plait.backends.gpu import transfers
-from plait.backends.gpu.dialects import dialect_of
-from plait.backends.gpu.program import Emitted
 from plait.capture.program import capture, compiling, location_of
 from plait.dispatch import pipeline
+from plait.dispatch.backends import resident_operands
 from plait.dispatch.dispatcher import Compiled, jit
 from plait.dispatch.frames.survey import survey
-from plait.dispatch.variants import resident_operands
 from plait.graph.precision.narrow import Painting
 from plait.graph.precision.payoff import SKIPPED
 from plait.graph.precision.picture import svg
@@ -374,14 +372,8 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
         Declined(f"no {x}: {why}", (line,), x, why) for x, line, why in dict.fromkeys(planning.declined)
     ]
     explanation.rules = [Item(text, (line,)) for text, line in captured.notes]
-    modules = [(emitted.kernels, False), (emitted.host, emitted.optimise_host)]
-    explanation._stages["llvm"] = lambda: "\n".join(text for text, _ in modules)
-    explanation._stages["assembly"] = lambda: "".join(
-        target.assembly(x, target.host(), opt) for x, opt in modules if x
-    )
-    if isinstance(emitted, Emitted) and (gpu := planning.machine.gpu):
+    explanation._stages |= options.backend.stages(emitted, planning.machine)
+    if planning.machine.gpu:
         found = transfers.transfers(program, resident_operands(captured, program))
         explanation.transfers = [_transfer(x, location_of(compiled.function)) for x in found]
-        stage, kernels = "amdgcn" if gpu.is_amd else "ptx", emitted.device_kernels
-        explanation._stages[stage] = lambda: dialect_of(gpu).assembly(kernels)
     return explanation

@@ -142,7 +142,7 @@ def _timed_variant(
         timed = units_of_work(program.body)
         counters = np.zeros((len(timed), COUNTER_WORDS), np.int64)
         lowered = pipeline.Lowered(
-            program, pipeline.emit(program, options, target.host(), planning.machine, timed), planning
+            program, options.backend.emit(program, target.host(), planning.machine, timed), planning
         )
         symbols = {"plait_counters": counters.ctypes.data}
         return variants.native_variant(captured, options, lowered, symbols), timed, counters

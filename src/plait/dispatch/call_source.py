@@ -90,7 +90,12 @@ def agreement_of_ranks(captured: Captured, options: pipeline.Options) -> list[st
     assert graph is not None and sharding is not None
     if sharding.mesh.size == 1:
         return []
-    identity = pipeline_cache.Fingerprint(graph).parts, options.precision, options.fastmath, not options.gpu
+    identity = (
+        pipeline_cache.Fingerprint(graph).parts,
+        options.precision,
+        options.fastmath,
+        options.is_for_cpu,
+    )
     check = agreement.same_program(graph, sharding.mesh, sharding.params, identity)
     return [f"{captured.outside.guards.constant(check)}()"]
 

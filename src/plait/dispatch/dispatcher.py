@@ -115,7 +115,7 @@ class Compiled(Selector, Wrapper):
         return self.may_fall_back and is_ordinary and not isinstance(self.callee, Wrapper)
 
     def accepted(self, captured: Captured, options: Options) -> Variant:
-        is_for_cpu = options.for_arrays_on(captured.outside.device).gpu is None
+        is_for_cpu = options.for_arrays_on(captured.outside.device).is_for_cpu
         if self._may_run_plainly and is_for_cpu and savings.is_better_left_to_python(captured):
             return variants.plain_variant(captured)
         return super().accepted(captured, options)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from plait.backends.cpu import program as cpu
-from plait.backends.gpu import program as gpu
-from plait.backends.gpu.link import machine_with
+from plait.dispatch.backends import Backend, Cpu, Gpu, Pass
 from plait.graph.blocking import block_rows
 from plait.graph.canonical.bins import gather_bins
 from plait.graph.canonical.chains import reassociate
@@ -33,25 +31,12 @@ from plait.ir.sizes import Symbol
 from plait.ir.verify import verify
 from plait.llvm.target import Target
 from plait.loops.ir import verify as loop_verifier
-from plait.loops.ir.statements import Body, Program, Statement
-from plait.loops.schedule.bands import cut_into_bands
-from plait.loops.schedule.failures import check_loops_first
-from plait.loops.schedule.gpu.placement import place_loops
-from plait.loops.schedule.gpu.scalars import place_scalars
+from plait.loops.ir.statements import Program
 from plait.loops.schedule.in_place import update_in_place
-from plait.loops.schedule.layouts import choose_layouts
 from plait.loops.schedule.memory import elide_copies, plan_memory
 from plait.loops.schedule.nests import tidy_nests
-from plait.loops.schedule.panels import cut_into_panels
-from plait.loops.schedule.recurrences import block_recurrences
-from plait.loops.schedule.reuse import reuse_data
 from plait.loops.schedule.rounding import relax
-from plait.loops.schedule.runs import straighten_loops
 from plait.loops.schedule.siblings import fuse_siblings
-from plait.loops.schedule.threads import choose_threads
-from plait.loops.schedule.totals import split_totals
-from plait.loops.schedule.vectors import choose_vectors
-from plait.loops.schedule.weights import keep_weights_packed
 from plait.lower import lowering
 from plait.lower.borders import dissolve_borders
 from plait.lower.contractions import expand_contractions
@@ -60,8 +45,11 @@ from plait.lower.transposed_products import store_shared_operands
 from plait.lower.updates import gather_updates
 from plait.runtime import stack
 from plait.runtime.gpu import names, registry
-from plait.runtime.gpu.driver import Device
 
+_BACKENDS: dict[str, type[Backend]] = {
+    names.CPU: Cpu,
+    **dict.fromkeys(names.GPUS, Gpu),
+}
 _LONG_GRAPH = 1000
 
 Observer = Callable[[str, Any], None]
@@ -86,63 +74,22 @@ class Options:
         return replace(self, device=registry.chosen(self.device, device), is_resident=device is not None)
 
     @property
-    def gpu(self) -> Device | None:
-        return None if self.device in (None, names.CPU) else registry.device(str(self.device))
+    def backend(self) -> Backend:
+        device = self.device or names.CPU
+        return _BACKENDS[device.partition(":")[0]](device, self.fastmath, self.is_resident)
 
-    def require_device(self) -> None:
-        if self.gpu is not None:
-            with self.gpu.active():
-                pass
+    @property
+    def is_for_cpu(self) -> bool:
+        return self.device in (None, names.CPU)
 
     def machine_for(self, target: Target) -> Machine:
-        machine = self.machine or cpu.machine_of(target)
-        return machine_with(machine, self.gpu) if self.gpu else replace(machine, gpu=None)
+        return self.backend.machine(self.machine or cpu.machine_of(target))
 
 
 class Lowered(NamedTuple):
     program: Program
-    emitted: cpu.Emitted
+    emitted: Any
     planning: Planning
-
-
-_Pass = tuple[str, Callable[[Any, Planning], Any] | None]
-_FOR_A_CPU: list[_Pass] = [
-    ("layouts", choose_layouts),
-    ("bands", cut_into_bands),
-    ("recurrences", block_recurrences),
-    ("checks", check_loops_first),
-    ("totals", split_totals),
-    ("reuse", reuse_data),
-    ("panels", cut_into_panels),
-    ("runs", straighten_loops),  # the first that may leave an access without an index for each axis
-    ("vectors", choose_vectors),
-    ("threads", choose_threads),
-    ("weights", keep_weights_packed),
-]
-
-
-def _for_a_gpu(options: Options) -> list[_Pass]:
-    def place(program: Program, planning: Planning) -> Program:
-        def on_the_cpu(body: Body) -> Body:
-            part = replace(program, body=body)
-            for run in (check_loops_first, split_totals, straighten_loops, choose_vectors, choose_threads):
-                part = run(part, planning)
-            return part.body
-
-        return place_loops(program, planning, options.fastmath, on_the_cpu)
-
-    return [
-        ("launches", place),
-        ("scalars", functools.partial(place_scalars, is_resident=options.is_resident)),
-    ]
-
-
-def emit(
-    program: Program, options: Options, target: Target, machine: Machine, timed: Sequence[Statement] = ()
-) -> cpu.Emitted:
-    if machine.gpu is None:
-        return cpu.emit(program, target, machine, timed)
-    return gpu.emit(program, target, machine, timed, options.is_resident, options.fastmath)
 
 
 def _is_changed(old: Block | Program, new: Block | Program) -> bool:
@@ -174,7 +121,13 @@ class Passes:
     def settings(self) -> tuple[object, ...]:
         """All that `finish` rests on, besides its graph and what has been assumed."""
         choices = self.options.fastmath, self.options.is_resident, self.has_premises, bool(self.precisions)
-        return self.target, self.planning.machine, *choices, [*self.planning.values.values()]
+        return (
+            type(self.options.backend),
+            self.target,
+            self.planning.machine,
+            *choices,
+            [*self.planning.values.values()],
+        )
 
     def prepare(self) -> Block:
         """The passes that look beyond the graph: at its locations, a policy or a mesh."""
@@ -186,7 +139,7 @@ class Passes:
                 self.observe("painting", painting)
             return ir
 
-        passes: list[_Pass] = [
+        passes: list[Pass] = [
             ("capture", lambda ir, _: ir),
             ("simplify", lambda ir, _: simplify(ir)),
             ("chains", (lambda ir, _: reassociate(ir)) if options.fastmath else None),
@@ -204,7 +157,7 @@ class Passes:
         def relax_rounding(program: Program, _: Planning) -> Program:
             return relax(program, keeps_precision=bool(self.precisions), fastmath=options.fastmath)
 
-        passes: list[_Pass] = [
+        passes: list[Pass] = [
             ("counts", lambda ir, _: count_loops(ir)),
             ("tallies", lambda ir, _: tally_from_zero(ir)),
             ("selects", lambda ir, _: select_instead(ir)),
@@ -226,13 +179,13 @@ class Passes:
             ("nests", tidy_nests),
             ("siblings", fuse_siblings),
             ("in_place", update_in_place),
-            *(_for_a_gpu(options) if planning.machine.gpu else _FOR_A_CPU),
+            *options.backend.schedule(),
             ("memory", plan_memory),
         ]
         program = self._run(passes)
-        return Lowered(program, emit(program, options, self.target, planning.machine), planning)
+        return Lowered(program, options.backend.emit(program, self.target, planning.machine), planning)
 
-    def _run(self, passes: list[_Pass]) -> Any:
+    def _run(self, passes: list[Pass]) -> Any:
         ir: Any = self.graph
         for name, run in passes:
             if run is None:

@@ -117,7 +117,10 @@ def lower(
 ) -> pipeline.Lowered:
     """As `pipeline.lower`, but the program may have only its constants and results."""
     passes = pipeline.Passes(graph, options, target, None, sharding, values)
-    fingerprint = Fingerprint(passes.prepare())
+    prepared = passes.prepare()
+    if not options.backend.is_cached:
+        return passes.finish()
+    fingerprint = Fingerprint(prepared)
     assumed = fingerprint.text(tuple(passes.planning.assumptions))
     key = cache.key(installation.DIGEST, *map(str, passes.settings), assumed, *fingerprint.parts)
     if (stored := cache.read(key)) is not None:

@@ -120,7 +120,7 @@ class Selector(abc.ABC):
             may_import=self.may_import,
             has_frames=self.may_fall_back,
         )
-        options.for_arrays_on(captured.outside.device).require_device()  # even to fall back
+        options.for_arrays_on(captured.outside.device).backend.require_device()  # even to fall back
         self.history.record(captured.outside.integers)
         if not captured.has_stubs:
             self._lessons = {}  # they hold copies of arguments

@@ -10,9 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from plait.backends.cpu.link import link
-from plait.backends.gpu import link as gpu
-from plait.backends.gpu.program import Emitted as EmittedForGpu
 from plait.capture.core.errors import CompileError
 from plait.capture.core.guards import DISPATCH_FILE, Guards
 from plait.capture.program import LOCK, Captured
@@ -22,7 +19,6 @@ from plait.ir import sizes
 from plait.ir.graph import NOWHERE, OBJECT
 from plait.ir.interpret import interpret
 from plait.llvm import target
-from plait.loops.ir.statements import Program
 from plait.runtime import generated, ndarrays, systems
 from plait.runtime.gpu.names import DeviceError
 
@@ -98,22 +94,6 @@ def plain_variant(captured: Captured) -> Variant:
     return Variant(_define(guards, ["return function(*args, **kwargs)"]), guards, has_effects=True)
 
 
-def resident_operands(captured: Captured, program: Program) -> frozenset[int]:
-    """The positions, in the native call, of the arrays that live on a GPU."""
-    first = len(program.constants) + len(captured.outside.inputs)
-    return frozenset([*captured.outside.resident_inputs, *(first + k for k in captured.resident_results)])
-
-
-def _linked(
-    captured: Captured, options: pipeline.Options, lowered: pipeline.Lowered, symbols: dict[str, int] | None
-) -> tuple[Callable[..., int], bool]:
-    if options.gpu is None:
-        return link(lowered.emitted, symbols)
-    assert isinstance(lowered.emitted, EmittedForGpu)
-    kept = resident_operands(captured, lowered.program)
-    return gpu.link(lowered.emitted, options.gpu, symbols, captured.outside.resident_type, kept)
-
-
 def native_variant(
     captured: Captured,
     options: pipeline.Options,
@@ -135,7 +115,7 @@ def native_variant(
         )
         program = lowered.program
         outside.assume(lowered.planning.assumptions)
-        native, from_disk = _linked(captured, options, lowered, symbols)
+        native, from_disk = options.backend.link(lowered.emitted, program, captured, symbols)
         empty = ndarrays.routines().empty
     except (CompileError, DeviceError, MemoryError):
         raise

@@ -35,7 +35,7 @@ class Link:
 class Storage:
     def __init__(self, contents: Value, block: Block | None = None, writeable: bool = True) -> None:
         self.contents, self.block, self.writeable = contents, block or builder().block, writeable
-        self.born = now()
+        self.born, self._made_at = now(), builder().location
         self.source: str | None = None
         """For an array of the caller's, the Python expression for it."""
         self.argument: tuple[str, str, bool] | None = None
@@ -111,8 +111,13 @@ class Storage:
         if self.on_read:
             self.on_read()
         # The rest of a loop's body may write it. If nothing does, `simplify` removes the buffer.
-        if self.contents.is_buffer or b.loops_since(self.block):
-            return b.read(self.buffer(), *lookups, map=map)
+        if not self.contents.is_buffer and b.loops_since(self.block):
+            here, made = b.location, self._made_at  # the line that reads it is not why it is stored
+            b.location = made._replace(is_wide=here.is_wide, precision=here.precision) if made.line else here
+            self.buffer()
+            b.location = here
+        if self.contents.is_buffer:
+            return b.read(self.contents, *lookups, map=map)
         return b.view(self.contents, *lookups, map=map)
 
     def write(

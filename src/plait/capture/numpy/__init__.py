@@ -1,1 +1,1 @@
-"""NumPy's functions on tracers, by family. Each module registers its own in `capture.table`."""
+"""NumPy's functions on tracers, by family. Each module registers its own in `core/table.py`."""

@@ -1,1 +1,1 @@
-"""Derivative rules: the registry, and the capture of calls to functions that have them."""
+"""The capture of calls to functions that have derivative rules. The registry is `core/registry.py`."""

@@ -31,9 +31,9 @@ def _next_group(place: Expr, loop: s.For, machine: Machine) -> Size | None:
         return None
     row = place.index[-2]
     steps = [sizes.coefficient(row, x) for x in sizes.symbols(row)]
-    if not steps or not all(isinstance(x, int) and x > 1 for x in steps):
+    if (rows := min((x if isinstance(x, int) else 0 for x in steps), default=0)) < 2:
         return None
-    ahead = min(map(sizes.estimate, steps)) * place.array.strides[-2] * place.dtype.itemsize
+    ahead = rows * place.array.strides[-2] * place.dtype.itemsize
     is_streamed = likely_bytes(place.array) > 2 * machine.level2_bytes
     return ahead if is_streamed and sizes.estimate(ahead) <= machine.level2_bytes // 8 else None
 
