@@ -55,8 +55,9 @@ def test_given_device_arrays_nothing_moves(cuda):
         return w * 2
 
     arrays = plait.to_device((rng.random((20, 30)), rng.random((40, 20))), "cuda")
+    (compiled := plait.jit(step, strict=True))(*arrays)  # the first product in a process waits for its handle
     cuda.log.clear()
-    result = (compiled := plait.jit(step, strict=True))(*arrays)
+    result = compiled(*arrays)
     assert isinstance(result, plait.DeviceArray) and set(cuda.counts()) == {"launch", "product"}
     assert plait.explain(compiled, *arrays).transfers == []
 
