@@ -6,6 +6,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import packaged
 import pytest
 from keras import layers, ops, optimizers
 from keras_oracle import assert_agree, compiled, on_jax
@@ -290,3 +291,13 @@ def test_the_example_learns_to_rewrite_dates():
 def test_keras_refuses_to_export_from_an_outside_backend(tmp_path):
     with pytest.raises(NotImplementedError, match="only compatible with TensorFlow, JAX and Torch"):
         dense().export(str(tmp_path / "model"))
+
+
+def test_a_model_can_be_exported_for_numpy_alone():
+    model = keras.Sequential(
+        [keras.Input((8,)), keras.layers.Dense(5, "relu"), keras.layers.Dense(3, "softmax")]
+    )
+    x = np.random.default_rng(0).random((4, 8), np.float32)
+    package = packaged.package_of(lambda x: model(x), x)
+    assert len(package.report.fixed) == len(model.weights)
+    np.testing.assert_allclose(package.shipped(x), model.predict(x, verbose=0), rtol=1e-5)

@@ -33,9 +33,9 @@ from plait.capture.python import calls, methods, sourceless
 from plait.capture.python.asides import NAME, UsesAside, finish_asides
 from plait.capture.python.stored import importing, making
 from plait.capture.rules import sites
-from plait.ir import dtypes
+from plait.ir import dtypes, memos
 from plait.ir.graph import NOWHERE, Block, Location
-from plait.runtime import stack
+from plait.runtime import stack, systems
 from plait.runtime.gpu.names import DeviceError
 
 for _package in (numpy, python):  # each module registers its own functions
@@ -59,6 +59,7 @@ _LANGUAGE = Language(
     importing.imported,
 )
 _MOST_ASIDES = 64
+_OBJECTS_OF_A_LONG_COMPILE = 50_000
 _PYTHON_FRAMES = 6000  # capture takes a few dozen for each call of the user's
 
 
@@ -87,6 +88,14 @@ class Captured:
     """Why Python runs each statement that it does."""
 
 
+def _tidy_up() -> None:
+    """After a long compile, or the program's first run would add to the compiler's peak."""
+    if gc.get_count()[0] > _OBJECTS_OF_A_LONG_COMPILE:
+        memos.forget()
+        gc.collect(1)
+        systems.HOST.return_memory()
+
+
 @contextmanager
 def compiling() -> Iterator[None]:
     with LOCK:
@@ -98,7 +107,10 @@ def compiling() -> Iterator[None]:
         finally:
             sys.setrecursionlimit(limit)
             if was_collecting:
-                gc.enable()
+                try:
+                    _tidy_up()
+                finally:
+                    gc.enable()
 
 
 def location_of(function: Any) -> Location:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from plait.ir import sizes
+from plait.ir import memos, sizes
 from plait.ir.sizes import Shape, Size, Symbol
 
 MAX_RANK = 64
@@ -158,7 +157,7 @@ def _reshape(shape: Shape, new: Shape) -> IndexMap:
     return IndexMap(new, tuple(indices))
 
 
-_fixed_reshape = functools.lru_cache(maxsize=1024)(_reshape)
+_fixed_reshape = memos.latest(1024)(_reshape)
 
 
 def spread(shape: Shape, axes: Sequence[int]) -> IndexMap:

@@ -8,12 +8,13 @@ splitting an index and flattening it again cancels.
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import math
 import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TypeAlias
+
+from plait.ir import memos
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 TYPICAL_SIZE = 256  # stands in for a run-time value in cost estimates
@@ -296,7 +297,7 @@ def floor_divide(dividend: Size, divisor: Size) -> Size:
     return _quotient(dividend, divisor)
 
 
-@functools.lru_cache(maxsize=1024, typed=True)
+@memos.latest(1024, typed=True)
 def _quotient(dividend: Size, divisor: Size) -> Size:
     if at_most(0, dividend) and at_most(dividend + 1, divisor):
         return 0
@@ -429,7 +430,7 @@ def _nonnegative(size: Size, depth: int) -> bool:
     return _prove_nonnegative(size, depth) if isinstance(size, Poly) else size >= 0
 
 
-@functools.lru_cache(maxsize=4096)
+@memos.latest(4096)
 def _prove_nonnegative(size: Poly, depth: int) -> bool:
     """Replace the newest atom by whichever of its bounds makes `size` smallest, and go on."""
     if depth == 0:
@@ -475,7 +476,7 @@ def fits(size: Size) -> bool:
     return low >= INT64_MIN and high <= INT64_MAX
 
 
-@functools.lru_cache(maxsize=1024)
+@memos.latest(1024)
 def _atom_interval(atom: Atom) -> tuple[int, int]:
     if isinstance(atom, Symbol):
         low = INT64_MIN if atom.lower is None else interval(atom.lower)[0]

@@ -51,8 +51,6 @@ def image_for(
     missing = {key: module for key, module in zip(keys, modules) if key not in codes}
     for key, code in zip(missing, _object_codes(machine, [*missing.values()], min(threads, _MOST_THREADS))):
         cache.write(key, codes.setdefault(key, code))
-    if len(missing) > 2:
-        systems.HOST.return_memory()
     return linker.link([codes[key] for key in keys]), not missing
 
 

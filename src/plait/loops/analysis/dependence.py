@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from plait.ir import sizes
+from plait.ir import memos, sizes
 from plait.ir.sizes import Shape, Size, Symbol
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
@@ -59,7 +58,7 @@ def accesses(body: Iterable[s.Statement]) -> list[Access]:
     return [*stores, *(Access(x, False) for x in ex.walk(loaded) if x.op == "load")]
 
 
-@functools.lru_cache(maxsize=64)
+@memos.latest(64)
 def accesses_of(loop: s.Loop) -> tuple[Access, ...]:
     """Those of its body, which a pass may ask for many times."""
     return tuple(accesses(loop.body))
@@ -198,7 +197,7 @@ def is_opaque(statement: s.Statement) -> bool:
     return not _UNSEEN_ACCESSES.isdisjoint(statement.effects.kinds)
 
 
-@functools.lru_cache(maxsize=64)
+@memos.latest(64)
 def obstacle(loop: s.For, reordering: bool = False) -> str | None:
     """Why the iterations cannot run in any order. With `reordering`, stores that combine do not count."""
     if loop.is_independent:

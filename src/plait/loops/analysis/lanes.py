@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-
-from plait.ir import sizes
+from plait.ir import memos, sizes
 from plait.ir.sizes import Size, Symbol
 from plait.loops.ir import expressions as ex
 from plait.loops.ir import statements as s
@@ -58,6 +56,6 @@ class Lanes:
         return sizes.coefficient(position, self.index)
 
 
-@functools.lru_cache(maxsize=64)
+@memos.latest(64)
 def lanes_of(loop: s.For) -> Lanes:
     return Lanes(loop)

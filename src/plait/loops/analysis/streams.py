@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 
-from plait.ir import sizes
+from plait.ir import memos, sizes
 from plait.ir.machine import Machine
 from plait.ir.sizes import Size
 from plait.loops.analysis.dependence import accesses
@@ -44,7 +43,7 @@ def _rows_ahead(place: Expr) -> Size:
     return row * max(-(-_PAGE_BYTES // sizes.estimate(row)), 2)
 
 
-@functools.lru_cache(maxsize=8)
+@memos.latest(8)
 def streams_of(loop: s.For, machine: Machine, is_in_a_block: bool) -> Mapping[Expr, Size]:
     """With how many bytes ahead. A matmul's blocks are too short for the CPU to notice a stream by itself."""
     if is_in_a_block:

@@ -10,11 +10,11 @@ Sums that may be reordered are left alone, so that their rounding does not rest 
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from plait.ir import memos
 from plait.ir.machine import Machine, Planning
 from plait.ir.sizes import Shape, Symbol
 from plait.loops.analysis import work
@@ -46,7 +46,7 @@ def can_be_banded(statement: s.Statement) -> bool:
     return only_fills_arrays(statement) and not has_rounded_sums(statement)
 
 
-@functools.lru_cache(maxsize=4 * _MOST_STATEMENTS)
+@memos.latest(4 * _MOST_STATEMENTS)
 def _pointwise_shape(statement: s.Statement) -> Shape | None:
     """That of a nest in which each iteration keeps to its own elements."""
     if not isinstance(statement, s.For) or not (nest := s.perfect_nest(statement))[-1].is_leaf:
