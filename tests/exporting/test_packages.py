@@ -100,6 +100,34 @@ def test_it_holds_nothing_else_of_this_machine(original):
         assert private not in data
 
 
+def test_it_holds_no_data_that_is_not_read_and_no_folder_of_a_rule(tmp_path):
+    secret, table = np.float64(1234.5678), dict.fromkeys(range(300), 0.5)
+    data = {
+        "rows": np.full((7, 2), secret),
+        "swapped": SECRETS.astype(">f8"),
+        "pay": float(secret),
+        "rate": 2.0,
+    }
+
+    def cube(x):
+        return x**3
+
+    def total(x, key):
+        return np.sum(cube(x)) * data["rate"] * len(data["rows"]) * table[key]
+
+    with plait.scoped_rules(), only_for_this_cpu():
+        plait.derivative(of=cube)(lambda x: (x**3, lambda g: (3 * g * x**2)[:4]))
+        report = plait.export(plait.grad(total), np.ones(3), 1, path=tmp_path / "private")
+    assert report.fixed["table"] is table
+    assert report.unread == ["data['rows']", "data['swapped']", "data['pay']"]
+    contents = (report.path / "compiled.bin").read_bytes()
+    for private in secret.tobytes(), secret.tobytes()[::-1], os.fsencode(Path(__file__).parent):
+        assert private not in contents
+    assert load(report.path).total(np.ones(2), 5).tolist() == [21, 21]
+    with pytest.raises(Exception, match=r"\(<exported>/test_packages.py:\d+\) for argument 0"):
+        load(report.path).total(np.ones(5), 5)
+
+
 def test_any_damage_is_an_import_error(copy):
     data = (file := copy / "compiled.bin").read_bytes()
     places = [*range(32), *range(32, len(data), len(data) // 20), len(data) - 1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import enum
 import re
 from typing import Any
 
@@ -15,13 +16,15 @@ from plait.capture.core.guards import Guards
 from plait.capture.core.mirrors import Mirror
 from plait.capture.library import sampling
 from plait.capture.program import Captured
-from plait.ir import primitives
-from plait.ir.graph import Location, Op
+from plait.ir import dtypes, primitives
+from plait.ir.graph import Block, Location, Op
 
 _OWN_ROLES = ("rare", "pause", "interrupt", "write back")
 _DRAWING = ("numpy.random.", "random.", "Generator.", "RandomState.", "Random.")
 _OF_A_CLASS = re.compile(r"(type\(\w+\)) is (k\d+)")
-_DATA = (int, float, complex, str, bytes, np.generic, np.ndarray)
+_DATA = (int, float, complex, str, bytes, set, frozenset, enum.Enum, np.dtype, np.generic, np.ndarray)
+_PART = re.compile(r"^part \d+ of ")
+"""Starts the paths of the arrays that a large container travels as."""
 
 
 def _names(code: str) -> set[str]:
@@ -60,8 +63,12 @@ def frozen(captured: Captured, function: Any) -> Guards:
     return kept
 
 
+def _label(captured: Captured, name: str) -> str:
+    return _PART.sub("", captured.outside.paths.get(name, "")).removeprefix("the function.")
+
+
 def outside_values(captured: Captured) -> dict[str, Any]:
-    """The user's numbers, strings and arrays, by how the user would name them."""
+    """The user's numbers, strings, arrays and large containers, by how the user would name them."""
     outside = captured.outside
     modules = {
         name
@@ -69,11 +76,37 @@ def outside_values(captured: Captured) -> dict[str, Any]:
         if type(x) is dict and libraries.is_library(str(x.get("__name__")).partition(".")[0])
     }
     others = _derived(outside.guards, modules) | from_arguments(captured)
+    own = {name: x for name, x in outside.originals.items() if name in outside.paths and name not in others}
+    whole = {_label(captured, name) for name in own if _PART.match(outside.paths[name])}
     return {
-        outside.paths[name].removeprefix("the function."): value
-        for name, value in outside.originals.items()
-        if name in outside.paths and name not in others and isinstance(value, _DATA)
+        label: value
+        for name, value in own.items()
+        if not _PART.match(outside.paths[name])
+        and ((label := _label(captured, name)) in whole or isinstance(value, _DATA))
     }
+
+
+def drop_unread(captured: Captured, graph: Block) -> set[str]:
+    """Gives the expressions for the inputs that it has removed.
+
+    Capture takes every item of a dict, and a whole array for its length. Those may be private.
+    """
+    outside, varying = captured.outside, from_arguments(captured)
+    used = {*Block([], graph.ops, graph.results).free_values()}
+    inputs = dict(zip(graph.params, outside.inputs, strict=True))
+    data = (x for x in inputs if x not in used and (x.shape or dtypes.is_inexact(x.dtype)))
+    dropped = {inputs.pop(x) for x in [*data] if not _names(inputs[x]) & varying}
+    graph.params, outside.inputs = [*inputs], [*inputs.values()]
+    return dropped
+
+
+def labels_in(captured: Captured, *sources: str) -> set[str]:
+    """Those of the outside values that they name, or whose converted copies they name."""
+    outside, names = captured.outside, {name for source in sources for name in _names(source)}
+    for code, reasons in reversed(outside.guards.steps):
+        if not reasons and (name := code.partition(" = ")[0]) in names and name not in outside.paths:
+            names |= _names(code)
+    return {_label(captured, name) for name in names}
 
 
 def _needs_python(op: Op) -> bool:

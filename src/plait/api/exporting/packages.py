@@ -8,6 +8,7 @@ import keyword
 import marshal
 import os
 import pickle
+import reprlib
 import tempfile
 import zlib
 from collections.abc import Callable
@@ -37,7 +38,9 @@ class Exported:
     path: Path
     signature: str
     fixed: dict[str, Any]
-    """The values from outside the function that the package holds, by name."""
+    """The values from outside the function that the package rests on, by name."""
+    unread: list[str]
+    """The names of those floats and arrays whose numbers it does not need, and has no copy of."""
     limits: list[str]
     """What every call must have in common with the examples, besides dtypes and ranks."""
     levels: list[str]
@@ -48,8 +51,10 @@ class Exported:
     def __str__(self) -> str:
         lines = [f"{self.path}: {self.signature}", f"{self.size:,} bytes, for {self.platform}"]
         lines += [f"CPU levels: {', '.join(self.levels)}"]
+        values = {name: f"{name} = {_brief(x)}" for name, x in self.fixed.items()}
         for title, items in {
-            "Fixed at export:": [f"{name} = {_brief(x)}" for name, x in self.fixed.items()],
+            "Fixed at export:": [x for name, x in values.items() if name not in self.unread],
+            "Not copied, as only the type or shape matters:": [values[name] for name in self.unread],
             "Every call must have:": self.limits,
         }.items():
             lines += [title, *(f"  {item}" for item in items)] * bool(items)
@@ -59,7 +64,7 @@ class Exported:
 
 
 def _brief(value: Any) -> str:
-    return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else repr(value)
+    return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else reprlib.repr(value)
 
 
 def _require_room(folder: Path) -> None:
@@ -129,6 +134,7 @@ def export(
         folder,
         interface.signature,
         exporting.fixed,
+        [name for name in exporting.fixed if name in exporting.unread],
         exporting.limits(),
         names,
         opening._platform(),

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import importlib
 import io
+import linecache
 import os
 import pickle
+import re
 import struct
 import sys
 import types
@@ -54,6 +56,22 @@ def _is_at_hand(value: Any) -> bool:
 def _is_named(value: Any) -> bool:
     is_bound = not isinstance(getattr(value, "__self__", None), types.ModuleType | None)
     return callable(value) and hasattr(value, "__name__") and not is_bound
+
+
+def _without_folder(file: str) -> str:
+    """The folders of this machine are nobody else's business."""
+    return f"<exported>/{os.path.basename(file)}"
+
+
+def _without_folders(text: str) -> str:
+    """A message may have been given a `file:line` while compiling, and source may quote the message."""
+    if re.search(r"[/\\].*:\d", text):
+        modules = (getattr(x, "__dict__", {}).get("__file__") for x in list(sys.modules.values()))
+        files = {x for x in (*linecache.cache, *modules) if isinstance(x, str) and os.path.isabs(x)}
+        for file in sorted(files, key=len, reverse=True):
+            for form in file, repr(file)[1:-1]:
+                text = text.replace(f"{form}:", f"{_without_folder(file)}:")
+    return text
 
 
 def _our_globals() -> dict[int, tuple[str, str]]:
@@ -118,6 +136,8 @@ class _Pickler(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         if isinstance(value, _Reference):
             return value.key
+        if type(value) is str and value is not self.root and (public := _without_folders(value)) != value:
+            return self.shelf.put(public)
         if id(value) in self.shelf.makers or (_is_named(value) and _is_at_hand(value)):
             return None
         if value is NOWHERE or id(value) in self.shelf.globals:
@@ -134,9 +154,8 @@ class _Pickler(pickle.Pickler):
             raise Unshippable("a part of the compiler")
         if libraries.is_stateful(value):
             raise Unshippable(f"the state of a `{type(value).__name__}`")
-        if isinstance(value, Location):  # the folders of this machine are nobody else's business
-            file = f"<exported>/{os.path.basename(value.file)}"
-            return Location, (file, value.line, value.function, value.caller)
+        if isinstance(value, Location):
+            return Location, (_without_folder(value.file), value.line, value.function, value.caller)
         if type(value) is np.ndarray and not value.dtype.hasobject:
             order = sorted(range(value.ndim), key=lambda k: -abs(value.strides[k]))
             start = self.shelf.start_of(value.transpose(order).tobytes())

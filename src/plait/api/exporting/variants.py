@@ -30,7 +30,7 @@ from plait.ir import primitives, sizes
 from plait.ir.graph import Location
 from plait.ir.simplify import simplify
 from plait.loops.ir.statements import Call, Check
-from plait.runtime import generated, loader, ndarrays, samplers
+from plait.runtime import generated, loader, ndarrays, samplers, stack
 from plait.runtime.gpu.names import CPU
 
 _TWINS: dict[type, type] = {float: np.float64, int: np.int64, complex: np.complex128}
@@ -55,6 +55,8 @@ class Exporting:
         first = self._capture(Plan())
         outside, varying = first.outside, freezing.from_arguments(first)
         self.fixed = freezing.outside_values(first)
+        self.unread = set(self.fixed)
+        """Those of them whose numbers no variant holds."""
         given = {
             outside.paths[name]: x
             for name, x in outside.originals.items()
@@ -153,12 +155,14 @@ class Exporting:
             self.shelf.bundle.settle()
         return place
 
+    @stack.with_room
     def _variant(self, plan: Plan, level: Level) -> int:
         captured, subject = self._capture(plan), self.subject
         graph, outside = captured.graph, captured.outside
         assert graph is not None
         has_calls = any(op.name == "call" for op in graph.walk())
         options = replace(subject.options, device=CPU, has_premises=plan.is_for_speed)
+        dropped = freezing.drop_unread(captured, graph := simplify(graph))
         program, emitted, planning = pipeline.lower(graph, options, level.target, values=outside.values)
         if plan.divides_by_scale:  # the others are planned for long axes, which suits any
             outside.assume(planning.assumptions)
@@ -169,6 +173,7 @@ class Exporting:
         self._uses[samplers.routine].update((x,) for x in names if samplers.is_own(x))
         draws = {name: [*sampling.LOCATORS[x].values()] for name, x in direct_imports(emitted.sites).items()}
         source, image = guards.source(body), self.shelf.put(image_of(emitted, level.target)[0])
+        self.unread &= freezing.labels_in(captured, *dropped) - freezing.labels_in(captured, source)
         with _shipping(subject.home):
             place = self.shelf.put(
                 (source, self._constants(source, guards.namespace), image, emitted.matmuls, actions, draws)
