@@ -113,6 +113,14 @@ def test_outside_values_are_fixed_and_listed(monkeypatch):
     np.testing.assert_allclose(package.project(x), expected, rtol=1e-14)
 
 
+def test_an_outside_array_with_the_name_of_an_argument():
+    def outside(x):
+        return x.sum() + (len(w) > 5) + w[:6].size
+
+    w, function = np.ones(3), lambda w: outside(w)
+    check(function, np.ones(200), compiled=exported(function, np.ones(100)))
+
+
 def test_what_must_be_constant_is_reported_and_guarded():
     package = package_of(lambda x, axis, mode: x.max(axis) if mode == "max" else x, np.ones((4, 4)), 1, "max")
     assert package.report.limits == ["mode == 'max'", "axis == 1"]

@@ -19,6 +19,8 @@ from plait.capture.program import Captured
 from plait.ir import dtypes, primitives
 from plait.ir.graph import Block, Location, Op
 
+NEVER = "True"
+"""A guard that no call passes."""
 _OWN_ROLES = ("rare", "pause", "interrupt", "write back")
 _DRAWING = ("numpy.random.", "random.", "Generator.", "RandomState.", "Random.")
 _OF_A_CLASS = re.compile(r"(type\(\w+\)) is (k\d+)")
@@ -60,6 +62,8 @@ def frozen(captured: Captured, function: Any) -> Guards:
             kept.steps.append((_OF_A_CLASS.sub(by_name, code), reasons))
         elif not reasons:
             exec(code, kept.namespace)
+        elif eval(code, kept.namespace):  # a plan goes by names, and a global may have an argument's
+            kept.steps.append((NEVER, reasons))
     return kept
 
 

@@ -86,7 +86,8 @@ class Exporting:
         is_as_planned = (
             captured.outside.history is plan and captured.outside.assume_large == plan.may_assume_large
         )
-        return captured if is_as_planned else None
+        is_possible = freezing.NEVER not in dict(freezing.frozen(captured, self.subject.callee).steps)
+        return captured if is_as_planned and is_possible else None
 
     def limits(self) -> list[str]:
         constant = {path: x for path, x in self._integers.items() if path not in self.coverage.free}
