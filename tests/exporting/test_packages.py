@@ -161,3 +161,19 @@ def test_only_an_exported_package_is_replaced(copy, tmp_path):
         with pytest.raises((FileExistsError, ValueError), match="`path`"):
             plait.export(np.negative, 1.0, path=taken)
     assert (copy / "__init__.py").read_text() == "mine = 1"
+
+
+def test_edits_are_not_lost_and_modules_are_not_hidden(copy):
+    text = (start := copy / "__init__.py").read_bytes()
+    for edited in text + b"VERSION = 2\n", b"VERSION = 2\n" + text, b"":
+        start.write_bytes(edited)
+        with pytest.raises(FileExistsError, match="is not as `export` wrote it"):
+            plait.export(np.negative, 1.0, path=copy)
+    start.write_bytes(text.replace(b"\n", b"\r\n"))
+    (copy / "emptied/__pycache__").mkdir(parents=True)
+    with only_for_this_cpu():
+        for path in copy, copy / "emptied":
+            plait.export(np.negative, 1.0, path=path)
+    (copy / "model.py").touch()
+    with pytest.raises(FileExistsError, match="would hide"):
+        plait.export(np.negative, 1.0, path=copy / "model")

@@ -67,13 +67,25 @@ def _brief(value: Any) -> str:
     return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else reprlib.repr(value)
 
 
+def _signed(text: bytes) -> bytes:
+    """With a last line that shows whether it has been edited since. Git may change the ends of lines."""
+    return text + b"# Exporting again replaces this file: %08x\n" % zlib.crc32(b"".join(text.split()))
+
+
+def _is_as_exported(file: Path) -> bool:
+    *lines, last = file.read_bytes().splitlines(keepends=True) or [b""]
+    return _signed(b"".join(lines)).endswith(b"\n" + last.strip() + b"\n")
+
+
 def _require_room(folder: Path) -> None:
     if not folder.name.isidentifier() or keyword.iskeyword(folder.name):
         raise ValueError(f"Python cannot import a package called {folder.name!r}: end `path` with a name")
-    title = str(opening.__doc__).partition(".")[0].encode()
-    start = folder / "__init__.py"
-    is_ours = start.is_file() and title in start.read_bytes()[: 2 * len(title)]
-    if folder.exists() and not is_ours and (not folder.is_dir() or any(folder.iterdir())):
+    if (module := folder.with_suffix(".py")).exists():
+        raise FileExistsError(f"a package at {folder} would hide {module}: choose another `path`")
+    if (start := folder / "__init__.py").is_file():
+        if not _is_as_exported(start):
+            raise FileExistsError(f"{start} is not as `export` wrote it: delete it, or choose another `path`")
+    elif folder.exists() and (not folder.is_dir() or set(os.listdir(folder)) - {"__pycache__"}):
         raise FileExistsError(f"{folder} exists, and is not an exported package: choose another `path`")
 
 
@@ -128,7 +140,10 @@ def export(
         ]
         shelf.put(functools.partial(start, shelf.classes, by_level))
         data = _sealed(shelf)
-    _write(folder, {"__init__.py": (inspect.getsource(opening) + _LAST_LINE).encode(), opening._FILE: data})
+    _write(
+        folder,
+        {"__init__.py": _signed((inspect.getsource(opening) + _LAST_LINE).encode()), opening._FILE: data},
+    )
     names = [x.target.cpu for x in levels()]
     return Exported(
         folder,
