@@ -2,10 +2,12 @@
 
 import collections
 import dataclasses
+import enum
 import functools
 import inspect
 import random
 import traceback
+import types
 
 import numpy as np
 import pytest
@@ -209,6 +211,35 @@ def test_objects_as_arguments_and_bound_methods():
     )
     fixed = package_of(functools.partial(lambda spring, x: spring.stiffness * x, Spring(2.0, [])), np.ones(3))
     assert fixed.shipped(np.ones(1)) == 2 and [*fixed.report.fixed.values()] == [2.0]
+
+
+class Edge(enum.IntEnum):
+    FREE, HELD = 1, 2
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Rod:
+    heat: np.ndarray
+    rate: float = 0.5
+
+    def __call__(self):
+        return Rod(self.heat * self.rate, self.rate)
+
+
+def test_the_package_has_copies_of_classes_that_name_data():
+    def step(rod, fit, edge, dtype):
+        rest = types.SimpleNamespace(edge=Edge.HELD if edge is Edge.FREE else edge)
+        return rod(), dtype(fit.slope), rest
+
+    package = package_of(step, Rod(np.ones(3)), Fit(1.0, 2.0), Edge.FREE, np.float32)
+    for home in package, types.SimpleNamespace(**globals()):
+        rest = home.Fit(3.0, 4.0), home.Edge.FREE, np.float32
+        rod, slope, other = package.step(package.step(home.Rod(np.full(1, 8.0)), *rest)[0], *rest)
+        assert (rod, slope, other.edge) == (package.Rod(np.full(1, 2.0)), 3, package.Edge.HELD)
+    swapped = collections.namedtuple("Fit", "rest slope")(4.0, 3.0)
+    for fit, edge in (swapped, Edge.FREE), (Fit(3.0, 4.0), Edge.HELD):
+        with pytest.raises(ValueError, match="has no code"):
+            package.step(rod, fit, edge, np.float32)
 
 
 def test_an_int_that_outgrows_64_bits_is_loud():

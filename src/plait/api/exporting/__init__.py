@@ -3,5 +3,5 @@
 `coverage` chooses variants that serve every call between them, `freezing` cuts each loose from this process,
 and `levels` compiles it for each kind of CPU. Their Python side is Plait's own code: `shelving` pickles the
 objects, and `bundling` gathers the statements that those need. `opening`, `unpacking`, `restoring`,
-`stand_ins` and `calling` run in the package.
+`classes`, `stand_ins` and `calling` run in the package.
 """

@@ -25,7 +25,7 @@ _WITH_SET_UP = "plait.runtime."
 
 
 class Unshippable(Exception):
-    """Its argument completes the words "it needs"."""
+    """Its argument completes the words "it needs". A second one says what to do."""
 
 
 def is_ours(module: str) -> bool:

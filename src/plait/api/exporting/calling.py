@@ -26,6 +26,8 @@ def describe(value: Any, shows_values: bool = False) -> str:
         if type(value) is list and len(set(items)) < 2:
             return f"list[{', '.join(set(items))}]"
         return f"{type(value).__name__}[{', '.join(items)}]"
+    if type(value) is type:
+        return value.__name__
     if value is None or (shows_values and type(value) in (str, bool)):
         return repr(value)
     return f"{'np.' * isinstance(value, np.generic | np.ndarray)}{type(value).__name__}"

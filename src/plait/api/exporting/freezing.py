@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.api.exporting import classes
 from plait.api.exporting.restoring import GLOBAL_GENERATORS
 from plait.capture.core import libraries
 from plait.capture.core.errors import CompileError
@@ -16,14 +17,14 @@ from plait.capture.core.guards import Guards
 from plait.capture.core.mirrors import Mirror
 from plait.capture.library import sampling
 from plait.capture.program import Captured
-from plait.ir import dtypes, primitives
+from plait.ir import dtypes, primitives, sizes
 from plait.ir.graph import Block, Location, Op
 
 NEVER = "True"
 """A guard that no call passes."""
 _OWN_ROLES = ("rare", "pause", "interrupt", "write back")
 _DRAWING = ("numpy.random.", "random.", "Generator.", "RandomState.", "Random.")
-_OF_A_CLASS = re.compile(r"(type\(\w+\)) is (k\d+)")
+_IDENTITY = re.compile(r"(?<=\()(type\(\w+\)|\w+) is (k\d+)(?=\)$)")
 _DATA = (int, float, complex, str, bytes, set, frozenset, enum.Enum, np.dtype, np.generic, np.ndarray)
 _PART = re.compile(r"^part \d+ of ")
 """Starts the paths of the arrays that a large container travels as."""
@@ -49,17 +50,21 @@ def from_arguments(captured: Captured) -> set[str]:
 def frozen(captured: Captured, function: Any) -> Guards:
     """The guards on the arguments alone. The variables of the others have become constants."""
     guards, varying = captured.outside.guards, from_arguments(captured)
-    kept = Guards(namespace={**guards.namespace, "function": function})
+    kept = Guards(namespace={**guards.namespace, "function": function, "div": sizes.floor_divide})
 
     def by_name(test: re.Match[str]) -> str:
-        """The user's class is not shipped. Its methods are compiled in, and its objects are read as data."""
-        cls = guards.namespace[test[2]]
-        is_users = not libraries.is_library(libraries.package_of(cls))
-        return f"{test[1]}.__qualname__ == {cls.__qualname__!r}" if is_users else test[0]
+        """Any class of this name will do. Its methods are compiled in, and its objects are read as data."""
+        subject, value = test[1], guards.namespace[test[2]]
+        if isinstance(value, enum.Enum) and classes.is_users(type(value)):
+            return f"(type({subject}).__name__, {subject}.name) == {type(value).__name__, value.name}"
+        if not (subject.startswith("type(") and classes.is_users(value)):
+            return test[0]
+        fields = f" and {subject}._fields == {value._fields}" if hasattr(value, "_fields") else ""
+        return f"({subject}.__name__ == {value.__name__!r}{fields})"
 
     for code, reasons in guards.steps:
         if _names(code) & varying:
-            kept.steps.append((_OF_A_CLASS.sub(by_name, code), reasons))
+            kept.steps.append((_IDENTITY.sub(by_name, code), reasons))
         elif not reasons:
             exec(code, kept.namespace)
         elif eval(code, kept.namespace):  # a plan goes by names, and a global may have an argument's
@@ -151,6 +156,5 @@ def require_closed(captured: Captured, function: Any, home: Location) -> None:
             raise CompileError(f"{outside.paths.get(name, 'an object')} is changed", fix, home)
 
 
-def refusal(location: Location, need: str) -> CompileError:
-    cause = f"this cannot be exported, as it needs {need}"
-    return CompileError(cause, "move it out of the exported function", location)
+def refusal(location: Location, need: str, fix: str = "move it out of the exported function") -> CompileError:
+    return CompileError(f"this cannot be exported, as it needs {need}", fix, location)

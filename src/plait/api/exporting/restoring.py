@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import importlib
 import types
 from collections.abc import Sequence
@@ -61,9 +60,3 @@ def empty_cell() -> types.CellType:
 
 def fill_cell(cell: types.CellType, contents: tuple[Any]) -> None:
     (cell.cell_contents,) = contents
-
-
-def users_class(contents: Any, name: str, bases: Any, fields: Sequence[str], members: dict[str, Any]) -> type:
-    made: Any = collections.namedtuple(name, fields) if fields else type(name, bases, members)
-    made.__module__ = contents.package
-    return made

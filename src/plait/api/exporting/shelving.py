@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.api.exporting import restoring, stand_ins
+from plait.api.exporting import classes, restoring, stand_ins
 from plait.api.exporting.bundling import Bundle, Unshippable, home_of, is_ours, require_at_hand
 from plait.capture.core import libraries
 from plait.capture.core.errors import CompileError, LeftCompiledRange
@@ -31,7 +31,7 @@ from plait.runtime import generated, loader, recycling, systems
 _ALIGNMENT = 64
 _PROTOCOL = 4
 _VALUES = (int, float, complex, str, bytes, tuple, frozenset, type(None), np.generic, np.dtype, np.ndarray)
-_OF_ANY_CLASS = ("__module__", "__dict__", "__weakref__", "__firstlineno__", "__static_attributes__")
+_WITHOUT_A_CLASS = "use a dataclass, a named tuple, or an exception class that has no methods"
 
 
 class _Reference:
@@ -47,7 +47,7 @@ _CONTENTS = _Reference(())
 def _is_at_hand(value: Any) -> bool:
     """Whether pickle can find this function or class by its name."""
     try:
-        require_at_hand(libraries.package_of(value) or "__main__")
+        require_at_hand(libraries.package_of(getattr(value, "__objclass__", value)) or "__main__")
     except Unshippable:
         return False
     return not isinstance(value, np.ufunc) or getattr(np, value.__name__, None) is value
@@ -152,6 +152,10 @@ class _Pickler(pickle.Pickler):
             return self.shelf.makers[id(value)], ()
         if isinstance(value, Symbolic | Symbol):
             raise Unshippable("a part of the compiler")
+        if isinstance(value, types.CodeType):
+            raise Unshippable(
+                "a function that an argument holds", "fix that argument with `functools.partial`"
+            )
         if libraries.is_stateful(value):
             raise Unshippable(f"the state of a `{type(value).__name__}`")
         if isinstance(value, Location):
@@ -191,14 +195,9 @@ class _Pickler(pickle.Pickler):
         return restoring.closure, (maker, code.co_name, cells, function.__defaults__, function.__kwdefaults__)
 
     def _class(self, value: Any) -> Any:
-        """A copy of an exception's class or a named tuple, if it has no code of its own."""
-        package = libraries.package_of(value)
-        if isinstance(value, type) and not libraries.is_library(package):
-            members = {name: x for name, x in vars(value).items() if name not in _OF_ANY_CLASS}
-            fields = getattr(value, "_fields", ()) if issubclass(value, tuple) else ()
-            has_code = any(callable(x) or hasattr(x, "__get__") for x in members.values())
-            if fields or (issubclass(value, BaseException) and not has_code):
-                self.shelf.classes.append(value)
-                parts = ((), fields, {}) if fields else (value.__bases__, (), members)
-                return restoring.users_class, (_CONTENTS, value.__name__, *parts)
-        raise Unshippable(f"`{libraries.public_name(value)}`")
+        if not (isinstance(value, type) and classes.is_users(value)):
+            raise Unshippable(f"`{libraries.public_name(value)}`")
+        if not (recipe := classes.recipe_for(value)):
+            raise Unshippable(f"the class `{value.__name__}`", _WITHOUT_A_CLASS)
+        self.shelf.classes.append(value)
+        return classes.copy_in, (_CONTENTS, value.__name__, *recipe)

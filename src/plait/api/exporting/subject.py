@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture.core.objects import Wrapper
 from plait.capture.program import location_of
 from plait.dispatch.dispatcher import Compiled, jit
 from plait.ir.graph import NOWHERE
@@ -28,7 +29,7 @@ def _example(value: Any, name: str) -> Any:
         return type(value)(_example(x, f"{name}[{k}]") for k, x in enumerate(value))
     if type(value) is dict:
         return {key: _example(x, f"{name}[{key!r}]") for key, x in value.items()}
-    if callable(value):
+    if inspect.isroutine(value) or isinstance(value, functools.partial | np.ufunc | Wrapper):
         raise TypeError(f"{name} is a function, which cannot be shipped: fix it with `functools.partial`")
     return value
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.api.exporting import calling, freezing
+from plait.api.exporting import calling, classes, freezing
 from plait.api.exporting.bundling import Unshippable
 from plait.api.exporting.coverage import Coverage, Plan
 from plait.api.exporting.levels import Level
@@ -42,7 +42,7 @@ def _shipping(location: Location) -> Iterator[None]:
     try:
         yield
     except Unshippable as need:
-        raise freezing.refusal(location, str(need)) from None
+        raise freezing.refusal(location, *need.args) from None
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise freezing.refusal(location, f"an object that cannot be saved ({error})") from error
 
@@ -62,6 +62,7 @@ class Exporting:
             for name, x in outside.originals.items()
             if name in varying & outside.paths.keys()
         }
+        self._classes = [*dict.fromkeys(map(type, given.values()))]
         self._labels = {path: x for path, x in given.items() if type(x) in (str, bytes, bool)}
         self._integers = {
             path: value
@@ -137,6 +138,8 @@ class Exporting:
         interface.conversions = self._conversions()
         guards = freezing.frozen(self._capture(self.coverage.most_general), subject.callee)
         with _shipping(subject.home):
+            for cls in filter(classes.recipe_for, filter(classes.is_users, self._classes)):
+                self.shelf.put(cls)  # so that the package's user can make the arguments
             interface.guards = self.shelf.put(
                 (guards.steps, self._constants(guards.source([]), guards.namespace))
             )
