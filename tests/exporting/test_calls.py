@@ -18,6 +18,7 @@ from oracle import check
 from packaged import exported, package_of
 
 import plait
+from plait.api.exporting.coverage import _likely_to_vary
 
 RNG = np.random.default_rng(0)
 GRAVITY, WEIGHTS = 9.81, RNG.random((12, 8))[::-2, 1::3]
@@ -125,10 +126,42 @@ def test_an_outside_array_with_the_name_of_an_argument():
 
 def test_what_must_be_constant_is_reported_and_guarded():
     package = package_of(lambda x, axis, mode: x.max(axis) if mode == "max" else x, np.ones((4, 4)), 1, "max")
-    assert package.report.limits == ["mode == 'max'", "axis == 1"]
+    assert package.report.limits == ["axis == 1", "mode == 'max'"]
     assert package.shipped(np.eye(3)[:2], 1, "max").tolist() == [1, 1]
     with pytest.raises(ValueError, match="axis == 1"):
         package.shipped(np.ones((4, 4)), 0, "max")
+
+
+def test_static_arguments_and_lengths_of_lists_are_reported_by_name():
+    def loss(layers, power):
+        return sum(np.sum(x**power) for x in layers)
+
+    package = package_of(plait.jit(plait.grad(loss), static=1), [np.ones(3), np.ones(2)], 2.0)
+    assert package.report.limits == ["len(layers) == 2", "power == 2.0"]
+    with pytest.raises(ValueError, match="the length of layers changed"):
+        package.loss([np.ones(3)], 2.0)
+
+
+def test_a_size_that_equals_a_constant_one_by_chance_is_free():
+    def unpack(x):
+        return [row.sum() for row in (*x.T,)][-1]
+
+    package = package_of(unpack, np.ones((2, 2)))
+    assert package.report.limits == ["x.shape[1] == 2"] and package.unpack(np.ones((9, 2))) == 9
+
+
+def test_structured_arrays_with_other_strides():
+    def advance(bodies):
+        bodies["x"] += bodies["v"][:, 0]
+
+    dtype = [("x", "f8"), ("v", "f4", 2)]
+    check(advance, np.ones(30, dtype)[::3], compiled=exported(advance, np.ones(3, dtype)))
+
+
+@pytest.mark.parametrize("rows", [0, 1, 3, 5])
+def test_a_tiny_example_plans_for_many_rows_and_steps(rows):
+    guesses = _likely_to_vary({"x.shape[0]": rows, "x.shape[1]": 3, "steps": 2})
+    assert {"x.shape[0]": rows} in guesses and any("steps" in x for x in guesses)
 
 
 def test_a_layout_that_would_show_is_refused():

@@ -4,7 +4,7 @@ They are tried in order, from the quickest to the most general:
 
 1. The examples' own sizes, as `jit` compiles a first call.
 2. Large sizes that are equal where the examples' are, for each scale, as `jit` compiles a later call.
-3. Any large sizes.
+3. Any large sizes, for each guess at which of the small ones stay as they are.
 4. Any sizes.
 5. Any strides, and then any overlap as well.
 6. Those lengths of 0 and 1 at which NumPy's result has another dtype or layout.
@@ -108,14 +108,19 @@ def _long(integers: Mapping[str, int], varying: Mapping[str, int]) -> dict[str, 
     return {path: min(max(value, varying[path], _LONG), LARGE[-1]) for path, value in scaled.items()}
 
 
-def _likely_to_vary(free: Mapping[str, int]) -> dict[str, int]:
-    """A short axis after the first, such as that of x, y and z, usually stays as it is."""
+def _likely_to_vary(free: Mapping[str, int]) -> list[dict[str, int]]:
+    """Guesses, with the best first. A short axis after the first, such as that of x, y and z, usually stays
+    as it is. But a tiny example may have as few rows, or just one, or take as few steps."""
     extents = {path: found for path in free if (found := _EXTENT.fullmatch(path))}
-    steady = {free[path] for path, found in extents.items() if found[2] != "0" and free[path] < LARGE[0]}
-    chosen = {x: n for x, n in free.items() if n in LARGE or (x in extents and n > 1 and n not in steady)}
-    if chosen.keys() & extents.keys():
-        return chosen
-    return chosen | {x: n for x, n in free.items() if n > 1 and (x in extents or not extents)}
+    steady = {free[path] for path, found in extents.items() if found[2] != "0" and 0 < free[path] < LARGE[0]}
+    unsteady = {path for path in extents if free[path] not in steady}
+    counts, large = free.keys() - extents.keys(), {path for path, n in free.items() if n in LARGE}
+    best = large | ({x for x in unsteady if free[x] != 1} or unsteady or extents.keys() or counts)
+    last_axis = max((found[2] for found in extents.values()), default="0")
+    fullest = {found[1] for found in extents.values() if found[2] == last_axis}
+    rows = {x for x, found in extents.items() if found[2] == "0" and (x in unsteady or found[1] in fullest)}
+    guesses = map(frozenset, (best, best | counts, large | rows))
+    return [{x: n for x, n in free.items() if x in guess} for guess in dict.fromkeys(guesses) if guess]
 
 
 class Coverage:
@@ -145,21 +150,21 @@ class Coverage:
         integers, free = self._integers, dict[str, int]()
         if self._attempt(_general(_long(integers, integers))):
             return dict(integers)
-        for group in _groups(integers):
+        groups = _groups(integers)
+        for group in groups + [[path] for x in groups if len(x) > 1 for path in x]:
             more = free | {path: integers[path] for path in group}
-            free = more if self._attempt(_general(_long(integers, more))) else free
+            free = more if more != free and self._attempt(_general(_long(integers, more))) else free
         return free
 
     def _for_speed(self) -> Iterator[Plan]:
-        if not (varying := _likely_to_vary(self.free)):
-            return
+        varying = (guesses := _likely_to_vary(self.free))[0]
         ties = {
             path: value if value >= _SHORTEST_WITH_NEIGHBOURS else value * LARGE[-1]
             for path, value in varying.items()
             if _EXTENT.fullmatch(path)
         }
         plans = [Plan(values=_scaled(self._integers, varying, count), ties=ties) for count in _PLANNED]
-        plans.append(Plan(divides_by_scale=False, values=_long(self._integers, varying)))
+        plans += [Plan(divides_by_scale=False, values=_long(self._integers, x)) for x in guesses]
         yield from filter(self._attempt, plans)
 
     def _short_sizes(self, planned: Mapping[str, int]) -> Iterator[dict[str, int]]:

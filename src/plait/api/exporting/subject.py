@@ -21,14 +21,16 @@ _SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic)
 _ANYTHING = inspect.signature(lambda *args, **kwargs: None)
 
 
-def _example(value: Any, name: str) -> Any:
-    """Whether an array can be written is no part of what is exported."""
+def _example(arrays: list[Any], value: Any, name: str) -> Any:
+    """Whether an array can be written, or is among the `arrays` so far, is no part of what is exported."""
     if type(value) is np.ndarray:
-        return value if value.flags.writeable else value.copy("K")
+        is_plain = value.flags.writeable and all(value is not x for x in arrays)
+        arrays.append(value)
+        return value if is_plain else value.copy("K")
     if type(value) in (tuple, list):
-        return type(value)(_example(x, f"{name}[{k}]") for k, x in enumerate(value))
+        return type(value)(_example(arrays, x, f"{name}[{k}]") for k, x in enumerate(value))
     if type(value) is dict:
-        return {key: _example(x, f"{name}[{key!r}]") for key, x in value.items()}
+        return {key: _example(arrays, x, f"{name}[{key!r}]") for key, x in value.items()}
     if inspect.isroutine(value) or isinstance(value, functools.partial | np.ufunc | Wrapper):
         raise TypeError(f"{name} is a function, which cannot be shipped: fix it with `functools.partial`")
     return value
@@ -74,8 +76,9 @@ class Subject:
         bound.apply_defaults()
         self.names = self._of_kind(Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
         labels = [*self.names, *(f"argument {k}" for k in range(len(self.names), len(bound.args)))]
-        self.args = tuple(map(_example, bound.args, labels))
-        self.kwargs = {name: _example(x, name) for name, x in bound.kwargs.items()}
+        example = functools.partial(_example, [])
+        self.args = tuple(map(example, bound.args, labels))
+        self.kwargs = {name: example(x, name) for name, x in bound.kwargs.items()}
         self.doc = inspect.getdoc(fn) if hasattr(fn, "__name__") else None
 
     def _of_kind(self, *kinds: Any) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import pickle
 import re
+import reprlib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -47,6 +48,14 @@ def _shipping(location: Location) -> Iterator[None]:
         raise freezing.refusal(location, f"an object that cannot be saved ({error})") from error
 
 
+def _ranks_in(value: Any, path: str) -> Iterator[tuple[str, int]]:
+    """Each field of a structured array is an array to capture."""
+    if isinstance(value, np.ndarray):
+        yield path, value.ndim
+        for name in value.dtype.names or ():
+            yield from _ranks_in(value[name], f"{path}[{name!r}]")
+
+
 class Exporting:
     def __init__(self, subject: Subject, shelf: Shelf) -> None:
         self.subject, self.shelf = subject, shelf
@@ -62,14 +71,13 @@ class Exporting:
             for name, x in outside.originals.items()
             if name in varying & outside.paths.keys()
         }
-        self._classes = [*dict.fromkeys(map(type, given.values()))]
-        self._labels = {path: x for path, x in given.items() if type(x) in (str, bytes, bool)}
+        self._given = given
         self._integers = {
             path: value
             for path, value in outside.integers.items()
             if path.rpartition(".shape[")[0] in given or path in given
         }
-        self._ranks = {path: x.ndim for path, x in given.items() if isinstance(x, np.ndarray)}
+        self._ranks = {own: rank for path, x in given.items() for own, rank in _ranks_in(x, path)}
         self.coverage = Coverage(self._attempt, self._integers, self._ranks)
 
     def _capture(self, plan: Plan, args: Any = None, kwargs: Any = None) -> Captured:
@@ -91,10 +99,27 @@ class Exporting:
         return captured if is_as_planned and is_possible else None
 
     def limits(self) -> list[str]:
+        guards = freezing.frozen(self._capture(self.coverage.most_general), self.subject.callee)
+        reasons = {reason for _, own in guards.steps for reason in own}
+        found = []
+        for path, x in self._given.items():
+            kinds = {
+                f"{path} changed": x is not None and f"{path} == {reprlib.repr(x)}",
+                f"the length of {path} changed": type(x) is list and f"len({path}) == {len(x)}",
+                f"{path} is no longer the same object as another": f"{path} shared as its example is",
+            }
+            found += [text for reason, text in kinds.items() if text and reason in reasons]
         constant = {path: x for path, x in self._integers.items() if path not in self.coverage.free}
-        found = [f"{path} == {value!r}" for path, value in (self._labels | constant).items()]
-        rigid = (x for x in self._ranks if x not in self.coverage.most_general.loose)
-        return found + [f"{path} laid out as its example is" for path in rigid]
+        found += [
+            f"{path} == {x}" for path, x in constant.items() if path.rpartition(".shape[")[0] in self._ranks
+        ]
+        rigid = (x for x, rank in self._ranks.items() if rank and x not in self.coverage.most_general.loose)
+        return [*map(self._by_name, found + [f"{path} laid out as its example is" for path in rigid])]
+
+    def _by_name(self, text: str) -> str:
+        """Capture knows the arguments of a transformed function only by their positions."""
+        names = dict(enumerate(self.subject.names))
+        return re.sub(r"\bargument (\d+)", lambda x: names.get(int(x[1]), x[0]), text)
 
     def _meaning(self, changed: dict[int | str, type]) -> Any:
         """What the function does, if these scalars among its arguments have other types."""
@@ -138,11 +163,10 @@ class Exporting:
         interface.conversions = self._conversions()
         guards = freezing.frozen(self._capture(self.coverage.most_general), subject.callee)
         with _shipping(subject.home):
-            for cls in filter(classes.recipe_for, filter(classes.is_users, self._classes)):
+            for cls in filter(classes.recipe_for, filter(classes.is_users, map(type, self._given.values()))):
                 self.shelf.put(cls)  # so that the package's user can make the arguments
-            interface.guards = self.shelf.put(
-                (guards.steps, self._constants(guards.source([]), guards.namespace))
-            )
+            steps = [(code, [*map(self._by_name, reasons)]) for code, reasons in guards.steps]
+            interface.guards = self.shelf.put((steps, self._constants(guards.source([]), guards.namespace)))
         return interface
 
     def _constants(self, source: str, namespace: dict[str, Any]) -> dict[str, Any]:
