@@ -52,7 +52,9 @@ emulated: .venv/installed
 SYSTEM_TESTS = tests/runtime/test_this_system.py
 CORE_TESTS = $(SYSTEM_TESTS) tests/test_elementwise.py tests/test_fusion.py tests/loops/test_failures.py \
 	tests/mesh/test_sharded_checkpoints.py tests/test_gemm.py::test_shapes_of_several_blocks \
-	tests/test_disk_cache.py::test_a_damaged_entry_is_replaced
+	tests/test_disk_cache.py::test_a_damaged_entry_is_replaced tests/exporting/test_packages.py \
+	tests/exporting/test_calls.py::test_draws_keep_their_streams \
+	tests/exporting/test_calls.py::test_numpys_own_routines_and_their_errors
 
 windows arm:
 	$(PYTHON) tools/emulate.py $@ -m pytest -q $(CORE_TESTS)
