@@ -19,6 +19,7 @@ from packaged import exported, package_of
 
 import plait
 from plait.api.exporting.coverage import _likely_to_vary
+from plait.dispatch import pipeline
 
 RNG = np.random.default_rng(0)
 GRAVITY, WEIGHTS = 9.81, RNG.random((12, 8))[::-2, 1::3]
@@ -162,6 +163,15 @@ def test_structured_arrays_with_other_strides():
 def test_a_tiny_example_plans_for_many_rows_and_steps(rows):
     guesses = _likely_to_vary({"x.shape[0]": rows, "x.shape[1]": 3, "steps": 2})
     assert {"x.shape[0]": rows} in guesses and any("steps" in x for x in guesses)
+
+
+def test_a_fault_in_a_variant_for_speed_costs_only_speed(monkeypatch):
+    def lower(graph, options, *args, real=pipeline.lower, **kwargs):
+        return {}["fault"] if options.has_premises else real(graph, options, *args, **kwargs)
+
+    monkeypatch.setattr(pipeline, "lower", lower)
+    with pytest.warns(RuntimeWarning, match="KeyError.*slower code"):
+        assert exported(lambda x: x.sum(), np.ones(9))(np.ones(20)) == 20
 
 
 def test_a_layout_that_would_show_is_refused():

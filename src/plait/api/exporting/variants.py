@@ -6,6 +6,7 @@ import contextlib
 import pickle
 import re
 import reprlib
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -184,14 +185,25 @@ class Exporting:
         return place
 
     @stack.with_room
-    def _variant(self, plan: Plan, level: Level) -> int:
+    def _variant(self, plan: Plan, level: Level) -> int | None:
         captured, subject = self._capture(plan), self.subject
         graph, outside = captured.graph, captured.outside
         assert graph is not None
         has_calls = any(op.name == "call" for op in graph.walk())
         options = replace(subject.options, device=CPU, has_premises=plan.is_for_speed)
         dropped = freezing.drop_unread(captured, graph := simplify(graph))
-        program, emitted, planning = pipeline.lower(graph, options, level.target, values=outside.values)
+        try:
+            program, emitted, planning = pipeline.lower(graph, options, level.target, values=outside.values)
+        except CompileError:
+            raise
+        except Exception as error:
+            cause = f"Plait failed to compile this function ({type(error).__name__}: {error})"
+            if not plan.is_for_speed:
+                raise CompileError(cause, "this is a fault in Plait", subject.home) from error
+            warnings.warn(
+                f"{cause} for some sizes, which will run on slower code", RuntimeWarning, stacklevel=1
+            )
+            return None
         if plan.divides_by_scale:  # the others are planned for long axes, which suits any
             outside.assume(planning.assumptions)
         body = call_source.body(captured, program, has_calls)
@@ -211,9 +223,8 @@ class Exporting:
 
     def for_level(self, level: Level) -> list[int]:
         """The places of its variants."""
-        return [
-            self._variant(x, level) for x in self.coverage.plans if not (level.is_rare and x.is_for_speed)
-        ]
+        plans = (x for x in self.coverage.plans if not (level.is_rare and x.is_for_speed))
+        return [place for x in plans if (place := self._variant(x, level)) is not None]
 
     def shared_routines(self, level: Level) -> dict[Any, int]:
         places = {}
