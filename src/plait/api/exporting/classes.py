@@ -36,7 +36,7 @@ def recipe_for(cls: Any) -> tuple[Callable[..., type], *tuple[Any, ...]] | None:
         members = {name: x for name, x in vars(cls).items() if name not in _OF_ANY_CLASS}
         has_code = any(callable(x) or hasattr(x, "__get__") for x in members.values())
         return None if has_code else (_copy_exception, cls.__bases__, members)
-    if dataclasses.is_dataclass(cls) and libraries.is_plain_class(cls):  # type: ignore[arg-type]
+    if hasattr(cls, "__dataclass_fields__") and libraries.is_plain_class(cls):
         fields, own = dataclasses.fields(cls), vars(cls).get("__dataclass_params__")
         # A constructor that skipped the class's own would make other objects.
         is_simple = own and own.init and not hasattr(cls, "__post_init__") and all(x.init for x in fields)
