@@ -2,10 +2,12 @@
 
 import collections
 import dataclasses
+import enum
 import functools
 import inspect
 import random
 import traceback
+import types
 
 import numpy as np
 import pytest
@@ -16,6 +18,8 @@ from oracle import check
 from packaged import exported, package_of
 
 import plait
+from plait.api.exporting.coverage import _likely_to_vary
+from plait.dispatch import pipeline
 
 RNG = np.random.default_rng(0)
 GRAVITY, WEIGHTS = 9.81, RNG.random((12, 8))[::-2, 1::3]
@@ -113,12 +117,61 @@ def test_outside_values_are_fixed_and_listed(monkeypatch):
     np.testing.assert_allclose(package.project(x), expected, rtol=1e-14)
 
 
+def test_an_outside_array_with_the_name_of_an_argument():
+    def outside(x):
+        return x.sum() + (len(w) > 5) + w[:6].size
+
+    w, function = np.ones(3), lambda w: outside(w)
+    check(function, np.ones(200), compiled=exported(function, np.ones(100)))
+
+
 def test_what_must_be_constant_is_reported_and_guarded():
     package = package_of(lambda x, axis, mode: x.max(axis) if mode == "max" else x, np.ones((4, 4)), 1, "max")
-    assert package.report.limits == ["mode == 'max'", "axis == 1"]
+    assert package.report.limits == ["axis == 1", "mode == 'max'"]
     assert package.shipped(np.eye(3)[:2], 1, "max").tolist() == [1, 1]
     with pytest.raises(ValueError, match="axis == 1"):
         package.shipped(np.ones((4, 4)), 0, "max")
+
+
+def test_static_arguments_and_lengths_of_lists_are_reported_by_name():
+    def loss(layers, power):
+        return sum(np.sum(x**power) for x in layers)
+
+    package = package_of(plait.jit(plait.grad(loss), static=1), [np.ones(3), np.ones(2)], 2.0)
+    assert package.report.limits == ["len(layers) == 2", "power == 2.0"]
+    with pytest.raises(ValueError, match="the length of layers changed"):
+        package.loss([np.ones(3)], 2.0)
+
+
+def test_a_size_that_equals_a_constant_one_by_chance_is_free():
+    def unpack(x):
+        return [row.sum() for row in (*x.T,)][-1]
+
+    package = package_of(unpack, np.ones((2, 2)))
+    assert package.report.limits == ["x.shape[1] == 2"] and package.unpack(np.ones((9, 2))) == 9
+
+
+def test_structured_arrays_with_other_strides():
+    def advance(bodies):
+        bodies["x"] += bodies["v"][:, 0]
+
+    dtype = [("x", "f8"), ("v", "f4", 2)]
+    check(advance, np.ones(30, dtype)[::3], compiled=exported(advance, np.ones(3, dtype)))
+
+
+@pytest.mark.parametrize("rows", [0, 1, 3, 5])
+def test_a_tiny_example_plans_for_many_rows_and_steps(rows):
+    guesses = _likely_to_vary({"x.shape[0]": rows, "x.shape[1]": 3, "steps": 2})
+    assert {"x.shape[0]": rows} in guesses and any("steps" in x for x in guesses)
+
+
+def test_a_fault_in_a_variant_for_speed_costs_only_speed(monkeypatch):
+    def lower(graph, options, *args, real=pipeline.lower, **kwargs):
+        return {}["fault"] if options.has_premises else real(graph, options, *args, **kwargs)
+
+    monkeypatch.setattr(pipeline, "lower", lower)
+    with pytest.warns(RuntimeWarning, match="KeyError.*slower code"):
+        assert exported(lambda x: x.sum(), np.ones(9))(np.ones(20)) == 20
 
 
 def test_a_layout_that_would_show_is_refused():
@@ -201,6 +254,35 @@ def test_objects_as_arguments_and_bound_methods():
     )
     fixed = package_of(functools.partial(lambda spring, x: spring.stiffness * x, Spring(2.0, [])), np.ones(3))
     assert fixed.shipped(np.ones(1)) == 2 and [*fixed.report.fixed.values()] == [2.0]
+
+
+class Edge(enum.IntEnum):
+    FREE, HELD = 1, 2
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Rod:
+    heat: np.ndarray
+    rate: float = 0.5
+
+    def __call__(self):
+        return Rod(self.heat * self.rate, self.rate)
+
+
+def test_the_package_has_copies_of_classes_that_name_data():
+    def step(rod, fit, edge, dtype):
+        rest = types.SimpleNamespace(edge=Edge.HELD if edge is Edge.FREE else edge)
+        return rod(), dtype(fit.slope), rest
+
+    package = package_of(step, Rod(np.ones(3)), Fit(1.0, 2.0), Edge.FREE, np.float32)
+    for home in package, types.SimpleNamespace(**globals()):
+        rest = home.Fit(3.0, 4.0), home.Edge.FREE, np.float32
+        rod, slope, other = package.step(package.step(home.Rod(np.full(1, 8.0)), *rest)[0], *rest)
+        assert (rod, slope, other.edge) == (package.Rod(np.full(1, 2.0)), 3, package.Edge.HELD)
+    swapped = collections.namedtuple("Fit", "rest slope")(4.0, 3.0)
+    for fit, edge in (swapped, Edge.FREE), (Fit(3.0, 4.0), Edge.HELD):
+        with pytest.raises(ValueError, match="has no code"):
+            package.step(rod, fit, edge, np.float32)
 
 
 def test_an_int_that_outgrows_64_bits_is_loud():

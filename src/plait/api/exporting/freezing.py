@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+import enum
 import re
 from typing import Any
 
 import numpy as np
 
+from plait.api.exporting import classes
 from plait.api.exporting.restoring import GLOBAL_GENERATORS
 from plait.capture.core import libraries
 from plait.capture.core.errors import CompileError
@@ -15,13 +17,17 @@ from plait.capture.core.guards import Guards
 from plait.capture.core.mirrors import Mirror
 from plait.capture.library import sampling
 from plait.capture.program import Captured
-from plait.ir import primitives
-from plait.ir.graph import Location, Op
+from plait.ir import dtypes, primitives, sizes
+from plait.ir.graph import Block, Location, Op
 
+NEVER = "True"
+"""A guard that no call passes."""
 _OWN_ROLES = ("rare", "pause", "interrupt", "write back")
 _DRAWING = ("numpy.random.", "random.", "Generator.", "RandomState.", "Random.")
-_OF_A_CLASS = re.compile(r"(type\(\w+\)) is (k\d+)")
-_DATA = (int, float, complex, str, bytes, np.generic, np.ndarray)
+_IDENTITY = re.compile(r"(?<=\()(type\(\w+\)|\w+) is (k\d+)(?=\)$)")
+_DATA = (int, float, complex, str, bytes, set, frozenset, enum.Enum, np.dtype, np.generic, np.ndarray)
+_PART = re.compile(r"^part \d+ of ")
+"""Starts the paths of the arrays that a large container travels as."""
 
 
 def _names(code: str) -> set[str]:
@@ -44,24 +50,34 @@ def from_arguments(captured: Captured) -> set[str]:
 def frozen(captured: Captured, function: Any) -> Guards:
     """The guards on the arguments alone. The variables of the others have become constants."""
     guards, varying = captured.outside.guards, from_arguments(captured)
-    kept = Guards(namespace={**guards.namespace, "function": function})
+    kept = Guards(namespace={**guards.namespace, "function": function, "div": sizes.floor_divide})
 
     def by_name(test: re.Match[str]) -> str:
-        """The user's class is not shipped. Its methods are compiled in, and its objects are read as data."""
-        cls = guards.namespace[test[2]]
-        is_users = not libraries.is_library(libraries.package_of(cls))
-        return f"{test[1]}.__qualname__ == {cls.__qualname__!r}" if is_users else test[0]
+        """Any class of this name will do. Its methods are compiled in, and its objects are read as data."""
+        subject, value = test[1], guards.namespace[test[2]]
+        if isinstance(value, enum.Enum) and classes.is_users(type(value)):
+            return f"(type({subject}).__name__, {subject}.name) == {type(value).__name__, value.name}"
+        if not (subject.startswith("type(") and classes.is_users(value)):
+            return test[0]
+        fields = f" and {subject}._fields == {value._fields}" if hasattr(value, "_fields") else ""
+        return f"({subject}.__name__ == {value.__name__!r}{fields})"
 
     for code, reasons in guards.steps:
         if _names(code) & varying:
-            kept.steps.append((_OF_A_CLASS.sub(by_name, code), reasons))
+            kept.steps.append((_IDENTITY.sub(by_name, code), reasons))
         elif not reasons:
             exec(code, kept.namespace)
+        elif eval(code, kept.namespace):  # a plan goes by names, and a global may have an argument's
+            kept.steps.append((NEVER, reasons))
     return kept
 
 
+def _label(captured: Captured, name: str) -> str:
+    return _PART.sub("", captured.outside.paths.get(name, "")).removeprefix("the function.")
+
+
 def outside_values(captured: Captured) -> dict[str, Any]:
-    """The user's numbers, strings and arrays, by how the user would name them."""
+    """The user's numbers, strings, arrays and large containers, by how the user would name them."""
     outside = captured.outside
     modules = {
         name
@@ -69,11 +85,37 @@ def outside_values(captured: Captured) -> dict[str, Any]:
         if type(x) is dict and libraries.is_library(str(x.get("__name__")).partition(".")[0])
     }
     others = _derived(outside.guards, modules) | from_arguments(captured)
+    own = {name: x for name, x in outside.originals.items() if name in outside.paths and name not in others}
+    whole = {_label(captured, name) for name in own if _PART.match(outside.paths[name])}
     return {
-        outside.paths[name].removeprefix("the function."): value
-        for name, value in outside.originals.items()
-        if name in outside.paths and name not in others and isinstance(value, _DATA)
+        label: value
+        for name, value in own.items()
+        if not _PART.match(outside.paths[name])
+        and ((label := _label(captured, name)) in whole or isinstance(value, _DATA))
     }
+
+
+def drop_unread(captured: Captured, graph: Block) -> set[str]:
+    """Gives the expressions for the inputs that it has removed.
+
+    Capture takes every item of a dict, and a whole array for its length. Those may be private.
+    """
+    outside, varying = captured.outside, from_arguments(captured)
+    used = {*Block([], graph.ops, graph.results).free_values()}
+    inputs = dict(zip(graph.params, outside.inputs, strict=True))
+    data = (x for x in inputs if x not in used and (x.shape or dtypes.is_inexact(x.dtype)))
+    dropped = {inputs.pop(x) for x in [*data] if not _names(inputs[x]) & varying}
+    graph.params, outside.inputs = [*inputs], [*inputs.values()]
+    return dropped
+
+
+def labels_in(captured: Captured, *sources: str) -> set[str]:
+    """Those of the outside values that they name, or whose converted copies they name."""
+    outside, names = captured.outside, {name for source in sources for name in _names(source)}
+    for code, reasons in reversed(outside.guards.steps):
+        if not reasons and (name := code.partition(" = ")[0]) in names and name not in outside.paths:
+            names |= _names(code)
+    return {_label(captured, name) for name in names}
 
 
 def _needs_python(op: Op) -> bool:
@@ -114,6 +156,5 @@ def require_closed(captured: Captured, function: Any, home: Location) -> None:
             raise CompileError(f"{outside.paths.get(name, 'an object')} is changed", fix, home)
 
 
-def refusal(location: Location, need: str) -> CompileError:
-    cause = f"this cannot be exported, as it needs {need}"
-    return CompileError(cause, "move it out of the exported function", location)
+def refusal(location: Location, need: str, fix: str = "move it out of the exported function") -> CompileError:
+    return CompileError(f"this cannot be exported, as it needs {need}", fix, location)

@@ -8,6 +8,7 @@ import keyword
 import marshal
 import os
 import pickle
+import reprlib
 import tempfile
 import zlib
 from collections.abc import Callable
@@ -37,7 +38,9 @@ class Exported:
     path: Path
     signature: str
     fixed: dict[str, Any]
-    """The values from outside the function that the package holds, by name."""
+    """The values from outside the function that the package rests on, by name."""
+    unread: list[str]
+    """The names of those floats and arrays whose numbers it does not need, and has no copy of."""
     limits: list[str]
     """What every call must have in common with the examples, besides dtypes and ranks."""
     levels: list[str]
@@ -48,8 +51,10 @@ class Exported:
     def __str__(self) -> str:
         lines = [f"{self.path}: {self.signature}", f"{self.size:,} bytes, for {self.platform}"]
         lines += [f"CPU levels: {', '.join(self.levels)}"]
+        values = {name: f"{name} = {_brief(x)}" for name, x in self.fixed.items()}
         for title, items in {
-            "Fixed at export:": [f"{name} = {_brief(x)}" for name, x in self.fixed.items()],
+            "Fixed at export:": [x for name, x in values.items() if name not in self.unread],
+            "Not copied, as only the type or shape matters:": [values[name] for name in self.unread],
             "Every call must have:": self.limits,
         }.items():
             lines += [title, *(f"  {item}" for item in items)] * bool(items)
@@ -59,16 +64,28 @@ class Exported:
 
 
 def _brief(value: Any) -> str:
-    return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else repr(value)
+    return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else reprlib.repr(value)
+
+
+def _signed(text: bytes) -> bytes:
+    """With a last line that shows whether it has been edited since. Git may change the ends of lines."""
+    return text + b"# Exporting again replaces this file: %08x\n" % zlib.crc32(b"".join(text.split()))
+
+
+def _is_as_exported(file: Path) -> bool:
+    *lines, last = file.read_bytes().splitlines(keepends=True) or [b""]
+    return _signed(b"".join(lines)).endswith(b"\n" + last.strip() + b"\n")
 
 
 def _require_room(folder: Path) -> None:
     if not folder.name.isidentifier() or keyword.iskeyword(folder.name):
         raise ValueError(f"Python cannot import a package called {folder.name!r}: end `path` with a name")
-    title = str(opening.__doc__).partition(".")[0].encode()
-    start = folder / "__init__.py"
-    is_ours = start.is_file() and title in start.read_bytes()[: 2 * len(title)]
-    if folder.exists() and not is_ours and (not folder.is_dir() or any(folder.iterdir())):
+    if (module := folder.with_suffix(".py")).exists():
+        raise FileExistsError(f"a package at {folder} would hide {module}: choose another `path`")
+    if (start := folder / "__init__.py").is_file():
+        if not _is_as_exported(start):
+            raise FileExistsError(f"{start} is not as `export` wrote it: delete it, or choose another `path`")
+    elif folder.exists() and (not folder.is_dir() or set(os.listdir(folder)) - {"__pycache__"}):
         raise FileExistsError(f"{folder} exists, and is not an exported package: choose another `path`")
 
 
@@ -123,12 +140,16 @@ def export(
         ]
         shelf.put(functools.partial(start, shelf.classes, by_level))
         data = _sealed(shelf)
-    _write(folder, {"__init__.py": (inspect.getsource(opening) + _LAST_LINE).encode(), opening._FILE: data})
+    _write(
+        folder,
+        {"__init__.py": _signed((inspect.getsource(opening) + _LAST_LINE).encode()), opening._FILE: data},
+    )
     names = [x.target.cpu for x in levels()]
     return Exported(
         folder,
         interface.signature,
         exporting.fixed,
+        [name for name in exporting.fixed if name in exporting.unread],
         exporting.limits(),
         names,
         opening._platform(),

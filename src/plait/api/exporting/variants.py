@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import pickle
 import re
+import reprlib
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from plait.api.exporting import calling, freezing
+from plait.api.exporting import calling, classes, freezing
 from plait.api.exporting.bundling import Unshippable
 from plait.api.exporting.coverage import Coverage, Plan
 from plait.api.exporting.levels import Level
@@ -30,7 +32,7 @@ from plait.ir import primitives, sizes
 from plait.ir.graph import Location
 from plait.ir.simplify import simplify
 from plait.loops.ir.statements import Call, Check
-from plait.runtime import generated, loader, ndarrays, samplers
+from plait.runtime import generated, loader, ndarrays, samplers, stack
 from plait.runtime.gpu.names import CPU
 
 _TWINS: dict[type, type] = {float: np.float64, int: np.int64, complex: np.complex128}
@@ -42,9 +44,17 @@ def _shipping(location: Location) -> Iterator[None]:
     try:
         yield
     except Unshippable as need:
-        raise freezing.refusal(location, str(need)) from None
+        raise freezing.refusal(location, *need.args) from None
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise freezing.refusal(location, f"an object that cannot be saved ({error})") from error
+
+
+def _ranks_in(value: Any, path: str) -> Iterator[tuple[str, int]]:
+    """Each field of a structured array is an array to capture."""
+    if isinstance(value, np.ndarray):
+        yield path, value.ndim
+        for name in value.dtype.names or ():
+            yield from _ranks_in(value[name], f"{path}[{name!r}]")
 
 
 class Exporting:
@@ -55,18 +65,20 @@ class Exporting:
         first = self._capture(Plan())
         outside, varying = first.outside, freezing.from_arguments(first)
         self.fixed = freezing.outside_values(first)
+        self.unread = set(self.fixed)
+        """Those of them whose numbers no variant holds."""
         given = {
             outside.paths[name]: x
             for name, x in outside.originals.items()
             if name in varying & outside.paths.keys()
         }
-        self._labels = {path: x for path, x in given.items() if type(x) in (str, bytes, bool)}
+        self._given = given
         self._integers = {
             path: value
             for path, value in outside.integers.items()
             if path.rpartition(".shape[")[0] in given or path in given
         }
-        self._ranks = {path: x.ndim for path, x in given.items() if isinstance(x, np.ndarray)}
+        self._ranks = {own: rank for path, x in given.items() for own, rank in _ranks_in(x, path)}
         self.coverage = Coverage(self._attempt, self._integers, self._ranks)
 
     def _capture(self, plan: Plan, args: Any = None, kwargs: Any = None) -> Captured:
@@ -84,13 +96,31 @@ class Exporting:
         is_as_planned = (
             captured.outside.history is plan and captured.outside.assume_large == plan.may_assume_large
         )
-        return captured if is_as_planned else None
+        is_possible = freezing.NEVER not in dict(freezing.frozen(captured, self.subject.callee).steps)
+        return captured if is_as_planned and is_possible else None
 
     def limits(self) -> list[str]:
+        guards = freezing.frozen(self._capture(self.coverage.most_general), self.subject.callee)
+        reasons = {reason for _, own in guards.steps for reason in own}
+        found = []
+        for path, x in self._given.items():
+            kinds = {
+                f"{path} changed": x is not None and f"{path} == {reprlib.repr(x)}",
+                f"the length of {path} changed": type(x) is list and f"len({path}) == {len(x)}",
+                f"{path} is no longer the same object as another": f"{path} shared as its example is",
+            }
+            found += [text for reason, text in kinds.items() if text and reason in reasons]
         constant = {path: x for path, x in self._integers.items() if path not in self.coverage.free}
-        found = [f"{path} == {value!r}" for path, value in (self._labels | constant).items()]
-        rigid = (x for x in self._ranks if x not in self.coverage.most_general.loose)
-        return found + [f"{path} laid out as its example is" for path in rigid]
+        found += [
+            f"{path} == {x}" for path, x in constant.items() if path.rpartition(".shape[")[0] in self._ranks
+        ]
+        rigid = (x for x, rank in self._ranks.items() if rank and x not in self.coverage.most_general.loose)
+        return [*map(self._by_name, found + [f"{path} laid out as its example is" for path in rigid])]
+
+    def _by_name(self, text: str) -> str:
+        """Capture knows the arguments of a transformed function only by their positions."""
+        names = dict(enumerate(self.subject.names))
+        return re.sub(r"\bargument (\d+)", lambda x: names.get(int(x[1]), x[0]), text)
 
     def _meaning(self, changed: dict[int | str, type]) -> Any:
         """What the function does, if these scalars among its arguments have other types."""
@@ -134,9 +164,10 @@ class Exporting:
         interface.conversions = self._conversions()
         guards = freezing.frozen(self._capture(self.coverage.most_general), subject.callee)
         with _shipping(subject.home):
-            interface.guards = self.shelf.put(
-                (guards.steps, self._constants(guards.source([]), guards.namespace))
-            )
+            for cls in filter(classes.recipe_for, filter(classes.is_users, map(type, self._given.values()))):
+                self.shelf.put(cls)  # so that the package's user can make the arguments
+            steps = [(code, [*map(self._by_name, reasons)]) for code, reasons in guards.steps]
+            interface.guards = self.shelf.put((steps, self._constants(guards.source([]), guards.namespace)))
         return interface
 
     def _constants(self, source: str, namespace: dict[str, Any]) -> dict[str, Any]:
@@ -153,13 +184,26 @@ class Exporting:
             self.shelf.bundle.settle()
         return place
 
-    def _variant(self, plan: Plan, level: Level) -> int:
+    @stack.with_room
+    def _variant(self, plan: Plan, level: Level) -> int | None:
         captured, subject = self._capture(plan), self.subject
         graph, outside = captured.graph, captured.outside
         assert graph is not None
         has_calls = any(op.name == "call" for op in graph.walk())
         options = replace(subject.options, device=CPU, has_premises=plan.is_for_speed)
-        program, emitted, planning = pipeline.lower(graph, options, level.target, values=outside.values)
+        dropped = freezing.drop_unread(captured, graph := simplify(graph))
+        try:
+            program, emitted, planning = pipeline.lower(graph, options, level.target, values=outside.values)
+        except CompileError:
+            raise
+        except Exception as error:
+            cause = f"Plait failed to compile this function ({type(error).__name__}: {error})"
+            if not plan.is_for_speed:
+                raise CompileError(cause, "this is a fault in Plait", subject.home) from error
+            warnings.warn(
+                f"{cause} for some sizes, which will run on slower code", RuntimeWarning, stacklevel=1
+            )
+            return None
         if plan.divides_by_scale:  # the others are planned for long axes, which suits any
             outside.assume(planning.assumptions)
         body = call_source.body(captured, program, has_calls)
@@ -169,6 +213,7 @@ class Exporting:
         self._uses[samplers.routine].update((x,) for x in names if samplers.is_own(x))
         draws = {name: [*sampling.LOCATORS[x].values()] for name, x in direct_imports(emitted.sites).items()}
         source, image = guards.source(body), self.shelf.put(image_of(emitted, level.target)[0])
+        self.unread &= freezing.labels_in(captured, *dropped) - freezing.labels_in(captured, source)
         with _shipping(subject.home):
             place = self.shelf.put(
                 (source, self._constants(source, guards.namespace), image, emitted.matmuls, actions, draws)
@@ -178,9 +223,8 @@ class Exporting:
 
     def for_level(self, level: Level) -> list[int]:
         """The places of its variants."""
-        return [
-            self._variant(x, level) for x in self.coverage.plans if not (level.is_rare and x.is_for_speed)
-        ]
+        plans = (x for x in self.coverage.plans if not (level.is_rare and x.is_for_speed))
+        return [place for x in plans if (place := self._variant(x, level)) is not None]
 
     def shared_routines(self, level: Level) -> dict[Any, int]:
         places = {}
