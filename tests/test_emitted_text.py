@@ -61,3 +61,12 @@ def test_a_vector_times_a_large_matrix_fetches_each_of_the_next_rows_ahead():
     x, w = np.ones(1024, np.float32), np.ones((1024, 2048), np.float32)
     fetched = re.findall(r"call void @llvm\.prefetch", plait.explain(lambda x, w: x @ w, x, w).stage("llvm"))
     assert len(fetched) >= 4
+
+
+def test_fetching_ahead_needs_no_size_that_a_reshape_has_cancelled():
+    def product(a, w):
+        return np.abs(a.reshape(a.shape[::-1])) @ w.T
+
+    compiled = plait.jit(product, strict=True)
+    for n, m, k in [(20, 30, 40), (94, 236, 93)]:
+        check(product, np.ones((n, m, k)), np.ones((m, n)), compiled=compiled)

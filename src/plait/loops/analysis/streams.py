@@ -24,6 +24,12 @@ def _follows(place: Expr, leader: Expr, machine: Machine) -> bool:
     return sizes.estimate(gap) * place.dtype.itemsize <= machine.level2_bytes // 2
 
 
+def _row_bytes(place: Expr) -> Size:
+    """A kernel is given only the sizes that its addresses mention, and a reshape may cancel this one out."""
+    row = place.array.strides[-2] * place.dtype.itemsize
+    return row if sizes.symbols(row) <= sizes.symbols(place.position) else sizes.estimate(row)
+
+
 def _next_group(place: Expr, loop: s.For, machine: Machine) -> Size | None:
     """If the loops around it take several rows at a time, the bytes to the same place in the next few."""
     if len(place.index) < 2 or place.inputs or ex.stride(place.position, loop.index) != 1:
@@ -32,14 +38,14 @@ def _next_group(place: Expr, loop: s.For, machine: Machine) -> Size | None:
     steps = [sizes.coefficient(row, x) for x in sizes.symbols(row)]
     if (rows := min((x if isinstance(x, int) else 0 for x in steps), default=0)) < 2:
         return None
-    ahead = rows * place.array.strides[-2] * place.dtype.itemsize
+    ahead = rows * _row_bytes(place)
     is_streamed = likely_bytes(place.array) > 2 * machine.level2_bytes
     return ahead if is_streamed and sizes.estimate(ahead) <= machine.level2_bytes // 8 else None
 
 
 def _rows_ahead(place: Expr) -> Size:
     """A block has only a part of each row, so what follows that part in memory is not wanted soon."""
-    row = sizes.maximum(place.array.strides[-2] * place.dtype.itemsize, 1)
+    row = sizes.maximum(_row_bytes(place), 1)
     return row * max(-(-_PAGE_BYTES // sizes.estimate(row)), 2)
 
 
