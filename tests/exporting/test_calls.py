@@ -347,3 +347,10 @@ def test_what_needs_python_or_outside_state_is_refused_by_line(function, cause, 
 @pytest.mark.parametrize("seed", range(4))
 def test_generated_programs(seed):
     assert not getattr(verdict := export_disagreement(generate(seed)), "fault", verdict)
+
+
+def test_scipys_native_functions_need_no_scipy():
+    def tails(x):
+        return scipy.special.erfc(x) + scipy.special.ndtr(x) + scipy.special.gammaln(x)
+
+    check(tails, RNG.random(9), rtol=1e-14, compiled=exported(tails, np.ones(3)))

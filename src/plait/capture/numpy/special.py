@@ -40,11 +40,11 @@ def _register_real(function: Any, lowering: Lowering) -> None:
 def _register_slow(function: Any, lowering: Lowering) -> None:
     """In float64 these go through long double, and SciPy's own loop is several times faster.
 
-    So a float64 array is left to SciPy, unless it is being differentiated.
+    So a float64 array is left to SciPy, unless it is being differentiated or exported.
     """
 
     def unless_slower(x: Value) -> Any:
-        if x.dtype == FLOAT64 and x.shape and not current().differentiating:
+        if x.dtype == FLOAT64 and x.shape and not (current().differentiating or current().is_for_export):
             raise NotNative
         return lowering(x)
 
