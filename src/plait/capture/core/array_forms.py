@@ -25,6 +25,8 @@ from plait.ir.graph import INDEX, Type, Value
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Size
 
+Ancestor = tuple[Value, Storage, IndexMap]
+
 
 @dataclass
 class ArrayForm(Form):
@@ -131,7 +133,7 @@ def array_form(array: Array, region: Region) -> ArrayForm:
     return form
 
 
-def ancestors(array: Array, region: Region | None = None) -> list[tuple[Value, Storage, IndexMap]]:
+def ancestors(array: Array, region: Region | None = None) -> list[Ancestor]:
     """Each storage that the array may be a view of, when and how, up to those from outside the region."""
     b, found = builder(), [(builder().constant(True), array.storage, array.map)]
     for flag, storage, view in found:

@@ -44,7 +44,7 @@ from plait.capture.core.tickets import Place, tickets
 from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic
 from plait.ir import maps, sizes
-from plait.ir.graph import Type, Value, constant_of
+from plait.ir.graph import Type, Value, constant_of, size_of
 from plait.ir.sizes import Size
 from plait.runtime import generated
 from plait.runtime.gpu import registry
@@ -423,7 +423,7 @@ class Exporter:
                 text = self.shared(text, array_forms.place_of(array))
         elif array.map.is_identity(array.storage.shape):  # another object, with a shape and flags of its own
             text += "[...]"
-        for flag, storage, view in array_forms.ancestors(array)[1:]:
+        for flag, storage, view in _merged(array_forms.ancestors(array)[1:]):
             if self._is_shared(storage):
                 original = self._view(Array(storage, view, part=array.part))
                 if storage.source:
@@ -520,6 +520,25 @@ class Exporter:
         params = ", ".join(f"r{k}" for k in range(len(self.values)))
         source = "\n    ".join([f"def build({params}):", *self.lines, f"return {result}"])
         return generated.function(source, "<plait export>", self.outside.guards.namespace)
+
+
+def _merged(ancestors: list[array_forms.Ancestor]) -> list[array_forms.Ancestor]:
+    """Neighbours that differ only in where they start become one, as each number is a result to be made."""
+    b, merged = builder(), ancestors[:1]
+    for flag, storage, view in ancestors[1:]:
+        last_flag, last_storage, last = merged[-1]
+        gaps = [new - old for new, old in zip(view.indices, last.indices)]
+        if (
+            storage is not last_storage
+            or view.shape != last.shape
+            or sizes.all_symbols(gaps) & maps.PLACEHOLDERS
+        ):
+            merged.append((flag, storage, view))
+            continue
+        moves = (size_of(b.apply("where", flag, b.size(gap), b.size(0))) if gap != 0 else 0 for gap in gaps)
+        either = maps.IndexMap(view.shape, tuple(map(operator.add, last.indices, moves)), view.injective)
+        merged[-1] = b.apply("bitwise_or", last_flag, flag), storage, either
+    return merged
 
 
 _NO_LINES: list[str] = []
