@@ -166,14 +166,16 @@ class Emitter:
         self.is_watched = was_watched
 
     def iterations(self, loop: s.Loop, start: Val, stop: Val, finished: str) -> None:
+        if isinstance(loop, s.While):
+            self.fn.jump_unless(self.scope.variables.get(loop.go), finished)
         with self.fn.loop(start, stop) as index, self.scope.known.nested():
-            if isinstance(loop, s.While):
-                self.fn.jump_unless(self.scope.variable(loop.go), finished)
             self.scope.set(loop.index, index)
             self.body(loop.body)
             if loop.is_interruptible and not _is_scalar(loop):
                 self.frame.spend(step_cost(loop))
                 self.frame.allow_interrupt()
+            if isinstance(loop, s.While):  # ahead of the count's test, so that the flag needs no register
+                self.fn.jump_unless(self.scope.variable(loop.go), finished)
 
     def sequence(self, loop: s.Loop, start: Val, stop: Val) -> None:
         fn, finished = self.fn, self.fn.label()
