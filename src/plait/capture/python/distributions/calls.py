@@ -35,10 +35,10 @@ _JOINT: dict[type, Any] = {
 }
 _FROZEN_NORMAL, _FROZEN_DIRICHLET = type(_stats.multivariate_normal()), type(_stats.dirichlet([1, 1]))
 _DENSITIES = ("pdf", "logpdf")
-_LEFT_TO_SCIPY = ("isf", "interval", "mean", "median", "var", "std", "moment", "entropy", "support")
+_LEFT_TO_SCIPY = ("interval", "mean", "median", "var", "std", "moment", "entropy", "support")
 FROZEN = {
     type(_stats.norm()): (*Continuous.methods, "rvs", *_LEFT_TO_SCIPY),
-    type(_stats.poisson(1)): (*Discrete.methods, "rvs", *_LEFT_TO_SCIPY),
+    type(_stats.poisson(1)): (*Discrete.methods, "rvs", "isf", *_LEFT_TO_SCIPY),
     _FROZEN_NORMAL: _DENSITIES,
     _FROZEN_DIRICHLET: _DENSITIES,
 }

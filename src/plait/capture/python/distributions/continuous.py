@@ -47,6 +47,9 @@ class Symmetric(Continuous):
     def logsf(self, x: Any) -> Any:
         return self.logcdf(-x)
 
+    def isf(self, q: Any) -> Any:
+        return -self.ppf(q)
+
 
 class Hazard(Continuous):
     """One that is given by the logarithm of its survival function."""
@@ -88,6 +91,9 @@ class HalfNormal(Continuous, name="halfnorm"):
     def ppf(self, q: Any) -> Any:
         return math.sqrt(2) * special.erfinv(q)
 
+    def isf(self, q: Any) -> Any:
+        return -special.ndtri(q / 2)
+
 
 class LogNormal(Continuous, name="lognorm"):
     s: Any
@@ -111,6 +117,9 @@ class LogNormal(Continuous, name="lognorm"):
 
     def ppf(self, q: Any) -> Any:
         return np.exp(self.s * special.ndtri(q))
+
+    def isf(self, q: Any) -> Any:
+        return np.exp(-self.s * special.ndtri(q))
 
 
 def _log_normal_below(x: Any) -> Any:
@@ -170,6 +179,9 @@ class TruncatedNormal(Continuous, name="truncnorm"):
         )
         return where(is_left, x, -x)
 
+    def isf(self, q: Any) -> Any:
+        return -TruncatedNormal(-self.b, -self.a).ppf(q)
+
 
 class StudentT(Symmetric, name="t"):
     df: Any
@@ -219,6 +231,9 @@ class HalfCauchy(Continuous, name="halfcauchy"):
     def ppf(self, q: Any) -> Any:
         return np.tan(q * (math.pi / 2))
 
+    def isf(self, q: Any) -> Any:
+        return 1 / np.tan(q * (math.pi / 2))
+
 
 class Laplace(Symmetric, name="laplace"):
     def pdf(self, x: Any) -> Any:
@@ -260,6 +275,9 @@ class Uniform(Continuous, name="uniform"):
     def ppf(self, q: Any) -> Any:
         return q
 
+    def isf(self, q: Any) -> Any:
+        return 1 - q
+
 
 class Exponential(Hazard, name="expon"):
     def logpdf(self, x: Any) -> Any:
@@ -270,6 +288,9 @@ class Exponential(Hazard, name="expon"):
 
     def ppf(self, q: Any) -> Any:
         return -np.log1p(-q)
+
+    def isf(self, q: Any) -> Any:
+        return -np.log(q)
 
 
 class Weibull(Hazard, name="weibull_min"):
@@ -287,6 +308,9 @@ class Weibull(Hazard, name="weibull_min"):
     def ppf(self, q: Any) -> Any:
         return Exponential().ppf(q) ** (1 / self.c)
 
+    def isf(self, q: Any) -> Any:
+        return Exponential().isf(q) ** (1 / self.c)
+
 
 class Rayleigh(Hazard, name="rayleigh"):
     has_edges: ClassVar = False
@@ -299,6 +323,9 @@ class Rayleigh(Hazard, name="rayleigh"):
 
     def ppf(self, q: Any) -> Any:
         return np.sqrt(2 * Exponential().ppf(q))
+
+    def isf(self, q: Any) -> Any:
+        return np.sqrt(2 * Exponential().isf(q))
 
 
 class Pareto(Hazard, name="pareto"):
@@ -316,6 +343,9 @@ class Pareto(Hazard, name="pareto"):
     def ppf(self, q: Any) -> Any:
         return np.exp(Exponential().ppf(q) / self.b)
 
+    def isf(self, q: Any) -> Any:
+        return q ** (-1 / self.b)
+
 
 class LeftGumbel(Hazard, name="gumbel_l"):
     def logpdf(self, x: Any) -> Any:
@@ -326,6 +356,9 @@ class LeftGumbel(Hazard, name="gumbel_l"):
 
     def ppf(self, q: Any) -> Any:
         return np.log(Exponential().ppf(q))
+
+    def isf(self, q: Any) -> Any:
+        return np.log(Exponential().isf(q))
 
 
 class RightGumbel(Continuous, name="gumbel_r"):
@@ -343,6 +376,9 @@ class RightGumbel(Continuous, name="gumbel_r"):
 
     def ppf(self, q: Any) -> Any:
         return -np.log(-np.log(q))
+
+    def isf(self, q: Any) -> Any:
+        return -LeftGumbel().ppf(q)
 
 
 class Gamma(Continuous, name="gamma"):
@@ -383,6 +419,9 @@ class ChiSquared(Continuous, name="chi2"):
     def ppf(self, q: Any) -> Any:
         return 2 * Gamma(self.df / 2).ppf(q)
 
+    def isf(self, q: Any) -> Any:
+        return 2 * Gamma(self.df / 2).isf(q)
+
 
 class InverseGamma(Continuous, name="invgamma"):
     a: Any
@@ -399,6 +438,9 @@ class InverseGamma(Continuous, name="invgamma"):
 
     def ppf(self, q: Any) -> Any:
         return 1 / Gamma(self.a).isf(q)
+
+    def isf(self, q: Any) -> Any:
+        return 1 / Gamma(self.a).ppf(q)
 
 
 class Beta(Continuous, name="beta"):
@@ -420,6 +462,9 @@ class Beta(Continuous, name="beta"):
     def ppf(self, q: Any) -> Any:
         return self.quantile("betaincinv", q)
 
+    def isf(self, q: Any) -> Any:
+        return self.quantile("betainccinv", q, -1)
+
 
 class Fisher(Continuous, name="f"):
     dfn: Any
@@ -437,3 +482,6 @@ class Fisher(Continuous, name="f"):
 
     def ppf(self, q: Any) -> Any:
         return self.quantile("fdtri", q)
+
+    def isf(self, q: Any) -> Any:
+        return 1 / Fisher(self.dfd, self.dfn).ppf(q)

@@ -79,7 +79,7 @@ def _log_of_share(share: Any, rest: Any) -> Any:
 
 class Continuous(Family):
     placement: ClassVar = {"loc": 0, "scale": 1}
-    methods: ClassVar = ("pdf", "logpdf", *_BEYOND, "ppf")
+    methods: ClassVar = ("pdf", "logpdf", *_BEYOND, "ppf", "isf")
     has_edges: ClassVar = True
     """Whether the formula of the density is used at the ends of the support."""
 
@@ -90,6 +90,9 @@ class Continuous(Family):
         return exp(self.logpdf(x))
 
     def ppf(self, q: Any) -> Any:
+        raise NotImplementedError
+
+    def isf(self, q: Any) -> Any:
         raise NotImplementedError
 
     def area(self, name: str, x: Any, sign: int = 1) -> Any:
@@ -106,10 +109,11 @@ class Continuous(Family):
     def evaluate(self, method: str, x: Any, *placement: Any) -> Any:
         x, loc, scale = map(reals, (x, *placement))
         (low, high), is_valid = self.support(), self.is_valid() & (scale > 0)
-        if method == "ppf":
+        if method in ("ppf", "isf"):
             q, loc, scale = map(doubles, (x, loc, scale))
-            ends = where(q == 0, low, where(q == 1, high, np.nan))
-            return where(is_valid, where((q > 0) & (q < 1), self.ppf(q), ends) * scale + loc, np.nan)
+            first, last = (low, high) if method == "ppf" else (high, low)
+            ends, inside = where(q == 0, first, where(q == 1, last, np.nan)), getattr(self, method)(q)
+            return where(is_valid, where((q > 0) & (q < 1), inside, ends) * scale + loc, np.nan)
         z = doubles((x - loc) / scale)  # in the arguments' own precision, as SciPy rounds it
         inside = getattr(self, method)(z)
         if method in _BEYOND:
