@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy.ndimage
+import scipy.special
 
 from plait.api.transforms.annotations import stop_gradient
 from plait.capture.core import operands as ops
@@ -13,7 +14,8 @@ from plait.capture.core.registry import transpose
 from plait.capture.numpy.composing import traced
 from plait.rules import windows
 from plait.rules.common import call
-from plait.rules.modelling import at_run_time, counted, inexact, modelled
+from plait.rules.modelling import at_run_time, counted, inexact, modelled, with_slope_of
+from plait.rules.signatures import composition
 
 _MARGIN = 12  # what SciPy adds to each end before it filters, in modes that its filter lacks
 _LONGEST_TABULATED = 64
@@ -189,3 +191,53 @@ def zoom(
     for axis, length in enumerate(y.shape):
         x = windows.elements(x, counted(0, length), axis, "nearest")
     return np.where((traced(factors) == 1).all(), x, y)
+
+
+@modelled(of=scipy.ndimage.affine_transform)
+def affine_transform(
+    input: Any,
+    matrix: Any,
+    offset: Any = 0.0,
+    output_shape: Any = None,
+    order: Any = 3,
+    mode: Any = "constant",
+    cval: Any = 0.0,
+    prefilter: Any = True,
+) -> Any:
+    x, matrix = inexact(input), traced(matrix, float)
+    rank, shifts = x.ndim, each(offset, x.ndim)
+    if matrix.ndim == 1:
+        matrix = np.diag(matrix)
+    elif ops.static_size(matrix.extents[1], "the width of the matrix") > rank:  # homogeneous coordinates
+        shifts = [matrix[k, rank] for k in range(rank)]
+    shape = x.shape if output_shape is None else each(output_shape, rank)
+    grid = [windows.spread(counted(0, n), axis, rank) for axis, n in enumerate(shape)]
+    # In SciPy's order, since rounding decides whether a place on the edge is outside.
+    places = [
+        sum((matrix[k, j] * grid[j] for j in range(rank)), traced(shifts[k], float)) for k in range(rank)
+    ]
+    return map_coordinates(x, np.stack(places), order, mode, cval, prefilter)
+
+
+@composition(of=scipy.ndimage.rotate)
+def rotate(
+    input: Any,
+    angle: Any,
+    reshape: Any = True,
+    order: Any = 3,
+    mode: Any = "constant",
+    cval: Any = 0.0,
+    prefilter: Any = True,
+) -> Any:
+    x, options = inexact(input), {"order": order, "mode": mode, "cval": cval, "prefilter": prefilter}
+    if x.ndim != 2:
+        return NotImplemented
+    value = call(
+        scipy.ndimage.rotate, *stop_gradient((input, angle)), reshape=reshape, **stop_gradient(options)
+    )
+    cos, sin = (traced(call(function, angle)) for function in (scipy.special.cosdg, scipy.special.sindg))
+    matrix = traced([[cos, sin], [-sin, cos]])
+    old_centre, new_centre = ((traced(list(y.shape)) - 1) / 2 for y in (x, value))
+    return with_slope_of(
+        affine_transform(x, matrix, old_centre - matrix @ new_centre, value.shape, **options), value
+    )

@@ -11,6 +11,7 @@ from scipy import interpolate
 
 from plait.api.transforms.annotations import stop_gradient
 from plait.capture.numpy.composing import demand, traced
+from plait.rules import fitpack as fitpack
 from plait.rules import spline_fitting
 from plait.rules.modelling import inexact, modelled
 from plait.rules.piecewise import (

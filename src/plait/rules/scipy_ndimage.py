@@ -1,4 +1,4 @@
-"""Rules for `scipy.ndimage`: its linear filters here, and its interpolation in `resampling`."""
+"""Rules for `scipy.ndimage`: its linear filters here, the others in `rank_filters`, and `resampling`."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from plait.api.transforms.annotations import stop_gradient
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import CompileError
 from plait.capture.numpy.composing import demand, traced
+from plait.rules import rank_filters as rank_filters
 from plait.rules import resampling as resampling
 from plait.rules import windows
 from plait.rules.common import call

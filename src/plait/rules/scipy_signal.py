@@ -10,7 +10,9 @@ import scipy.signal
 from plait.capture.numpy.composing import traced
 from plait.rules import convolutions as convolutions
 from plait.rules import fourier, windows
+from plait.rules import polyphase as polyphase
 from plait.rules import recursive_filters as recursive_filters
+from plait.rules import spectral_densities as spectral_densities
 from plait.rules.common import call
 from plait.rules.modelling import at_run_time, counted, inexact, modelled
 

@@ -182,7 +182,7 @@ def _given(model: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return model(*args, **kwargs)
 
 
-def _joined(value: Any, model: Callable[[], Any], sources: Sequence[Any]) -> Any:
+def joined(value: Any, model: Callable[[], Any], sources: Sequence[Any]) -> Any:
     location = builder().location
     try:
         with builder().provisional():
@@ -217,7 +217,7 @@ def _method(name: str) -> Callable[..., Any]:
             made = twin._aligned(name, made, stop_gradient(value))
             return made if is_alike is True else call(_assuming, made, is_alike)
 
-        return _joined(value, model, [owner, *args])
+        return joined(value, model, [owner, *args])
 
     return handler
 
@@ -246,7 +246,22 @@ def maker(of: Any) -> Callable[[F], F]:
         def handler(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             value = library_functions.call(function, args, kwargs)
             twin = functools.partial(_given, model, value.sample, *args, **kwargs)
-            return _joined(value, twin, [*args, *kwargs.values()])
+            return joined(value, twin, [*args, *kwargs.values()])
+
+        object_rules.MAKERS[of] = handler
+        return model
+
+    return register
+
+
+def beside(of: Any) -> Callable[[F], F]:
+    """Decorates the model of a function that a rule would not serve, as it tells equal arguments apart or
+    takes options among its arrays."""
+
+    def register(model: F) -> F:
+        def handler(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            value = library_functions.call(function, args, kwargs)
+            return joined(value, functools.partial(_given, model, *args, **kwargs), ())
 
         object_rules.MAKERS[of] = handler
         return model

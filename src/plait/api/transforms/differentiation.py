@@ -67,7 +67,7 @@ def argument_keys(function: Any, wrt: Wrt, arguments: dict[Key, Any]) -> list[Ke
 @contextmanager
 def _differentiating() -> Iterator[None]:
     sampled = ("scipy.signal", "scipy.ndimage", "scipy.spatial", "scipy.integrate", "scipy.interpolate")
-    for package in ("numpy", "scipy.linalg", "scipy.special", "scipy.fft", *sampled):
+    for package in ("numpy", "scipy.linalg", "scipy.special", "scipy.fft", "scipy.fftpack", *sampled):
         if package in sys.modules:  # SciPy is slow to import, and no program can call it unless it has been
             importlib.import_module(f"plait.rules.{package.replace('.', '_')}")
     trace = current()
