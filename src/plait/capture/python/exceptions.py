@@ -282,9 +282,9 @@ class Catcher:
         )
         raised = Raised(Failure(lambda caught: caught, b.location, is_users=True), None, [outcome])
         self.fork(b.apply("equal", succeeded, b.size(1)), functools.partial(_raise, raised))
-        if callee.has_effect:
+        if callee.has_effect or not (current().differentiating or current().outside.sharding):
             return Callee("results of " + callee.name, lambda results: results, callee.size_count), [outcome]
-        return callee, operands  # transformations must see what it computes, and from what
+        return callee, operands  # a derivative must see what it computes, and from what
 
 
 class _Relay(Catcher):

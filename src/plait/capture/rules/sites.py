@@ -19,7 +19,7 @@ from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, Symbolic, Tracer
 from plait.capture.library import purity
 from plait.capture.library.overwriting import snapshot
-from plait.capture.python import calls, mapping, memoised, mixed_numbers, trees
+from plait.capture.python import array_iteration, calls, mapping, memoised, mixed_numbers, trees
 from plait.capture.python.exceptions import Finalizer, catching
 from plait.capture.rules.binding import BoundCall, Key, is_traced
 from plait.capture.rules.effects import handing_over, with_effects
@@ -114,7 +114,10 @@ def _call_without_rules(function: Any, original: Any, args: tuple[Any, ...], kwa
 
 def _is_tried(function: Any) -> bool:
     """Whether it is a pure function of a library's, and a `try` may handle its exceptions."""
-    if isinstance(builder().catcher, Finalizer | None) or isinstance(function, Symbolic):
+    catcher: Any = builder().catcher
+    while isinstance(catcher, Finalizer):
+        catcher = catcher._outer
+    if catcher is None or isinstance(function, Symbolic):
         return False
     return purity.conduct_of(function) is purity.Conduct.PURE
 
@@ -142,6 +145,7 @@ def intercept(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
             raise
     if not trace.differentiating or (all(rule.is_builtin for rule in rules) and not _may_vary(args, kwargs)):
         return _call_body(function, original, args, kwargs)
+    args = array_iteration.for_numpy(function, args)
     given = (*args, *kwargs.values())
     is_unsettled = any(isinstance(x, Either) for x in given) or mixed_numbers.matters_to_call(function, given)
     if libraries.owns(original) and is_unsettled:
