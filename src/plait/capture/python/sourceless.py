@@ -157,6 +157,8 @@ def _refuse_what_cannot_be_watched(code: types.CodeType, outer: tuple[str, ...])
     names = [step.opname for step in steps]
     if names.count("PUSH_EXC_INFO") > names.count("WITH_EXCEPT_START"):
         refuse("a function that has no source uses `try`", "define it in a file or a notebook")
+    if "__dict__" in code.co_names:  # it would get that of the tracer
+        refuse("a function that has no source uses `__dict__`", "define it in a file or a notebook")
     for step in steps:
         if step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL") or (
             step.opname == "STORE_DEREF" and step.argval in outer
