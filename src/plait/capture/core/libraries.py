@@ -23,6 +23,7 @@ NUMERIC = ("numpy", "scipy", "ml_dtypes")
 _OURS = __file__.rpartition("capture")[0]
 _OURS_AND_PYTHONS = os.path.dirname(os.__file__), _OURS, "<frozen"
 _HEAP_TYPE = 1 << 9
+_WITH_PLAIN_CLASSES = ("abc", "typing", "argparse", "_frozen_importlib", "plait")
 _MAKING_CLASSES = ("builtins", "types", "abc")
 """Where a class of the user's says it is, if it comes from `exec`, `type` or `make_dataclass`."""
 # Their functions do not say that they belong there.
@@ -37,6 +38,8 @@ def package_of(value: Any) -> str:
     name = getattr(value, "__module__", None)
     if isinstance(value, type) and value.__flags__ & _HEAP_TYPE and name in _MAKING_CLASSES:
         return name if getattr(sys.modules[name], value.__name__, None) is value else ""
+    if isinstance(value, type) and name == "numpy" and vars(np).get(value.__name__, value) is not value:
+        return ""  # a stand-in for one of NumPy's classes, which has copied its name
     if not isinstance(name, str) and hasattr(value, "__self__"):
         return package_of(value.__self__ if isinstance(value.__self__, type) else type(value.__self__))
     return name.partition(".")[0] if isinstance(name, str) else ""
@@ -166,13 +169,16 @@ _NUMPY_SINGLETONS = (
 )
 
 
-def is_plain_class(cls: type, root: Any = object) -> bool:
-    """Whether its objects are nothing but their attributes, and what those of `root` are."""
+def is_plain_class(cls: type, root: Any = object, followed: tuple[str, ...] = ()) -> bool:
+    """Whether its objects are nothing but their attributes, and what those of `root` are.
+
+    `followed` has libraries whose classes count as the user's.
+    """
     if cls is types.SimpleNamespace:
         return True
     bases = [base for base in cls.__mro__ if base not in (object, root, types.SimpleNamespace)]
     in_library = (
-        is_library(package_of(base)) and package_of(base) not in ("abc", "typing", "argparse", "plait")
+        is_library(package_of(base)) and package_of(base) not in (*_WITH_PLAIN_CLASSES, *followed)
         for base in bases
         if base.__module__ != "collections.abc"
     )

@@ -162,6 +162,8 @@ def conduct_of(function: Any) -> Conduct | None:
         return Conduct.READS if isinstance(owner, random.SystemRandom) else None
     if function is random.Random or (package == "time" and name.removesuffix("_ns") in _CLOCKS):
         return Conduct.READS
+    if (package, name) in (("uuid", "uuid4"), ("datetime", "now")):
+        return Conduct.READS
     if function is time.sleep or (package == "logging" and name in _LOG_LEVELS):
         return Conduct.REPORTS
     ufunc = owner if isinstance(owner, np.ufunc) else function

@@ -49,6 +49,8 @@ def _add(function: Callable[..., None], *args: Any, **kwargs: Any) -> None:
 def _is_left_to_libraries(category: Any) -> bool:
     if not isinstance(category, type) or any(issubclass(kind, category) for kind in _NEVER_GIVEN):
         return False
+    if category is np.exceptions.VisibleDeprecationWarning:  # no native function has a case that gives it
+        return True
     return not category.__module__.startswith(("numpy", "scipy"))  # their functions may be native
 
 

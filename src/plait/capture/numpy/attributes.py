@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from plait.capture.core import layouts
 from plait.capture.core import operands as ops
 from plait.capture.core.array_forms import ancestors, is_writeable
-from plait.capture.core.table import implements
-from plait.capture.core.trace import refuse
+from plait.capture.core.table import NotNative, implements
+from plait.capture.core.trace import builder, refuse
 from plait.capture.core.tracers import About, Array, python_number
 from plait.capture.numpy import shapes
 from plait.capture.numpy.composing import python_bool
@@ -54,3 +55,42 @@ def _flag(flags: Flags, name: str) -> Any:
 
 
 implements(method=".flags")(lambda a: Flags(ops.as_array(a)))
+
+
+@implements(method="setflags")
+def set_flags(array: Any, write: Any = None) -> None:
+    """Only an array of the program's own can be made read-only, and only where it is made."""
+    b = builder()
+    is_own = type(array) is Array and array.storage.block is b.block and not array.storage.argument
+    if not is_own or array.storage.links or array.storage.choices or type(write) not in (bool, int):
+        refuse("setting the flags of this array is not supported", "set them on a copy")
+    if write and not array.writeable:
+        refuse("making an array writeable again is not supported", "copy it")
+    b.undos.append(functools.partial(setattr, array, "writeable", array.writeable))
+    array.writeable = bool(write)
+
+
+def _is_whole(array: Array) -> bool:
+    return array.map.inverse(array.storage.shape) is not None and not array.part
+
+
+def _share_memory(function: Any, a: Any, b: Any, /) -> Any:
+    """Where that follows from how the arrays were made."""
+    if type(a) is not Array or type(b) is not Array:
+        raise NotNative
+    first, second = a.storage, b.storage
+    if first is second and (a is b or _is_whole(a) or _is_whole(b)):
+        return python_bool((a.size > 0) & (b.size > 0))
+    sides = first.lineage(), second.lineage()
+    are_copies = any(x.is_untraced or x.is_listed or x.holder or x.stands_for for side in sides for x in side)
+    if (
+        not are_copies
+        and not {*sides[0]} & {*sides[1]}
+        and not all(any(x.source for x in side) for side in sides)
+    ):
+        return False
+    refuse(f"`{function.__name__}` of these arrays is known only at run time", "copy one of them")
+
+
+for _function in (np.may_share_memory, np.shares_memory):
+    implements(_function)(functools.partial(_share_memory, _function))

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from plait.capture.core import operands as ops
-from plait.capture.core.table import implements
+from plait.capture.core.table import NotNative, implements
 from plait.capture.core.tracers import Array
 from plait.capture.numpy import growth, shapes
-from plait.capture.numpy.composing import demand, demand_at_most, traced
+from plait.capture.numpy.composing import demand, demand_at_most, rehearse, traced
 from plait.ir import maps, sizes
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Size
@@ -61,3 +61,13 @@ def sliding_window_view(
         shape[k] = growth.extent(sizes.maximum(shape[k] - width + 1, 0))
         indices[k] += position.size
     return array.viewed(IndexMap((*shape, *widths), tuple(indices), injective=False), ops.flag(writeable))
+
+
+@implements(np.from_dlpack)
+def from_dlpack(x: Any, /, **options: Any) -> Array:
+    if type(x) is not Array or options.get("copy"):
+        raise NotNative
+    is_writeable = rehearse(
+        np.from_dlpack, x, **options
+    ).flags.writeable  # older releases give a read-only view
+    return x.viewed(maps.identity(x.extents), is_writeable)

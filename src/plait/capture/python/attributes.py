@@ -42,6 +42,7 @@ from plait.capture.core.texts import Text
 from plait.capture.core.trace import as_program, builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer
 from plait.capture.numpy import shapes
+from plait.capture.numpy.attributes import Flags, set_flags
 from plait.capture.numpy.placeholder_arrays import Placeholder
 from plait.capture.python import (
     container_objects,
@@ -49,6 +50,7 @@ from plait.capture.python import (
     event_marks,
     held_by_name,
     records,
+    signatures,
     sparse_entry,
 )
 from plait.capture.python.distributions import entry as distributions
@@ -186,7 +188,7 @@ def _member_attribute(member: enum.Enum, name: str) -> Any:
 
 @lifted
 def get_attribute(value: Any, name: str) -> Any:
-    outside = surroundings()
+    outside, value = surroundings(), signatures.callers(value)
     if isinstance(value, Instance):
         return instance_attribute(value, name)
     if isinstance(value, Disguised):
@@ -328,6 +330,8 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
         and target.storage.block is builder().block
     ):
         shapes.set_shape(target, value)
+    elif isinstance(target, Flags) and name == "writeable":
+        set_flags(target._array, value)
     elif name == "data" and sparse_entry.attempt("set_data", target, value) is None:
         return
     elif isinstance(target, Function) and name in event_marks.NAMES:

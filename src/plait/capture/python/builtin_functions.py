@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
 import itertools
 import math
 import operator
@@ -70,7 +69,6 @@ implements(delattr)(attributes.delete_attribute)
 implements(object.__setattr__)(attributes.store_attribute)
 implements(object.__init__)(lambda instance: None)
 implements(super)(attributes.Super)
-implements(callable)(lambda x: hasattr(x._class, "__call__") if isinstance(x, Instance) else callable(x))  # noqa: B004
 implements(functools.partial)(lambda function, /, *args, **kwargs: Partial(function, args, kwargs))
 implements(list)(lambda iterable=(): iteration.collect(iterable))
 implements(tuple)(lambda iterable=(): tuple(iteration.items_of(iterable)))
@@ -153,11 +151,6 @@ def _isinstance(value: Any, classes: Any) -> Any:
     with as_program():
         answers = [issubclass(kind, classes) for kind in kinds]
     return control.switch(number, [functools.partial(bool, answer) for answer in answers])
-
-
-implements(inspect.isclass)(lambda value: _isinstance(value, type))
-implements(inspect.isfunction)(lambda value: _isinstance(value, types.FunctionType))
-implements(inspect.ismodule)(lambda value: _isinstance(value, types.ModuleType))
 
 
 @implements(issubclass)

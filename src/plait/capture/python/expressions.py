@@ -11,7 +11,7 @@ from typing import Any
 from plait.capture.core import control
 from plait.capture.core.arena import Stored, arena
 from plait.capture.core.heap import DEAD, UNBOUND, Cell, now
-from plait.capture.core.objects import Either, Function, is_maybe_unbound
+from plait.capture.core.objects import Either, Function, Instance, is_maybe_unbound
 from plait.capture.core.outside import surroundings
 from plait.capture.core.pauses import exit_tests
 from plait.capture.core.trace import as_program, current, fail, refuse, require
@@ -31,6 +31,7 @@ from plait.capture.python import (
 )
 from plait.capture.python.iteration import Consumer, Producer, for_each, items_of
 from plait.capture.python.mixed_numbers import as_index
+from plait.capture.python.object_texts import text_of
 from plait.capture.python.protocols import truth
 from plait.capture.python.source import Definition
 from plait.capture.python.stored import making
@@ -361,6 +362,16 @@ class Expressions:
         self.at(node)
         return result
 
+    def _convertible(self, part: ast.FormattedValue) -> tuple[Any, str]:
+        """A field of an f-string, with the conversion that it still needs."""
+        value, conversion = self.evaluate(part.value), chr(part.conversion) if part.conversion > 0 else ""
+        is_bare = not (conversion or part.format_spec) and isinstance(value, Instance)
+        if conversion in ("r", "s") or (is_bare and value._class.__format__ is object.__format__):
+            self.at(part.value)
+            if (text := text_of(value, is_repr=conversion == "r")) is not None:
+                return text, ""
+        return value, conversion
+
     def on_JoinedStr(self, node: ast.JoinedStr) -> Any:
         values: list[Any] = []
 
@@ -368,8 +379,9 @@ class Expressions:
             text = ""
             for part in parts:
                 if isinstance(part, ast.FormattedValue):
-                    values.append(self.evaluate(part.value))
-                    text += "{" + (f"!{chr(part.conversion)}" if part.conversion > 0 else "")
+                    value, conversion = self._convertible(part)
+                    values.append(value)
+                    text += "{" + (conversion and f"!{conversion}")
                     if isinstance(part.format_spec, ast.JoinedStr):
                         text += ":" + template(part.format_spec.values)
                     text += "}"

@@ -31,14 +31,24 @@ from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
 from plait.capture.library import direct_calls, float_errors, library_calls, purity
 from plait.capture.library.purity import Conduct
 from plait.capture.numpy import creation
-from plait.capture.python import event_marks, iteration, protocols, real_or_complex, type_questions
+from plait.capture.python import (
+    event_marks,
+    iteration,
+    least_squares,
+    memoised,
+    protocols,
+    real_or_complex,
+    type_questions,
+)
 from plait.capture.python.distributions import entry as distributions
+from plait.capture.python.object_texts import text_of
 from plait.capture.python.running_ahead import ahead
 from plait.ir import dtypes
 
 _READ_ONLY_TYPES = (
     *(np.result_type, np.can_cast, np.promote_types, np.issubdtype, np.isdtype, np.finfo, np.iinfo, np.dtype),
     *(np.isscalar, np.iscomplexobj, np.isrealobj, np.common_type, np.iterable),
+    *type_questions.NAMESPACE_INFO,
 )
 _MAKING_TEXT = (ascii, bin, chr, format, hex, oct, repr, str, re.sub, re.escape)
 _LARGEST_CONSTANT = 4096
@@ -51,6 +61,8 @@ def late_registration(function: Any) -> Callable[..., Any] | None:
     """SciPy is optional and slow to import, so its functions join the table once the user has imported it."""
     if libraries.package_of(function) == "ml_dtypes" and function is dtypes.bfloat16().type:
         return functools.partial(creation.scalar_type, dtypes.bfloat16())
+    if function is getattr(sys.modules.get("importlib.metadata"), "entry_points", None):
+        return functools.partial(memoised.entry_points, function)
     if implementation := type_questions.implementation_of(function):
         return implementation
     package = ".".join(str(getattr(function, "__module__", "")).split(".")[:2])
@@ -101,6 +113,9 @@ def _as_constants(value: Any) -> Any:
 
 
 def _call_plain(function: Any, package: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    is_text = (function is str or function is repr) and len(args) == 1 and not kwargs
+    if is_text and (text := text_of(args[0], function is repr)) is not None:
+        return text
     needs_values = package in ("math", "cmath", "textwrap") or function in _MAKING_TEXT
     if needs_values and protocols.has_symbolic((args, kwargs)):
         return current().language.call_library(function, args, kwargs)
@@ -220,6 +235,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return real_or_complex.real_if_close(*args, **kwargs)
     if real_or_complex.applies(function, args):
         return real_or_complex.call(function, args, kwargs)
+    if least_squares.applies(function, args, kwargs):
+        return least_squares.call(function, args, kwargs)
     with contextlib.suppress(table.NotNative):
         return _without_python(function, args, kwargs)
     may_raise = not isinstance(function, np.ufunc) or bool(float_errors.modes())

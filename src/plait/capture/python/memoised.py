@@ -5,7 +5,9 @@ Only the cache knows whether the body runs. So the body is followed just to lear
 
 from __future__ import annotations
 
+import enum
 import functools
+import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -20,10 +22,12 @@ from plait.capture.core.objects import Foreign
 from plait.capture.core.outside import surroundings
 from plait.capture.core.regions import Region
 from plait.capture.core.storage import Storage
-from plait.capture.core.trace import builder, current, refuse
+from plait.capture.core.table import NotNative
+from plait.capture.core.trace import assume, builder, current, refuse
 from plait.capture.core.tracers import Array, Opaque
 from plait.capture.library.purity import Conduct
 from plait.capture.python.exceptions import catching
+from plait.capture.python.protocols import has_symbolic
 from plait.capture.python.running_ahead import has_effect
 from plait.ir import sizes
 from plait.ir.graph import Block
@@ -81,6 +85,40 @@ def _as_argument(value: Any) -> Any:
     return Opaque(surroundings().object(value._source), None) if is_owner else value
 
 
+def _is_a_choice(value: Any) -> bool:
+    """Whether it is a constant of the kind that selects what the program does next."""
+    if type(value) is tuple or type(value).__module__ == "importlib.metadata":
+        return all(map(_is_a_choice, value))
+    return value is None or isinstance(value, bool | str | type | np.dtype | types.ModuleType | enum.Enum)
+
+
+def _confirmed(original: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], choice: Any) -> Any:
+    """The choice is compiled in, and the cache must agree with it."""
+    is_many = isinstance(choice, tuple | list)
+
+    def agrees(*args: Any, **kwargs: Any) -> bool:
+        found = original(*args, **kwargs)
+        return type(found) is type(choice) and (list(found) == list(choice) if is_many else found == choice)
+
+    is_constant = not has_symbolic((args, kwargs))  # if so, following the body has shown that it cannot raise
+    with catching(None if is_constant else builder().catcher):
+        is_same = current().language.call_library(
+            agrees, [*map(_as_argument, args)], kwargs, name=name, stand_in=lambda *_, **__: True
+        )
+    cause = f"`{name}` {_HAS_A_CACHE}, which holds another result than the function now gives"
+    assume(is_same.value, cause, f"call `{name}.cache_clear()`", is_remote=True)
+    return choice
+
+
+def entry_points(original: Any, /, **selection: Any) -> Any:
+    """Packages look for plug-ins once, under a cache. If there are none, that is a choice like any other."""
+    if not current().part(_Followed) or not selection or has_symbolic(selection):
+        raise NotNative
+    if found := original(**selection):
+        raise NotNative
+    return found
+
+
 def call(function: Foreign, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     outside, name, region = surroundings(), getattr(original, "__name__", "a function"), Region()
     outside.guards.require(f"{function.source} is {outside.guards.constant(original)}", f"{name} changed")
@@ -92,6 +130,8 @@ def call(function: Foreign, original: Any, args: tuple[Any, ...], kwargs: dict[s
         model = _result_of(lambda: current().language.call(body, args, kwargs), name)
     finally:
         followed.remove(original)
+    if _is_a_choice(model):  # inside another cached function, the outer result is what gets confirmed
+        return model if followed else _confirmed(original, name, args, kwargs, model)
     sample, leaves = _sample(model, name), (x for x in containers.walk(model) if not isinstance(x, tuple))
     shapes = [tuple(n if region.sees(sizes.symbols(n)) else None for n in ops.extents_of(x)) for x in leaves]
     result = current().language.call_library(

@@ -8,6 +8,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+from plait.capture.core.objects import Partial
 from plait.capture.core.outside import surroundings
 from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import builder, current, refuse
@@ -83,11 +84,15 @@ for _name in _LEVELS:
 @implements(warnings.warn)
 def _warn(message: Any, category: Any = None, stacklevel: Any = 1, **options: Any) -> None:
     located = called_from(builder().location)
+    is_made = (
+        isinstance(message, Partial) and isinstance(message.func, type) and issubclass(message.func, Warning)
+    )
+    kind, parts = (message.func, (message.args, message.keywords)) if is_made else (None, message)
 
-    def warn(*args: Any, **kwargs: Any) -> None:
-        located(warnings.warn, args, kwargs)
+    def warn(given: Any, *args: Any, **kwargs: Any) -> None:
+        located(warnings.warn, (kind(*given[0], **given[1]) if kind else given, *args), kwargs)
 
     options["stacklevel"] = stacklevel
     current().language.call_library(
-        warn, [message, category], options, name="warnings.warn", conduct=Conduct.REPORTS
+        warn, [parts, category], options, name="warnings.warn", conduct=Conduct.REPORTS
     )

@@ -33,6 +33,7 @@ from plait.capture.python import (
     pathwise,
     protocols,
     subscripts,
+    type_questions,
 )
 from plait.capture.python.stored import prelude
 from plait.capture.python.stored.following import follow
@@ -53,6 +54,7 @@ _PLAIN_VALUES = (
     frozenset,
     types.MappingProxyType,
     np.dtype,
+    *type_questions.NAMESPACE_INFO,
     *CONTAINERS,
 )
 

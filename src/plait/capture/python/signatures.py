@@ -1,4 +1,4 @@
-"""`inspect.signature` of the user's functions, as far as their parameters' names, kinds and defaults."""
+"""`inspect.signature` of functions, as far as their parameters' names, kinds and defaults."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import inspect
 import types
 from typing import Any
 
+from plait.capture.core import libraries
 from plait.capture.core.heap import UNBOUND
-from plait.capture.core.objects import Function, Partial, Transformed
+from plait.capture.core.objects import Foreign, Function, Partial, Transformed
 from plait.capture.core.outside import surroundings
 from plait.capture.core.registry import VARIADIC
 from plait.capture.core.table import NotNative, implements
@@ -32,12 +33,16 @@ class Parameter(_Described):
     python_type = inspect.Parameter
     READABLE = ("name", "kind", "default", "empty", *_KINDS)
 
-    def __init__(self, function: Function, real: inspect.Parameter) -> None:
-        self._function, self.name, self.kind = function, real.name, real.kind
+    def __init__(self, function: Function | None, real: inspect.Parameter) -> None:
+        """Without a function, the default is that of `real`."""
+        self._function, self._real, self.name, self.kind = function, real, real.name, real.kind
         vars(self).update(_KINDS)
 
     @property
     def default(self) -> Any:
+        if self._function is None:
+            outside, given = surroundings(), self._real.default
+            return outside.take(given, outside.guards.constant(given), f"the default of {self.name}")
         found = self._function.default(self.name)
         return self.empty if found is UNBOUND else found
 
@@ -53,18 +58,40 @@ class Signature(_Described):
 
 class Bound(_Described):
     python_type = inspect.BoundArguments
-    READABLE = ("arguments", "apply_defaults")
+    READABLE = ("arguments", "apply_defaults", "signature", "args", "kwargs")
 
     def __init__(self, signature: Signature, arguments: dict[str, Any]) -> None:
         self.signature, self.arguments, self.block = signature, arguments, builder().block
         self.apply_defaults = Partial(_apply_defaults, (self,))
 
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return inspect.BoundArguments(_shown(self.signature), self.arguments).args
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return inspect.BoundArguments(_shown(self.signature), self.arguments).kwargs
+
+
+class ArgumentNames(_Described):
+    python_type = inspect.FullArgSpec
+    READABLE = ("args", "varargs", "varkw", "kwonlyargs")
+
+    def __init__(self, parameters: list[Parameter]) -> None:
+        kinds = inspect.Parameter
+        self.args = [x.name for x in parameters if x.kind in _POSITIONAL]
+        self.kwonlyargs = [x.name for x in parameters if x.kind is kinds.KEYWORD_ONLY]
+        self.varargs, self.varkw = (next((x.name for x in parameters if x.kind is k), None) for k in VARIADIC)
+
+
+def _shown(signature: Signature) -> inspect.Signature:
+    return inspect.Signature([inspect.Parameter(x.name, x.kind) for x in signature.parameters.values()])
+
 
 def _bind(signature: Signature, is_partial: bool, /, *args: Any, **kwargs: Any) -> Bound:
     """Only the defaults that are needed are read."""
-    shown = inspect.Signature([inspect.Parameter(x.name, x.kind) for x in signature.parameters.values()])
     with as_program():
-        arguments = shown.bind_partial(*args, **kwargs).arguments
+        arguments = _shown(signature).bind_partial(*args, **kwargs).arguments
     for name, parameter in () if is_partial else signature.parameters.items():
         if name not in arguments and parameter.kind not in VARIADIC and parameter.default is parameter.empty:
             fail(TypeError(f"missing a required argument: {name!r}"))
@@ -89,6 +116,9 @@ def _apply_defaults(bound: Bound) -> None:
 @implements(inspect.signature)
 def _signature(obj: Any) -> Signature:
     """The function's code is guarded already."""
+    if not isinstance(obj, Symbolic) and libraries.owns(obj):
+        with as_program():
+            return Signature([Parameter(None, x) for x in inspect.signature(obj).parameters.values()])
     is_bound = isinstance(obj, Partial) and not isinstance(obj, Transformed) and not obj.keywords
     function, given = (obj.func, len(obj.args)) if is_bound else (obj, 0)
     if not isinstance(function, Function) or function.source is None:
@@ -102,3 +132,24 @@ def _signature(obj: Any) -> Signature:
     if not is_plain or given > sum(x.kind in _POSITIONAL for x in parameters):
         raise NotNative
     return Signature([Parameter(function, x) for x in parameters[given:]])
+
+
+@implements(inspect.getfullargspec)
+def _argument_names(func: Any) -> ArgumentNames:
+    if isinstance(func, Partial) or (
+        not isinstance(func, Symbolic) and hasattr(func, "__wrapped__")
+    ):  # a signature would look through these
+        raise NotNative
+    return ArgumentNames([*_signature(func).parameters.values()])
+
+
+def callers(value: Any) -> Any:
+    """A decorator may have kept a signature, which cannot change. Anything else is left as it is."""
+    outside = surroundings()
+    if (
+        type(value) is not Foreign
+        or type(real := outside.originals.get(value.source)) is not inspect.Signature
+    ):
+        return value
+    outside.guards.require(f"{value.source} is {outside.guards.constant(real)}", "a signature was replaced")
+    return Signature([Parameter(None, x) for x in real.parameters.values()])

@@ -20,7 +20,16 @@ from plait.capture.core.heap import DEAD, UNBOUND, Cell
 from plait.capture.core.objects import Function, Partial
 from plait.capture.core.trace import as_program, refuse, spend_unrolling
 from plait.capture.core.tracers import Opaque, Tracer
-from plait.capture.python import asides, attributes, managers, operations, patterns, protocols, subscripts
+from plait.capture.python import (
+    asides,
+    attributes,
+    constant_loops,
+    managers,
+    operations,
+    patterns,
+    protocols,
+    subscripts,
+)
 from plait.capture.python.exceptions import Catcher, Finalizer, Handler, catching, exception_of
 from plait.capture.python.expressions import OPERATORS, Expressions
 from plait.capture.python.iteration import Consumer, for_each, or_unrolled
@@ -419,7 +428,8 @@ class Frame(Expressions):
                 as_loop(go)
 
             first = self.test(node.test)
-            or_unrolled(lambda: as_loop(first), unrolled if first is True else None)
+            if first is not True or not constant_loops.run_now(node, self.cell, step):
+                or_unrolled(lambda: as_loop(first), unrolled if first is True else None)
 
         self._loop(node, run)
 

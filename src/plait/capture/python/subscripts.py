@@ -49,6 +49,7 @@ from plait.ir import sizes
 from plait.ir.graph import values_in
 
 _MOST_SWITCHED = 16
+_BEYOND_ANY_AXIS = 2**60
 
 
 def list_position(key: Any, count: sizes.Size) -> sizes.Size:
@@ -132,6 +133,22 @@ def _range_item(numbers: Any, key: Any) -> Any:
     return lists.Range(start, start + step * count, step)
 
 
+def _with_settled_bounds(key: Any) -> Any:
+    """For an array, a slice's bound that is None on some paths can be a number on all of them."""
+    if type(key) is tuple:
+        return tuple(map(_with_settled_bounds, key))
+    if type(key) is not slice or not (key.step is None or (type(key.step) is int and key.step > 0)):
+        return key
+
+    def settled(bound: Any, open_end: int) -> Any:
+        is_unsettled = isinstance(bound, Either)
+        return (
+            control.on_each_option(lambda x: open_end if x is None else x, bound) if is_unsettled else bound
+        )
+
+    return slice(settled(key.start, 0), settled(key.stop, _BEYOND_ANY_AXIS), key.step)
+
+
 def _parts_to_spread(key: Any) -> list[Any] | None:
     """The parts of a key, if what one of them is depends on the path taken."""
     parts = key if type(key) is tuple else (key,)
@@ -148,7 +165,7 @@ def get_item(container: Any, key: Any) -> Any:
     if spread := _parts_to_spread(key):
         return control.on_each_option(lambda *parts: get_item(container, _rejoined(key, parts)), *spread)
     if isinstance(container, Tracer):
-        return container[usable(plain(key))]
+        return container[usable(_with_settled_bounds(plain(key)))]
     if isinstance(container, Registry):
         return fail(KeyError(key)) if (found := surroundings().look_up(container, key)) is UNBOUND else found
     if isinstance(container, Holder):
@@ -206,6 +223,7 @@ def set_item(container: Any, key: Any, value: Any) -> None:
     note_key(container, key)
     if isinstance(container, Array | Opaque):
         key, value = plain(key), plain(value)
+        key = _with_settled_bounds(key) if isinstance(container, Array) else key
     if isinstance(container, Container | Namespace):
         current().language.call_method(container, "__setitem__", key, value)
     elif isinstance(container, Either) or isinstance(key, Either):

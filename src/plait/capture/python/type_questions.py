@@ -13,6 +13,8 @@ from plait.capture.core.trace import current
 from plait.capture.core.tracers import Array, Opaque, Tracer
 from plait.capture.python import protocols, sparse_entry
 
+NAMESPACE_INFO = (np.__array_namespace_info__,) if hasattr(np, "__array_namespace_info__") else ()
+"""A class without state, from NumPy 2.1."""
 _SPARSE_QUESTIONS = ("scipy.sparse.issparse", "scipy.sparse.isspmatrix")
 
 

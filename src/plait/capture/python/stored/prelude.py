@@ -239,6 +239,12 @@ class Set:
             raise KeyError(key)
         self.delete_at(place)
 
+    def pop(self: Any) -> Any:
+        if not self:
+            raise KeyError("pop from an empty set")
+        self.remove(key := self.only_key())
+        return key
+
     def update(self: Any, keys: Any, /) -> None:
         for key in in_any_order(keys):
             self.add(key)

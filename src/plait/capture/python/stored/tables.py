@@ -185,6 +185,12 @@ class StoredTable(Holding):
     def do_in_any_order(self) -> Producer:
         return self._entries(self.do_key_at)
 
+    def do_only_key(self) -> Any:
+        """Which of several a set would give depends on Python's order."""
+        cause = "an item is popped from a set of several that is built at run time"
+        assume(builder().compare("equal", self._size(), 1), cause, "pop from `sorted(...)` of it", True)
+        return self.do_key_at(self.do_last_place())
+
     def _entries(self, item: Callable[[Any], Any]) -> Producer:
         def drive(consume: Consumer) -> None:
             def is_unchanged() -> bool:
