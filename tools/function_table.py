@@ -31,13 +31,13 @@ SCIPY = ("scipy.special", "scipy.linalg", "scipy.fft")
 WITHOUT_DERIVATIVE = {
     "numpy": """argpartition argsort array2string array_equiv array_repr array_str asmatrix bartlett base_repr
         binary_repr blackman bmat busday_count busday_offset can_cast common_type datetime_as_string
-        datetime_data einsum_path format_float_positional format_float_scientific from_dlpack frombuffer
+        datetime_data einsum_path format_float_positional format_float_scientific frombuffer
         fromfile frompyfunc fromregex fromstring genfromtxt get_include get_printoptions getbufsize
         geterr geterrcall hamming hanning in1d info intersect1d is_busday iscomplexobj isdtype isfortran isin
-        isnat isrealobj isscalar issubdtype iterable lexsort load loadtxt mask_indices may_share_memory
+        isnat isrealobj isscalar issubdtype iterable lexsort load loadtxt mask_indices
         min_scalar_type mintypecode nested_iters packbits printoptions promote_types require result_type save
         savetxt savez savez_compressed set_printoptions setbufsize setdiff1d seterr seterrcall setxor1d
-        shares_memory show_config show_runtime spacing test trapz trim_zeros typename unpackbits""",
+        show_config show_runtime spacing test trapz trim_zeros typename unpackbits""",
     "numpy.linalg": "matrix_rank",
     "numpy.fft": "",
     "numpy.lib.scimath": "",
@@ -94,7 +94,8 @@ DIFFERENTIABLE = """
 ## Differentiable
 
 These are library calls with [built-in rules](rules.md#built-in-rules). In `numpy.polynomial`, `X` stands for
-`poly`, `cheb`, `leg`, `lag`, `herm` or `herme`. SciPy's functions that are in no row have no rule.
+`poly`, `cheb`, `leg`, `lag`, `herm` or `herme`. SciPy's functions that are in no row have no rule, but
+many [are differentiated through their source](rules.md#scipys-own-source).
 
 | Where | Differentiable |
 |---|---|

@@ -29,7 +29,12 @@ COV = np.array([[2.0, 9.0, 9.0], [0.3, 1.0, 9.0], [-0.2, 0.4, 1.5]])  # SciPy re
 
 def methods_of(name):
     is_discrete = isinstance(getattr(stats, name), stats.rv_discrete)
-    return (*(("pmf", "logpmf") if is_discrete else ("pdf", "logpdf")), *AREAS, "ppf")
+    return (
+        *(("pmf", "logpmf") if is_discrete else ("pdf", "logpdf")),
+        *AREAS,
+        "ppf",
+        *["isf"] * (not is_discrete),
+    )
 
 
 def differences(function, x, step=1e-6):
@@ -65,7 +70,7 @@ def test_slopes_of_continuous_distributions(name):
         held = shapes if name in WITHOUT_SLOPES_OF_AREAS else free
         frozen = original(*held, loc=p[1], scale=p[2])
         logarithms = original.logpdf(x + p[0], *free, p[1], p[2]) + frozen.logcdf(x + p[0])
-        rest = frozen.sf(x + p[0]).sum() + frozen.ppf(q + p[0]).sum()
+        rest = frozen.sf(x + p[0]).sum() + frozen.ppf(q + p[0]).sum() + frozen.isf(q[:2] + p[0]).sum()
         return np.where(x > -9, logarithms, 0).sum() + rest
 
     p = np.array([0, 0.3, 1.2, *shapes])
@@ -133,7 +138,7 @@ def test_tails_and_quantiles_by_their_shapes():
         (lambda a: stats.gamma.rvs(a, scale=a, random_state=0), "rvs"),
         (lambda a: plait.stop_gradient(stats.norm(a)).pdf(1.0), "frozen"),
         (lambda a: plait.vmap(stats.norm)(a * X).pdf(1.0).sum(), "frozen"),
-        (lambda a: stats.skewnorm.pdf(1.0, a), "skewnorm"),
+        (lambda a: stats.kstwo.pdf(a / 4, 5), "kstwo"),
     ],
 )
 def test_a_derivative_that_cannot_be_given_is_an_error(function, words):
@@ -327,6 +332,6 @@ def test_scipy_stats_is_not_imported_for_the_user():
 
 def test_a_refused_distribution_does_not_decide_for_the_next():
     slope = plait.grad(lambda x, prior: prior.logpdf(x) + prior.mean(), 0)
-    with pytest.raises(plait.CompileError, match=r"maxwell\.logpdf"):
-        slope(0.5, stats.maxwell())
+    with pytest.raises(plait.CompileError, match=r"kstwo\.logpdf"):
+        slope(0.5, stats.kstwo(5))
     assert np.isclose(slope(0.5, stats.norm(1)), 0.5)

@@ -54,6 +54,7 @@ _LIKELY_BY_NAME = {
     r"Z": ["scipy.cluster.hierarchy.linkage(P)"],
     r"sos": ["scipy.signal.butter(2, t, output='sos')"],
     r"xp": ["s"],
+    r"v_values": ["y"],  # a distance has no slope between equal samples
     r"t_span": ["(0, 1)"],
     r"subscripts": ["'i,i'"],
 }

@@ -29,8 +29,9 @@ from plait.capture.core.trace import Trace
 from plait.capture.core.upward import Language
 from plait.capture.library import float_errors, library_calls
 from plait.capture.library.held_arrays import shares
-from plait.capture.python import calls, methods, sourceless
+from plait.capture.python import calls, library_source, methods, sourceless
 from plait.capture.python.asides import NAME, UsesAside, finish_asides
+from plait.capture.python.setting_aside import parts_of
 from plait.capture.python.stored import importing, making
 from plait.capture.rules import sites
 from plait.ir import dtypes
@@ -213,7 +214,7 @@ def capture(
     """
     asides: dict[tuple[str, int], CompileError] = {}
     dtypes.notice_bfloat16()
-    lists_read, budget = set[str](), Budget(has_frames)
+    lists_read, followed, budget = set[str](), set[str](), Budget(has_frames)
 
     def is_final(captured: Captured) -> bool:
         """Unrolling could only show that the line is never reached."""
@@ -223,6 +224,7 @@ def capture(
         outside = Outside(approach.history, approach.assumes_large, lists_read)
         trace = approach.trace(outside, Peeker({"args": args, "kwargs": kwargs}) if is_single_use else None)
         trace.asides = asides
+        trace.part(library_source.Wanted).update(followed)
         trace.budget, trace.lessons, orders = budget, lessons or {}, trace.part(MergedOrders)
         try:
             captured = _capture(trace, outside, function, args, kwargs, static)
@@ -274,11 +276,24 @@ def capture(
         unrolled = attempt(_Approach(history))
         return captured if unrolled.error else unrolled
 
-    captured = first = with_or_without_storing()
+    def following_as_needed() -> Captured:
+        nonlocal budget
+        captured = with_or_without_storing()
+        if captured.error is None or not (names := library_source.lacking_rules(captured.error) - followed):
+            return captured
+        followed.update(names)
+        budget = Budget(has_frames)
+        again = following_as_needed()
+        if again.error is None or not library_source.is_inside(again.error):
+            return again
+        captured.error.__cause__ = again.error
+        return captured
+
+    captured = first = following_as_needed()
     while allows_asides and captured.error and not captured.outside.sharding:
         if not _set_aside(captured.error, asides):
             return replace(first, error=_root_cause(captured.error, asides))
-        captured = with_or_without_storing()
+        captured = following_as_needed()
     if asides and captured.error is None and captured.outside.has_hidden_state():
         return first  # an aside might change such an object
     captured.asides = [x for x in dict.fromkeys(asides.values()) if not isinstance(x, UsesAside)]
@@ -288,12 +303,15 @@ def capture(
 def _set_aside(error: CompileError, asides: dict[tuple[str, int], CompileError]) -> bool:
     """Gives Python the innermost line of the user's that it does not have yet."""
     chain = error.location.chain()
-    lines = [(x.file, x.line) for x in reversed(chain) if libraries.is_users_file(x.file, chain[0].file)]
+    lines = [
+        y for x in reversed(chain) if libraries.is_users_file(x.file, chain[0].file) for y in parts_of(x)
+    ]
     line = next((x for x in lines if x not in asides), None)
     is_hopeless = isinstance(error, OverBudget) or NAME in error.cause or "differentiated path" in error.cause
     if line is None or is_hopeless or len(asides) >= _MOST_ASIDES:
         return False
-    asides[line] = error
+    header = asides.get((line[0], -line[1]))
+    asides[line] = header if header and header.cause == error.cause else error
     return True
 
 

@@ -41,6 +41,7 @@ from plait.capture.python import (
     disguises,
     doubtful_arrays,
     library_functions,
+    library_source,
     managers,
     methods,
     mixed_numbers,
@@ -181,11 +182,15 @@ def _init_dataclass(
         finish(*(value for name, value in given.items() if name not in fields))
 
 
+def _followed_with(cls: type) -> tuple[str, ...]:
+    return ("scipy",) if libraries.package_of(cls) == "scipy" else ()
+
+
 @table.implements(object.__new__)
 def _new(cls: type, /) -> Instance:
     if container_classes.base_of(cls):
         return container_objects.new(cls)
-    if not libraries.is_plain_class(cls):
+    if not libraries.is_plain_class(cls, followed=_followed_with(cls)):
         refuse(f"creating a {cls.__name__} is not supported", kind=Unsupported)
     if inspect.isabstract(cls):
         fail(TypeError(f"Can't instantiate abstract class {cls.__name__}"))
@@ -207,8 +212,12 @@ def _construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return cls(*args, **kwargs)
     if cls is types.SimpleNamespace and not args:
         return new_instance(cls, kwargs)
-    root = container_classes.base_of(cls) or object
-    if not libraries.is_plain_class(cls, root) or type(cls).__call__ is not type.__call__:
+    is_bunch = issubclass(cls, tuple) and libraries.package_of(cls) == "scipy"
+    root = tuple if is_bunch else container_classes.base_of(cls) or object
+    if (
+        not libraries.is_plain_class(cls, root, _followed_with(cls))
+        or type(cls).__call__ is not type.__call__
+    ):
         refuse(f"creating a {cls.__name__} is not supported", kind=Unsupported)
     if cls.__new__ is root.__new__:
         instance = _new(cls)
@@ -264,6 +273,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if function.transform is None
             else function.transform(function.function, *args, **kwargs)
         )
+    if (result := library_source.call(function, args, kwargs)) is not NotImplemented:
+        return result
     if container_objects.is_inherited(function, args):
         return container_objects.call(function, *args, **kwargs)
     if arena().counters and not isinstance(function, Symbolic) and libraries.package_of(function) in _READING:
@@ -299,7 +310,9 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if isinstance(function, type) and issubclass(function, BaseException):
         return Partial(function, args, kwargs)
     if isinstance(function, type) and (
-        function is types.SimpleNamespace or not libraries.is_library(libraries.package_of(function))
+        function is types.SimpleNamespace
+        or not libraries.is_library(libraries.package_of(function))
+        or library_source.follows_class(function)
     ):
         return _construct(function, args, kwargs)
     if function is methods.call_method:

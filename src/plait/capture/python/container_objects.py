@@ -1,4 +1,4 @@
-"""What an object inherits from dict or list is done to the container inside it."""
+"""What an object inherits from dict, list or tuple is done to the container inside it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _AS_FUNCTIONS: dict[str, Any] = {
 
 
 def is_one(value: Any) -> bool:
-    return isinstance(value, Instance) and issubclass(value._class, dict | list)
+    return isinstance(value, Instance) and issubclass(value._class, dict | list | tuple)
 
 
 def namespace_of(instance: Instance) -> Any:
@@ -73,7 +73,7 @@ def become_namespace(instance: Instance, value: Any) -> None:
 
 def is_inherited(function: Any, args: tuple[Any, ...]) -> bool:
     is_method = isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType)
-    return is_method and function.__objclass__ in (dict, list) and bool(args) and is_one(args[0])
+    return is_method and function.__objclass__ in (dict, list, tuple) and bool(args) and is_one(args[0])
 
 
 def call(method: Any, owner: Instance, /, *args: Any, **kwargs: Any) -> Any:

@@ -173,6 +173,9 @@ def bound(member: Any, owner: Any) -> Any:
         if member.kind is classmethod:
             return Partial(member.getter, (type_of(owner) if is_instance else owner,))
         return current().language.call(member.getter, (owner,), {}) if is_instance else member
+    if isinstance(member, Foreign) and isinstance(owner, Instance) and issubclass(owner._class, tuple):
+        original = surroundings().originals[member.source]
+        member = original if getattr(original, "__objclass__", None) is tuple else member
     is_method = isinstance(member, _METHODS)
     if isinstance(member, Foreign) and type(surroundings().originals.get(member.source)) is _CACHED:
         is_method = True

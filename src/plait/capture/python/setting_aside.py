@@ -10,17 +10,25 @@ from __future__ import annotations
 
 import ast
 import copy
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from plait.capture.core.errors import CompileError
 from plait.capture.core.trace import current
 from plait.capture.python.source import Definition
+from plait.ir.graph import Location
 
 _SIMPLE = (ast.Expr, ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Assert, ast.Import, ast.ImportFrom)
 _VARIABLES = ("_it", "_item", "_test", "_stack")
 _PASSING_ON = ("enumerate", "zip", "reversed")
 _COUNTING = ("len", "int", "round", "min", "max", "abs", "ceil", "floor", "sqrt", "log2", "size")
+_WITH_A_BODY = re.compile(r"(for|with)\b[^#]*:\s*[^\s#]")
+
+
+def parts_of(place: Location) -> list[tuple[str, int]]:
+    """What Python may be given of a line, in turn. A body beside its header has the negated number."""
+    return [(place.file, place.line), *[(place.file, -place.line)] * bool(_WITH_A_BODY.match(place.text))]
 
 
 class Aside(ast.stmt):
@@ -60,6 +68,8 @@ def _only_counts(bound: ast.expr) -> bool:
 class _Rewriter:
     def __init__(self, definition: ast.FunctionDef, lines: Mapping[int, CompileError]) -> None:
         self.definition, self.lines = definition, lines
+        compounds = (x for x in ast.walk(definition) if isinstance(x, ast.For | ast.With))
+        self.inline = {y for x in compounds for y in x.body if y.lineno == x.lineno}
 
     def block(self, block: list[ast.stmt]) -> list[ast.stmt]:
         return [new for old in block for new in self.statement(old)]
@@ -71,7 +81,8 @@ class _Rewriter:
         for name in (x for x in ("body", "orelse", "finalbody", "handlers", "cases") if hasattr(old, x)):
             setattr(node, name, self.block(getattr(old, name)))
         lines = range(old.lineno, max(last, old.lineno) + 1) if isinstance(old, ast.stmt) else ()
-        origin = next((self.lines[x] for x in lines if x in self.lines), None)
+        numbers = (-x if old in self.inline and x == old.lineno else x for x in lines)
+        origin = next((self.lines[x] for x in numbers if x in self.lines), None)
         if origin is None:
             return [node]
 

@@ -135,4 +135,6 @@ def _definition(code: types.CodeType, file: str) -> Definition | None:
 def definition_of(function: types.FunctionType) -> Definition | None:
     """None if there is no source, or if the file no longer says what the function does."""
     linecache.lazycache(function.__code__.co_filename, function.__globals__)
-    return _definition(function.__code__, function.__code__.co_filename)
+    file = function.__code__.co_filename
+    is_frozen = file.startswith("<frozen ")
+    return _definition(function.__code__, function.__globals__.get("__file__", file) if is_frozen else file)
