@@ -42,9 +42,14 @@ def timer(name):
         EVENTS.append("failed")
         raise
     EVENTS.append("closed")
+
+
+def store(array):
+    if os.getpid() and not array.flags.writeable:
+        raise RuntimeError("the variable is not writeable")
 """
 exec(compile(INSTALLED, "site-packages/bars.py", "exec"), bars := globals().copy())
-Progress, timer = bars["Progress"], bars["timer"]
+Progress, timer, store = bars["Progress"], bars["timer"], bars["store"]
 
 
 def differentiated(function, x=X):
@@ -265,3 +270,26 @@ def test_the_bound_of_a_range_is_not_taken_for_a_progress_bar():
     assert plait.grad(counting)(3.2) == 6.0
     with pytest.raises(plait.CompileError, match="a Python object made in a loop"):
         plait.grad(carrying)(3.2)
+
+
+def test_a_loop_and_its_body_on_one_line():
+    def with_a_bar(x):
+        total = 0.0
+        for k in Progress(range(3)): total = total + np.sum(x**k)  # fmt: skip  # noqa: E701
+        return total
+
+    def with_a_bar_and_a_plot(x):
+        for k in Progress(range(2)): plot(k, x)  # fmt: skip  # noqa: E701
+        return np.sum(x**2)
+
+    differentiated(with_a_bar)
+    differentiated(with_a_bar_and_a_plot)
+
+
+def test_a_write_that_a_library_itself_finds_forbidden():
+    def storing(x, kept):
+        store(kept)
+        return np.sum(x * kept)
+
+    with pytest.warns(plait.FallbackWarning), pytest.raises(plait.CompileError, match="writes one of"):
+        plait.grad(storing)(X, X.copy())

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import itertools
 import operator
+import re
 import sys
 import weakref
 import zlib
@@ -21,6 +22,7 @@ from plait.ir.graph import Location
 
 _MOST_HASHED_BYTES = 2**16  # which finds writes through other views
 _WATCHED_AT_EACH_STATEMENT = 8  # the others wait for the end of the call
+_ABOUT_A_LOCK = re.compile("read-?only|write?able", re.IGNORECASE)
 _FIX = "make that change in code that compiles, or outside the transformed function"
 
 
@@ -108,8 +110,8 @@ class Stillness:
         holders = [*map(sys.getrefcount, containers)]
         try:
             yield
-        except (ValueError, TypeError) as error:
-            if "read-only" in str(error):
+        except Exception as error:  # a library that looks at the flag raises what it likes
+            if not isinstance(error, OSError) and _ABOUT_A_LOCK.search(str(error)):
                 raise CompileError(
                     "Python runs this statement, and it writes one of the program's arrays", _FIX
                 ) from error
