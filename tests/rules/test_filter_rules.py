@@ -120,7 +120,7 @@ def test_errors_are_scipys():
     "function",
     [
         lambda x: signal.filtfilt(B, A, x, method="gust"),
-        lambda x: ndimage.uniform_filter(x, output=np.empty(17)),
+        lambda x: ndimage.uniform_filter(x, output=np.empty(17, np.float32)),
         lambda x: ndimage.gaussian_laplace(x, 1.0, radius=2),
         lambda x: ndimage.convolve(x[:2], LINE),
         lambda x: distance.pdist(x[:, None], "canberra"),

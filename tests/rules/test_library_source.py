@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import slopes
-from scipy import fftpack, interpolate, ndimage, signal, stats
+from scipy import fftpack, interpolate, ndimage, signal, special, stats
 from slopes import normal
 
 import plait
@@ -24,6 +24,13 @@ def splines(x, y):
     return by_tuple, fitted.derivative()(x), fitted.integral(-1.0, x[0] ** 2), SMOOTH(3 * x)
 
 
+def filled(x):
+    y, z = 2 * x, np.empty(12)
+    special.expit(y, out=y)
+    ndimage.correlate1d(y, [1.0, 3.0], -1, z)
+    return y, z
+
+
 CASES = {
     "formulae": (lambda x: (signal.hilbert(x), signal.resample(x, 7), stats.zscore(x)), X),
     "statistics": (lambda m: (stats.skew(m, axis=1, keepdims=True), stats.gmean(m * m, None)), M),
@@ -33,6 +40,8 @@ CASES = {
     "rates": (lambda x, h: (signal.resample_poly(x, 4, 6), signal.upfirdn(h, M, 3, 2, 0)), X, Y[:4]),
     "splines": (splines, X, Y),
     "ranks": (lambda m: ndimage.rank_filter(m, 1, footprint=np.tri(2, 3), origin=(0, 1), mode="wrap"), M),
+    "morphology": (lambda m: ndimage.grey_dilation(m, footprint=np.tri(2, 3), origin=(0, 1)), M),
+    "destinations": (filled, X),
     "rotation": (lambda m, angle: ndimage.rotate(m, angle, order=1, mode="nearest"), M, 25.0),
     "fftpack": (lambda m: (fftpack.idct(m, 3), fftpack.ifft2(m)), M),
 }

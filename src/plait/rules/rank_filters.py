@@ -47,3 +47,26 @@ def _register(function: Any) -> None:
 
 for _name in ("median", "minimum", "maximum", "rank", "percentile"):
     _register(getattr(scipy.ndimage, f"{_name}_filter"))
+
+
+def _register_morphology(function: Any, is_mirrored: bool) -> None:
+    @composition(of=function)
+    def flat(
+        input: Any,
+        size: Any = None,
+        footprint: Any = None,
+        mode: Any = "reflect",
+        cval: Any = 0.0,
+        origin: Any = 0,
+    ) -> Any:
+        options = {"size": size, "footprint": footprint, "mode": mode, "cval": cval, "origin": origin}
+        x, value = inexact(input), call(function, stop_gradient(input), **stop_gradient(options))
+        if is_mirrored:
+            widths = each(size, x.ndim) if footprint is None else traced(footprint).shape
+            options["origin"] = [n % 2 - 1 - shift for n, shift in zip(widths, each(origin, x.ndim))]
+            options["footprint"] = None if footprint is None else np.flip(traced(footprint))
+        return _picked(value, x, **options)
+
+
+_register_morphology(scipy.ndimage.grey_erosion, is_mirrored=False)
+_register_morphology(scipy.ndimage.grey_dilation, is_mirrored=True)

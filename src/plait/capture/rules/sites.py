@@ -21,6 +21,7 @@ from plait.capture.library import purity
 from plait.capture.library.overwriting import snapshot
 from plait.capture.python import array_iteration, calls, mapping, memoised, mixed_numbers, trees
 from plait.capture.python.exceptions import Finalizer, catching
+from plait.capture.rules import destinations
 from plait.capture.rules.binding import BoundCall, Key, is_traced
 from plait.capture.rules.effects import handing_over, with_effects
 from plait.capture.rules.uses import Declined, Use, split_arguments
@@ -150,6 +151,9 @@ def intercept(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     is_unsettled = any(isinstance(x, Either) for x in given) or mixed_numbers.matters_to_call(function, given)
     if libraries.owns(original) and is_unsettled:
         return calls.call_directly(function, args, kwargs)  # which comes back here with each option
+    place = destinations.among(function, args, kwargs) if all(rule.is_builtin for rule in rules) else None
+    if place is not None:
+        return destinations.call(function, args, kwargs, place)
     if _is_tried(function):  # no handler can be reached from inside the marked call, so it is made beforehand
         calls.call_directly(function, snapshot(args), dict(zip(kwargs, snapshot(tuple(kwargs.values())))))
         with catching(None), handing_over():
