@@ -212,3 +212,35 @@ def test_a_rule_inside_try_and_finally():
             return 0.0
 
     assert list(plait.grad(guarded)(X)) == [1, 0, 0, 1]
+
+
+class InvalidOption(ValueError):
+    pass
+
+
+def test_a_handler_of_the_users_own_exception_ignores_library_calls():
+    def powered(a, count, log):
+        try:
+            try:
+                for _ in range(count):
+                    a = scipy.linalg.solve(a, a @ a + 1)
+                    if a[0, 0] > 1e3:
+                        raise InvalidOption
+            finally:
+                log[0] += 1
+        except InvalidOption:
+            return -a
+        return a
+
+    compiled = check(powered, np.eye(20), 2, np.zeros(1), rtol=1e-9)
+    check(powered, 1e4 * np.eye(20), 2, np.zeros(1), rtol=1e-9, compiled=compiled)
+    check(powered, np.zeros((20, 20)), 2, np.zeros(1), raises=np.linalg.LinAlgError, compiled=compiled)
+
+
+def test_squeezing_what_the_data_have_selected():
+    def positions(x):
+        return np.where(x.__array__() > 1)[0].squeeze()
+
+    compiled = None
+    for x in (X, X - 0.7):
+        compiled = check(positions, x, compiled=compiled)

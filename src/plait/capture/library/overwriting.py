@@ -35,6 +35,8 @@ _PREFIX = "overwrite_"
 _MOST_RESULTS, _MOST_AXES = 8, 8
 _PLACES = (_MOST_RESULTS, 2 + _MOST_AXES)
 """For each result: whether it lies in the argument, its offset there, and its strides."""
+_ONLY_FACTORISING = "scipy.linalg.solve(overwrite_a=True)"
+"""Its result never lies in that argument."""
 _FIX = "leave that option out"
 
 
@@ -169,6 +171,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     for array, value in zip(targets, contents):  # first, since a call that raises has written too
         array.assign(value)
     structure, leaves = flatten(language.call(function, plain_args, plain_kwargs))
+    if label == _ONLY_FACTORISING:
+        return unflatten(structure, iter(leaves))
     return unflatten(structure, (_linked(label, x, row, targets, places) for row, x in enumerate(leaves)))
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from plait.capture.core import layouts
+from plait.capture.core import control, layouts
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import copier
 from plait.capture.core.table import NotNative, implements
@@ -16,7 +17,7 @@ from plait.capture.core.tracers import Array, Scalar, integer, new_array, numpy_
 from plait.capture.numpy import growth, releases
 from plait.capture.numpy.python_numbers import OUTGROWN
 from plait.ir import dtypes, maps, sizes
-from plait.ir.graph import Value, constant_of, size_of
+from plait.ir.graph import Value, constant_of, size_of, values_in
 from plait.ir.maps import IndexMap
 from plait.ir.sizes import Shape, Size
 
@@ -210,9 +211,19 @@ def expand_dims(a: Any, axis: Any) -> Array:
     return array[(*(None if k in added else slice(None) for k in range(rank)), ...)]
 
 
+def _is_from_data(size: sizes.Size) -> bool:
+    """If not, fixing the arguments' sizes or unrolling a loop would make it a constant."""
+    return any(x.made_by("call") or x.made_by("reduce") for x in values_in(sizes.symbols(size)))
+
+
 @implements(np.squeeze, method="squeeze")
 def squeeze(a: Any, axis: Any = None) -> Any:
     array = ops.as_array(a)
+    doubtful = [k for k, n in enumerate(array.extents) if n != 1 and not sizes.differ(n, 1)]
+    if axis is None and len(doubtful) == 1 and _is_from_data(length := array.extents[doubtful[0]]):
+        ones = tuple(k for k, n in enumerate(array.extents) if n == 1)
+        both = (functools.partial(squeeze, a, axes) for axes in ((*ones, *doubtful), ones))
+        return control.branch(integer(length) == 1, *both)
     if axis is None:
         extents = (
             2 if sizes.differ(n, 1) else ops.static_size(n, "whether an axis has length 1")

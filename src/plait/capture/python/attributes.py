@@ -193,6 +193,8 @@ def get_attribute(value: Any, name: str) -> Any:
         return instance_attribute(value, name)
     if isinstance(value, Disguised):
         return disguises.attribute(value, name)
+    if type(value) is Array and name == "__array__":
+        return Partial(np.asarray, (value,))
     if isinstance(value, Record):
         return records.attribute(value, name)
     if isinstance(value, Holder):

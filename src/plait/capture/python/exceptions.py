@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from plait.capture.core import control, upward
+from plait.capture.core import control, libraries, upward
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import CompileError, Failure, Raised, kept
 from plait.capture.core.heap import Cell
@@ -79,6 +79,26 @@ def has_no_frame_to_use() -> bool:
     """Otherwise Python should run a `try` or a `with`: a loop with a way out gets no vectors or threads."""
     b = builder()
     return not current().budget.has_frames or bool(b.loops_since(b.program))
+
+
+def _is_numeric(callee: Callee) -> bool:
+    """Whether it runs none of the user's code, as a solver does."""
+    is_solver = callee.name.startswith(("scipy.optimize", "scipy.integrate", "scipy.differentiate"))
+    return callee.name.startswith(("numpy.", "scipy.", "ndarray.")) and not (is_solver or callee.has_effect)
+
+
+def _is_librarys(kinds: Any) -> bool:
+    if isinstance(kinds, tuple):
+        return any(map(_is_librarys, kinds))
+    return type(kinds) is not type or libraries.is_library(libraries.package_of(kinds))
+
+
+def may_handle_librarys(catcher: Any) -> bool:
+    """Whether an `except` here or further out names a class of exception that NumPy or SciPy could raise."""
+    if catcher is None:
+        return False
+    is_own = not isinstance(catcher, Finalizer) and _is_librarys(tuple(catcher._kinds))
+    return is_own or may_handle_librarys(catcher._outer)
 
 
 class _Pending:
@@ -161,6 +181,8 @@ class Catcher:
     def contained(self, body: Callable[[], Any], on_exception: Any) -> Any:
         if self._pending is None:
             return body()
+        if type(self._pending.number.value) is not int:  # a loop carries it, but ends as soon as there is one
+            current().heap.set(self._pending.number, 0)
         result = Cell("the result", on_exception)
         _Relay(self._pending, self._arrived).run(lambda: current().heap.set(result, body()), lambda: None)
         return result.value
@@ -265,6 +287,10 @@ class Catcher:
         """A call has no results if it raises, so it is tried first. Gives the call to make then."""
         if callee.name in ("print", "raise", "format"):
             return callee, operands
+        is_unhandled = _is_numeric(callee) and not may_handle_librarys(self)
+        if is_unhandled and not isinstance(self, Finalizer):
+            with catching(outer := self._outer):
+                return outer.guard_call(callee, operands) if outer else (callee, operands)
         if not self.can_fork() or callee.written:
             self._refuse()
 
@@ -280,7 +306,8 @@ class Catcher:
             operands,
             [succeeded, outcome],
         )
-        raised = Raised(Failure(lambda caught: caught, b.location, is_users=True), None, [outcome])
+        kind = Exception if is_unhandled else None  # which is as good as its own, if no handler takes either
+        raised = Raised(Failure(lambda caught: caught, b.location, is_users=True, kind=kind), kind, [outcome])
         self.fork(b.apply("equal", succeeded, b.size(1)), functools.partial(_raise, raised))
         if callee.has_effect or not (current().differentiating or current().outside.sharding):
             return Callee("results of " + callee.name, lambda results: results, callee.size_count), [outcome]
