@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import slopes
 from scipy import fftpack, interpolate, ndimage, signal, special, stats
+from scipy.spatial import distance
 from slopes import normal
 
 import plait
@@ -43,6 +44,7 @@ CASES = {
     "morphology": (lambda m: ndimage.grey_dilation(m, footprint=np.tri(2, 3), origin=(0, 1)), M),
     "destinations": (filled, X),
     "rotation": (lambda m, angle: ndimage.rotate(m, angle, order=1, mode="nearest"), M, 25.0),
+    "divergence": (lambda x: distance.jensenshannon(x * x, Y * Y, 2), X),
     "fftpack": (lambda m: (fftpack.idct(m, 3), fftpack.ifft2(m)), M),
 }
 

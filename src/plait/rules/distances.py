@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import spatial
+from scipy import spatial, special
 from scipy.spatial import distance
 
 from plait.capture.numpy.composing import traced
@@ -105,3 +105,10 @@ def squareform(x: Any, force: Any = "no", checks: Any = True) -> Any:
     # The diagonal reads a zero that is put first.
     place = np.where(low == high, 0, low * (2 * n - low - 3) // 2 + high)
     return np.concatenate([call(np.zeros, 1, x.dtype), x])[place]
+
+
+@modelled(of=distance.jensenshannon)
+def jensenshannon(p: Any, q: Any, base: Any = None, axis: Any = 0, keepdims: Any = False) -> Any:
+    p, q = (x / x.sum(axis, keepdims=True) for x in (np.atleast_1d(inexact(x)) for x in (p, q)))
+    terms = sum(call(special.rel_entr, x, (p + q) / 2) for x in (p, q))
+    return _root(terms.sum(axis, keepdims=keepdims) / (2 if base is None else 2 * np.log(traced(base))), 2)

@@ -96,7 +96,7 @@ class Univariate(Twin, of=tuple(getattr(interpolate, name) for name in _CLASSES)
 
     def integral(self, a: Any, b: Any) -> Any:
         """It counts as zero outside its data."""
-        if self._nu:
+        if self._nu or traced(a).ndim or traced(b).ndim:
             raise Uncovered
         ends = self._t[self._degree], self._t[-self._degree - 1]
         limits = (

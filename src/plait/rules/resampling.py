@@ -157,6 +157,8 @@ def shift(
     input: Any, shift: Any, order: Any = 3, mode: Any = "constant", cval: Any = 0.0, prefilter: Any = True
 ) -> Any:
     x = inexact(input)
+    if traced(shift).ndim > 1:
+        return NotImplemented
     places = [counted(0, n) - traced(by, float) for n, by in zip(x.shape, each(shift, x.ndim))]
     return _resampled(x, places, _degree(order), mode, cval, prefilter)
 

@@ -26,6 +26,8 @@ _FORMULAE = (
     *("scipy.linalg.", "scipy.ndimage.", "scipy.signal.", "scipy.spatial.", "scipy.special.", "scipy.stats."),
 )
 """Not the solvers, since the derivative of their steps is not that of their solution."""
+_WITH_SPECIAL_POINTS = ("AAA", "Barycentric", "barycentric", "FloaterHormann", "Rectangle")
+"""How the names start of those whose formulas fail at ordinary points, such as their nodes."""
 
 
 class Wanted(set[str]):
@@ -50,7 +52,9 @@ def is_inside(error: CompileError) -> bool:
 def _is_wanted(callee: Any) -> bool:
     wanted = current().part(Wanted)
     path = (wanted and current().differentiating and libraries.public_path(callee)) or ""
-    return path.startswith(_FORMULAE) and not wanted.isdisjoint((path, path.rpartition(".")[2]))
+    name = path.rpartition(".")[2]
+    is_formula = path.startswith(_FORMULAE) and not name.startswith(_WITH_SPECIAL_POINTS)
+    return is_formula and not wanted.isdisjoint((path, name))
 
 
 def _may_vary(*arguments: Any) -> bool:
