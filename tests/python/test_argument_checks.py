@@ -244,3 +244,13 @@ def test_squeezing_what_the_data_have_selected():
     compiled = None
     for x in (X, X - 0.7):
         compiled = check(positions, x, compiled=compiled)
+
+
+def test_a_shape_that_a_loop_builds_as_a_list():
+    def along_each_axis(x):
+        total = 0.0
+        for axis in range(3):
+            total = total + np.reshape(x, [1] * axis + [-1] + [1] * (2 - axis))
+        return total
+
+    check(along_each_axis, X)

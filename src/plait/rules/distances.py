@@ -110,5 +110,5 @@ def squareform(x: Any, force: Any = "no", checks: Any = True) -> Any:
 @modelled(of=distance.jensenshannon)
 def jensenshannon(p: Any, q: Any, base: Any = None, axis: Any = 0, keepdims: Any = False) -> Any:
     p, q = (x / x.sum(axis, keepdims=True) for x in (np.atleast_1d(inexact(x)) for x in (p, q)))
-    terms = sum(call(special.rel_entr, x, (p + q) / 2) for x in (p, q))
+    terms = call(special.rel_entr, p, middle := (p + q) / 2) + call(special.rel_entr, q, middle)
     return _root(terms.sum(axis, keepdims=keepdims) / (2 if base is None else 2 * np.log(traced(base))), 2)

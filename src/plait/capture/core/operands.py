@@ -13,6 +13,7 @@ from plait.capture.core.guises import Disguised
 from plait.capture.core.layouts import is_contiguous as is_contiguous
 from plait.capture.core.layouts import layout as layout
 from plait.capture.core.layouts import memory_order as memory_order
+from plait.capture.core.regions import Sized
 from plait.capture.core.table import NotNative
 from plait.capture.core.trace import as_program, builder, current, fail, refuse, require
 from plait.capture.core.tracers import PYTHON_DTYPES, Array, Int, Scalar, Symbolic, Tracer, integer, new_array
@@ -168,6 +169,8 @@ def to_size(x: Any) -> Size:
     """An integer argument, which may be known only at run time."""
     if isinstance(x, Int):
         return x.expression
+    if isinstance(x, Sized):  # it stands for all the items of a list
+        refuse("a list of run-time length is used as a shape or as axes", kind=NeedsUnrolling)
     if not isinstance(x, Tracer):
         with as_program():
             return operator.index(x)
