@@ -17,7 +17,7 @@ def _view_at(base: Any, dtype: Any, start: int, shape: Sequence[int], strides: S
     """`start` counts bytes from the base's first element."""
     if isinstance(base, Resident):
         return base.viewed(_view_at(base.shadow, dtype, start, shape, strides))
-    if base.flags.forc and 0 not in shape:  # this is several times quicker
+    if base.flags.forc and base.size and 0 not in shape:  # this is several times quicker
         return np.ndarray(shape, dtype, base, start, strides)
     first = np.asarray(base if base.dtype == dtype else base.real)
     return np.lib.stride_tricks.as_strided(first, (2, *shape), (start, *strides))[1, ...]
