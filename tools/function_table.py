@@ -58,8 +58,8 @@ calls the library's own code at that point, and carries on.
 A native function is also a library call when it is given a rarely used option, such as
 `np.pad(mode="median")`, `np.linalg.norm(matrix, 2)`, `np.histogram(bins="auto")` or `np.interp(period=...)`.
 [Most of those have rules](rules.md#built-in-rules).
-So are `erfc`, `gammaln` and `ndtr` of a float64 array, which SciPy computes faster, and `reduce` of
-`power` and `arctan2`, whose results in NumPy depend on the CPU.
+Other library calls are `erfc`, `gammaln` and `ndtr` of a float64 array, which SciPy computes faster, and
+`reduce` of `power` and `arctan2`, whose results in NumPy depend on the CPU.
 `inv`, `solve`, `det`, `slogdet` and `cholesky` are native for matrices of up to 16 by 16, with up to 32
 right-hand sides: in a stack of 32 or more, under `vmap`, in a `for` or `while` statement that is not
 unrolled, or in another loop of more than 32 iterations. They keep a library call for any matrix that is

@@ -74,3 +74,11 @@ def test_the_flags_of_an_array_whose_order_a_loop_decides(steps):
 
     oracle.check(flags, np.ones((3, 3)), np.ones((3, 3)))
     oracle.check(flags, np.ones((3, 3)), np.ones(3))
+
+
+def test_a_view_that_a_branch_does_not_take_of_an_empty_selection():
+    def alone(x):
+        chosen = x[x > 1]
+        return chosen[0, ...] if len(chosen) == 1 else chosen
+
+    oracle.check(alone, np.zeros(3))

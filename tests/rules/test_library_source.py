@@ -72,3 +72,27 @@ def test_a_smoothing_spline_has_no_derivative_by_its_data():
 def test_source_that_cannot_be_followed_leaves_the_error_at_the_users_call():
     with pytest.raises(plait.CompileError, match=r"`scipy\.ndimage\.fourier_shift` is on the diff"):
         plait.grad(lambda x: ndimage.fourier_shift(x, 0.5).real.sum())(X)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda c: stats.yeojohnson(X, c).sum(),
+        lambda c: stats.genextreme.logpdf(X / 9, c).sum(),
+        lambda c: stats.pmean(X * X, c),
+    ],
+)
+def test_a_special_case_in_the_source_is_refused_at_its_own_point_only(function):
+    gradient = plait.grad(function)
+    assert gradient(0.1) == pytest.approx((function(0.1 + 1e-6) - function(0.1 - 1e-6)) / 2e-6, rel=1e-5)
+    with pytest.raises(plait.CompileError, match="special case"):
+        gradient(0.0)
+
+
+def test_one_of_scipys_results_can_be_given_out():
+    def slope(x):
+        return (fit := stats.linregress(x, Y)).slope, fit
+
+    fit, expected = plait.grad(slope, has_aux=True)(X)[1], slope(X)[1]
+    assert type(fit) is type(expected)
+    assert (*fit, fit.intercept_stderr) == pytest.approx((*expected, expected.intercept_stderr))

@@ -15,17 +15,17 @@ from plait.capture.core.arena import arena
 from plait.capture.core.errors import CompileError, Failure
 from plait.capture.core.trace import builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque
-from plait.capture.python import real_or_complex, sparse_entry, trees
+from plait.capture.python import library_source, real_or_complex, sparse_entry, trees
 from plait.capture.rules.binding import Key
 from plait.capture.rules.sites import NoForwardRule
 from plait.capture.rules.uses import split_arguments
-from plait.graph.autodiff import curvature
+from plait.graph.autodiff import curvature, special_cases
 from plait.graph.autodiff.activity import Activity
 from plait.graph.autodiff.forward import push_forward
 from plait.graph.autodiff.prepare import Mode, NotDifferentiable
 from plait.graph.autodiff.reverse import Pullback, linearize
 from plait.graph.autodiff.trial_pass import prepare_checked
-from plait.ir.graph import Block, Value
+from plait.ir.graph import Block, Location, Value
 
 Wrt = int | str | tuple[int | str, ...]
 _NO_CURVATURE = (
@@ -80,6 +80,12 @@ def _differentiating() -> Iterator[None]:
         trace.differentiating -= 1
 
 
+def _at_a_special_case(location: Location) -> Failure:
+    cause = "SciPy's source has a special case for this very value, whose slope may not be the function's"
+    fix = "differentiate at a point beside it, or give the function a rule with `plait.derivative`"
+    return Failure(lambda: CompileError(cause, fix, location), location, is_users=True)
+
+
 class Differentiation:
     """A call, captured so that it can be differentiated with respect to some of its arguments."""
 
@@ -129,6 +135,8 @@ class Differentiation:
     def prepared(self, mode: Mode) -> Block:
         b, block, location = builder(), self.call.block, builder().location
         with _differentiating():
+            if current().part(library_source.Wanted):
+                block = special_cases.refusing(b, block, library_source.is_scipys, _at_a_special_case)
             if self._lacks_curvature:
                 failure = Failure(lambda: CompileError(*_NO_CURVATURE, location), location, is_users=True)
                 block = curvature.refusing_kinks(b, block, self.call.count, mode, failure)

@@ -86,11 +86,11 @@ def _setter(cls: type, name: str) -> Callable[[Any, str, Any], None]:
 
 def _builder_of(cls: type, names: Sequence[str]) -> Callable[[dict[str, Any]], Any]:
     """What makes an object of its attributes, and runs none of the class's code."""
-    root: Any = next(x for x in (dict, list, types.SimpleNamespace, object) if issubclass(cls, x))
+    root: Any = next(x for x in (dict, list, tuple, types.SimpleNamespace, object) if issubclass(cls, x))
     setters = {name: _setter(cls, name) for name in names}
 
     def build(attributes: dict[str, Any]) -> Any:
-        instance = root.__new__(cls)
+        instance = root.__new__(cls, *[attributes.pop(container_classes.ITEMS)] if root is tuple else ())
         for name, value in attributes.items():
             if value is not UNBOUND:  # it was set on another path
                 setters[name](instance, name, value)

@@ -105,9 +105,9 @@ def module_and_name(path: str) -> tuple[str, str]:
 def public_name(function: Any) -> str:
     """What the user would call it."""
     name = getattr(function, "__name__", type(function).__name__)
-    package = package_of(function).lstrip("_")
-    is_bare = package in ("", "builtins") or isinstance(function, np.ufunc)
-    return public_path(function) or (name if is_bare else f"{package}.{name}")
+    package = package_of(function)
+    is_bare = package in ("", "builtins", "__main__") or isinstance(function, np.ufunc)
+    return public_path(function) or (name if is_bare else f"{package.lstrip('_')}.{name}")
 
 
 def defaults_of(function: Any) -> dict[str, Any]:

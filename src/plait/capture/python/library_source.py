@@ -19,6 +19,7 @@ from plait.capture.core.outside import surroundings
 from plait.capture.core.trace import current
 from plait.capture.core.tracers import Opaque, Symbolic
 from plait.capture.python import result_objects, sample_statistics
+from plait.ir.graph import Location
 
 _MIXINS = ("collections.abc", "_collections_abc")
 _FORMULAE = (
@@ -45,8 +46,12 @@ def lacking_rules(error: CompileError) -> set[str]:
     return classes | {name for name in names if name.startswith(_FORMULAE)}
 
 
+def is_scipys(place: Location) -> bool:
+    return bool(re.search(r"[/\\]scipy[/\\]", place.file))
+
+
 def is_inside(error: CompileError) -> bool:
-    return any(re.search(r"[/\\]scipy[/\\]", place.file) for place in error.location.chain()[1:])
+    return any(map(is_scipys, error.location.chain()[1:]))
 
 
 def _is_wanted(callee: Any) -> bool:
