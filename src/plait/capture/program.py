@@ -19,12 +19,12 @@ from plait.capture.core import control, direct, libraries
 from plait.capture.core.arena import Arena, Knowledge, Need, arena
 from plait.capture.core.budget import Budget, OverBudget
 from plait.capture.core.errors import CompileError, Unsupported
-from plait.capture.core.export import Exporter
 from plait.capture.core.guards import History, Restart
 from plait.capture.core.merged_orders import MergedOrders
 from plait.capture.core.objects import Wrapper
 from plait.capture.core.outside import Outside
 from plait.capture.core.peeking import Peeker
+from plait.capture.core.rebuilding import Rebuilder
 from plait.capture.core.trace import Trace
 from plait.capture.core.upward import Language
 from plait.capture.library import float_errors, library_calls
@@ -154,11 +154,11 @@ def _capture(
             result = calls.call(target, given, by_name)
             shares().before_use()
             finish_asides()
-            exporter = Exporter(True, [result, *(slot.value for slot in trace.heap.changed_externals)])
-            captured.result = exporter.expression(result)
-            exporter.write_back()
-            captured.lines, trace.builder.program.results = tuple(exporter.lines), exporter.values
-            captured.resident_results = exporter.arrays() if outside.device else frozenset()
+            rebuilder = Rebuilder(True, [result, *(slot.value for slot in trace.heap.changed_externals)])
+            captured.result = rebuilder.expression(result)
+            rebuilder.write_back()
+            captured.lines, trace.builder.program.results = tuple(rebuilder.lines), rebuilder.values
+            captured.resident_results = rebuilder.arrays() if outside.device else frozenset()
         with trace.active():
             outside.finish()
             arena().reuse_memory()

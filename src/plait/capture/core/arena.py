@@ -99,8 +99,8 @@ class Stored(Symbolic):
         """A container's method, bound; or None."""
         return None
 
-    def _exported(self, cell: Any, export: Any) -> tuple[str, str]:
-        """Source that makes an empty one, and source that fills `made`. See `arena_export`."""
+    def _rebuilt(self, cell: Any, rebuilder: Any) -> tuple[str, str]:
+        """Source that makes an empty one, and source that fills `made`. See `arena_rebuilding`."""
         raise NotImplementedError
 
 

@@ -16,11 +16,11 @@ import numpy as np
 
 from plait.capture.core import containers
 from plait.capture.core.errors import Failure, NeedsUnrolling, Unsupported
-from plait.capture.core.export import Exporter
 from plait.capture.core.heap import Cell
 from plait.capture.core.objects import Invocable
 from plait.capture.core.outside import surroundings
 from plait.capture.core.predication import Step
+from plait.capture.core.rebuilding import Rebuilder
 from plait.capture.core.table import implements
 from plait.capture.core.trace import as_program, builder, current, emit_check, refuse
 from plait.capture.core.tracers import Symbolic
@@ -272,20 +272,22 @@ def watched(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], run: C
         not acting or b.steps is not None or _has_function((args, kwargs))
     ):  # such a function is watched itself
         return run()
-    exporter, name = Exporter(is_result=False), getattr(function, "__name__", "a call")
-    for variable in map(exporter.expression, containers.arrays_in((args, kwargs))):
-        exporter.lines.append(f"{variable} = {variable}.copy('K')")
-    given = ", ".join([exporter.constant(function), repr(acting), *map(exporter.expression, (args, kwargs))])
+    rebuilder, name = Rebuilder(is_result=False), getattr(function, "__name__", "a call")
+    for variable in map(rebuilder.expression, containers.arrays_in((args, kwargs))):
+        rebuilder.lines.append(f"{variable} = {variable}.copy('K')")
+    given = ", ".join(
+        [rebuilder.constant(function), repr(acting), *map(rebuilder.expression, (args, kwargs))]
+    )
     with b.noting_steps() as steps:
         result = run()
     doubt = _doubts(steps)
     if constant_of(doubt) is not None and not constant_of(doubt):
         return result
     has_effect = set(acting.values()) != {"raise"}
-    callee = Callee(name, exporter.function(f"{exporter.constant(_ask)}({given})"), has_effect=has_effect)
+    callee = Callee(name, rebuilder.function(f"{rebuilder.constant(_ask)}({given})"), has_effect=has_effect)
     (error,) = b.branch(
         doubt,
-        lambda: b.append_unguarded("call", exporter.values, {"callee": callee}, [Value(INDEX)]).outputs,
+        lambda: b.append_unguarded("call", rebuilder.values, {"callee": callee}, [Value(INDEX)]).outputs,
         lambda: [b.size(0)],
     )
     failure = Failure(

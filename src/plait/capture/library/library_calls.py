@@ -17,10 +17,10 @@ import numpy as np
 from plait.capture.core import containers, forms, libraries
 from plait.capture.core.arena import Stored
 from plait.capture.core.errors import CompileError, PathEnded, Unsupported, kept, located
-from plait.capture.core.export import Exporter
 from plait.capture.core.object_parts import arrays_inside
 from plait.capture.core.objects import Foreign, Function, Instance, Partial
 from plait.capture.core.outside import surroundings
+from plait.capture.core.rebuilding import Rebuilder
 from plait.capture.core.trace import builder, current, refuse, require
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
 from plait.capture.library import float_errors, library_shapes, purity, trials, warning_filters
@@ -49,12 +49,12 @@ _OF_VALUES = (
 
 
 def write_back_now() -> None:
-    exporter = Exporter(is_result=False)
-    exporter.write_back()
-    if exporter.lines:
-        exporter.lines.insert(0, f"if {exporter.constant(is_rehearsing)}(): return ()")
-        callee = Callee("write back", exporter.function("()"), has_effect=True, role="write back")
-        builder().append_unguarded("call", exporter.values, {"callee": callee}, [])
+    rebuilder = Rebuilder(is_result=False)
+    rebuilder.write_back()
+    if rebuilder.lines:
+        rebuilder.lines.insert(0, f"if {rebuilder.constant(is_rehearsing)}(): return ()")
+        callee = Callee("write back", rebuilder.function("()"), has_effect=True, role="write back")
+        builder().append_unguarded("call", rebuilder.values, {"callee": callee}, [])
 
 
 def _objects_in(arguments: Any) -> Iterator[Opaque]:
@@ -126,19 +126,21 @@ class _Call:
         places = [(place.file, place.line) for place in builder().location.chain()]
         return self.name, *places, _kinds((self.args, self.kwargs))
 
-    def _export(self, copied: Sequence[Array]) -> tuple[Exporter, list[str]]:
+    def _arguments(self, copied: Sequence[Array]) -> tuple[Rebuilder, list[str]]:
         """With the expressions for the positional arguments, the named ones and the arrays."""
-        exporter = Exporter(is_result=False)
-        for variable in map(exporter.expression, _distinct(copied)):
-            exporter.lines.append(f"{variable} = {variable}.copy('K')")
-        return exporter, [exporter.expression(x) for x in (self.args, dict(self.kwargs), tuple(self.arrays))]
+        rebuilder = Rebuilder(is_result=False)
+        for variable in map(rebuilder.expression, _distinct(copied)):
+            rebuilder.lines.append(f"{variable} = {variable}.copy('K')")
+        return rebuilder, [
+            rebuilder.expression(x) for x in (self.args, dict(self.kwargs), tuple(self.arrays))
+        ]
 
     def _trial(self, function: Any, written: Sequence[Array]) -> trials.Trial:
-        exporter, texts = self._export(written)
+        rebuilder, texts = self._arguments(written)
         samples = {x.value: libraries.duplicate(x.sample) for x in self.objects}
-        gather = exporter.function(", ".join(texts))
+        gather = rebuilder.function(", ".join(texts))
         return trials.Trial(
-            function, gather, exporter.values, samples, (self.args, self.kwargs), surroundings().values
+            function, gather, rebuilder.values, samples, (self.args, self.kwargs), surroundings().values
         )
 
     def _on_lesson(self, function: Any, written: Sequence[Array]) -> trials.Outcome:
@@ -180,7 +182,7 @@ class _Call:
         is_learnt = self.key in current().lessons
         return None if is_learnt else self._trial(function, self.written).returned_argument()
 
-    def _keeps(self, exporter: Exporter, outcome: trials.Outcome) -> tuple[int, ...]:
+    def _keeps(self, rebuilder: Rebuilder, outcome: trials.Outcome) -> tuple[int, ...]:
         """A generator remembers nothing of the arguments of its draws."""
         is_command = outcome.result is None or outcome.changes_objects or self.name.startswith("operator.i")
         is_command &= not self.conduct.is_a_message
@@ -190,33 +192,33 @@ class _Call:
             if isinstance(x.sample, io.IOBase)
             or (is_command and libraries.has_state(x.sample) and libraries.stand_in(x.sample) is None)
         ]
-        return tuple(k for k, operand in enumerate(exporter.values) if operand in changed)
+        return tuple(k for k, operand in enumerate(rebuilder.values) if operand in changed)
 
     def _only_looks(self) -> bool:
         modules = (type(x.sample).__module__ for x in self.objects)
         return self.conduct is Conduct.PURE and all(x.startswith(_OF_VALUES) for x in modules)
 
-    def _generators(self, exporter: Exporter, results: Results) -> tuple[int, ...]:
+    def _generators(self, rebuilder: Rebuilder, results: Results) -> tuple[int, ...]:
         stateful = [x for x in self.objects if libraries.has_state(x.sample)]
         if self.conduct is not Conduct.PURE or results.has_objects:
             return ()
         if not all(libraries.is_generator(x.sample) for x in stateful):
             return ()
         return tuple(
-            k for k, operand in enumerate(exporter.values) if any(operand is x.value for x in stateful)
+            k for k, operand in enumerate(rebuilder.values) if any(operand is x.value for x in stateful)
         )
 
-    def _routine(self, exporter: Exporter, results: Results) -> Routine | None:
+    def _routine(self, rebuilder: Rebuilder, results: Results) -> Routine | None:
         is_plain = len(results.outputs) == 1 and not (results.extents or float_errors.modes())
         if not is_plain or not (routine := routine_of(self.name, self.named)):
             return None
         arrays = (x for x in self.named.values() if isinstance(x, Array))
-        return routine._replace(operands=tuple(exporter.copies[id(x)] for x in arrays))
+        return routine._replace(operands=tuple(rebuilder.copies[id(x)] for x in arrays))
 
-    def _invocation(self, exporter: Exporter, function: Any, stand_in: Any, args: str, kwargs: str) -> str:
+    def _invocation(self, rebuilder: Rebuilder, function: Any, stand_in: Any, args: str, kwargs: str) -> str:
         conduct = self.conduct
         if not self.has_effect:
-            return f"{exporter.constant(function)}(*{args}, **{kwargs})"
+            return f"{rebuilder.constant(function)}(*{args}, **{kwargs})"
 
         def invoke(args: Any, kwargs: Any) -> Any:
             if is_rehearsing():
@@ -224,7 +226,7 @@ class _Call:
             note_effect(function, conduct, args, kwargs)
             return function(*args, **kwargs)
 
-        return f"{exporter.constant(invoke)}({args}, {kwargs})"
+        return f"{rebuilder.constant(invoke)}({args}, {kwargs})"
 
     def _append(self, callee: Callee, operands: Sequence[Value], outputs: Sequence[Value]) -> None:
         if self.uses_state:
@@ -242,19 +244,19 @@ class _Call:
         is_brief = self.name.startswith(("print", "numpy.random", "Generator."))
         may_keep = results.has_objects or self.needs_copies or (self.has_effect and not is_brief)
         may_keep |= not libraries.is_library(libraries.package_of(function))
-        exporter, (args, kwargs, arrays) = self._export(
+        rebuilder, (args, kwargs, arrays) = self._arguments(
             self.arrays if may_keep else [*self.written, *results.viewed]
         )
         are_ndarrays = not (surroundings().sharding or surroundings().device)
         for array in (array for array, _ in results.kept if array.source and are_ndarrays):
-            own, callers = exporter.expression(array), exporter.external(str(array.source))
-            exporter.lines.insert(
-                exporter.lines.index(f"{own} = {own}.copy('K')") + 1,
-                f"{own} = {own} if {exporter.constant(is_rehearsing)}() else {callers}",
+            own, callers = rebuilder.expression(array), rebuilder.external(str(array.source))
+            rebuilder.lines.insert(
+                rebuilder.lines.index(f"{own} = {own}.copy('K')") + 1,
+                f"{own} = {own} if {rebuilder.constant(is_rehearsing)}() else {callers}",
             )
-        exporter.lines.append(f"result = {self._invocation(exporter, function, stand_in, args, kwargs)}")
-        exporter.lines.append(f"arrays = {arrays}")
-        run = _as_in_program(exporter.function(results.extraction(exporter)))
+        rebuilder.lines.append(f"result = {self._invocation(rebuilder, function, stand_in, args, kwargs)}")
+        rebuilder.lines.append(f"arrays = {arrays}")
+        run = _as_in_program(rebuilder.function(results.extraction(rebuilder)))
         callee = Callee(
             self.name,
             run,
@@ -262,18 +264,18 @@ class _Call:
             self.has_effect,
             (),
             may_raise,
-            self._keeps(exporter, outcome),
-            self._generators(exporter, results),
+            self._keeps(rebuilder, outcome),
+            self._generators(rebuilder, results),
             encodes=encodes(self.name, outcome.result),
-            only_looks=self._only_looks() and not self._keeps(exporter, outcome),
-            routine=self._routine(exporter, results),
+            only_looks=self._only_looks() and not self._keeps(rebuilder, outcome),
+            routine=self._routine(rebuilder, results),
         )
-        self._append(callee, exporter.values, results.extents + results.outputs)
+        self._append(callee, rebuilder.values, results.extents + results.outputs)
         return callee
 
     def emit_stub(self, function: Any, stand_in: Any) -> NoReturn:
         """At run time the function says what it objects to, or else its arguments become the samples."""
-        exporter, (args, kwargs, arrays) = self._export(self.arrays)
+        rebuilder, (args, kwargs, arrays) = self._arguments(self.arrays)
         key, cause = self.key, f"what `{self.name}` returns could not be found while compiling"
 
         def sample(*arguments: Any) -> Any:
@@ -287,10 +289,10 @@ class _Call:
             untried.key, untried.arguments = key, arguments
             raise untried
 
-        samples = f"{exporter.constant(sample)}({args}, {kwargs}, {arrays})"
-        invocation = self._invocation(exporter, function, stand_in, args, kwargs)
-        run = _as_in_program(exporter.function(f"{exporter.constant(stop)}({samples}, {invocation})"))
-        self._append(Callee(self.name, run, has_effect=self.has_effect, may_raise=True), exporter.values, [])
+        samples = f"{rebuilder.constant(sample)}({args}, {kwargs}, {arrays})"
+        invocation = self._invocation(rebuilder, function, stand_in, args, kwargs)
+        run = _as_in_program(rebuilder.function(f"{rebuilder.constant(stop)}({samples}, {invocation})"))
+        self._append(Callee(self.name, run, has_effect=self.has_effect, may_raise=True), rebuilder.values, [])
         current().has_stubs = True
         raise PathEnded
 

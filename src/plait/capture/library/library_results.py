@@ -14,8 +14,8 @@ import numpy as np
 from plait.capture.core import control, libraries
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import LeftCompiledRange
-from plait.capture.core.export import Exporter
 from plait.capture.core.object_parts import arrays_inside
+from plait.capture.core.rebuilding import Rebuilder
 from plait.capture.core.trace import refuse
 from plait.capture.core.tracers import PYTHON_DTYPES, Array, Opaque, Scalar, integer, new_array, python_number
 from plait.capture.library.held_arrays import is_shared, shares
@@ -224,16 +224,16 @@ class Results:
         writeable = leaf.size <= np.size(leaf.base) and 0 not in leaf.strides
         return lambda: view_at(array, offset, tuple(rest[:rank]), tuple(rest[rank:]), writeable)
 
-    def extraction(self, exporter: Exporter) -> str:
-        """Adds the checks to the exporter's lines, and gives the expression for the outputs."""
+    def extraction(self, rebuilder: Rebuilder) -> str:
+        """Adds the checks to the rebuilder's lines, and gives the expression for the outputs."""
         name = self.name
 
         def unexpected() -> NoReturn:
             raise LeftCompiledRange(f"the type or the shape of what `{name}` returns depends on the data")
 
         for condition, operands in self._conditions:
-            text = condition.format(*map(exporter.expression, operands))
-            exporter.lines.append(f"if not ({text}): {exporter.constant(unexpected)}()")
+            text = condition.format(*map(rebuilder.expression, operands))
+            rebuilder.lines.append(f"if not ({text}): {rebuilder.constant(unexpected)}()")
         return f"[{', '.join(self._expressions)}]"
 
     def traced(self) -> Any:

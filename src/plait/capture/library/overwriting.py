@@ -19,8 +19,8 @@ from plait.capture.core import containers, control, layouts, libraries
 from plait.capture.core import operands as ops
 from plait.capture.core.array_forms import ancestors, is_writeable
 from plait.capture.core.errors import LeftCompiledRange
-from plait.capture.core.export import Exporter
 from plait.capture.core.objects import Either
+from plait.capture.core.rebuilding import Rebuilder
 from plait.capture.core.registry import parameters_of
 from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, Symbolic, Tracer, integer, new_array
@@ -109,7 +109,7 @@ def _aftermath(
     label: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], targets: Sequence[Array]
 ) -> list[tuple[Value, Value]]:
     """For each target, what it holds afterwards, and the places of the results in it."""
-    exporter, orders = Exporter(is_result=False), list(map(_order, targets))
+    rebuilder, orders = Rebuilder(is_result=False), list(map(_order, targets))
 
     def run(args: Any, kwargs: Any, workspaces: Any) -> list[Any]:
         result = None
@@ -118,14 +118,14 @@ def _aftermath(
         return [y for x, order in zip(workspaces, orders) for y in (x, _places(label, result, x, order))]
 
     for array in containers.arrays_in((args, kwargs)):
-        name, steps = exporter.expression(array), tuple(map(integer, layouts.true_steps(array)))
-        copy = f"{exporter.constant(_with_steps)}({name}, {exporter.expression(steps)})"
+        name, steps = rebuilder.expression(array), tuple(map(integer, layouts.true_steps(array)))
+        copy = f"{rebuilder.constant(_with_steps)}({name}, {rebuilder.expression(steps)})"
         is_target = any(array is x for x in targets)  # C code may write the others too, whatever their flags
-        exporter.lines.append(f"{name} = {copy}" if is_target else f"{name} = {name}.copy('K')")
-    given = ", ".join(map(exporter.expression, (args, kwargs, tuple(targets))))
-    callee = Callee(label, exporter.function(f"{exporter.constant(run)}({given})"))
+        rebuilder.lines.append(f"{name} = {copy}" if is_target else f"{name} = {name}.copy('K')")
+    given = ", ".join(map(rebuilder.expression, (args, kwargs, tuple(targets))))
+    callee = Callee(label, rebuilder.function(f"{rebuilder.constant(run)}({given})"))
     pairs = [(Value(Type(x.dtype, x.extents)), Value(Type(INT64, _PLACES))) for x in targets]
-    builder().append_unguarded("call", exporter.values, {"callee": callee}, [x for y in pairs for x in y])
+    builder().append_unguarded("call", rebuilder.values, {"callee": callee}, [x for y in pairs for x in y])
     return pairs
 
 

@@ -19,11 +19,11 @@ import numpy as np
 from plait.capture.core import containers
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import CompileError, kept, located
-from plait.capture.core.export import Exporter
 from plait.capture.core.forms import hold_by_value
 from plait.capture.core.heap import DEAD, UNBOUND, Cell, Slot
 from plait.capture.core.objects import Either, Foreign, Instance
 from plait.capture.core.outside import surroundings
+from plait.capture.core.rebuilding import Rebuilder
 from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, Scalar, new_array, python_number
 from plait.capture.library.library_calls import write_back_now
@@ -169,10 +169,10 @@ def run(
     ]
     boxes = {x: trace.part(_Boxes).at((*location.chain(), x), origin) for x in targets if x not in numeric}
     world = outside.object(trace.part(_Boxes).at(None, origin).source)
-    exporter = Exporter(is_result=False)
-    exporter.values.append(world)
-    call = exporter.external("(function, args, kwargs)")
-    gather = exporter.function(f"{call}, {exporter.expression(given)}, {exporter.expression(boxes)}")
+    rebuilder = Rebuilder(is_result=False)
+    rebuilder.values.append(world)
+    call = rebuilder.external("(function, args, kwargs)")
+    gather = rebuilder.function(f"{call}, {rebuilder.expression(given)}, {rebuilder.expression(boxes)}")
     function = _function(body, list(given), namespace, file, location.function)
     classes = frozenset(x._class for x in _made_by_program(given) if isinstance(x, Instance))
     trace.part(_Copies).note([*given.values()], any(not x.startswith(".") for x in numeric))
@@ -200,10 +200,10 @@ def run(
     outputs = [Value(Type(ops.dtype_of(given[x]), ops.extents_of(given[x]))) for x in numeric]
     trace.has_effects = True
     # What one aside is given, another may give back, and so may any object that it has.
-    objects = tuple(k for k, x in enumerate(exporter.values) if x.type == OBJECT)
+    objects = tuple(k for k, x in enumerate(rebuilder.values) if x.type == OBJECT)
     callee = Callee(NAME, execute, has_effect=True, keeps=objects, encodes=True)
     with sparse_entry.watching(given, any(_is_store(x) for statement in body for x in ast.walk(statement))):
-        builder().append("call", exporter.values, {"callee": callee}, outputs)
+        builder().append("call", rebuilder.values, {"callee": callee}, outputs)
     new = dict[str, Any](boxes)
     for name, value in zip(numeric, outputs):
         old = given[name]

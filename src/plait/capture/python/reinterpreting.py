@@ -9,11 +9,11 @@ import numpy as np
 
 from plait.capture.core import array_forms, layouts, staging, subclasses
 from plait.capture.core import operands as ops
-from plait.capture.core.export import layout_of, moved_view
 from plait.capture.core.guises import Guise, dressed, held_as, in_guise, undressed
 from plait.capture.core.holders import Records
 from plait.capture.core.objects import Foreign
 from plait.capture.core.outside import surroundings
+from plait.capture.core.rebuilding import layout_of, moved_view
 from plait.capture.core.storage import refuse_listed
 from plait.capture.core.table import implements
 from plait.capture.core.trace import as_program, builder, current, fail, refuse, require

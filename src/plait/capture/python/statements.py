@@ -15,9 +15,9 @@ from typing import Any, NoReturn
 
 from plait.capture.core import control, libraries
 from plait.capture.core.errors import Failure, PathEnded, Raised, Unsupported
-from plait.capture.core.export import Exporter
 from plait.capture.core.heap import DEAD, UNBOUND, Cell
 from plait.capture.core.objects import Function, Partial
+from plait.capture.core.rebuilding import Rebuilder
 from plait.capture.core.trace import as_program, refuse, spend_unrolling
 from plait.capture.core.tracers import Opaque, Tracer
 from plait.capture.python import (
@@ -439,10 +439,12 @@ class Frame(Expressions):
         kind, args, kwargs = call.func, call.args, call.keywords
         if not isinstance(kind, type) or not issubclass(kind, BaseException):
             refuse("only a new exception can be raised", "write `raise SomeError(...)`")
-        exporter = Exporter(is_result=False)
+        rebuilder = Rebuilder(is_result=False)
 
         def made(kind: type, args: Any, kwargs: Any) -> str:
-            return f"{exporter.constant(kind)}(*{exporter.expression(args)}, **{exporter.expression(kwargs)})"
+            return (
+                f"{rebuilder.constant(kind)}(*{rebuilder.expression(args)}, **{rebuilder.expression(kwargs)})"
+            )
 
         text = made(kind, args, kwargs)
         if cause is not UNBOUND:
@@ -450,12 +452,12 @@ class Frame(Expressions):
             given = (
                 made(cause.func, cause.args, cause.keywords)
                 if isinstance(cause, Partial)
-                else exporter.expression(cause)
+                else rebuilder.expression(cause)
             )
-            text = f"{exporter.constant(_caused)}({text}, {given})"
-        build = exporter.function(text)
+            text = f"{rebuilder.constant(_caused)}({text}, {given})"
+        build = rebuilder.function(text)
         location = self.trace.builder.location
-        raise Raised(Failure(build, location, is_users=True, kind=kind), kind, exporter.values)
+        raise Raised(Failure(build, location, is_users=True, kind=kind), kind, rebuilder.values)
 
     def do_Raise(self, node: ast.Raise) -> None:
         if node.exc is None:

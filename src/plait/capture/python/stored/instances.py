@@ -40,10 +40,10 @@ class StoredObject(StoredInstance):
         Column(family, name).put(self._number, frozen(value, Column(family, name)))
         Ints(self._family, f"has {name}").add(self._number, 1)
 
-    def _exported(self, cell: Any, export: Any) -> tuple[str, str]:
+    def _rebuilt(self, cell: Any, rebuilder: Any) -> tuple[str, str]:
         arena().used.add((self._family, "which attributes"))
         settings = (
             f"{cell.int(f'has {name}')} and object.__setattr__(made, {name!r}, {cell.value(name, 'own')}), "
             for name in list(self._family.forms)
         )
-        return f"object.__new__({export.constant(self._class)})", f"({''.join(settings)})"
+        return f"object.__new__({rebuilder.constant(self._class)})", f"({''.join(settings)})"

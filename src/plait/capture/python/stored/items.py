@@ -94,7 +94,7 @@ class StoredArray(Stored):
         words = range(WORDS_BEFORE_STRIDES + self._family.cls[1])  # type: ignore[index]
         return [columns.buffer_of(self._family, f"place {word}", INT64) for word in words]
 
-    def _exported(self, cell: Any, export: Any) -> tuple[str, str]:
+    def _rebuilt(self, cell: Any, rebuilder: Any) -> tuple[str, str]:
         family, (dtype, rank) = self._family, self._family.cls  # type: ignore[misc]
         if family.knows(_UNTRACED):
             refuse_untraced()
@@ -104,11 +104,11 @@ class StoredArray(Stored):
             family.knows(WRITTEN) and not family.knows(_SHARED),
         )
         is_viewed = pool in tickets().blocks
-        elements = export.pool(pool) if is_viewed else cell.numbers("elements", dtype)  # type: ignore[has-type]
-        text = f"{export.constant(_leading)}({elements}[{cell.int('start')}:], ({shape}))"
+        elements = rebuilder.pool(pool) if is_viewed else cell.numbers("elements", dtype)  # type: ignore[has-type]
+        text = f"{rebuilder.constant(_leading)}({elements}[{cell.int('start')}:], ({shape}))"
         if is_pooled:
             return text if is_viewed else f"{text}.copy()", "None"
-        return export.shared(f"{text}.copy()", [cell.element(x) for x in self._places()]), "None"
+        return rebuilder.shared(f"{text}.copy()", [cell.element(x) for x in self._places()]), "None"
 
 
 def _leading(elements: Any, shape: tuple[int, ...]) -> Any:

@@ -120,9 +120,9 @@ class StoredList(Holding):
         self._require_own()
         self._set(length=ops.to_size(length))
 
-    def _exported(self, cell: Any, export: Any) -> tuple[str, str]:
+    def _rebuilt(self, cell: Any, rebuilder: Any) -> tuple[str, str]:
         start = cell.int("start")
-        items = export.listed(cell.value("item"), "place", start, f"{start} + {cell.int('length')}")
+        items = rebuilder.listed(cell.value("item"), "place", start, f"{start} + {cell.int('length')}")
         return "[]", f"made.extend({items})"
 
 
@@ -183,9 +183,9 @@ class StoredDeque(StoredList):
     def do_shorten(self, length: Any) -> None:
         self._change(ops.to_size(length))
 
-    def _exported(self, cell: Any, export: Any) -> tuple[str, str]:
+    def _rebuilt(self, cell: Any, rebuilder: Any) -> tuple[str, str]:
         limit, head = cell.int("limit"), cell.int("head")
         place = f"{cell.int('start')} + k % {cell.int('capacity')}"
         places = f"[{place} for k in range({head}, {head} + {cell.int('length')})]"
-        make = f"{export.constant(self._family.cls)}((), {limit} if {limit} < {UNLIMITED} else None)"
+        make = f"{rebuilder.constant(self._family.cls)}((), {limit} if {limit} < {UNLIMITED} else None)"
         return make, f"made.extend([{cell.value('item')} for place in {places}])"

@@ -219,7 +219,7 @@ class StoredTable(Holding):
     def _indexed(self) -> Indexed:
         return iteration.indexed(self._iterated())
 
-    def _exported(self, cell: Any, export: Any) -> tuple[str, str]:
+    def _rebuilt(self, cell: Any, rebuilder: Any) -> tuple[str, str]:
         cls, start, key = self._family.cls, cell.int("start"), cell.value("key")
         places = f"place in range({start}, {start} + {cell.int('used')}) if {cell.int('hash', 'place')} >= 0"
         if cls is set:
@@ -228,12 +228,12 @@ class StoredTable(Holding):
         factory = (
             ""
             if cls is not collections.defaultdict
-            else export.inline(make.function)
+            else rebuilder.inline(make.function)
             if make
             else self._refuse()
         )
         return (
-            f"{export.constant(cls)}({factory})",
+            f"{rebuilder.constant(cls)}({factory})",
             f"dict.update(made, [({key}, {cell.value('value')}) for {places}])",
         )
 

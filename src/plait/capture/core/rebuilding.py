@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from plait.capture.core import (
-    arena_export,
+    arena_rebuilding,
     array_forms,
     container_classes,
     containers,
@@ -99,7 +99,7 @@ def _builder_of(cls: type, names: Sequence[str]) -> Callable[[dict[str, Any]], A
     return build
 
 
-class Exporter:
+class Rebuilder:
     """The value `values[k]` is the variable `r{k}`: an ndarray, of rank 0 for a scalar, or an object.
 
     For a program's results, the caller's own objects are at hand and views of them stay views. For the
@@ -223,7 +223,7 @@ class Exporter:
         match value:
             case Stored():
                 is_view = type(value) is not value._family.kind
-                return value._refuse() if is_view else arena_export.source_of(self, value)
+                return value._refuse() if is_view else arena_rebuilding.source_of(self, value)
             case Scalar():
                 return self._scalar(value)
             case Record():
@@ -519,7 +519,7 @@ class Exporter:
         """A function of the values that runs the lines and gives `result`."""
         params = ", ".join(f"r{k}" for k in range(len(self.values)))
         source = "\n    ".join([f"def build({params}):", *self.lines, f"return {result}"])
-        return generated.function(source, "<plait export>", self.outside.guards.namespace)
+        return generated.function(source, "<plait rebuilding>", self.outside.guards.namespace)
 
 
 def _merged(ancestors: list[array_forms.Ancestor]) -> list[array_forms.Ancestor]:
@@ -542,7 +542,7 @@ def _merged(ancestors: list[array_forms.Ancestor]) -> list[array_forms.Ancestor]
 
 
 _NO_LINES: list[str] = []
-"""In place of an exporter's lines while it is inside a comprehension."""
+"""In place of an rebuilder's lines while it is inside a comprehension."""
 
 
 def _arrays_in(value: Any) -> list[Array]:

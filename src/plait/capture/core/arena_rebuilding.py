@@ -41,15 +41,15 @@ class Thaw:
 class Fields:
     """Source for the fields of the thing number `own`, and for those of the item at `place`."""
 
-    def __init__(self, export: Any, family: Family) -> None:
-        self._export, self._family = export, family
+    def __init__(self, rebuilder: Any, family: Family) -> None:
+        self._rebuilder, self._family = rebuilder, family
 
     def whole(self, buffer: Value, which: int) -> str:
-        return str(self._export.table(used_part(self._family, buffer, which)))
+        return str(self._rebuilder.table(used_part(self._family, buffer, which)))
 
     def element(self, buffer: Value, at: str = "own") -> Value:
         table = functools.cache(lambda: self.whole(buffer, THINGS if at == "own" else PLACES))
-        return self._export.element(Type(buffer.dtype), table, at)
+        return self._rebuilder.element(Type(buffer.dtype), table, at)
 
     def numbers(self, name: str, dtype: DType) -> str:
         return self.whole(buffer_of(self._family, name, dtype), PLACES)
@@ -65,22 +65,21 @@ class Fields:
         def element(type: Type, lower: Size | None = None) -> Value:
             return self.element(next(buffers), at)
 
-        return "None" if column.form is None else str(self._export.inline(column.form.unpack(element)))
+        return "None" if column.form is None else str(self._rebuilder.inline(column.form.unpack(element)))
 
 
-def source_of(export: Any, thing: Stored) -> str:
-    """`export` is an `Exporter`."""
-    family, thaws = thing._family, export.thaws
+def source_of(rebuilder: Any, thing: Stored) -> str:
+    """`rebuilder` is a `Rebuilder`."""
+    family, thaws = thing._family, rebuilder.thaws
     if family not in thaws:
-        export.statements.extend([] if thaws else ["queue = []"])
+        rebuilder.statements.extend([] if thaws else ["queue = []"])
         thaws[family] = name = f"thaw{len(thaws)}"
-        make, fill = thing._exported(fields := Fields(export, family), export)
+        make, fill = thing._rebuilt(fields := Fields(rebuilder, family), rebuilder)
         if family.knows(CALLERS):
-            imports = "".join(export.external(source) + ", " for source in arena().imports)
+            imports = "".join(rebuilder.external(source) + ", " for source in arena().imports)
             original = f"({imports})[{fields.int('import')}].objects[{(number := fields.int('original'))}]"
             make, fill = f"{make} if {number} < 0 else {original}", f"{number} < 0 and {fill}"
-        count = export.number(builder().size(count_of(family, THINGS)))
-        export.statements.append(
-            f"{name} = {export.constant(Thaw)}(queue, {count}, lambda own: {make}, lambda made, own: {fill})"
-        )
-    return f"{thaws[family]}({export.number(builder().size(thing._number))})"
+        count = rebuilder.number(builder().size(count_of(family, THINGS)))
+        steps = f"lambda own: {make}, lambda made, own: {fill}"
+        rebuilder.statements.append(f"{name} = {rebuilder.constant(Thaw)}(queue, {count}, {steps})")
+    return f"{thaws[family]}({rebuilder.number(builder().size(thing._number))})"
