@@ -78,6 +78,7 @@ class Measurement:
     first_call_seconds: float | None = None
     first_call_peak_bytes: int | None = None
     later_call_peak_bytes: int | None = None
+    process_peak_bytes: int | None = None
     failure: str | None = None
     # The answer, if it is a single float.
     number: float | None = None

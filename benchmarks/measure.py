@@ -91,12 +91,12 @@ def with_peak_bytes(call):
         ctypes.CDLL(None).malloc_trim(0)
     try:
         Path("/proc/self/clear_refs").write_text("5")  # Resets this process's high-water mark.
-        before = _high_water_bytes()
+        before = high_water_bytes()
     except OSError:
         return call(), None
     result = call()
-    return result, max(0, _high_water_bytes() - before)
+    return result, max(0, high_water_bytes() - before)
 
 
-def _high_water_bytes():
+def high_water_bytes():
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])

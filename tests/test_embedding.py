@@ -324,5 +324,5 @@ def test_a_result_whose_extent_is_a_quotient():
 
 def test_a_failed_compile_leaves_the_collector_on():
     with pytest.raises(plait.CompileError):
-        plait.jit(lambda x: np.shares_memory(x, x), strict=True)(np.ones(2))
+        plait.jit(lambda x: np.save(os.devnull, x), strict=True)(np.ones(2))
     assert gc.isenabled()

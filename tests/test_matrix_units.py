@@ -222,12 +222,9 @@ def permission(request, monkeypatch):
     return request.param, requests
 
 
-def test_only_a_product_that_would_use_tiles_asks_for_them(permission, monkeypatch):
+def test_only_a_product_that_would_use_tiles_asks_for_them(permission):
     is_granted, requests = permission
-    monkeypatch.setattr(gemm, "host", lambda: SAPPHIRE_RAPIDS)
-    threads.library()
-    monkeypatch.setattr(loader, "load", lambda text, _: text)
-    link = gemm.library.__wrapped__
+    link = functools.partial(gemm.routine.text, SAPPHIRE_RAPIDS)
     assert str(machine_of(SAPPHIRE_RAPIDS))
     for types in (test_gemm.SINGLE, FLOAT16, ("float32", "bfloat16", "float32")):
         assert "ldtilecfg" not in link(*types)

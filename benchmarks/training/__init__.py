@@ -1,8 +1,9 @@
 """One script runs on each backend, with its default settings, Adam and random weights.
-The image models are those of `keras.applications`, on 96 by 96 pixels, and the transformer has 6 layers.
-Memory is the peak above that of the built model and its data, compiling included. Losses are held against
-JAX's, from the same weights. Adam's first update is the gradient's sign, which rounding decides near zero, so
-the second loss differs more than the first. Layers that are called eagerly are not fused.
+The image models are those of `keras.applications`, on 96 by 96 pixels, and the transformer has 6 layers. Peak
+memory includes compiling. It is given for the whole process, and as what training adds to the built model and
+its data. Losses are held against JAX's, from the same weights. Adam's first update is the gradient's sign,
+which rounding decides near zero, so the second loss differs more than the first. Layers that are called
+eagerly are not fused.
 """
 
 from ..case import Measurement, Run
@@ -70,8 +71,13 @@ def section(names, results):
             for name, x in WEIGHTED.items()
         ),
     )
-    peaks = [x.titled(f"Memory, {x.title}") for x in _columns(results, "later_call_peak_bytes")]
-    yield table("The first step", models, [*_columns(results, "first_call_seconds"), *peaks])
+    firsts = _columns(results, "first_call_seconds")
+    starting = ratio(firsts[0], firsts[-1])
+    yield table("The first step", models, [*firsts, starting])
+    yield prose(f"Without the small MLP, the mean is {starting.among(REAL).mean()}.")
+    added = [x.titled(f"Added, {x.title}") for x in _columns(results, "later_call_peak_bytes")]
+    whole = [x.titled(f"Whole, {x.title}") for x in _columns(results, "process_peak_bytes")]
+    yield table("Peak memory", models, [*added, *whole])
     yield prose(f"Eager layers run at {fitting.among(EAGER).span()} the speed of the fastest peer.")
     yield details(
         "Eager layers, and losses",

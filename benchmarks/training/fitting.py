@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..case import Measurement
-from ..measure import best_seconds, best_seconds_on_copies, timed, with_peak_bytes
+from ..measure import best_seconds, best_seconds_on_copies, high_water_bytes, timed, with_peak_bytes
 
 
 class Epoch(NamedTuple):
@@ -63,7 +63,9 @@ def _speed(models, name):
 
     model, x, y = _built(models, name)
     found, peak = with_peak_bytes(train)
-    found.later_call_peak_bytes, found.predict_seconds = peak, seconds_a_step(model.predict, x)
+    if peak is not None:
+        found.later_call_peak_bytes, found.process_peak_bytes = peak, high_water_bytes()
+    found.predict_seconds = seconds_a_step(model.predict, x)
     if models.dropouts(model):  # Its draws differ between backends.
         steady = _built(models, name, has_dropout=False)
         found.losses = [one_step(*steady), one_step(*steady)]

@@ -159,6 +159,14 @@ def test_structured_arrays_with_other_strides():
     check(advance, np.ones(30, dtype)[::3], compiled=exported(advance, np.ones(3, dtype)))
 
 
+def test_times_that_numpy_computes_with():
+    def span(t):
+        return t.max() - t.min(), np.diff(t).astype("m8[h]")
+
+    days = np.arange("2020-01-01", "2020-03-01", 7, dtype="M8[D]")
+    check(span, days, compiled=exported(span, days[:3]))
+
+
 @pytest.mark.parametrize("rows", [0, 1, 3, 5])
 def test_a_tiny_example_plans_for_many_rows_and_steps(rows):
     guesses = _likely_to_vary({"x.shape[0]": rows, "x.shape[1]": 3, "steps": 2})

@@ -19,4 +19,5 @@ def test_the_patterns_call_the_native_functions():
     words = set(re.findall(r"\w+", " ".join(PATTERNS)))
     functions = (x for x in table.FUNCTIONS if type(x).__name__ == "_ArrayFunctionDispatcher")
     names = {function.__name__ for function in functions}
-    assert len(names) > 100 and names - words <= {"amax", "amin", "around"}
+    others = {"amax", "amin", "around", "shares_memory", "may_share_memory"}
+    assert len(names) > 100 and names - words <= others

@@ -352,7 +352,7 @@ def beyond(p):
 
 
 def unmodelled(p):
-    curve = interpolate.UnivariateSpline(TIMES, np.sin(p[0] * TIMES), s=0)
+    curve = interpolate.UnivariateSpline(TIMES, np.sin(p[0] * TIMES), s=0.1)
     return plait.grad(lambda q: integrate.quad(lambda x: q * curve(x), 0, 1)[0])(p[1])
 
 

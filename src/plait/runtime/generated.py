@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import types
 from collections.abc import Callable, Mapping
@@ -26,5 +27,6 @@ def function(source: str, file: str, constants: Mapping[str, Any]) -> Callable[.
     """The source is one `def`, with no defaults. It holds on to only the constants that it names."""
     code, names = _compiled(source, file)
     used = {name: constants[name] for name in sorted(names) if name in constants}
+    used["__builtins__"] = builtins  # C code that it calls can import nothing without them
     # Python specialises code for the globals that it runs with, so each function gets a copy.
     return types.FunctionType(code.replace(), {**used, SOURCE: source})

@@ -64,7 +64,7 @@ def _by_library(operation: Operation, args: Any, kwargs: Any, shapes: Any = None
     given = leaves((args, kwargs))
     if any(isinstance(x, Symbolic) and not isinstance(x, Tracer) for x in given):
         refuse(f"`{operation.name}` is given times and an object that is known only at run time")
-    guises = [x.guise for x in given if isinstance(x, Array)]
+    guises, real = [x.guise for x in given if isinstance(x, Array)], operation.real
 
     def on_counts(*args: Any, **kwargs: Any) -> Any:
         remaining = iter(guises)
@@ -77,7 +77,7 @@ def _by_library(operation: Operation, args: Any, kwargs: Any, shapes: Any = None
             return times[()] if issubclass(guise.cls, np.generic) else times
 
         args, kwargs = mapped(timed, (args, kwargs))
-        result = operation.real(*args, **kwargs)
+        result = real(*args, **kwargs)
         return list(map(_counted, result)) if type(result) is list else mapped(_counted, result)
 
     name = f"{operation.name.strip('_')} of times"
