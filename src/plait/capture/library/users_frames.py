@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import functools
 import itertools
 import sys
@@ -24,7 +25,8 @@ def _caller_at(file: str, line: int, name: str) -> Callable[..., Any]:
         node.col_offset = node.end_col_offset = -1  # type: ignore[attr-defined]
     code = compile(tree, file, "eval").co_consts[0].replace(co_name=name.rpartition(".")[2], co_qualname=name)
     namespaces = (getattr(x, "__dict__", {}) for x in list(sys.modules.values()))
-    home = next((x for x in namespaces if x.get("__file__") == file), {"__name__": "__main__"})
+    script = {"__name__": "__main__", "__builtins__": builtins}
+    home = next((x for x in namespaces if x.get("__file__") == file), script)
     return types.FunctionType(code, home)
 
 
