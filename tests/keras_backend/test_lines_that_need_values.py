@@ -373,7 +373,7 @@ def test_a_report_that_hands_a_layer_to_a_function_keeps_its_loss():
             print(penalised(self, x))
             return x
 
-    with pytest.warns(plait.FallbackWarning, match="code that is given one"):
+    with pytest.warns(plait.FallbackWarning, match="also calls a layer"):
         found = made(Penalising()).test_on_batch(X, Y)
     assert found == pytest.approx(made(Penalising(), run_eagerly=True).test_on_batch(X, Y))
 
@@ -393,3 +393,58 @@ def test_a_report_that_changes_what_the_step_reads_ends_compiling():
     with pytest.warns(plait.FallbackWarning, match="has changed a Python object"):
         found = model.predict(np.ones((3, 3), "f"), 1, verbose=0)
     assert found[:, 0].tolist() == [3, 6, 12]
+
+
+def coin(seeds):
+    return keras.random.uniform((), seed=seeds)
+
+
+class Drawing(layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.seeds, self.seen = keras.random.SeedGenerator(1), []
+
+    def call(self, x):
+        self.record()
+        return x * coin(self.seeds) if ops.sum(x) > 0 else x
+
+
+class BranchingOnADraw(Drawing):
+    def record(self):
+        if keras.random.uniform((), seed=self.seeds) > 0.5:
+            self.seen.append(1)
+        elif coin(self.seeds) > 0.5:
+            self.seen.append(2)
+
+
+class RecordingADraw(Drawing):
+    def record(self):
+        self.seen.append(keras.random.normal((), keras.random.uniform(()), seed=self.seeds) + 1)
+
+
+class DrawingInAFunction(Drawing):
+    def record(self):
+        self.seen.append(coin(self.seeds))
+
+
+class DrawingInAComprehension(Drawing):
+    def record(self):
+        self.seen.extend([keras.random.uniform((), seed=self.seeds) for _ in range(2)])
+
+
+def predicted_and_recorded(kind, **options):
+    model = made(layer := kind(), **options)
+    layer.seen.clear()
+    return model.predict(X, 2, verbose=0), np.float32(list(layer.seen))
+
+
+@pytest.mark.parametrize("kind", [BranchingOnADraw, RecordingADraw])
+def test_a_record_of_a_draw_stays_compiled(kind):
+    assert_agree(predicted_and_recorded(kind), predicted_and_recorded(kind, run_eagerly=True))
+
+
+@pytest.mark.parametrize("kind", [DrawingInAFunction, DrawingInAComprehension])
+def test_a_draw_that_cannot_go_ahead_of_its_record_runs_eagerly(kind):
+    with pytest.warns(plait.FallbackWarning, match="draws"):
+        found = predicted_and_recorded(kind)
+    assert_agree(found, predicted_and_recorded(kind, run_eagerly=True))

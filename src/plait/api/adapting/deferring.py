@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import ast
 import contextvars
 import inspect
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from plait.api.adapting import effects
 from plait.api.adapting.lessons import Lessons, give_up
 from plait.api.adapting.stand_ins import mapped, taken_apart
-from plait.capture.core import direct, libraries, watching
+from plait.capture.core import direct, libraries
 from plait.capture.core.errors import PathEnded
 from plait.capture.core.trace import current, is_capturing
 from plait.capture.library.library_calls import call_library
@@ -22,33 +24,7 @@ IS_RUNNING = contextvars.ContextVar("plait_deferred", default=False)
 """Whether a program is waiting for this code, in the middle of updating its variables."""
 Finder = Callable[[dict[str, Any]], Any]
 """Looks up a dotted name, given a statement's variables."""
-_ONLY_READING = ("result", "numpy", "get_weights", "get_config")
 _TAKING_OUT = ("pop", "popleft", "popitem", "setdefault")
-
-
-def _belongs_in_the_program(callee: Any) -> bool:
-    """A layer may update variables or add a loss, and so may a method."""
-    if isinstance(callee, types.MethodType):
-        return (
-            direct.claims(callee.__self__)
-            and not isinstance(callee.__self__, list | dict | set)
-            and callee.__name__ not in _ONLY_READING
-        )
-    return direct.claims(callee) and not isinstance(callee, types.FunctionType | type)
-
-
-def _is_handed_a_layer(callee: Any, arguments: Iterator[Any]) -> bool:
-    """A function of the user's may then do all that a method could."""
-    if not isinstance(callee, types.FunctionType) or watching.is_installed(libraries.package_of(callee)):
-        return False
-    return any(callable(x) and _belongs_in_the_program(x) for x in arguments)
-
-
-def _found(find: Finder, given: dict[str, Any]) -> Any:
-    try:
-        return find(given)
-    except (NameError, KeyError, AttributeError):  # as for a comprehension's variable
-        return None
 
 
 def _changes_a_variable(callee: Any, values: Sequence[Any]) -> bool:
@@ -73,9 +49,10 @@ class Deferred:
     statement: Any
     names: Sequence[str]
     writes: Sequence[Write]
-    calls: Sequence[Sequence[Finder]]
-    """For each, the function and those of its arguments that have names."""
+    source: ast.stmt
     lessons: Lessons
+    ways_out: Mapping[ast.Call, Any]
+    """For a call that the program could make in Python's place, the site to learn."""
 
     def _changed(self, given: dict[str, Any]) -> Iterator[tuple[Any, str | None]]:
         for find, name, site in self.writes:
@@ -89,6 +66,17 @@ class Deferred:
                 give_up(f"the property `{name}` is set in a step that needs the values of its tensors")
             yield holder, name
 
+    def _check_calls(self, given: dict[str, Any]) -> None:
+        find = effects.looking_in(self.statement, given)
+        for call in effects.calls_in(self.source):
+            if effects.may_change_state(call, find, self.lessons):
+                is_movable = isinstance(self.source, ast.If) or effects.draws(find(call.func))
+                if is_movable and call in self.ways_out:
+                    self.lessons.learn(self.ways_out[call])
+                give_up("a statement that prints or records also calls a layer, draws or assigns a variable")
+            if _changes_a_variable(find(call.func), [*given.values()]):
+                give_up("a statement that prints or records also changes a container of the step's")
+
     def __call__(self, *values: Any) -> None:
         if not is_capturing():
             self.statement(*values)
@@ -96,12 +84,7 @@ class Deferred:
         current().note_line()
         statement, lessons, watch, tracers = self.statement, self.lessons, direct.watch_of(), list[Any]()
         lessons.writes += self._changed(given := dict(zip(self.names, values)))
-        for find, *others in self.calls:
-            callee, arguments = _found(find, given), (_found(x, given) for x in others)
-            if _belongs_in_the_program(callee) or _is_handed_a_layer(callee, arguments):
-                give_up("a statement that prints or records also calls a layer, or code that is given one")
-            if _changes_a_variable(callee, values):
-                give_up("a statement that prints or records also changes a container of the step's")
+        self._check_calls(given)
         leaves: list[Any] = []
         mapped(leaves.append, values)
         lessons.frozen.append(objects := watch.beyond(*leaves))  # the statement gets these, not copies

@@ -24,7 +24,12 @@ class ControlFlow(NamedTuple):
 class Lessons:
     native: ControlFlow
     sites: set[Any] = field(default_factory=set)
-    """The statements that are not what they look: a test of a tracer, or an `update` that is traced."""
+    """The statements that are not what they look: a test of a tracer, or an `update` that is traced.
+
+    Also the draws that go ahead of a deferred statement.
+    """
+    definitions: dict[Any, Any] = field(default_factory=dict)
+    """The source of each function whose code has been replaced."""
     writes: list[tuple[Any, str | None]] = field(default_factory=list)
     """What the deferred statements of this trace change: an object, or one of its attributes."""
     frozen: list[Watch] = field(default_factory=list)

@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from plait.api.adapting import branches, routing, stand_ins, syntax
+from plait.api.adapting import branches, effects, routing, stand_ins, syntax
 from plait.api.adapting.deferring import Deferred, Finder, Write
 from plait.api.adapting.lessons import Lessons
 from plait.api.adapting.syntax import in_scope, load, thunk
@@ -77,7 +77,7 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, function: types.FunctionType, lessons: Lessons) -> None:
         self.twins, self.lessons, self.scope = syntax.Twins(function), lessons, _Scope()
 
-    def _site(self, node: ast.stmt) -> Any:
+    def _site(self, node: ast.stmt | ast.expr) -> Any:
         return self.twins.original.__code__.co_filename, node.lineno, node.col_offset
 
     def _write(self, target: ast.expr, site: Any = None) -> Write | None:
@@ -108,7 +108,7 @@ class _Rewriter(ast.NodeTransformer):
             return None
         found: list[Write | None] = [None]
         match node:
-            case ast.If(body=body, orelse=orelse):
+            case ast.If(body=body, orelse=orelse) if self._site(node) not in self.lessons.sites:
                 parts = [self._writes(x) for x in (*body, *orelse)]
                 return None if None in parts else [write for part in parts for write in part or ()]
             case ast.Expr(ast.Call(ast.Name("print"))):
@@ -122,15 +122,28 @@ class _Rewriter(ast.NodeTransformer):
                 found = [self._write(target)]
         return None if None in found else [write for write in found if write]
 
-    def _deferral(self, node: ast.stmt, writes: Sequence[Write] = (), ends_path: bool = False) -> ast.stmt:
-        names = sorted(syntax.read_in(node) & self.scope.variables)
+    def _ways_out(self, node: ast.stmt) -> dict[ast.Call, Any]:
+        """An `if` can be a native one around its statements. A draw can go ahead of its statement."""
+        if isinstance(node, ast.If):
+            return dict.fromkeys(effects.calls_in(node), self._site(node))
+        calls = (x for x in syntax.always_evaluated(node) if isinstance(x, ast.Call))
+        return {x: (*self._site(x), x.end_lineno, x.end_col_offset) for x in calls}
+
+    def _deferral(
+        self, node: ast.stmt, writes: Sequence[Write] = (), ends_path: bool = False
+    ) -> list[ast.stmt]:
+        node, ahead = copy.deepcopy(node), dict[str, ast.expr]()
+        for part, site in self._ways_out(node).items():
+            if site in self.lessons.sites:
+                ahead[name := f".draw{len(ahead)}"] = self.visit(copy.deepcopy(part))
+                node = syntax.replaced(node, part, load(name))
+        names = sorted(syntax.read_in(node) & (self.scope.variables | ahead.keys()))
         declared = syntax.declarations(self.scope.outer - self.scope.globals, self.scope.globals)
-        called = (x for x in ast.walk(node) if isinstance(x, ast.Call) and _is_dotted(x.func))
-        parts = ([x.func, *x.args, *(keyword.value for keyword in x.keywords)] for x in called)
-        calls = [[self._finder(x) for x in call if _is_dotted(x)] for call in parts]
-        deferred = Deferred(self.twins.function(names, [*declared, node]), names, writes, calls, self.lessons)
+        statement = self.twins.function(names, [*declared, node])
+        deferred = Deferred(statement, names, writes, node, self.lessons, self._ways_out(node))
         call = self.twins.call(deferred.raising if ends_path else deferred, *map(load, names))
-        return ast.copy_location(ast.Expr(call), node)
+        draws = (ast.Assign([ast.Name(name, ast.Store())], x) for name, x in ahead.items())
+        return [ast.copy_location(x, node) for x in (*draws, ast.Expr(call))]
 
     def _branches(self, node: ast.If) -> bool:
         return any(isinstance(x, ast.If) and self._site(x) in self.lessons.sites for x in in_scope([node]))
@@ -140,7 +153,7 @@ class _Rewriter(ast.NodeTransformer):
         for k, node in enumerate(statements, 1):
             if isinstance(node, ast.Assert) and __debug__:
                 error = ast.Call(load("AssertionError"), [node.msg] if node.msg else [], [])
-                failing = ast.copy_location(ast.Raise(error), node)
+                failing = ast.copy_location(ast.Raise(ast.copy_location(error, node)), node)
                 node = ast.copy_location(ast.If(ast.UnaryOp(ast.Not(), node.test), [failing], []), node)
             takes_rest = (
                 is_tail and isinstance(node, ast.If) and _has([node], ast.Return) and self._branches(node)
@@ -219,7 +232,7 @@ class _Rewriter(ast.NodeTransformer):
         return ast.copy_location(plain, node)
 
     def visit_Raise(self, node: ast.Raise) -> Any:
-        return [self._deferral(node, ends_path=True), node] if node.exc else node
+        return [*self._deferral(node, ends_path=True), node] if node.exc else node
 
     def visit_Expr(self, node: ast.Expr) -> Any:
         if not isinstance(node.value, ast.Call) or "super" in syntax.read_in(node):
@@ -228,7 +241,7 @@ class _Rewriter(ast.NodeTransformer):
             return self.generic_visit(node)
         test, deferral = self.twins.call(routing.only_reports, copy.deepcopy(callee)), self._deferral(node)
         self.generic_visit(node)
-        return ast.copy_location(ast.If(test, [deferral], [node]), node)
+        return ast.copy_location(ast.If(test, deferral, [node]), node)
 
     def visit_Call(self, node: ast.Call) -> Any:
         self.generic_visit(node)
@@ -313,7 +326,7 @@ class _Rewriter(ast.NodeTransformer):
 
 def rewritten(function: types.FunctionType, lessons: Lessons) -> types.CodeType | None:
     """Code that can take the place of the function's own."""
-    found = copy.deepcopy(definition_of(function))
+    found = copy.deepcopy(lessons.definitions.setdefault(function, definition_of(function)))
     if found is None or not _is_rewritable(found):
         return None
     body = found.body if isinstance(found, ast.FunctionDef) else [ast.Return(found.body)]

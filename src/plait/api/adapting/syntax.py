@@ -20,6 +20,17 @@ def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
             yield from in_scope(ast.iter_child_nodes(node))
 
 
+def always_evaluated(node: ast.AST) -> Iterator[ast.AST]:
+    """The parts of a simple statement that run exactly once, each after its own parts."""
+    match node:
+        case ast.IfExp(first) | ast.BoolOp(_, [first, *_]) | ast.Compare(first, [_, _, *_]):
+            yield from always_evaluated(first)
+        case _ if not isinstance(node, _SCOPES + _COMPREHENSIONS):
+            for child in ast.iter_child_nodes(node):
+                yield from always_evaluated(child)
+    yield node
+
+
 def bound_in(nodes: Iterable[ast.AST]) -> set[str]:
     names = set()
     for node in in_scope(nodes):
@@ -42,6 +53,15 @@ def read_in(node: ast.AST) -> set[str]:
     if isinstance(node, _COMPREHENSIONS):
         return names - bound_in(x.target for x in node.generators) | read_in(node.generators[0].iter)
     return names
+
+
+def replaced(node: ast.stmt, old: ast.expr, new: ast.expr) -> ast.stmt:
+    class Replacing(ast.NodeTransformer):
+        def visit(self, node: ast.AST) -> ast.AST:
+            return ast.copy_location(new, old) if node is old else self.generic_visit(node)
+
+    Replacing().generic_visit(node)
+    return node
 
 
 def load(name: str) -> ast.Name:
