@@ -92,7 +92,11 @@ class Adapted(direct.Direct):
         direct.replace_watch(reached)
         if first.cause != _SHOWN:
             raise last
-        return super().trace(args, kwargs)  # it can do without: it then shows a tracer, once
+        try:
+            return super().trace(args, kwargs)  # it can do without: it then shows a tracer, once
+        except CompileError:
+            reached.take_back()
+            raise
 
     def _trace_rewritten(self, reached: Watch, first: CompileError, args: Any, kwargs: Any) -> Any:
         lessons, progress = self._lessons, current().part(_Progress)
@@ -107,6 +111,8 @@ class Adapted(direct.Direct):
                 with _rewritten(functions, lessons), _refusing("repr"), builder().provisional():
                     direct.replace_watch(watch := direct.new_watch())
                     result = super().trace(args, kwargs)
+                    if lessons.refusal is not None:
+                        raise lessons.refusal
                     if not self._is_steady(reached, watch):
                         raise CompileError(first.cause + _UNSTEADY, _KEEP_IN_VARIABLES, first.location)
                     return result
@@ -115,7 +121,8 @@ class Adapted(direct.Direct):
                 if len(lessons.sites) == known:
                     raise
             finally:
-                lessons.writes, lessons.frozen, progress.is_adapting = [], [], False
+                lessons.writes, lessons.frozen, lessons.refusal = [], [], None
+                progress.is_adapting = False
 
     def _is_steady(self, reached: Watch, watch: Watch) -> bool:
         """Code that needs values is written to run at every step, so its Python state must keep moving."""

@@ -88,7 +88,12 @@ def _copied_in(value: Any) -> list[Any]:
 
 
 def _refuse_writing() -> None:
-    give_up("an array is written, and a tensor decides whether another variable names it too")
+    give_up("an array is written, and another variable or a record may hold it too")
+
+
+def freeze_kept(lessons: Lessons, values: tuple[Any, ...]) -> None:
+    """A record gets copies of them, which would miss a later change."""
+    _freeze(lessons, _copied_in(values), None)
 
 
 def _freeze(lessons: Lessons, originals: list[Any], copy: Any) -> None:
@@ -219,21 +224,19 @@ def loop(lessons: Lessons, names: Sequence[str], test: Callable[[], Any], body: 
         supply = iter(leaves)
         _fill(cells, [_rebuilt(form, supply) for form in forms])
 
-    def goes_on(leaves: list[Any]) -> Any:
-        with _region(lessons, cells, test):
-            restore(leaves)
-            return test()
-
     def step(leaves: list[Any]) -> list[Any]:
+        """The last leaf says whether to go on, since a test that draws must run once for each iteration."""
         with _region(lessons, cells, body):
             restore(leaves)
             body()
+            with _region(lessons, cells, test):
+                goes_on = ops.as_array(test())
             new = list[Any]()
             for name, cell, form in zip(names, cells, forms):
                 if form[1] != id(_UNBOUND) and _flattened(_contents(cell), new) != form:
                     give_up(f"a loop that a tensor ends gives `{name}` another kind, shape or dtype")
-            return new
+            return [*new, goes_on]
 
-    restore(lessons.native.while_loop(goes_on, step, first))
+    restore(lessons.native.while_loop(lambda leaves: leaves[-1], step, [*first, holds]))
     _require_no_handler(lessons, [*map(_contents, cells)])
     _freeze(lessons, _copied_in(before), tuple(map(_contents, cells)))

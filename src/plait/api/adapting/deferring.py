@@ -5,14 +5,17 @@ from __future__ import annotations
 import ast
 import contextvars
 import inspect
+import io
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from plait.api.adapting import effects
+import numpy as np
+
+from plait.api.adapting import branches, effects
 from plait.api.adapting.lessons import Lessons, give_up
-from plait.api.adapting.stand_ins import mapped, taken_apart
+from plait.api.adapting.stand_ins import Later, mapped, taken_apart
 from plait.capture.core import direct, libraries
 from plait.capture.core.errors import PathEnded
 from plait.capture.core.trace import current, is_capturing
@@ -31,6 +34,21 @@ def _changes_a_variable(callee: Any, values: Sequence[Any]) -> bool:
     """As in `print(stack.pop())`, which would be done too late, and to a copy."""
     is_method = isinstance(callee, types.BuiltinMethodType) and callee.__name__ in _TAKING_OUT
     return is_method and any(callee.__self__ is x for x in values)
+
+
+def _kept(node: ast.AST) -> Iterator[str]:
+    """The variables whose very objects a statement that records may store."""
+    match node:
+        case ast.Name(name):
+            yield name
+        case ast.Expr(ast.Call(ast.Attribute(_, "append" | "appendleft" | "add" | "put"), parts)):
+            yield from (name for x in parts for name in _kept(x))
+        case ast.Tuple(parts) | ast.List(parts) | ast.Dict(_, parts):
+            yield from (name for x in parts for name in _kept(x))
+        case ast.If(_, then, otherwise):
+            yield from (name for x in (*then, *otherwise) for name in _kept(x))
+        case ast.Assign(_, value):
+            yield from _kept(value)
 
 
 class Write(NamedTuple):
@@ -83,6 +101,8 @@ class Deferred:
             return
         current().note_line()
         statement, lessons, watch, tracers = self.statement, self.lessons, direct.watch_of(), list[Any]()
+        if lessons.enclosures:
+            give_up("a statement that prints, records or raises is inside a `try` or a `with`")
         lessons.writes += self._changed(given := dict(zip(self.names, values)))
         self._check_calls(given)
         leaves: list[Any] = []
@@ -90,7 +110,15 @@ class Deferred:
         lessons.frozen.append(objects := watch.beyond(*leaves))  # the statement gets these, not copies
         if objects.holds_tracers():
             give_up("a statement that prints or records gets a tensor through an object or a closure")
-        rebuilt = taken_apart(values, tracers)
+        if any(isinstance(x, Iterator) and not isinstance(x, io.IOBase) for x in leaves):
+            give_up("a statement that prints or records uses an iterator")
+        branches.freeze_kept(lessons, tuple(given.get(name) for name in _kept(self.source)))
+
+        def afresh(x: Any) -> Any:
+            """Each step would make its own."""
+            return Later(np.copy, x) if type(x) is np.ndarray and not watch.may_read(x, None) else x
+
+        rebuilt = taken_apart(mapped(afresh, values), tracers)
 
         def run(*operands: Any) -> None:
             lessons.disturbed, token = watch, IS_RUNNING.set(True)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
-from plait.capture.core.trace import current, refuse
+from plait.capture.core.errors import CompileError
+from plait.capture.core.trace import current, is_capturing, refuse
 from plait.capture.core.watching import Watch
 
 Tensors = list[Any]
@@ -28,8 +30,8 @@ class Lessons:
 
     Also the draws that go ahead of a deferred statement.
     """
-    definitions: dict[Any, Any] = field(default_factory=dict)
-    """The source of each function whose code has been replaced."""
+    definitions: dict[tuple[str, int], list[Any]] = field(default_factory=dict)
+    """The source of the functions whose code has been replaced, by file and line."""
     writes: list[tuple[Any, str | None]] = field(default_factory=list)
     """What the deferred statements of this trace change: an object, or one of its attributes."""
     frozen: list[Watch] = field(default_factory=list)
@@ -38,12 +40,30 @@ class Lessons:
     """Whether any of the functions has a `try`."""
     depth: int = 0
     """How many branches and loops on tracers are open."""
+    enclosures: tuple[str, ...] = ()
+    """The functions' "try" and "with" blocks that are open. At run time, none is."""
+    refusal: CompileError | None = None
+    """One that has left such a block, where it may have been caught."""
     disturbed: Watch | None = None
     """That of the program whose deferred statements have just run."""
 
     def learn(self, site: Any) -> NoReturn:
         self.sites.add(site)
         give_up("this line has to be traced another way")
+
+    @contextlib.contextmanager
+    def enclosing(self, kind: str) -> Iterator[None]:
+        if not is_capturing():  # another thread may run the same code
+            yield
+            return
+        self.enclosures += (kind,)
+        try:
+            yield
+        except CompileError as error:
+            self.refusal = error
+            raise
+        finally:
+            self.enclosures = self.enclosures[:-1]
 
 
 def give_up(cause: str) -> NoReturn:

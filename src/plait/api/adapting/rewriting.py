@@ -204,7 +204,13 @@ class _Rewriter(ast.NodeTransformer):
         vars(node).update({name: self._block(block) for name, block in blocks.items()})
         return node
 
-    visit_With = visit_For
+    def _enclosed(self, kind: str, body: list[ast.stmt]) -> list[ast.stmt]:
+        node = ast.With([ast.withitem(self.twins.call(self.lessons.enclosing, ast.Constant(kind)))], body)
+        return [ast.copy_location(node, body[0])]
+
+    def visit_With(self, node: ast.With) -> Any:
+        node.body = self._enclosed("with", self.visit_For(node).body)
+        return node
 
     def visit_While(self, node: ast.While) -> Any:
         site, scope, assigned = self._site(node), self.scope, syntax.bound_in(node.body)
@@ -220,11 +226,16 @@ class _Rewriter(ast.NodeTransformer):
         made = syntax.definition(".body", (), [*declared, *body]), call
         return [*(ast.copy_location(x, node) for x in made), *after]
 
-    def visit_Try(self, node: ast.AST) -> Any:
-        """Left alone: no handler could catch what is raised at run time."""
+    def visit_Try(self, node: ast.Try | ast.TryStar) -> Any:
+        """Not rewritten: no handler could catch what is raised at run time."""
+        node.body = self._enclosed("try", node.body)
         return node
 
-    visit_TryStar = visit_ClassDef = visit_AsyncFunctionDef = visit_Match = visit_Try
+    def visit_Match(self, node: ast.AST) -> Any:
+        return node
+
+    visit_TryStar = visit_Try
+    visit_ClassDef = visit_AsyncFunctionDef = visit_Match
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
         """A variable that is `nonlocal` cannot be annotated."""
@@ -246,7 +257,7 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> Any:
         self.generic_visit(node)
         if not (isinstance(node.func, ast.Name) and node.func.id == "super"):
-            node.func = self.twins.call(routing.routed, node.func)
+            node.func = self.twins.call(functools.partial(routing.routed, self.lessons), node.func)
         elif not node.args and self.scope.receiver:  # it may end up in an inner function
             node.args = [load("__class__"), load(self.scope.receiver)]
         return node
@@ -266,6 +277,14 @@ class _Rewriter(ast.NodeTransformer):
             x.value = load(name)
         template = self.twins.function(names, [ast.Return(node)])
         return ast.copy_location(self.twins.call(functools.partial(stand_ins.text, template), *values), node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> Any:
+        self.generic_visit(node)
+        match node:
+            case ast.BinOp(ast.Constant(str(template)), ast.Mod(), fields):
+                call = self.twins.call(functools.partial(stand_ins.text, template.__mod__), fields)
+                return ast.copy_location(call, node)
+        return node
 
     def visit_IfExp(self, node: ast.IfExp) -> Any:
         options = (thunk(self.visit(x)) for x in (node.body, node.orelse))
@@ -326,9 +345,11 @@ class _Rewriter(ast.NodeTransformer):
 
 def rewritten(function: types.FunctionType, lessons: Lessons) -> types.CodeType | None:
     """Code that can take the place of the function's own."""
-    found = copy.deepcopy(lessons.definitions.setdefault(function, definition_of(function)))
-    if found is None or not _is_rewritable(found):
+    source = definition_of(function)
+    if source is None or not _is_rewritable(source):
         return None
+    effects.note_definitions(function.__code__.co_filename, source, lessons)
+    found = copy.deepcopy(source)
     body = found.body if isinstance(found, ast.FunctionDef) else [ast.Return(found.body)]
     node = ast.copy_location(syntax.definition(".function", (), body), found)
     node.args = found.args

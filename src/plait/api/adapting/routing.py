@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from plait.api.adapting.lessons import give_up
-from plait.api.adapting.stand_ins import Later, mapped, results, symbols_in, tensor
+from plait.api.adapting.lessons import Lessons, give_up
+from plait.api.adapting.stand_ins import Later, Text, mapped, results, symbols_in, tensor, text
 from plait.capture.core import direct, libraries, watching
 from plait.capture.core import operands as ops
 from plait.capture.core.trace import current, is_capturing
-from plait.capture.core.tracers import Scalar, Symbolic
+from plait.capture.core.tracers import Scalar, Symbolic, Tracer
 from plait.capture.library.library_calls import call_library
 
 _BUILTINS = (float, int, bool, complex, round, min, max, any, all)
@@ -32,11 +32,13 @@ def _differs_each_time(function: Any) -> bool:
     return function is next or libraries.package_of(function) in _NEVER_THE_SAME
 
 
-def _captured(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _captured(lessons: Lessons, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     given, trace = mapped(tensor, args), current()
     if not symbols_in((given, kwargs)):
         return function(*args, **kwargs)
     trace.note_line()
+    if "try" in lessons.enclosures:
+        give_up("a value is needed inside a `try`, which could not catch what is raised at run time")
     if any(isinstance(x, Later) for x in symbols_in((given, kwargs))):
         give_up("this is given text or an object that exists only at run time")
     if isinstance(owner := getattr(function, "__self__", None), np.ndarray):
@@ -48,18 +50,35 @@ def _captured(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _isinstance(x: Any, kinds: Any) -> bool:
-    return issubclass(x.python_type, kinds) if isinstance(x, Scalar) and x.weak else isinstance(x, kinds)
+    if isinstance(x, Scalar) and not x.weak and issubclass(np.ndarray, kinds):
+        return True  # an eager tensor of no axes is an array
+    return issubclass(_type(x), kinds) if isinstance(x, Tracer | Text) else isinstance(x, kinds)
 
 
-def routed(function: Any) -> Callable[..., Any]:
+def _type(x: Any, *rest: Any) -> Any:
+    return x.python_type if isinstance(x, Tracer) else str if isinstance(x, Text) else type(x, *rest)
+
+
+def _makes_text(function: Any) -> bool:
+    is_method = isinstance(getattr(function, "__self__", None), str) and function.__name__ == "format"
+    return is_method or function is str or function is format
+
+
+def _text(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return text(lambda args, kwargs: function(*args, **kwargs), args, kwargs)
+
+
+def routed(lessons: Lessons, function: Any) -> Callable[..., Any]:
     if not is_capturing() or isinstance(function, Symbolic):
         return function
     if _differs_each_time(function):
         give_up(f"`{libraries.public_name(function)}` would be called once, and not at each step")
     is_numeric = libraries.package_of(function) in (*libraries.NUMERIC, "math")
     if is_numeric or any(function is builtin for builtin in _BUILTINS):
-        return functools.partial(_captured, function)
-    return _isinstance if function is isinstance else function
+        return functools.partial(_captured, lessons, function)
+    if _makes_text(function):
+        return functools.partial(_text, function)
+    return _isinstance if function is isinstance else _type if function is type else function
 
 
 def indexable(x: Any) -> Any:
