@@ -88,6 +88,11 @@ def asking_for_types(self, x):
     return x * sum(answers)
 
 
+def comparing_truths(self, x):
+    first, second = bool(x[0, 0] > 0), bool(x[1, 1] > 2)
+    return x * 2 if first is second else x
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -98,6 +103,7 @@ def asking_for_types(self, x):
         recording_a_new_array,
         making_text,
         asking_for_types,
+        comparing_truths,
     ],
 )
 def test_it_stays_compiled(function):
@@ -165,6 +171,19 @@ def catching_a_conversion(self, x):
         return x
 
 
+def comparing_identities(self, x):
+    y = x
+    if ops.sum(x) > 0:
+        y = x * 2
+    return y * 3 if y is x else y
+
+
+def matching_a_truth(self, x):
+    match bool(ops.sum(x) > 0):
+        case True:
+            return -x
+
+
 def catching_everything(self, x):
     try:
         return x * int(ops.sum(x))
@@ -185,6 +204,8 @@ def catching_everything(self, x):
         catching_from_a_function,
         suppressing,
         catching_a_conversion,
+        comparing_identities,
+        matching_a_truth,
         catching_everything,
     ],
 )
@@ -192,3 +213,16 @@ def test_it_runs_eagerly(function):
     with pytest.warns(plait.FallbackWarning, match=r"test_records_and_draws.py:\d+"):
         found = outcome(function)
     assert_agree(found, outcome(function, run_eagerly=True))
+
+
+@pytest.mark.parametrize("run_eagerly", [False, True])
+def test_training_reads_a_variable_as_an_array(run_eagerly):
+    def counting(self, x):
+        self.count.assign_add(1.0)
+        count = self.count.numpy()
+        self.seen.append(float(count))
+
+    model = keras.Sequential([keras.Input((3,)), layers.Dense(3), layer := Recording(counting)])
+    model.compile("sgd", "mse", run_eagerly=run_eagerly)
+    model.fit(X, X, 4, verbose=0)
+    assert layer.seen[-3:] == [1, 2, 3]

@@ -13,7 +13,7 @@ from keras.src.backend.common import KerasVariable
 
 import plait
 from keras_plait.src import devices, distribution_lib, eager
-from keras_plait.src.tensors import Tensor, convert_to_tensor, is_traced, result_dtype
+from keras_plait.src.tensors import Tensor, convert_to_numpy, convert_to_tensor, is_traced, result_dtype
 from plait.api import tracing
 from plait.ir.dtypes import SUPPORTED
 
@@ -153,6 +153,10 @@ class Variable(KerasVariable):
         ):
             dtype = result_dtype(value)
         return convert_to_tensor(value, dtype)
+
+    def numpy(self) -> Any:
+        """No gradient passes through it, so a traced step may read it."""
+        return convert_to_numpy(self)
 
     def __plait_value__(self) -> Tensor:
         return eager.plain(self.value)

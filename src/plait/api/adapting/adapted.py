@@ -121,7 +121,7 @@ class Adapted(direct.Direct):
                 if len(lessons.sites) == known:
                     raise
             finally:
-                lessons.writes, lessons.frozen, lessons.refusal = [], [], None
+                lessons.writes, lessons.frozen, lessons.copied, lessons.refusal = [], [], [], None
                 progress.is_adapting = False
 
     def _is_steady(self, reached: Watch, watch: Watch) -> bool:

@@ -41,9 +41,13 @@ def negation(holds: Any) -> Any:
     return python_number(ops.as_array(~holds).value) if isinstance(holds, Tracer) else not holds
 
 
-def is_constant(constant: bool, x: Any) -> Any:
-    """`x is True`, or `x is False`."""
-    return x == constant if isinstance(x, Tracer) and x.python_type is bool else x is constant
+def is_same(lessons: Lessons, first: Any, second: Any) -> Any:
+    """`first is second`."""
+    if all((x.python_type if isinstance(x, Tracer) else type(x)) is bool for x in (first, second)):
+        return first == second
+    if first is not second and all(any(x is y for y in lessons.copied) for x in (first, second)):
+        give_up("a tensor decides whether these are one object")
+    return first is second
 
 
 def known(lessons: Lessons, site: Any, holds: Any) -> Any:
@@ -99,6 +103,7 @@ def freeze_kept(lessons: Lessons, values: tuple[Any, ...]) -> None:
 def _freeze(lessons: Lessons, originals: list[Any], copy: Any) -> None:
     """The copy may stand for an original, so a change to either would have to show in the other."""
     both = [*originals, *_copied_in(copy)] if originals else []
+    lessons.copied += both
     lessons.frozen.append(direct.watch_of().beyond(*both))
     for array in (x for x in both if isinstance(x, Array)):
         array.storage.watchers.append(_refuse_writing)

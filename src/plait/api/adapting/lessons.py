@@ -36,6 +36,8 @@ class Lessons:
     """What the deferred statements of this trace change: an object, or one of its attributes."""
     frozen: list[Watch] = field(default_factory=list)
     """The objects of this trace that were handed on or copied, on the premise that they change no more."""
+    copied: list[Any] = field(default_factory=list)
+    """The arrays and containers of this trace that have been copied, and their copies."""
     has_handlers: bool = False
     """Whether any of the functions has a `try`."""
     depth: int = 0

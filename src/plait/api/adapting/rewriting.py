@@ -55,6 +55,8 @@ def _is_rewritable(node: ast.AST) -> bool:
         is_mangled = name.startswith("__") and not name.endswith("__")
         if is_mangled or isinstance(x, _BOUND_TO_A_FRAME) or getattr(x, "id", "") in _READING_THE_FRAME:
             return False
+        if isinstance(x, ast.MatchClass) or (isinstance(x, ast.MatchSingleton) and x.value is not None):
+            return False  # a tracer would fail such a pattern without a word
     return True
 
 
@@ -303,8 +305,9 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         match node:
-            case ast.Compare(left, [ast.Is() | ast.IsNot() as test], [ast.Constant(bool(constant))]):
-                same = self.twins.call(functools.partial(branches.is_constant, constant), self.visit(left))
+            case ast.Compare(left, [ast.Is() | ast.IsNot() as test], [right]):
+                is_same = functools.partial(branches.is_same, self.lessons)
+                same = self.twins.call(is_same, self.visit(left), self.visit(right))
                 found = (
                     same
                     if isinstance(test, ast.Is)
