@@ -8,7 +8,7 @@ import pytest
 from keras.src.trainers.data_adapters import data_adapter_utils
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from keras_plait.src.batches import BATCHES_AHEAD, weights_of_classes
+from keras_plait.src.batches import BATCHES_AHEAD, Prefetched, weights_of_classes
 
 X, Y = np.ones((4, 2), "f"), np.ones((4, 1), "f")
 
@@ -94,3 +94,11 @@ def test_tensorboard(model, tmp_path, frequency, steps):
     assert [event.step for event in logged] == list(steps)
     assert [event.value for event in events.Scalars("epoch_loss")] == pytest.approx(history["loss"])
     assert events.Tags()["histograms"]
+
+
+def test_loading_goes_on_after_the_main_thread_has_ended(monkeypatch):
+    items = Prefetched(iter(range(7)), None)
+    first = next(items)
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
+    assert [first, *items] == [*range(7)]
+    items.close()

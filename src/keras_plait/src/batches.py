@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -30,10 +32,14 @@ class Prefetched:
         """It does not look past a multiple of `period`, where an epoch ends and the source may be changed."""
         self._source, self._period, self._requested = source, period, 0
         self._thread = ThreadPoolExecutor(1, "plait-input")
-        self._pending: collections.deque[Future[Any]] = collections.deque()
+        self._pending: collections.deque[Callable[[], Any]] = collections.deque()
 
     def _request(self) -> None:
-        self._pending.append(self._thread.submit(next, self._source, _END))
+        load: Callable[[], Any] = functools.partial(next, self._source, _END)
+        # Once the main thread has ended, a pool takes no work. The item is then loaded in its turn.
+        with contextlib.suppress(RuntimeError):
+            load = self._thread.submit(load).result
+        self._pending.append(load)
         self._requested += 1
 
     def __iter__(self) -> Prefetched:
@@ -42,7 +48,7 @@ class Prefetched:
     def __next__(self) -> Any:
         if not self._pending:
             self._request()
-        item = self._pending.popleft().result()
+        item = self._pending.popleft()()
         if item is _END:
             raise StopIteration
         while len(self._pending) < BATCHES_AHEAD and not (
