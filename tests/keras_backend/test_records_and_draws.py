@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import io
+import threading
+import time
 
 import keras
 import numpy as np
@@ -11,6 +13,7 @@ from keras import layers, ops
 from keras_oracle import assert_agree
 
 import plait
+from plait.capture.program import LOCK
 
 X = np.random.default_rng(0).normal(size=(12, 3)).astype("f") + np.float32([2, -2] * 3).repeat(2)[:, None]
 
@@ -226,3 +229,21 @@ def test_training_reads_a_variable_as_an_array(run_eagerly):
     model.compile("sgd", "mse", run_eagerly=run_eagerly)
     model.fit(X, X, 4, verbose=0)
     assert layer.seen[-3:] == [1, 2, 3]
+
+
+def test_another_threads_trace_does_not_end_compiling():
+    def trace(begun):
+        with LOCK:
+            code, reporting.__code__ = reporting.__code__, reporting.__code__.replace(co_name="other")
+            begun.set()
+            time.sleep(0.05)
+            reporting.__code__ = code
+
+    def begin_a_trace():
+        threading.Thread(target=trace, args=[begun := threading.Event()]).start()
+        begun.wait()
+
+    def reporting(self, x):
+        print(begin_a_trace())
+
+    assert outcome(reporting)[0].shape == X.shape

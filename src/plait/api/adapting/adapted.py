@@ -13,6 +13,7 @@ from plait.capture.core import direct, tracers, watching
 from plait.capture.core.errors import CompileError, NeedsUnrolling
 from plait.capture.core.trace import builder, current, is_capturing, refuse
 from plait.capture.core.watching import Watch
+from plait.capture.program import LOCK
 
 _SHOWN = "the value of a tensor is shown, but it is known only at run time"
 _UNSTEADY = ", and the step both changes and reads a Python object"
@@ -73,7 +74,10 @@ class Adapted(direct.Direct):
     def has_disturbed_itself(self) -> bool:
         """After a call: whether its deferred statements have changed something that it was compiled with."""
         watch, self._lessons.disturbed = self._lessons.disturbed, None
-        return watch is not None and not watch.is_unchanged()
+        if watch is None or watch.is_unchanged():
+            return False
+        with LOCK:  # another thread's trace may have had the functions rewritten
+            return not watch.is_unchanged()
 
     def trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
