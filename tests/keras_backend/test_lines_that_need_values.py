@@ -373,7 +373,7 @@ def test_a_report_that_hands_a_layer_to_a_function_keeps_its_loss():
             print(penalised(self, x))
             return x
 
-    with pytest.warns(plait.FallbackWarning, match="code that is given one"):
+    with pytest.warns(plait.FallbackWarning, match="also calls a layer"):
         found = made(Penalising()).test_on_batch(X, Y)
     assert found == pytest.approx(made(Penalising(), run_eagerly=True).test_on_batch(X, Y))
 

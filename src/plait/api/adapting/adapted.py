@@ -13,6 +13,7 @@ from plait.capture.core import direct, tracers, watching
 from plait.capture.core.errors import CompileError, NeedsUnrolling
 from plait.capture.core.trace import builder, current, is_capturing, refuse
 from plait.capture.core.watching import Watch
+from plait.capture.program import LOCK
 
 _SHOWN = "the value of a tensor is shown, but it is known only at run time"
 _UNSTEADY = ", and the step both changes and reads a Python object"
@@ -73,7 +74,10 @@ class Adapted(direct.Direct):
     def has_disturbed_itself(self) -> bool:
         """After a call: whether its deferred statements have changed something that it was compiled with."""
         watch, self._lessons.disturbed = self._lessons.disturbed, None
-        return watch is not None and not watch.is_unchanged()
+        if watch is None or watch.is_unchanged():
+            return False
+        with LOCK:  # another thread's trace may have had the functions rewritten
+            return not watch.is_unchanged()
 
     def trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
@@ -92,7 +96,11 @@ class Adapted(direct.Direct):
         direct.replace_watch(reached)
         if first.cause != _SHOWN:
             raise last
-        return super().trace(args, kwargs)  # it can do without: it then shows a tracer, once
+        try:
+            return super().trace(args, kwargs)  # it can do without: it then shows a tracer, once
+        except CompileError:
+            reached.take_back()
+            raise
 
     def _trace_rewritten(self, reached: Watch, first: CompileError, args: Any, kwargs: Any) -> Any:
         lessons, progress = self._lessons, current().part(_Progress)
@@ -107,6 +115,8 @@ class Adapted(direct.Direct):
                 with _rewritten(functions, lessons), _refusing("repr"), builder().provisional():
                     direct.replace_watch(watch := direct.new_watch())
                     result = super().trace(args, kwargs)
+                    if lessons.refusal is not None:
+                        raise lessons.refusal
                     if not self._is_steady(reached, watch):
                         raise CompileError(first.cause + _UNSTEADY, _KEEP_IN_VARIABLES, first.location)
                     return result
@@ -115,7 +125,8 @@ class Adapted(direct.Direct):
                 if len(lessons.sites) == known:
                     raise
             finally:
-                lessons.writes, lessons.frozen, progress.is_adapting = [], [], False
+                lessons.writes, lessons.frozen, lessons.copied, lessons.refusal = [], [], [], None
+                progress.is_adapting = False
 
     def _is_steady(self, reached: Watch, watch: Watch) -> bool:
         """Code that needs values is written to run at every step, so its Python state must keep moving."""

@@ -41,9 +41,13 @@ def negation(holds: Any) -> Any:
     return python_number(ops.as_array(~holds).value) if isinstance(holds, Tracer) else not holds
 
 
-def is_constant(constant: bool, x: Any) -> Any:
-    """`x is True`, or `x is False`."""
-    return x == constant if isinstance(x, Tracer) and x.python_type is bool else x is constant
+def is_same(lessons: Lessons, first: Any, second: Any) -> Any:
+    """`first is second`."""
+    if all((x.python_type if isinstance(x, Tracer) else type(x)) is bool for x in (first, second)):
+        return first == second
+    if first is not second and all(any(x is y for y in lessons.copied) for x in (first, second)):
+        give_up("a tensor decides whether these are one object")
+    return first is second
 
 
 def known(lessons: Lessons, site: Any, holds: Any) -> Any:
@@ -88,12 +92,18 @@ def _copied_in(value: Any) -> list[Any]:
 
 
 def _refuse_writing() -> None:
-    give_up("an array is written, and a tensor decides whether another variable names it too")
+    give_up("an array is written, and another variable or a record may hold it too")
+
+
+def freeze_kept(lessons: Lessons, values: tuple[Any, ...]) -> None:
+    """A record gets copies of them, which would miss a later change."""
+    _freeze(lessons, _copied_in(values), None)
 
 
 def _freeze(lessons: Lessons, originals: list[Any], copy: Any) -> None:
     """The copy may stand for an original, so a change to either would have to show in the other."""
     both = [*originals, *_copied_in(copy)] if originals else []
+    lessons.copied += both
     lessons.frozen.append(direct.watch_of().beyond(*both))
     for array in (x for x in both if isinstance(x, Array)):
         array.storage.watchers.append(_refuse_writing)
@@ -219,21 +229,19 @@ def loop(lessons: Lessons, names: Sequence[str], test: Callable[[], Any], body: 
         supply = iter(leaves)
         _fill(cells, [_rebuilt(form, supply) for form in forms])
 
-    def goes_on(leaves: list[Any]) -> Any:
-        with _region(lessons, cells, test):
-            restore(leaves)
-            return test()
-
     def step(leaves: list[Any]) -> list[Any]:
+        """The last leaf says whether to go on, since a test that draws must run once for each iteration."""
         with _region(lessons, cells, body):
             restore(leaves)
             body()
+            with _region(lessons, cells, test):
+                goes_on = ops.as_array(test())
             new = list[Any]()
             for name, cell, form in zip(names, cells, forms):
                 if form[1] != id(_UNBOUND) and _flattened(_contents(cell), new) != form:
                     give_up(f"a loop that a tensor ends gives `{name}` another kind, shape or dtype")
-            return new
+            return [*new, goes_on]
 
-    restore(lessons.native.while_loop(goes_on, step, first))
+    restore(lessons.native.while_loop(lambda leaves: leaves[-1], step, [*first, holds]))
     _require_no_handler(lessons, [*map(_contents, cells)])
     _freeze(lessons, _copied_in(before), tuple(map(_contents, cells)))
