@@ -265,6 +265,17 @@ def test_exit_while_workers_spin_and_a_daemon_computes(run_script):
     run_script(source, PLAIT_NUM_THREADS="4")
 
 
+def test_a_first_compile_after_the_main_thread_has_ended(run_script):
+    source = """
+        def late():
+            threading.main_thread().join()
+            print(plait.jit(lambda x: np.sqrt(x).sum(), strict=True)(np.ones(9)))
+
+        threading.Thread(target=late).start()
+    """
+    assert run_script(source).stdout == "9.0\n"
+
+
 COUNT_WORKERS = """
     before = len(os.listdir("/proc/self/task"))
     assert plait.jit(lambda x: np.sqrt(x).sum(), strict=True)(np.ones(10**7)) == 10**7

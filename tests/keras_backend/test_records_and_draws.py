@@ -218,6 +218,48 @@ def test_it_runs_eagerly(function):
     assert_agree(found, outcome(function, run_eagerly=True))
 
 
+class Swallowing(layers.Layer):
+    """No other line needs a value."""
+
+    def __init__(self, is_nested):
+        super().__init__()
+        self.scale = layers.Lambda(self.scaled, output_shape=(3,)) if is_nested else self.scaled
+
+    def scaled(self, x):
+        return x * int(ops.sum(x))
+
+    def call(self, x):
+        try:
+            return self.scale(x)
+        except Exception:
+            return x
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_handler_that_caught_a_refusal_is_not_compiled_in(is_nested):
+    model = keras.Sequential([keras.Input((3,)), Swallowing(is_nested)])
+    with pytest.warns(plait.FallbackWarning, match=r"test_records_and_draws.py:\d+"):
+        assert_agree(model.predict(X[:2], verbose=0), X[:2] * int(X[:2].sum()))
+
+
+def test_a_record_in_a_dict_of_the_layers():
+    class Noting(layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.notes = {}
+
+        def call(self, x):
+            self.notes["sum"] = ops.sum(x)
+            return x * 2 if ops.sum(x) > 0 else x
+
+        def compute_output_shape(self, shape):
+            return shape
+
+    model = keras.Sequential([keras.Input((3,)), layer := Noting()])
+    assert_agree(model.predict(X[:2], verbose=0), X[:2] * 2)
+    assert np.isclose(layer.notes["sum"], X[:2].sum())
+
+
 @pytest.mark.parametrize("run_eagerly", [False, True])
 def test_training_reads_a_variable_as_an_array(run_eagerly):
     def counting(self, x):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
 import struct
 import sys
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 
 from plait.llvm import pieces, room, target
 from plait.llvm.target import Target
@@ -31,7 +31,8 @@ def _object_codes(machine: Target, modules: list[tuple[str, bool]], threads: int
     """Threads are not worth starting for short modules, nor where they might leave LLVM too little room."""
     is_long = len(modules) > 1 and sum(len(text) for text, _ in modules) > _PIECE
     if threads > 1 and is_long and room.suffices([x for x, _ in modules], machine.has_mask_registers):
-        with contextlib.suppress(RuntimeError), ThreadPoolExecutor(threads) as pool:  # if none can start
+        # Perhaps none can start. Once the main thread has ended, even importing the pool fails.
+        with contextlib.suppress(RuntimeError), concurrent.futures.ThreadPoolExecutor(threads) as pool:
             return list(pool.map(lambda x: target.object_code_apart(x[0], machine, x[1]), modules))
     return [target.object_code(text, machine, optimise) for text, optimise in modules]
 

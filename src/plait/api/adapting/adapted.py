@@ -115,8 +115,6 @@ class Adapted(direct.Direct):
                 with _rewritten(functions, lessons), _refusing("repr"), builder().provisional():
                     direct.replace_watch(watch := direct.new_watch())
                     result = super().trace(args, kwargs)
-                    if lessons.refusal is not None:
-                        raise lessons.refusal
                     if not self._is_steady(reached, watch):
                         raise CompileError(first.cause + _UNSTEADY, _KEEP_IN_VARIABLES, first.location)
                     return result
@@ -125,7 +123,7 @@ class Adapted(direct.Direct):
                 if len(lessons.sites) == known:
                     raise
             finally:
-                lessons.writes, lessons.frozen, lessons.copied, lessons.refusal = [], [], [], None
+                lessons.writes, lessons.frozen, lessons.copied = [], [], []
                 progress.is_adapting = False
 
     def _is_steady(self, reached: Watch, watch: Watch) -> bool:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
-from plait.capture.core.errors import CompileError
 from plait.capture.core.trace import current, is_capturing, refuse
 from plait.capture.core.watching import Watch
 
@@ -44,8 +43,6 @@ class Lessons:
     """How many branches and loops on tracers are open."""
     enclosures: tuple[str, ...] = ()
     """The functions' "try" and "with" blocks that are open. At run time, none is."""
-    refusal: CompileError | None = None
-    """One that has left such a block, where it may have been caught."""
     disturbed: Watch | None = None
     """That of the program whose deferred statements have just run."""
 
@@ -61,9 +58,6 @@ class Lessons:
         self.enclosures += (kind,)
         try:
             yield
-        except CompileError as error:
-            self.refusal = error
-            raise
         finally:
             self.enclosures = self.enclosures[:-1]
 

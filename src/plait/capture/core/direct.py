@@ -69,7 +69,7 @@ class Direct:
         return self.function(*args, **kwargs)
 
     def trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return _call_watched(self.function, args, kwargs) if self.is_watched else self(*args, **kwargs)
+        return (_call_watched if self.is_watched else _call_in_full)(self.function, args, kwargs)
 
 
 def claims(value: Any) -> bool:
@@ -186,18 +186,29 @@ def _as_tensors(tables: list[tuple[Callable[[Any], None], Any]]) -> Iterator[Non
         yield
 
 
+def _call_in_full(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """An `except` of the code's own may swallow a refusal. Its handler must not become the program."""
+    refusals = current().direct_refusals = []
+    result, ours = function(*args, **kwargs), {"plait", *(x.backend for x in FRAMEWORKS)}
+    for error in refusals:
+        catcher = error.__traceback__ and error.__traceback__.tb_frame.f_globals.get("__name__")
+        if catcher and catcher.partition(".")[0] not in ours:
+            raise error
+    return result
+
+
 def _call_watched(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     given = (x for value in (*args, *kwargs.values()) for x in (value if type(value) is list else [value]))
     watch = watch_of(function, *given)
     try:
         with builder().provisional():
-            return function(*args, **kwargs)
+            return _call_in_full(function, args, kwargs)
     except NeedsUnrolling:
         # In `table[ids]`, an ndarray asks the tracer for its contents, where a tensor would hand itself over.
         if not FRAMEWORKS or not (tables := list(watch.tables())):
             raise
     with _as_tensors(tables):
-        return function(*args, **kwargs)
+        return _call_in_full(function, args, kwargs)
 
 
 def original(error: CompileError) -> CompileError:

@@ -69,6 +69,7 @@ class Trace:
         self.direct_caller: Location | None = None
         """While code runs directly on tracers, the line that called it."""
         self.direct_error: Exception | None = None
+        self.direct_refusals: list[CompileError] = []
         self.on_looking: Callable[[str], None] | None = None
         """Told of each `repr` or method of a tracer, since some give direct code no value, and no error."""
         self.lessons: dict[Any, Any] = {}
@@ -147,7 +148,10 @@ def builder() -> PredicatingBuilder:
 
 def refuse(cause: str, fix: str = DEFAULT_FIX, kind: type[CompileError] = CompileError) -> NoReturn:
     """Give up compiling."""
-    raise kind(cause, fix, builder().location)
+    error = kind(cause, fix, builder().location)
+    if current().direct_caller is not None:
+        current().direct_refusals.append(error)
+    raise error
 
 
 def spend_unrolling(iterations: int) -> None:

@@ -142,6 +142,9 @@ class Tracer(Symbolic):
             found = trace.peeker.peek(self.value)
             if found is not None:
                 return found
+        elif trace.peeker:
+            cause = f"{what} is needed, and taking it would cut the derivative"
+            refuse(cause, "apply `stop_gradient` to it first", NeedsUnrolling)
         _unknown(what)(self)
 
     def __format__(self, spec: str) -> str:

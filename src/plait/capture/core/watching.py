@@ -115,7 +115,7 @@ def _put_back(holder: Any, key: str, old: Any) -> None:
         holder[:] = old
     elif key == _CONTENTS and isinstance(holder, dict):
         holder.clear()
-        holder.update(zip(old[: len(old) // 2], old[len(old) // 2 :]))
+        holder.update(dict(zip(old[: len(old) // 2], old[len(old) // 2 :])))  # Keras's takes no pairs
 
 
 def _contents(holder: Any) -> dict[str, Any]:
