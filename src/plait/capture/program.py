@@ -17,7 +17,7 @@ from typing import Any
 from plait.capture import numpy, python
 from plait.capture.core import control, direct, libraries
 from plait.capture.core.arena import Arena, Knowledge, Need, arena
-from plait.capture.core.budget import Budget, OverBudget
+from plait.capture.core.budget import Budget, OverBudget, Patience
 from plait.capture.core.errors import CompileError, Unsupported
 from plait.capture.core.guards import History, Restart
 from plait.capture.core.merged_orders import MergedOrders
@@ -59,7 +59,7 @@ _LANGUAGE = Language(
     making.stored_copy,
     importing.imported,
 )
-_MOST_ASIDES = 64
+_MOST_ASIDES, _MOST_DEFERRED = 64, 6
 _OBJECTS_OF_A_LONG_COMPILE = 50_000
 _PYTHON_FRAMES = 6000  # capture takes a few dozen for each call of the user's
 
@@ -224,16 +224,25 @@ def capture(
     lessons: dict[Any, Any] | None = None,
     allows_asides: bool = False,
     may_import: bool = True,
-    has_frames: bool = False,
+    patience: Patience | None = None,
     is_for_export: bool = False,
 ) -> Captured:
     """The most general program that can be had. What the function needs to know is made a constant.
 
-    With `has_frames`, Python can run a statement that is refused, so less is tried for the sake of one.
+    With `patience`, Python can run a statement that is refused, so less is tried for the sake of one.
     """
     asides: dict[tuple[str, int], CompileError] = {}
+    deferred = set[Any]()
     dtypes.notice_bfloat16()
-    lists_read, followed, budget = set[str](), set[str](), Budget(has_frames)
+    has_frames, budgets = patience is not None, list[Budget]()
+
+    def new_budget() -> Budget:
+        if patience is not None and budgets:
+            patience.wasted += budgets[-1].joins
+        budgets.append(Budget() if patience is None else patience.budget())
+        return budgets[-1]
+
+    lists_read, followed, budget = set[str](), set[str](), new_budget()
 
     def is_final(captured: Captured) -> bool:
         """Unrolling could only show that the line is never reached."""
@@ -242,7 +251,7 @@ def capture(
     def attempt(approach: _Approach) -> Captured:
         outside = Outside(approach.history, approach.assumes_large, lists_read)
         trace = approach.trace(outside, Peeker({"args": args, "kwargs": kwargs}) if is_single_use else None)
-        trace.asides, trace.is_for_export = asides, is_for_export
+        trace.asides, trace.deferred, trace.is_for_export = asides, deferred, is_for_export
         trace.watches_flags &= not is_for_export
         trace.part(library_source.Wanted).update(followed)
         trace.budget, trace.lessons, orders = budget, lessons or {}, trace.part(MergedOrders)
@@ -292,7 +301,7 @@ def capture(
             or not (known.sites or known.families)
         ):
             return captured
-        budget = Budget(has_frames)
+        budget = new_budget()
         unrolled = attempt(_Approach(history))
         return captured if unrolled.error else unrolled
 
@@ -302,22 +311,47 @@ def capture(
         if captured.error is None or not (names := library_source.lacking_rules(captured.error) - followed):
             return captured
         followed.update(names)
-        budget = Budget(has_frames)
+        budget = new_budget()
         again = following_as_needed()
         if again.error is None or not library_source.is_inside(again.error):
             return again
         captured.error.__cause__ = again.error
         return captured
 
-    captured = first = following_as_needed()
-    while allows_asides and captured.error and not captured.outside.sharding:
-        if not _set_aside(captured.error, asides):
-            return replace(first, error=_root_cause(captured.error, asides))
-        captured = following_as_needed()
-    if asides and captured.error is None and captured.outside.has_hidden_state():
-        return first  # an aside might change such an object
-    captured.asides = [x for x in dict.fromkeys(asides.values()) if not isinstance(x, UsesAside)]
-    return captured
+    def setting_aside() -> Captured:
+        asides.clear()
+        captured = first = following_as_needed()
+        while allows_asides and captured.error and not captured.outside.sharding:
+            if not _set_aside(captured.error, asides):
+                return replace(first, error=_root_cause(captured.error, asides))
+            captured = following_as_needed()
+        if asides and captured.error is None and captured.outside.has_hidden_state():
+            return first  # an aside might change such an object
+        captured.asides = [x for x in dict.fromkeys(asides.values()) if not isinstance(x, UsesAside)]
+        return captured
+
+    captured = first = setting_aside()
+    while allows_asides and captured.error and _defer(captured, deferred):
+        budget = new_budget()
+        captured = setting_aside()
+    if patience is not None and captured.error:
+        patience.wasted += budget.joins
+    return first if captured.error else captured
+
+
+def _defer(captured: Captured, deferred: set[Any]) -> bool:
+    """The last resort of a transformation: only a call that reaches the line is refused."""
+    error = captured.error
+    if (
+        error is None
+        or not error.is_on_one_path
+        or isinstance(error, OverBudget)
+        or captured.outside.sharding
+    ):
+        return False
+    is_new = error.identity not in deferred
+    deferred.add(error.identity)
+    return is_new and len(deferred) <= _MOST_DEFERRED
 
 
 def _set_aside(error: CompileError, asides: dict[tuple[str, int], CompileError]) -> bool:

@@ -83,6 +83,7 @@ class Compiled(Selector, Wrapper):
             return InPrecision(self.precision)(self, *args, **kwargs)
         if is_capturing():
             return current().language.call(self, args, kwargs)
+        self.patience.wasted = 0
         if not self._disabled and (reason := loader.obstacle()):
             if not self.may_fall_back:
                 raise CompileError(reason, "use a system that docs/platforms.md lists")
@@ -143,7 +144,7 @@ class Compiled(Selector, Wrapper):
         device = next((x.device for x in residents_among(args, kwargs)), None)
         if (python := self._pythons.get(device)) is None:
             options = replace(self.options, device=device or self.options.device)
-            python = self._pythons.setdefault(device, Python(self.function, options))
+            python = self._pythons.setdefault(device, Python(self.function, options, self.patience))
         while isinstance(callee, Compiled):
             callee = callee.function
         try:

@@ -8,6 +8,7 @@ import itertools
 from dataclasses import replace
 from typing import Any
 
+from plait.capture.core.budget import Patience
 from plait.capture.core.errors import CompileError, LeftCompiledRange, Printed, forget_frames
 from plait.capture.core.guards import History
 from plait.capture.library.rehearsal import Untried
@@ -27,8 +28,8 @@ class Selector(abc.ABC):
     may_import = False
     """Whether each call may copy large containers. A piece may be entered too often for that."""
 
-    def __init__(self, options: Options) -> None:
-        self.options, self.history = options, History()
+    def __init__(self, options: Options, patience: Patience | None = None) -> None:
+        self.options, self.history, self.patience = options, History(), patience or Patience()
         self.recompiles: list[str] = []
         """Why each compile happened."""
         self.disk_hits = 0
@@ -118,7 +119,7 @@ class Selector(abc.ABC):
             lessons=self._lessons,
             allows_asides=self.allows_asides,
             may_import=self.may_import,
-            has_frames=self.may_fall_back,
+            patience=self.patience if self.may_fall_back else None,
         )
         options.for_arrays_on(captured.outside.device).backend.require_device()  # even to fall back
         self.history.record(captured.outside.integers)

@@ -10,7 +10,7 @@ MOST_EXPRESSIONS = 400_000
 MOST_JOINS = 5_000
 MOST_UNROLLED_EXPRESSIONS = 15_000
 """For a loop that Python could run instead, outside any loop that would repeat it."""
-_VALUES_IN_A_JOIN = 32
+_VALUES_IN_A_JOIN, _LEAST_JOINS = 32, 400
 
 
 class OverBudget(CompileError):
@@ -18,8 +18,20 @@ class OverBudget(CompileError):
 
 
 @dataclass
+class Patience:
+    """Failed captures use up the joins of later ones, since a refusal recurs in each caller."""
+
+    wasted: float = 0
+
+    def budget(self) -> Budget:
+        return Budget(True, min(self.wasted, max(MOST_JOINS - _LEAST_JOINS, 0)))
+
+
+@dataclass
 class Budget:
     has_frames: bool = False
+    forfeit: float = 0
+    """The joins that it may not spend."""
     expressions: int = 0
     joins: float = 0
     """Branches, rounds of loops and library calls. One that carries many values counts as more."""
@@ -34,8 +46,9 @@ class Budget:
 
     def spend_join(self, values: int = 0) -> None:
         self.joins += 1 + values / _VALUES_IN_A_JOIN
-        if self.joins > MOST_JOINS:
+        if self.joins > MOST_JOINS - self.forfeit:
+            most = round(MOST_JOINS - self.forfeit)
             raise OverBudget(
-                f"compiling would unroll more than {MOST_JOINS:,} branches, loops and library calls",
+                f"compiling would unroll more than {most:,} branches, loops and library calls",
                 "keep the data in arrays, not in many Python objects, or compile a part of the function",
             )

@@ -8,6 +8,7 @@ from typing import Any
 
 from plait.capture.core import heap
 from plait.capture.core.heap import Snapshot
+from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.objects import (
     Either,
     Instance,
@@ -79,6 +80,8 @@ def walk(value: Any, stops: Callable[[Any], bool] | None = None) -> Iterator[Any
         if isinstance(value, _HOLDERS) and id(value) not in around and not (stops and stops(value)):
             items = value.options if isinstance(value, Either) else (decompose(value) or (0, ()))[1]
             pending += zip(reversed(items), itertools.repeat((*around, id(value))))
+        elif isinstance(value, LongTuple):
+            pending.append((value.items, around))
         elif isinstance(value, Namespace):
             pending += [(x, around) for x in own_attributes(value.instance).values() if x is not value]
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from plait.capture.core import forms, pauses
+from plait.capture.core import forms, pauses, successors
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import arena
-from plait.capture.core.errors import NeedsUnrolling, PathEnded, Raised
+from plait.capture.core.errors import CompileError, Failure, NeedsUnrolling, PathEnded, Raised
 from plait.capture.core.forms import Composite, Union
 from plait.capture.core.heap import DEAD, UNBOUND, Cell
 from plait.capture.core.joins import Join, State
@@ -69,12 +69,24 @@ def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
         outcome, known = [], [x for x in facts.implied(test, holds) if _is_visible(x)]
         narrowed = narrowing().knowing(test, holds)
         with b.inside(block), trace.heap.undone() as changes, sizes.assuming(known), narrowed, path():
-            outcome.append(contained(run, DEAD))
+            outcome.append(contained(functools.partial(_deferring_refusals, run), DEAD))
         b.location = location
         states.append({**changes, _RESULT: outcome[0]} if outcome else None)
     result = _join_branches(test, blocks, states, region)
     resume()
     return unreachable() if result is DEAD and b.catcher is not None else result
+
+
+def _deferring_refusals(run: Callable[[], Any]) -> Any:
+    """One path of a branch. A refusal that is known to lie on it is raised only by a call that takes it."""
+    try:
+        return run()
+    except CompileError as error:
+        error.is_on_one_path = True
+        if error.identity not in current().deferred:
+            raise
+        failure = Failure(functools.partial(CompileError, error.cause, error.fix), error.location)
+        raise Raised(failure, CompileError) from None
 
 
 def contained(body: Callable[[], Any], on_exception: Any) -> Any:
@@ -210,7 +222,9 @@ def loop(count: Size | None, go: Any, body: Callable[[Any], Any], changing: Iter
         )
         if _emit_loop(remaining, go, lambda k: body(integer(k + skipped)), changing, can_peel):  # noqa: B023
             return
+        before, region = {cell: cell.value for cell in changing}, Region()
         go = body(skipped)
+        _merge_successors(before, region)
 
 
 def _emit_loop(
@@ -228,9 +242,11 @@ def _emit_loop(
         with b.inside(block, repeats=True):
             next_go = b.constant(False)
             with trace.heap.undone() as changes, path():
-                _commit(join.unpack(block.params))
+                _commit(carried := join.unpack(block.params))
                 iteration = functools.partial(contained, functools.partial(body, block.params[0].size), False)
-                next_go, final = ops.value_of(watch.iteration(iteration), BOOL), changes
+                goes_on = watch.iteration(iteration)
+                _merge_successors(trace.heap.journal | carried, region)
+                next_go, final = ops.value_of(goes_on, BOOL), changes
             b.location = location
             trace.budget.spend_join(len(final) + len(block.params))
             newly = {slot: slot.value for slot in final if slot not in initial}
@@ -282,6 +298,12 @@ def _emit_loop(
     watch.after_loop()
     resume()
     return True
+
+
+def _merge_successors(before: dict[Any, Any], region: Region) -> None:
+    for slot, first in before.items():
+        if isinstance(slot, Cell) and (alike := successors.rivals(slot.value, first, region)):
+            current().heap.set(slot, on_each_option(functools.partial(successors.copied, alike), slot.value))
 
 
 def _as_last(merged: Any, last: Any) -> Any:

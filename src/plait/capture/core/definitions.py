@@ -9,6 +9,8 @@ import threading
 import types
 from typing import Any
 
+import numpy as np
+
 from plait.capture.core import container_classes, libraries, mirrors
 from plait.capture.core.container_classes import ITEMS, MEMBERS
 from plait.capture.core.guards import History
@@ -236,7 +238,7 @@ class Definitions(Inputs, abc.ABC):
             member, read = base.__dict__[name], f"{holder}[{name!r}]"
             if base is object or isinstance(member, types.MemberDescriptorType | types.GetSetDescriptorType):
                 return member
-            if isinstance(member, _OF_BUILTINS) and member.__objclass__ in (dict, list):
+            if isinstance(member, _OF_BUILTINS) and member.__objclass__ in (dict, list, np.ndarray):
                 guards.require(f"{read} is {guards.constant(member)}", f"{path} changed")
                 return member
             if type(member) not in _DESCRIPTOR_PARTS:

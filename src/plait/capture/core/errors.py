@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import functools
 import traceback
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -27,10 +28,17 @@ class CompileError(Exception):
     """A function cannot be compiled. It names the line, the cause and the fix."""
 
     __module__ = "plait"
+    is_on_one_path = False
+    """Whether it lies in a run-time branch, which a call may not take."""
 
     def __init__(self, cause: str, fix: str = DEFAULT_FIX, location: Location = NOWHERE) -> None:
         super().__init__(cause, fix, location)
         self.cause, self.fix, self.location = cause, fix, location
+
+    @property
+    def identity(self) -> Any:
+        """It is the same in another capture."""
+        return self.cause, *(place[:2] for place in self.location.chain())
 
     def __str__(self) -> str:
         chain = self.location.chain()
@@ -129,14 +137,19 @@ def located(exception: BaseException, location: Location, is_users: bool = False
     return exception.with_traceback(chain)
 
 
-def _frame_at(place: Location) -> types.FrameType:
-    """A finished frame that a traceback shows as the user's line."""
+@functools.lru_cache(maxsize=1024)
+def _failing_code(file: str, line: int, function: str) -> types.CodeType:
     tree = ast.parse("1 / 0")
     for node in ast.walk(tree):
-        node.lineno = node.end_lineno = place.line  # type: ignore[attr-defined]
+        node.lineno = node.end_lineno = line  # type: ignore[attr-defined]
         node.col_offset = node.end_col_offset = -1  # type: ignore[attr-defined]
+    return compile(tree, file, "exec").replace(co_name=function)
+
+
+def _frame_at(place: Location) -> types.FrameType:
+    """A finished frame that a traceback shows as the user's line."""
     try:
-        exec(compile(tree, place.file, "exec").replace(co_name=place.function), {})
+        exec(_failing_code(place.file, place.line, place.function), {})
     except ZeroDivisionError as error:
         assert error.__traceback__ is not None and error.__traceback__.tb_next is not None
         return error.__traceback__.tb_next.tb_frame

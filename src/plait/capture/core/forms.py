@@ -20,6 +20,7 @@ from plait.capture.core.containers import arrays_in, compose, decompose, slots_o
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import DEAD, Snapshot
 from plait.capture.core.holders import Record
+from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.number_forms import Number, number_form
 from plait.capture.core.objects import (
     Either,
@@ -437,10 +438,15 @@ def opened(value: Any, region: Region) -> Form:
         return Union(tuple(describe(option, region) for option in value.options))
     if isinstance(value, Opaque):
         return value.form_in(region) if hasattr(value, "form_in") else OpaqueForm(value.sample)
+    if isinstance(value, LongTuple):
+        value._refuse()
     if isinstance(value, Text):
         return TextForm(value.length if isinstance(value.length, int) else None)
     if isinstance(value, Stored):
-        return Reference(value._family) if type(value) is value._family.kind else value._refuse()
+        if type(value) is not value._family.kind:  # a view, of a dict that is stored only on some paths
+            arena().blame_copies()
+            value._refuse()
+        return Reference(value._family)
     if isinstance(value, (Snapshot, Instance, *heap.CONTAINERS)):
         arena().note(Need.CHANGED if isinstance(value, Snapshot) else Need.COPIED, [site_of(value)])
     if isinstance(value, Growing):

@@ -113,6 +113,11 @@ class Heap:
         """How many journals are open."""
         return len(self._journals)
 
+    @property
+    def journal(self) -> dict[Slot, Any]:
+        """The older slots that the innermost region has changed, with their first values."""
+        return self._journals[-1][1]
+
     def slot_of(self, container: Any) -> Contents | None:
         return self._contents.get(id(container))
 

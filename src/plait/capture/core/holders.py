@@ -26,6 +26,19 @@ class Holder(Foreign):
     path: str
 
 
+@dataclass(eq=False)
+class Labels(Foreign):
+    """An array of strings. Its `source` is None unless it is the caller's."""
+
+    array: Any
+    path: str
+
+    @staticmethod
+    def of(array: Any, source: Any = None, path: str = "this array") -> Labels:
+        cause = f"{path} has the dtype {array.dtype}, and such an array can only be read as a constant"
+        return Labels(source, cause, "use numbers as labels", array, path)
+
+
 def is_holder(kind: type) -> bool:
     pandas = sys.modules.get("pandas")
     return kind is np.lib.npyio.NpzFile or (pandas is not None and kind in (pandas.DataFrame, pandas.Series))

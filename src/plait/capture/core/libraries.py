@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import copy
+import datetime
 import functools
 import inspect
 import io
@@ -20,6 +22,9 @@ import numpy as np
 from plait.runtime.gpu.arrays import Resident
 
 NUMERIC = ("numpy", "scipy", "ml_dtypes")
+WRAPPERS = (collections.UserList, collections.UserDict)
+"""They are plain Python, and are there for the user to derive from."""
+DATES = (datetime.date, datetime.datetime, datetime.timedelta)
 _OURS = __file__.rpartition("capture")[0]
 _OURS_AND_PYTHONS = os.path.dirname(os.__file__), _OURS, "<frozen"
 _HEAP_TYPE = 1 << 9
@@ -180,7 +185,7 @@ def is_plain_class(cls: type, root: Any = object, followed: tuple[str, ...] = ()
     in_library = (
         is_library(package_of(base)) and package_of(base) not in (*_WITH_PLAIN_CLASSES, *followed)
         for base in bases
-        if base.__module__ != "collections.abc"
+        if base.__module__ != "collections.abc" and base not in WRAPPERS
     )
     return (
         all(base.__flags__ & _HEAP_TYPE for base in bases)

@@ -107,6 +107,8 @@ class ListMirror(Mirror):
     def _renew(self, start: int, new: list[Any]) -> None:
         """Changes items that this call has added. Other threads' items may have come between them."""
         old, target = self.known, self.target
+        if start >= len(old):
+            return
         changed = [k for k in range(start, min(len(old), len(new))) if not is_unchanged(old[k], new[k])]
         place = len(target)
         for position in range(len(old) - 1, changed[0] - 1, -1) if changed else ():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -248,7 +248,7 @@ class Registry(Foreign):
     """A large dict without numbers, such as `sys.modules`. Only the keys asked for are guarded."""
 
     path: str
-    original: dict[str, Any]
+    original: Mapping[str, Any]
 
 
 @dataclass(eq=False)

@@ -7,6 +7,7 @@ import enum
 import functools
 import itertools
 import logging
+import os
 import re
 import sys
 import threading
@@ -30,11 +31,12 @@ from plait.capture.core import (
 )
 from plait.capture.core.arena import CALLERS, Need, arena
 from plait.capture.core.array_forms import ArrayForm
+from plait.capture.core.defaulting import kind_for
 from plait.capture.core.definitions import Definitions
 from plait.capture.core.guards import History
 from plait.capture.core.guises import Disguised, Guise, held_as
 from plait.capture.core.heap import UNBOUND, Cell, Slot
-from plait.capture.core.holders import Holder, Records, Table, is_holder
+from plait.capture.core.holders import Holder, Labels, Records, Table, is_holder
 from plait.capture.core.lists import Range, slot_for
 from plait.capture.core.objects import (
     Foreign,
@@ -234,6 +236,21 @@ class Outside(Definitions):
             taken, first, _ = self._mutable[id(value)]
             guards.require(f"{name} is {first}", f"{path} is no longer the same object as another")
             return taken
+        if value is os.environ:
+            guards.require(f"{name} is {guards.constant(value)}", f"{path} changed")
+            return Registry(name, f"all of {path} is used", "look up only constant keys", path, value)
+        if (
+            kind in libraries.DATES
+            and getattr(value, "tzinfo", None) is None
+            and not current().budget.has_frames
+        ):
+            guards.require(f"repr({name}) == {repr(value)!r}", f"{path} changed")
+            return value
+        if kind_for(value):
+            if kind is collections.defaultdict:
+                factory = guards.constant(value.default_factory)
+                guards.require(f"{name}.default_factory is {factory}", f"{path} changed")
+            return self._container(value, name, path, static)
         return (
             self._container(value, name, path, static)
             if kind in _CONTAINERS
@@ -268,6 +285,8 @@ class Outside(Definitions):
         memory, own = staging.numbers_of(value), guards.bind(f"{guards.constant(staging.numbers_of)}({name})")
         if value.dtype.names is not None:
             traced: Array = self._records(memory, own, path, guise, leading)
+        elif kind is np.ndarray and value.dtype.kind in "US" and not (leading or current().budget.has_frames):
+            return Labels.of(value, name, path)
         elif held_as(value.dtype) is None:
             fix = "convert it to a boolean, integer, float or complex dtype"
             return Foreign(name, f"{path} has the dtype {value.dtype}", fix)
@@ -340,17 +359,19 @@ class Outside(Definitions):
             self.registries.append(registry)
             self._mutable[id(value)] = (registry, name, value)
             return registry
-        copy = (base or type(value))()
+        defaulting = kind_for(value)
+        copy: Any = (base or defaulting or type(value))()
         self._mutable.setdefault(id(value), (copy, name, value))
         current().heap.adopt(copy, builder().program, external=True)
         self.targets[slot_for(copy)] = (name, None, False)
-        if arena().knowledge and arena().knowledge.may_import and not (static or base):  # type: ignore[union-attr]
+        if arena().knowledge and arena().knowledge.may_import and not (static or base or defaulting):  # type: ignore[union-attr]
             arena().sites[slot_for(copy)] = site
             if _is_large(value) and not _dtype_of_items(value if isinstance(value, list) else []):
                 arena().note(Need.ASKED, [site])
                 refuse(f"{path} is large")
-        value = type(copy).copy(value)  # another thread may be changing it
-        name = self.guards.bind(f"dict.copy({name})") if base is dict else name  # past its own `__getitem__`
+        value = (dict if defaulting else type(copy)).copy(value)  # another thread may be changing it
+        if base is dict or defaulting:  # past its own `__getitem__`
+            name = self.guards.bind(f"dict.copy({name})")
         if isinstance(value, list):
             return self._list(value, copy, name, path, static)
         if isinstance(value, set):

@@ -25,9 +25,11 @@ from plait.capture.core import (
 )
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Family, Stored
+from plait.capture.core.defaulting import maker_of
 from plait.capture.core.guises import Disguised, in_guise
 from plait.capture.core.heap import UNBOUND, Cell, Slot
-from plait.capture.core.holders import Record, Records
+from plait.capture.core.holders import Labels, Record, Records
+from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.objects import (
     Either,
     Foreign,
@@ -86,11 +88,15 @@ def _setter(cls: type, name: str) -> Callable[[Any, str, Any], None]:
 
 def _builder_of(cls: type, names: Sequence[str]) -> Callable[[dict[str, Any]], Any]:
     """What makes an object of its attributes, and runs none of the class's code."""
-    root: Any = next(x for x in (dict, list, tuple, types.SimpleNamespace, object) if issubclass(cls, x))
+    roots = (dict, list, tuple, np.ndarray, types.SimpleNamespace, object)
+    root: Any = next(x for x in roots if issubclass(cls, x))
     setters = {name: _setter(cls, name) for name in names}
 
     def build(attributes: dict[str, Any]) -> Any:
-        instance = root.__new__(cls, *[attributes.pop(container_classes.ITEMS)] if root is tuple else ())
+        if root is np.ndarray:  # this cannot be made without its `__array_finalize__`
+            vars(instance := attributes.pop(container_classes.ITEMS).view(cls)).clear()
+        else:
+            instance = root.__new__(cls, *[attributes.pop(container_classes.ITEMS)] if root is tuple else ())
         for name, value in attributes.items():
             if value is not UNBOUND:  # it was set on another path
                 setters[name](instance, name, value)
@@ -244,6 +250,10 @@ class Rebuilder:
                 return f"{self.expression(tuple(value.options))}[{choice}]"
             case Foreign() | Function() if value.source is not None:
                 return self.external(value.source)
+            case Labels():  # a view of the caller's is read-only here
+                return (
+                    f"{self.constant(value.array)}.copy()" if value.array.flags.writeable else value._refuse()
+                )
             case Instance() if value._source is not None:
                 return self.external(value._source)
             case Instance():
@@ -253,6 +263,8 @@ class Rebuilder:
                 value._refuse()
             case Namespace():
                 return self._attributes(value)
+            case LongTuple():
+                return f"tuple({self.expression(value.items)})"
             case lists.Range() | slice():
                 parts = ", ".join(map(self.expression, (value.start, value.stop, value.step)))
                 return f"{'slice' if isinstance(value, slice) else 'range'}({parts})"
@@ -296,7 +308,7 @@ class Rebuilder:
             + ", ".join(f"{self.expression(key)}: {self.expression(x)}" for key, x in container.items())
             + "}"
         )
-        return pairs if type(container) is dict else f"{self.constant(type(container))}({pairs})"
+        return pairs if type(container) is dict else f"{self.constant(maker_of(container))}({pairs})"
 
     def _rows(self, rows: forms.Growing, start: str = "0") -> str:
         buffers, row = iter(rows.form.columns()), f"row{len(self._starts)}"

@@ -12,6 +12,7 @@ from plait.capture.core import heap
 from plait.capture.core.arena import Stored
 from plait.capture.core.heap import DEAD, Snapshot
 from plait.capture.core.holders import Record
+from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.objects import (
     Either,
     Foreign,
@@ -78,6 +79,8 @@ class Region:
                 return self.sees(sizes.symbols(value._number))
             case Instance():
                 return value._born < self.started
+            case LongTuple():
+                return self.outlasts(value.items)
             case Namespace():
                 return self.outlasts(value.instance)
             case Function():

@@ -24,7 +24,7 @@ def _own_bases(cls: type) -> list[type]:
     return [base for base in cls.__mro__ if base not in np.memmap.__mro__]
 
 
-def _changes_behaviour(name: str) -> bool:
+def changes_behaviour(name: str) -> bool:
     """NumPy's functions call methods such as `sum`, so to replace any member may change a result."""
     return name not in _HARMLESS_NAMES and (name.startswith("__") or hasattr(np.ndarray, name))
 
@@ -81,6 +81,6 @@ def objection(cls: Any, guards: Guards) -> str | None:
         guards.require(f"{holder}.keys() == {guards.constant(frozenset(members))}", reason)
         for name in sorted({"__array_finalize__", "__array_priority__"} & members.keys()):
             guards.require(f"{holder}[{name!r}] is {guards.constant(members[name])}", reason)
-    if own := next((name for base in bases for name in vars(base) if _changes_behaviour(name)), None):
+    if own := next((name for base in bases for name in vars(base) if changes_behaviour(name)), None):
         return f"it has its own `{own}`"
     return "its `__array_finalize__` does more than copy attributes" if inherited(cls) is None else None

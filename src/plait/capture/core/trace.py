@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, TypeVar
 
@@ -75,6 +75,8 @@ class Trace:
         """Real arguments for the calls that rejected made-up ones."""
         self.asides: dict[tuple[str, int], CompileError] = {}
         """The lines that Python runs, each with the refusal that it met."""
+        self.deferred: Collection[Any] = ()
+        """The identities of the refusals that are left to the calls that reach them."""
         self.has_stubs = False
         """Whether there are such calls for which real arguments have yet to be found."""
         self.has_effects = False

@@ -9,13 +9,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import io
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from plait.capture.core import containers, forms, libraries
-from plait.capture.core.arena import Stored
+from plait.capture.core.arena import Container, Stored
 from plait.capture.core.errors import CompileError, PathEnded, Unsupported, kept, located
 from plait.capture.core.object_parts import arrays_inside
 from plait.capture.core.objects import Foreign, Function, Instance, Partial
@@ -30,7 +31,7 @@ from plait.capture.library.purity import Conduct
 from plait.capture.library.rehearsal import Untried, is_rehearsing, stand_in_for
 from plait.capture.library.routines import routine_of
 from plait.capture.library.undoing import note_effect
-from plait.ir.graph import Value
+from plait.ir.graph import OBJECT, Value
 from plait.ir.primitives import Callee, Routine
 
 _MOST_RESULTS = 256
@@ -67,6 +68,24 @@ def _objects_in(arguments: Any) -> Iterator[Opaque]:
             refuse("a function or an object of the user's is passed to a library call", kind=Unsupported)
         elif isinstance(value, forms.Growing) and value.form.item.has_references():
             refuse("a list of containers or objects that is built at run time is passed to a library call")
+
+
+def _shown(value: Any) -> Any:
+    """For a call that only makes text of it, a real copy of a stored container."""
+    if type(value) is tuple:
+        return tuple(map(_shown, value))
+    is_nested = (rows := forms.growing(value)) is not None and rows.form.item.has_references()
+    if not (is_nested or isinstance(value, Container)):
+        return value
+    rebuilder, made = Rebuilder(is_result=False), Value(OBJECT)
+    build = rebuilder.function(f"[{rebuilder.expression(value)}]")
+    builder().append_unguarded("call", rebuilder.values, {"callee": Callee("copy", build)}, [made])
+    return Opaque(made, [] if is_nested else value.python_type())
+
+
+def _makes_text(function: Any, name: str, args: Sequence[Any]) -> bool:
+    is_formatting = name == "str.format" or (function is operator.mod and type(args[0]) is str)
+    return is_formatting or name == "format" or function is str or function is repr
 
 
 def refuse_effects(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -348,6 +367,8 @@ def call_library(
     """
     current().budget.spend_join()
     name = name or libraries.public_name(function)
+    if conduct.is_a_message or _makes_text(function, name, args):
+        args = _shown(tuple(args))
     documented = _documented(function, args, name)
     if name.endswith(".shuffle") and any(isinstance(x, list) for x in (*args, *kwargs.values())):
         refuse("shuffling a Python list in place is not supported", "shuffle an array instead")

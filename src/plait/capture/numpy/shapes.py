@@ -213,7 +213,8 @@ def expand_dims(a: Any, axis: Any) -> Array:
 
 def _is_from_data(size: sizes.Size) -> bool:
     """If not, fixing the arguments' sizes or unrolling a loop would make it a constant."""
-    return any(x.made_by("call") or x.made_by("reduce") for x in values_in(sizes.symbols(size)))
+    makers = (x.op for x in values_in(sizes.symbols(size)) if x.op is not None)
+    return any(op.name in ("call", "reduce") or (op.blocks and op.name != "loop") for op in makers)
 
 
 @implements(np.squeeze, method="squeeze")

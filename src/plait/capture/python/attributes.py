@@ -16,10 +16,9 @@ import numpy as np
 from plait.capture.core import control, direct, libraries, lists, object_rules
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container
-from plait.capture.core.errors import Unsupported
 from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND
-from plait.capture.core.holders import Holder, Record
+from plait.capture.core.holders import Holder, Labels, Record
 from plait.capture.core.merged_orders import merged_orders
 from plait.capture.core.objects import (
     Descriptor,
@@ -45,10 +44,14 @@ from plait.capture.numpy import shapes
 from plait.capture.numpy.attributes import Flags, set_flags
 from plait.capture.numpy.placeholder_arrays import Placeholder
 from plait.capture.python import (
+    array_objects,
     container_objects,
     disguises,
     event_marks,
+    exceptions,
     held_by_name,
+    labels,
+    lookups,
     records,
     signatures,
     sparse_entry,
@@ -108,6 +111,8 @@ def instance_attribute(instance: Instance, name: str, may_fall_back: bool = True
         _manages(member) and hasattr(usable(member)._class, "__get__")
     ):
         return bound(member, instance)
+    if isinstance(member, types.GetSetDescriptorType) and member.__objclass__ is np.ndarray:
+        return array_objects.attribute(instance, name)
 
     def resolve(own: Any) -> Any:
         if own is not UNBOUND:
@@ -162,6 +167,8 @@ def _class_attribute(value: Any, name: str) -> Any:
         return bound(member, value)
     if isinstance(of_meta, Function):
         return Partial(of_meta, (cls,))
+    if value is cls and name == "__subclasses__":
+        return Partial(lookups.subclasses_of, (cls,))
     if value is cls and (
         hasattr(type, name) or hasattr(type(cls), "__getattr__") or isinstance(of_meta, Descriptor)
     ):
@@ -197,6 +204,8 @@ def get_attribute(value: Any, name: str) -> Any:
         return Partial(np.asarray, (value,))
     if isinstance(value, Record):
         return records.attribute(value, name)
+    if isinstance(value, Labels):
+        return labels.attribute(value, name)
     if isinstance(value, Holder):
         return held_by_name.attribute(value, name)
     if is_mixed(value):
@@ -211,6 +220,10 @@ def get_attribute(value: Any, name: str) -> Any:
         return Partial(current().language.call_method, (value, name))
     if isinstance(value, Placeholder):
         return getattr(value, name) if name in value.READABLE else value._refuse()
+    if isinstance(value, exceptions.ClassOf):
+        return value.name() if name == "__name__" else value._refuse()
+    if isinstance(value, lookups.Globals):
+        return Partial(lookups.Globals.get, (value,)) if name == "get" else value._refuse()
     if isinstance(value, Registry) and name == "get":
         return Partial(_registered, (value,))
     if (
@@ -226,7 +239,7 @@ def get_attribute(value: Any, name: str) -> Any:
         )
         return fail(_no_attribute(owner, name)) if member is UNBOUND else bound(member, owner)
     if is_exception(value):
-        refuse(f"`{name}` of an exception is known only at run time", "use `str` of it", Unsupported)
+        return exceptions.attribute_of(value, name)
     if method := distributions.unbound_method(value, name):
         return Partial(method, (value,))
     if (found := sparse_entry.attempt("attribute", value, name)) is not NotImplemented:
@@ -281,6 +294,8 @@ def store_attribute(instance: Instance, name: str, value: Any) -> None:
         current().language.call(member.setter, (instance, value), {})
     elif _manages(member):
         (special(usable(member), "__set__") or fail(AttributeError("__set__")))(instance, value)
+    elif isinstance(member, types.GetSetDescriptorType) and member.__objclass__ is np.ndarray:
+        array_objects.set_attribute(instance, name, value)
     elif name == "__dict__":
         container_objects.become_namespace(instance, value)
     elif (namespace := container_objects.namespace_of(instance)) is not None:

@@ -16,7 +16,7 @@ import numpy as np
 from plait.capture.core import containers, control, lists
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Stored
-from plait.capture.core.errors import Raised, Unsupported
+from plait.capture.core.errors import Raised
 from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND, Cell
 from plait.capture.core.objects import (
@@ -44,6 +44,8 @@ from plait.capture.python import (
     subscripts,
     summing,
 )
+from plait.capture.python.combinatorics import product
+from plait.capture.python.exceptions import ClassOf
 from plait.capture.python.iteration import Indexed, Producer, for_each, indexed
 from plait.capture.python.library_functions import runs_code
 from plait.capture.python.mixed_numbers import as_each_type, as_index
@@ -71,7 +73,6 @@ implements(object.__init__)(lambda instance: None)
 implements(super)(attributes.Super)
 implements(functools.partial)(lambda function, /, *args, **kwargs: Partial(function, args, kwargs))
 implements(list)(lambda iterable=(): iteration.collect(iterable))
-implements(tuple)(lambda iterable=(): tuple(iteration.items_of(iterable)))
 implements(divmod)(
     lambda a, b: (
         divmod(a, b) if protocols.has_symbolic((a, b)) else (binary("floordiv", a, b), binary("mod", a, b))
@@ -116,7 +117,7 @@ def _print(*values: Any, **options: Any) -> None:
 @implements(type)
 def _type(value: Any) -> Any:
     if protocols.is_exception(value):
-        refuse("the class of an exception is known only at run time", "use `isinstance`", Unsupported)
+        return ClassOf(value)
     if isinstance(value, Partial):
         refuse("the exact type of a method or a partial is asked for")
     return control.on_each_option(protocols.type_of, as_each_type(value))
@@ -441,28 +442,9 @@ def _filter(function: Any, iterable: Any) -> Producer:
     )
 
 
-@implements(itertools.product)
-def _product(*iterables: Any, repeat: int = 1) -> Producer:
-    factors = [iteration.collect(x) if isinstance(x, iteration.OneShot) else x for x in iterables] * repeat
-
-    def drive(consume: iteration.Consumer) -> None:
-        go = Cell("whether to go on", True)
-
-        def extend(chosen: tuple[Any, ...]) -> Any:
-            if len(chosen) == len(factors):
-                current().heap.set(go, consume(chosen))
-            else:
-                for_each(factors[len(chosen)], lambda item: extend((*chosen, item)))
-            return go.value
-
-        extend(())
-
-    return Producer(drive)
-
-
 @implements(np.ndindex)
 def _ndindex(*shape: Any) -> Producer:
-    return _product(*map(_range, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape))
+    return product(*map(_range, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape))
 
 
 @implements(np.ndenumerate)

@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import itertools
 import types
 from typing import Any
 
@@ -36,22 +37,27 @@ from plait.capture.core.tracers import Opaque, Symbolic
 from plait.capture.library import float_errors, overwriting
 from plait.capture.python import (
     array_iteration,
+    array_objects,
     attributes,
     container_objects,
     disguises,
     doubtful_arrays,
+    held_by_name,
+    labels,
     library_functions,
     library_source,
     managers,
     methods,
     mixed_numbers,
     protocols,
+    record_making,
     recursion,
     sourceless,
     sparse_entry,
     uneven_lists,
+    unzipping,
 )
-from plait.capture.python.iteration import Producer, hold
+from plait.capture.python.iteration import Producer, collect, for_each, hold
 from plait.capture.python.mixed_numbers import as_each_type
 from plait.capture.python.outlines import outline_of
 from plait.capture.python.setting_aside import with_asides
@@ -64,6 +70,9 @@ from plait.ir.graph import NOWHERE
 
 RECURSION_LIMIT = 64
 _READING = (*libraries.NUMERIC, "math", "statistics", "random")
+_DISPATCHING = functools.singledispatch(repr).__code__  # type: ignore[attr-defined]
+_POOLING = (itertools.product, itertools.combinations, itertools.permutations)
+_LAZY = (enumerate, zip, map, filter, itertools.chain, itertools.islice, *_POOLING)
 MOST_RECURSIVE_CALLS = 2048
 
 
@@ -213,6 +222,8 @@ def _construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if cls is types.SimpleNamespace and not args:
         return new_instance(cls, kwargs)
     is_bunch = issubclass(cls, tuple) and libraries.package_of(cls) == "scipy"
+    if issubclass(cls, np.ndarray) and type(cls).__call__ is type.__call__ and array_objects.can_make(cls):
+        return array_objects.construct(cls, args, kwargs)
     root = tuple if is_bunch else container_classes.base_of(cls) or object
     if (
         not libraries.is_plain_class(cls, root, _followed_with(cls))
@@ -249,9 +260,21 @@ def _spread_eithers(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     return control.on_each_option(with_options, function, *args, *kwargs.values())
 
 
+def _lazily_spread(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """An iterator cannot leave the branch for an option, so its loop goes into that branch."""
+    if function in _POOLING:
+        pooled = (collect(x) if isinstance(x, Either) else x for x in args)
+        return call(function, tuple(pooled), kwargs)
+
+    def drive(consume: Any) -> None:
+        control.on_each_option(lambda *given: for_each(call(function, given, kwargs), consume), *args)
+
+    return Producer(drive)
+
+
 def _has_few_eithers(items: Any) -> bool:
     """As in `np.vstack((track, row))`, where the track starts as one row."""
-    return type(items) in (tuple, list) and 0 < sum(isinstance(x, Either) for x in items) <= 2
+    return type(items) in (tuple, list) and 0 < sum(isinstance(x, Either) for x in items) <= 4
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -277,12 +300,24 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return result
     if container_objects.is_inherited(function, args):
         return container_objects.call(function, *args, **kwargs)
+    if (result := array_objects.call(function, args, kwargs)) is not NotImplemented:
+        return result
+    if (function is np.array or function is np.asarray) and args:
+        args = (held_by_name.as_array(args[0]), *args[1:])
+    if labels.concern(function, args, kwargs):
+        return labels.evaluate(function, *args, **kwargs)
+    args = unzipping.for_call(function, args, kwargs)
     if arena().counters and not isinstance(function, Symbolic) and libraries.package_of(function) in _READING:
         with contextlib.suppress(table.NotNative):
             return uneven_lists.call(function, args, kwargs)
         args, kwargs = making.plain_arguments(getattr(function, "__name__", ""), args, kwargs)
+    if (function is np.split or function is np.array_split) and arena().knowledge:
+        with contextlib.suppress(table.NotNative):
+            return table.invoke(uneven_lists.split, args, kwargs)
     if overwriting.options_in(function, args, kwargs):
         return overwriting.call(function, args, kwargs)
+    if (result := record_making.call(function, args, kwargs)) is not NotImplemented:
+        return result
     if disguises.concern(function, args, kwargs):
         return disguises.call(function, args, kwargs)
     if sparse_entry.meets_dense_matrix(function, args, kwargs):
@@ -290,9 +325,23 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return current().language.call_with_rules(function, args, kwargs)
 
 
+def _dispatch(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """For one under `functools.singledispatch`."""
+
+    def on_first(first: Any) -> Any:
+        outside, cls = surroundings(), protocols.type_of(first)
+        choice = f"{function.source}.dispatch({outside.guards.constant(cls)})"
+        chosen = outside.take(function.original.dispatch(cls), choice, function.original.__name__)
+        return call(chosen, (first, *args[1:]), kwargs)
+
+    return control.on_each_option(on_first, as_each_type(args[0]))
+
+
 def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Without regard to derivative rules."""
     if isinstance(function, Function):
+        if getattr(function.original, "__code__", None) is _DISPATCHING and args:
+            return _dispatch(function, args, kwargs)
         return managers.generated(function, args, kwargs) or _follow(function, args, kwargs)
     if handler := object_rules.of_callee(function):
         return handler(function, *args, **kwargs)
@@ -319,6 +368,8 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return function(*args, **kwargs)
     if methods.is_bound(function):
         return methods.call_method(function.__self__, function.__name__, *args, **kwargs)
+    if any(isinstance(x, Either) for x in args) and any(function is x for x in _LAZY):
+        return _lazily_spread(function, args, kwargs)
     if any(isinstance(x, Either) for x in (function, *args, *kwargs.values())):
         return _spread_eithers(function, args, kwargs)
     if function is dict and args:

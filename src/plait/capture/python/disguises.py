@@ -67,6 +67,10 @@ def concern(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> boo
     is_numeric = libraries.package_of(function) in libraries.NUMERIC and function not in _ABOUT_TYPES
     if not is_numeric or function in (np.isscalar, np.iterable):
         return is_numeric and has_guise and isinstance(given[0], Disguised | Record) and bool(args)
+    return may_try(function)
+
+
+def may_try(function: Any) -> bool:
     return table.lookup(function) is not None or purity.conduct_of(function) is purity.Conduct.PURE
 
 

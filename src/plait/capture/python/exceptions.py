@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from plait.capture.core import control, libraries, upward
 from plait.capture.core import operands as ops
-from plait.capture.core.errors import CompileError, Failure, Raised, kept
+from plait.capture.core.errors import CompileError, Failure, Raised, Unsupported, kept
 from plait.capture.core.heap import Cell
-from plait.capture.core.trace import builder, current, emit_check, refuse
-from plait.capture.core.tracers import Opaque, python_number
+from plait.capture.core.trace import assume, builder, current, emit_check, refuse
+from plait.capture.core.tracers import Opaque, Symbolic, python_number
 from plait.ir.graph import INDEX, NOWHERE, OBJECT, Value, constant_of
 from plait.ir.primitives import Callee
 
@@ -42,6 +44,42 @@ def information_of(raised: Raised) -> list[Opaque]:
     error, others = exception_of(raised), [Value(OBJECT), Value(OBJECT)]
     _emit(Callee("exception", lambda x: [type(x), x.__traceback__]), [error.value], others)
     return [Opaque(others[0], Exception), error, Opaque(others[1], object())]
+
+
+@dataclass(eq=False)
+class ClassOf(Symbolic):
+    """The class of a caught exception. Only its name can be had."""
+
+    error: Opaque
+
+    def _refuse(self, *args: Any) -> NoReturn:
+        refuse("the class of an exception is known only at run time", "use `isinstance`", Unsupported)
+
+    __eq__ = __hash__ = __str__ = __format__ = __call__ = _refuse
+    python_type = property(_refuse)
+
+    def name(self) -> Opaque:
+        _emit(Callee("exception", lambda x: [type(x).__name__]), [self.error.value], [text := Value(OBJECT)])
+        return Opaque(text, "")
+
+
+def attribute_of(error: Opaque, name: str) -> Any:
+    """No sample says what it is, so that is learnt from the first call that reads it."""
+    cause, fix = f"`{name}` of an exception is known only at run time", "use `str` of it"
+    if name == "__class__":
+        return ClassOf(error)
+    if name != "args" and hasattr(Exception, name):
+        refuse(cause, fix, Unsupported)
+
+    def held(caught: BaseException) -> list[Any]:
+        found = {"args": caught.args} | vars(caught)
+        is_plain = name in found and (name == "args" or not hasattr(type(caught), name))
+        return [is_plain, {name: found.get(name)}]
+
+    _emit(Callee("exception", held), [error.value], outputs := [Value(INDEX), Value(OBJECT)])
+    assume(builder().apply("equal", outputs[0], builder().size(1)), cause, fix)
+    holder = Opaque(outputs[1], {})
+    return current().language.call_library(operator.getitem, [holder, name], {}, name=f"exception.{name}")
 
 
 def _emit(callee: Callee, operands: Sequence[Value], outputs: list[Value]) -> None:

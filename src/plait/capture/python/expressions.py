@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import collections
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -24,10 +25,12 @@ from plait.capture.python import (
     container_objects,
     iteration,
     keywords,
+    lookups,
     operations,
     outlines,
     protocols,
     subscripts,
+    unzipping,
 )
 from plait.capture.python.iteration import Consumer, Producer, for_each, items_of
 from plait.capture.python.mixed_numbers import as_index
@@ -46,6 +49,10 @@ OPERATORS: dict[type, str] = {
     **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"},
     **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
 }
+
+
+_IGNORING_ORDER = (any, all, set, min, max, sorted)
+_WITHOUT_EFFECT = ("isinstance", "abs", "len", "int", "float", "bool")
 
 
 def _formatted(template: str, *values: Any) -> str:
@@ -266,7 +273,9 @@ class Expressions:
         if len(operands) == 1:
             return first
         self.at(node)
-        paths = (lambda: self._short_circuit(node, operands[1:], get), lambda: first)
+        # Where only its truth counts, that is known on the path that it decides.
+        deciding = first if get == self.evaluate else isinstance(node.op, ast.Or)
+        paths = (lambda: self._short_circuit(node, operands[1:], get), lambda: deciding)
         return control.branch(truth(first), *(paths if isinstance(node.op, ast.And) else paths[::-1]))
 
     def on_BoolOp(self, node: ast.BoolOp) -> Any:
@@ -334,7 +343,19 @@ class Expressions:
         return making.dict_of(pairs, self._site(node))
 
     def parts_of_call(self, node: ast.Call) -> tuple[Any, list[Any], dict[str, Any]]:
-        function, args = self.evaluate(node.func), self._elements(node.args)
+        function = self.evaluate(node.func)
+        match node:
+            case ast.Call(_, [ast.GeneratorExp() as items], []) if any(
+                function is x for x in _IGNORING_ORDER
+            ):
+                args: list[Any] = [self._in_any_order(items)]
+            case ast.Call(_, [ast.Starred(starred)], []) if function is zip:
+                rows = self.evaluate(starred)
+                self.at(node)
+                columns = unzipping.columns_of(rows)
+                function, args = (zip, list(items_of(rows))) if columns is None else (iter, [columns])
+            case _:
+                args = self._elements(node.args)
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
@@ -358,6 +379,10 @@ class Expressions:
             args = [
                 self.variable(name).value for name in ("__class__", parameters(self.function.node.args)[0])
             ]
+        if function is globals and not (args or kwargs):
+            return lookups.Globals(self.function.globals)
+        if function is collections.namedtuple:
+            return lookups.named_tuple(self.function.globals.get("__name__", "__main__"), *args, **kwargs)
         result = self.trace.language.call(function, tuple(args), kwargs)
         self.at(node)
         return result
@@ -422,9 +447,26 @@ class Expressions:
 
     on_Lambda = define
 
-    def _comprehension(self, node: Any, element: Callable[[Expressions], Any], builds: bool) -> Producer:
+    def _is_harmless(self, node: ast.AST) -> bool:
+        if not isinstance(node, ast.Call):
+            return not isinstance(node, ast.NamedExpr | ast.Attribute)
+        name = getattr(node.func, "id", "")
+        return name in _WITHOUT_EFFECT and self.variable(name).value is UNBOUND and not self.cell(name)
+
+    def _in_any_order(self, node: ast.GeneratorExp) -> Producer:
+        """For a function to which the order is nothing, so that the items may be a stored set's."""
+        first, *others = node.generators
+        source = self.evaluate(first.iter)
+        parts = (x for part in (node.elt, *first.ifs, *others) for x in ast.walk(part))
+        if isinstance(source, Stored) and all(map(self._is_harmless, parts)):
+            source = making.in_any_order(source)
+        return self._comprehension(node, lambda scope: scope.evaluate(node.elt), False, source)
+
+    def _comprehension(
+        self, node: Any, element: Callable[[Expressions], Any], builds: bool, source: Any = UNBOUND
+    ) -> Producer:
         generators: list[ast.comprehension] = node.generators
-        outermost = self.evaluate(generators[0].iter)
+        outermost = self.evaluate(generators[0].iter) if source is UNBOUND else source
         has_closures = any(isinstance(inner, ast.Lambda) for inner in ast.walk(node))
 
         def drive(consume: Consumer) -> None:

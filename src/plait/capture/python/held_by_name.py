@@ -35,7 +35,7 @@ def _has(holder: Any, key: Any) -> bool:
 
 
 def _has_numpy_dtype(series: Any) -> bool:
-    return isinstance(series.dtype, np.dtype)
+    return all(isinstance(x, np.dtype) for x in ([series.dtype] if series.ndim == 1 else series.dtypes))
 
 
 def _is_unreadable(file: Any, key: str) -> bool:
@@ -61,7 +61,19 @@ def _unreadable(file: Holder, key: str, error: Exception) -> NoReturn:
     refuse(f"{file.path}[{key!r}] cannot be read ({reason})", "pass an open file whose members are arrays")
 
 
+def _has_all(frame: Any, names: list[str]) -> bool:
+    return all(name in frame for name in names)
+
+
+def as_array(value: Any) -> Any:
+    """What `np.asarray` sees in a column or a table."""
+    return _values(value) if isinstance(value, Holder) and not _is_file(value) else value
+
+
 def item(holder: Holder, key: Any) -> Any:
+    is_frame = not _is_file(holder) and not _is_series(holder)
+    if is_frame and type(key) is list and {*map(type, key)} == {str} and _guarded(holder, _has_all, key):
+        return surroundings().take(holder.original[key], f"{holder.source}[{key}]", f"{holder.path}[{key}]")
     if not has(holder, key):
         fail(KeyError(key))
     outside, expression, path = surroundings(), f"{holder.source}[{key!r}]", f"{holder.path}[{key!r}]"
@@ -77,9 +89,9 @@ def item(holder: Holder, key: Any) -> Any:
 
 def _values(series: Holder) -> Any:
     if not _guarded(series, _has_numpy_dtype):
-        refuse(
-            f"{series.path} has the dtype {series.original.dtype} of pandas", "convert it with `astype` first"
-        )
+        kinds = [series.original.dtype] if _is_series(series) else series.original.dtypes
+        kind = next(x for x in kinds if not isinstance(x, np.dtype))
+        refuse(f"{series.path} has the dtype {kind} of pandas", "convert it with `astype` first")
     found = surroundings().take(series.original.values, f"{series.source}.values", series.path)
     return protocols.usable(found)[...]
 
@@ -97,7 +109,11 @@ def attribute(holder: Holder, name: str) -> Any:
         return surroundings().take(original.files, f"{holder.source}.files", f"{holder.path}.files")
     if _is_series(holder) and name in ("values", "to_numpy"):
         return _values(holder) if name == "values" else Partial(_to_numpy, (holder,))
+    if not _is_file(holder) and name == "shape":
+        return surroundings().take(original.shape, f"{holder.source}.shape", f"{holder.path}.shape")
     is_frame = not _is_file(holder) and not _is_series(holder)
+    if is_frame and name in ("values", "to_numpy"):
+        return _values(holder) if name == "values" else Partial(_to_numpy, (holder,))
     if (
         is_frame
         and not hasattr(type(original), name)

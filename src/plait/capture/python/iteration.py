@@ -15,7 +15,9 @@ from plait.capture.core.budget import MOST_UNROLLED_EXPRESSIONS, OverBudget
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import Cell
+from plait.capture.core.holders import Labels
 from plait.capture.core.lists import are_alike
+from plait.capture.core.long_tuples import as_list
 from plait.capture.core.objects import Either, Foreign, Instance, getattr_of
 from plait.capture.core.regions import is_same
 from plait.capture.core.texts import Text, as_text
@@ -105,7 +107,7 @@ class Cursor(Symbolic):
 
 def lazily(iterable: Any) -> Any:
     """A `Producer` if its items cannot be had by position, and otherwise an `Indexed`."""
-    iterable = container_objects.contents(iterable)
+    iterable = as_list(container_objects.contents(iterable))
     if isinstance(iterable, Instance) and hasattr(iterable._class, "__iter__"):
         made = getattr_of(iterable, "__iter__")()
         is_iterator = isinstance(made, Instance) and hasattr(made._class, "__next__")
@@ -120,7 +122,7 @@ def lazily(iterable: Any) -> Any:
 
 
 def indexed(iterable: Any) -> Indexed:
-    iterable = container_objects.contents(iterable)
+    iterable = as_list(container_objects.contents(iterable))
     if isinstance(iterable, Indexed):
         iterable.use()
         return iterable
@@ -146,7 +148,10 @@ def indexed(iterable: Any) -> Indexed:
     if isinstance(iterable, Instance):
         if not hasattr(iterable._class, "__iter__") and not hasattr(iterable._class, "__getitem__"):
             fail(TypeError(f"'{iterable._class.__name__}' object is not iterable"))
-        return indexed(lazily(iterable))
+        items = lazily(iterable)
+        return indexed(items) if isinstance(items, Producer) else items
+    if isinstance(iterable, Labels):
+        return indexed(table.FUNCTIONS[Labels, "__iter__"](iterable))
     if isinstance(iterable, Foreign):
         iterable._refuse()
     if isinstance(iterable, Opaque | Either):

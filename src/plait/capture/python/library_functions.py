@@ -32,6 +32,7 @@ from plait.capture.library import direct_calls, float_errors, library_calls, pur
 from plait.capture.library.purity import Conduct
 from plait.capture.numpy import creation
 from plait.capture.python import (
+    dates,
     event_marks,
     iteration,
     least_squares,
@@ -186,6 +187,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if package == "plait":
             return function(*args, **kwargs)
         return lambda wrapper: event_marks.note_wraps(args[0] if args else kwargs["wrapped"], wrapper)
+    if dates.is_fixed_method(function):
+        return dates.evaluate(function, *args, **kwargs)
     if function is np.errstate:
         return float_errors.ErrorState(**kwargs)
     if any(function is known for known in _READ_ONLY_TYPES):

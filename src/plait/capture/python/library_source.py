@@ -1,6 +1,6 @@
 """Python code of a library's that capture follows as if it were the user's.
 
-That is so for the mixins of `collections.abc` and for SciPy's private helpers. A public function of SciPy's
+That is so for the mixins of `collections` and for SciPy's private helpers. A public function of SciPy's
 is a library call, unless a derivative must pass through it and it has no rule. Capture then starts again.
 """
 
@@ -79,6 +79,8 @@ def _follows_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, An
     if type(function) is not types.FunctionType:
         return False
     module = str(function.__globals__.get("__name__"))
+    if module == "collections":
+        return any(vars(cls).get(function.__name__) is function for cls in libraries.WRAPPERS)
     if not module.startswith("scipy."):
         return module in _MIXINS or (
             result_objects.is_generated(module) and libraries.package_of(function) == "scipy"
@@ -92,7 +94,7 @@ def _follows_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, An
 
 def follows_class(cls: type) -> bool:
     if libraries.package_of(cls) != "scipy":
-        return cls.__module__ in _MIXINS
+        return cls.__module__ in _MIXINS or cls in libraries.WRAPPERS
     return (bool(current().part(Wanted)) and _is_private(cls)) or _is_wanted(cls)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from plait.capture.core import control, lists, table
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container
+from plait.capture.core.defaulting import Counting, Defaulting
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import Growing, ask_to_store
 from plait.capture.core.heap import CONTAINERS, Cell
@@ -37,7 +38,7 @@ from plait.capture.python import (
 )
 from plait.capture.python.stored import prelude
 from plait.capture.python.stored.following import follow
-from plait.capture.python.stored.making import plain_arguments
+from plait.capture.python.stored.making import add_default, plain_arguments
 from plait.ir import sizes
 
 _IN_PLACE_ON_ARRAYS = ("sort", "partition", "put", "fill")
@@ -159,10 +160,18 @@ def _search(items: Any, name: str, wanted: Any) -> Any:
     return None
 
 
+def _only_shows(owner: Any, name: str) -> bool:
+    return name == "format" or (isinstance(owner, Opaque) and isinstance(owner.sample, logging.Logger))
+
+
 def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(owner, Namespace):
         return namespaces.call_method(owner, name, *args, **kwargs)
     owner = container_objects.contents(owner)
+    if isinstance(owner, Counting) and name in Counting.METHODS:
+        return follow(getattr(prelude.Counter, name), owner, *args, **kwargs)
+    if isinstance(owner, Defaulting) and name == "__missing__":
+        return add_default(owner, *args)
     if name == "update" and args:
         args = (container_objects.contents(args[0]), *args[1:])
     if isinstance(owner, Container):
@@ -179,7 +188,7 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         and isinstance(args[0], list | Container)
     ):
         return follow(prelude.shuffle, owner, *args, **kwargs)
-    if isinstance(owner, Tracer | Opaque | str):
+    if isinstance(owner, Tracer | Opaque | str) and not _only_shows(owner, name):
         args, kwargs = plain_arguments(name, args, kwargs)
     if isinstance(owner, dict | set) and args and name != "get":
         is_many = name in ("update", "union") and protocols.has_symbolic(args)
@@ -215,6 +224,8 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return iteration.extend(owner, ordered)
     if isinstance(owner, list | tuple) and name in ("index", "count", "remove") and len(args) == 1:
         return _search(owner, name, args[0])
+    if isinstance(owner, dict) and name == "get" and isinstance(args[0], Either):
+        return control.on_each_option(lambda key: call_method(owner, name, key, *args[1:]), args[0])
     if isinstance(owner, dict) and name == "get" and isinstance(args[0], Tracer | Text):
         return subscripts.look_up(owner, args[0], lambda: args[1] if args[1:] else None)
     if name == "get" and args:

@@ -9,8 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from plait.capture.core import operands as ops
+from plait.capture.core.errors import Unsupported
+from plait.capture.core.objects import Instance
 from plait.capture.core.table import FUNCTIONS, NotNative, implements
-from plait.capture.core.trace import as_program, builder, current, fail
+from plait.capture.core.trace import as_program, builder, current, fail, refuse
 from plait.capture.core.tracers import Int, Tracer, integer, python_number
 from plait.capture.numpy import releases
 from plait.capture.numpy.composing import demand, python_bool, single, traced
@@ -30,6 +32,8 @@ def _traced(*originals: Any) -> Callable[[Callable[..., Any]], None]:
             if not protocols.has_symbolic((args, kwargs)):
                 with as_program():
                     return original(*args, **kwargs)
+            if len(args) == 1 and isinstance(args[0], Instance) and not kwargs:
+                return _of_object(original, args[0])
             if kwargs or not all(isinstance(x, Tracer) or ops.is_scalar(x) for x in args):
                 return current().language.call_library(original, args, kwargs)
             # Which types convert to a number differs between functions, and between releases of NumPy.
@@ -44,6 +48,19 @@ def _traced(*originals: Any) -> Callable[[Callable[..., Any]], None]:
         FUNCTIONS.update({original: functools.partial(dispatch, original) for original in originals})
 
     return register
+
+
+def _of_object(function: Any, value: Instance) -> Any:
+    """By its special method. What `math` has no such method for takes its float."""
+    is_own = function in (int, float, complex, round, math.floor, math.ceil, math.trunc)
+    method = protocols.special(value, f"__{function.__name__}__" if is_own else "__float__")
+    if method is None:
+        refuse(f"`{function.__name__}` is not supported on a {value._class.__name__}", kind=Unsupported)
+    number = method()
+    if function in (int, float, complex) and not issubclass(protocols.type_of(number), function):
+        fail(TypeError(f"__{function.__name__}__ returned non-{function.__name__}"))
+    is_final = is_own and function not in (int, float, complex)
+    return number if is_final else current().language.call(function, (number,), {})
 
 
 def _real(x: Any) -> Value:

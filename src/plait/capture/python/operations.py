@@ -11,13 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import containers, control, lists, object_rules
+from plait.capture.core import containers, control, libraries, lists, object_rules
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import CALLERS, Container, Stored, arena
+from plait.capture.core.defaulting import Counting, Defaulting
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import CONTAINERS, UNBOUND
-from plait.capture.core.holders import Holder
+from plait.capture.core.holders import Holder, Labels
+from plait.capture.core.long_tuples import as_list
 from plait.capture.core.objects import (
     Either,
     Foreign,
@@ -37,14 +39,19 @@ from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer, 
 from plait.capture.library import float_errors
 from plait.capture.python import (
     array_iteration,
+    array_objects,
     container_objects,
+    dates,
     doubtful_arrays,
     held_by_name,
     iteration,
+    labels,
+    lookups,
     mixed_numbers,
     sparse_entry,
     strings,
 )
+from plait.capture.python.exceptions import ClassOf
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import (
     changing,
@@ -70,6 +77,8 @@ def identical(a: Any, b: Any) -> Any:
         return control.on_each_option(identical, a, b)
     if a is b:
         return True
+    for unknown in (x for x in (a, b) if isinstance(x, ClassOf)):
+        unknown._refuse()
     if isinstance(a, Namespace) and isinstance(b, Namespace):
         return identical(a.instance, b.instance)
     if any(isinstance(x, Stored) and x._family.knows(CALLERS) for x in (a, b)) and type_of(a) is type_of(b):
@@ -144,6 +153,10 @@ def _is_float(value: Any) -> bool:
 def contains(container: Any, item: Any) -> Any:
     if isinstance(container, Registry):
         return surroundings().look_up(container, item) is not UNBOUND
+    if isinstance(container, lookups.Globals):
+        return container.has(item)
+    if isinstance(container, Labels):
+        return labels.evaluate(operator.contains, container, item)
     if isinstance(container, Holder):
         return held_by_name.has(container, item)
     if isinstance(container, Array):
@@ -329,6 +342,12 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     if isinstance(left, Log) and name == "iadd":
         current().language.call_method(left, "extend", right)
         return left
+    if array_objects.is_one(right) and (
+        isinstance(left, Array) or (ops.is_scalar(left) and not ops.is_weak(left))
+    ):
+        return array_objects.operate(name, left, right)
+    if name in ("eq", "ne") and (isinstance(left, Labels) or isinstance(right, Labels)):
+        return labels.evaluate(function, left, right)
     if (answer := _users_operator(name, left, right)) is not NotImplemented:
         return answer
     if isinstance(left, Namespace) and name.startswith("i"):
@@ -344,7 +363,13 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         same = identical(usable(left), usable(right))
         return same if name == "eq" else control.negate(same)
     usable(left), usable(right)
-    if isinstance(left, Container) or isinstance(right, Container):
+    if (type(left) in libraries.DATES or type(right) in libraries.DATES) and type(left) is not str:
+        return dates.evaluate(function, left, right)
+    if isinstance(left, Array) or isinstance(right, Array):
+        left, right = as_list(left), as_list(right)
+    if isinstance(left, Container) or (
+        isinstance(right, Container) and not (type(left) is str and "mod" in name)
+    ):
         left, right = _beside_stored(name, left, right)
     if isinstance(left, Text) or isinstance(right, Text):
         return _on_text(name, left, right)
@@ -362,7 +387,9 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         answer = _on_sequences(name, left, right)
         if answer is not NotImplemented:
             return answer
-    if name in ("eq", "ne") and type(left) is type(right) is dict:
+    if name in ("eq", "ne") and all(
+        type(x) is dict or (isinstance(x, Defaulting) and type(x) is not Counting) for x in (left, right)
+    ):
         same = _dicts_equal(left, right)
         return same if name == "eq" else control.negate(same)
     if name.startswith("i") and isinstance(left, CONTAINERS):

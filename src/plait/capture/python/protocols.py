@@ -11,10 +11,12 @@ from typing import Any
 from plait.capture.core import containers, control, libraries, lists
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container, Stored, arena
+from plait.capture.core.defaulting import Defaulting
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import CONTAINERS, UNBOUND
 from plait.capture.core.holders import Holder
+from plait.capture.core.long_tuples import LongTuple, as_list
 from plait.capture.core.objects import (
     Descriptor,
     Either,
@@ -132,7 +134,9 @@ def truth(value: Any) -> Any:
     if isinstance(value, Instance):
         method = special(value, "__bool__") or special(value, "__len__")
         return True if method is None else truth(method())
-    if isinstance(value, lists.Range | Log | Container | Text | Namespace) or lists.growing(value):
+    if isinstance(value, lists.Range | Log | Container | Text | Namespace | LongTuple) or lists.growing(
+        value
+    ):
         return length(value) > 0
     if isinstance(usable(value), Opaque):
         return current().language.call_library(bool, [value], {})
@@ -142,6 +146,7 @@ def truth(value: Any) -> Any:
 
 @lifted
 def length(value: Any) -> Any:
+    value = as_list(value)
     if isinstance(value, Container):
         return integer(value._size())
     if isinstance(value, Namespace):
@@ -191,6 +196,8 @@ def type_of(value: Any) -> type:
         return type(matrix)
     if isinstance(usable(value), Opaque):
         return type(value.sample)
+    if isinstance(value, Defaulting):
+        return value.python_type
     return getattr(value, "python_type", type(value)) if isinstance(value, Symbolic) else type(value)
 
 

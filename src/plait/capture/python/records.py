@@ -75,14 +75,14 @@ def attribute(record: Record, name: str) -> Any:
     return record.view.dtype if name == "dtype" else refuse_records(f"`{name}`")
 
 
-def _spaced(value: Value, rank: int) -> Array:
+def spaced(value: Value, rank: int) -> Array:
     """A new field, with a gap between records as in NumPy, so that the same reshapes of it are views."""
     shape = (*value.shape[:rank], 2, *value.shape[rank:])
     others = [k for k in range(len(shape)) if k != rank]
-    spaced = new_array(builder().view(value, map=maps.spread(shape, others)))
-    spaced.storage.has_true_strides = False
+    wide = new_array(builder().view(value, map=maps.spread(shape, others)))
+    wide.storage.has_true_strides = False
     places = maps.positions(value.shape)
-    return spaced.viewed(IndexMap(value.shape, (*places[:rank], 0, *places[rank:])))
+    return wide.viewed(IndexMap(value.shape, (*places[:rank], 0, *places[rank:])))
 
 
 def _copied(records: Records, found: indexing.Subscript, guise: Guise) -> Records:
@@ -103,7 +103,7 @@ def _copied(records: Records, found: indexing.Subscript, guise: Guise) -> Record
         places = IndexMap(shape, (*found.map.indices, *maps.positions(shape)[rank:]), injective=False)
         value = undressed(field).gather(places, *lookups)
         is_alone = records.dtype[name].itemsize == guise.dtype.itemsize == records.itemsize
-        return dressed(new_array(value) if is_alone else _spaced(value, rank), field.guise)
+        return dressed(new_array(value) if is_alone else spaced(value, rank), field.guise)
 
     fields = {name: gathered(name) for name in records.dtype.names or ()}
     return Records(new_array(builder().full(found.map.shape, False, BOOL)), guise, Table(fields.__getitem__))

@@ -37,6 +37,14 @@ class Aside(ast.stmt):
     origin: CompileError
 
 
+class Guess(ast.expr):
+    """What a loop that Python has been given probably runs over."""
+
+    _fields = ("items",)
+    items: ast.expr
+    origin: CompileError
+
+
 class Managed(ast.Try):
     """`on_failure` takes the place of its `finally` when an exception passes."""
 
@@ -106,6 +114,8 @@ class _Rewriter:
         if isinstance(node, ast.For) and (items := self.passed_on(node.iter)):
             (loop,) = _code("for _item in I: T = _item", old, I=items, T=node.target)
             loop.body = [aside(_code("_require_item(_it, _item)", old)), *loop.body, *node.body]
+            loop.iter = ast.copy_location(guess := Guess(), old)
+            guess.items, guess.origin = items, origin
             loop.orelse = [aside(_code("_require_item(_it)", old)), *node.orelse]
             return [aside(_code("_it = _iter(I)", old, I=node.iter)), loop]
         if isinstance(node, ast.With):

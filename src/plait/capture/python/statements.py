@@ -7,18 +7,19 @@ skip go into a branch.
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import importlib.util
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
-from plait.capture.core import control, libraries
+from plait.capture.core import control
+from plait.capture.core import operands as ops
 from plait.capture.core.errors import Failure, PathEnded, Raised, Unsupported
 from plait.capture.core.heap import DEAD, UNBOUND, Cell
 from plait.capture.core.objects import Function, Partial
 from plait.capture.core.rebuilding import Rebuilder
-from plait.capture.core.trace import as_program, refuse, spend_unrolling
+from plait.capture.core.trace import refuse, spend_unrolling
 from plait.capture.core.tracers import Opaque, Tracer
 from plait.capture.python import (
     asides,
@@ -33,7 +34,8 @@ from plait.capture.python import (
 from plait.capture.python.exceptions import Catcher, Finalizer, Handler, catching, exception_of
 from plait.capture.python.expressions import OPERATORS, Expressions
 from plait.capture.python.iteration import Consumer, for_each, or_unrolled
-from plait.capture.python.setting_aside import Aside
+from plait.capture.python.lookups import module_named
+from plait.capture.python.setting_aside import Aside, Guess
 from plait.capture.python.stored.memoising import without_cache
 from plait.capture.python.variables import Names, Variables, assigned, may_suppress
 from plait.ir.graph import Op, constant_of
@@ -281,6 +283,14 @@ class Frame(Expressions):
         live = self.variables.after.get(node, self.kept) | self.kept
         asides.run(node.statements, node.origin, self.cell, function.globals, function.file, live)
 
+    def on_Guess(self, node: Guess) -> Any:
+        """If it is no iterable, that is not the program's error."""
+        with contextlib.suppress(Raised):
+            items = self.evaluate(node.items)
+            if not (ops.is_scalar(items) or items is None or isinstance(items, Function | Partial)):
+                return items
+        raise node.origin
+
     def do_Pass(self, node: ast.stmt) -> None:
         pass
 
@@ -337,22 +347,16 @@ class Frame(Expressions):
             function = self.trace.language.call(decorator, (function,), {})
         self.set(self.variable(node.name), function)
 
-    def _module(self, name: str) -> Any:
-        if name not in sys.modules and not libraries.is_library(name.partition(".")[0]):
-            refuse(f"importing {name} would run its code while compiling", "import it at the top of the file")
-        with as_program():
-            return importlib.import_module(name)
-
     def do_Import(self, node: ast.Import) -> None:
         for alias in node.names:
-            module, top = self._module(alias.name), alias.name.partition(".")[0]
-            self.set(self.variable(alias.asname or top), module if alias.asname else self._module(top))
+            module, top = module_named(alias.name), alias.name.partition(".")[0]
+            self.set(self.variable(alias.asname or top), module if alias.asname else module_named(top))
 
     def do_ImportFrom(self, node: ast.ImportFrom) -> None:
         package = self.function.globals.get("__package__")
         if node.level and not package:
             self.unsupported(node)
-        module = self._module(importlib.util.resolve_name("." * node.level + (node.module or ""), package))
+        module = module_named(importlib.util.resolve_name("." * node.level + (node.module or ""), package))
         for alias in node.names:
             self.set(self.variable(alias.asname or alias.name), attributes.get_attribute(module, alias.name))
 

@@ -12,10 +12,13 @@ import numpy as np
 from plait.capture.core import containers, control, libraries, lists, table
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container
+from plait.capture.core.defaulting import Defaulting
+from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
 from plait.capture.core.guises import is_time
 from plait.capture.core.heap import CONTAINERS, UNBOUND
-from plait.capture.core.holders import Holder
+from plait.capture.core.holders import Holder, Labels
+from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.objects import (
     Either,
     Instance,
@@ -28,12 +31,13 @@ from plait.capture.core.trace import UNROLL_LIMIT, as_program, builder, current,
 from plait.capture.core.tracers import Array, Int, Opaque, Tracer, integer, python_number
 from plait.capture.library import float_errors
 from plait.capture.numpy import indexing
-from plait.capture.python import held_by_name, iteration, sparse_entry, strings
+from plait.capture.python import array_objects, held_by_name, iteration, labels, sparse_entry, strings
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.operations import binary
 from plait.capture.python.protocols import (
     changing,
     has_symbolic,
+    is_run_time_key,
     length,
     lifted,
     note_key,
@@ -151,6 +155,8 @@ def _with_settled_bounds(key: Any) -> Any:
 
 def _parts_to_spread(key: Any) -> list[Any] | None:
     """The parts of a key, if what one of them is depends on the path taken."""
+    if isinstance(key, LongTuple):
+        key._refuse()
     parts = key if type(key) is tuple else (key,)
     spread = [as_each_type(x) if is_mixed(x) and x.dtype.kind not in "iu" else x for x in parts]
     return spread if any(isinstance(part, Either) for part in spread) else None
@@ -165,9 +171,14 @@ def get_item(container: Any, key: Any) -> Any:
     if spread := _parts_to_spread(key):
         return control.on_each_option(lambda *parts: get_item(container, _rejoined(key, parts)), *spread)
     if isinstance(container, Tracer):
-        return container[usable(_with_settled_bounds(plain(key)))]
+        return container[usable(_with_settled_bounds(array_objects.plain(plain(key))))]
+    if isinstance(container, LongTuple):
+        found = get_item(container.items, key)
+        return current().language.call(tuple, (found,), {}) if isinstance(key, slice) else found
     if isinstance(container, Registry):
         return fail(KeyError(key)) if (found := surroundings().look_up(container, key)) is UNBOUND else found
+    if isinstance(container, Labels):
+        return labels.evaluate(operator.getitem, container, key)
     if isinstance(container, Holder):
         return held_by_name.item(container, key)
     if isinstance(container, np.generic) and has_symbolic(key):
@@ -176,6 +187,13 @@ def get_item(container: Any, key: Any) -> Any:
         return method(key)
     if isinstance(container, Text) or (type(container) is str and has_symbolic(key)):
         return strings.item(container, key)
+    if isinstance(container, Defaulting) and is_run_time_key(key):
+        ask_to_store(container)
+        refuse(
+            f"a key of this `{container.python_type.__name__}` is known only at run time",
+            "make it in the function",
+            NeedsUnrolling,
+        )
     if isinstance(container, dict) and isinstance(key, Text):
         return look_up(container, key, lambda: follow(prelude.missing, key))
     if isinstance(container, dict) and isinstance(key, Tracer):
@@ -222,7 +240,7 @@ def _set_at_run_time(items: list[Any], key: Any, value: Any) -> None:
 def set_item(container: Any, key: Any, value: Any) -> None:
     note_key(container, key)
     if isinstance(container, Array | Opaque):
-        key, value = plain(key), plain(value)
+        key, value = array_objects.plain((plain(key), plain(value)))
         key = _with_settled_bounds(key) if isinstance(container, Array) else key
     if isinstance(container, Container | Namespace):
         current().language.call_method(container, "__setitem__", key, value)

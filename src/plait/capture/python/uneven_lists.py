@@ -1,4 +1,4 @@
-"""NumPy's joining functions, for a list of run-time length whose arrays may differ in shape."""
+"""NumPy's joining and splitting functions, for a list of run-time length whose arrays may differ in shape."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture.core import lists
 from plait.capture.core.forms import Reference
 from plait.capture.core.table import NotNative
 from plait.capture.core.trace import assume, builder
+from plait.capture.core.tracers import Array
 from plait.capture.python.stored.following import follow
 from plait.capture.python.stored.items import StoredArray
 from plait.capture.python.stored.sequences import StoredList
@@ -35,6 +37,27 @@ def _joined(parts: Any, axis: int, is_stacked: bool) -> Any:
         whole[(*[slice(None)] * axis, slice(start, start + part.shape[axis]))] = part
         start += part.shape[axis]
     return whole
+
+
+def _pieces(array: Any, cuts: Any, axis: int) -> Any:
+    """Capture follows this."""
+    pieces, before, start = [], [slice(None)] * axis, 0
+    for k in range(len(cuts) + 1):
+        stop = int(cuts[k]) if k < len(cuts) else array.shape[axis]
+        pieces.append(array[(*before, slice(start, stop))])
+        start = stop
+    return pieces
+
+
+def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    """At a number of places that data decides."""
+    cuts = indices_or_sections
+    if not isinstance(ary, Array) or ary.guise or type(axis) is not int or not -ary.ndim <= axis < ary.ndim:
+        raise NotNative
+    is_vector = isinstance(cuts, Array) and cuts.ndim == 1 and cuts.dtype.kind in "iu"
+    if not (is_vector and not isinstance(cuts.extents[0], int)) and not lists.growing(cuts):
+        raise NotNative
+    return follow(_pieces, ary, cuts, axis % ary.ndim)
 
 
 def _rank_if_uneven(items: Any) -> int | None:

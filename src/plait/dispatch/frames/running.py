@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from plait.capture.core.budget import Patience
 from plait.capture.core.errors import CompileError, LeftCompiledRange, Printed
 from plait.capture.core.heap import UNBOUND
 from plait.capture.core.libraries import is_users_file
@@ -46,12 +47,12 @@ class _TooSmall(_TooLittle):
     """With these sizes."""
 
 
-def _objection(captured: Captured) -> CompileError | None:
+def _objection(captured: Captured, runs_once: bool = False) -> CompileError | None:
     if captured.error:
         return captured.error
     if not savings.has_work(captured):
         return _TooLittle("it has no loop and no array")
-    if savings.repays(captured):
+    if savings.repays(captured, runs_once):
         return None
     return (
         _TooSmall("its arrays are small")
@@ -64,7 +65,7 @@ class _Compiled(Selector):
     """A piece. It gives a `_Refusal` in place of falling back."""
 
     def __init__(self, piece: Piece, options: Options, plan: _Plan, first: ast.stmt) -> None:
-        super().__init__(options)
+        super().__init__(options, plan.python.patience)
         self.piece = piece
         self.last_refusal: CompileError | None = None
         self.function: types.FunctionType | None = None
@@ -75,14 +76,15 @@ class _Compiled(Selector):
             for address, live in piece.exits.items()
         }
         # What a loop changes is sure to differ next time, so it is never made a constant.
-        changing = assigned(x for x in (first, *script.around(first)) if isinstance(x, Loop))
+        loops = [x for x in (first, *script.around(first)) if isinstance(x, Loop)]
+        changing, self.runs_once = assigned(loops), not loops
         varying = (x for x in piece.inputs if x in changing or x.startswith(".count"))
         self.history.seen |= {x: [-(2**63) - k] for k, x in enumerate(varying, start=1)}
 
     def objection(self, captured: Captured) -> CompileError | None:
         if self.history.compiles > _MOST_COMPILES:
             return _TooLittle("what it is given keeps changing")
-        return _objection(captured)
+        return _objection(captured, self.runs_once)
 
     def fall_back(
         self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: Printed | None = None
@@ -124,6 +126,8 @@ class _Plan:
         place, unblamed = error.location.chain()[0], [x for x in among if x not in self.interpreted]
         is_here = place.file == self.script.code.co_filename
         culprit = self.script.blamed(place.line, unblamed) if is_here else None
+        if isinstance(culprit, ast.Return) and len(error.location.chain()) > 1:  # the call comes before it
+            culprit = self.script.blamed(place.line, (x for x in unblamed if x is not culprit)) or culprit
         self.interpreted.add(culprit or next((x for x in unblamed if isinstance(x, Loop)), among[0]))
         if not isinstance(error, BelongsInPython):
             self.python.note(error)
@@ -257,7 +261,7 @@ class _Frame:
 
 class _Callee(Selector):
     def __init__(self, python: Python) -> None:
-        super().__init__(replace(python.options, static=frozenset()))
+        super().__init__(replace(python.options, static=frozenset()), python.patience)
         self.python, self.was_refused = python, False
         """Whether the last call was. Only then does a look at the outline save time."""
 
@@ -288,8 +292,8 @@ class _Callee(Selector):
 class Python:
     """Python's share of one compiled function and of all that it calls."""
 
-    def __init__(self, home: Any, options: Options) -> None:
-        self.options, self._home = options, location_of(home).file
+    def __init__(self, home: Any, options: Options, patience: Patience) -> None:
+        self.options, self.patience, self._home = options, patience, location_of(home).file
         self.refusals: dict[Any, CompileError] = {}
         self.selectors: list[Selector] = []
         self._plans: dict[int, _Plan | None] = {}

@@ -21,6 +21,7 @@ from plait.ir.sizes import Shape, Size
 from plait.loops.analysis.work import TYPICAL_STEPS
 
 _ENTRY, _GUARD, _RESULT, _LIBRARY_CALL = 800, 20, 120, 3000
+_FRAME, _WRITING_BACK = 8000, 600
 _STEP, _SUBSCRIPT, _NUMPY_CALL, _REDUCTION = 40, 150, 400, 800
 _ELEMENTS_IN_A_NANOSECOND, _LEAST_LOSS_ON_A_CALL = 2, 2000
 _EXACT = frozenset(
@@ -80,11 +81,13 @@ def _saving(ops: list[Op], library_call: int = _LIBRARY_CALL) -> float:
     return sum(_of_one_call(location, list(own)) for location, own in calls) + sum(regions)
 
 
-def repays(captured: Captured) -> bool:
-    """A size that varies counts as a large one."""
+def repays(captured: Captured, runs_once: bool = False) -> bool:
+    """A size that varies counts as a large one. A piece that `runs_once` must also pay for its frame."""
     assert captured.graph is not None
     cost = (
         _ENTRY
+        + _FRAME * runs_once
+        + _WRITING_BACK * sum(".update(" in line for line in captured.lines)
         + _GUARD * len(captured.outside.guards.steps)
         + _RESULT * (len(captured.graph.results) + len(captured.lines))
     )

@@ -6,6 +6,7 @@ import bisect
 import collections
 import functools
 import heapq
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,17 +15,18 @@ import numpy as np
 from plait.capture.core import containers, control, lists
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container, Family, Site, Stored, arena
+from plait.capture.core.defaulting import Counting, Defaulting, with_factory
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import CONTAINERS
 from plait.capture.core.lists import are_alike
 from plait.capture.core.objects import Either, Function, Instance, StoredInstance, own_attributes, set_own
 from plait.capture.core.table import NotNative, implements
-from plait.capture.core.trace import assume, builder, current, refuse, require
+from plait.capture.core.trace import as_program, assume, builder, current, refuse, require
 from plait.capture.core.tracers import Scalar, integer
 from plait.capture.python import iteration
 from plait.capture.python.iteration import Indexed
 from plait.capture.python.mixed_numbers import is_mixed
-from plait.capture.python.protocols import holds_stored, is_run_time_key
+from plait.capture.python.protocols import has_symbolic, holds_stored, is_run_time_key
 from plait.capture.python.stored import items, prelude
 from plait.capture.python.stored.following import follow
 from plait.capture.python.stored.instances import StoredObject
@@ -77,6 +79,10 @@ def stored_copy(value: Any, site: Site) -> Any:
         for name, attribute in own_attributes(value).items():
             set_own(made, name, attribute)
         return made
+    if isinstance(value, Counting):
+        return _filled(new(collections.Counter, site), dict(value))
+    if isinstance(value, Defaulting):
+        return _stored_defaultdict(value.default_factory, site, dict(value))
     if type(value) is list:
         (made := new(list, site)).fill(value)
         return made
@@ -152,8 +158,22 @@ def _deque(iterable: Any = (), maxlen: Any = None) -> Any:
 
 
 @implements(collections.Counter)
-def _counter(*sources: Any) -> Any:
-    return _filled(new(collections.Counter), *[x for x in sources if x is not None])
+def _counter(source: Any = None, /, **named: Any) -> Any:
+    site = site_here()
+    source = iteration.collect(source) if isinstance(source, iteration.OneShot) else source
+    sources = [x for x in (source, named or None) if x is not None]
+    is_known = source is None or isinstance(source, dict) or not has_symbolic(source)
+    if arena().is_stored(site) or not is_known:
+        return _filled(new(collections.Counter, site), *sources)
+    if isinstance(source, dict) or source is None:
+        made, rest = Counting(source or {}), sources[source is not None :]
+    else:
+        with as_program():
+            made, rest = Counting(collections.Counter(source)), sources[1:]
+    arena().sites[lists.slot_for(made)] = site
+    for counts in rest:
+        current().language.call_method(made, "update", counts)
+    return made
 
 
 @dataclass
@@ -181,11 +201,28 @@ class Factory:
 
 
 @implements(collections.defaultdict)
-def _defaultdict(function: Any, /, *sources: Any) -> Any:
+def _defaultdict(function: Any, /, *sources: Any, **named: Any) -> Any:
+    site, plain_kind = site_here(), with_factory(function)
+    if plain_kind and not arena().is_stored(site):
+        items = current().language.call(dict, sources, named) if sources or named else {}
+        if type(items) is dict:
+            arena().sites[lists.slot_for(made := plain_kind(items))] = site
+            return made
+        arena().learn(site)
+    return _stored_defaultdict(function, site, *sources, *[named] * bool(named))
+
+
+def add_default(table: Defaulting, key: Any) -> Any:
+    made = born_at(table.default_factory(), (site_here(), "default"))
+    current().language.call(operator.setitem, (table, key, made), {})
+    return made
+
+
+def _stored_defaultdict(function: Any, site: Site, *sources: Any) -> Any:
     if not isinstance(function, type | Function):
         raise NotNative
     made, is_closure = (
-        new(collections.defaultdict),
+        new(collections.defaultdict, site),
         isinstance(function, Function) and function.reads_locals(),
     )
     factory = Factory(function, made._family, builder().block if is_closure else None)

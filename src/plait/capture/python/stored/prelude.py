@@ -212,6 +212,14 @@ class Counter(Dict):
             for key in other:
                 self[key] += 1
 
+    def subtract(self: Any, other: Any, /) -> None:
+        if isinstance(other, dict):
+            for key, count in other.items():
+                self[key] -= count
+        else:
+            for key in other:
+                self[key] -= 1
+
     def total(self: Any) -> Any:
         return sum(self.values())
 
