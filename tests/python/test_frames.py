@@ -51,7 +51,7 @@ def partly(function, *args, compiled=None, **options):
 
 @pytest.fixture(autouse=True)
 def small_pieces_repay(monkeypatch):
-    monkeypatch.setattr(savings, "repays", lambda captured: True)
+    monkeypatch.setattr(savings, "repays", lambda *_: True)
 
 
 def entries(compiled):

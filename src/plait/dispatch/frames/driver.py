@@ -21,10 +21,12 @@ import types
 import warnings
 from typing import Any
 
-from plait.dispatch.frames.script import Script, assignment, blocks_of, load, placed
+from plait.dispatch.frames.script import Loop, Script, assignment, blocks_of, load, placed
 
 AT, ITEM, FRAME = ".at", ".item", ".frame"
 OPENS, CALLEE, REST, ENTER, COUNTED = ".opens", ".callee", ".rest", ".enter", ".counted"
+ONCE = ".lone"
+"""In place of `CALLEE`, outside the function's loops."""
 _SCOPE, _HIDING = ".scope", "_" * 9  # mangling ignores those underscores
 
 
@@ -51,10 +53,13 @@ def _deferred(value: ast.expr) -> ast.Lambda:
 class _Callees(ast.NodeTransformer):
     """Inner functions stay as they are, so that their source is still found."""
 
+    def __init__(self, helper: str) -> None:
+        self.helper = helper
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         if not (isinstance(node.func, ast.Name) and node.func.id == "super"):
-            node.func = _call(load(CALLEE), node.func)
+            node.func = _call(load(self.helper), node.func)
         return node
 
     def visit_Lambda(self, node: ast.AST) -> ast.AST:
@@ -80,7 +85,9 @@ class _Writer:
     def statement(self, statement: ast.stmt) -> ast.stmt:
         address, blocks = self.script.address[statement], blocks_of(statement)
         own: Any = copy.deepcopy(statement, {id(x): [ast.Pass()] for x in blocks})
-        own, is_fresh = _Callees().visit(own), _is_before(address + 1)
+        repeats = any(isinstance(x, Loop) for x in (statement, *self.script.around(statement)))
+        repeats |= any(isinstance(x, ast.comprehension) for x in ast.walk(own))
+        own, is_fresh = _Callees(CALLEE if repeats else ONCE).visit(own), _is_before(address + 1)
         for inner, block in zip(blocks_of(own), blocks):
             inner[:] = self.block(block)
         laps = _call(ast.Attribute(load(FRAME), "laps", ast.Load()), address, load(AT))
@@ -141,5 +148,5 @@ def driver_of(script: Script) -> types.CodeType:
     )
     start = [assignment(FRAME, _call(load(ENTER), cells)), assignment(AT, ast.Constant(0))]
     body = [*script.declarations, *unbound, *start, *_Writer(script).block(script.body)]
-    free = [*script.code.co_freevars, OPENS, CALLEE, REST, ENTER, COUNTED]
+    free = [*script.code.co_freevars, OPENS, CALLEE, ONCE, REST, ENTER, COUNTED]
     return compiled_like(script, script.definition(body, arguments), free)

@@ -107,6 +107,7 @@ class _Plan:
         self.position = {self.unmangled(x): k for k, x in enumerate(holder.co_freevars)}
         """Of each variable among the cells."""
         helpers = {driver.OPENS: self.opens, driver.CALLEE: python.callee, driver.COUNTED: driver.counted}
+        helpers[driver.ONCE] = functools.partial(python.callee, runs_once=True)
         self.helpers = {name: types.CellType(x) for name, x in (helpers | {driver.REST: _rest_of}).items()}
 
     def unmangled(self, name: str) -> str:
@@ -260,13 +261,13 @@ class _Frame:
 
 
 class _Callee(Selector):
-    def __init__(self, python: Python) -> None:
+    def __init__(self, python: Python, runs_once: bool) -> None:
         super().__init__(replace(python.options, static=frozenset()), python.patience)
-        self.python, self.was_refused = python, False
+        self.runs_once, self.python, self.was_refused = runs_once, python, False
         """Whether the last call was. Only then does a look at the outline save time."""
 
     def objection(self, captured: Captured) -> CompileError | None:
-        return _objection(captured)
+        return _objection(captured, self.runs_once)
 
     def fall_back(
         self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: Printed | None = None
@@ -274,7 +275,7 @@ class _Callee(Selector):
         self.python.entries -= 1
         self.was_refused = True
         if type(error) is _TooLittle and not self.recompiles and not callees.has_loop(callee):
-            self.python.give_up(callee)
+            self.python.give_up(callee, self.runs_once)
         with not_printing_again(printed):
             return self.python.run(error, callee, args, kwargs)
 
@@ -298,6 +299,7 @@ class Python:
         self.selectors: list[Selector] = []
         self._plans: dict[int, _Plan | None] = {}
         self._callees: dict[int, _Callee | None] = {}
+        """By the id of its code, which is even, plus one for the calls outside loops."""
         self._running: set[tuple[int, int]] = set()
         self.entries = 0
         """How often compiled code has been entered. Only whether it changes matters."""
@@ -313,8 +315,9 @@ class Python:
     def note(self, error: CompileError) -> None:
         self.refusals.setdefault((error.location.file, error.location.line), error)
 
-    def give_up(self, function: types.FunctionType) -> None:
-        self._callees[id(function.__code__)] = None
+    def give_up(self, function: types.FunctionType, only_outside_loops: bool = False) -> None:
+        key = id(function.__code__)
+        self._callees |= dict.fromkeys([key + 1, key + only_outside_loops])
 
     def is_idle(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         known = self._idle.get(id(function.__code__))
@@ -331,20 +334,22 @@ class Python:
             self._idle.pop(id(function.__code__), None)
         return result
 
-    def callee(self, function: Any) -> Any:
+    def callee(self, function: Any, runs_once: bool = False) -> Any:
         """What the frame calls in place of this."""
         kind = type(function)
-        if kind is types.FunctionType and (key := id(function.__code__)) in self._callees:
+        if kind is types.FunctionType and (key := id(function.__code__) + runs_once) in self._callees:
             selector = self._callees[key]
             return function if selector is None else functools.partial(selector.call, function)
         if kind is types.BuiltinFunctionType or kind is type or not (found := callees.unbound(function)):
             return function
-        key = id(found[0].__code__)
+        key = id(found[0].__code__) + runs_once
         if callees.is_a_solver(found[0]):
             return functools.partial(self._solve, function)
         if key not in self._callees:
             is_users = is_users_file(found[0].__code__.co_filename, self._home)
-            self._callees[key] = selector = _Callee(self) if is_users and callees.is_plain(found[0]) else None
+            self._callees[key] = selector = (
+                _Callee(self, runs_once) if is_users and callees.is_plain(found[0]) else None
+            )
             self.selectors += filter(None, [selector])
             self._alive.append(found[0].__code__)
         selector = self._callees[key]
