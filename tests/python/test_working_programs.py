@@ -457,3 +457,25 @@ def test_a_refusal_is_not_met_in_full_by_each_caller(monkeypatch):
     with pytest.warns(plait.FallbackWarning):
         np.testing.assert_array_equal(plait.jit(lambda x: middle(x))(X), middle(X))
     assert len(spent) < 300
+
+
+def test_the_class_of_a_value():
+    check(lambda x: [v.__class__ for v in (x, x[0], float(x[0]), collections.defaultdict(int))], X)
+
+
+def test_a_search_of_a_set_may_not_stop_before_an_error():
+    refused(lambda x: all(1 / k > 5 for k in {int(3 * a) for a in x}), X, match="run time")
+
+
+def test_what_a_value_has_is_not_what_its_class_has():
+    def model(x):
+        return x
+
+    def asked(x, times):
+        names = ("__call__", "__name__", "__dict__", "mro", "__len__", "weight")
+        found = [hasattr(value, name) for value in (x, x[0], len(x), model, lambda: 0) for name in names]
+        return found, getattr(x, "__name__", None), x.__array_priority__, x.__hash__, hasattr(times, "mro")
+
+    compiled = check(asked, X, np.arange(3).astype("M8[D]"))
+    model.weight = 2
+    check(asked, X, np.arange(3).astype("M8[D]"), compiled=compiled)

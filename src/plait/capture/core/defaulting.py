@@ -20,6 +20,10 @@ class Defaulting(dict[Any, Any]):
     def __missing__(self, key: Any) -> Any:
         return current().language.call_method(self, "__missing__", key)
 
+    @classmethod
+    def fromkeys(cls, *args: Any) -> NoReturn:
+        refuse(f"`fromkeys` is not supported on a `{cls.python_type.__name__}`", "call it on `dict`")
+
     def copy(self) -> Defaulting:
         return type(self)(self)
 

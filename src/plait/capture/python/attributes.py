@@ -16,9 +16,11 @@ import numpy as np
 from plait.capture.core import control, direct, libraries, lists, object_rules
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container
+from plait.capture.core.defaulting import Defaulting
 from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND
 from plait.capture.core.holders import Holder, Labels, Record
+from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.merged_orders import merged_orders
 from plait.capture.core.objects import (
     Descriptor,
@@ -39,7 +41,7 @@ from plait.capture.core.outside import surroundings
 from plait.capture.core.pauses import exit_tests
 from plait.capture.core.texts import Text
 from plait.capture.core.trace import as_program, builder, current, fail, refuse
-from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer
+from plait.capture.core.tracers import BINARY, Array, Opaque, Scalar, Symbolic, Tracer
 from plait.capture.numpy import shapes
 from plait.capture.numpy.attributes import Flags, set_flags
 from plait.capture.numpy.placeholder_arrays import Placeholder
@@ -60,6 +62,7 @@ from plait.capture.python.distributions import entry as distributions
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import (
     bound,
+    defines,
     is_exception,
     is_users_value,
     lifted,
@@ -70,6 +73,8 @@ from plait.capture.python.protocols import (
 )
 
 _ABOUT_A_CLASS = ("__name__", "__qualname__", "__module__", "__mro__", "__class__", "__doc__")
+_BINARY = (*BINARY, *(f"r{name}" for name in BINARY), "lt", "le", "gt", "ge", "eq", "ne")
+"""As methods, these give NotImplemented for what their operators take."""
 _OWN_ATTRIBUTES: dict[type, tuple[str, ...]] = {
     Function: ("__name__",),
     Partial: ("func", "args", "keywords"),
@@ -200,6 +205,8 @@ def get_attribute(value: Any, name: str) -> Any:
         return instance_attribute(value, name)
     if isinstance(value, Disguised):
         return disguises.attribute(value, name)
+    if name == "__class__" and isinstance(value, Tracer | Defaulting | Container | Text | LongTuple):
+        return current().language.call(type, (value,), {})
     if type(value) is Array and name == "__array__":
         return Partial(np.asarray, (value,))
     if isinstance(value, Record):
@@ -272,8 +279,12 @@ def get_attribute(value: Any, name: str) -> Any:
     if is_captures_own and name not in _OWN_ATTRIBUTES.get(type(value), getattr(value, "READABLE", ())):
         refuse(f"the attribute `{name}` of a function or an iterator is not supported")
     if isinstance(value, Tracer | Foreign):
-        if not hasattr(type_of(value), name):
+        if not defines(type_of(value), name):
             fail(_no_attribute(value, name))
+        if name in ("__doc__", "__array_priority__") or (name == "__hash__" and isinstance(value, Array)):
+            return getattr(np.zeros(1) if isinstance(value, Array) else type_of(value)(0), name)
+        if isinstance(value, Scalar) and value.weak and name.startswith("__") and name[2:-2] in _BINARY:
+            refuse(f"`{name}` of a Python number is not supported", "use the operator")
         merged_orders().note_use(name, (value,))
         return getattr(value, name)
     if isinstance(value, np.generic) and callable(getattr(value, name, None)):

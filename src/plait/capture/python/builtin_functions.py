@@ -37,6 +37,7 @@ from plait.capture.numpy import indexing, placeholder_arrays
 from plait.capture.python import (
     attributes,
     container_objects,
+    event_marks,
     iteration,
     methods,
     operations,
@@ -186,8 +187,10 @@ def _without_fallback(value: Any, name: str) -> Any:
 
 @implements(hasattr)
 def _hasattr(value: Any, name: str) -> Any:
-    if isinstance(value, Tracer | Function) and not isinstance(value, Disguised):
-        return hasattr(value.python_type, name)
+    if isinstance(value, Function):
+        return event_marks.has_attribute(value, name)
+    if isinstance(value, Tracer) and not isinstance(value, Disguised):
+        return protocols.defines(value.python_type, name)
     if isinstance(value, Instance) and is_maybe_unbound(own := cell_of(value, name).value):
         return control.negate(operations.identical(own, UNBOUND))
     return _getattr(value, name, UNBOUND) is not UNBOUND

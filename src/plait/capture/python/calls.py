@@ -42,7 +42,6 @@ from plait.capture.python import (
     container_objects,
     disguises,
     doubtful_arrays,
-    held_by_name,
     labels,
     library_functions,
     library_source,
@@ -302,8 +301,6 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return container_objects.call(function, *args, **kwargs)
     if (result := array_objects.call(function, args, kwargs)) is not NotImplemented:
         return result
-    if (function is np.array or function is np.asarray) and args:
-        args = (held_by_name.as_array(args[0]), *args[1:])
     if labels.concern(function, args, kwargs):
         return labels.evaluate(function, *args, **kwargs)
     args = unzipping.for_call(function, args, kwargs)

@@ -150,7 +150,7 @@ def attribute(array: Disguised, name: str) -> Any:
     if records.is_field_attribute(array, name):
         return array[name]
     base = guise.cls if issubclass(guise.cls, np.generic | np.recarray) else np.ndarray
-    if not hasattr(base, name):
+    if not protocols.defines(base, name):
         return _of_subclass(array, name)
     if name.startswith("_"):
         refuse(f"the attribute `{name}` of a {guise.cls.__name__} is not supported")

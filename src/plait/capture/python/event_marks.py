@@ -49,6 +49,16 @@ def cell(function: Function, name: str) -> Cell:
     return cell_of(holders[function], name)
 
 
+def has_attribute(function: Function, name: str) -> Any:
+    if any(name in vars(base) for base in types.FunctionType.__mro__):
+        return True
+    if name == "__wrapped__" and function in current().part(_Wrapped):
+        return True
+    if _seen_through(function) or function in current().part(_Wrapped):
+        refuse(f"whether a compiled or wrapped function has `{name}` is not known while compiling")
+    return control.on_each_option(lambda x: x is not UNBOUND, cell(function, name).value)
+
+
 def _refuse_marked_partials() -> None:
     """Capture does not remember which object of the caller's a partial came from."""
     outside = surroundings()

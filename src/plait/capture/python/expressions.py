@@ -9,6 +9,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from plait.capture.core import control
 from plait.capture.core.arena import Stored, arena
 from plait.capture.core.heap import DEAD, UNBOUND, Cell, now
@@ -23,6 +25,7 @@ from plait.capture.python import (
     asides,
     attributes,
     container_objects,
+    held_by_name,
     iteration,
     keywords,
     lookups,
@@ -53,6 +56,7 @@ OPERATORS: dict[type, str] = {
 
 _IGNORING_ORDER = (any, all, set, min, max, sorted)
 _WITHOUT_EFFECT = ("isinstance", "abs", "len", "int", "float", "bool")
+_MAY_RAISE = (ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.LShift, ast.RShift, ast.Subscript)
 
 
 def _formatted(template: str, *values: Any) -> str:
@@ -348,7 +352,7 @@ class Expressions:
             case ast.Call(_, [ast.GeneratorExp() as items], []) if any(
                 function is x for x in _IGNORING_ORDER
             ):
-                args: list[Any] = [self._in_any_order(items)]
+                args: list[Any] = [self._in_any_order(items, stops=function is any or function is all)]
             case ast.Call(_, [ast.Starred(starred)], []) if function is zip:
                 rows = self.evaluate(starred)
                 self.at(node)
@@ -381,6 +385,8 @@ class Expressions:
             ]
         if function is globals and not (args or kwargs):
             return lookups.Globals(self.function.globals)
+        if (function is np.array or function is np.asarray) and args:
+            args[0] = held_by_name.as_array(args[0])  # not in `call`, as `np.sum` converts its argument there
         if function is collections.namedtuple:
             return lookups.named_tuple(self.function.globals.get("__name__", "__main__"), *args, **kwargs)
         result = self.trace.language.call(function, tuple(args), kwargs)
@@ -453,12 +459,13 @@ class Expressions:
         name = getattr(node.func, "id", "")
         return name in _WITHOUT_EFFECT and self.variable(name).value is UNBOUND and not self.cell(name)
 
-    def _in_any_order(self, node: ast.GeneratorExp) -> Producer:
+    def _in_any_order(self, node: ast.GeneratorExp, stops: bool) -> Producer:
         """For a function to which the order is nothing, so that the items may be a stored set's."""
         first, *others = node.generators
         source = self.evaluate(first.iter)
-        parts = (x for part in (node.elt, *first.ifs, *others) for x in ast.walk(part))
-        if isinstance(source, Stored) and all(map(self._is_harmless, parts)):
+        parts = [x for part in (node.elt, *first.ifs, *others) for x in ast.walk(part)]
+        may_skip_an_error = stops and any(isinstance(x, _MAY_RAISE) for x in parts)
+        if isinstance(source, Stored) and all(map(self._is_harmless, parts)) and not may_skip_an_error:
             source = making.in_any_order(source)
         return self._comprehension(node, lambda scope: scope.evaluate(node.elt), False, source)
 

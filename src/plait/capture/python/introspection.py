@@ -51,7 +51,7 @@ def _static_attribute(value: Any, name: str) -> Any:
     kind = protocols.type_of(value)
     if kind.__dictoffset__ or (isinstance(value, Symbolic) and not isinstance(value, Tracer)):
         raise NotNative
-    return surroundings().class_member(kind, name) if hasattr(kind, name) else UNBOUND
+    return surroundings().class_member(kind, name) if protocols.defines(kind, name) else UNBOUND
 
 
 @implements(inspect.getattr_static)

@@ -201,6 +201,11 @@ def type_of(value: Any) -> type:
     return getattr(value, "python_type", type(value)) if isinstance(value, Symbolic) else type(value)
 
 
+def defines(cls: type, name: str) -> bool:
+    """Whether its objects inherit this. `hasattr` would also find what `type` has, such as `__call__`."""
+    return any(name in vars(base) for base in cls.__mro__)
+
+
 def is_exception(value: Any) -> bool:
     """One that has been caught. Its sample says nothing of its class."""
     return isinstance(value, Opaque) and type(value.sample) is Exception

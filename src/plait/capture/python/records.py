@@ -15,6 +15,7 @@ from plait.capture.core.table import implements
 from plait.capture.core.trace import as_program, builder, fail, refuse
 from plait.capture.core.tracers import Array, new_array
 from plait.capture.numpy import indexing
+from plait.capture.python import protocols
 from plait.capture.python.dressing import Operation, leaves, mapped
 from plait.ir import maps
 from plait.ir.dtypes import BOOL, DType
@@ -70,7 +71,7 @@ def _set_field(record: Record, key: Any, value: Any) -> None:
 def attribute(record: Record, name: str) -> Any:
     if is_field_attribute(record, name):
         return field_of(record, name)
-    if not hasattr(record.python_type, name):
+    if not protocols.defines(record.python_type, name):
         fail(AttributeError(f"'{record.python_type.__name__}' object has no attribute '{name}'"))
     return record.view.dtype if name == "dtype" else refuse_records(f"`{name}`")
 

@@ -155,9 +155,9 @@ def _with_settled_bounds(key: Any) -> Any:
 
 def _parts_to_spread(key: Any) -> list[Any] | None:
     """The parts of a key, if what one of them is depends on the path taken."""
-    if isinstance(key, LongTuple):
-        key._refuse()
     parts = key if type(key) is tuple else (key,)
+    for unfit in (x for x in parts if isinstance(x, LongTuple)):
+        unfit._refuse()
     spread = [as_each_type(x) if is_mixed(x) and x.dtype.kind not in "iu" else x for x in parts]
     return spread if any(isinstance(part, Either) for part in spread) else None
 
