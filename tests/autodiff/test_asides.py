@@ -103,7 +103,7 @@ def test_progress_bars_managers_and_tests():
 def test_a_variable_that_holds_a_number_can_be_set():
     def scaled(x):
         rate = 0.0
-        rate = float(os.environ.get("NO_SUCH_RATE", "0.5"))
+        rate = 0.5 * os.path.isdir(os.sep)
         return np.sum(x**2) * rate
 
     differentiated(scaled)

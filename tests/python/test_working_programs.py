@@ -11,6 +11,7 @@ import math
 import os
 import statistics
 import typing
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -479,3 +480,45 @@ def test_what_a_value_has_is_not_what_its_class_has():
     compiled = check(asked, X, np.arange(3).astype("M8[D]"))
     model.weight = 2
     check(asked, X, np.arange(3).astype("M8[D]"), compiled=compiled)
+
+
+def test_the_views_of_a_dict_leave_with_its_values():
+    def shown(x):
+        found = {"first": x[0], "count": len(x[x > 0])}
+        return f"{found.items()}", found.values(), isinstance(iter(x), collections.abc.Iterator)
+
+    text, values, is_iterator = plait.jit(shown, strict=True)(X)
+    assert (text, [*values], is_iterator) == (shown(X)[0], [*shown(X)[1]], True)
+
+
+@pytest.mark.parametrize("kind", [np.array, list])
+def test_itertools_would_see_changes_in_its_loop(kind):
+    def smoothed(x):
+        items = kind(x[:4])
+        for k, (a, b) in enumerate(itertools.pairwise(items)):
+            items[min(k + 2, 3)] = (a + b) / 2
+        return items
+
+    refused(smoothed, X, match="reads what the loop changes")
+
+
+def test_things_that_are_equal_without_being_one_object():
+    refused(lambda x: x.sum == x.sum, X, match="comparing these")
+    refused(lambda x: range(len(x[x > 0])) == range(3), X, match="comparing these")
+    refused(lambda x: Fraction(1, 2) * x[0], X, match="Fraction")
+
+
+def test_runs_of_equal_keys():
+    def runs(x):
+        by_sign = [(key, sum(group)) for key, group in itertools.groupby(x, key=lambda a: a > 0)]
+        return by_sign, [(key, list(group)) for key, group in itertools.groupby("aabca")]
+
+    check(runs, X)
+
+
+def test_an_iterator_over_constants_is_not_used_up_by_a_path_not_taken():
+    def pairs(x):
+        every = itertools.combinations((1, 2, 3), 2)
+        return list(every) if x[0] > 5 else [], list(every)
+
+    refused(pairs, X, match="a second time|run-time")

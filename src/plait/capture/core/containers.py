@@ -80,6 +80,8 @@ def walk(value: Any, stops: Callable[[Any], bool] | None = None) -> Iterator[Any
         if isinstance(value, _HOLDERS) and id(value) not in around and not (stops and stops(value)):
             items = value.options if isinstance(value, Either) else (decompose(value) or (0, ()))[1]
             pending += zip(reversed(items), itertools.repeat((*around, id(value))))
+        elif isinstance(value, (*heap.VIEWS,)):
+            pending.append((list(value), around))
         elif isinstance(value, LongTuple):
             pending.append((value.items, around))
         elif isinstance(value, Namespace):

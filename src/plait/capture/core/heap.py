@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,13 @@ from plait.ir.graph import Block
 
 _clock = itertools.count(1)
 CONTAINERS = (list, dict, set)
+VIEWS: dict[type, str] = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
+"""The views of a dict, with the methods that give them."""
+
+
+def viewed_by(view: Any) -> dict[Any, Any]:
+    """The dict itself. A view's `mapping` is only a proxy."""
+    return next(x for x in gc.get_referents(view) if isinstance(x, dict))
 
 
 def now() -> int:

@@ -7,7 +7,7 @@ import functools
 import operator
 import re
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from plait.capture.core import operands as ops
 from plait.capture.core.arena import Family, Stored
 from plait.capture.core.defaulting import maker_of
 from plait.capture.core.guises import Disguised, in_guise
-from plait.capture.core.heap import UNBOUND, Cell, Slot
+from plait.capture.core.heap import UNBOUND, VIEWS, Cell, Slot, viewed_by
 from plait.capture.core.holders import Labels, Record, Records
 from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.objects import (
@@ -281,7 +281,10 @@ class Rebuilder:
                     if slot and is_callers
                     else self.contents(value)
                 )
-            case Symbolic():
+            case _ if isinstance(value, (*VIEWS,)):
+                name = next(name for kind, name in VIEWS.items() if isinstance(value, kind))
+                return f"{self.expression(viewed_by(value))}.{name}()"
+            case Symbolic() | Iterator():
                 refuse(
                     "a function or an iterator cannot leave compiled code",
                     "return arrays, numbers and containers of them",

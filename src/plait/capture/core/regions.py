@@ -94,6 +94,8 @@ class Region:
             case list() | dict() | set():
                 slot = current().heap.slot_of(value)
                 return slot is not None and slot.born < self.started
+            case _ if isinstance(value, (*heap.VIEWS,)):
+                return self.outlasts(heap.viewed_by(value))
             case Snapshot():
                 return False
             case Sized():

@@ -119,12 +119,12 @@ def _print(*values: Any, **options: Any) -> None:
 def _type(value: Any) -> Any:
     if protocols.is_exception(value):
         return ClassOf(value)
-    if isinstance(value, Partial):
-        refuse("the exact type of a method or a partial is asked for")
+    if isinstance(value, Partial | iteration.Cursor):
+        refuse("the exact type of a method, a partial or an iterator is asked for")
     return control.on_each_option(protocols.type_of, as_each_type(value))
 
 
-def _possible_types(value: iteration.OneShot | Partial) -> tuple[type, ...]:
+def _possible_types(value: Any) -> tuple[type, ...]:
     """Capture has one thing for several of Python's."""
     if not isinstance(value, Partial):
         return _ITERATORS
@@ -135,7 +135,7 @@ def _possible_types(value: iteration.OneShot | Partial) -> tuple[type, ...]:
 
 @implements(isinstance)
 def _isinstance(value: Any, classes: Any) -> Any:
-    if isinstance(value, iteration.OneShot | Partial):
+    if isinstance(value, iteration.OneShot | iteration.Cursor | Partial):
         with as_program():
             verdicts = {issubclass(kind, classes) for kind in _possible_types(value)}
         return (

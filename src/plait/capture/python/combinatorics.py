@@ -156,6 +156,20 @@ def _filterfalse(predicate: Any, iterable: Any, /) -> Iterator[Any]:
             yield item
 
 
+def _groupby(iterable: Any, key: Any = None) -> Iterator[Any]:
+    group, shared = [], _ABSENT
+    for item in iterable:
+        own = item if key is None else key(item)
+        if shared is _ABSENT:
+            shared = own
+        elif not shared == own:  # noqa: SIM201  (it is `==` that is asked)
+            yield shared, iter(group)
+            group, shared = [], own
+        group.append(item)
+    if shared is not _ABSENT:
+        yield shared, iter(group)
+
+
 def _if_long(generator: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not any(map(_is_long, args)):
         raise NotNative
@@ -172,5 +186,5 @@ def _if_tested(generator: Any, /, *args: Any, **kwargs: Any) -> Any:
 implements(itertools.pairwise)(functools.partial(_if_long, _pairwise))
 implements(itertools.accumulate)(functools.partial(_if_long, _accumulate))
 implements(itertools.chain.from_iterable)(functools.partial(_if_tested, _from_iterable))
-for _generator in (_compress, _takewhile, _dropwhile, _filterfalse):
+for _generator in (_compress, _takewhile, _dropwhile, _filterfalse, _groupby):
     implements(getattr(itertools, _generator.__name__[1:]))(functools.partial(_if_tested, _generator))

@@ -474,7 +474,8 @@ class Expressions:
     ) -> Producer:
         generators: list[ast.comprehension] = node.generators
         outermost = self.evaluate(generators[0].iter) if source is UNBOUND else source
-        has_closures = any(isinstance(inner, ast.Lambda) for inner in ast.walk(node))
+        outside = set(ast.walk(generators[0].iter))
+        has_closures = any(isinstance(x, ast.Lambda) and x not in outside for x in ast.walk(node))
 
         def drive(consume: Consumer) -> None:
             scope = Expressions(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -156,10 +155,8 @@ def indexed(iterable: Any) -> Indexed:
         iterable._refuse()
     if isinstance(iterable, Opaque | Either):
         refuse("the items of this object are known only at run time", kind=NeedsUnrolling)
-    if isinstance(iterable, Iterator):  # one of `itertools`, which may never end
-        with as_program():
-            iterable = list(itertools.islice(iterable, UNROLL_LIMIT + 1))
-        spend_unrolling(len(iterable) * (len(iterable) > UNROLL_LIMIT))
+    if isinstance(iterable, Iterator):  # it would not go back with a path that is undone
+        refuse("this iterator is not supported", "make a list of it first")
     if isinstance(iterable, _KEYED):
         keys = list(getattr(iterable, "mapping", iterable))
         return _live(len(keys), lambda: _with_same_keys(iterable, keys))

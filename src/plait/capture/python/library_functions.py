@@ -14,7 +14,7 @@ import re
 import sys
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -26,7 +26,7 @@ from plait.capture.core.errors import Unsupported
 from plait.capture.core.heap import CONTAINERS
 from plait.capture.core.objects import Partial
 from plait.capture.core.outside import surroundings
-from plait.capture.core.trace import as_program, current, refuse
+from plait.capture.core.trace import UNROLL_LIMIT, as_program, current, refuse, spend_unrolling
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
 from plait.capture.library import direct_calls, float_errors, library_calls, purity
 from plait.capture.library.purity import Conduct
@@ -127,7 +127,20 @@ def _call_plain(function: Any, package: str, args: tuple[Any, ...], kwargs: dict
     if package in ("fractions", "re") and protocols.has_symbolic((args, kwargs)):
         refuse(f"`{function.__name__}` is not supported on a run-time value")
     with as_program():
-        return function(*args, **kwargs)
+        made = function(*args, **kwargs)
+    return tuple(map(_tracked, made)) if function is itertools.tee else _tracked(made)
+
+
+def _tracked(value: Any) -> Any:
+    """A real iterator would not go back with a path that is undone, so its items are all taken now."""
+    if not isinstance(value, Iterator):
+        return value
+    if isinstance(value, itertools.groupby):
+        value = ((key, _tracked(group)) for key, group in value)
+    with as_program():
+        items = list(itertools.islice(value, UNROLL_LIMIT + 1))
+    spend_unrolling(len(items) * (len(items) > UNROLL_LIMIT))
+    return iteration.Indexed(len(items), items.__getitem__, unrolled=True)
 
 
 def _folded(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -162,6 +175,12 @@ def runs_code(argument: Any) -> bool:
     return isinstance(argument, iteration.OneShot) or callable(argument)
 
 
+def _reads_late(name: str, arguments: tuple[Any, ...]) -> bool:
+    """Whether it matters when a function of `itertools` takes its items."""
+    may_change = any(isinstance(x, Array | list) for x in arguments)
+    return any(map(runs_code, arguments)) or (may_change and not name.startswith(("comb", "permutations")))
+
+
 def _takes_every_item(function: Any, package: str) -> bool:
     if package == "builtins" or isinstance(function, types.MethodDescriptorType):
         return function not in (ascii, format, id, repr, str)
@@ -174,6 +193,8 @@ def refuse_iterators(function: Any, args: tuple[Any, ...]) -> None:
 
 
 def _collected(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    for items in (x for x in args if isinstance(x, list)):
+        current().heap.note_use(current().heap.slot_of(items))
     return tuple(iteration.collect(x) if isinstance(x, iteration.OneShot) else x for x in args)
 
 
@@ -194,8 +215,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if any(function is known for known in _READ_ONLY_TYPES):
         with as_program():
             return function(*map(_example, args), **kwargs)
-    if package == "itertools" and name != "tee" and any(map(runs_code, (*args, *kwargs.values()))):
-        return ahead(lambda: iteration.indexed(_call_plain(function, package, _collected(args), kwargs)))
+    if package == "itertools" and name != "tee" and _reads_late(name, (*args, *kwargs.values())):
+        return ahead(lambda: _call_plain(function, package, _collected(args), kwargs))
     if function is itertools.tee and args and isinstance(args[0], iteration.OneShot):
         args = (ahead(functools.partial(iteration.collect, args[0])), *args[1:])
     if not _takes_every_item(function, package):

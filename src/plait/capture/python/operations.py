@@ -7,6 +7,7 @@ import enum
 import functools
 import operator
 import sys
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -335,6 +336,13 @@ def _on_text(name: str, left: Any, right: Any) -> Any:
     return current().language.call_library(plain, [left, right], {})
 
 
+def _may_be_equal(left: Any, right: Any) -> bool:
+    """For what capture holds as objects that are equal only to themselves."""
+    if isinstance(left, Partial | functools.partial) and type(left) is type(right):
+        return left.func is right.func
+    return ops.is_range(left) and ops.is_range(right) and has_symbolic((left, right))
+
+
 def _binary(name: str, left: Any, right: Any) -> Any:
     function = getattr(operator, f"__{name}__")
     if name in _REFLECTED or name == "ne":
@@ -363,6 +371,8 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         same = identical(usable(left), usable(right))
         return same if name == "eq" else control.negate(same)
     usable(left), usable(right)
+    if name in ("eq", "ne") and left is not right and _may_be_equal(left, right):
+        refuse("comparing these methods or ranges is not supported", kind=NeedsUnrolling)
     if (type(left) in libraries.DATES or type(right) in libraries.DATES) and type(left) is not str:
         return dates.evaluate(function, left, right)
     if isinstance(left, Array) or isinstance(right, Array):
@@ -402,6 +412,8 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     ):
         right = Scalar(ops.value_of(right))
     if isinstance(left, Tracer | Instance) or isinstance(right, Tracer | Instance):
+        if isinstance(left, Fraction) or isinstance(right, Fraction):
+            refuse("a `Fraction` meets a run-time value", "use `float` of it", NeedsUnrolling)
         for array, other in ((left, right), (right, left)):
             is_numeric = (
                 isinstance(other, Tracer | np.ndarray) or ops.is_sequence(other) or ops.is_scalar(other)
