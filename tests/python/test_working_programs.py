@@ -1,6 +1,8 @@
 """What whole programs do round their arithmetic: histories, chains, labels, look-ups and reports."""
 
+import cmath
 import collections
+import copy
 import dataclasses
 import datetime
 import functools
@@ -10,6 +12,7 @@ import json
 import math
 import os
 import statistics
+import types
 import typing
 from fractions import Fraction
 
@@ -522,3 +525,71 @@ def test_an_iterator_over_constants_is_not_used_up_by_a_path_not_taken():
         return list(every) if x[0] > 5 else [], list(every)
 
     refused(pairs, X, match="a second time|run-time")
+
+
+def test_importing_what_a_library_may_lack():
+    def product(x):
+        try:
+            from numpy import no_such_product as prod
+        except ImportError:
+            from numpy import prod
+        return prod(x[:2])
+
+    check(product, X)
+
+
+def test_names_that_data_chooses():
+    def methods(x):
+        found = []
+        for k, name in enumerate(("a", "b", "c", "d", "e", "f", "g", "h", "i")):
+            if x[k] > 0:
+                found.append(name)
+        return found, found[0] == "a"
+
+    check(methods, -X, compiled=check(methods, X))
+
+
+def test_lists_of_lists_from_an_array():
+    def eliminated(x):
+        rows = x.reshape(5, 8).tolist()
+        kept = copy.deepcopy(rows)
+        for k in range(1, min(len(x[x > 0.9]), 5)):
+            rows[k][k], kept[0][k] = rows[k - 1][k] * 2, 0.0
+        return rows, kept
+
+    check(eliminated, X)
+
+
+def test_eval_of_a_constant():
+    def windowed(x, name="hanning"):
+        return x * eval("np." + name + "(len(x))")
+
+    check(windowed, X, rtol=1e-15)
+
+
+@pytest.mark.parametrize("function", [cmath.log, cmath.sqrt, cmath.exp, cmath.tanh, cmath.phase])
+def test_cmath(function):
+    compiled = check(lambda z: function(z), -2 + 0.5j, rtol=1e-15)
+    for z in (0j, complex(-1, -0.0), 1000 + 1j, complex("inf"), complex("nan")):
+        check(function, z, rtol=1e-15, raises=..., compiled=compiled)
+    has_slope(lambda x: abs(function(complex(x[0], x[1]))), X)
+
+
+def test_the_powers_of_a_matrix_in_a_loop():
+    def series(x):
+        return sum(np.linalg.matrix_power(x[:9].reshape(3, 3), k)[0, 1] for k in range(-2, 40)) / 1e3
+
+    has_slope(series, X / 2)
+
+
+def test_a_little_arithmetic_amid_many_objects_is_left_to_python():
+    settings = tuple(types.SimpleNamespace(rate=k / 7) for k in range(30))
+
+    def total(x):
+        return sum([setting.rate for setting in settings], x)
+
+    compiled = plait.jit(total)
+    assert compiled(1.0) == total(1.0)
+    settings[0].rate = np.ones(2)
+    np.testing.assert_array_equal(compiled(1.0), total(1.0))
+    assert compiled.cache_info().compiles == 1

@@ -85,6 +85,8 @@ class Captured:
     """How many steps of the guards were made before the function was entered."""
     tells_order: bool = False
     """Whether the order of some array in memory can change what the program does."""
+    expressions: int = 0
+    """How many were followed."""
     asides: Sequence[CompileError] = ()
     """Why Python runs each statement that it does."""
 
@@ -165,6 +167,7 @@ def _capture(
             shares().prune(trace.builder.program)
         captured.has_stubs, captured.may_outgrow = trace.has_stubs, trace.may_outgrow
         captured.will_outgrow, captured.tells_order = trace.will_outgrow, trace.part(MergedOrders).is_told
+        captured.expressions = trace.budget.expressions
         captured.writes_back = bool(trace.heap.written_back and captured.lines)
     except (Restart, DeviceError):
         raise

@@ -119,6 +119,8 @@ class Compiled(Selector, Wrapper):
         is_for_cpu = options.for_arrays_on(captured.outside.device).is_for_cpu
         if self._may_run_plainly and is_for_cpu and savings.is_better_left_to_python(captured):
             return variants.plain_variant(captured)
+        if self._may_run_plainly and is_for_cpu and savings.is_mostly_guards(captured):
+            return variants.plain_variant(captured, checks_arguments_only=True)
         return super().accepted(captured, options)
 
     def refused(self, captured: Captured) -> Variant:

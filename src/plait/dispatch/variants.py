@@ -88,9 +88,11 @@ def fallback_variant(
     return Variant(run, guards, is_native=False)
 
 
-def plain_variant(captured: Captured) -> Variant:
+def plain_variant(captured: Captured, checks_arguments_only: bool = False) -> Variant:
     """For a function that compiles, but would be slower for it."""
     guards = captured.outside.guards
+    if checks_arguments_only:
+        guards = Guards(guards.steps[: captured.guards_on_arguments], guards.namespace)
     return Variant(_define(guards, ["return function(*args, **kwargs)"]), guards, has_effects=True)
 
 

@@ -11,7 +11,9 @@ import numpy as np
 
 from plait.api.transforms.annotations import stop_gradient
 from plait.capture.core import operands as ops
+from plait.capture.core.tracers import Tracer
 from plait.capture.numpy.composing import traced
+from plait.capture.python.stored.following import follow
 from plait.graph.autodiff import reach
 from plait.rules import determinants, eigenvalues, factors, pseudo_inverses, spectra
 from plait.rules.common import (
@@ -176,8 +178,23 @@ def lstsq_for_right_side(a: Any, b: Any, rcond: Any = None) -> Linearised:
     return result, lambda db: differential(np.zeros_like(traced(a)), db)
 
 
+def _power_by_squaring(a: Any, n: Any) -> Any:
+    """Capture follows this."""
+    square, rest = np.linalg.inv(a) if n < 0 else a, abs(int(n))
+    power = np.zeros_like(square) + np.eye(a.shape[-1], dtype=square.dtype)
+    while rest:
+        if rest & 1:
+            power = power @ square
+        rest >>= 1
+        if rest:
+            square = square @ square
+    return power
+
+
 @composition(of=np.linalg.matrix_power)
 def matrix_power(a: Any, n: Any) -> Any:
+    if isinstance(n, Tracer) and not n.ndim and n.dtype.kind in "iu":
+        return follow(_power_by_squaring, traced(a), n)
     exponent = ops.static_int(n, "the exponent of a matrix")
     square = np.linalg.inv(traced(a)) if exponent < 0 else traced(a)
     powers = []

@@ -81,7 +81,7 @@ def walk(value: Any, stops: Callable[[Any], bool] | None = None) -> Iterator[Any
             items = value.options if isinstance(value, Either) else (decompose(value) or (0, ()))[1]
             pending += zip(reversed(items), itertools.repeat((*around, id(value))))
         elif isinstance(value, (*heap.VIEWS,)):
-            pending.append((list(value), around))
+            pending.append((list(value), around))  # type: ignore[call-overload]
         elif isinstance(value, LongTuple):
             pending.append((value.items, around))
         elif isinstance(value, Namespace):

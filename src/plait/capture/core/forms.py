@@ -531,7 +531,7 @@ def unify(first: Form, second: Form, region: Region) -> Form:
     if isinstance(first, Same) and first.value is DEAD:
         return second
     options = _merged_options(first, second, region)
-    objects = sum(map(_is_mutable_object, options))
+    objects = sum(_is_mutable_object(x) or (isinstance(x, Same) and type(x.value) is str) for x in options)
     is_contents = any(isinstance(option, Composite) and option.kind[0] is Snapshot for option in options)
     if len(options) - objects > (1 if is_contents else _MOST_OPTIONS) or objects > _MOST_OBJECTS:
         _refuse_mixture()

@@ -15,6 +15,7 @@ from plait.capture.core.tracers import Array, new_array
 from plait.capture.numpy import creation, growth, shapes
 from plait.capture.numpy.composing import demand, demand_at_most, traced
 from plait.capture.python import iteration
+from plait.capture.python.stored import making
 from plait.ir import maps, sizes
 
 _READING: tuple[Any, ...] = (
@@ -89,7 +90,9 @@ def tolist(a: Any) -> Any:
     array = traced(a)
     if not array.ndim:
         return shapes.item(array)
-    return iteration.collect(iteration.Indexed(array.extents[0], lambda k: tolist(array[k])))
+    site = making.site_here(), array.ndim  # so that a row can be stored
+    rows = iteration.Indexed(array.extents[0], lambda k: making.born_at(tolist(array[k]), site))
+    return iteration.collect(rows)
 
 
 @implements(np.apply_along_axis)

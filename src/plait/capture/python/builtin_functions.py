@@ -53,7 +53,7 @@ from plait.capture.python.mixed_numbers import as_each_type, as_index
 from plait.capture.python.operations import binary
 from plait.capture.python.protocols import truth
 from plait.capture.python.running_ahead import ahead
-from plait.capture.python.stored.making import in_any_order
+from plait.capture.python.stored.making import born_at, in_any_order, site_here
 from plait.ir import sizes
 
 _ENDLESS = 2**62
@@ -568,11 +568,12 @@ implements(copy.copy)(lambda value: _copy_with(value, lambda item: item, "__copy
 def _deepcopy(value: Any) -> Any:
     copies: dict[int, tuple[Any, Any]] = {}  # with the originals, to keep their ids in use
 
-    def copied(item: Any) -> Any:
+    def copied(item: Any, depth: int = 0) -> Any:
         if isinstance(item, Either):
             return control.on_each_option(_deepcopy, item)
         if id(item) not in copies:
-            copies[id(item)] = item, _copy_with(item, copied, "__deepcopy__")
+            made = _copy_with(item, functools.partial(copied, depth=depth + 1), "__deepcopy__")
+            copies[id(item)] = item, born_at(made, (site_here(), depth)) if depth else made
         return copies[id(item)][1]
 
     return copied(value)

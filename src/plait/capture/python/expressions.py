@@ -383,6 +383,8 @@ class Expressions:
             args = [
                 self.variable(name).value for name in ("__class__", parameters(self.function.node.args)[0])
             ]
+        if function is eval and [*map(type, args)] == [str] and not kwargs:
+            return self._eval(args[0], node)
         if function is globals and not (args or kwargs):
             return lookups.Globals(self.function.globals)
         if (function is np.array or function is np.asarray) and args:
@@ -392,6 +394,17 @@ class Expressions:
         result = self.trace.language.call(function, tuple(args), kwargs)
         self.at(node)
         return result
+
+    def _eval(self, text: str, call: ast.Call) -> Any:
+        with as_program():
+            tree = ast.parse(text.strip(), mode="eval").body
+        for node in ast.walk(tree):
+            ast.copy_location(node, call)
+            cell = self.cell(node.id) if isinstance(node, ast.Name) else None
+            is_hidden = cell is not None and (cell not in self.cells.values() or cell.value is DEAD)
+            if is_hidden or isinstance(node, ast.Lambda | ast.comprehension | ast.NamedExpr):
+                refuse(f"`eval` of `{text}` is not supported", "write the expression itself")
+        return self.evaluate(tree)
 
     def _convertible(self, part: ast.FormattedValue) -> tuple[Any, str]:
         """A field of an f-string, with the conversion that it still needs."""

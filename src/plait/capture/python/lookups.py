@@ -31,6 +31,19 @@ def module_named(name: str) -> Any:
         return importlib.import_module(name)
 
 
+def imported_from(module: Any, name: str) -> Any:
+    is_missing = libraries.is_library(libraries.package_of(module)) and not hasattr(module, name)
+    if is_missing and not (
+        hasattr(module, "__path__") and importlib.util.find_spec(f"{module.__name__}.{name}")
+    ):
+        condition = f"{name!r} not in {surroundings().guards.constant(vars(module))}"
+        surroundings().guards.require(condition, f"{module.__name__}.{name} was defined")
+        fail(ImportError(f"cannot import name '{name}' from '{module.__name__}'"))
+    if is_missing:
+        module_named(f"{module.__name__}.{name}")
+    return current().language.call(getattr, (module, name), {})
+
+
 @implements(importlib.import_module)
 def _import_module(name: Any, package: Any = None) -> Any:
     if protocols.has_symbolic((name, package)):

@@ -34,7 +34,7 @@ from plait.capture.python import (
 from plait.capture.python.exceptions import Catcher, Finalizer, Handler, catching, exception_of
 from plait.capture.python.expressions import OPERATORS, Expressions
 from plait.capture.python.iteration import Consumer, for_each, or_unrolled
-from plait.capture.python.lookups import module_named
+from plait.capture.python.lookups import imported_from, module_named
 from plait.capture.python.setting_aside import Aside, Guess
 from plait.capture.python.stored.memoising import without_cache
 from plait.capture.python.variables import Names, Variables, assigned, may_suppress
@@ -358,7 +358,7 @@ class Frame(Expressions):
             self.unsupported(node)
         module = module_named(importlib.util.resolve_name("." * node.level + (node.module or ""), package))
         for alias in node.names:
-            self.set(self.variable(alias.asname or alias.name), attributes.get_attribute(module, alias.name))
+            self.set(self.variable(alias.asname or alias.name), imported_from(module, alias.name))
 
     def leave(self, result: Any) -> None:
         self.set(self.result, result)

@@ -21,7 +21,7 @@ from plait.ir.sizes import Shape, Size
 from plait.loops.analysis.work import TYPICAL_STEPS
 
 _ENTRY, _GUARD, _RESULT, _LIBRARY_CALL = 800, 20, 120, 3000
-_FRAME, _WRITING_BACK = 8000, 600
+_FRAME, _WRITING_BACK, _EXPRESSION, _MANY_GUARDS = 8000, 600, 10, 100
 _STEP, _SUBSCRIPT, _NUMPY_CALL, _REDUCTION = 40, 150, 400, 800
 _ELEMENTS_IN_A_NANOSECOND, _LEAST_LOSS_ON_A_CALL = 2, 2000
 _EXACT = frozenset(
@@ -118,6 +118,20 @@ def is_better_left_to_python(captured: Captured) -> bool:
     # A guard stands for Python's work that has been done while compiling.
     gain = _saving(ops, 0) + _STEP * len(outside.guards.steps)
     return gain < loss and all(map(_is_exact, captured.graph.walk()))
+
+
+def is_mostly_guards(captured: Captured) -> bool:
+    """For a little arithmetic on Python's floats amid many objects, whose checks take longer than Python."""
+    assert captured.graph is not None
+    outside, guards = captured.outside, len(captured.outside.guards.steps)
+    if guards < _MANY_GUARDS or outside.integers or outside.device or outside.sharding:
+        return False
+    is_numpys = any(isinstance(x, np.ndarray | np.generic) for x in outside.originals.values())
+    is_light = all(
+        op.name != "loop" and not _shapes(op) and not hasattr(np, op.location.operation or "?")
+        for op in captured.graph.walk()
+    )
+    return is_light and not is_numpys and _EXPRESSION * captured.expressions < _ENTRY + _GUARD * guards
 
 
 def outline_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
