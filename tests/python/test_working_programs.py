@@ -1,17 +1,11 @@
-"""What whole programs do round their arithmetic: histories, chains, labels, look-ups and reports."""
+"""What whole programs do round their arithmetic: chains, records, labels, look-ups and reports."""
 
-import cmath
 import collections
 import copy
 import dataclasses
-import datetime
-import functools
 import importlib
 import itertools
-import json
 import math
-import os
-import statistics
 import types
 import typing
 from fractions import Fraction
@@ -19,149 +13,11 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from oracle import check
+from working import X, has_slope, refused
 
 import plait
 from plait.capture.core import budget
 from plait.capture.python import iteration
-
-X = np.sin(np.arange(1.0, 41.0) ** 2)
-
-
-def has_slope(function, *args):
-    x, *others = args
-    step = 1e-6 * np.cos(np.arange(x.size)).reshape(x.shape)
-    difference = (function(x + step, *others) - function(x - step, *others)) / 2
-    assert np.sum(plait.grad(function)(x, *others) * step) == pytest.approx(difference, rel=1e-5)
-
-
-def refused(function, *args, match):
-    with pytest.raises(plait.CompileError, match=match):
-        plait.jit(function, strict=True)(*args)
-
-
-def test_a_product_does_not_see_later_changes():
-    def pairs(x):
-        total, items = 0.0, [1.0, 2.0]
-        for a, b in itertools.product(x, items):
-            x[3] += 1
-            items[1] += 1
-            total += a * b
-        return total
-
-    check(pairs, X)
-
-
-@pytest.mark.parametrize(
-    "choose", [itertools.combinations, itertools.combinations_with_replacement, itertools.permutations]
-)
-def test_choices_are_loops(choose):
-    def total(x):
-        weighted = 0.0
-        for k, (a, b, c) in enumerate(choose(x[x > 0.5], 3)):
-            weighted += k * a * b / c
-        return weighted, sum(x[i] * j for i, j in choose(range(len(x)), 2))
-
-    compiled = check(total, np.tile(X, 3))  # far too many to unroll
-    check(total, X[:2], compiled=compiled)
-
-
-def test_running_iterators():
-    def several(x):
-        kept = x[x > 0]
-        return (
-            [b - a for a, b in itertools.pairwise(kept)],
-            list(itertools.accumulate(kept)),
-            list(itertools.accumulate(kept, max, initial=0.5)),
-            list(itertools.takewhile(lambda a: a > -0.9, x)),
-            list(itertools.dropwhile(lambda a: a > -0.9, x)),
-            list(itertools.filterfalse(lambda a: a > 0, x)),
-            list(itertools.compress(x, x > 0)),
-            list(itertools.chain.from_iterable([kept, x[:2]])),
-        )
-
-    check(several, X)
-
-
-def test_iterating_over_one_of_two_things():
-    def total(x):
-        offsets = [0.0] if x[0] > 0 else x
-        return sum(k * a for k, a in enumerate(offsets)), [
-            a * b for a, b in itertools.product(offsets, (1, 2))
-        ]
-
-    check(total, -X, compiled=check(total, X))
-
-
-def test_an_object_whose_iterator_is_a_zip():
-    class Pair:
-        def __init__(self, x):
-            self.x = x
-
-        def __iter__(self):
-            return zip(self.x, self.x[::-1])
-
-        def __float__(self):
-            return float(self.x.sum())
-
-    def unpacked(x):
-        first, second = Pair(x[:2])
-        return first, second, float(Pair(x[:2])), math.exp(Pair(x[:2]))
-
-    check(unpacked, X, rtol=1e-15)
-
-
-def test_a_history_by_name():
-    def run(x):
-        history, sums = collections.defaultdict(list), collections.defaultdict(float, start=1.0)
-        for value in x:
-            for name in "abcdefgh":
-                history[name].append(value * ord(name))
-            sums["all"] += value
-        return {name: np.array(values) for name, values in history.items()}, sums, type(sums), "z" in sums
-
-    check(run, X)
-    assert plait.jit(run, strict=True)(X)[1].default_factory is float
-    has_slope(lambda x: run(x)[0]["c"] @ x, X)
-
-
-def test_a_default_that_data_asks_for():
-    def run(x):
-        signs, bins = collections.defaultdict(list), collections.defaultdict(int)
-        for value in x:
-            if value > 0.99:
-                signs["high"].append(value)
-            bins[int(value * 3)] += 1
-        return signs, bins
-
-    check(run, X / 2, compiled=check(run, X))
-
-
-def test_the_callers_history_and_counts():
-    def step(x, history, counts):
-        history["loss"].append(x.max())
-        counts["calls"] += 1
-        counts.update(["a", "a"])
-        return counts["never"], counts.most_common(1), counts.total()
-
-    compiled = plait.jit(step, strict=True)
-    ours, theirs = ((collections.defaultdict(list), collections.Counter()) for _ in range(2))
-    for k in range(4):
-        assert compiled(X * k, *ours) == step(X * k, *theirs)
-        assert ours == theirs
-
-
-def test_counts_of_constants():
-    def counted(x):
-        counts = collections.Counter("abracadabra, xyz", b=2)
-        counts.subtract({"a": 1, "q": 2})
-        del counts["absent"]
-        by_data = collections.Counter(a=1)
-        for value in x:
-            by_data[int(value * 2)] += 1
-        return counts, [key for key, n in counts.items() if n > 1], by_data
-
-    check(counted, X)
-    refused(lambda: collections.Counter("ab") + collections.Counter("b"), match="Counter")
 
 
 @dataclasses.dataclass
@@ -202,23 +58,6 @@ def test_a_kept_state_that_is_changed_later():
         return first, current
 
     check(chain, X / 2, compiled=check(chain, X))
-
-
-def test_splitting_where_data_says():
-    def runs(x):
-        return np.array([np.sum(part) ** 2 for part in np.split(x, np.flatnonzero(x > 0.8) + 1)])
-
-    check(runs, X / 2, rtol=1e-14, compiled=check(runs, X, rtol=1e-14))
-    has_slope(lambda x: runs(x).sum(), X)
-
-
-def test_statistics():
-    def summary(x):
-        return statistics.mean(x), statistics.fmean(x), statistics.stdev(x.tolist()), statistics.median(x)
-
-    check(summary, X)
-    check(summary, X[:1], raises=statistics.StatisticsError)
-    has_slope(lambda x: sum(summary(x)) + statistics.pvariance(x), X)
 
 
 def test_labels():
@@ -268,22 +107,6 @@ def test_looking_up_by_name():
 
     check(looked_up, X, compiled=compiled)
     refused(lambda: list(globals()), match="constant names")
-
-
-def test_a_user_list():
-    class Poses(collections.UserList):
-        def __init__(self, *items):
-            super().__init__(items)
-
-        def total(self):
-            return sum(self)
-
-    def extended(x):
-        poses = Poses(x, 2 * x)
-        poses.append(x**2)
-        return poses.total(), len(poses), poses[-1]
-
-    check(extended, X)
 
 
 def test_a_set_in_a_message_and_in_a_test(capsys):
@@ -364,42 +187,6 @@ def test_records_from_rows():
 
     check(table, X)
     refused(lambda: np.zeros(3, [("name", "U4")]), match="field of <U4")
-
-
-def test_tuples_of_run_time_length():
-    def unzipped(x):
-        values, squares = zip(*[(a, a * a) for a in x if a > 0])
-        kept = tuple(a for a in x if a < 0)
-        return np.dot(values, squares), values[1:], kept, len(kept), kept[-1], max(squares), 1.0 in values
-
-    check(unzipped, X, rtol=1e-15)
-    has_slope(lambda x: unzipped(x)[0], X)
-    refused(lambda x: np.eye(9)[tuple(k for k in range(len(x)) if x[k] > 0.99)], X, match="run-time")
-
-
-def test_dates(monkeypatch):
-    def on_weekdays(x, start):
-        total = (datetime.date(2021, 3, 1) - start.date()).days * float(os.getenv("PLAIT_TEST_SCALE", "1"))
-        for k in range(len(x)):
-            if (start + datetime.timedelta(hours=6) * k).weekday() < json.loads('{"days": 5}')["days"]:
-                total += x[k]
-        return total
-
-    compiled = check(on_weekdays, X, datetime.datetime(2020, 1, 1))
-    monkeypatch.setenv("PLAIT_TEST_SCALE", "2")
-    check(on_weekdays, X, datetime.datetime(2020, 1, 1), compiled=compiled)
-    check(on_weekdays, X, datetime.datetime(2020, 1, 4), compiled=compiled)
-    refused(lambda: datetime.datetime(2020, 1, 1).timestamp(), match="timestamp")
-
-
-def test_single_dispatch():
-    @functools.singledispatch
-    def size(x):
-        return abs(x)
-
-    compiled = check(lambda x: (size(x), size(x[1])), X)
-    size.register(np.ndarray, lambda x: np.max(x))
-    check(lambda x: (size(x), size(x[1])), X, compiled=compiled)
 
 
 def test_the_name_of_an_exception(capsys):
@@ -485,57 +272,10 @@ def test_what_a_value_has_is_not_what_its_class_has():
     check(asked, X, np.arange(3).astype("M8[D]"), compiled=compiled)
 
 
-def test_the_views_of_a_dict_leave_with_its_values():
-    def shown(x):
-        found = {"first": x[0], "count": len(x[x > 0])}
-        return f"{found.items()}", found.values(), isinstance(iter(x), collections.abc.Iterator)
-
-    text, values, is_iterator = plait.jit(shown, strict=True)(X)
-    assert (text, [*values], is_iterator) == (shown(X)[0], [*shown(X)[1]], True)
-
-
-@pytest.mark.parametrize("kind", [np.array, list])
-def test_itertools_would_see_changes_in_its_loop(kind):
-    def smoothed(x):
-        items = kind(x[:4])
-        for k, (a, b) in enumerate(itertools.pairwise(items)):
-            items[min(k + 2, 3)] = (a + b) / 2
-        return items
-
-    refused(smoothed, X, match="reads what the loop changes")
-
-
 def test_things_that_are_equal_without_being_one_object():
     refused(lambda x: x.sum == x.sum, X, match="comparing these")
     refused(lambda x: range(len(x[x > 0])) == range(3), X, match="comparing these")
     refused(lambda x: Fraction(1, 2) * x[0], X, match="Fraction")
-
-
-def test_runs_of_equal_keys():
-    def runs(x):
-        by_sign = [(key, sum(group)) for key, group in itertools.groupby(x, key=lambda a: a > 0)]
-        return by_sign, [(key, list(group)) for key, group in itertools.groupby("aabca")]
-
-    check(runs, X)
-
-
-def test_an_iterator_over_constants_is_not_used_up_by_a_path_not_taken():
-    def pairs(x):
-        every = itertools.combinations((1, 2, 3), 2)
-        return list(every) if x[0] > 5 else [], list(every)
-
-    refused(pairs, X, match="a second time|run-time")
-
-
-def test_importing_what_a_library_may_lack():
-    def product(x):
-        try:
-            from numpy import no_such_product as prod
-        except ImportError:
-            from numpy import prod
-        return prod(x[:2])
-
-    check(product, X)
 
 
 def test_names_that_data_chooses():
@@ -560,21 +300,6 @@ def test_lists_of_lists_from_an_array():
     check(eliminated, X)
 
 
-def test_eval_of_a_constant():
-    def windowed(x, name="hanning"):
-        return x * eval("np." + name + "(len(x))")
-
-    check(windowed, X, rtol=1e-15)
-
-
-@pytest.mark.parametrize("function", [cmath.log, cmath.sqrt, cmath.exp, cmath.tanh, cmath.phase])
-def test_cmath(function):
-    compiled = check(lambda z: function(z), -2 + 0.5j, rtol=1e-15)
-    for z in (0j, complex(-1, -0.0), 1000 + 1j, complex("inf"), complex("nan")):
-        check(function, z, rtol=1e-15, raises=..., compiled=compiled)
-    has_slope(lambda x: abs(function(complex(x[0], x[1]))), X)
-
-
 def test_the_powers_of_a_matrix_in_a_loop():
     def series(x):
         return sum(np.linalg.matrix_power(x[:9].reshape(3, 3), k)[0, 1] for k in range(-2, 40)) / 1e3
@@ -593,3 +318,46 @@ def test_a_little_arithmetic_amid_many_objects_is_left_to_python():
     settings[0].rate = np.ones(2)
     np.testing.assert_array_equal(compiled(1.0), total(1.0))
     assert compiled.cache_info().compiles == 1
+
+
+def test_merging_the_lists_of_a_dict():
+    def clusters(x):
+        members = {k: [k] for k in range(8)}
+        while len(members) > 2:
+            _, a, b = min(
+                (abs(x[members[a]].mean() - x[members[b]].mean()), a, b)
+                for a, b in itertools.combinations(members, 2)
+            )
+            members[a].extend(members.pop(b))
+        return members
+
+    check(clusters, X)
+
+
+def test_times_in_a_list_of_run_time_length():
+    def gaps(x, times):
+        return [(times[k], times[k + 1] - times[k], x[k]) for k in range(len(x) - 1) if x[k] > 0]
+
+    times = np.arange(40).astype("M8[h]")
+    check(gaps, X, times)
+    refused(lambda x, t: np.array([t[k] for k in range(40) if x[k] > 0]), X, times, match="times|run-time")
+
+
+def test_a_method_of_a_distribution_that_a_variable_holds():
+    density = pytest.importorskip("scipy.stats").nakagami.pdf
+    has_slope(lambda x: np.sum(density(x + 2, 2.0)), X)
+
+
+def test_only_what_is_looked_up_in_a_large_table_is_checked():
+    table = {("from", str(k)): [float(k)] for k in range(99)}
+
+    def looked_up(x, rows):
+        return x * rows["from", "7"][0]
+
+    compiled = check(looked_up, X, table)
+    table["from", "8"], table["from", "7"] = None, [2.0]
+    check(looked_up, X, table, compiled=compiled)
+    assert compiled.cache_info().compiles == 1
+    table = {str(k): [float(k)] for k in range(40)}
+    check(lambda rows: sum(row[0] for row in rows.values()), table)
+    assert plait.grad(lambda rows: rows["7"][0] ** 2)(table)["7"] == [14.0]

@@ -309,7 +309,14 @@ def by_value(form: Form, region: Region) -> Form:
         if None in form.shape:
             _refuse_mixture()
         # NumPy joins the items of such a list into a plain array only if they are plain, or memmaps.
-        if form.guise and (form.guise.cls not in (np.ndarray, np.memmap) or form.guise.dtype != form.dtype):
+        is_plain = form.guise is None or (
+            form.guise.is_time and form.guise.dtype.isnative and form.guise.origin is None
+        )
+        if (
+            form.guise
+            and not is_plain
+            and (form.guise.cls not in (np.ndarray, np.memmap) or form.guise.dtype != form.dtype)
+        ):
             refuse(
                 f"a list of run-time length holds a {form.guise.cls.__name__} of {form.guise.dtype}",
                 kind=NeedsUnrolling,
@@ -504,6 +511,11 @@ def _is_mutable_object(form: Form) -> bool:
     return isinstance(value, (Instance, *heap.CONTAINERS)) and not isinstance(value, Stored)
 
 
+def _is_a_name(form: Form) -> bool:
+    """A constant string, a function or a method. Such an option needs no values."""
+    return isinstance(form, Same) and (type(form.value) is str or callable(form.value))
+
+
 def _merged_options(first: Form, second: Form, region: Region) -> list[Form]:
     """Older objects stay themselves, so that they can be changed. Options of one value never merge."""
     options, unmatched = list(_options(first, region)), list(_options(second, region))
@@ -531,7 +543,7 @@ def unify(first: Form, second: Form, region: Region) -> Form:
     if isinstance(first, Same) and first.value is DEAD:
         return second
     options = _merged_options(first, second, region)
-    objects = sum(_is_mutable_object(x) or (isinstance(x, Same) and type(x.value) is str) for x in options)
+    objects = sum(_is_mutable_object(x) or _is_a_name(x) for x in options)
     is_contents = any(isinstance(option, Composite) and option.kind[0] is Snapshot for option in options)
     if len(options) - objects > (1 if is_contents else _MOST_OPTIONS) or objects > _MOST_OBJECTS:
         _refuse_mixture()

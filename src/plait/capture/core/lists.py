@@ -127,6 +127,12 @@ def table(rows: Growing) -> Any:
                 "give them one type and shape",
                 NeedsUnrolling,
             )
+        if isinstance(form, ArrayForm) and form.guise and form.guise.is_time:
+            refuse(
+                "an array is made of a list of times of run-time length",
+                "list their positions",
+                NeedsUnrolling,
+            )
         buffer, type = next(buffers)
         for _ in range((len(form.types) > 1) + form.keeps_exact if isinstance(form, Number) else form.words):
             next(buffers)

@@ -245,7 +245,7 @@ class Foreign(Symbolic):
 
 @dataclass(eq=False)
 class Registry(Foreign):
-    """A large dict without numbers, such as `sys.modules`. Only the keys asked for are guarded."""
+    """A large dict of objects by name, such as `sys.modules`. Only the keys asked for are guarded."""
 
     path: str
     original: Mapping[str, Any]

@@ -7,9 +7,9 @@ import enum
 import functools
 import itertools
 import logging
+import numbers
 import os
 import re
-import sys
 import threading
 import types
 from collections.abc import Collection
@@ -217,6 +217,13 @@ class Outside(Definitions):
             if value in self._functions:
                 guards.require(f"{name} is {self._functions[value].source}", f"{path} changed")
             return self._functions.setdefault(value, self._function(value, name, path))
+        if (
+            kind is types.MethodType
+            and libraries.package_of(type(value.__self__)) == "scipy"
+            and libraries.owns(value.__self__)
+        ):
+            guards.require(f"{name} == {guards.constant(value)}", f"{path} changed")
+            return value
         if kind is types.MethodType:
             return Partial(
                 self._field(value, name, path, "__func__"), (self._field(value, name, path, "__self__"),)
@@ -385,7 +392,7 @@ class Outside(Definitions):
 
     def look_up(self, registry: Registry, key: Any) -> Any:
         """UNBOUND if it is absent."""
-        if type(key) is not str:
+        if not _is_a_name(key):
             registry._refuse()
         if key in registry.original:
             return self.take(
@@ -494,10 +501,12 @@ def surroundings() -> Outside:
 
 
 def _is_a_registry(value: Any) -> bool:
-    is_long = type(value) is dict and len(value) > _MOST_SEPARATE_NUMBERS
-    return is_long and (
-        value is sys.modules or all(isinstance(x, type | types.FunctionType) for x in value.values())
-    )
+    is_long = type(value) is dict and len(value) > _MOST_SEPARATE_NUMBERS and _is_a_name(next(iter(value)))
+    return is_long and not any(issubclass(type(x), numbers.Number | np.ndarray) for x in list(value.values()))
+
+
+def _is_a_name(key: Any) -> bool:
+    return type(key) is str or (type(key) is tuple and all(map(_is_a_name, key)))
 
 
 def _is_large(container: Any) -> bool:

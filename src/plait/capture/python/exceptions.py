@@ -64,11 +64,11 @@ class ClassOf(Symbolic):
 
 
 def attribute_of(error: Opaque, name: str) -> Any:
-    """No sample says what it is, so that is learnt from the first call that reads it."""
+    """No sample says what it is, so that is learnt from the first call that reads it, if Python cannot."""
     cause, fix = f"`{name}` of an exception is known only at run time", "use `str` of it"
     if name == "__class__":
         return ClassOf(error)
-    if name != "args" and hasattr(Exception, name):
+    if current().budget.has_frames or (name != "args" and hasattr(Exception, name)):
         refuse(cause, fix, Unsupported)
 
     def held(caught: BaseException) -> list[Any]:

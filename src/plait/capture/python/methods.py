@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
+import random
 import types
 from typing import Any
 
@@ -18,6 +19,7 @@ from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import Growing, ask_to_store
 from plait.capture.core.heap import CONTAINERS, Cell
 from plait.capture.core.merged_orders import merged_orders
+from plait.capture.core.number_forms import Number
 from plait.capture.core.objects import Either, Log, Namespace
 from plait.capture.core.texts import Text
 from plait.capture.core.trace import as_program, builder, current, refuse, require
@@ -160,6 +162,17 @@ def _search(items: Any, name: str, wanted: Any) -> Any:
     return None
 
 
+def _draws_objects(owner: Any, args: tuple[Any, ...]) -> bool:
+    """Then a position is drawn, so that the item is itself and no copy."""
+    if not (isinstance(owner, Opaque) and type(owner.sample) is random.Random and args):
+        return False
+    if (rows := lists.growing(items := args[0])) is not None:
+        return not isinstance(rows.form.item, Number)
+    return isinstance(items, Container) or (
+        type(items) in (list, tuple) and not all(map(ops.is_scalar, items)) and not lists.are_alike(items)
+    )
+
+
 def _only_shows(owner: Any, name: str) -> bool:
     return name == "format" or (isinstance(owner, Opaque) and isinstance(owner.sample, logging.Logger))
 
@@ -188,6 +201,8 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         and isinstance(args[0], list | Container)
     ):
         return follow(prelude.shuffle, owner, *args, **kwargs)
+    if name in ("choice", "choices", "sample") and _draws_objects(owner, args):
+        return follow(getattr(prelude, name), owner, *args, **kwargs)
     if isinstance(owner, Tracer | Opaque | str) and not _only_shows(owner, name):
         args, kwargs = plain_arguments(name, args, kwargs)
     if isinstance(owner, dict | set) and args and name != "get":

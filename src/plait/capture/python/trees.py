@@ -10,7 +10,8 @@ from plait.capture.core import containers, forms
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Stored
 from plait.capture.core.guises import Disguised
-from plait.capture.core.objects import Either, Instance, Log, Partial, cell_of
+from plait.capture.core.objects import Either, Instance, Partial, cell_of
+from plait.capture.core.outside import surroundings
 from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, Scalar, Tracer, new_array, python_number
 from plait.capture.python import protocols, sparse_entry
@@ -157,7 +158,7 @@ def flatten(
         )
     if isinstance(value, Stored):
         value._refuse()
-    if isinstance(value, Log):  # capture starts again, and reads the list
+    if any(value is x for x in surroundings().unread()):  # capture starts again, and reads it
         refuse(value.cause, value.fix)
     if is_leaf(value):
         return Tree(value, is_leaf=True)

@@ -388,6 +388,22 @@ def shuffle(generator: Any, items: Any) -> None:
     items[:] = [items[k] for k in order]
 
 
+def choice(generator: Any, seq: Any) -> Any:
+    return seq[generator.choice(range(len(seq)))]
+
+
+def choices(
+    generator: Any, population: Any, weights: Any = None, *, cum_weights: Any = None, k: int = 1
+) -> Any:
+    places = generator.choices(range(len(population)), weights, cum_weights=cum_weights, k=k)
+    return [population[places[j]] for j in range(k)]
+
+
+def sample(generator: Any, population: Any, k: int) -> Any:
+    places = generator.sample(range(len(population)), k)
+    return [population[places[j]] for j in range(k)]
+
+
 def missing(key: Any) -> None:
     raise KeyError(key)
 
