@@ -147,7 +147,7 @@ class _CompiledRun(_Run):
                 patches.enter_context(mock.patch.object(variants, "native_variant", _interpreted))
             if self.script.is_framed:
                 patches.enter_context(
-                    mock.patch.object(running, "_objection", lambda captured: captured.error)
+                    mock.patch.object(running, "_objection", lambda captured, *_: captured.error)
                 )
             super().run()
         for warning in self.warnings:
