@@ -293,3 +293,13 @@ def test_a_write_that_a_library_itself_finds_forbidden():
 
     with pytest.warns(plait.FallbackWarning), pytest.raises(plait.CompileError, match="writes one of"):
         plait.grad(storing)(X, X.copy())
+
+
+def test_resizing_counts_as_a_write():
+    def grown(x):
+        padded = x.copy()
+        padded.resize(len(x) + 1)
+        return np.sum(padded**2)
+
+    with warnings.catch_warnings(action="ignore"), pytest.raises(plait.CompileError):
+        plait.grad(grown)(X)

@@ -22,7 +22,7 @@ from plait.ir.graph import Location
 
 _MOST_HASHED_BYTES = 2**16  # which finds writes through other views
 _WATCHED_AT_EACH_STATEMENT = 8  # the others wait for the end of the call
-_ABOUT_A_LOCK = re.compile("read-?only|write?able", re.IGNORECASE)
+_ABOUT_A_LOCK = re.compile("cannot resize|read-?only|write?able", re.IGNORECASE)
 _FIX = "make that change in code that compiles, or outside the transformed function"
 
 
