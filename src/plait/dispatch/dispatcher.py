@@ -83,6 +83,7 @@ class Compiled(Selector, Wrapper):
             return InPrecision(self.precision)(self, *args, **kwargs)
         if is_capturing():
             return current().language.call(self, args, kwargs)
+        self.patience.wasted = 0
         if not self._disabled and (reason := loader.obstacle()):
             if not self.may_fall_back:
                 raise CompileError(reason, "use a system that docs/platforms.md lists")
@@ -118,6 +119,8 @@ class Compiled(Selector, Wrapper):
         is_for_cpu = options.for_arrays_on(captured.outside.device).is_for_cpu
         if self._may_run_plainly and is_for_cpu and savings.is_better_left_to_python(captured):
             return variants.plain_variant(captured)
+        if self._may_run_plainly and is_for_cpu and savings.is_mostly_guards(captured):
+            return variants.plain_variant(captured, checks_arguments_only=True)
         return super().accepted(captured, options)
 
     def refused(self, captured: Captured) -> Variant:
@@ -143,7 +146,7 @@ class Compiled(Selector, Wrapper):
         device = next((x.device for x in residents_among(args, kwargs)), None)
         if (python := self._pythons.get(device)) is None:
             options = replace(self.options, device=device or self.options.device)
-            python = self._pythons.setdefault(device, Python(self.function, options))
+            python = self._pythons.setdefault(device, Python(self.function, options, self.patience))
         while isinstance(callee, Compiled):
             callee = callee.function
         try:

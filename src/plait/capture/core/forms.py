@@ -20,6 +20,7 @@ from plait.capture.core.containers import arrays_in, compose, decompose, slots_o
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import DEAD, Snapshot
 from plait.capture.core.holders import Record
+from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.number_forms import Number, number_form
 from plait.capture.core.objects import (
     Either,
@@ -308,7 +309,14 @@ def by_value(form: Form, region: Region) -> Form:
         if None in form.shape:
             _refuse_mixture()
         # NumPy joins the items of such a list into a plain array only if they are plain, or memmaps.
-        if form.guise and (form.guise.cls not in (np.ndarray, np.memmap) or form.guise.dtype != form.dtype):
+        is_plain = form.guise is None or (
+            form.guise.is_time and form.guise.dtype.isnative and form.guise.origin is None
+        )
+        if (
+            form.guise
+            and not is_plain
+            and (form.guise.cls not in (np.ndarray, np.memmap) or form.guise.dtype != form.dtype)
+        ):
             refuse(
                 f"a list of run-time length holds a {form.guise.cls.__name__} of {form.guise.dtype}",
                 kind=NeedsUnrolling,
@@ -437,10 +445,15 @@ def opened(value: Any, region: Region) -> Form:
         return Union(tuple(describe(option, region) for option in value.options))
     if isinstance(value, Opaque):
         return value.form_in(region) if hasattr(value, "form_in") else OpaqueForm(value.sample)
+    if isinstance(value, LongTuple):
+        value._refuse()
     if isinstance(value, Text):
         return TextForm(value.length if isinstance(value.length, int) else None)
     if isinstance(value, Stored):
-        return Reference(value._family) if type(value) is value._family.kind else value._refuse()
+        if type(value) is not value._family.kind:  # a view, of a dict that is stored only on some paths
+            arena().blame_copies()
+            value._refuse()
+        return Reference(value._family)
     if isinstance(value, (Snapshot, Instance, *heap.CONTAINERS)):
         arena().note(Need.CHANGED if isinstance(value, Snapshot) else Need.COPIED, [site_of(value)])
     if isinstance(value, Growing):
@@ -498,6 +511,11 @@ def _is_mutable_object(form: Form) -> bool:
     return isinstance(value, (Instance, *heap.CONTAINERS)) and not isinstance(value, Stored)
 
 
+def _is_a_name(form: Form) -> bool:
+    """A constant string, a function or a method. Such an option needs no values."""
+    return isinstance(form, Same) and (type(form.value) is str or callable(form.value))
+
+
 def _merged_options(first: Form, second: Form, region: Region) -> list[Form]:
     """Older objects stay themselves, so that they can be changed. Options of one value never merge."""
     options, unmatched = list(_options(first, region)), list(_options(second, region))
@@ -525,7 +543,7 @@ def unify(first: Form, second: Form, region: Region) -> Form:
     if isinstance(first, Same) and first.value is DEAD:
         return second
     options = _merged_options(first, second, region)
-    objects = sum(map(_is_mutable_object, options))
+    objects = sum(_is_mutable_object(x) or _is_a_name(x) for x in options)
     is_contents = any(isinstance(option, Composite) and option.kind[0] is Snapshot for option in options)
     if len(options) - objects > (1 if is_contents else _MOST_OPTIONS) or objects > _MOST_OBJECTS:
         _refuse_mixture()

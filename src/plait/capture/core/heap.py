@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,13 @@ from plait.ir.graph import Block
 
 _clock = itertools.count(1)
 CONTAINERS = (list, dict, set)
+VIEWS: dict[type, str] = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
+"""The views of a dict, with the methods that give them."""
+
+
+def viewed_by(view: Any) -> dict[Any, Any]:
+    """The dict itself. A view's `mapping` is only a proxy."""
+    return next(x for x in gc.get_referents(view) if isinstance(x, dict))
 
 
 def now() -> int:
@@ -112,6 +120,11 @@ class Heap:
     def depth(self) -> int:
         """How many journals are open."""
         return len(self._journals)
+
+    @property
+    def journal(self) -> dict[Slot, Any]:
+        """The older slots that the innermost region has changed, with their first values."""
+        return self._journals[-1][1]
 
     def slot_of(self, container: Any) -> Contents | None:
         return self._contents.get(id(container))

@@ -16,10 +16,11 @@ import numpy as np
 from plait.capture.core import control, direct, libraries, lists, object_rules
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container
-from plait.capture.core.errors import Unsupported
+from plait.capture.core.defaulting import Defaulting
 from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND
-from plait.capture.core.holders import Holder, Record
+from plait.capture.core.holders import Holder, Labels, Record
+from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.merged_orders import merged_orders
 from plait.capture.core.objects import (
     Descriptor,
@@ -40,15 +41,19 @@ from plait.capture.core.outside import surroundings
 from plait.capture.core.pauses import exit_tests
 from plait.capture.core.texts import Text
 from plait.capture.core.trace import as_program, builder, current, fail, refuse
-from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer
+from plait.capture.core.tracers import BINARY, Array, Opaque, Scalar, Symbolic, Tracer
 from plait.capture.numpy import shapes
 from plait.capture.numpy.attributes import Flags, set_flags
 from plait.capture.numpy.placeholder_arrays import Placeholder
 from plait.capture.python import (
+    array_objects,
     container_objects,
     disguises,
     event_marks,
+    exceptions,
     held_by_name,
+    labels,
+    lookups,
     records,
     signatures,
     sparse_entry,
@@ -57,6 +62,7 @@ from plait.capture.python.distributions import entry as distributions
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import (
     bound,
+    defines,
     is_exception,
     is_users_value,
     lifted,
@@ -67,6 +73,8 @@ from plait.capture.python.protocols import (
 )
 
 _ABOUT_A_CLASS = ("__name__", "__qualname__", "__module__", "__mro__", "__class__", "__doc__")
+_BINARY = (*BINARY, *(f"r{name}" for name in BINARY), "lt", "le", "gt", "ge", "eq", "ne")
+"""As methods, these give NotImplemented for what their operators take."""
 _OWN_ATTRIBUTES: dict[type, tuple[str, ...]] = {
     Function: ("__name__",),
     Partial: ("func", "args", "keywords"),
@@ -108,6 +116,8 @@ def instance_attribute(instance: Instance, name: str, may_fall_back: bool = True
         _manages(member) and hasattr(usable(member)._class, "__get__")
     ):
         return bound(member, instance)
+    if isinstance(member, types.GetSetDescriptorType) and member.__objclass__ is np.ndarray:
+        return array_objects.attribute(instance, name)
 
     def resolve(own: Any) -> Any:
         if own is not UNBOUND:
@@ -162,6 +172,8 @@ def _class_attribute(value: Any, name: str) -> Any:
         return bound(member, value)
     if isinstance(of_meta, Function):
         return Partial(of_meta, (cls,))
+    if value is cls and name == "__subclasses__":
+        return Partial(lookups.subclasses_of, (cls,))
     if value is cls and (
         hasattr(type, name) or hasattr(type(cls), "__getattr__") or isinstance(of_meta, Descriptor)
     ):
@@ -193,10 +205,14 @@ def get_attribute(value: Any, name: str) -> Any:
         return instance_attribute(value, name)
     if isinstance(value, Disguised):
         return disguises.attribute(value, name)
+    if name == "__class__" and isinstance(value, Tracer | Defaulting | Container | Text | LongTuple):
+        return current().language.call(type, (value,), {})
     if type(value) is Array and name == "__array__":
         return Partial(np.asarray, (value,))
     if isinstance(value, Record):
         return records.attribute(value, name)
+    if isinstance(value, Labels):
+        return labels.attribute(value, name)
     if isinstance(value, Holder):
         return held_by_name.attribute(value, name)
     if is_mixed(value):
@@ -211,6 +227,10 @@ def get_attribute(value: Any, name: str) -> Any:
         return Partial(current().language.call_method, (value, name))
     if isinstance(value, Placeholder):
         return getattr(value, name) if name in value.READABLE else value._refuse()
+    if isinstance(value, exceptions.ClassOf):
+        return value.name() if name == "__name__" else value._refuse()
+    if isinstance(value, lookups.Globals):
+        return Partial(lookups.Globals.get, (value,)) if name == "get" else value._refuse()
     if isinstance(value, Registry) and name == "get":
         return Partial(_registered, (value,))
     if (
@@ -226,7 +246,7 @@ def get_attribute(value: Any, name: str) -> Any:
         )
         return fail(_no_attribute(owner, name)) if member is UNBOUND else bound(member, owner)
     if is_exception(value):
-        refuse(f"`{name}` of an exception is known only at run time", "use `str` of it", Unsupported)
+        return exceptions.attribute_of(value, name)
     if method := distributions.unbound_method(value, name):
         return Partial(method, (value,))
     if (found := sparse_entry.attempt("attribute", value, name)) is not NotImplemented:
@@ -259,8 +279,12 @@ def get_attribute(value: Any, name: str) -> Any:
     if is_captures_own and name not in _OWN_ATTRIBUTES.get(type(value), getattr(value, "READABLE", ())):
         refuse(f"the attribute `{name}` of a function or an iterator is not supported")
     if isinstance(value, Tracer | Foreign):
-        if not hasattr(type_of(value), name):
+        if not defines(type_of(value), name):
             fail(_no_attribute(value, name))
+        if name in ("__doc__", "__array_priority__") or (name == "__hash__" and isinstance(value, Array)):
+            return getattr(np.zeros(1) if isinstance(value, Array) else type_of(value)(0), name)
+        if isinstance(value, Scalar) and value.weak and name.startswith("__") and name[2:-2] in _BINARY:
+            refuse(f"`{name}` of a Python number is not supported", "use the operator")
         merged_orders().note_use(name, (value,))
         return getattr(value, name)
     if isinstance(value, np.generic) and callable(getattr(value, name, None)):
@@ -281,6 +305,8 @@ def store_attribute(instance: Instance, name: str, value: Any) -> None:
         current().language.call(member.setter, (instance, value), {})
     elif _manages(member):
         (special(usable(member), "__set__") or fail(AttributeError("__set__")))(instance, value)
+    elif isinstance(member, types.GetSetDescriptorType) and member.__objclass__ is np.ndarray:
+        array_objects.set_attribute(instance, name, value)
     elif name == "__dict__":
         container_objects.become_namespace(instance, value)
     elif (namespace := container_objects.namespace_of(instance)) is not None:

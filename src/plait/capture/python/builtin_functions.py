@@ -16,7 +16,7 @@ import numpy as np
 from plait.capture.core import containers, control, lists
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Stored
-from plait.capture.core.errors import Raised, Unsupported
+from plait.capture.core.errors import Raised
 from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND, Cell
 from plait.capture.core.objects import (
@@ -37,6 +37,7 @@ from plait.capture.numpy import indexing, placeholder_arrays
 from plait.capture.python import (
     attributes,
     container_objects,
+    event_marks,
     iteration,
     methods,
     operations,
@@ -44,13 +45,15 @@ from plait.capture.python import (
     subscripts,
     summing,
 )
+from plait.capture.python.combinatorics import product
+from plait.capture.python.exceptions import ClassOf
 from plait.capture.python.iteration import Indexed, Producer, for_each, indexed
 from plait.capture.python.library_functions import runs_code
 from plait.capture.python.mixed_numbers import as_each_type, as_index
 from plait.capture.python.operations import binary
 from plait.capture.python.protocols import truth
 from plait.capture.python.running_ahead import ahead
-from plait.capture.python.stored.making import in_any_order
+from plait.capture.python.stored.making import born_at, in_any_order, site_here
 from plait.ir import sizes
 
 _ENDLESS = 2**62
@@ -71,7 +74,6 @@ implements(object.__init__)(lambda instance: None)
 implements(super)(attributes.Super)
 implements(functools.partial)(lambda function, /, *args, **kwargs: Partial(function, args, kwargs))
 implements(list)(lambda iterable=(): iteration.collect(iterable))
-implements(tuple)(lambda iterable=(): tuple(iteration.items_of(iterable)))
 implements(divmod)(
     lambda a, b: (
         divmod(a, b) if protocols.has_symbolic((a, b)) else (binary("floordiv", a, b), binary("mod", a, b))
@@ -116,13 +118,13 @@ def _print(*values: Any, **options: Any) -> None:
 @implements(type)
 def _type(value: Any) -> Any:
     if protocols.is_exception(value):
-        refuse("the class of an exception is known only at run time", "use `isinstance`", Unsupported)
-    if isinstance(value, Partial):
-        refuse("the exact type of a method or a partial is asked for")
+        return ClassOf(value)
+    if isinstance(value, Partial | iteration.Cursor):
+        refuse("the exact type of a method, a partial or an iterator is asked for")
     return control.on_each_option(protocols.type_of, as_each_type(value))
 
 
-def _possible_types(value: iteration.OneShot | Partial) -> tuple[type, ...]:
+def _possible_types(value: Any) -> tuple[type, ...]:
     """Capture has one thing for several of Python's."""
     if not isinstance(value, Partial):
         return _ITERATORS
@@ -133,7 +135,7 @@ def _possible_types(value: iteration.OneShot | Partial) -> tuple[type, ...]:
 
 @implements(isinstance)
 def _isinstance(value: Any, classes: Any) -> Any:
-    if isinstance(value, iteration.OneShot | Partial):
+    if isinstance(value, iteration.OneShot | iteration.Cursor | Partial):
         with as_program():
             verdicts = {issubclass(kind, classes) for kind in _possible_types(value)}
         return (
@@ -185,8 +187,10 @@ def _without_fallback(value: Any, name: str) -> Any:
 
 @implements(hasattr)
 def _hasattr(value: Any, name: str) -> Any:
-    if isinstance(value, Tracer | Function) and not isinstance(value, Disguised):
-        return hasattr(value.python_type, name)
+    if isinstance(value, Function):
+        return event_marks.has_attribute(value, name)
+    if isinstance(value, Tracer) and not isinstance(value, Disguised):
+        return protocols.defines(value.python_type, name)
     if isinstance(value, Instance) and is_maybe_unbound(own := cell_of(value, name).value):
         return control.negate(operations.identical(own, UNBOUND))
     return _getattr(value, name, UNBOUND) is not UNBOUND
@@ -441,28 +445,9 @@ def _filter(function: Any, iterable: Any) -> Producer:
     )
 
 
-@implements(itertools.product)
-def _product(*iterables: Any, repeat: int = 1) -> Producer:
-    factors = [iteration.collect(x) if isinstance(x, iteration.OneShot) else x for x in iterables] * repeat
-
-    def drive(consume: iteration.Consumer) -> None:
-        go = Cell("whether to go on", True)
-
-        def extend(chosen: tuple[Any, ...]) -> Any:
-            if len(chosen) == len(factors):
-                current().heap.set(go, consume(chosen))
-            else:
-                for_each(factors[len(chosen)], lambda item: extend((*chosen, item)))
-            return go.value
-
-        extend(())
-
-    return Producer(drive)
-
-
 @implements(np.ndindex)
 def _ndindex(*shape: Any) -> Producer:
-    return _product(*map(_range, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape))
+    return product(*map(_range, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape))
 
 
 @implements(np.ndenumerate)
@@ -583,11 +568,12 @@ implements(copy.copy)(lambda value: _copy_with(value, lambda item: item, "__copy
 def _deepcopy(value: Any) -> Any:
     copies: dict[int, tuple[Any, Any]] = {}  # with the originals, to keep their ids in use
 
-    def copied(item: Any) -> Any:
+    def copied(item: Any, depth: int = 0) -> Any:
         if isinstance(item, Either):
             return control.on_each_option(_deepcopy, item)
         if id(item) not in copies:
-            copies[id(item)] = item, _copy_with(item, copied, "__deepcopy__")
+            made = _copy_with(item, functools.partial(copied, depth=depth + 1), "__deepcopy__")
+            copies[id(item)] = item, born_at(made, (site_here(), depth)) if depth else made
         return copies[id(item)][1]
 
     return copied(value)

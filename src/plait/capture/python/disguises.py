@@ -67,6 +67,10 @@ def concern(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> boo
     is_numeric = libraries.package_of(function) in libraries.NUMERIC and function not in _ABOUT_TYPES
     if not is_numeric or function in (np.isscalar, np.iterable):
         return is_numeric and has_guise and isinstance(given[0], Disguised | Record) and bool(args)
+    return may_try(function)
+
+
+def may_try(function: Any) -> bool:
     return table.lookup(function) is not None or purity.conduct_of(function) is purity.Conduct.PURE
 
 
@@ -146,7 +150,7 @@ def attribute(array: Disguised, name: str) -> Any:
     if records.is_field_attribute(array, name):
         return array[name]
     base = guise.cls if issubclass(guise.cls, np.generic | np.recarray) else np.ndarray
-    if not hasattr(base, name):
+    if not protocols.defines(base, name):
         return _of_subclass(array, name)
     if name.startswith("_"):
         refuse(f"the attribute `{name}` of a {guise.cls.__name__} is not supported")

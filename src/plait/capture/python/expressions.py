@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import ast
 import builtins
+import collections
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from plait.capture.core import control
 from plait.capture.core.arena import Stored, arena
@@ -22,12 +25,15 @@ from plait.capture.python import (
     asides,
     attributes,
     container_objects,
+    held_by_name,
     iteration,
     keywords,
+    lookups,
     operations,
     outlines,
     protocols,
     subscripts,
+    unzipping,
 )
 from plait.capture.python.iteration import Consumer, Producer, for_each, items_of
 from plait.capture.python.mixed_numbers import as_index
@@ -46,6 +52,11 @@ OPERATORS: dict[type, str] = {
     **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"},
     **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
 }
+
+
+_IGNORING_ORDER = (any, all, set, min, max, sorted)
+_WITHOUT_EFFECT = ("isinstance", "abs", "len", "int", "float", "bool")
+_MAY_RAISE = (ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.LShift, ast.RShift, ast.Subscript)
 
 
 def _formatted(template: str, *values: Any) -> str:
@@ -266,7 +277,9 @@ class Expressions:
         if len(operands) == 1:
             return first
         self.at(node)
-        paths = (lambda: self._short_circuit(node, operands[1:], get), lambda: first)
+        # Where only its truth counts, that is known on the path that it decides.
+        deciding = first if get == self.evaluate else isinstance(node.op, ast.Or)
+        paths = (lambda: self._short_circuit(node, operands[1:], get), lambda: deciding)
         return control.branch(truth(first), *(paths if isinstance(node.op, ast.And) else paths[::-1]))
 
     def on_BoolOp(self, node: ast.BoolOp) -> Any:
@@ -334,7 +347,19 @@ class Expressions:
         return making.dict_of(pairs, self._site(node))
 
     def parts_of_call(self, node: ast.Call) -> tuple[Any, list[Any], dict[str, Any]]:
-        function, args = self.evaluate(node.func), self._elements(node.args)
+        function = self.evaluate(node.func)
+        match node:
+            case ast.Call(_, [ast.GeneratorExp() as items], []) if any(
+                function is x for x in _IGNORING_ORDER
+            ):
+                args: list[Any] = [self._in_any_order(items, stops=function is any or function is all)]
+            case ast.Call(_, [ast.Starred(starred)], []) if function is zip:
+                rows = self.evaluate(starred)
+                self.at(node)
+                columns = unzipping.columns_of(rows)
+                function, args = (zip, list(items_of(rows))) if columns is None else (iter, [columns])
+            case _:
+                args = self._elements(node.args)
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
@@ -358,9 +383,28 @@ class Expressions:
             args = [
                 self.variable(name).value for name in ("__class__", parameters(self.function.node.args)[0])
             ]
+        if function is eval and [*map(type, args)] == [str] and not kwargs:
+            return self._eval(args[0], node)
+        if function is globals and not (args or kwargs):
+            return lookups.Globals(self.function.globals)
+        if (function is np.array or function is np.asarray) and args:
+            args[0] = held_by_name.as_array(args[0])  # not in `call`, as `np.sum` converts its argument there
+        if function is collections.namedtuple:
+            return lookups.named_tuple(self.function.globals.get("__name__", "__main__"), *args, **kwargs)
         result = self.trace.language.call(function, tuple(args), kwargs)
         self.at(node)
         return result
+
+    def _eval(self, text: str, call: ast.Call) -> Any:
+        with as_program():
+            tree = ast.parse(text.strip(), mode="eval").body
+        for node in ast.walk(tree):
+            ast.copy_location(node, call)
+            cell = self.cell(node.id) if isinstance(node, ast.Name) else None
+            is_hidden = cell is not None and (cell not in self.cells.values() or cell.value is DEAD)
+            if is_hidden or isinstance(node, ast.Lambda | ast.comprehension | ast.NamedExpr):
+                refuse(f"`eval` of `{text}` is not supported", "write the expression itself")
+        return self.evaluate(tree)
 
     def _convertible(self, part: ast.FormattedValue) -> tuple[Any, str]:
         """A field of an f-string, with the conversion that it still needs."""
@@ -422,10 +466,29 @@ class Expressions:
 
     on_Lambda = define
 
-    def _comprehension(self, node: Any, element: Callable[[Expressions], Any], builds: bool) -> Producer:
+    def _is_harmless(self, node: ast.AST) -> bool:
+        if not isinstance(node, ast.Call):
+            return not isinstance(node, ast.NamedExpr | ast.Attribute)
+        name = getattr(node.func, "id", "")
+        return name in _WITHOUT_EFFECT and self.variable(name).value is UNBOUND and not self.cell(name)
+
+    def _in_any_order(self, node: ast.GeneratorExp, stops: bool) -> Producer:
+        """For a function to which the order is nothing, so that the items may be a stored set's."""
+        first, *others = node.generators
+        source = self.evaluate(first.iter)
+        parts = [x for part in (node.elt, *first.ifs, *others) for x in ast.walk(part)]
+        may_skip_an_error = stops and any(isinstance(x, _MAY_RAISE) for x in parts)
+        if isinstance(source, Stored) and all(map(self._is_harmless, parts)) and not may_skip_an_error:
+            source = making.in_any_order(source)
+        return self._comprehension(node, lambda scope: scope.evaluate(node.elt), False, source)
+
+    def _comprehension(
+        self, node: Any, element: Callable[[Expressions], Any], builds: bool, source: Any = UNBOUND
+    ) -> Producer:
         generators: list[ast.comprehension] = node.generators
-        outermost = self.evaluate(generators[0].iter)
-        has_closures = any(isinstance(inner, ast.Lambda) for inner in ast.walk(node))
+        outermost = self.evaluate(generators[0].iter) if source is UNBOUND else source
+        outside = set(ast.walk(generators[0].iter))
+        has_closures = any(isinstance(x, ast.Lambda) and x not in outside for x in ast.walk(node))
 
         def drive(consume: Consumer) -> None:
             scope = Expressions(

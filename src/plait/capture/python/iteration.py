@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +14,9 @@ from plait.capture.core.budget import MOST_UNROLLED_EXPRESSIONS, OverBudget
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import Cell
+from plait.capture.core.holders import Labels
 from plait.capture.core.lists import are_alike
+from plait.capture.core.long_tuples import as_list
 from plait.capture.core.objects import Either, Foreign, Instance, getattr_of
 from plait.capture.core.regions import is_same
 from plait.capture.core.texts import Text, as_text
@@ -105,7 +106,7 @@ class Cursor(Symbolic):
 
 def lazily(iterable: Any) -> Any:
     """A `Producer` if its items cannot be had by position, and otherwise an `Indexed`."""
-    iterable = container_objects.contents(iterable)
+    iterable = as_list(container_objects.contents(iterable))
     if isinstance(iterable, Instance) and hasattr(iterable._class, "__iter__"):
         made = getattr_of(iterable, "__iter__")()
         is_iterator = isinstance(made, Instance) and hasattr(made._class, "__next__")
@@ -120,7 +121,7 @@ def lazily(iterable: Any) -> Any:
 
 
 def indexed(iterable: Any) -> Indexed:
-    iterable = container_objects.contents(iterable)
+    iterable = as_list(container_objects.contents(iterable))
     if isinstance(iterable, Indexed):
         iterable.use()
         return iterable
@@ -146,15 +147,16 @@ def indexed(iterable: Any) -> Indexed:
     if isinstance(iterable, Instance):
         if not hasattr(iterable._class, "__iter__") and not hasattr(iterable._class, "__getitem__"):
             fail(TypeError(f"'{iterable._class.__name__}' object is not iterable"))
-        return indexed(lazily(iterable))
+        items = lazily(iterable)
+        return indexed(items) if isinstance(items, Producer) else items
+    if isinstance(iterable, Labels):
+        return indexed(table.FUNCTIONS[Labels, "__iter__"](iterable))
     if isinstance(iterable, Foreign):
         iterable._refuse()
     if isinstance(iterable, Opaque | Either):
         refuse("the items of this object are known only at run time", kind=NeedsUnrolling)
-    if isinstance(iterable, Iterator):  # one of `itertools`, which may never end
-        with as_program():
-            iterable = list(itertools.islice(iterable, UNROLL_LIMIT + 1))
-        spend_unrolling(len(iterable) * (len(iterable) > UNROLL_LIMIT))
+    if isinstance(iterable, Iterator):  # it would not go back with a path that is undone
+        refuse("this iterator is not supported", "make a list of it first")
     if isinstance(iterable, _KEYED):
         keys = list(getattr(iterable, "mapping", iterable))
         return _live(len(keys), lambda: _with_same_keys(iterable, keys))

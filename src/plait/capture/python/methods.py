@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
+import random
 import types
 from typing import Any
 
@@ -13,10 +14,12 @@ import numpy as np
 from plait.capture.core import control, lists, table
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container
+from plait.capture.core.defaulting import Counting, Defaulting
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import Growing, ask_to_store
 from plait.capture.core.heap import CONTAINERS, Cell
 from plait.capture.core.merged_orders import merged_orders
+from plait.capture.core.number_forms import Number
 from plait.capture.core.objects import Either, Log, Namespace
 from plait.capture.core.texts import Text
 from plait.capture.core.trace import as_program, builder, current, refuse, require
@@ -37,7 +40,7 @@ from plait.capture.python import (
 )
 from plait.capture.python.stored import prelude
 from plait.capture.python.stored.following import follow
-from plait.capture.python.stored.making import plain_arguments
+from plait.capture.python.stored.making import add_default, plain_arguments
 from plait.ir import sizes
 
 _IN_PLACE_ON_ARRAYS = ("sort", "partition", "put", "fill")
@@ -159,10 +162,29 @@ def _search(items: Any, name: str, wanted: Any) -> Any:
     return None
 
 
+def _draws_objects(owner: Any, args: tuple[Any, ...]) -> bool:
+    """Then a position is drawn, so that the item is itself and no copy."""
+    if not (isinstance(owner, Opaque) and type(owner.sample) is random.Random and args):
+        return False
+    if (rows := lists.growing(items := args[0])) is not None:
+        return not isinstance(rows.form.item, Number)
+    return isinstance(items, Container) or (
+        type(items) in (list, tuple) and not all(map(ops.is_scalar, items)) and not lists.are_alike(items)
+    )
+
+
+def _only_shows(owner: Any, name: str) -> bool:
+    return name == "format" or (isinstance(owner, Opaque) and isinstance(owner.sample, logging.Logger))
+
+
 def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(owner, Namespace):
         return namespaces.call_method(owner, name, *args, **kwargs)
     owner = container_objects.contents(owner)
+    if isinstance(owner, Counting) and name in Counting.METHODS:
+        return follow(getattr(prelude.Counter, name), owner, *args, **kwargs)
+    if isinstance(owner, Defaulting) and name == "__missing__":
+        return add_default(owner, *args)
     if name == "update" and args:
         args = (container_objects.contents(args[0]), *args[1:])
     if isinstance(owner, Container):
@@ -179,7 +201,9 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         and isinstance(args[0], list | Container)
     ):
         return follow(prelude.shuffle, owner, *args, **kwargs)
-    if isinstance(owner, Tracer | Opaque | str):
+    if name in ("choice", "choices", "sample") and _draws_objects(owner, args):
+        return follow(getattr(prelude, name), owner, *args, **kwargs)
+    if isinstance(owner, Tracer | Opaque | str) and not _only_shows(owner, name):
         args, kwargs = plain_arguments(name, args, kwargs)
     if isinstance(owner, dict | set) and args and name != "get":
         is_many = name in ("update", "union") and protocols.has_symbolic(args)
@@ -215,6 +239,8 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return iteration.extend(owner, ordered)
     if isinstance(owner, list | tuple) and name in ("index", "count", "remove") and len(args) == 1:
         return _search(owner, name, args[0])
+    if isinstance(owner, dict) and name == "get" and isinstance(args[0], Either):
+        return control.on_each_option(lambda key: call_method(owner, name, key, *args[1:]), args[0])
     if isinstance(owner, dict) and name == "get" and isinstance(args[0], Tracer | Text):
         return subscripts.look_up(owner, args[0], lambda: args[1] if args[1:] else None)
     if name == "get" and args:

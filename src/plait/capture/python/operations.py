@@ -7,17 +7,20 @@ import enum
 import functools
 import operator
 import sys
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from plait.capture.core import containers, control, lists, object_rules
+from plait.capture.core import containers, control, libraries, lists, object_rules
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import CALLERS, Container, Stored, arena
+from plait.capture.core.defaulting import Counting, Defaulting
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import CONTAINERS, UNBOUND
-from plait.capture.core.holders import Holder
+from plait.capture.core.holders import Holder, Labels
+from plait.capture.core.long_tuples import as_list
 from plait.capture.core.objects import (
     Either,
     Foreign,
@@ -37,14 +40,19 @@ from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer, 
 from plait.capture.library import float_errors
 from plait.capture.python import (
     array_iteration,
+    array_objects,
     container_objects,
+    dates,
     doubtful_arrays,
     held_by_name,
     iteration,
+    labels,
+    lookups,
     mixed_numbers,
     sparse_entry,
     strings,
 )
+from plait.capture.python.exceptions import ClassOf
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import (
     changing,
@@ -70,6 +78,8 @@ def identical(a: Any, b: Any) -> Any:
         return control.on_each_option(identical, a, b)
     if a is b:
         return True
+    for unknown in (x for x in (a, b) if isinstance(x, ClassOf)):
+        unknown._refuse()
     if isinstance(a, Namespace) and isinstance(b, Namespace):
         return identical(a.instance, b.instance)
     if any(isinstance(x, Stored) and x._family.knows(CALLERS) for x in (a, b)) and type_of(a) is type_of(b):
@@ -144,6 +154,10 @@ def _is_float(value: Any) -> bool:
 def contains(container: Any, item: Any) -> Any:
     if isinstance(container, Registry):
         return surroundings().look_up(container, item) is not UNBOUND
+    if isinstance(container, lookups.Globals):
+        return container.has(item)
+    if isinstance(container, Labels):
+        return labels.evaluate(operator.contains, container, item)
     if isinstance(container, Holder):
         return held_by_name.has(container, item)
     if isinstance(container, Array):
@@ -322,6 +336,13 @@ def _on_text(name: str, left: Any, right: Any) -> Any:
     return current().language.call_library(plain, [left, right], {})
 
 
+def _may_be_equal(left: Any, right: Any) -> bool:
+    """For what capture holds as objects that are equal only to themselves."""
+    if isinstance(left, Partial | functools.partial) and type(left) is type(right):
+        return left.func is right.func
+    return ops.is_range(left) and ops.is_range(right) and has_symbolic((left, right))
+
+
 def _binary(name: str, left: Any, right: Any) -> Any:
     function = getattr(operator, f"__{name}__")
     if name in _REFLECTED or name == "ne":
@@ -329,6 +350,12 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     if isinstance(left, Log) and name == "iadd":
         current().language.call_method(left, "extend", right)
         return left
+    if array_objects.is_one(right) and (
+        isinstance(left, Array) or (ops.is_scalar(left) and not ops.is_weak(left))
+    ):
+        return array_objects.operate(name, left, right)
+    if name in ("eq", "ne") and (isinstance(left, Labels) or isinstance(right, Labels)):
+        return labels.evaluate(function, left, right)
     if (answer := _users_operator(name, left, right)) is not NotImplemented:
         return answer
     if isinstance(left, Namespace) and name.startswith("i"):
@@ -344,7 +371,15 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         same = identical(usable(left), usable(right))
         return same if name == "eq" else control.negate(same)
     usable(left), usable(right)
-    if isinstance(left, Container) or isinstance(right, Container):
+    if name in ("eq", "ne") and left is not right and _may_be_equal(left, right):
+        refuse("comparing these methods or ranges is not supported", kind=NeedsUnrolling)
+    if (type(left) in libraries.DATES or type(right) in libraries.DATES) and type(left) is not str:
+        return dates.evaluate(function, left, right)
+    if isinstance(left, Array) or isinstance(right, Array):
+        left, right = as_list(left), as_list(right)
+    if isinstance(left, Container) or (
+        isinstance(right, Container) and not (type(left) is str and "mod" in name)
+    ):
         left, right = _beside_stored(name, left, right)
     if isinstance(left, Text) or isinstance(right, Text):
         return _on_text(name, left, right)
@@ -362,7 +397,9 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         answer = _on_sequences(name, left, right)
         if answer is not NotImplemented:
             return answer
-    if name in ("eq", "ne") and type(left) is type(right) is dict:
+    if name in ("eq", "ne") and all(
+        type(x) is dict or (isinstance(x, Defaulting) and type(x) is not Counting) for x in (left, right)
+    ):
         same = _dicts_equal(left, right)
         return same if name == "eq" else control.negate(same)
     if name.startswith("i") and isinstance(left, CONTAINERS):
@@ -375,6 +412,8 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     ):
         right = Scalar(ops.value_of(right))
     if isinstance(left, Tracer | Instance) or isinstance(right, Tracer | Instance):
+        if isinstance(left, Fraction) or isinstance(right, Fraction):
+            refuse("a `Fraction` meets a run-time value", "use `float` of it", NeedsUnrolling)
         for array, other in ((left, right), (right, left)):
             is_numeric = (
                 isinstance(other, Tracer | np.ndarray) or ops.is_sequence(other) or ops.is_scalar(other)
