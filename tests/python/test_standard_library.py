@@ -241,6 +241,25 @@ def test_runs_of_equal_keys():
     check(runs, X)
 
 
+def test_a_group_is_used_up_by_the_next():
+    check(lambda x: (x[0], {key: list(group) for key, group in dict(itertools.groupby("aabca")).items()}), X)
+
+
+def test_groups_are_not_taken_ahead_where_that_would_show():
+    def drawing(x):
+        rng = np.random.default_rng(0)
+        return [rng.random() for _ in itertools.groupby(x, key=lambda _: rng.random() > 0.5)]
+
+    def flipping(x):
+        x = x.copy()
+        for _ in itertools.groupby(x, key=lambda a: a > 0):
+            x[:] = -x
+        return x
+
+    refused(drawing, X, match="has an effect")
+    refused(flipping, X, match="reads what the loop changes")
+
+
 def test_an_iterator_over_constants_is_not_used_up_by_a_path_not_taken():
     def pairs(x):
         every = itertools.combinations((1, 2, 3), 2)

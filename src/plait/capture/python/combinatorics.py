@@ -18,6 +18,7 @@ from plait.capture.core.trace import current
 from plait.capture.core.tracers import Array, integer
 from plait.capture.python import iteration, protocols, subscripts
 from plait.capture.python.iteration import Consumer, Indexed, Producer, for_each
+from plait.capture.python.running_ahead import ahead
 from plait.capture.python.stored.following import follow
 
 _MOST_UNROLLED = 32
@@ -156,18 +157,31 @@ def _filterfalse(predicate: Any, iterable: Any, /) -> Iterator[Any]:
             yield item
 
 
-def _groupby(iterable: Any, key: Any = None) -> Iterator[Any]:
-    group, shared = [], _ABSENT
+def _keyed(iterable: Any, key: Any) -> Iterator[Any]:
     for item in iterable:
-        own = item if key is None else key(item)
+        yield item if key is None else key(item), item
+
+
+def _runs(keyed: Any) -> Iterator[Any]:
+    """Going on to the next uses a group up."""
+    group, shared = [], _ABSENT
+    for own, item in keyed:
         if shared is _ABSENT:
             shared = own
         elif not shared == own:  # noqa: SIM201  (it is `==` that is asked)
             yield shared, iter(group)
+            group.clear()
             group, shared = [], own
         group.append(item)
     if shared is not _ABSENT:
         yield shared, iter(group)
+        group.clear()
+
+
+@implements(itertools.groupby)
+def _groupby(iterable: Any, key: Any = None) -> Any:
+    """A group is whole before it is given, so the items run ahead of the loop."""
+    return follow(_runs, ahead(lambda: iteration.collect(follow(_keyed, iterable, key))))
 
 
 def _if_long(generator: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -186,5 +200,5 @@ def _if_tested(generator: Any, /, *args: Any, **kwargs: Any) -> Any:
 implements(itertools.pairwise)(functools.partial(_if_long, _pairwise))
 implements(itertools.accumulate)(functools.partial(_if_long, _accumulate))
 implements(itertools.chain.from_iterable)(functools.partial(_if_tested, _from_iterable))
-for _generator in (_compress, _takewhile, _dropwhile, _filterfalse, _groupby):
+for _generator in (_compress, _takewhile, _dropwhile, _filterfalse):
     implements(getattr(itertools, _generator.__name__[1:]))(functools.partial(_if_tested, _generator))

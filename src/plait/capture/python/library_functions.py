@@ -135,8 +135,6 @@ def _tracked(value: Any) -> Any:
     """A real iterator would not go back with a path that is undone, so its items are all taken now."""
     if not isinstance(value, Iterator):
         return value
-    if isinstance(value, itertools.groupby):
-        value = ((key, _tracked(group)) for key, group in value)
     with as_program():
         items = list(itertools.islice(value, UNROLL_LIMIT + 1))
     spend_unrolling(len(items) * (len(items) > UNROLL_LIMIT))
