@@ -74,7 +74,8 @@ class Captured:
     result: str = "None"
     error: CompileError | None = None
     notes: Sequence[tuple[str, Location]] = ()
-    writes_back: bool = False
+    written_back: int = 0
+    """How many of the caller's objects `lines` update."""
     has_stubs: bool = False
     may_outgrow: bool = False
     will_outgrow: bool = False
@@ -168,7 +169,7 @@ def _capture(
         captured.has_stubs, captured.may_outgrow = trace.has_stubs, trace.may_outgrow
         captured.will_outgrow, captured.tells_order = trace.will_outgrow, trace.part(MergedOrders).is_told
         captured.expressions = trace.budget.expressions
-        captured.writes_back = bool(trace.heap.written_back and captured.lines)
+        captured.written_back = len(trace.heap.written_back) if captured.lines else 0
     except (Restart, DeviceError):
         raise
     except Exception as error:

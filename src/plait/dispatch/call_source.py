@@ -74,7 +74,7 @@ def _launch(captured: Captured, program: Program, has_objects: bool) -> list[str
     if outside.sharding and outside.sharding.mesh.size > 1:
         note_failure = constant(world.world().note_failure)
         call = ["try:", *_indented(call), f"except BaseException: {note_failure}(); raise"]
-    if not captured.writes_back or outside.sharding:
+    if not captured.written_back or outside.sharding:
         return [*lines, *call, *fetches, *_sharded_results(captured), *captured.lines]
     # Python handles a Ctrl-C as soon as the call returns. A defaultdict notes the return before that, so the
     # caller's objects can still be brought into line with the arrays.

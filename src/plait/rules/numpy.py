@@ -10,6 +10,7 @@ from plait.capture.core import operands as ops
 from plait.capture.core.registry import composition, derivative
 from plait.capture.numpy.composing import along, demand_at_most, traced
 from plait.rules import fourier
+from plait.rules import math_module as math_module
 from plait.rules import numpy_elementwise as numpy_elementwise
 from plait.rules import numpy_linalg as numpy_linalg
 from plait.rules import numpy_options as numpy_options

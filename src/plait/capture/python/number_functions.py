@@ -8,17 +8,19 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import Unsupported
 from plait.capture.core.objects import Instance
 from plait.capture.core.table import FUNCTIONS, NotNative, implements
-from plait.capture.core.trace import as_program, builder, current, fail, refuse
-from plait.capture.core.tracers import Int, Tracer, integer, python_number
+from plait.capture.core.trace import as_program, assume, builder, current, fail, refuse
+from plait.capture.core.tracers import Int, Tracer, integer, new_array, python_number
 from plait.capture.numpy import releases
 from plait.capture.numpy.composing import demand, python_bool, single, traced
 from plait.capture.numpy.python_numbers import require_as_python
 from plait.capture.numpy.ufuncs import apply
-from plait.capture.python import protocols
+from plait.capture.python import iteration, protocols
 from plait.ir import dtypes
 from plait.ir.dtypes import COMPLEX128, FLOAT64, INT64, UINT64
 from plait.ir.graph import Value
@@ -168,6 +170,24 @@ def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any = 0.0) -> An
     gap = abs(y - x)
     is_near = (gap <= abs(relative * y)) | (gap <= abs(relative * x)) | (gap <= absolute)
     return python_bool((x == y) | (is_near & (abs(x) != math.inf) & (abs(y) != math.inf)))
+
+
+@implements(math.fsum)
+def _exact_sum(terms: Any, /) -> Any:
+    """Python gives the value, and a plain sum the slope."""
+    b, language = builder(), current().language
+    terms = terms if isinstance(terms, Tracer) else iteration.collect(terms)
+    if not protocols.has_symbolic(terms):
+        with as_program():
+            return math.fsum(terms)
+    if not current().differentiating:
+        return language.call_library(math.fsum, (terms,), {}, may_raise=True)
+    values = ops.value_of(language.call(np.asarray, (terms,), {}))
+    exact = language.call_library(math.fsum, (new_array(apply("stop_gradient", values)),), {}, may_raise=True)
+    plain = b.reduce(b.cast(values, FLOAT64), "add", [0])
+    assume(apply("isfinite", plain), "`math.fsum` is not finite here", "keep clear of that point")
+    nothing = apply("subtract", apply("stop_gradient", plain), plain)
+    return python_number(apply("subtract", _real(exact), nothing))
 
 
 @implements(method="bit_length")

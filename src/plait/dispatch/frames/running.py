@@ -298,8 +298,8 @@ class Python:
         self.refusals: dict[Any, CompileError] = {}
         self.selectors: list[Selector] = []
         self._plans: dict[int, _Plan | None] = {}
-        self._callees: dict[int, _Callee | None] = {}
-        """By the id of its code, which is even, plus one for the calls outside loops."""
+        self._callees: tuple[dict[int, _Callee | None], ...] = {}, {}
+        """For the calls in loops, and for the others."""
         self._running: set[tuple[int, int]] = set()
         self.entries = 0
         """How often compiled code has been entered. Only whether it changes matters."""
@@ -316,8 +316,8 @@ class Python:
         self.refusals.setdefault((error.location.file, error.location.line), error)
 
     def give_up(self, function: types.FunctionType, only_outside_loops: bool = False) -> None:
-        key = id(function.__code__)
-        self._callees |= dict.fromkeys([key + 1, key + only_outside_loops])
+        for known in self._callees[only_outside_loops:]:
+            known[id(function.__code__)] = None
 
     def is_idle(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         known = self._idle.get(id(function.__code__))
@@ -336,23 +336,23 @@ class Python:
 
     def callee(self, function: Any, runs_once: bool = False) -> Any:
         """What the frame calls in place of this."""
-        kind = type(function)
-        if kind is types.FunctionType and (key := id(function.__code__) + runs_once) in self._callees:
-            selector = self._callees[key]
+        kind, known = type(function), self._callees[runs_once]
+        if kind is types.FunctionType and (key := id(function.__code__)) in known:
+            selector = known[key]
             return function if selector is None else functools.partial(selector.call, function)
         if kind is types.BuiltinFunctionType or kind is type or not (found := callees.unbound(function)):
             return function
-        key = id(found[0].__code__) + runs_once
+        key = id(found[0].__code__)
         if callees.is_a_solver(found[0]):
             return functools.partial(self._solve, function)
-        if key not in self._callees:
+        if key not in known:
             is_users = is_users_file(found[0].__code__.co_filename, self._home)
-            self._callees[key] = selector = (
+            known[key] = selector = (
                 _Callee(self, runs_once) if is_users and callees.is_plain(found[0]) else None
             )
             self.selectors += filter(None, [selector])
             self._alive.append(found[0].__code__)
-        selector = self._callees[key]
+        selector = known[key]
         return function if selector is None else functools.partial(selector.call, *found)
 
     def _callback(self, value: Any) -> Any:

@@ -87,7 +87,7 @@ def repays(captured: Captured, runs_once: bool = False) -> bool:
     cost = (
         _ENTRY
         + _FRAME * runs_once
-        + _WRITING_BACK * sum(".update(" in line for line in captured.lines)
+        + _WRITING_BACK * captured.written_back
         + _GUARD * len(captured.outside.guards.steps)
         + _RESULT * (len(captured.graph.results) + len(captured.lines))
     )
