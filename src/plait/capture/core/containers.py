@@ -17,7 +17,7 @@ from plait.capture.core.objects import (
     new_instance,
     own_attributes,
 )
-from plait.capture.core.trace import current
+from plait.capture.core.trace import current, refuse
 from plait.capture.core.tracers import (
     Array,
 )
@@ -56,6 +56,8 @@ def compose(kind: Any, items: list[Any]) -> Any:
         return slice(*items) if container is slice else set(kind[1])
     if issubclass(container, dict):
         return container(zip(kind[1], items))
+    if container not in (tuple, list) and not hasattr(container, "_make"):
+        refuse(f"which `{container.__name__}` this is depends on run-time values", "take its items first")
     return container(items) if container in (tuple, list) else container._make(items)
 
 

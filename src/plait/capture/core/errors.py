@@ -22,6 +22,8 @@ _PLAIN_EXCEPTIONS = (ValueError, IndexError, TypeError, OverflowError, ZeroDivis
 
 Printed = Mapping[Any, int]
 """How many records have gone to each logger and, under None, how many pieces of text to `sys.stdout`."""
+UNKNOWN_KEY = "the key is not in the dict"
+"""What a `KeyError` holds in place of a run-time number."""
 
 
 class CompileError(Exception):

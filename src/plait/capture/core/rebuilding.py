@@ -208,7 +208,7 @@ class Rebuilder:
         return text
 
     def expression(self, value: Any) -> str:
-        if not isinstance(value, Array | Instance | list | dict | set) or self.lines is _NO_LINES:
+        if not isinstance(value, Array | Instance | Labels | list | dict | set) or self.lines is _NO_LINES:
             return self._build(value)
         if id(value) not in self._names:
             text = self._build(value)
@@ -268,7 +268,7 @@ class Rebuilder:
             case lists.Range() | slice():
                 parts = ", ".join(map(self.expression, (value.start, value.stop, value.step)))
                 return f"{'slice' if isinstance(value, slice) else 'range'}({parts})"
-            case tuple():
+            case tuple() if type(value) is tuple or hasattr(value, "_make"):
                 items = "".join(self.expression(item) + ", " for item in value)
                 return (
                     f"({items})" if type(value) is tuple else f"{self.constant(type(value))}._make(({items}))"

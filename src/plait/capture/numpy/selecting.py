@@ -8,6 +8,7 @@ import numpy as np
 
 from plait.capture.core import control
 from plait.capture.core import operands as ops
+from plait.capture.core.objects import Foreign
 from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import builder
 from plait.capture.core.tracers import Array, integer, new_array
@@ -101,6 +102,8 @@ implements(np.extract)(lambda condition, arr: take(arr, flatnonzero(condition)))
 
 
 def _destination(array: Any) -> Any:
+    if isinstance(array, Foreign):
+        array._refuse()
     demand(isinstance(array, Array), "the destination must be an array", TypeError)
     demand(array.writeable, "assignment destination is read-only")
     return array

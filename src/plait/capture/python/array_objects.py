@@ -17,15 +17,18 @@ from plait.capture.core import libraries, subclasses
 from plait.capture.core.container_classes import ITEMS
 from plait.capture.core.errors import Unsupported
 from plait.capture.core.guises import Disguised, Guise
+from plait.capture.core.heap import Slot, now
 from plait.capture.core.objects import Either, Instance, cell_of, new_instance, set_own
 from plait.capture.core.outside import surroundings
 from plait.capture.core.table import implements
-from plait.capture.core.trace import as_program, current, refuse
+from plait.capture.core.trace import as_program, builder, current, refuse
 from plait.capture.core.tracers import BINARY, Array, Tracer
 from plait.capture.numpy import shapes
 from plait.capture.python import disguises, dressing, iteration, protocols
 from plait.capture.python.dressing import Operation, leaves, mapped
+from plait.capture.python.running_ahead import has_effect
 from plait.ir import dtypes
+from plait.ir.graph import Block
 
 _UNFOLLOWED = (
     *("__array__", "__array_ufunc__", "__array_function__", "__array_wrap__", "__array_priority__"),
@@ -80,9 +83,18 @@ def _made(cls: type, array: Array, origin: Any) -> Instance:
         refuse(f"creating a {cls.__name__} is not supported", kind=Unsupported)
     subclasses.objection(cls, surroundings().guards)  # for its guards
     current().has_guises = True
-    made = new_instance(cls, {ITEMS: array})
+    started, block = now(), builder().block
+    start, made = len(block.ops), new_instance(cls, {ITEMS: array})
     if "__array_finalize__" in _own_names(cls):
-        protocols.special(made, "__array_finalize__")(origin)
+        with current().heap.recording() as used:
+            protocols.special(made, "__array_finalize__")(origin)
+        changes = [x for x in used.written if isinstance(x, Slot) and x.born < started]
+        # NumPy also finalises arrays that the program never sees.
+        if has_effect(Block(ops=block.ops[start:]), changes, used, started):
+            refuse(
+                f"`__array_finalize__` of a {cls.__name__} has an effect",
+                "only set the new array's attributes",
+            )
     return made
 
 
@@ -241,7 +253,12 @@ def _inherited(method: Any, owner: Instance, /, *args: Any, **kwargs: Any) -> An
         return language.call(language.call_method, (given[0], name, *given[1:]), named)
 
     is_direct = name in ("reshape", "item", "tolist", "fill")
-    return _perform(run, (owner, *args), kwargs, None if is_direct else _operation(name, method))
+    result = _perform(run, (owner, *args), kwargs, None if is_direct else _operation(name, method))
+    if name == "reshape" and subclasses.inherited(owner._class) is None:
+        is_view = isinstance(result, Instance) and _array(result).storage is _array(owner).storage
+        if not is_view:  # NumPy finalises the copy, and then a view of that
+            refuse(f"`reshape` may copy a {owner._class.__name__}, and so finalise it twice", _FIX)
+    return result
 
 
 def attribute(owner: Instance, name: str) -> Any:

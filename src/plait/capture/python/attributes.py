@@ -207,6 +207,8 @@ def get_attribute(value: Any, name: str) -> Any:
         return disguises.attribute(value, name)
     if name == "__class__" and isinstance(value, Tracer | Defaulting | Container | Text | LongTuple):
         return current().language.call(type, (value,), {})
+    if isinstance(value, Defaulting) and not defines(value.python_type, name):
+        fail(_no_attribute(value, name))
     if type(value) is Array and name == "__array__":
         return Partial(np.asarray, (value,))
     if isinstance(value, Record):

@@ -56,7 +56,7 @@ from plait.capture.python import (
     uneven_lists,
     unzipping,
 )
-from plait.capture.python.iteration import Producer, collect, for_each, hold
+from plait.capture.python.iteration import Producer, collect, for_each, hold, require_iterable
 from plait.capture.python.mixed_numbers import as_each_type
 from plait.capture.python.outlines import outline_of
 from plait.capture.python.setting_aside import with_asides
@@ -264,6 +264,9 @@ def _lazily_spread(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     if function in _POOLING:
         pooled = (collect(x) if isinstance(x, Either) else x for x in args)
         return call(function, tuple(pooled), kwargs)
+    places = {zip: slice(None), map: slice(1, None), filter: slice(1, 2), itertools.chain: slice(0)}
+    for iterable in args[places.get(function, slice(1))]:
+        require_iterable(iterable)
 
     def drive(consume: Any) -> None:
         control.on_each_option(lambda *given: for_each(call(function, given, kwargs), consume), *args)

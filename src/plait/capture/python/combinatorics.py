@@ -14,7 +14,7 @@ from plait.capture.core.arena import Container
 from plait.capture.core.heap import Cell
 from plait.capture.core.objects import Either
 from plait.capture.core.table import NotNative, implements
-from plait.capture.core.trace import current
+from plait.capture.core.trace import current, fail
 from plait.capture.core.tracers import Array, integer
 from plait.capture.python import iteration, protocols, subscripts
 from plait.capture.python.iteration import Consumer, Indexed, Producer, for_each
@@ -22,13 +22,16 @@ from plait.capture.python.running_ahead import ahead
 from plait.capture.python.stored.following import follow
 
 _MOST_UNROLLED = 32
-_ABSENT = ...
+
+
+class _Absent:
+    """In place of an item. No program has it."""
 
 
 def _pool(iterable: Any) -> Any:
     """The items as they are now, since `itertools` does not see later changes."""
     if isinstance(iterable, Array):
-        return iterable.copy() if iterable.ndim == 1 else iterable
+        return iterable.copy() if iterable.ndim == 1 else iterable[...] if iterable.ndim else iterable
     if isinstance(iterable, range | lists.Range | tuple | str):
         return iterable
     is_fixed = type(iterable) is list and not lists.growing(iterable)
@@ -55,6 +58,8 @@ def _nested(depth: int, options: Callable[[tuple[Any, ...]], Any], row: Callable
 
 @implements(itertools.product)
 def product(*iterables: Any, repeat: int = 1) -> Producer:
+    if repeat < 0:
+        fail(ValueError("repeat argument cannot be negative"))
     factors = list(map(_pool, iterables)) * repeat
     return _nested(len(factors), lambda chosen: factors[len(chosen)], tuple)
 
@@ -108,19 +113,19 @@ implements(itertools.permutations)(functools.partial(_choosing, _others))
 
 
 def _pairwise(iterable: Any, /) -> Iterator[Any]:
-    previous = _ABSENT
+    previous = _Absent
     for item in iterable:
-        if previous is not _ABSENT:
+        if previous is not _Absent:
             yield previous, item
         previous = item
 
 
 def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
-    total = _ABSENT if initial is None else initial
+    total = _Absent if initial is None else initial
     if initial is not None:
         yield total
     for item in iterable:
-        total = item if total is _ABSENT else total + item if func is None else func(total, item)
+        total = item if total is _Absent else total + item if func is None else func(total, item)
         yield total
 
 
@@ -164,16 +169,16 @@ def _keyed(iterable: Any, key: Any) -> Iterator[Any]:
 
 def _runs(keyed: Any) -> Iterator[Any]:
     """Going on to the next uses a group up."""
-    group, shared = [], _ABSENT
+    group, shared = [], _Absent
     for own, item in keyed:
-        if shared is _ABSENT:
+        if shared is _Absent:
             shared = own
         elif not shared == own:  # noqa: SIM201  (it is `==` that is asked)
             yield shared, iter(group)
             group.clear()
             group, shared = [], own
         group.append(item)
-    if shared is not _ABSENT:
+    if shared is not _Absent:
         yield shared, iter(group)
         group.clear()
 
@@ -194,6 +199,8 @@ def _if_tested(generator: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For those whose length depends on their items."""
     if not current().grows_lists or not protocols.has_symbolic((args, kwargs)):
         raise NotNative
+    for iterable in args if generator is _compress else args[-1:]:
+        iteration.require_iterable(iterable)
     return follow(generator, *args, **kwargs)
 
 

@@ -152,7 +152,7 @@ def attribute(array: Disguised, name: str) -> Any:
     base = guise.cls if issubclass(guise.cls, np.generic | np.recarray) else np.ndarray
     if not protocols.defines(base, name):
         return _of_subclass(array, name)
-    if name.startswith("_"):
+    if name.startswith("_") or (name == "flat" and guise.cls is not np.ndarray):
         refuse(f"the attribute `{name}` of a {guise.cls.__name__} is not supported")
     if callable(getattr(base, name)):
         return Partial(language.call_method, (array, name))

@@ -17,7 +17,7 @@ import numpy as np
 
 from plait.capture.core import control, libraries, upward
 from plait.capture.core import operands as ops
-from plait.capture.core.errors import CompileError, Failure, Raised, Unsupported, kept
+from plait.capture.core.errors import UNKNOWN_KEY, CompileError, Failure, Raised, Unsupported, kept
 from plait.capture.core.heap import Cell
 from plait.capture.core.trace import assume, builder, current, emit_check, refuse
 from plait.capture.core.tracers import Opaque, Symbolic, python_number
@@ -63,6 +63,14 @@ class ClassOf(Symbolic):
         return Opaque(text, "")
 
 
+def _is_exact(held: Any) -> bool:
+    """An exception is made of copies, which must not pass for the program's arrays and containers."""
+    if type(held) is tuple:
+        return all(map(_is_exact, held))
+    is_fixed = held is None or isinstance(held, int | float | complex | str | bytes | np.number | np.bool_)
+    return is_fixed and held is not UNKNOWN_KEY
+
+
 def attribute_of(error: Opaque, name: str) -> Any:
     """No sample says what it is, so that is learnt from the first call that reads it, if Python cannot."""
     cause, fix = f"`{name}` of an exception is known only at run time", "use `str` of it"
@@ -74,7 +82,7 @@ def attribute_of(error: Opaque, name: str) -> Any:
     def held(caught: BaseException) -> list[Any]:
         found = {"args": caught.args} | vars(caught)
         is_plain = name in found and (name == "args" or not hasattr(type(caught), name))
-        return [is_plain, {name: found.get(name)}]
+        return [is_plain and _is_exact(found[name]), {name: found.get(name)}]
 
     _emit(Callee("exception", held), [error.value], outputs := [Value(INDEX), Value(OBJECT)])
     assume(builder().apply("equal", outputs[0], builder().size(1)), cause, fix)

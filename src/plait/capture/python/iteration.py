@@ -87,6 +87,9 @@ class Cursor(Symbolic):
     def __init__(self, iterable: Any) -> None:
         self.items, self.position = indexed(iterable), Cell("the position of an iterator", 0)
 
+    def __iter__(self) -> Iterator[Any]:
+        refuse("this function is not supported on what `iter` gives", "make a list of it first")
+
     def remaining(self) -> Size:
         return self.items.length - ops.to_size(self.position.value)
 
@@ -102,6 +105,14 @@ class Cursor(Symbolic):
             )
 
         for_each(Indexed(self.remaining(), lambda k: k, self.items.unrolled), step)
+
+
+def require_iterable(value: Any) -> None:
+    """Python asks when an iterator is made, even if no item is ever taken."""
+    if isinstance(value, Either) and any(x is None or ops.is_scalar(x) for x in value.options):
+        control.on_each_option(require_iterable, value)
+    elif value is None or ops.is_scalar(value):
+        indexed(value)
 
 
 def lazily(iterable: Any) -> Any:

@@ -69,6 +69,8 @@ def concern(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> boo
         return False
     is_pure = libraries.package_of(function) == "numpy" and purity.conduct_of(function) is purity.Conduct.PURE
     writes = any(x is not None for x in purity.written_arguments(function, args, kwargs))
+    if libraries.package_of(function) == "numpy" and (writes or not is_pure):
+        next(x for x in (*args, *kwargs.values()) if isinstance(x, Labels))._refuse()
     return function is len or (is_pure and not writes)
 
 

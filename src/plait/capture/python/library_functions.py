@@ -22,10 +22,12 @@ import numpy as np
 from plait.capture.core import containers, forms, libraries, table
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Stored
-from plait.capture.core.errors import Unsupported
-from plait.capture.core.heap import CONTAINERS
-from plait.capture.core.objects import Partial
+from plait.capture.core.errors import Raised, Unsupported
+from plait.capture.core.heap import CONTAINERS, VIEWS, viewed_by
+from plait.capture.core.lists import slot_for
+from plait.capture.core.objects import Instance, Partial
 from plait.capture.core.outside import surroundings
+from plait.capture.core.regions import is_same
 from plait.capture.core.trace import UNROLL_LIMIT, as_program, current, refuse, spend_unrolling
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
 from plait.capture.library import direct_calls, float_errors, library_calls, purity
@@ -52,6 +54,7 @@ _READ_ONLY_TYPES = (
     *type_questions.NAMESPACE_INFO,
 )
 _MAKING_TEXT = (ascii, bin, chr, format, hex, oct, repr, str, re.sub, re.escape)
+_LOOKING_INSIDE = ("accumulate", "from_iterable")
 _LARGEST_CONSTANT = 4096
 _NATIVE = {"scipy.special": "special", "scipy.linalg": "scipy_matrices"}
 _DIRECT = {"scipy.special": "special_entries", "scipy.linalg": "lapack_functions"}
@@ -135,8 +138,11 @@ def _tracked(value: Any) -> Any:
     """A real iterator would not go back with a path that is undone, so its items are all taken now."""
     if not isinstance(value, Iterator):
         return value
-    with as_program():
-        items = list(itertools.islice(value, UNROLL_LIMIT + 1))
+    try:
+        with as_program():
+            items = list(itertools.islice(value, UNROLL_LIMIT + 1))
+    except Raised:
+        refuse("an iterator that cannot run in step with its loop raises", "write the loop itself")
     spend_unrolling(len(items) * (len(items) > UNROLL_LIMIT))
     return iteration.Indexed(len(items), items.__getitem__, unrolled=True)
 
@@ -175,8 +181,52 @@ def runs_code(argument: Any) -> bool:
 
 def _reads_late(name: str, arguments: tuple[Any, ...]) -> bool:
     """Whether it matters when a function of `itertools` takes its items."""
-    may_change = any(isinstance(x, Array | list) for x in arguments)
+    may_change = any(map(_may_change, containers.walk(arguments) if name in _LOOKING_INSIDE else arguments))
     return any(map(runs_code, arguments)) or (may_change and not name.startswith(("comb", "permutations")))
+
+
+def _may_change(value: Any) -> bool:
+    return isinstance(value, (Array, Instance, Stored, *CONTAINERS, *VIEWS))
+
+
+def _note_uses(values: Any) -> None:
+    for value in values:
+        if isinstance(items := viewed_by(value) if type(value) in VIEWS else value, CONTAINERS):
+            current().heap.note_use(slot_for(items))
+
+
+def _taken(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The items of one of `itertools`, with a note of each container that they depend on."""
+    args = _collected(args)
+    made = _call_plain(function, "itertools", args, kwargs)
+    _note_uses(kwargs.values())
+    if function.__name__ in _LOOKING_INSIDE:
+        _note_uses(containers.walk((args, kwargs)))
+    if function is itertools.accumulate:  # each total is made from the one before
+        _note_uses(containers.walk(tuple(map(made.item, range(made.length)))))
+    return made
+
+
+def _tee(source: Any, *count: Any) -> tuple[Any, ...]:
+    """Which copy first takes an item decides when it is read, so the source must stay as it is."""
+    if isinstance(source, iteration.OneShot | Instance):
+        refuse("`tee` is given an iterator or an object", "make a list of it first")
+    before, writes = list(iteration.items_of(source)), list[None]()
+    if isinstance(source, Array):
+        for storage in (source.storage, *source.storage.overlapping, *source.storage.choices):
+            storage.watchers.append(functools.partial(writes.append, None))
+
+    def checked(items: Any) -> Any:
+        _note_uses([source])
+        if isinstance(source, Array):
+            current().heap.note_use(source.storage)
+        now = before if isinstance(source, Array) else iteration.items_of(source)
+        if writes or len(now) != len(before) or not all(map(is_same, now, before)):
+            refuse("what `tee` was given has changed since", "give it a copy")
+        return items
+
+    copies = _call_plain(itertools.tee, "itertools", (source, *count), {})
+    return tuple(ahead(functools.partial(checked, items)) for items in copies)
 
 
 def _takes_every_item(function: Any, package: str) -> bool:
@@ -191,8 +241,7 @@ def refuse_iterators(function: Any, args: tuple[Any, ...]) -> None:
 
 
 def _collected(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    for items in (x for x in args if isinstance(x, list)):
-        current().heap.note_use(current().heap.slot_of(items))
+    _note_uses(args)
     return tuple(iteration.collect(x) if isinstance(x, iteration.OneShot) else x for x in args)
 
 
@@ -214,9 +263,9 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with as_program():
             return function(*map(_example, args), **kwargs)
     if package == "itertools" and name != "tee" and _reads_late(name, (*args, *kwargs.values())):
-        return ahead(lambda: _call_plain(function, package, _collected(args), kwargs))
-    if function is itertools.tee and args and isinstance(args[0], iteration.OneShot):
-        args = (ahead(functools.partial(iteration.collect, args[0])), *args[1:])
+        return ahead(functools.partial(_taken, function, args, kwargs))
+    if function is itertools.tee and args and _reads_late(name, args[:1]) and not kwargs:
+        return _tee(*args)
     if not _takes_every_item(function, package):
         refuse_iterators(function, args)
     args = _collected(args)

@@ -7,6 +7,7 @@ import functools
 import logging
 import random
 import types
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -168,7 +169,7 @@ def _draws_objects(owner: Any, args: tuple[Any, ...]) -> bool:
         return False
     if (rows := lists.growing(items := args[0])) is not None:
         return not isinstance(rows.form.item, Number)
-    return isinstance(items, Container) or (
+    return (isinstance(items, Container) and issubclass(items.python_type, Sequence)) or (
         type(items) in (list, tuple) and not all(map(ops.is_scalar, items)) and not lists.are_alike(items)
     )
 

@@ -80,6 +80,9 @@ def identical(a: Any, b: Any) -> Any:
         return True
     for unknown in (x for x in (a, b) if isinstance(x, ClassOf)):
         unknown._refuse()
+    for names, other in ((a, b), (b, a)):
+        if isinstance(names, lookups.Globals) and type_of(other) is dict:
+            names._refuse()
     if isinstance(a, Namespace) and isinstance(b, Namespace):
         return identical(a.instance, b.instance)
     if any(isinstance(x, Stored) and x._family.knows(CALLERS) for x in (a, b)) and type_of(a) is type_of(b):
@@ -347,6 +350,12 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     function = getattr(operator, f"__{name}__")
     if name in _REFLECTED or name == "ne":
         left, right = array_iteration.compared(left), array_iteration.compared(right)
+    if name in ("iadd", "imul") and isinstance(left, list | Log | Container) and type_of(left) is list:
+        # A list has no arithmetic of its own, so Python asks the other operand before it extends the list.
+        if isinstance(right, Array):
+            return _binary(name[1:], left, right)
+        if (method := special(right, f"__r{name[1:]}__")) and (answer := method(left)) is not NotImplemented:
+            return answer
     if isinstance(left, Log) and name == "iadd":
         current().language.call_method(left, "extend", right)
         return left

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from plait.capture.core import control, lists
+from plait.capture.core.arena import Container
+from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.objects import Instance
 from plait.capture.core.trace import current, refuse
 from plait.capture.python import attributes, container_objects, operations, protocols
@@ -65,6 +67,8 @@ def _matches(scope: Expressions, pattern: ast.pattern, subject: Any) -> Any:
 def _matches_sequence(scope: Expressions, patterns: list[ast.pattern], subject: Any) -> Any:
     if isinstance(subject, Instance) and issubclass(subject._class, Sequence):
         refuse("a sequence pattern is matched against an object")
+    if isinstance(subject, Container | LongTuple) and issubclass(protocols.type_of(subject), Sequence):
+        refuse("a sequence pattern is matched against a sequence of run-time length", "use `if`")
     if not isinstance(subject, tuple | list):
         return False
     items: list[Any] = list(subject)

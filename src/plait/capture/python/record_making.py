@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -48,6 +49,9 @@ def _from_fields(shape: Shape, dtype: DType, field: Callable[[str, DType], Any])
         plain = new_array(value) if is_alone else records.spaced(value, len(shape))
         return dressed(plain, Guise(np.ndarray, kind))
 
+    spans = sorted((dtype.fields[name][1], dtype[name].itemsize) for name in dtype.names or ())  # type: ignore[index]
+    if any(start + size > later for (start, size), (later, _) in itertools.pairwise(spans)):
+        refuse("making a structured array whose fields overlap is not supported", "use `view`")
     fields = {name: made(name) for name in dtype.names or ()}
     places = new_array(builder().full(shape, False, BOOL))
     return Records(places, Guise(np.ndarray, dtype), Table(fields.__getitem__))

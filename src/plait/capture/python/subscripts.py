@@ -13,7 +13,7 @@ from plait.capture.core import containers, control, libraries, lists, table
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container
 from plait.capture.core.defaulting import Defaulting
-from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.errors import UNKNOWN_KEY, NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
 from plait.capture.core.guises import is_time
 from plait.capture.core.heap import CONTAINERS, UNBOUND
@@ -197,7 +197,7 @@ def get_item(container: Any, key: Any) -> Any:
     if isinstance(container, dict) and isinstance(key, Text):
         return look_up(container, key, lambda: follow(prelude.missing, key))
     if isinstance(container, dict) and isinstance(key, Tracer):
-        return look_up(container, key, lambda: fail(KeyError("the key is not in the dict")))
+        return look_up(container, key, lambda: fail(KeyError(UNKNOWN_KEY)))
     note_key(container, key)
     if isinstance(container, range | lists.Range) and has_symbolic((container, key)):
         return _range_item(container, key)

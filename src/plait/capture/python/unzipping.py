@@ -19,17 +19,21 @@ from plait.capture.python.iteration import Indexed
 _READING: tuple[Any, ...] = (
     *(np.array, np.asarray, np.stack, np.vstack, np.concatenate, np.column_stack, np.sum, np.prod, np.cumsum),
     *(np.mean, np.median, np.std, np.var, np.min, np.max, np.argmin, np.argmax, np.argsort, np.sort, np.diff),
-    *(np.dot, np.interp, np.polyfit, np.corrcoef, np.trapezoid, np.unique, np.average),
+    *(np.unique, np.average),
 )
-"""They take no tuple of run-time length as a shape or as axes."""
+"""Their first argument is data. A later one may be axes, for which a list is not the same."""
+_READING_ALL: tuple[Any, ...] = (np.dot, np.interp, np.polyfit, np.corrcoef, np.trapezoid)
 
 
 def for_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     found = next((x for x in (*args, *kwargs.values()) if isinstance(x, LongTuple)), None)
     if found is None:
         return args
-    if isinstance(function, np.ufunc) or any(function is x for x in _READING):
+    if isinstance(function, np.ufunc) or any(function is x for x in _READING_ALL):
         return tuple(map(as_list, args))
+    if any(function is x for x in _READING) and not any(isinstance(x, LongTuple) for x in args[1:]):
+        is_axes = isinstance(kwargs.get("axis"), LongTuple)
+        return found._refuse() if is_axes else tuple(map(as_list, args))
     is_method = function is current().language.call_method and isinstance(args[0], Tracer)
     return found._refuse() if is_method or libraries.package_of(function) in libraries.NUMERIC else args
 

@@ -7,6 +7,7 @@ The comparisons are made in CPython's order, so that ties and a user's `__lt__` 
 from __future__ import annotations
 
 import collections
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -205,20 +206,20 @@ class Counter(Dict):
         self.pop(key, 0)
 
     def update(self: Any, other: Any, /) -> None:
-        if isinstance(other, dict):
+        if isinstance(other, Mapping):
             for key, count in other.items():
                 self[key] = count + self[key] if key in self else count
-        else:
+        elif other is not None:
             for key in other:
-                self[key] += 1
+                self[key] = self[key] + 1
 
     def subtract(self: Any, other: Any, /) -> None:
-        if isinstance(other, dict):
+        if isinstance(other, Mapping):
             for key, count in other.items():
-                self[key] -= count
-        else:
+                self[key] = self[key] - count
+        elif other is not None:
             for key in other:
-                self[key] -= 1
+                self[key] = self[key] - 1
 
     def total(self: Any) -> Any:
         return sum(self.values())
