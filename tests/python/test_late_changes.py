@@ -77,6 +77,13 @@ def an_error_that_is_never_reached(x):
             return total
 
 
+def a_cycle_that_the_loop_changes(x):
+    items, total = [1, 2], 0.0
+    for value, weight in zip(x, itertools.cycle(items)):
+        items[1], total = 9, total + value * weight
+    return total
+
+
 def one_iterator_twice(x):
     items = iter((1, 2, 3, 4))
     return list(itertools.zip_longest(items, items))
@@ -162,6 +169,7 @@ def flat_of_a_subclass(x):
         (rows_that_the_loop_changes, "what the loop changes"),
         (a_later_list_that_grows, "what the loop changes"),
         (an_error_that_is_never_reached, "raises"),
+        (a_cycle_that_the_loop_changes, "`cycle`"),
         (one_iterator_twice, "what `iter` gives"),
         (a_long_tuple_in_a_pattern, "sequence pattern"),
         (a_long_tuple_as_axes, "tuple of run-time length"),
@@ -191,6 +199,7 @@ def test_an_iterator_checks_its_arguments_when_it_is_made():
 
     check(lambda x: list(itertools.product(x, repeat=-1)), X, raises=ValueError)
     check(lambda x: len([itertools.takewhile(bool, x[0])]), X, raises=TypeError)
+    check(lambda x: len([itertools.zip_longest([1], 5)]), X, raises=TypeError)
     check(unused, -X, raises=TypeError, compiled=check(unused, X))
 
 
@@ -204,6 +213,16 @@ def test_a_pool_keeps_the_rows_that_it_was_given():
         every = itertools.product(rows, (1, 2))
         rows.shape = (6,)
         return sum(row.sum() * k for row, k in every)
+
+    check(pairs, X)
+
+
+def test_a_pool_takes_a_generators_items_at_once():
+    def pairs(x):
+        items = [1, 2, 3]
+        every = itertools.combinations((k for k in items), 2)
+        items[0] = 7
+        return x[0], list(every)
 
     check(pairs, X)
 
@@ -233,11 +252,12 @@ def test_a_list_asks_the_other_operand_before_it_extends_itself():
             return len(items)
 
     def add(x):
-        first = second = third = before = [1.0] * 6
+        first = second = third = fourth = before = [1.0] * 6
+        fourth += x[0]
         first += x
         second *= x
         third += Total()
-        return first, second, third, before
+        return first, second, third, fourth, before
 
     check(add, X)
 

@@ -29,6 +29,7 @@ from plait.capture.core.objects import (
     is_maybe_unbound,
 )
 from plait.capture.core.outside import surroundings
+from plait.capture.core.regions import is_same
 from plait.capture.core.table import NotNative, implements, invoke
 from plait.capture.core.trace import as_program, builder, current, fail, refuse, require
 from plait.capture.core.tracers import BINARY, Array, Int, Opaque, Scalar, Tracer, integer
@@ -235,7 +236,13 @@ def _cycle(items: Any) -> Indexed:
     if type(items) not in (list, tuple) or not lists.are_alike(items):
         raise NotNative
     kept = tuple(items)
-    return Indexed(_ENDLESS, lambda k: subscripts.get_item(kept, k % len(kept)))
+
+    def item(position: Any) -> Any:
+        if lists.growing(items) or not is_same(tuple(items), kept):
+            refuse("a list is changed while `cycle` runs through it", "give it a copy")
+        return subscripts.get_item(kept, position % len(kept))
+
+    return Indexed(_ENDLESS, item)
 
 
 @implements(itertools.islice)

@@ -169,7 +169,8 @@ def _keyed(iterable: Any, key: Any) -> Iterator[Any]:
 
 def _runs(keyed: Any) -> Iterator[Any]:
     """Going on to the next uses a group up."""
-    group, shared = [], _Absent
+    group: list[Any] = []
+    shared = _Absent
     for own, item in keyed:
         if shared is _Absent:
             shared = own

@@ -181,8 +181,10 @@ def runs_code(argument: Any) -> bool:
 
 def _reads_late(name: str, arguments: tuple[Any, ...]) -> bool:
     """Whether it matters when a function of `itertools` takes its items."""
+    if name.startswith(("comb", "permutations")):
+        return False
     may_change = any(map(_may_change, containers.walk(arguments) if name in _LOOKING_INSIDE else arguments))
-    return any(map(runs_code, arguments)) or (may_change and not name.startswith(("comb", "permutations")))
+    return any(map(runs_code, arguments)) or may_change
 
 
 def _may_change(value: Any) -> bool:
@@ -263,6 +265,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with as_program():
             return function(*map(_example, args), **kwargs)
     if package == "itertools" and name != "tee" and _reads_late(name, (*args, *kwargs.values())):
+        for iterable in args if function is itertools.zip_longest else args[: name == "accumulate"]:
+            iteration.require_iterable(iterable)
         return ahead(functools.partial(_taken, function, args, kwargs))
     if function is itertools.tee and args and _reads_late(name, args[:1]) and not kwargs:
         return _tee(*args)

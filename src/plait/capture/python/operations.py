@@ -7,6 +7,7 @@ import enum
 import functools
 import operator
 import sys
+from collections import deque
 from fractions import Fraction
 from typing import Any
 
@@ -350,9 +351,13 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     function = getattr(operator, f"__{name}__")
     if name in _REFLECTED or name == "ne":
         left, right = array_iteration.compared(left), array_iteration.compared(right)
-    if name in ("iadd", "imul") and isinstance(left, list | Log | Container) and type_of(left) is list:
+    if (
+        name in ("iadd", "imul")
+        and isinstance(left, list | Log | Container)
+        and type_of(left) in (list, deque)
+    ):
         # A list has no arithmetic of its own, so Python asks the other operand before it extends the list.
-        if isinstance(right, Array):
+        if isinstance(right, Array) or (name == "iadd" and ops.is_scalar(right) and not ops.is_weak(right)):
             return _binary(name[1:], left, right)
         if (method := special(right, f"__r{name[1:]}__")) and (answer := method(left)) is not NotImplemented:
             return answer
