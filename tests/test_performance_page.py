@@ -29,7 +29,7 @@ def runs_of(suite):
 def made_up(suite):
     def measurement(run):
         seconds = SECONDS.get(run.peer, 0.01)
-        return Measurement(seconds, 50 * seconds, 10**7, 0, None, 0.5, 9, 4, seconds / 3, [2.0, 1.0])
+        return Measurement(seconds, 50 * seconds, 10**7, 0, 10**8, None, 0.5, 9, 4, seconds / 3, [2.0, 1.0])
 
     results = {run: {name: measurement(run) for name in (START_UP, *suite.CASES)} for run in runs_of(suite)}
     if hasattr(suite, "machine_rates"):

@@ -34,10 +34,10 @@ def takes(function, name):
     return name in inspect.signature(function).parameters
 
 
-def test_only_rules_of_ufuncs_and_of_private_functions_go_by_their_own_signature():
+def test_only_rules_of_ufuncs_of_math_and_of_private_functions_go_by_their_own_signature():
     for rule in set(BUILT_IN) - set(ADAPTED):
         owner = inspect.unwrap(getattr(rule.original, "__self__", rule.original))
-        assert isinstance(owner, np.ufunc) or owner.__name__.startswith(("_", "polygamma")), rule
+        assert isinstance(owner, np.ufunc) or owner.__name__.startswith(("_", "polygamma", "math")), rule
 
 
 def test_a_rule_assumes_the_defaults_of_the_library():

@@ -319,7 +319,7 @@ def test_the_smallest_superset_in_any_order(step):
 
 
 def test_rules_that_do_not_cover_the_request():
-    for function in (product, math.remainder):
+    for function in (product, math.nextafter):
 
         @plait.derivative(of=function, wrt=0)
         def first_only(*args):
@@ -328,7 +328,7 @@ def test_rules_that_do_not_cover_the_request():
     with pytest.warns(UserWarning, match="first_only"):
         assert plait.grad(product, 1)(2.0, 1.0, 3.0) == 6
     with pytest.raises(plait.CompileError, match=r"first_only.* for \[0\]"):
-        plait.grad(math.remainder, 1)(2.0, 3.0)
+        plait.grad(math.nextafter, 1)(2.0, 3.0)
 
 
 def test_a_late_rule_rebuilds_only_the_gradients_that_looked():
