@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import plait
 
@@ -27,3 +28,10 @@ def test_each_unit_of_work_has_its_runs_bytes_and_line():
     assert sum(kernel.seconds for kernel in profile.kernels) <= profile.seconds
     assert "x[1:] = x[1:] * 2 + 1" in str(profile)
     assert not x.any()
+
+
+@pytest.mark.cpu
+def test_an_unrolled_loop_counts_all_its_bytes():
+    matrix = np.ones((768, 3072), "f")
+    kernels = plait.profile(lambda x, w: x @ w, np.ones((1, 768), "f"), matrix).kernels
+    assert 1 <= max(x.nbytes for x in kernels) / matrix.nbytes < 1.01

@@ -98,7 +98,7 @@ def test_only_the_edges_of_an_array_are_zeroed_before_its_interior_is_written():
 
     x = whole_numbers(20, 12)
     touched = (work.footprint(nest) for nest in scheduled(checked(interior, x), x).body)
-    assert sum(count for each in touched for (_, is_write), count in each.items() if is_write) <= x.size
+    assert sum(count for each in touched for (_, is_write, _), count in each.items() if is_write) <= x.size
 
 
 def forwards(L, b):

@@ -104,6 +104,19 @@ def test_an_array_that_is_read_by_columns_many_times_is_transposed():
     check(update, *args)
 
 
+@pytest.mark.cpu
+def test_a_matrix_of_long_dot_products_is_not_transposed():
+    def follow(table, state, mixing):
+        for _ in range(40):
+            state = table[(state @ table.T).argmax(axis=-1)] + (mixing[:, 0] * mixing[:, 1])
+        return state
+
+    table = RNG.integers(-3, 4, (2000, 768)).astype("f")
+    args = table, table[:1].copy(), np.ones((768, 40), "f")
+    assert plait.explain(follow, *args).temporary_bytes < table.nbytes / 4
+    check(follow, *args)
+
+
 def test_products_by_rows_and_by_columns_share_one_pass():
     def normal(A, x):
         return A.T @ (A @ x)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 
 from plait.ir import sizes
@@ -123,9 +124,16 @@ def _elements(place: Expr, around: list[s.For], estimator: _Work) -> Size:
     return sizes.product(count)
 
 
-def footprint(statement: s.Statement) -> dict[tuple[Memory, bool], Size]:
-    """The elements of each memory that it reads and that it writes. Loads of one array count once."""
-    counts: dict[tuple[Memory, bool], Size] = {}
+def _residue(index: Size) -> int:
+    """Indices with different ones never meet, as `4*k` and `4*k + 1` in an unrolled loop."""
+    terms = sizes.terms_of(index)
+    step = math.gcd(*(factor for monomial, factor in terms.items() if monomial))
+    return terms.get((), 0) % step if step else terms.get((), 0)
+
+
+def footprint(statement: s.Statement) -> dict[tuple[Memory, bool, tuple[int, ...]], Size]:
+    """The elements of each memory that it reads and that it writes. Loads that may meet count once."""
+    counts: dict[tuple[Memory, bool, tuple[int, ...]], Size] = {}
     estimator = _Work(statement, lambda extent: extent)
     estimator.of(statement)
     pending = [(statement, list[s.For]())]
@@ -137,7 +145,7 @@ def footprint(statement: s.Statement) -> dict[tuple[Memory, bool], Size]:
         )
         for place, is_write, _ in () if inner.bodies else accesses([inner]):
             if place.memory not in statement.effects.writes and place.memory.space != "work":
-                key = place.memory, is_write
+                key = place.memory, is_write, tuple(map(_residue, place.index))
                 counts[key] = max(counts.get(key, 0), _elements(place, around, estimator), key=likely)
     return counts
 
@@ -151,7 +159,7 @@ def bytes_moved(statement: s.Statement) -> Size:
         dtypes = ((x.block if isinstance(x, s.Tile) else x.place).dtype for x in statement.operands)
         each = sizes.total(count * dtype.itemsize for count, dtype in zip((m * k, k * n, m * n), dtypes))
         return sizes.product(statement.batch) * each
-    return sizes.total(count * memory.dtype.itemsize for (memory, _), count in footprint(statement).items())
+    return sizes.total(count * memory.dtype.itemsize for (memory, *_), count in footprint(statement).items())
 
 
 def matmul_flops(statement: s.Statement) -> Size:

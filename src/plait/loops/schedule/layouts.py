@@ -28,6 +28,7 @@ from plait.loops.transforms.fuse import loop_of
 
 _REPAYING_VISITS = 3  # of each element: a transposed copy costs a strided pass and fresh memory
 _OWN_VISITS = 1  # the same for an array that needs no copy
+_WORTH_A_COPY = 1.2  # times as fast
 _REASON = "loops walk down its columns"
 Votes = dict[Array, dict[int, Size]]
 """For each array, how many of its elements are visited by vectors that lie along each axis."""
@@ -57,6 +58,14 @@ class _Layouts:
         given = (x for x in (*written, *(x.memory for _, x in program.params if x)) if isinstance(x, Memory))
         fixed = {x for x in given if x.space in ("argument", "alias") and not written.isdisjoint(x.regions)}
         self.planning, self.choice = planning, LaneChoice(planning, has_sums=False, fixed=fixed)
+        self.as_laid_out = LaneChoice(planning, has_sums=False)
+
+    def has_lanes(self, loop: s.For) -> bool:
+        """A long dot product is about as quick along its terms, and then needs no copy."""
+        if (best := self.choice.best(loop))[1] == 1:
+            return False
+        time, lanes = self.as_laid_out.best(loop)
+        return lanes > 1 or time > _WORTH_A_COPY * best[0]
 
     def visits(
         self, body: s.Body, runs: Size, vector: s.For | None
@@ -66,9 +75,7 @@ class _Layouts:
             yield place, moving[-1] if moving and not place.inputs else None, runs
         for loop in (x for x in work.own_loops(body) if isinstance(x, s.Loop)):
             count = self.planning.likely(loop.extent) if isinstance(loop, s.For) else work.TYPICAL_STEPS
-            chosen = (
-                loop if isinstance(loop, s.For) and not vector and self.choice.best(loop)[1] > 1 else vector
-            )
+            chosen = loop if isinstance(loop, s.For) and not vector and self.has_lanes(loop) else vector
             yield from self.visits(loop.body, runs * count, chosen)
 
     def votes(self, body: s.Body) -> Votes:
