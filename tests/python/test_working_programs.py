@@ -75,6 +75,17 @@ def test_labels():
     refused(lambda g: np.put(g, 0, "b"), groups, match="can only be read as a constant")
 
 
+def test_labels_that_are_written_as_numbers():
+    def rename(groups, codes):
+        codes[0] = ord("b")
+        return (groups == "b").sum()
+
+    groups = np.array(["a", "b"])
+    compiled = check(rename, groups, np.zeros(2, np.uint32))
+    with pytest.raises(plait.CompileError, match="its memory is written"):
+        compiled(groups, groups.view(np.uint32))
+
+
 def test_a_condition_that_a_constant_decides():
     def peaks(x, least=None):
         found = np.flatnonzero(x > 0)

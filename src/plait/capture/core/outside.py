@@ -86,6 +86,7 @@ class Outside(Definitions):
         self.lists_read = lists_read
         self.logs: dict[Slot, Log] = {}
         self.registries: list[Registry] = []
+        self._labels: list[Labels] = []
         self.objects: list[str] = []
         self._taken: dict[str, Any] = {}
         self._functions: dict[types.FunctionType, Function] = {}
@@ -293,7 +294,8 @@ class Outside(Definitions):
         if value.dtype.names is not None:
             traced: Array = self._records(memory, own, path, guise, leading)
         elif kind is np.ndarray and value.dtype.kind in "US" and not (leading or current().budget.has_frames):
-            return Labels.of(value, name, path)
+            self._labels.append(labels := Labels.of(value, name, path))
+            return labels
         elif held_as(value.dtype) is None:
             fix = "convert it to a boolean, integer, float or complex dtype"
             return Foreign(name, f"{path} has the dtype {value.dtype}", fix)
@@ -492,7 +494,18 @@ class Outside(Definitions):
         self._gather_texts()
         self._guard_stacks()
         self._guard_staged_copies()
+        self._guard_labels()
         self._guard_small_sizes()
+
+    def _guard_labels(self) -> None:
+        """Their contents are compiled in, so a write through a view of another dtype would be missed."""
+        written = [found for storage, found in self._memories.items() if storage in self._written]
+        for labels, (memory, name) in itertools.product(self._labels, written):
+            overlaps = staging.may_overlap(labels.array, memory)
+            condition = f"{self.guards.constant(staging.may_overlap)}({labels.source}, {name}) is {overlaps}"
+            self.guards.require(condition, f"whether {labels.path} is written changed")
+            if overlaps:
+                refuse(f"{labels.path} holds strings, and its memory is written", "pass a copy of it")
 
 
 def surroundings() -> Outside:
