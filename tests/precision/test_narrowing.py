@@ -244,6 +244,7 @@ def test_narrowing_is_skipped_where_it_would_be_slower(monkeypatch, has_instruct
 
     large, small = np.empty((2048, 2048), np.float32), np.empty((128, 128), np.float32)
     assert is_narrowed(lambda a: a @ a, small) == has_instructions
+    assert not is_narrowed(lambda a: a @ a, np.empty((80, 80), np.float32))
     assert is_narrowed(repeat, large, large[0], 50)
     assert not is_narrowed(repeat, large, large[0], 3)
     assert not is_narrowed(repeat, small, small[0], 50)

@@ -19,6 +19,7 @@ from plait.ir.timeline import Timeline
 SKIPPED = "narrowing was skipped"
 
 _CAST_COST = 600  # for each element of an operand or a result
+_START_COST = 125  # for each operand that is cast, in units of the machine's `launch_work`
 _PACKING_LOSS, _WIDENING_LOSS = 8, 5  # for each multiply-add, with instructions for 16 bits and without
 _VECTOR_LOSS = 400  # for each element of a matrix in cache, which a product with a vector must widen
 _STREAMING_GAIN = 400  # for each element of a matrix that is not in cache
@@ -71,7 +72,9 @@ class _Estimate:
         converted = runs * self.count(*shape) + sizes.total(
             self.casts(x) * self.count(*x.shape) for x in matmul.inputs
         )
-        cost = _CAST_COST * converted
+        device = self.planning.machine.gpu or self.planning.machine
+        starts = device.launch_work * sizes.total(map(self.casts, matmul.inputs))
+        cost = _CAST_COST * converted + _START_COST * starts
         cached = self.planning.machine.level2_bytes * (_CACHES_FOR_VECTORS if has_vector else 1)
         if (streamed := self.streamed(matmul)) and self.planning.reaches(cached + 1, self.streamed_bytes):
             saved = _STREAMING_GAIN * functools.reduce(
