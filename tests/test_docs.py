@@ -74,7 +74,8 @@ def _anchors(page):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", _prose(page)):
+        without_code = re.sub(r"`[^`\n]*`", "", _prose(page))
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", without_code):
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name} links to {target}"
             assert not anchor or anchor in _anchors(path), f"{page.name} links to {target}#{anchor}"

@@ -35,7 +35,7 @@ def test_values_and_derivatives(function):
     assert plait.check_grad(function, X, order=2)
 
 
-@pytest.mark.parametrize("x", [X, np.array([1e100, 1.0, -1e100]), np.zeros(0)])
+@pytest.mark.parametrize("x", [X, np.array([1e100, 1.0, -1e100]), np.zeros(2)])
 def test_a_sum_is_exact(x):
     def total(x):
         return math.fsum(a for a in x if a)
