@@ -65,6 +65,8 @@ class Trace:
         """Whether any array so far has had one."""
         self.drives_held = False
         """Whether a generator is running that outlives its loop."""
+        self.makes_items = False
+        """Whether a `StopIteration` here would leave an iterator's own code."""
         self.has_direct_code = self.is_in_direct_code = False
         self.direct_caller: Location | None = None
         """While code runs directly on tracers, the line that called it."""
@@ -93,11 +95,13 @@ class Trace:
     @property
     def settings(self) -> Any:
         """What the `with` statements around this point have set, which a handler outside them is without."""
-        return self.error_modes, self.warning_scopes, self.builder.on_discarding_imaginary
+        return self.error_modes, self.warning_scopes, self.builder.on_discarding_imaginary, self.makes_items
 
     @settings.setter
     def settings(self, settings: Any) -> None:
-        self.error_modes, self.warning_scopes, self.builder.on_discarding_imaginary = settings
+        self.error_modes, self.warning_scopes, self.builder.on_discarding_imaginary, self.makes_items = (
+            settings
+        )
 
     def part(self, kind: type[T]) -> T:
         """This capture's one object of a class, for state that only one module needs."""

@@ -43,6 +43,7 @@ from plait.capture.python import (
     methods,
     operations,
     protocols,
+    stopping,
     subscripts,
     summing,
 )
@@ -357,7 +358,10 @@ def _iter(iterable: Any) -> Any:
 @implements(next)
 def _next(iterator: Any, default: Any = UNBOUND) -> Any:
     def exhausted() -> Any:
-        return fail(StopIteration()) if default is UNBOUND else default
+        if default is not UNBOUND:
+            return default
+        stopping.before_raising(StopIteration)
+        return fail(StopIteration())
 
     if isinstance(iterator, iteration.Cursor):
         return control.branch(integer(iterator.remaining()) > 0, iterator.advance, exhausted)
@@ -432,7 +436,7 @@ def _chain(*iterables: Any) -> Producer:
 
 def _each_call(function: Any, iterable: Any, arguments: Callable[[Any], Any]) -> Indexed | Producer:
     def on_row(row: Any) -> Any:
-        return current().language.call(function, arguments(row), {})
+        return stopping.making_items(True, current().language.call, function, arguments(row), {})
 
     rows = iteration.lazily(iterable)
     if isinstance(rows, Producer):
@@ -445,10 +449,9 @@ def _filter(function: Any, iterable: Any) -> Producer:
     def keeps(item: Any) -> Any:
         return truth(item if function is None else current().language.call(function, (item,), {}))
 
+    items = iteration.begun(iterable)
     return Producer(
-        lambda consume: for_each(
-            iterable, lambda x: control.branch(keeps(x), lambda: consume(x), lambda: True)
-        )
+        lambda consume: for_each(items, lambda x: control.branch(keeps(x), lambda: consume(x), lambda: True))
     )
 
 

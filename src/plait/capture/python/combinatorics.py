@@ -187,22 +187,22 @@ def _runs(keyed: Any) -> Iterator[Any]:
 @implements(itertools.groupby)
 def _groupby(iterable: Any, key: Any = None) -> Any:
     """A group is whole before it is given, so the items run ahead of the loop."""
-    return follow(_runs, ahead(lambda: iteration.collect(follow(_keyed, iterable, key))))
+    items = iteration.begun(iterable)
+    return follow(_runs, ahead(lambda: iteration.collect(follow(_keyed, items, key))))
 
 
 def _if_long(generator: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not any(map(_is_long, args)):
         raise NotNative
-    return follow(generator, *args, **kwargs)
+    return follow(generator, *map(iteration.begun, args[:1]), *args[1:], **kwargs)
 
 
 def _if_tested(generator: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For those whose length depends on their items."""
     if not current().grows_lists or not protocols.has_symbolic((args, kwargs)):
         raise NotNative
-    for iterable in args if generator is _compress else args[-1:]:
-        iteration.require_iterable(iterable)
-    return follow(generator, *args, **kwargs)
+    first = 0 if generator is _compress else len(args) - 1
+    return follow(generator, *args[:first], *map(iteration.begun, args[first:]), **kwargs)
 
 
 implements(itertools.pairwise)(functools.partial(_if_long, _pairwise))

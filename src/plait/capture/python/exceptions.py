@@ -21,6 +21,7 @@ from plait.capture.core.errors import UNKNOWN_KEY, CompileError, Failure, Raised
 from plait.capture.core.heap import Cell
 from plait.capture.core.trace import assume, builder, current, emit_check, refuse
 from plait.capture.core.tracers import Opaque, Symbolic, python_number
+from plait.capture.python.stopping import making_items
 from plait.ir.graph import INDEX, NOWHERE, OBJECT, Value, constant_of
 from plait.ir.primitives import Callee
 
@@ -205,8 +206,9 @@ class Catcher:
     def run(self, body: Callable[[], None], otherwise: Callable[[], None]) -> None:
         with self._forks:
             try:
+                is_stop_taken = type(self) is Catcher and _position(self._kinds, StopIteration) != _UNHANDLED
                 with catching(self):
-                    body()
+                    making_items(current().makes_items and not is_stop_taken, body)
             except Raised as raised:
                 self._outside(functools.partial(self._handle, raised))
             else:

@@ -487,6 +487,8 @@ class Expressions:
     ) -> Producer:
         generators: list[ast.comprehension] = node.generators
         outermost = self.evaluate(generators[0].iter) if source is UNBOUND else source
+        if is_iterator := isinstance(node, ast.GeneratorExp):
+            outermost = iteration.begun(outermost)
         outside = set(ast.walk(generators[0].iter))
         has_closures = any(isinstance(x, ast.Lambda) and x not in outside for x in ast.walk(node))
 
@@ -519,7 +521,7 @@ class Expressions:
 
             run(0, ())
 
-        return Producer(drive)
+        return Producer(drive, is_iterator=is_iterator)
 
     def on_GeneratorExp(self, node: ast.GeneratorExp) -> Producer:
         return self._comprehension(node, lambda scope: scope.evaluate(node.elt), builds=False)

@@ -23,6 +23,7 @@ from plait.capture.core.texts import Text, as_text
 from plait.capture.core.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse, spend_unrolling
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer, integer
 from plait.capture.python import container_objects, strings
+from plait.capture.python.stopping import making_items
 from plait.ir import sizes
 from plait.ir.graph import Location
 from plait.ir.sizes import Size
@@ -74,6 +75,8 @@ class Producer(OneShot):
     drive: Callable[[Consumer], None]
     is_held: bool = False
     """Whether a variable refers to it. If so, it is not closed when its loop ends."""
+    is_iterator: bool = True
+    """Not if it stands for the loops of a comprehension."""
 
 
 def hold(value: Any) -> None:
@@ -113,6 +116,22 @@ def require_iterable(value: Any) -> None:
         control.on_each_option(require_iterable, value)
     elif value is None or ops.is_scalar(value):
         indexed(value)
+
+
+def begun(iterable: Any) -> Any:
+    """For an iterator to take items from later. One over a dict or a set notices changes from now on."""
+    require_iterable(iterable)
+    if isinstance(iterable, Container):
+        return iterable._iterated() if issubclass(iterable.python_type, _KEYED) else iterable
+    if not isinstance(iterable, _KEYED):
+        return iterable
+    keys = list(getattr(iterable, "mapping", iterable))
+
+    def drive(consume: Consumer) -> None:
+        _with_same_keys(iterable, keys)
+        for_each(iterable, consume)
+
+    return Producer(drive)
 
 
 def lazily(iterable: Any) -> Any:
@@ -286,7 +305,8 @@ def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) ->
         trace = current()
         outer, trace.drives_held = trace.drives_held, trace.drives_held or items.is_held
         try:
-            items.drive(consume)
+            as_before = functools.partial(making_items, trace.makes_items, consume)
+            making_items(trace.makes_items or items.is_iterator, items.drive, as_before)
         finally:
             trace.drives_held = outer
         return

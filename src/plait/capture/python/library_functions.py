@@ -197,8 +197,9 @@ def _note_uses(values: Any) -> None:
             current().heap.note_use(slot_for(items))
 
 
-def _taken(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _taken(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], sources: Any) -> Any:
     """The items of one of `itertools`, with a note of each container that they depend on."""
+    _note_uses(sources)
     args = _collected(args)
     made = _call_plain(function, "itertools", args, kwargs)
     _note_uses(kwargs.values())
@@ -265,9 +266,11 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with as_program():
             return function(*map(_example, args), **kwargs)
     if package == "itertools" and name != "tee" and _reads_late(name, (*args, *kwargs.values())):
-        for iterable in args if function is itertools.zip_longest else args[: name == "accumulate"]:
-            iteration.require_iterable(iterable)
-        return ahead(functools.partial(_taken, function, args, kwargs))
+        count = (
+            len(args) if function is itertools.zip_longest else name in ("accumulate", "pairwise", "batched")
+        )
+        begun = (*map(iteration.begun, args[:count]), *args[count:])
+        return ahead(functools.partial(_taken, function, begun, kwargs, args))
     if function is itertools.tee and args and _reads_late(name, args[:1]) and not kwargs:
         return _tee(*args)
     if not _takes_every_item(function, package):

@@ -251,7 +251,7 @@ def _on_sequences(name: str, left: Any, right: Any) -> Any:
     if is_growing and not isinstance(count, Array):
         ask_to_store(*(x for x in (left, right) if lists.growing(x)))
         refuse("this operator is not supported on a list of run-time length", kind=NeedsUnrolling)
-    if name in ("mul", "imul") and isinstance(count, Scalar):
+    if name in ("mul", "imul") and isinstance(count, Scalar | np.integer):
         return binary(name, items, ops.static_int(count, "the length of a Python list"))
     return NotImplemented
 
@@ -347,6 +347,20 @@ def _may_be_equal(left: Any, right: Any) -> bool:
     return ops.is_range(left) and ops.is_range(right) and has_symbolic((left, right))
 
 
+def _by_types(name: str, left: Any, right: Any) -> Any:
+    """Where the types alone decide an operator on a number: that it raises, or that a string is unequal."""
+    others = {type(x) for x in (left, right) if not ops.is_scalar(x)}
+    suspects = {str, bytes, list, tuple, range} if "mul" in name else {str, bytes}
+    if not others <= suspects or not (others or "matmul" in name):
+        return NotImplemented
+    samples = [
+        [1] if ops.is_sequence(x) else x.python_type(1) if isinstance(x, Scalar) else x for x in (left, right)
+    ]
+    with as_program():
+        answer = getattr(operator, f"__{name}__")(*samples)
+    return answer if name in ("eq", "ne") else NotImplemented
+
+
 def _binary(name: str, left: Any, right: Any) -> Any:
     function = getattr(operator, f"__{name}__")
     if name in _REFLECTED or name == "ne":
@@ -436,6 +450,10 @@ def _binary(name: str, left: Any, right: Any) -> Any:
                 return current().language.call(np.full_like, (array, name == "ne", bool), {})[()]
             if isinstance(array, Array) and not is_numeric:
                 refuse(f"an operator between an array and a {type_of(other).__name__} is not supported")
+        if isinstance(left, Scalar) and name == "imul":  # Python would not ask a string to repeat itself
+            function = operator.mul
+        if (answer := _by_types(name, left, right)) is not NotImplemented:
+            return answer
         try:
             # An operator between scalars reports more than its ufunc does.
             if not all(map(ops.is_scalar, (left, right))) or all(map(ops.is_weak, (left, right))):

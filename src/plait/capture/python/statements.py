@@ -29,6 +29,7 @@ from plait.capture.python import (
     operations,
     patterns,
     protocols,
+    stopping,
     subscripts,
 )
 from plait.capture.python.exceptions import Catcher, Finalizer, Handler, catching, exception_of
@@ -443,6 +444,7 @@ class Frame(Expressions):
         kind, args, kwargs = call.func, call.args, call.keywords
         if not isinstance(kind, type) or not issubclass(kind, BaseException):
             refuse("only a new exception can be raised", "write `raise SomeError(...)`")
+        stopping.before_raising(kind)
         rebuilder = Rebuilder(is_result=False)
 
         def made(kind: type, args: Any, kwargs: Any) -> str:
@@ -466,6 +468,7 @@ class Frame(Expressions):
     def do_Raise(self, node: ast.Raise) -> None:
         if node.exc is None:
             if self.handling:
+                stopping.before_raising(self.handling[-1].kind)
                 raise self.handling[-1]
             self.unsupported(node)
         exception = self.evaluate(node.exc)

@@ -192,12 +192,14 @@ class StoredTable(Holding):
         return self.do_key_at(self.do_last_place())
 
     def _entries(self, item: Callable[[Any], Any]) -> Producer:
-        def drive(consume: Consumer) -> None:
-            def is_unchanged() -> bool:
-                cause = "a dict or a set changes its keys while it is being iterated over"
-                assume(builder().compare("equal", self._field("changes"), changes), cause, "loop over a copy")
-                return True
+        changes = self._field("changes")
 
+        def is_unchanged() -> bool:
+            cause = "a dict or a set changes its keys while it is being iterated over"
+            assume(builder().compare("equal", self._field("changes"), changes), cause, "loop over a copy")
+            return True
+
+        def drive(consume: Consumer) -> None:
             def step(place: Any) -> Any:
                 return control.branch(
                     integer(self._ints("hash")[ops.to_size(place)]) >= 0,
@@ -205,7 +207,8 @@ class StoredTable(Holding):
                     lambda: True,
                 )
 
-            changes, start = self._field("changes"), self._field("start")
+            is_unchanged()
+            start = self._field("start")
             iteration.for_each(Indexed(self._field("used"), lambda k: integer(start + ops.to_size(k))), step)
 
         return Producer(drive)
