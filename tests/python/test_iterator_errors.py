@@ -128,6 +128,7 @@ def test_a_dict_that_grows_before_the_first_item(over, is_keyed_by_data):
         (operator.ne, "a", np.float32(2)),
         (operator.eq, 2.0, "a"),
         (operator.mul, np.int32(2), [1.5]),
+        (operator.mul, np.float64(2), range(2)),
     ],
 )
 def test_a_number_beside_something_else(function, a, b):

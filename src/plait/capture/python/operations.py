@@ -350,8 +350,11 @@ def _may_be_equal(left: Any, right: Any) -> bool:
 def _by_types(name: str, left: Any, right: Any) -> Any:
     """Where the types alone decide an operator on a number: that it raises, or that a string is unequal."""
     others = {type(x) for x in (left, right) if not ops.is_scalar(x)}
-    suspects = {str, bytes, list, tuple, range} if "mul" in name else {str, bytes}
-    if not others <= suspects or not (others or "matmul" in name):
+    if "matmul" in name:
+        is_decided = others <= {str, bytes, list, tuple, range}
+    else:
+        is_decided = bool(others) and others <= ({str, bytes, list, tuple} if "mul" in name else {str, bytes})
+    if not is_decided:
         return NotImplemented
     samples = [
         [1] if ops.is_sequence(x) else x.python_type(1) if isinstance(x, Scalar) else x for x in (left, right)
