@@ -107,6 +107,7 @@ def orbits(starts):
     return lengths
 
 
+@pytest.mark.cpu
 @pytest.mark.usefixtures("three_threads")
 @pytest.mark.parametrize("count", [1, 100_000])
 def test_ctrl_c_ends_a_loop(count):

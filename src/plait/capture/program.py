@@ -17,7 +17,7 @@ from typing import Any
 from plait.capture import numpy, python
 from plait.capture.core import control, direct, libraries
 from plait.capture.core.arena import Arena, Knowledge, Need, arena
-from plait.capture.core.budget import Budget, OverBudget, Patience
+from plait.capture.core.budget import MOST_EXPRESSIONS, Budget, OverBudget, Patience
 from plait.capture.core.errors import CompileError, Unsupported
 from plait.capture.core.guards import History, Restart
 from plait.capture.core.merged_orders import MergedOrders
@@ -322,11 +322,15 @@ def capture(
         captured.error.__cause__ = again.error
         return captured
 
+    def may_go_on() -> bool:
+        """Each line that is given to Python, or left to the calls that reach it, takes several captures."""
+        return allows_asides and sum(x.expressions for x in budgets) <= MOST_EXPRESSIONS
+
     def setting_aside() -> Captured:
         asides.clear()
         captured = first = following_as_needed()
         while allows_asides and captured.error and not captured.outside.sharding:
-            if not _set_aside(captured.error, asides):
+            if not (may_go_on() and _set_aside(captured.error, asides)):
                 return replace(first, error=_root_cause(captured.error, asides))
             captured = following_as_needed()
         if asides and captured.error is None and captured.outside.has_hidden_state():
@@ -335,7 +339,7 @@ def capture(
         return captured
 
     captured = first = setting_aside()
-    while allows_asides and captured.error and _defer(captured, deferred):
+    while may_go_on() and captured.error and _defer(captured, deferred):
         budget = new_budget()
         captured = setting_aside()
     if patience is not None and captured.error:
