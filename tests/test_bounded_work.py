@@ -1,6 +1,7 @@
 """Compiling stops at its budget, and does not nest deeply."""
 
 import dataclasses
+import os
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from oracle import check
 from test_library_sweep import function_of
 
 import plait
+from plait.capture import program
 from plait.capture.core import budget
 from plait.capture.program import capture, compiling
 
@@ -53,3 +55,17 @@ def test_past_the_budget_compiling_stops(monkeypatch):
         plait.jit(collide, strict=True)([Particle(float(k)) for k in range(200)])
     with pytest.raises(plait.CompileError, match="more than 2,000 expressions"):
         plait.jit(doubling, strict=True)(1.0)
+
+
+def test_a_transformation_gives_lines_to_python_only_within_the_budget(monkeypatch):
+    def chatty(x):
+        os.getpid()
+        os.getppid()
+        os.getcwd()
+        return np.sum(x * x)
+
+    with pytest.warns(plait.FallbackWarning):
+        assert plait.grad(chatty)(np.ones(2)).tolist() == [2, 2]
+    monkeypatch.setattr(program, "MOST_EXPRESSIONS", 5)
+    with pytest.raises(plait.CompileError, match="getp"):
+        plait.grad(chatty)(np.ones(2))

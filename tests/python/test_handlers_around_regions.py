@@ -120,6 +120,49 @@ def managed(x, log):
     return -total
 
 
+def through_a_finally(x, log):
+    """The loop pauses for the sake of the `finally`."""
+    total, k = 0.0, 0
+    try:
+        try:
+            while total < 3:
+                total += math.log(x[k]) + 1
+                k += 1
+        finally:
+            log[0] = k
+    except (ValueError, IndexError):
+        total = -total
+    return total
+
+
+def beside_an_interrupt(x, log):
+    total, k = 0.0, 0
+    try:
+        while total < 3:
+            total += math.log(x[k]) + 1
+            k += 1
+    except KeyboardInterrupt:
+        log[0] = k
+    except (ValueError, IndexError):
+        total = -total
+    return total
+
+
+def a_handler_inside_a_manager(x, log):
+    try:
+        with doubled(log):
+            try:
+                if x[0] > 0.75:
+                    log[:2] += np.linalg.cholesky(np.diag(x[1:3] - 0.6))[0]
+                else:
+                    log[0] = math.log(x[1])
+            except np.linalg.LinAlgError:
+                log[1] = 7
+    except ValueError:
+        return -1.0
+    return log.sum()
+
+
 INPUTS = [
     [1, 0.5, 0.25, 0.5],
     [0.5, 1, 0, 0.5, 1, 1],
@@ -131,7 +174,18 @@ INPUTS = [
 
 
 @pytest.mark.parametrize(
-    "function", [around_a_loop, several_kinds, in_each_iteration, nested, a_singular_matrix, managed]
+    "function",
+    [
+        around_a_loop,
+        several_kinds,
+        in_each_iteration,
+        nested,
+        a_singular_matrix,
+        managed,
+        through_a_finally,
+        beside_an_interrupt,
+        a_handler_inside_a_manager,
+    ],
 )
 def test_agrees_with_python(function):
     compiled = plait.jit(function, strict=True)

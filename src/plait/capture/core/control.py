@@ -12,12 +12,12 @@ from plait.capture.core import operands as ops
 from plait.capture.core.arena import arena
 from plait.capture.core.errors import CompileError, Failure, NeedsUnrolling, PathEnded, Raised
 from plait.capture.core.forms import Composite, Union
-from plait.capture.core.heap import DEAD, UNBOUND, Cell
+from plait.capture.core.heap import DEAD, UNBOUND, Cell, Local
 from plait.capture.core.joins import Join, State
 from plait.capture.core.narrowing import narrowing
 from plait.capture.core.number_forms import Number
 from plait.capture.core.objects import Either
-from plait.capture.core.regions import Form, Region, Same
+from plait.capture.core.regions import Form, Region, Same, Stranded
 from plait.capture.core.trace import builder, current, emit_check, fail, refuse
 from plait.capture.core.tracers import Scalar, Tracer, integer, python_number
 from plait.ir import facts, sizes
@@ -125,6 +125,8 @@ def _join_branches(test: Value, blocks: list[Block], states: Sequence[State | No
         raise PathEnded
     slots = dict.fromkeys(slot for state in states for slot in state or ())
     full = [{**{slot: slot.value for slot in slots}, **state} if state else {} for state in states]
+    stranded = [k for state in full for k, x in state.items() if type(k) is Local and region.strands(x)]
+    full = [{k: x for k, x in state.items() if k not in stranded} for state in full] if stranded else full
 
     join, outputs = Join(region), list[Value]()
 
@@ -145,7 +147,7 @@ def _join_branches(test: Value, blocks: list[Block], states: Sequence[State | No
     merged = join.unpack(outputs)
     op.set_outputs(outputs)
     current().budget.spend_join(len(slots) + len(outputs))
-    _commit(merged)
+    _commit(merged | dict.fromkeys(stranded, Stranded()))
     return merged[_RESULT]
 
 
@@ -243,8 +245,8 @@ def _emit_loop(
             next_go = b.constant(False)
             with trace.heap.undone() as changes, path():
                 _commit(carried := join.unpack(block.params))
-                iteration = functools.partial(contained, functools.partial(body, block.params[0].size), False)
-                goes_on = watch.iteration(iteration)
+                iteration = functools.partial(body, block.params[0].size)
+                goes_on = contained(functools.partial(watch.iteration, iteration), False)
                 _merge_successors(trace.heap.journal | carried, region)
                 next_go, final = ops.value_of(goes_on, BOOL), changes
             b.location = location
@@ -295,8 +297,8 @@ def _emit_loop(
     if go is True and (count is None or sizes.at_most(1, count)):  # the first values do not come out
         merged.update({slot: _as_last(merged[slot], last) for slot, last in final.items()})
     _commit(merged)
+    resume()  # first, as any branch forgets an exception that is on its way out
     watch.after_loop()
-    resume()
     return True
 
 

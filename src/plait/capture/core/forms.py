@@ -26,7 +26,7 @@ from plait.capture.core.objects import (
     Either,
     Instance,
 )
-from plait.capture.core.regions import Form, New, Region, Same, Sized
+from plait.capture.core.regions import Form, New, Region, Same, Sized, Stranded
 from plait.capture.core.storage import refuse_listed
 from plait.capture.core.texts import Text, TextForm
 from plait.capture.core.tickets import tickets
@@ -473,8 +473,7 @@ def opened(value: Any, region: Region) -> Form:
             split[0], tuple(describe(item, region) for item in split[1]), copies, region, has_ticket
         )
     if not region.outlasts(value):
-        cause = "a function or an iterator made inside a run-time branch or loop is used after it"
-        refuse(cause, "define it before the branch or loop", NeedsUnrolling)
+        Stranded.refuse()
     return Same(value)
 
 

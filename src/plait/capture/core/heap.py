@@ -49,6 +49,12 @@ class Cell:
         self.name, self.value, self.born = name, value, 0 if external else now()
 
 
+class Local(Cell):
+    """A variable of a function that is being captured."""
+
+    __slots__ = ()
+
+
 @dataclass(eq=False)
 class Contents:
     """The slot of a list, dict or set. Its value is a copy of what that holds."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from plait.capture.core import heap
 from plait.capture.core.arena import Stored
+from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import DEAD, Snapshot
 from plait.capture.core.holders import Record
 from plait.capture.core.long_tuples import LongTuple
@@ -21,10 +22,11 @@ from plait.capture.core.objects import (
     Namespace,
     Partial,
 )
-from plait.capture.core.trace import builder, current
+from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import (
     About,
     Array,
+    Dated,
     Int,
     Opaque,
     Scalar,
@@ -49,6 +51,15 @@ class Sized(Symbolic):
         return (self.length,)
 
 
+class Stranded(Symbolic):
+    """In a variable, for a function or an iterator that could not leave its branch. It may never be read."""
+
+    @staticmethod
+    def refuse() -> NoReturn:
+        cause = "a function or an iterator made inside a run-time branch or loop is used after it"
+        refuse(cause, "define it before the branch or loop", NeedsUnrolling)
+
+
 class Region:
     """A branch or a loop that is about to be captured. What it creates is gone once it ends."""
 
@@ -59,6 +70,9 @@ class Region:
     def sees(self, symbols: frozenset[Symbol] | Sequence[Symbol]) -> bool:
         params = builder().program.params
         return all(s.order < self._first_symbol or s in PLACEHOLDERS or s in params for s in symbols)
+
+    def strands(self, value: Any) -> bool:
+        return isinstance(value, Dated | Function | Partial | Stranded) and not self.outlasts(value)
 
     def outlasts(self, value: Any) -> bool:
         """Whether the value means the same after the region."""
@@ -85,6 +99,8 @@ class Region:
                 return self.outlasts(value.instance)
             case Function():
                 return value.source is not None or value.born < self.started
+            case Dated():
+                return value.born < self.started
             case Partial():
                 return self.outlasts((value.func, *value.args, *value.keywords.values()))
             case slice():

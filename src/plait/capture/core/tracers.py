@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
 from plait.capture.core import table
 from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.heap import now
 from plait.capture.core.storage import Storage
 from plait.capture.core.trace import builder, current, fail, is_capturing, refuse
 from plait.ir import dtypes, maps, sizes
@@ -31,6 +32,17 @@ BINARY = "add sub mul truediv floordiv mod divmod pow lshift rshift and or xor m
 
 class Symbolic:
     """What only capture understands. It must not reach code that would take it at face value."""
+
+
+class Dated(Symbolic):
+    """It holds only what is older than itself, and cells. So it outlasts any region that starts later."""
+
+    born: int
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        made = super().__new__(cls)
+        made.born = now()
+        return made
 
 
 def _unknown(what: str) -> Callable[..., NoReturn]:

@@ -23,7 +23,7 @@ from plait.capture.core.predication import Step
 from plait.capture.core.rebuilding import Rebuilder
 from plait.capture.core.table import implements
 from plait.capture.core.trace import as_program, builder, current, emit_check, refuse
-from plait.capture.core.tracers import Symbolic
+from plait.capture.core.tracers import Dated, Symbolic
 from plait.capture.library.rehearsal import is_rehearsing
 from plait.ir import dtypes
 from plait.ir.graph import INDEX, Value, constant_of
@@ -185,7 +185,7 @@ def in_force() -> tuple[Callable[[], Any], Callable[[Any], None]]:
     return enter, _MODES.reset
 
 
-class ErrorState(Symbolic):
+class ErrorState(Dated):
     """What `np.errstate` gives."""
 
     def __init__(self, **options: Any) -> None:

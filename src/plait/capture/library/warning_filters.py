@@ -17,7 +17,7 @@ from plait.capture.core import containers
 from plait.capture.core.errors import Unsupported
 from plait.capture.core.table import implements
 from plait.capture.core.trace import as_program, builder, current, refuse
-from plait.capture.core.tracers import Symbolic
+from plait.capture.core.tracers import Dated, Symbolic
 from plait.capture.library.purity import Conduct
 
 _NEVER_GIVEN = (RuntimeWarning, DeprecationWarning, FutureWarning)
@@ -62,7 +62,7 @@ for _function in (warnings.simplefilter, warnings.filterwarnings):
     implements(_function)(functools.partial(_add, _function))
 
 
-class Scope(Symbolic):
+class Scope(Dated):
     """What `warnings.catch_warnings` gives."""
 
     def __init__(self, *, record: Any = False, action: Any = None, **options: Any) -> None:

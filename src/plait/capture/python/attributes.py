@@ -41,7 +41,7 @@ from plait.capture.core.outside import surroundings
 from plait.capture.core.pauses import exit_tests
 from plait.capture.core.texts import Text
 from plait.capture.core.trace import as_program, builder, current, fail, refuse
-from plait.capture.core.tracers import BINARY, Array, Opaque, Scalar, Symbolic, Tracer
+from plait.capture.core.tracers import BINARY, Array, Dated, Opaque, Scalar, Symbolic, Tracer
 from plait.capture.numpy import shapes
 from plait.capture.numpy.attributes import Flags, set_flags
 from plait.capture.numpy.placeholder_arrays import Placeholder
@@ -83,7 +83,7 @@ _OWN_ATTRIBUTES: dict[type, tuple[str, ...]] = {
 
 
 @dataclass(eq=False)
-class Super(Symbolic):
+class Super(Dated):
     cls: type
     instance: Any
 

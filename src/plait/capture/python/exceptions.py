@@ -218,7 +218,9 @@ class Catcher:
 
     def _outside(self, run: Callable[[], None]) -> None:
         """Code that lies in this one's forks, but whose exceptions belong to the `try` around it."""
-        is_inside = self._outer is not None and not self._outer.can_fork() and not isinstance(self, _Relay)
+        is_inside = (
+            self._outer is not None and self._outer._level != self._here() and not isinstance(self, _Relay)
+        )
         self._outer.contained(run, None) if is_inside else run()
 
     def handles(self, kind: type) -> bool:

@@ -13,10 +13,11 @@ import numpy as np
 
 from plait.capture.core import control
 from plait.capture.core.arena import Stored, arena
-from plait.capture.core.heap import DEAD, UNBOUND, Cell, now
+from plait.capture.core.heap import DEAD, UNBOUND, Cell, Local, now
 from plait.capture.core.objects import Either, Function, Instance, is_maybe_unbound
 from plait.capture.core.outside import surroundings
 from plait.capture.core.pauses import exit_tests
+from plait.capture.core.regions import Stranded
 from plait.capture.core.trace import as_program, current, fail, refuse, require
 from plait.capture.core.tracers import integer
 from plait.capture.numpy import wide_integers
@@ -75,7 +76,7 @@ class Expressions:
     def __init__(self, function: Function, names: Sequence[str], parent: Expressions | None = None) -> None:
         self.function, self.parent, self.trace = function, parent, current()
         self.born = now()
-        self.cells = {name: Cell(name) for name in names}
+        self.cells: dict[str, Cell] = {name: Local(name) for name in names}
         self.caller: Location = parent.caller if parent else self.trace.builder.location
         self.declared_global: frozenset[str] = frozenset()
 
@@ -196,6 +197,9 @@ class Expressions:
         self.trace.heap.note_use(cell := own or self.variable(node.id))
         exit_tests().note_read(cell, None, value := cell.value)
         assert value is not DEAD, node.id
+        if type(value) is Stranded:
+            self.at(node)
+            value.refuse()
         if self.trace.asides and (boxed := asides.boxed_in(value)) is not None:
             asides.refuse_use(boxed)
         if value is not UNBOUND and not is_maybe_unbound(value):

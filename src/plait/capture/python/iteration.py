@@ -21,7 +21,7 @@ from plait.capture.core.objects import Either, Foreign, Instance, getattr_of
 from plait.capture.core.regions import is_same
 from plait.capture.core.texts import Text, as_text
 from plait.capture.core.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse, spend_unrolling
-from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer, integer
+from plait.capture.core.tracers import Array, Dated, Opaque, Tracer, integer
 from plait.capture.python import container_objects, strings
 from plait.capture.python.stopping import making_items
 from plait.ir import sizes
@@ -34,7 +34,7 @@ Consumer = Callable[[Any], Any]
 """Takes an item, and says whether to go on."""
 
 
-class OneShot(Symbolic):
+class OneShot(Dated):
     """An iterator. Capture does not track how far it has got, so it can be used only once."""
 
     def __post_init__(self) -> None:
@@ -84,7 +84,7 @@ def hold(value: Any) -> None:
         value.is_held = True
 
 
-class Cursor(Symbolic):
+class Cursor(Dated):
     """What `iter` gives: an iterator that knows how far it has got."""
 
     def __init__(self, iterable: Any) -> None:

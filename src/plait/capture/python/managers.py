@@ -15,7 +15,7 @@ from plait.capture.core.heap import Cell
 from plait.capture.core.objects import Function, Instance
 from plait.capture.core.table import implements
 from plait.capture.core.trace import current, refuse
-from plait.capture.core.tracers import Symbolic
+from plait.capture.core.tracers import Dated
 from plait.capture.library.float_errors import ErrorState
 from plait.capture.library.warning_filters import Scope
 from plait.capture.python import protocols
@@ -26,7 +26,7 @@ _HELPER = contextlib.contextmanager(iter).__code__
 
 
 @dataclass
-class Generated(Symbolic):
+class Generated(Dated):
     """What a function under `contextmanager` gives."""
 
     steps: Producer
@@ -46,7 +46,7 @@ class Body:
 
 
 @dataclass
-class Suppressing(Symbolic):
+class Suppressing(Dated):
     """What `contextlib.suppress` gives."""
 
     kinds: tuple[Any, ...]

@@ -13,14 +13,14 @@ from plait.capture.core.outside import surroundings
 from plait.capture.core.registry import VARIADIC
 from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import as_program, builder, current, fail, refuse
-from plait.capture.core.tracers import Symbolic
+from plait.capture.core.tracers import Dated, Symbolic
 
 _OVERRIDES = frozenset({"__wrapped__", "__signature__", "__text_signature__", "_partialmethod"})
 _KINDS = inspect._ParameterKind.__members__
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-class _Described(Symbolic):
+class _Described(Dated):
     empty = inspect.Parameter.empty
 
     def _refuse(self, *args: Any) -> Any:
