@@ -115,6 +115,8 @@ def _usual_kind(failure: Failure, details: Sequence[Value]) -> type | None:
     """None if the type of the exception depends on its details."""
     if failure.kind is not None:
         return failure.kind
+    if any(detail.type == OBJECT for detail in details):  # as an exception that has been caught is
+        return None
     try:
         kind = type(failure.make(*(np.zeros((), detail.dtype) for detail in details)))
     except Exception:
