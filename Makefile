@@ -32,6 +32,7 @@ fuzz-loops: .venv/installed
 fuzz-python: .venv/installed
 	$(BIN)/python tests/fuzz.py --python $(ARGS)
 	$(BIN)/python tests/fuzz.py --frames $(ARGS)
+	$(BIN)/python tests/fuzz.py --handlers $(ARGS)
 	$(BIN)/python tests/fuzz.py --aliases $(ARGS)
 
 fuzz-calls: .venv/installed

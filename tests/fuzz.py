@@ -17,6 +17,7 @@ from generated.aliases import aliasing_script
 from generated.call_scripts import call_script
 from generated.exports import export_disagreement
 from generated.frames import framed_script
+from generated.handlers import handler_script
 from generated.nests import nest_disagreement
 from generated.python_scripts import python_script
 from generated.scripts import Verdict, judge_script, shrink_script
@@ -52,6 +53,7 @@ _KINDS = {
         "use objects, generators, exceptions and ints", python_script, judge_script, shrink_script
     ),
     "frames": Kind("add statements that Python must run", framed_script, judge_script, shrink_script),
+    "handlers": Kind("nest `try`, `with` and loops deeply", handler_script, judge_script, shrink_script),
     "aliases": Kind("keep items of lists under other names", aliasing_script, judge_script, shrink_script),
     "calls": Kind(
         "change arguments and outside state between calls", call_script, judge_script, shrink_script

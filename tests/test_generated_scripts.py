@@ -12,6 +12,7 @@ import pytest
 from generated.aliases import aliasing_script
 from generated.call_scripts import call_script
 from generated.frames import framed_script
+from generated.handlers import handler_script
 from generated.python_scripts import python_script
 from generated.scripts import Script, judge_script, shrink_script
 from generated.worker import Lost, Worker
@@ -25,6 +26,7 @@ import plait
         (python_script, range(100), 0.6),
         (call_script, range(70), 0.85),
         (aliasing_script, [*range(12), 15, 650, 765, 776], 0.6),
+        (handler_script, range(30), 0.8),
         (framed_script, [*range(100), 408, 725, 1093], 0),
     ],
 )

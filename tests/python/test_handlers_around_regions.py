@@ -148,6 +148,17 @@ def beside_an_interrupt(x, log):
     return total
 
 
+def past_a_handler_of_another_kind(x, log):
+    total = x[0]
+    try:
+        total += np.linalg.cholesky(np.diag(np.sign(x[1:3])))[0, 0]
+    except KeyError:
+        total = 5.0
+    finally:
+        log[0] = total
+    return total
+
+
 def a_handler_inside_a_manager(x, log):
     try:
         with doubled(log):
@@ -183,6 +194,7 @@ INPUTS = [
         a_singular_matrix,
         managed,
         through_a_finally,
+        past_a_handler_of_another_kind,
         beside_an_interrupt,
         a_handler_inside_a_manager,
     ],
