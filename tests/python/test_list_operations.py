@@ -1,5 +1,7 @@
 """Slices, sorting, samples and shuffles of lists whose contents are known only at run time."""
 
+import bisect
+import heapq
 import random
 
 import numpy as np
@@ -76,3 +78,52 @@ def test_shuffling_a_list(make, count):
         return items, rng.random()
 
     check(shuffled, 5)
+
+
+def a_slice_at_a_place_that_data_chooses(x):
+    knots = [-9.0, -1.0, 0.0, 2.5, 9.0]
+    low, high = knots[(k := bisect.bisect(knots, x[0]) - 1) : k + 2]
+    return (x[0] - low) / (high - low)
+
+
+def a_slice_is_deleted(x):
+    kept = [v for v in x if v > 0]
+    del kept[-2:]
+    del kept[::2]
+    return kept
+
+
+def the_rest_is_starred(x):
+    first, *middle, last = sorted(v for v in x if v > 0)
+    middle.append(first)
+    return middle, last
+
+
+@pytest.mark.parametrize(
+    "function", [a_slice_at_a_place_that_data_chooses, a_slice_is_deleted, the_rest_is_starred]
+)
+def test_parts_of_lists(function):
+    compiled, rng = plait.jit(function, strict=True), np.random.default_rng(0)
+    for shift in np.linspace(-3, 3, 13):
+        check(function, rng.normal(size=8) + shift, raises=..., compiled=compiled)
+
+
+@pytest.mark.parametrize("choose", [heapq.nlargest, heapq.nsmallest])
+@pytest.mark.parametrize("count", [0, 1, 3, 50])
+def test_the_extremes_keep_pythons_order_for_ties_and_nans(choose, count):
+    def extremes(x):
+        return choose(count, range(len(x)), key=lambda k: x[k]), choose(count, (2 * v for v in x if v != 1))
+
+    compiled, rng = plait.jit(extremes, strict=True), np.random.default_rng(0)
+    for values in ([0.0, 1, 2, 3], [0, 1, 2, np.nan]):
+        for _ in range(5):
+            check(extremes, rng.choice(values, 40), compiled=compiled)
+
+
+def test_data_says_how_many_extremes():
+    def extremes(x):
+        return heapq.nsmallest(int(x[0]), x.tolist())
+
+    compiled = plait.jit(extremes, strict=True)
+    for count in (3, 0, -1, 1, 99):
+        check(extremes, np.r_[count, np.cos(np.arange(40))], compiled=compiled)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from plait.capture.core import control
+from plait.capture.core import operands as ops
 from plait.capture.core.arena import Stored, arena
 from plait.capture.core.heap import DEAD, UNBOUND, Cell, Local, now
 from plait.capture.core.objects import Either, Function, Instance, is_maybe_unbound
@@ -39,7 +40,7 @@ from plait.capture.python import (
 from plait.capture.python.iteration import Consumer, Producer, for_each, items_of
 from plait.capture.python.mixed_numbers import as_index
 from plait.capture.python.object_texts import text_of
-from plait.capture.python.protocols import truth
+from plait.capture.python.protocols import length, truth
 from plait.capture.python.source import Definition
 from plait.capture.python.stored import making
 from plait.capture.python.variables import assigned, parameters
@@ -183,11 +184,12 @@ class Expressions:
                 lambda: ValueError(*wrong_count.args),
             )
             return tuple(found.item(position) for position in range(len(targets)))
-        items = list(items_of(value))
-        end = len(items) - (len(targets) - star - 1)
-        if end < star:
-            fail(wrong_count)
-        return (*items[:star], items[star:end], *items[end:])
+        items, after = iteration.collect(value), len(targets) - star - 1
+        count = ops.to_size(length(items))
+        is_enough = self.trace.builder.compare("less_equal", star + after, count)
+        require(is_enough, lambda: ValueError(*wrong_count.args))
+        places = [*range(star), slice(star, -after or None), *range(-after, 0)]
+        return tuple(subscripts.get_item(items, place) for place in places)
 
     def on_Constant(self, node: ast.Constant) -> Any:
         return node.value

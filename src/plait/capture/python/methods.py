@@ -139,6 +139,7 @@ def _on_growing(items: list[Any], rows: Growing, name: str, args: tuple[Any, ...
         kept = iteration.collect(current().language.call(reversed, (items,), {})) if name == "reverse" else []
         items[:] = [Growing(rows.form, 0)]
         return call_method(items, "extend", kept)
+    ask_to_store(items)
     refuse(f"the method `{name}` is not supported on a list of run-time length", kind=NeedsUnrolling)
 
 

@@ -1,25 +1,37 @@
-"""`sorted`. In a loop or a long list, numbers and tuples of them are sorted natively."""
+"""`sorted` and its kin. In a loop or a long list, numbers and tuples of them are sorted natively."""
 
 from __future__ import annotations
 
+import functools
+import heapq
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from plait.capture.core import control, lists
 from plait.capture.core import operands as ops
-from plait.capture.core.table import implements
+from plait.capture.core.objects import Instance
+from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import as_program, builder, current
+from plait.capture.core.tracers import Int
 from plait.capture.python import iteration, operations, protocols, subscripts
 from plait.capture.python.iteration import Indexed
 from plait.capture.python.stored import prelude
 from plait.capture.python.stored.following import follow
 from plait.capture.python.stored.making import in_any_order
+from plait.ir import sizes
 from plait.ir.graph import Block
+from plait.ir.sizes import Size
 
 
 def _order(keys: list[Any], reverse: bool) -> Any:
     return np.array(sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse), np.int64)
+
+
+def _order_by_heap(choose: Any, count: int, is_sized: bool, keys: list[Any]) -> Any:
+    places = range(len(keys))
+    return np.array(choose(count, places if is_sized else iter(places), key=keys.__getitem__), np.int64)
 
 
 def _numbers_in(key: Any) -> list[Any]:
@@ -48,12 +60,13 @@ def _has_nan(key: Any) -> Any:
     return control.any_of(*(protocols.truth(operations.binary("ne", x, x)) for x in floats))
 
 
-def _ordering(keys: list[Any], reverse: Any) -> Any:
-    def by_python() -> Any:
-        return current().language.call_library(
-            _order, [keys, reverse], {}, name="sorted", stand_in=lambda *_: np.arange(2)
-        )
+def _by_python(name: str, function: Any, *args: Any) -> Callable[[], Any]:
+    call_library = current().language.call_library
+    return functools.partial(call_library, function, args, {}, name=name, stand_in=lambda *_: np.arange(2))
 
+
+def _ordering(keys: list[Any], reverse: Any, by_python: Callable[[], Any]) -> Any:
+    """Where a NaN leaves the keys without an order, the outcome depends on Python's algorithm."""
     if type(reverse) is not bool or not _can_merge(keys):
         return by_python()
     items = iteration.indexed(keys)
@@ -64,12 +77,40 @@ def _ordering(keys: list[Any], reverse: Any) -> Any:
     return control.branch(is_unordered, by_python, lambda: follow(prelude.stable_order, keys, reverse))
 
 
+def _keys_of(items: list[Any], key: Any) -> list[Any]:
+    return items if key is None else iteration.collect(current().language.call(map, (key, items), {}))
+
+
+def _in_order(items: list[Any], order: Any, count: Size) -> list[Any]:
+    return iteration.collect(Indexed(count, lambda k: subscripts.get_item(items, order[k])))
+
+
 @implements(sorted)
 def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     items = iteration.collect(iterable if key else in_any_order(iterable))
-    keys = items if key is None else iteration.collect(current().language.call(map, (key, items), {}))
+    keys = _keys_of(items, key)
     if not protocols.has_symbolic((keys, reverse)):
         with as_program():
             return [items[k] for k in _order(keys, reverse)]
-    order, count = _ordering(keys, reverse), ops.to_size(protocols.length(items))
-    return iteration.collect(Indexed(count, lambda k: subscripts.get_item(items, order[k])))
+    order = _ordering(keys, reverse, _by_python("sorted", _order, keys, reverse))
+    return _in_order(items, order, ops.to_size(protocols.length(items)))
+
+
+def _extremes(choose: Any, n: Any, iterable: Any, key: Any = None) -> Any:
+    if not isinstance(n, int | Int) or isinstance(iterable, Instance):
+        raise NotNative
+    if key is not None and isinstance(iterable, iteration.Producer):
+        raise NotNative  # Python takes each key before the next item
+
+    def chosen() -> list[Any]:
+        is_sized = not isinstance(iterable, iteration.OneShot | iteration.Cursor)
+        keys = _keys_of(items := iteration.collect(iterable), key)
+        by_heap = _by_python(f"heapq.{choose.__name__}", _order_by_heap, choose, n, is_sized, keys)
+        count = sizes.minimum(ops.to_size(n), ops.to_size(protocols.length(items)))
+        return _in_order(items, _ordering(keys, choose is heapq.nlargest, by_heap), count)
+
+    return control.branch(n > 0, chosen, iteration.new_list)
+
+
+for _choose in (heapq.nlargest, heapq.nsmallest):
+    implements(_choose)(functools.partial(_extremes, _choose))

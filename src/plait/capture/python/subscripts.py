@@ -113,14 +113,15 @@ def _pick(items: Any, key: Tracer) -> Any:
     )
 
 
-def _is_numbers(items: Any) -> bool:
-    """Whether it is a list that loses nothing by having a run-time length."""
-    is_list = type(items) is list and current().grows_lists and len(items) > _MOST_SWITCHED
+def _is_numbers(items: Any, key: slice) -> bool:
+    """Whether it is a list that loses nothing, for this slice, by having a run-time length."""
+    is_by_data = any(isinstance(x, Tracer) and not _is_loop_index(x) for x in (key.start, key.stop, key.step))
+    is_list = type(items) is list and current().grows_lists and len(items) > _MOST_SWITCHED * (not is_by_data)
     return is_list and all(map(ops.is_scalar, items)) and _have_one_type(items)
 
 
 def _list_slice(items: Any, key: slice) -> Any:
-    rows = lists.growing(items) or (lists.make_growing(list(items)) if _is_numbers(items) else None)
+    rows = lists.growing(items) or (lists.make_growing(list(items)) if _is_numbers(items, key) else None)
     if rows is None:
         bounds = (key.start, key.stop, key.step)
         return items[slice(*(None if x is None else ops.static_int(x) for x in bounds))]
@@ -270,7 +271,7 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         or lists.growing(container)
         or (
             isinstance(key, slice)
-            and (lists.growing(value) or (has_symbolic(key) and _is_numbers(container)))
+            and (lists.growing(value) or (has_symbolic(key) and _is_numbers(container, key)))
         )
     ):
         _set_at_run_time(container, key, value)
