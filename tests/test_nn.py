@@ -171,6 +171,7 @@ def test_bad_arguments(call, message):
             function(np.ones((2, 5, 3)))
 
 
+@pytest.mark.cpu
 def test_sums_over_batch_and_image_are_shared_by_threads():
     def normalised(x):
         return x - x.mean((0, 1, 2))
@@ -186,6 +187,7 @@ def test_the_gradient_of_a_padding_takes_no_memory():
     assert plait.explain(plait.grad(total), np.ones((300, 300)), np.ones((302, 302))).temporary_bytes == 0
 
 
+@pytest.mark.cpu
 def test_a_wide_kernels_gradient_is_made_where_it_belongs():
     def total(kernel, x):
         return np.sin(nn.conv(x, kernel, padding="same")).sum()

@@ -223,6 +223,7 @@ def paused(s):
         paused,
     ],
 )
+@pytest.mark.cpu
 def test_a_loop_sees_another_threads_flag(function, monkeypatch):
     s = types.SimpleNamespace(u=np.zeros(4), stop=False, flags={"stop": 0}, array=np.zeros(1, bool))
     compiled, results = plait.jit(function, strict=True), []
@@ -240,6 +241,7 @@ def test_a_loop_sees_another_threads_flag(function, monkeypatch):
 @pytest.mark.parametrize(
     "ends", [lambda s: s.state == "stop", lambda s: s.result is not None, lambda s: len(s.commands) > 0]
 )
+@pytest.mark.cpu
 def test_a_change_to_a_constant_of_an_exit_test_is_an_error(ends):
     def f(s):
         for _ in range(2**60):
