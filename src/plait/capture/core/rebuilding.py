@@ -27,7 +27,7 @@ from plait.capture.core import operands as ops
 from plait.capture.core.arena import Family, Stored
 from plait.capture.core.defaulting import maker_of
 from plait.capture.core.guises import Disguised, in_guise
-from plait.capture.core.heap import UNBOUND, VIEWS, Cell, Slot, viewed_by
+from plait.capture.core.heap import CONTAINERS, UNBOUND, VIEWS, Cell, Slot, viewed_by
 from plait.capture.core.holders import Labels, Record, Records
 from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.objects import (
@@ -119,6 +119,8 @@ class Rebuilder:
         self.lines = self.statements = list[str]()
         self._elements: dict[Value, tuple[Callable[[], str], str]] = {}
         self.thaws: dict[Family, str] = {}
+        self.classes: set[type] = set()
+        """Of the objects that it makes."""
         self._names: dict[Any, str] = {}
         self._named: list[Any] = []
         """Keeps alive the objects whose ids are in `_names`."""
@@ -228,6 +230,7 @@ class Rebuilder:
     def _new(self, value: Any) -> str:
         match value:
             case Stored():
+                self.classes.add(value._family.cls)
                 is_view = type(value) is not value._family.kind
                 return value._refuse() if is_view else arena_rebuilding.source_of(self, value)
             case Scalar():
@@ -257,6 +260,7 @@ class Rebuilder:
             case Instance() if value._source is not None:
                 return self.external(value._source)
             case Instance():
+                self.classes.add(value._class)
                 make = _builder_of(value._class, [*(attributes := own_attributes(value))])
                 return f"{self.constant(make)}({self.contents(attributes)})"
             case Namespace() if self._reaches_caller:
@@ -284,7 +288,7 @@ class Rebuilder:
             case _ if isinstance(value, (*VIEWS,)):
                 name = next(name for kind, name in VIEWS.items() if isinstance(value, kind))
                 return f"{self.expression(viewed_by(value))}.{name}()"
-            case Symbolic() | Iterator():
+            case _ if isinstance(value, Symbolic | Iterator) or _is_method_of_ours(value):
                 refuse(
                     "a function or an iterator cannot leave compiled code",
                     "return arrays, numbers and containers of them",
@@ -558,6 +562,14 @@ def _merged(ancestors: list[array_forms.Ancestor]) -> list[array_forms.Ancestor]
 
 _NO_LINES: list[str] = []
 """In place of an rebuilder's lines while it is inside a comprehension."""
+
+
+def _is_method_of_ours(value: Any) -> bool:
+    """Whether it is bound to what capture has in place of an array or a container."""
+    if isinstance(value, functools.partial):
+        return any(isinstance(x, (Symbolic, *CONTAINERS)) for x in value.args)
+    is_bound = isinstance(value, types.BuiltinMethodType | types.MethodType | types.MethodWrapperType)
+    return is_bound and isinstance(value.__self__, (Symbolic, *CONTAINERS))
 
 
 def _arrays_in(value: Any) -> list[Array]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import itertools
@@ -23,6 +24,7 @@ from plait.ir.graph import Location
 _MOST_HASHED_BYTES = 2**16  # which finds writes through other views
 _WATCHED_AT_EACH_STATEMENT = 8  # the others wait for the end of the call
 _ABOUT_A_LOCK = re.compile("cannot resize|read-?only|write?able", re.IGNORECASE)
+_NUMBERS = (int, float, complex, str, np.generic)
 _FIX = "make that change in code that compiles, or outside the transformed function"
 
 
@@ -40,20 +42,32 @@ def _contents(array: Any) -> Any:
     return array.shape, array.dtype, array.nbytes <= _MOST_HASHED_BYTES and zlib.crc32(array.tobytes())
 
 
-def state_of(value: Any, classes: frozenset[type], seen: list[Any]) -> Any:
+def _parts(value: Any, classes: frozenset[type]) -> list[tuple[Any, Any]] | None:
+    """None for what is not looked into."""
+    is_sequence = isinstance(value, list | tuple | set | collections.deque)
+    parts = [*value.items()] if isinstance(value, dict) else [*enumerate(value)] if is_sequence else []
+    if type(value) not in classes:
+        return parts if is_sequence or isinstance(value, dict) else None
+    state: Any = object.__getstate__(value)  # its `__dict__`, or that and its slots
+    return parts + [
+        x for names in (state if type(state) is tuple else [state]) for x in (names or {}).items()
+    ]
+
+
+def state_of(root: Any, classes: frozenset[type], seen: list[Any]) -> list[Any]:
     """Of the copies that Python is given. Only objects of these `classes` are looked into."""
-    if isinstance(value, np.ndarray):
-        seen.append(value)
-        return _contents(value)
-    if type(value) in classes and not any(value is x for x in seen):
-        seen.append(value)
-        names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
-        return state_of({x: getattr(value, x, None) for x in names}, classes, seen)
-    if isinstance(value, dict | list | tuple | set) and not any(value is x for x in seen):
-        seen += [value] * (not isinstance(value, tuple))
-        items = value.items() if isinstance(value, dict) else enumerate(value)
-        return [(key, id(x), state_of(x, classes, seen)) for key, x in items]
-    return [value] if isinstance(value, int | float | str | np.generic) else None  # so its id is not reused
+    state, pending, entered = list[Any](), [root], set[int]()
+    while pending:
+        if id(value := pending.pop()) in entered:
+            continue
+        entered.add(id(value))
+        parts, is_array = _parts(value, classes), isinstance(value, np.ndarray)
+        seen += [value] * (is_array or (parts is not None and not isinstance(value, tuple)))
+        # A number is held, so that its id is not reused.
+        own = _contents(value) if is_array else value if isinstance(value, _NUMBERS) else None
+        state.append(([own], [(key, id(x)) for key, x in parts or ()]))
+        pending += [x for _, x in parts or ()]
+    return state
 
 
 class Locks:
@@ -95,7 +109,7 @@ class Stillness:
 
     @contextlib.contextmanager
     def kept(
-        self, call: tuple[Any, ...], copies: Any, classes: frozenset[type], locks: Locks
+        self, call: tuple[Any, ...], copies: Any, classes: frozenset[type], locks: Locks, may_keep: bool
     ) -> Iterator[None]:
         """`call` has the function and the arguments that the guards passed."""
         before, seen = self._read(*call), list[Any]()
@@ -108,27 +122,36 @@ class Stillness:
             array.flags.writeable = False
         containers = [x for x in seen[1:] if not isinstance(x, np.ndarray)]
         holders = [*map(sys.getrefcount, containers)]
+
+        def require_same() -> None:
+            after = self._read(*call)
+            is_same = all(map(_is_same, before, after)) and own == state_of(copies, classes, [])
+            if not is_same or theirs != [_contents(x) for x in after if type(x) is np.ndarray]:
+                raise CompileError(
+                    "Python runs this statement, and it changes something that the program uses", _FIX
+                )
+
         try:
-            yield
+            try:
+                yield
+            finally:
+                for array in sorted(locked, key=lambda x: x.base is not None):
+                    array.flags.writeable = True
         except Exception as error:  # a library that looks at the flag raises what it likes
             if not isinstance(error, OSError) and _ABOUT_A_LOCK.search(str(error)):
                 raise CompileError(
                     "Python runs this statement, and it writes one of the program's arrays", _FIX
                 ) from error
+            require_same()
             raise
-        finally:
-            for array in sorted(locked, key=lambda x: x.base is not None):
-                array.flags.writeable = True
         are_kept = [*map(operator.gt, map(sys.getrefcount, containers), holders)]
+        if any(are_kept) and not may_keep:
+            cause = "Python runs this statement, and keeps a copy of a container that is built at run time"
+            raise CompileError(cause, "give it a list or an array of the items")
         locks.require_unchanged(_WATCHED_AT_EACH_STATEMENT)
         for container in itertools.compress(containers, are_kept):
             locks.watch(container, classes, self._location)
-        after = self._read(*call)
-        is_same = all(map(_is_same, before, after)) and own == state_of(copies, classes, [])
-        if not is_same or theirs != [_contents(x) for x in after if type(x) is np.ndarray]:
-            raise CompileError(
-                "Python runs this statement, and it changes something that the program uses", _FIX
-            )
+        require_same()
 
 
 def _is_same(before: Any, after: Any) -> bool:

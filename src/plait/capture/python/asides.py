@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import copy
+import traceback
 import types
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from plait.capture.core import operands as ops
 from plait.capture.core.errors import CompileError, kept, located
 from plait.capture.core.forms import hold_by_value
 from plait.capture.core.heap import DEAD, UNBOUND, Cell, Slot
-from plait.capture.core.objects import Either, Foreign, Instance
+from plait.capture.core.objects import Either, Foreign
 from plait.capture.core.outside import surroundings
 from plait.capture.core.rebuilding import Rebuilder
 from plait.capture.core.trace import builder, current, refuse
@@ -112,16 +113,18 @@ class _Copies:
     def __init__(self) -> None:
         self.arrays: list[Array] = []
         self.slots: list[Slot] = []
-        self.gives_numbers = self.has_containers = False
+        self.numbers_given: list[None] = []
+        """An item for each aside that gives any. It is read at run time, when it is complete."""
+        self.has_containers = False
 
     def note(self, given: list[Any], gives_numbers: bool) -> None:
         if gives_numbers and (self.slots or any(x.storage.written_in for x in self.arrays)):
             refuse(f"{NAME} gives numbers, and may read an old copy of something that has been changed")
-        self.gives_numbers |= gives_numbers
+        self.numbers_given += [None] * gives_numbers
         self.arrays += containers.arrays_in(given)
         self.slots += [slot for x in _made_by_program(given) for slot in containers.slots_of(x)]
         self.has_containers |= bool(self.slots)
-        if self.gives_numbers:
+        if self.numbers_given:
             current().heap.pinned.update(self.slots)
             self.slots = []
             for array in self.arrays:
@@ -145,6 +148,19 @@ def _function(body: Sequence[ast.stmt], names: list[str], namespace: Any, file: 
     template.args.args = [ast.copy_location(ast.arg(x), body[0]) for x in (*_HELPERS, *names)]
     code = compile(ast.Module([template], []), file, "exec", dont_inherit=True).co_consts[0]
     return types.FunctionType(code.replace(co_name=name), namespace)
+
+
+def _call_whole(function: Any, variables: dict[str, Any], targets: list[str]) -> dict[str, Any]:
+    """If it raises, the program goes on with the old values of its `targets`."""
+    try:
+        return function(*_HELPERS.values(), *variables.values())
+    except Exception as error:
+        frames = (x for x, _ in traceback.walk_tb(error.__traceback__) if x.f_code is function.__code__)
+        left = next(frames).f_locals
+        if any(left.get(x, UNBOUND) is not variables.get(x, UNBOUND) for x in targets):
+            cause = "Python runs this statement, and it raises after it has assigned to a variable"
+            raise CompileError(cause, "make the assignment a statement of its own") from error
+        raise
 
 
 def run(
@@ -174,8 +190,11 @@ def run(
     call = rebuilder.external("(function, args, kwargs)")
     gather = rebuilder.function(f"{call}, {rebuilder.expression(given)}, {rebuilder.expression(boxes)}")
     function = _function(body, list(given), namespace, file, location.function)
-    classes = frozenset(x._class for x in _made_by_program(given) if isinstance(x, Instance))
+    classes, watched = frozenset(rebuilder.classes), [*targets] if builder().catcher else []
+    # Capture cannot stop changes to a stored container, so no copy of one may stay where numbers come from.
+    numbers_given = trace.part(_Copies).numbers_given if rebuilder.thaws else []
     trace.part(_Copies).note([*given.values()], any(not x.startswith(".") for x in numeric))
+    trace.part(_Copies).has_containers |= bool(rebuilder.thaws)
     stillness, copied = Stillness(outside.guards, location), [x for x in given if boxed_in(given[x]) is None]
 
     def execute(*operands: Any) -> list[Any]:
@@ -185,8 +204,10 @@ def run(
         old = {name: x.value if isinstance(x, Box) else x for name, x in old.items()}
         note_effect(execute, Conduct.REPORTS, (), {})
         try:
-            with stillness.kept(arguments, [old[x] for x in copied], classes, operands[0].locks):
-                variables = function(*_HELPERS.values(), *old.values())
+            with stillness.kept(
+                arguments, [old[x] for x in copied], classes, operands[0].locks, not numbers_given
+            ):
+                variables = _call_whole(function, old, watched)
                 for name, box in places.items():
                     box.value = variables.get(name, UNBOUND)
                 numbers = [variables.get(x) for x in numeric]
