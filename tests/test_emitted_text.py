@@ -29,6 +29,7 @@ def test_constant_sizes_fold_to_what_llvm_computes():
 
 
 @pytest.mark.parametrize(("length", "has_tail"), [(2**20, False), (2**20 + 1, True)])
+@pytest.mark.cpu
 def test_threads_share_whole_vectors_without_a_tail(length, has_tail):
     def scaled(x):
         return x * 3 + 1
@@ -57,6 +58,7 @@ def test_scratch_memory_whose_bytes_overflow_is_refused(count, repeats):
         compiled(count, *rest)
 
 
+@pytest.mark.cpu
 def test_a_vector_times_a_large_matrix_fetches_each_of_the_next_rows_ahead():
     x, w = np.ones(1024, np.float32), np.ones((1024, 2048), np.float32)
     fetched = re.findall(r"call void @llvm\.prefetch", plait.explain(lambda x, w: x @ w, x, w).stage("llvm"))

@@ -98,6 +98,29 @@ def a_kept_deque_that_goes_out_of_date(x):
     return x[0] * count
 
 
+def a_kept_array_of_a_loop(x):
+    count, last = 0, np.zeros(2)
+    count = 0 * os.getpid()
+    watcher = Watcher([])
+    for _ in range(int(x[0])):
+        last = np.ones(2)
+        watcher.items.append(last)
+    last[0] = 5
+    count = int(watcher.items[-1][0])
+    return x[0] * count
+
+
+def a_kept_array_of_a_branch(x):
+    count, last = 0, np.zeros(2)
+    watcher = Watcher([])
+    if x[0] > 0:
+        last = np.ones(2)
+        watcher.items.append(last)
+    last[0] = 5
+    count = int(watcher.items[-1][0])
+    return x[0] * count
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -110,11 +133,14 @@ def a_kept_deque_that_goes_out_of_date(x):
         a_change_and_then_an_exception,
         an_assignment_and_then_an_exception,
         a_kept_deque_that_goes_out_of_date,
+        a_kept_array_of_a_loop,
+        a_kept_array_of_a_branch,
     ],
 )
 def test_a_change_is_refused(function):
-    with pytest.raises(plait.CompileError):
+    with pytest.raises(plait.CompileError) as caught:
         plait.grad(function)(X)
+    assert "could not follow" not in caught.value.cause
 
 
 def test_a_long_chain_of_objects_may_be_read():

@@ -11,6 +11,8 @@ import plait
 
 RNG = np.random.default_rng(0)
 
+pytestmark = pytest.mark.cpu
+
 
 def softmax(x, axis=-1):
     powers = np.exp(x - x.max(axis, keepdims=True))

@@ -55,6 +55,7 @@ def test_the_derivative_of_a_median_in_a_loop():
     np.testing.assert_array_equal(slopes, rows == np.median(rows, 1, keepdims=True))
 
 
+@pytest.mark.cpu
 def test_outside_loops_only_the_sort_is_left_to_numpy():
     def summary(x):
         return np.median(x), np.quantile(x, 0.3, 0), np.percentile(x, [0, 2.5, 50, 100])

@@ -318,6 +318,7 @@ def test_the_powers_of_a_matrix_in_a_loop():
     has_slope(series, X / 2)
 
 
+@pytest.mark.cpu
 def test_a_little_arithmetic_amid_many_objects_is_left_to_python():
     settings = tuple(types.SimpleNamespace(rate=k / 7) for k in range(30))
 

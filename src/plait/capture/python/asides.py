@@ -128,7 +128,12 @@ class _Copies:
             current().heap.pinned.update(self.slots)
             self.slots = []
             for array in self.arrays:
+                if array.storage.block not in builder().open_blocks():  # it goes on under another name
+                    refuse(
+                        f"{NAME} gives numbers, and may read an old copy of an array of a loop or a branch"
+                    )
                 hold_by_value(array)
+            self.arrays = []
 
 
 def _function(body: Sequence[ast.stmt], names: list[str], namespace: Any, file: str, name: str) -> Any:
