@@ -268,6 +268,14 @@ def test_second_derivatives_and_forward_mode():
     np.testing.assert_allclose(plait.hessian(diffusion)(K), wanted, rtol=1e-5)
 
 
+def test_a_conjugate_without_a_copy_and_a_row_of_a_list_array():
+    def f(k):
+        matrix = sp.csr_array(np.outer(k, B))
+        return (matrix.conj(False) @ B) @ B + matrix.tolil().getrow(-2).sum()
+
+    agree(f)
+
+
 def test_an_entry_that_is_zero_keeps_its_derivative():
     def f(k):
         return B @ ((sp.diags(k).tocsr() @ SPD + sp.csr_matrix(np.outer(k, B))) @ B)

@@ -63,7 +63,7 @@ def compose(kind: Any, items: list[Any]) -> Any:
 
 def slots_of(value: Any) -> list[heap.Slot]:
     if isinstance(value, Instance):
-        return list(value._cells.values())
+        return [] if isinstance(value, StoredInstance) else [value._whole, *value._cells.values()]
     slot = current().heap.slot_of(value) if isinstance(value, heap.CONTAINERS) else None
     return [slot] if slot else []
 

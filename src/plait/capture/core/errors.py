@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from plait.capture.core.libraries import is_users_file
-from plait.ir.graph import NOWHERE, Location, Value
+from plait.ir.graph import NOWHERE, OBJECT, Location, Value
 
 DEFAULT_FIX = "move it out of the compiled function"
 _PLAIN_EXCEPTIONS = (ValueError, IndexError, TypeError, OverflowError, ZeroDivisionError, MemoryError)
@@ -106,6 +106,12 @@ class Failure:
 def kept(operand: Any) -> Any:
     """An operand is memory that native code reuses, so whatever outlives the call must have a copy."""
     return operand.copy("K") if type(operand) is np.ndarray else operand
+
+
+def from_operands(failure: Failure, details: Sequence[Value]) -> Callable[..., BaseException]:
+    """For a call at run time. An array that travels as an object is the caller's own, and needs no copy."""
+    are_objects = [x.type == OBJECT for x in details]
+    return lambda *given: failure(*(x if is_object else kept(x) for x, is_object in zip(given, are_objects)))
 
 
 def copier(exception: BaseException) -> Callable[[], BaseException]:

@@ -21,6 +21,7 @@ from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import DEAD, Snapshot
 from plait.capture.core.holders import Record
 from plait.capture.core.long_tuples import LongTuple
+from plait.capture.core.merged_orders import merged_orders
 from plait.capture.core.number_forms import Number, number_form
 from plait.capture.core.objects import (
     Either,
@@ -308,6 +309,11 @@ def by_value(form: Form, region: Region) -> Form:
     if isinstance(form, ArrayForm):
         if None in form.shape:
             _refuse_mixture()
+        if form.order and not merged_orders().may_merge:
+            refuse(
+                "a list of run-time length holds an array whose order in memory matters", kind=NeedsUnrolling
+            )
+        merged_orders().has_merged |= bool(form.order)
         # NumPy joins the items of such a list into a plain array only if they are plain, or memmaps.
         is_plain = form.guise is None or (
             form.guise.is_time and form.guise.dtype.isnative and form.guise.origin is None

@@ -84,7 +84,7 @@ class Wrapper:
 class Instance(Invocable):
     """An object of a Python class. Its attributes are cells, read on demand if it is the caller's."""
 
-    __slots__ = ("_block", "_born", "_cells", "_class", "_original", "_path", "_source")
+    __slots__ = ("_block", "_born", "_cells", "_class", "_original", "_path", "_source", "_whole")
     _class: type
     _cells: dict[str, Cell]
     _born: int
@@ -92,10 +92,13 @@ class Instance(Invocable):
     _original: Any
     _source: str | None
     _path: str
+    _whole: Cell
+    """Holds nothing. To pin it is to pin every attribute, even one that the object does not have yet."""
 
     def __init__(self, cls: type, original: Any = None, source: str | None = None, path: str = "") -> None:
         state: dict[str, Any] = {"_class": cls, "_original": original, "_source": source, "_path": path}
         state |= {"_born": 0 if source else now(), "_block": builder().block, "_cells": {}}
+        state["_whole"] = Cell(f"a {cls.__name__}")
         for name, value in state.items():
             object.__setattr__(self, name, value)
 
@@ -183,6 +186,8 @@ def set_own(instance: Instance, name: str, value: Any) -> None:
     if cell.value is UNBOUND:  # a lookup may have made the cell earlier
         instance._cells[name] = instance._cells.pop(name)
     current().heap.set(cell, value)
+    if instance._whole in current().heap.pinned:
+        current().heap.on_pinned(cell)
 
 
 def new_instance(cls: type, attributes: dict[str, Any]) -> Instance:

@@ -112,9 +112,9 @@ class Rebuilder:
     arguments of a call at run time, they travel as objects, and arrays as their values.
     """
 
-    def __init__(self, is_result: bool, roots: Sequence[Any] = ()) -> None:
+    def __init__(self, is_result: bool, roots: Sequence[Any] = (), reaches_caller: bool = False) -> None:
         self.is_result, self.outside = is_result, surroundings()
-        self._is_writing_back = False
+        self._is_writing_back = reaches_caller
         self.values: list[Value] = []
         self.lines = self.statements = list[str]()
         self._elements: dict[Value, tuple[Callable[[], str], str]] = {}
@@ -124,6 +124,8 @@ class Rebuilder:
         self._names: dict[Any, str] = {}
         self._named: list[Any] = []
         """Keeps alive the objects whose ids are in `_names`."""
+        self._open: dict[int, Any] = {}
+        """By id, the objects whose parts are being built."""
         self._of_numbers: set[str] = set()
         self.copies: dict[int, tuple[int, tuple[int, ...]]] = {}
         """By an array's id: the position of its value, and how that is transposed into it."""
@@ -213,7 +215,12 @@ class Rebuilder:
         if not isinstance(value, Array | Instance | Labels | list | dict | set) or self.lines is _NO_LINES:
             return self._build(value)
         if id(value) not in self._names:
+            if id(value) in self._open:
+                forms.ask_to_store(*(x for x in self._open.values() if not isinstance(x, Array | Labels)))
+                refuse("an object or a container that refers to itself cannot leave compiled code")
+            self._open[id(value)] = value
             text = self._build(value)
+            del self._open[id(value)]
             self._names[id(value)] = f"t{len(self.lines)}"
             self._named.append(value)
             self.lines.append(f"{self._names[id(value)]} = {text}")

@@ -17,7 +17,7 @@ from plait.capture.core.errors import (
     NeedsUnrolling,
     Raised,
     copier,
-    kept,
+    from_operands,
 )
 from plait.capture.core.heap import Heap, Slot
 from plait.capture.core.predication import PredicatingBuilder
@@ -215,9 +215,10 @@ def emit_check(condition: Value, failure: Failure, *details: Value) -> None:
         trace.builder.catcher.check(condition, failure, details)
         return
     if failure.is_users and details:  # any number of values of any kind, which a check cannot carry
+        make = from_operands(failure, details)
 
         def raise_it(*operands: Any) -> NoReturn:
-            raise failure(*map(kept, operands))
+            raise make(*operands)
 
         def failing() -> None:
             trace.language.before_failing()

@@ -388,7 +388,7 @@ def call_library(
         shapes = library_shapes.predict(documented, args, kwargs)
     results.describe(outcome, is_separable, shapes, call.written)
     if type(outcome.result) is np.ndarray and not (call.has_effect or call.written):
-        results.allow_argument(call.returned_argument(function), outcome)
+        results.allow_argument(call.returned_argument(stand_in), outcome)
     callee = call.emit(function, stand_in, results, outcome, may_raise or documented is not function)
     are_apart = (isinstance(x.sample, io.IOBase) or getattr(x.twin, "is_apart", False) for x in call.objects)
     if callee.keeps and not all(are_apart):

@@ -17,6 +17,7 @@ from plait.capture.core import control, direct, libraries, lists, object_rules
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container
 from plait.capture.core.defaulting import Defaulting
+from plait.capture.core.errors import Unsupported
 from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND
 from plait.capture.core.holders import Holder, Labels, Record
@@ -309,6 +310,8 @@ def store_attribute(instance: Instance, name: str, value: Any) -> None:
         (special(usable(member), "__set__") or fail(AttributeError("__set__")))(instance, value)
     elif isinstance(member, types.GetSetDescriptorType) and member.__objclass__ is np.ndarray:
         array_objects.set_attribute(instance, name, value)
+    elif name == "__class__":
+        refuse("changing the class of an object is not supported", "make a new object", Unsupported)
     elif name == "__dict__":
         container_objects.become_namespace(instance, value)
     elif (namespace := container_objects.namespace_of(instance)) is not None:

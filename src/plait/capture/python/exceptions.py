@@ -17,7 +17,7 @@ import numpy as np
 
 from plait.capture.core import control, libraries, upward
 from plait.capture.core import operands as ops
-from plait.capture.core.errors import UNKNOWN_KEY, CompileError, Failure, Raised, Unsupported, kept
+from plait.capture.core.errors import UNKNOWN_KEY, CompileError, Failure, Raised, Unsupported, from_operands
 from plait.capture.core.heap import Cell
 from plait.capture.core.trace import assume, builder, current, emit_check, refuse
 from plait.capture.core.tracers import Opaque, Symbolic, python_number
@@ -35,8 +35,8 @@ class Handler(NamedTuple):
 
 def exception_of(raised: Raised) -> Opaque:
     """The exception as an object at run time."""
-    made, failure = Value(OBJECT), raised.failure
-    _emit(Callee("exception", lambda *details: [failure(*map(kept, details))]), raised.details, [made])
+    made, make = Value(OBJECT), from_operands(raised.failure, raised.details)
+    _emit(Callee("exception", lambda *details: [make(*details)]), raised.details, [made])
     return Opaque(made, Exception())
 
 
@@ -170,9 +170,10 @@ class _Pending:
         number = self._numbers.setdefault(key, len(self._numbers) + 1)
         self._raised[number] = kind, failure if is_plain else None
         if not is_plain:
+            make = from_operands(failure, raised.details)
 
             def keep(box: list[Any], *details: Any) -> list[Any]:
-                box[0] = failure(*map(kept, details))
+                box[0] = make(*details)
                 return []
 
             _emit(

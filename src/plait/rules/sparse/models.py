@@ -323,7 +323,8 @@ FRESH: dict[str, Callable[..., Any]] = {
     "laplacian": _laplacian,
     **dict.fromkeys(("matmul", "dot"), _matmul),
     **dict.fromkeys(("toarray", "todense"), lambda result, a: _array(a)),
-    **{name: _method(name) for name in ("diagonal", "getrow", "getcol")},
+    **{name: _method(name) for name in ("diagonal", "getcol")},
+    "getrow": _moving(lambda matrix, i: matrix[[i], :]),
     "trace": lambda result, a, offset=0: _method("diagonal")(traced([0]), a, offset).sum(),
     **{name: _diagonals(getattr(sp, name)) for name in ("diags", "diags_array")},
     **{name: _moving(getattr(sp, name)) for name in ("triu", "tril", "hstack", "vstack", "block_diag")},
@@ -332,7 +333,7 @@ FRESH: dict[str, Callable[..., Any]] = {
 """By the names of operators, methods and functions. Their results share no memory with their operands."""
 SHARING: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("astype", "asformat", "asfptype", *(f"to{x}" for x in FORMATS)), _same),
-    **dict.fromkeys(("conj", "conjugate"), _on_values(np.conj)),
+    **dict.fromkeys(("conj", "conjugate"), lambda result, a, copy=True: _on_values(np.conj)(result, a)),
     **{f"{x}_{kind}": _constructed for x in FORMATS for kind in ("matrix", "array")},
     **{name: _moving(getattr(sp, name)) for name in ("spdiags", "bmat", "block_array")},
     **{name: _on_values(getattr(np, name)) for name in ("real", "imag")},

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
-from plait.capture.core import columns
+from plait.capture.core import columns, control
 from plait.capture.core.arena import Family, Stored, arena
 from plait.capture.core.columns import Column, Ints
 from plait.capture.core.heap import UNBOUND
 from plait.capture.core.objects import Instance, StoredInstance
 from plait.capture.core.trace import assume, builder
+from plait.capture.core.tracers import python_number
 from plait.capture.python.stored.items import frozen, thawed
 from plait.ir.sizes import Size
 
@@ -31,13 +33,21 @@ class StoredObject(StoredInstance):
         if (column := Column(self._family, name)).form is None:
             return UNBOUND
         is_set = builder().compare("not_equal", Ints(self._family, f"has {name}")[self._number], 0)
+        if hasattr(self._class, name) and not hasattr(
+            type(inspect.getattr_static(self._class, name)), "__set__"
+        ):
+            return control.branch(
+                python_number(is_set), lambda: thawed(column.get(self._number)), lambda: UNBOUND
+            )
         assume(is_set, f"only some objects have the attribute `{name}`", "set it in `__init__`")
         return thawed(column.get(self._number))
 
     def _write(self, name: str, value: Any) -> None:
         family = self._family
-        arena().is_stale |= name not in family.forms and (family, "which attributes") in arena().used
-        Column(family, name).put(self._number, frozen(value, Column(family, name)))
+        value = frozen(value, Column(family, name))
+        is_new = name not in family.forms
+        Column(family, name).put(self._number, value)
+        arena().is_stale |= is_new and (family, "which attributes") in arena().used
         Ints(self._family, f"has {name}").add(self._number, 1)
 
     def _rebuilt(self, cell: Any, rebuilder: Any) -> tuple[str, str]:

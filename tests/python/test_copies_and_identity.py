@@ -1,0 +1,153 @@
+"""Wherever compiled code holds a copy of an object, no change to either may be lost."""
+
+import os
+
+import numpy as np
+import pytest
+from oracle import check
+from scipy import optimize
+
+import plait
+
+pytestmark = pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+X = np.array([1.0, -2.0, 3.0])
+
+
+class Particle:
+    weight = 1.0
+
+    def __init__(self, value):
+        self.value = value
+
+
+class Heavy(Particle):
+    weight = 9.0
+
+
+class Empty:
+    pass
+
+
+class Diverged(Exception):
+    pass
+
+
+def weighted(x):
+    particles = [Particle(v) for v in x if v > 0]
+    for particle in particles:
+        particle.weight = particle.value * 2
+    return sum(p.weight * p.value for p in particles)
+
+
+def set_after_it_is_listed(x):
+    things = []
+    for v in x:
+        if v > 0:
+            things.append(thing := Empty())
+            thing.value = v
+    return sum(thing.value for thing in things)
+
+
+def set_on_the_original_after_a_branch(x):
+    first = Particle(x[0])
+    chosen = first if x[0] > 0 else Particle(x[1])
+    first.weight = 5.0
+    return chosen.weight
+
+
+@pytest.mark.parametrize("function", [weighted, set_after_it_is_listed, set_on_the_original_after_a_branch])
+def test_an_attribute_that_an_object_did_not_have(function):
+    compiled = plait.jit(function, strict=True)
+    for x in (X, -X):
+        check(function, x, compiled=compiled)
+
+
+def test_a_new_attribute_has_its_derivative():
+    assert plait.grad(weighted)(X).tolist() == [4, 0, 12]
+
+
+def test_a_change_of_class_is_left_to_python():
+    def promoted(x):
+        particle = Particle(x[0])
+        particle.__class__ = Heavy
+        return particle.weight
+
+    assert plait.jit(promoted)(X) == 9
+
+
+def test_an_exception_holds_the_callers_own_objects():
+    def failing(x, items):
+        items.append(1.0)
+        if x[0] > 0:
+            raise Diverged(x, x[1:], items, x * 2)
+
+    x, items = X.copy(), []
+    with pytest.raises(Diverged) as caught:
+        plait.jit(failing, strict=True)(x, items)
+    whole, part, listed, new = caught.value.args
+    assert whole is x and part.base is not None and np.shares_memory(part, x) and listed is items == [1.0]
+    assert new.tolist() == [2, -4, 6]
+
+
+def test_an_exception_sees_what_a_finally_writes():
+    def failing(x):
+        state = x * 2
+        try:
+            if x[0] > 0:
+                raise Diverged(state)
+        finally:
+            state[0] = 9
+
+    with pytest.raises(Diverged) as caught:
+        plait.jit(failing)(X)
+    assert caught.value.args[0].tolist() == [9, -4, 6]
+
+
+def test_a_handler_that_python_runs_writes_through_the_exception():
+    def recovered(x):
+        try:
+            os.getpid()
+            state = np.arange(30000.0) * x[0]
+            if x[0] > 0:
+                raise Diverged(state)
+            state = np.sin(state)
+        except Diverged as error:
+            os.getpid()
+            error.args[0][0] = 5
+        return state[0]
+
+    assert plait.jit(recovered)(X) == 5
+
+
+def test_a_result_may_refer_to_itself():
+    def family(x):
+        root = Particle(x[0])
+        root.children = [Particle(root)]
+        return root
+
+    root = plait.jit(family, strict=True)(X)
+    assert root.children[0].value is root and root.value == 1
+
+
+def test_objects_that_hold_one_of_the_callers_are_refused_by_name():
+    def shared(x, other):
+        particles = [Particle(other) for v in x if v > 0]
+        other.value = x[1]
+        return particles[0].value.value
+
+    with pytest.raises(plait.CompileError, match="cannot hold"):
+        plait.jit(shared, strict=True)(X, Particle(1.0))
+
+
+def test_the_order_of_an_array_in_a_list_that_data_sizes():
+    def flattened(x):
+        return next(iter([np.asfortranarray(np.outer(x, x[:2]) * v) for v in x if v > 0])).ravel("K")
+
+    assert plait.jit(flattened)(X).tolist() == flattened(X).tolist()
+
+
+def test_a_solver_is_not_run_on_tracers_when_sizes_vary(capfd):
+    compiled = plait.jit(lambda x: optimize.fsolve(lambda z: z - x, x + 1), strict=True)
+    for count in (6, 9):
+        np.testing.assert_allclose(compiled(np.arange(1.0, count + 1)), np.arange(1.0, count + 1))
+    assert not capfd.readouterr().err
