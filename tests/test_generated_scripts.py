@@ -25,7 +25,7 @@ import plait
     [
         (python_script, range(100), 0.6),
         (call_script, range(70), 0.85),
-        (aliasing_script, [*range(12), 15, 650, 765, 776], 0.6),
+        (aliasing_script, [*range(12), 15, 650, 765, 776, 3015], 0.6),
         (handler_script, range(30), 0.8),
         (framed_script, [*range(100), 408, 725, 1093], 0),
     ],

@@ -86,6 +86,7 @@ class Storage:
         link = Link(flag, self, parent, map, writeable)
         self.links.append(link)
         parent.links.append(link)
+        builder().undos.append(parent.links.pop)  # a loop that is unrolled after all leaves no copy behind
 
     def parents(self) -> Iterator[tuple[Value, Storage, IndexMap]]:
         """What this may really be a view of, and when."""
