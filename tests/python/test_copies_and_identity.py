@@ -1,6 +1,8 @@
 """Wherever compiled code holds a copy of an object, no change to either may be lost."""
 
+import copy
 import os
+import types
 
 import numpy as np
 import pytest
@@ -151,3 +153,114 @@ def test_a_solver_is_not_run_on_tracers_when_sizes_vary(capfd):
     for count in (6, 9):
         np.testing.assert_allclose(compiled(np.arange(1.0, count + 1)), np.arange(1.0, count + 1))
     assert not capfd.readouterr().err
+
+
+def a_key(x):
+    particles = [Particle(x[k]) for k in range(3)]
+    weights = {p: p.value * 2 for p in particles}
+    return sum(weights.get(p, 0.0) for p in [q for q in particles if q.value > 0])
+
+
+def a_shuffled_choice(x):
+    first, second = [x[0], x[1], x[2]], [x[1]] * 3
+    np.random.default_rng(3).shuffle(first if x[0] > 0 else second)
+    return first
+
+
+@pytest.mark.parametrize("function", [a_key, a_shuffled_choice])
+def test_a_chosen_object_is_its_original(function):
+    compiled = plait.jit(function, strict=True)
+    for x in (X, -X):
+        check(function, x, compiled=compiled)
+
+
+def copied_with_its_original(x):
+    first = Particle(x[1])
+    own, chosen = copy.deepcopy([first, first if x[0] > 0 else Particle(x[2])])
+    own.value = 7.0
+    return chosen.value
+
+
+def copied_with_its_array(x):
+    first = x * 2
+    own, chosen = copy.deepcopy([first, first if x[0] > 0 else x * 3])
+    own[0] = 7.0
+    return chosen[0]
+
+
+def given_a_shape(x):
+    first, second = x * 2, x * 3
+    chosen = first if x[0] > 0 else second
+    chosen.shape = (3, 1)
+    return first.shape
+
+
+def made_read_only(x):
+    first, second = x * 2, x * 3
+    chosen = first if x[0] > 0 else second
+    first.flags.writeable = False
+    return chosen.flags.writeable
+
+
+def read_only_on_one_path(x):
+    chosen = np.broadcast_to(x, (1, 3))[0] if x[0] > 0 else x * 3
+    try:
+        chosen[0] = 9
+    except ValueError:
+        return x[0]
+    return chosen[0]
+
+
+def with_gaps(x):
+    chosen = (x * 2)[::2] if x[0] > 0 else (x * 3)[::2]
+    chosen.ravel()[0] = 9
+    return chosen[0]
+
+
+def with_gaps_in_a_list(x):
+    rows = [(x * v)[::2] for v in x if v > 0]
+    rows[0].ravel()[0] = 9
+    return rows[0][0]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(copied_with_its_original, copied_with_its_array, given_a_shape, made_read_only),
+        *(read_only_on_one_path, with_gaps, with_gaps_in_a_list),
+    ],
+)
+def test_what_a_copy_cannot_show_is_left_to_python(function):
+    compiled = plait.jit(function)
+    for x in (X, -X):
+        assert compiled(x.copy()) == function(x.copy())
+
+
+def test_a_list_sees_a_write_to_an_array_that_two_objects_share():
+    def first_kept(x, particles, other):
+        kept = [p for p, v in zip(particles, x) if v > 0]
+        other.value += 10
+        return kept[0].value[0]
+
+    shared = np.zeros(3)
+    assert plait.jit(first_kept)(X, [Particle(shared), Particle(np.ones(3))], Particle(shared)) == 10
+
+
+def test_two_objects_with_one_namespace():
+    def bumped(first, second):
+        first.value += 1
+        return second.value
+
+    first, second = Particle(1.0), Particle(1.0)
+    second.__dict__ = first.__dict__
+    assert plait.jit(bumped)(first, second) == 2
+
+
+def test_a_lookup_that_a_class_gains_between_calls():
+    class Late(types.SimpleNamespace):
+        pass
+
+    compiled, late = plait.jit(lambda x, late: x * late.value), Late(value=1.0)
+    assert compiled(2.0, late) == 2
+    Late.__getattribute__ = lambda self, name: 6.0 if name == "value" else object.__getattribute__(self, name)
+    assert compiled(2.0, late) == 12

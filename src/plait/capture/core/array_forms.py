@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
+from plait.capture.core import layouts
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.guises import Guise, dressed, undressed
@@ -42,6 +43,8 @@ class ArrayForm(Form):
     order: tuple[int, ...] | None = None
     """Its axes from the largest stride to the smallest, unless that is C order or it varies."""
     guise: Guise | None = None
+    hides_gaps: bool = False
+    may_be_read_only: bool = False
 
     def merge(self, other: Form) -> Form | None:
         if not isinstance(other, ArrayForm) or (self.dtype, len(self.shape), self.guise) != (
@@ -60,7 +63,8 @@ class ArrayForm(Form):
         order = self.order if self.order == other.order else None
         is_listed = self.is_listed or other.is_listed
         merged = ArrayForm(self.dtype, shape, is_listed=is_listed, order=order, guise=self.guise)
-        return replace(merged, is_untraced=self.is_untraced or other.is_untraced)
+        doubts = ("is_untraced", "hides_gaps", "may_be_read_only")
+        return replace(merged, **{x: getattr(self, x) or getattr(other, x) for x in doubts})
 
     def pack(self, value: Any, region: Region) -> list[Value]:
         b = builder()
@@ -93,6 +97,9 @@ class ArrayForm(Form):
             number = new(INDEX)
             storage = Storage(builder().choose(number, *(choice.buffer() for choice in self.pool)))
             storage.choices, storage.chosen = list(self.pool), number
+            storage.hides_gaps = any(choice.hides_gaps for choice in self.pool)
+            for namesake in (storage, *self.pool):
+                namesake.has_namesake = True
             return Array(storage, self.map)
         shape = tuple(new(INDEX, 0).size if extent is None else extent for extent in self.shape)
         order = self.order or range(len(shape))
@@ -100,7 +107,22 @@ class ArrayForm(Form):
         storage.is_listed, storage.is_untraced = self.is_listed, self.is_untraced
         if place := [new(INDEX) for _ in range(self.words)]:
             storage.place = place[:WORDS_BEFORE_STRIDES] + [place[WORDS_BEFORE_STRIDES + k] for k in order]
-        return Array(storage, maps.transpose(storage.shape, [order.index(k) for k in range(len(shape))]))
+        storage.hides_gaps = self.hides_gaps
+        array = Array(storage, maps.transpose(storage.shape, [order.index(k) for k in range(len(shape))]))
+        array.require_writable = _doubt_writing if self.may_be_read_only else None
+        return array
+
+
+def _doubt_writing() -> NoReturn:
+    refuse("whether this array is read-only depends on run-time values", "copy it first")
+
+
+def has_gaps(array: Array) -> bool:
+    """Whether it may have any, whatever the order of its axes."""
+    order = ops.memory_order([array], array.ndim) or range(array.ndim)
+    return array.storage.hides_gaps or (
+        array.ndim > 0 and not layouts.is_contiguous(layouts.transposed(array, order))
+    )
 
 
 def _interchangeable(pool: Sequence[Storage]) -> bool:
@@ -127,9 +149,19 @@ def array_form(array: Array, region: Region) -> ArrayForm:
     is_listed = is_cut_off or any(x.is_listed for x in lineage)
     form = ArrayForm(array.dtype, shape, is_listed=is_listed, order=own_order, guise=guise)
     form.is_untraced = any(x.is_untraced or x.stands_for for x in lineage)
+    form.hides_gaps = array.storage.hides_gaps or (
+        array.storage.block not in region.blocks and has_gaps(array)
+    )
+    form.may_be_read_only = array.require_writable is _doubt_writing or (
+        array.storage.writeable and not array.writeable
+    )
     pool = array.storage.choices or [array.storage]
     if all(storage.block in region.blocks for storage in pool) and region.sees(array.map.symbols()):
-        return replace(form, pool=tuple(pool), map=array.map) if array.writeable and not array.part else form
+        return (
+            replace(form, pool=tuple(pool), map=array.map)
+            if array.writeable and not (array.part or form.may_be_read_only)
+            else form
+        )
     return form
 
 
@@ -161,9 +193,11 @@ def is_writeable(array: Array) -> bool:
     """As `flags.writeable`. For an array of the caller's, the answer is guarded."""
     if not array.writeable:
         return False
+    if array.require_writable is _doubt_writing:
+        _doubt_writing()
     for _, storage, _ in ancestors(array):
         if not storage.writeable or not all(x.writeable for x in storage.links if x.child is storage):
-            refuse("whether this array is read-only depends on run-time values", "copy it first")
+            _doubt_writing()
         if storage.argument is not None:
             name, path, _ = storage.argument
             current().outside.guards.require(f"{name}.flags.writeable", f"{path} is read-only")

@@ -295,6 +295,7 @@ class Inputs:
         for twin in overlapping.values():
             twin.overlapping.append(storage)
             storage.overlapping.append(twin)
+            storage.is_listed |= twin.is_listed
         storage.source = self.in_memory_order[name] = (
             name if order == sorted(order) else f"{name}.transpose({order})"
         )

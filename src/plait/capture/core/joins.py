@@ -170,4 +170,5 @@ class Join:
                 back = array.map.inverse(array.storage.shape)
                 assert back is not None
                 array.storage.link_to(parent, flag, view.then(back))
+                array.storage.has_namesake = parent.has_namesake = True
         return state

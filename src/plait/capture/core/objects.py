@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from plait.capture.core.arena import Stored
 from plait.capture.core.errors import NeedsUnrolling, Unsupported
 from plait.capture.core.heap import UNBOUND, Cell, now
-from plait.capture.core.trace import builder, current, refuse
+from plait.capture.core.trace import builder, current, is_capturing, refuse
 from plait.capture.core.tracers import BINARY, Symbolic
 from plait.ir.graph import Block, Value
 
@@ -111,6 +111,15 @@ class Instance(Invocable):
 
     def __bool__(self) -> bool:
         return bool(current().language.call(bool, (self,), {}))
+
+    def __hash__(self) -> int:
+        if is_capturing() and self._whole in current().heap.pinned:
+            current().language.blame_copies()
+            refuse(
+                "an object is used as a key, but which one it is depends on run-time values",
+                kind=NeedsUnrolling,
+            )
+        return object.__hash__(self)
 
     def __contains__(self, item: Any) -> bool:
         return bool(current().language.call(operator.contains, (self, item), {}))

@@ -91,6 +91,8 @@ class Outside(Definitions):
         self._taken: dict[str, Any] = {}
         self._functions: dict[types.FunctionType, Function] = {}
         self._strings: list[tuple[Any, str]] = []
+        self._namespaces: dict[int, Any] = {}
+        """The objects that have been taken, by the id of their `__dict__`."""
         self.reads_objects = False
         self._stacks: list[tuple[list[Any], str, str]] = []
         self.has_varying_text = False
@@ -472,6 +474,13 @@ class Outside(Definitions):
                 f"{path} is a {kind.__name__}, which compiled code cannot use",
                 "pass arrays and numbers",
             )
+        namespace = getattr(value, "__dict__", value) if kind.__dictoffset__ else value
+        if namespace is not value and self._namespaces.setdefault(id(namespace), value) is not value:
+            return Foreign(name, f"{path} shares its `__dict__` with another object", "use one object")
+        lookup = self.guards.constant(kind.__getattribute__)
+        self.guards.require(
+            f"{self.guards.constant(kind)}.__getattribute__ is {lookup}", f"{kind.__name__} changed"
+        )
         self._mutable[id(value)] = (Instance(kind, value, name, path), name, value)
         return self._mutable[id(value)][0]
 

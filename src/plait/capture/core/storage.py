@@ -52,6 +52,10 @@ class Storage:
         self.choices: list[Storage] = []
         self.chosen: Value | None = None
         """If this stands for one of `choices`, its number."""
+        self.has_namesake = False
+        """Whether a branch or a loop has made an array that may be the very same object as one of its own."""
+        self.hides_gaps = False
+        """It is a dense copy of what may have gaps in NumPy, where a `reshape` would then be no view."""
         self.written_in: set[Block] = set()
         self.is_listed = False
         """A list of run-time length holds a copy of it, which a write would leave behind."""

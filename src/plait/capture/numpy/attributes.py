@@ -62,7 +62,13 @@ def set_flags(array: Any, write: Any = None) -> None:
     """Only an array of the program's own can be made read-only, and only where it is made."""
     b = builder()
     is_own = type(array) is Array and array.storage.block is b.block and not array.storage.argument
-    if not is_own or array.storage.links or array.storage.choices or type(write) not in (bool, int):
+    if (
+        not is_own
+        or array.storage.links
+        or array.storage.has_namesake
+        or array.storage.is_listed
+        or type(write) not in (bool, int)
+    ):
         refuse("setting the flags of this array is not supported", "set them on a copy")
     if write and not array.writeable:
         refuse("making an array writeable again is not supported", "copy it")

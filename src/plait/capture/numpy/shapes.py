@@ -10,9 +10,10 @@ import numpy as np
 
 from plait.capture.core import control, layouts
 from plait.capture.core import operands as ops
-from plait.capture.core.errors import copier
+from plait.capture.core.errors import NeedsUnrolling, copier
+from plait.capture.core.forms import hold_by_value
 from plait.capture.core.table import NotNative, implements
-from plait.capture.core.trace import assume, builder, fail, require
+from plait.capture.core.trace import assume, builder, fail, refuse, require
 from plait.capture.core.tracers import Array, Scalar, integer, new_array, numpy_scalar, python_number
 from plait.capture.numpy import growth, releases
 from plait.capture.numpy.python_numbers import OUTGROWN
@@ -131,6 +132,8 @@ def _new_shape(old: Shape, wanted: Any) -> Shape:
 def view_or_copy(array: Array, shape: Shape, is_view: Value) -> Array:
     """The array in another shape. If only the run tells which it is, a copy that is linked to the array."""
     arrangement, known = maps.reshape(array.extents, shape), constant_of(is_view)
+    if array.storage.hides_gaps and (known is None or known):
+        hold_by_value(array)  # only a write could tell a view from a copy
     if known:
         return array.viewed(arrangement)
     if known is not None:
@@ -170,6 +173,8 @@ implements(method="reshape")(lambda a, *shape, **options: _reshape_function(a, _
 
 def set_shape(array: Array, shape: Any) -> None:
     """`array.shape = shape`."""
+    if array.storage.has_namesake or array.storage.is_listed:
+        refuse("the shape is set of an array that may have another name", "use `reshape`", NeedsUnrolling)
     new = _new_shape(array.extents, shape)
     message = "Incompatible shape for in-place modification. Use `.reshape()` to make a copy."
     _require_view(array, new, AttributeError(message))

@@ -16,7 +16,7 @@ import numpy as np
 from plait.capture.core import containers, control, lists
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Stored
-from plait.capture.core.errors import Raised
+from plait.capture.core.errors import NeedsUnrolling, Raised
 from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND, Cell
 from plait.capture.core.objects import (
@@ -574,8 +574,29 @@ def _copy_with(value: Any, copy_item: Callable[[Any], Any], hook: str) -> Any:
 implements(copy.copy)(lambda value: _copy_with(value, lambda item: item, "__copy__"))
 
 
+def _may_hold_one_twice(value: Any) -> bool:
+    """Under two names that capture cannot tell to be one."""
+
+    def is_copy(x: Any) -> bool:
+        return not current().heap.pinned.isdisjoint(containers.slots_of(x))
+
+    parts = [x for x in containers.walk(value, is_copy) if containers.slots_of(x) or isinstance(x, Array)]
+    chosen = [y for x in containers.walk(value, is_copy) if isinstance(x, Either) for y in containers.walk(x)]
+    distinct = list({id(x): x for x in parts}.values())
+    kinds = [protocols.type_of(x) for x in distinct if is_copy(x)]
+    arrays = [x for x in distinct if isinstance(x, Array)]
+    return (
+        any(sum(x is y for y in parts) > 1 for x in chosen)
+        or len(set(kinds)) < len(kinds)
+        or any(a.storage in b.storage.lineage()[1:] for a in arrays for b in arrays)
+    )
+
+
 @implements(copy.deepcopy)
 def _deepcopy(value: Any) -> Any:
+    if not isinstance(value, Either) and _may_hold_one_twice(value):
+        current().language.blame_copies()
+        refuse("which of the objects that are copied are one depends on run-time values", kind=NeedsUnrolling)
     copies: dict[int, tuple[Any, Any]] = {}  # with the originals, to keep their ids in use
 
     def copied(item: Any, depth: int = 0) -> Any:

@@ -179,6 +179,13 @@ def _only_shows(owner: Any, name: str) -> bool:
     return name == "format" or (isinstance(owner, Opaque) and isinstance(owner.sample, logging.Logger))
 
 
+def _may_be_written(argument: Any) -> bool:
+    """For one that a branch has chosen, of which a library would get a copy."""
+    return isinstance(argument, Either) and any(
+        isinstance(x, list | Array | Container) for x in argument.options
+    )
+
+
 def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(owner, Namespace):
         return namespaces.call_method(owner, name, *args, **kwargs)
@@ -196,6 +203,16 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
                 f"`{name}` is not supported on a container that is built at run time", kind=NeedsUnrolling
             )
         )(*args, **kwargs)
+    if (
+        isinstance(owner, Opaque)
+        and not _only_shows(owner, name)
+        and any(map(_may_be_written, (*args, *kwargs.values())))
+    ):
+        return control.on_each_option(
+            lambda *x: call_method(owner, name, *x[: len(args)], **dict(zip(kwargs, x[len(args) :]))),
+            *args,
+            *kwargs.values(),
+        )
     if (
         name == "shuffle"
         and isinstance(owner, Opaque)

@@ -9,7 +9,7 @@ from typing import Any
 from plait.capture.core import columns, containers, control
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import CALLERS, WRITTEN, Container, Family, Stored, arena
-from plait.capture.core.array_forms import place_of, refuse_untraced
+from plait.capture.core.array_forms import has_gaps, place_of, refuse_untraced
 from plait.capture.core.columns import PLACES, Column, Ints
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import hold_by_value, site_of
@@ -25,6 +25,7 @@ from plait.ir.graph import Value
 from plait.ir.sizes import Size
 
 _SHARED = "has copies of arrays that live on"
+_GAPS = "has dense copies of arrays with gaps"
 _UNTRACED = "has copies whose originals no ticket names"
 
 
@@ -57,6 +58,8 @@ class StoredArray(Stored):
         for word, value in enumerate(place_of(array)):
             b.reserve(words := columns.buffer_of(family, f"place {word}", INT64, True), stored._number + 1)
             b.write(words, value, map=maps.packed(stored._number, ()))
+        if has_gaps(array):
+            family.learn(_GAPS)
         own = array.storage
         is_tied = own.source or own.is_listed or own.used_part or own.links or own.choices
         if is_tied or b.loops_since(own.block):
@@ -79,6 +82,7 @@ class StoredArray(Stored):
         if family.knows(WRITTEN) and not family.knows(_SHARED):
             pool = arena().notes.setdefault((family, "pool"), Storage(elements, builder().program))
             pool.used_part, array = lambda: columns.used_part(family, elements, PLACES), Array(pool, place)
+            pool.hides_gaps, pool.has_namesake = family.knows(_GAPS), True
             pool.watchers = [lambda: current().heap.note_use(family, is_write=True)]
             current().part(_Taken)[id(array)] = array, self
             return array
