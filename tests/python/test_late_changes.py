@@ -174,7 +174,7 @@ def flat_of_a_subclass(x):
         (a_long_tuple_in_a_pattern, "sequence pattern"),
         (a_long_tuple_as_axes, "tuple of run-time length"),
         (globals_twice, "constant names"),
-        (a_list_in_an_exception, "an exception would hold a copy"),
+        (a_list_in_an_exception, "an exception holds it"),
         (an_array_in_an_exception, "`args` of an exception"),
         (a_missing_key, "`args` of an exception"),
         (fields_that_overlap, "overlap"),

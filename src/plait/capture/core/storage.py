@@ -193,6 +193,7 @@ class Storage:
 def refuse_listed() -> None:
     refuse(
         "an array is changed in place while a list whose length is known only at run time holds it, "
-        "or an object that a run-time branch or loop has chosen, or after a `view` of it with another dtype",
+        "or an exception, or an object that a run-time branch or loop has chosen, "
+        "or after a `view` of it with another dtype, or a `reshape` that might be a copy",
         "use a copy, as in `items.append(x.copy())`",
     )

@@ -132,7 +132,8 @@ class Trace:
 def _refuse_change(slot: Slot) -> None:
     current().language.blame_copies()
     cause = (
-        f"{slot.name} is changed in place, but which object it belongs to depends on run-time control flow"
+        f"{slot.name} is changed in place, but which object it belongs to depends on run-time control flow, "
+        "or an exception holds it"
     )
     refuse(cause, "build a new object instead of changing this one", NeedsUnrolling)
 

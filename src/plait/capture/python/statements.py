@@ -13,15 +13,14 @@ import importlib.util
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
-from plait.capture.core import containers, control
+from plait.capture.core import control
 from plait.capture.core import operands as ops
-from plait.capture.core.arena import Stored
 from plait.capture.core.errors import Failure, PathEnded, Raised, Unsupported
-from plait.capture.core.heap import CONTAINERS, DEAD, UNBOUND, Cell
-from plait.capture.core.objects import Function, Instance, Partial
+from plait.capture.core.heap import DEAD, UNBOUND, Cell
+from plait.capture.core.objects import Function, Partial
 from plait.capture.core.rebuilding import Rebuilder
 from plait.capture.core.trace import refuse, spend_unrolling
-from plait.capture.core.tracers import Array, Opaque, Tracer
+from plait.capture.core.tracers import Opaque, Tracer
 from plait.capture.python import (
     asides,
     attributes,
@@ -33,6 +32,7 @@ from plait.capture.python import (
     stopping,
     subscripts,
 )
+from plait.capture.python.exception_contents import hold_in_exception
 from plait.capture.python.exceptions import Catcher, Finalizer, Handler, catching, exception_of
 from plait.capture.python.expressions import OPERATORS, Expressions
 from plait.capture.python.iteration import Consumer, for_each, or_unrolled
@@ -43,7 +43,6 @@ from plait.capture.python.variables import Names, Variables, assigned, may_suppr
 from plait.ir.graph import Op, constant_of
 
 _DEEPEST = 16
-_CHANGEABLE = (Instance, Stored, *CONTAINERS)
 
 
 def _always_leaves(body: Sequence[ast.stmt]) -> bool:
@@ -96,14 +95,6 @@ def _jumps(body: Sequence[ast.stmt]) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _has_jump(statement: ast.stmt) -> bool:
     return any(isinstance(node, ast.Return | ast.Break | ast.Continue) for node in ast.walk(statement))
-
-
-def _copied(values: Any) -> set[int]:
-    """The ids of the memory, containers and objects among them that leave compiled code as copies."""
-    held = [x for value in values for x in containers.walk(value, containers.is_callers)]
-    storages = (y for x in held if isinstance(x, Array) and not x.storage.source for y in x.storage.lineage())
-    others = (x for x in held if isinstance(x, _CHANGEABLE) and not containers.is_callers(x))
-    return {*map(id, storages), *map(id, others)}
 
 
 def _caused(exception: BaseException, cause: BaseException | None) -> BaseException:
@@ -455,11 +446,7 @@ class Frame(Expressions):
         if not isinstance(kind, type) or not issubclass(kind, BaseException):
             refuse("only a new exception can be raised", "write `raise SomeError(...)`")
         stopping.before_raising(kind)
-        catcher, held = self.trace.builder.catcher, _copied([*args, *kwargs.values()])
-        stored = _copied(slot.value for slot in self.trace.heap.changed_externals) if held else set()
-        if held and ((catcher and catcher.takes(kind)) or held & stored):
-            cause = "an exception would hold a copy of an array or an object that is still in use"
-            refuse(cause, "give it numbers and text, or a copy of your own outside any `try`")
+        hold_in_exception(kind, [*args, *kwargs.values()])
         rebuilder = Rebuilder(is_result=False, reaches_caller=True)
 
         def made(kind: type, args: Any, kwargs: Any) -> str:
