@@ -1,0 +1,87 @@
+"""`copy.copy` and `copy.deepcopy`."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from plait.capture.core import containers, control, lists
+from plait.capture.core.arena import Stored
+from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.objects import (
+    Either,
+    Instance,
+    Namespace,
+)
+from plait.capture.core.table import implements
+from plait.capture.core.trace import current, refuse
+from plait.capture.core.tracers import Array, Opaque
+from plait.capture.numpy import placeholder_arrays
+from plait.capture.python import (
+    container_objects,
+    iteration,
+    methods,
+    protocols,
+)
+from plait.capture.python.iteration import Indexed, indexed
+from plait.capture.python.stored.making import born_at, site_here
+
+
+def _copy_with(value: Any, copy_item: Callable[[Any], Any], hook: str) -> Any:
+    value = container_objects.contents(value) if isinstance(value, Namespace) else value
+    if isinstance(value, Array):
+        return value.copy("K")
+    if isinstance(value, placeholder_arrays.Placeholder):
+        return placeholder_arrays.placeholder(value.sample)
+    if isinstance(value, Stored):
+        is_shallow = hook == "__copy__" and not isinstance(value, Instance)
+        return methods.call_method(value, "copy") if is_shallow else value._refuse()
+    if lists.growing(value):
+        items = indexed(value)
+        return iteration.collect(Indexed(items.length, lambda k: copy_item(items.item(k))))
+    has_hook = isinstance(value, Instance) and hasattr(value._class, hook)
+    if isinstance(value, Opaque) or has_hook or container_objects.is_one(value):
+        refuse(f"copying a {protocols.type_of(value).__name__} is not supported")
+    split = containers.decompose(protocols.usable(value))
+    return containers.compose(split[0], list(map(copy_item, split[1]))) if split else value
+
+
+implements(copy.copy)(lambda value: _copy_with(value, lambda item: item, "__copy__"))
+
+
+def _may_hold_one_twice(value: Any) -> bool:
+    """Under two names that capture cannot tell to be one."""
+
+    def is_copy(x: Any) -> bool:
+        return not current().heap.pinned.isdisjoint(containers.slots_of(x))
+
+    parts = [x for x in containers.walk(value, is_copy) if containers.slots_of(x) or isinstance(x, Array)]
+    chosen = [y for x in containers.walk(value, is_copy) if isinstance(x, Either) for y in containers.walk(x)]
+    distinct = list({id(x): x for x in parts}.values())
+    kinds = [protocols.type_of(x) for x in distinct if is_copy(x)]
+    arrays = [x for x in distinct if isinstance(x, Array)]
+    return (
+        any(sum(x is y for y in parts) > 1 for x in chosen)
+        or len(set(kinds)) < len(kinds)
+        or any(a.storage in b.storage.lineage()[1:] for a in arrays for b in arrays)
+    )
+
+
+@implements(copy.deepcopy)
+def _deepcopy(value: Any) -> Any:
+    if not isinstance(value, Either) and _may_hold_one_twice(value):
+        current().language.blame_copies()
+        refuse("which of the objects that are copied are one depends on run-time values", kind=NeedsUnrolling)
+    copies: dict[int, tuple[Any, Any]] = {}  # with the originals, to keep their ids in use
+
+    def copied(item: Any, depth: int = 0) -> Any:
+        if isinstance(item, Either):
+            return control.on_each_option(_deepcopy, item)
+        if id(item) not in copies:
+            made = _copy_with(item, functools.partial(copied, depth=depth + 1), "__deepcopy__")
+            copies[id(item)] = item, born_at(made, (site_here(), depth)) if depth else made
+        return copies[id(item)][1]
+
+    return copied(value)
