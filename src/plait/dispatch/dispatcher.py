@@ -20,7 +20,7 @@ from plait.capture.core.precision_scope import InPrecision
 from plait.capture.core.trace import current, is_capturing
 from plait.capture.library.undoing import not_printing_again
 from plait.capture.program import Captured
-from plait.dispatch import selection, variants
+from plait.dispatch import racing, selection, variants
 from plait.dispatch.frames import savings
 from plait.dispatch.frames.running import Python
 from plait.dispatch.pipeline import Options
@@ -116,25 +116,34 @@ class Compiled(Selector, Wrapper):
         return self.may_fall_back and is_ordinary and not isinstance(self.callee, Wrapper)
 
     def accepted(self, captured: Captured, options: Options) -> Variant:
-        is_for_cpu = options.for_arrays_on(captured.outside.device).is_for_cpu
-        if self._may_run_plainly and is_for_cpu and savings.is_better_left_to_python(captured):
+        if not self._may_run_plainly or not options.for_arrays_on(captured.outside.device).is_for_cpu:
+            return super().accepted(captured, options)
+        if savings.is_better_left_to_python(captured):
             return variants.plain_variant(captured)
-        if self._may_run_plainly and is_for_cpu and savings.is_mostly_guards(captured):
+        if savings.is_mostly_guards(captured):
             return variants.plain_variant(captured, checks_arguments_only=True)
-        return super().accepted(captured, options)
+        may_lose, variant = savings.may_lose(captured), super().accepted(captured, options)
+        if may_lose:
+            racing.Race(variant, captured.guards_on_arguments)
+        return variant
 
     def refused(self, captured: Captured) -> Variant:
         """Only a variant's own guards say that a call is like the last, so its sizes must be constants."""
         if not self._may_run_plainly or captured.outside.is_symbolic or captured.outside.device:
             return super().refused(captured)
-        idleness = variants.Idleness(self._fallbacks)
 
         def fall_back(error: CompileError, callee: Any, args: Any, kwargs: Any) -> Any:
             result = self.fall_back(error, callee, args, kwargs)
-            idleness.holds = None in self._pythons and self._pythons[None].was_idle(callee, args, kwargs)
+            if None in self._pythons and self._pythons[None].was_idle(callee, args, kwargs):
+                race.leave_to_python(racing.LONGEST_IDLE_SECONDS)
             return result
 
-        return variants.fallback_variant(captured, fall_back, idleness)
+        def inexact_entries() -> int:
+            return sum(python.inexact_entries for python in self._pythons.values())
+
+        variant = variants.fallback_variant(captured, fall_back)
+        race = racing.Race(variant, captured.guards_on_arguments, self._fallbacks, inexact_entries)
+        return variant
 
     def fall_back(
         self, error: CompileError, callee: Any, args: Any, kwargs: Any, printed: Printed | None = None
@@ -214,7 +223,12 @@ def _is_transformed(function: Any) -> bool:
 def _depth_of_caller() -> int:
     """The `stacklevel`, for the function that calls this one, of the first frame outside Plait."""
     frame, depth = sys._getframe(1), 1
-    while frame.f_back and frame.f_code.co_filename in (__file__, selection.__file__, DISPATCH_FILE):
+    while frame.f_back and frame.f_code.co_filename in (
+        __file__,
+        selection.__file__,
+        racing.__file__,
+        DISPATCH_FILE,
+    ):
         frame, depth = frame.f_back, depth + 1
     return depth
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,9 +21,6 @@ from plait.runtime import generated, ndarrays, systems
 from plait.runtime.gpu.names import DeviceError
 
 MISS = object()
-LONGEST_IDLE_SECONDS = 0.005
-"""A longer call may have work that its arguments do not show, so the next one looks again."""
-_MOST_GUARDS_FOR_PYTHON, _TURNS = 24, 32
 Runner = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 # A child would inherit, for ever, the lock of a thread that is compiling. These handlers are registered after
@@ -45,47 +40,14 @@ class Variant:
     is_native: bool = True
 
 
-def _define(guards: Guards, body: Sequence[str], **names: Any) -> Runner:
+def define(guards: Guards, body: Sequence[str], **names: Any) -> Runner:
     namespace = {**guards.namespace, "MISS": MISS, "div": sizes.floor_divide, **names}
     return generated.function(guards.source(body), DISPATCH_FILE, namespace)
 
 
-class Idleness:
-    """Whether the last call that fell back found nothing worth compiling, so that the next can be plain."""
-
-    __slots__ = ("calls", "holds")
-
-    def __init__(self, calls: Iterator[int]) -> None:
-        self.holds, self.calls = False, calls
-
-
-def fallback_variant(
-    captured: Captured, fall_back: Callable[..., Any], idleness: Idleness | None = None
-) -> Variant:
-    guards, falling = captured.outside.guards, ["return fall_back(error, function, args, kwargs)"]
-    if idleness is None:
-        return Variant(
-            _define(guards, falling, fall_back=fall_back, error=captured.error), guards, is_native=False
-        )
-    plainly = [
-        "    start, _ = clock(), next(idleness.calls)",
-        "    result = function(*args, **kwargs)",
-        f"    if clock() - start > {LONGEST_IDLE_SECONDS}: idleness.holds = False",
-        "    return result",
-    ]
-    names = {
-        "fall_back": fall_back,
-        "error": captured.error,
-        "idleness": idleness,
-        "clock": time.perf_counter,
-    }
-    run = _define(guards, ["if idleness.holds:", *plainly, *falling], **names)
-    if len(guards.steps) > captured.guards_on_arguments + _MOST_GUARDS_FOR_PYTHON:
-        # Python is right whatever has changed, so the rest of the guards are asked only now and then.
-        brief = Guards(guards.steps[: captured.guards_on_arguments], guards.namespace)
-        body = ["if idleness.holds and next(turns):", *plainly, "return whole(function, args, kwargs)"]
-        run = _define(brief, body, whole=run, turns=itertools.cycle(range(_TURNS)), **names)
-    return Variant(run, guards, is_native=False)
+def fallback_variant(captured: Captured, fall_back: Callable[..., Any]) -> Variant:
+    guards, body = captured.outside.guards, ["return fall_back(error, function, args, kwargs)"]
+    return Variant(define(guards, body, fall_back=fall_back, error=captured.error), guards, is_native=False)
 
 
 def plain_variant(captured: Captured, checks_arguments_only: bool = False) -> Variant:
@@ -93,7 +55,7 @@ def plain_variant(captured: Captured, checks_arguments_only: bool = False) -> Va
     guards = captured.outside.guards
     if checks_arguments_only:
         guards = Guards(guards.steps[: captured.guards_on_arguments], guards.namespace)
-    return Variant(_define(guards, ["return function(*args, **kwargs)"]), guards, has_effects=True)
+    return Variant(define(guards, ["return function(*args, **kwargs)"]), guards, has_effects=True)
 
 
 def native_variant(
@@ -134,7 +96,7 @@ def native_variant(
         native = launching.guarded(native, captured)
     overlaps = any(len(param.regions) > 1 for param in graph.params if param.is_buffer)
     return Variant(
-        _define(outside.guards, body, native=native, empty=empty),
+        define(outside.guards, body, native=native, empty=empty),
         outside.guards,
         from_disk,
         has_effects,
@@ -165,5 +127,5 @@ def interpreted_variant(captured: Captured, interpret: Callable[..., list[Any]] 
         *captured.lines,
         f"return {captured.result}",
     ]
-    runner = _define(outside.guards, call_source.with_epilogue(captured, body), interpret=run)
+    runner = define(outside.guards, call_source.with_epilogue(captured, body), interpret=run)
     return Variant(runner, outside.guards, has_effects=True)

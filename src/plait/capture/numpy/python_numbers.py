@@ -13,6 +13,7 @@ from plait.capture.core import control
 from plait.capture.core.errors import LeftCompiledRange
 from plait.capture.core.operands import dtype_of, to_size, value_of
 from plait.capture.core.outside import surroundings
+from plait.capture.core.table import invoke
 from plait.capture.core.trace import as_program, assume, builder, refuse, require, restartable
 from plait.capture.core.tracers import PYTHON_TYPES, Scalar, integer, python_number
 from plait.capture.numpy import python_complex
@@ -221,7 +222,7 @@ def operate(function: Callable[..., Any], ufunc: Any, *operands: Any) -> Any:
     if name == "divide" and _rounds_twice(*operands):
         return python_number(exact_quotient(*(value_of(x, INT64) for x in operands)))
     if name == "power" and dtype in (FLOAT64, COMPLEX128):
-        return python_number(_float_power(*values))
+        return python_number(invoke(_float_power, tuple(values), {}, "builtins.pow"))
     if dtype == COMPLEX128 and name in python_complex.OPERATIONS:
         first, second = (value_of(x, COMPLEX128 if dtype_of(x) == dtype else FLOAT64) for x in operands)
         return python_number(python_complex.operate(name, first, second))

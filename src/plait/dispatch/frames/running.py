@@ -22,12 +22,14 @@ from plait.capture.library.undoing import not_printing_again
 from plait.capture.program import Captured, compiling, location_of
 from plait.capture.python.outlines import BelongsInPython
 from plait.capture.python.variables import assigned
+from plait.dispatch.exactness import is_exact
 from plait.dispatch.frames import callees, driver, savings
 from plait.dispatch.frames.outlining import Cutter, Piece, may_work
 from plait.dispatch.frames.script import Loop, Script, script_of
 from plait.dispatch.pipeline import Options
+from plait.dispatch.racing import LONGEST_IDLE_SECONDS
 from plait.dispatch.selection import Selector
-from plait.dispatch.variants import LONGEST_IDLE_SECONDS
+from plait.dispatch.variants import Variant
 
 _MOST_OUTLINES = 64
 _MOST_VISITS_UNASKED = 64
@@ -61,7 +63,19 @@ def _objection(captured: Captured, runs_once: bool = False) -> CompileError | No
     )
 
 
-class _Compiled(Selector):
+class _Part(Selector):
+    """Compiled code that a frame enters."""
+
+    is_inexact = False
+
+    def accepted(self, captured: Captured, options: Options) -> Variant:
+        assert captured.graph is not None
+        is_on_cpu = options.for_arrays_on(captured.outside.device).is_for_cpu
+        self.is_inexact |= not (is_on_cpu and is_exact(captured.graph))
+        return super().accepted(captured, options)
+
+
+class _Compiled(_Part):
     """A piece. It gives a `_Refusal` in place of falling back."""
 
     def __init__(self, piece: Piece, options: Options, plan: _Plan, first: ast.stmt) -> None:
@@ -229,6 +243,7 @@ class _Frame:
             result = compiled.dispatch(function, args, {})
             if type(result) is tuple:
                 plan.python.entries += 1
+                plan.python.inexact_entries += compiled.is_inexact
                 if self.visits:
                     self.visits.pop(key, None)
                 for source, k in compiled.exits[result[0]]:
@@ -260,7 +275,7 @@ class _Frame:
             yield from driver.counted(address, rest()) if rest else itertools.repeat(address)
 
 
-class _Callee(Selector):
+class _Callee(_Part):
     def __init__(self, python: Python, runs_once: bool) -> None:
         super().__init__(replace(python.options, static=frozenset()), python.patience)
         self.runs_once, self.python, self.was_refused = runs_once, python, False
@@ -286,6 +301,7 @@ class _Callee(Selector):
         if self.was_refused and self.python.is_idle(function, args, kwargs):
             return self.python.run_idle(function, args, kwargs)
         self.python.entries += 1
+        self.python.inexact_entries += self.is_inexact
         self.was_refused = False
         return self.dispatch(function, args, kwargs)
 
@@ -301,8 +317,8 @@ class Python:
         self._callees: tuple[dict[int, _Callee | None], ...] = {}, {}
         """For the calls in loops, and for the others."""
         self._running: set[tuple[int, int]] = set()
-        self.entries = 0
-        """How often compiled code has been entered. Only whether it changes matters."""
+        self.entries = self.inexact_entries = 0
+        """How often compiled code has been entered. Only whether they change matters."""
         self._idle: dict[int, set[Any]] = {}
         """For each function, the outlines of the calls in which nothing was worth compiling."""
         self._alive: list[types.CodeType] = []

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from plait.capture.program import Captured
+from plait.dispatch.exactness import is_arithmetic, is_exact
 from plait.ir import sizes
-from plait.ir.elementwise import ELEMENTWISE
 from plait.ir.graph import Location, Op
 from plait.ir.sizes import Shape, Size
 from plait.loops.analysis.work import TYPICAL_STEPS
@@ -24,10 +24,6 @@ _ENTRY, _GUARD, _RESULT, _LIBRARY_CALL = 800, 20, 120, 3000
 _FRAME, _WRITING_BACK, _EXPRESSION, _MANY_GUARDS = 8000, 600, 10, 100
 _STEP, _SUBSCRIPT, _NUMPY_CALL, _REDUCTION = 40, 150, 400, 800
 _ELEMENTS_IN_A_NANOSECOND, _LEAST_LOSS_ON_A_CALL = 2, 2000
-_EXACT = frozenset(
-    "add subtract multiply divide negative absolute sqrt where copy write isnan isinf isfinite "  # noqa: SIM905
-    "equal not_equal less less_equal".split()
-)
 _PLAIN = (bool, int, str, type(None))
 
 
@@ -42,11 +38,7 @@ def has_work(captured: Captured) -> bool:
 def grows_with_sizes(captured: Captured) -> bool:
     """Not if it only takes numbers out of its arrays."""
     assert captured.graph is not None
-    return any(x.name == "loop" or (_is_arithmetic(x) and _shapes(x)) for x in captured.graph.walk())
-
-
-def _is_arithmetic(op: Op) -> bool:
-    return op.name in ELEMENTWISE or op.name in ("reduce", "scan", "matmul", "write")
+    return any(x.name == "loop" or (is_arithmetic(x) and _shapes(x)) for x in captured.graph.walk())
 
 
 def _shapes(op: Op) -> list[Shape]:
@@ -63,7 +55,10 @@ def _of_region(op: Op, library_call: int) -> float:
     if op.name == "call":
         return 0 if op.attrs["callee"].role else -library_call
     inner = max(_saving(block.ops, library_call) for block in op.blocks)
-    return (max(inner, 0) + _STEP) * max(_count(op.attrs["count"]), 1) if op.name == "loop" else inner
+    if op.name != "loop":
+        return inner
+    lap, count = inner + _STEP, max(_count(op.attrs["count"]), 1)
+    return lap * (TYPICAL_STEPS if lap <= 0 and count == math.inf else count)
 
 
 def _of_one_call(location: Location, ops: list[Op]) -> float:
@@ -76,7 +71,7 @@ def _of_one_call(location: Location, ops: list[Op]) -> float:
 
 
 def _saving(ops: list[Op], library_call: int = _LIBRARY_CALL) -> float:
-    calls = itertools.groupby(filter(_is_arithmetic, ops), operator.attrgetter("location"))
+    calls = itertools.groupby(filter(is_arithmetic, ops), operator.attrgetter("location"))
     regions = (_of_region(x, library_call) for x in ops if x.blocks or x.name == "call")
     return sum(_of_one_call(location, list(own)) for location, own in calls) + sum(regions)
 
@@ -92,13 +87,6 @@ def repays(captured: Captured, runs_once: bool = False) -> bool:
         + _RESULT * (len(captured.graph.results) + len(captured.lines))
     )
     return captured.outside.device is not None or _saving(captured.graph.ops) > cost
-
-
-def _is_exact(op: Op) -> bool:
-    """Whether it gives NumPy's bits."""
-    are_real = all(x.dtype.kind in "biuf" for x in op.inputs)
-    is_on_integers = all(x.dtype.kind in "biu" for x in op.inputs + op.outputs)
-    return not _is_arithmetic(op) or is_on_integers or (are_real and op.name in _EXACT)
 
 
 def _loss(ops: list[Op]) -> float:
@@ -117,7 +105,7 @@ def is_better_left_to_python(captured: Captured) -> bool:
         return False
     # A guard stands for Python's work that has been done while compiling.
     gain = _saving(ops, 0) + _STEP * len(outside.guards.steps)
-    return gain < loss and all(map(_is_exact, captured.graph.walk()))
+    return gain < loss and is_exact(captured.graph)
 
 
 def is_mostly_guards(captured: Captured) -> bool:
@@ -132,6 +120,17 @@ def is_mostly_guards(captured: Captured) -> bool:
         for op in captured.graph.walk()
     )
     return is_light and not is_numpys and _EXPRESSION * captured.expressions < _ENTRY + _GUARD * guards
+
+
+def may_lose(captured: Captured) -> bool:
+    """Whether a whole function spends time outside native code, and has the same bits either way."""
+    assert captured.graph is not None
+    outside = captured.outside
+    if outside.device or outside.sharding or captured.has_stubs:
+        return False
+    has_calls = any(x.name == "call" and not x.attrs["callee"].role for x in captured.graph.walk())
+    leaves_native_code = has_calls or captured.written_back or len(outside.guards.steps) >= _MANY_GUARDS
+    return bool(leaves_native_code) and is_exact(captured.graph)
 
 
 def outline_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
