@@ -13,8 +13,9 @@ from plait.capture.core import control
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container, Stored
 from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import CONTAINERS
-from plait.capture.core.objects import Either
+from plait.capture.core.objects import Either, Instance
 from plait.capture.core.texts import Text
 from plait.capture.core.trace import assume, builder, fail, refuse
 from plait.capture.core.tracers import Array, Scalar
@@ -83,6 +84,7 @@ def _bits(key: Any) -> Value:
         or isinstance(key, enum.Enum)
         or ops.dtype_of(key).kind == "c"
     ):
+        ask_to_store(*[key] * (is_plain and isinstance(key, Instance)))
         cause = f"a {protocols.type_of(key).__name__} is a key of a container that is built at run time"
         refuse(cause, "use numbers, strings or tuples as keys", NeedsUnrolling)
     value = ops.value_of(key)

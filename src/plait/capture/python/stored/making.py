@@ -31,6 +31,7 @@ from plait.capture.python.stored import items, prelude
 from plait.capture.python.stored.following import follow
 from plait.capture.python.stored.instances import StoredObject
 from plait.capture.python.stored.sequences import UNLIMITED, StoredDeque, StoredList
+from plait.capture.python.stored.sets import StoredSet
 from plait.capture.python.stored.tables import StoredTable
 from plait.ir.dtypes import BOOL, FLOAT64
 from plait.ir.graph import Block
@@ -54,7 +55,8 @@ def new(cls: type, site: Site = None, limit: Size = UNLIMITED) -> Any:
         return items.empty(arena().family(site, StoredList, cls))
     if cls is collections.deque:
         return items.empty(arena().family(site, StoredDeque, cls), head=0, changes=0, limit=limit)
-    return items.empty(arena().family(site, StoredTable, cls), used=0, changes=0)
+    made = items.empty(arena().family(site, StoredSet if cls is set else StoredTable, cls), used=0, changes=0)
+    return made.started() if cls is set else made
 
 
 def _without_unrolling(made: Any, source: Any) -> Any:
@@ -86,11 +88,12 @@ def stored_copy(value: Any, site: Site) -> Any:
     if type(value) is list:
         (made := new(list, site)).fill(value)
         return made
-    return (
-        _filled(new(type(value), site), value)
-        if type(value) in CONTAINERS
-        else refuse("this container cannot be stored")
-    )
+    if type(value) not in CONTAINERS:
+        refuse("this container cannot be stored")
+    made = new(type(value), site)
+    if type(value) is set and value:
+        made.forget_order()
+    return _filled(made, value)
 
 
 def born_at(value: Any, site: Site) -> Any:
@@ -107,7 +110,8 @@ def has_run_time_keys(keys: Any, are_pairs: bool = False) -> bool:
 
 
 def set_of(keys: list[Any], site: Site) -> Any:
-    return _filled(new(set, site), keys) if has_run_time_keys(keys) else set(iteration.items_of(keys))
+    is_stored = arena().is_stored(site) or has_run_time_keys(keys)
+    return _filled(new(set, site), keys) if is_stored else set(iteration.items_of(keys))
 
 
 def dict_of(pairs: list[Any], site: Site) -> Any:
@@ -116,7 +120,10 @@ def dict_of(pairs: list[Any], site: Site) -> Any:
     return dict(iteration.items_of(pairs))
 
 
-implements(prelude.may_be)(lambda a, b: isinstance(a, Stored) and a._family is b._family)
+implements(prelude.new_set)(lambda: new(set))
+implements(prelude.may_be)(
+    lambda a, b: isinstance(a, Stored) and isinstance(b, Stored) and a._family is b._family
+)
 
 
 @implements(prelude.in_any_order)

@@ -233,6 +233,8 @@ class Counter(Dict):
 
 
 class Set:
+    """The items of each operand are taken in CPython's order, as that decides the order of the result."""
+
     __contains__ = Dict.__contains__
 
     def add(self: Any, key: Any) -> None:
@@ -251,61 +253,103 @@ class Set:
     def pop(self: Any) -> Any:
         if not self:
             raise KeyError("pop from an empty set")
-        self.remove(key := self.only_key())
-        return key
+        self.delete_at(place := self.next_to_pop())
+        return self.key_at(place)
 
-    def update(self: Any, keys: Any, /) -> None:
-        for key in in_any_order(keys):
-            self.add(key)
-
-    def __ior__(self: Any, other: Any) -> Any:
-        if not isinstance(other, set):
-            return NotImplemented
-        self.update(other)
-        return self
+    def update(self: Any, *sources: Any) -> None:
+        for source in sources:
+            is_a_copy = self.make_room_for(source)
+            for key in self.fed_by(source):
+                self.add(key)
+            if is_a_copy:
+                self.take_slots_of(source)
 
     def copy(self: Any) -> Any:
         return set(self)
 
-    def __or__(self: Any, other: Any) -> Any:
-        return set(self).__ior__(other)
-
-    def __and__(self: Any, other: Any) -> Any:
-        if not isinstance(other, set):
-            return NotImplemented
-        if len(other) > len(self):  # of equal keys, that of the smaller set is taken
-            return {x for x in in_any_order(self) if x in other}
-        return {x for x in in_any_order(other) if x in self}
-
-    def __isub__(self: Any, other: Any) -> Any:
-        if not isinstance(other, set):
-            return NotImplemented
-        for key in list(in_any_order(other)):
-            self.discard(key)
-        return self
-
-    def __sub__(self: Any, other: Any) -> Any:
-        return {x for x in in_any_order(self) if x not in other} if isinstance(other, set) else NotImplemented
-
-    def __xor__(self: Any, other: Any) -> Any:
-        return self.symmetric_difference(other) if isinstance(other, set) else NotImplemented
-
-    def union(self: Any, other: Any, /) -> Any:
-        return self | set(other)
+    def union(self: Any, *others: Any) -> Any:
+        made = set(self)
+        for other in others:
+            if not (may_be(self, other) and self is other):
+                made.update(other)
+        return made
 
     def intersection(self: Any, other: Any, /) -> Any:
-        return self & other if isinstance(other, set) else {x for x in other if x in self}
+        made = new_set()
+        if made.keeps_order() and may_be(self, other) and self is other:
+            made.update(self)
+        elif isinstance(other, (set, frozenset)) and len(other) > len(self):
+            for key in made.fed_by(self):
+                if key in other:
+                    made.add(key)
+        else:
+            for key in made.fed_by(other):
+                if key in self:
+                    made.add(key)
+        return made
+
+    def intersection_update(self: Any, other: Any, /) -> None:
+        kept = self.intersection(other)
+        self.clear()
+        self.take_size_of(kept)
+        for key in self.fed_by(kept):
+            self.add(key)
+        self.take_slots_of(kept)
 
     def difference(self: Any, other: Any, /) -> Any:
-        return self - set(other)
+        made, is_a_table = new_set(), isinstance(other, (set, frozenset)) or type(other) is dict
+        if not is_a_table or (made.keeps_order() and len(self) >> 2 > len(other)):
+            made.update(self)
+            made.difference_update(other)
+            return made
+        for key in made.fed_by(self):
+            if key not in other:
+                made.add(key)
+        return made
+
+    def difference_update(self: Any, other: Any, /) -> None:
+        if may_be(self, other) and self is other:
+            self.clear()
+            return
+        for key in in_any_order(other):
+            self.discard(key)
+        self.tidy()
 
     def symmetric_difference(self: Any, other: Any, /) -> Any:
-        theirs = set(other)
-        found = self - theirs
-        for key in in_any_order(theirs):
-            if key not in self:
-                found.add(key)
-        return found
+        made = new_set()
+        made.update(other)
+        for key in made.fed_by(self):
+            if (place := made.find(key)) >= 0:
+                made.delete_at(place)
+            else:
+                made.insert_new(key)
+        return made
+
+    def __or__(self: Any, other: Any) -> Any:
+        return self.union(other) if isinstance(other, (set, frozenset)) else NotImplemented
+
+    def __and__(self: Any, other: Any) -> Any:
+        return self.intersection(other) if isinstance(other, (set, frozenset)) else NotImplemented
+
+    def __sub__(self: Any, other: Any) -> Any:
+        return self.difference(other) if isinstance(other, (set, frozenset)) else NotImplemented
+
+    def __xor__(self: Any, other: Any) -> Any:
+        return self.symmetric_difference(other) if isinstance(other, (set, frozenset)) else NotImplemented
+
+    def __ior__(self: Any, other: Any) -> Any:
+        return (self.update(other), self)[1] if isinstance(other, (set, frozenset)) else NotImplemented
+
+    def __iand__(self: Any, other: Any) -> Any:
+        is_a_set = isinstance(other, (set, frozenset))
+        return (self.intersection_update(other), self)[1] if is_a_set else NotImplemented
+
+    def __isub__(self: Any, other: Any) -> Any:
+        return (
+            (self.difference_update(other), self)[1]
+            if isinstance(other, (set, frozenset))
+            else NotImplemented
+        )
 
     def issubset(self: Any, other: Any, /) -> Any:
         return self <= set(other)
@@ -417,6 +461,11 @@ def is_same_item(item: Any, wanted: Any) -> Any:
 def may_be(first: Any, second: Any) -> bool:
     """Capture has its own version, which answers while compiling."""
     return first is second
+
+
+def new_set() -> Any:
+    """Capture has its own version, which gives a stored one at once."""
+    return set()
 
 
 def in_any_order(items: Any) -> Any:

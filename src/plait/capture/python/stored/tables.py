@@ -1,4 +1,4 @@
-"""Stored dicts and sets. Entries are in the order of insertion, and chained by their hashes."""
+"""Stored dicts, on which sets build. Entries are in the order of insertion, and chained by their hashes."""
 
 from __future__ import annotations
 
@@ -12,9 +12,8 @@ from plait.capture.core import columns, control
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container, arena
 from plait.capture.core.columns import Ints
-from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import Cell
-from plait.capture.core.trace import assume, builder, current, only_if, refuse, repeat
+from plait.capture.core.trace import assume, builder, current, only_if, repeat
 from plait.capture.core.tracers import integer
 from plait.capture.python import iteration, protocols
 from plait.capture.python.iteration import Consumer, Indexed, Producer
@@ -129,6 +128,7 @@ class StoredTable(Holding):
                 for name in ("key", "value"):
                     self._column(name).copy(old + k, place)
                 self._link(place, hash)
+                self._moved(old + k, place)
                 self._set(used=place - start + 1)
 
             only_if(b.compare("less_equal", 0, hash := self._ints("hash")[old + k]), move)
@@ -138,6 +138,9 @@ class StoredTable(Holding):
         repeat(self._field("capacity"), lambda k: self._ints("bucket").add(start + k, NONE))
         self._set(used=0)
         repeat(count, keep)
+
+    def _moved(self, old: Size, new: Size) -> None:
+        """An entry has."""
 
     def do_insert_new(self, key: Any, value: Any = None) -> None:
         self._require_own()
@@ -185,11 +188,10 @@ class StoredTable(Holding):
     def do_in_any_order(self) -> Producer:
         return self._entries(self.do_key_at)
 
-    def do_only_key(self) -> Any:
-        """Which of several a set would give depends on Python's order."""
-        cause = "an item is popped from a set of several that is built at run time"
-        assume(builder().compare("equal", self._size(), 1), cause, "pop from `sorted(...)` of it", True)
-        return self.do_key_at(self.do_last_place())
+    def _walk(self) -> tuple[Size, Callable[[Size], tuple[Size, Size]]]:
+        """The steps of a loop over it. Each gives a mark, which is negative without an entry, and a place."""
+        start = self._field("start")
+        return self._field("used"), lambda k: (self._ints("hash")[start + k], start + k)
 
     def _entries(self, item: Callable[[Any], Any]) -> Producer:
         changes = self._field("changes")
@@ -200,33 +202,32 @@ class StoredTable(Holding):
             return True
 
         def drive(consume: Consumer) -> None:
-            def step(place: Any) -> Any:
+            def step(position: Any) -> Any:
+                mark, place = map(integer, look(ops.to_size(position)))
                 return control.branch(
-                    integer(self._ints("hash")[ops.to_size(place)]) >= 0,
+                    mark >= 0,
                     lambda: control.branch(consume(item(place)), is_unchanged, lambda: False),
                     lambda: True,
                 )
 
             is_unchanged()
-            start = self._field("start")
-            iteration.for_each(Indexed(self._field("used"), lambda k: integer(start + ops.to_size(k))), step)
+            count, look = self._walk()
+            iteration.for_each(Indexed(count, lambda k: k), step)
 
         return Producer(drive)
 
     def _iterated(self) -> Producer:
-        if self._family.cls is set:
-            cause = "the order of a set that is built at run time would not be Python's"
-            refuse(cause, "loop over `sorted(...)` of it, or use a dict", NeedsUnrolling)
         return self.do_in_any_order()
 
     def _indexed(self) -> Indexed:
         return iteration.indexed(self._iterated())
 
+    def _live_places(self, cell: Any) -> str:
+        start = cell.int("start")
+        return f"place in range({start}, {start} + {cell.int('used')}) if {cell.int('hash', 'place')} >= 0"
+
     def _rebuilt(self, cell: Any, rebuilder: Any) -> tuple[str, str]:
-        cls, start, key = self._family.cls, cell.int("start"), cell.value("key")
-        places = f"place in range({start}, {start} + {cell.int('used')}) if {cell.int('hash', 'place')} >= 0"
-        if cls is set:
-            return "set()", f"made.update([{key} for {places}])"
+        cls, places, key = self._family.cls, self._live_places(cell), cell.value("key")
         make = arena().notes.get((self._family, "factory"))
         factory = (
             ""

@@ -1,0 +1,86 @@
+"""The hashes that CPython itself gives, which decide the order of a set. They are held as uint64."""
+
+from __future__ import annotations
+
+import enum
+import sys
+from typing import Any
+
+import numpy as np
+
+from plait.capture.core import control
+from plait.capture.core import operands as ops
+from plait.capture.core.arena import Stored
+from plait.capture.core.objects import Either
+from plait.capture.core.trace import builder
+from plait.capture.core.tracers import Scalar
+from plait.capture.numpy.ufuncs import apply
+from plait.capture.python.mixed_numbers import as_each_type, is_mixed
+from plait.ir.dtypes import FLOAT64, INT64, UINT64
+from plait.ir.graph import Value
+
+_BASE = 2**61
+"""A number's hash is its value modulo one less than this, so each digit in this base counts alike."""
+_XXHASH = 11400714785074694791, 14029467366897019727, 2870177450012600261
+
+
+def word(number: int) -> Value:
+    return builder().constant(np.uint64(number % 2**64))
+
+
+def is_known(key: Any) -> bool:
+    """A string's has a secret seed. An object's is its address, for which any number may stand."""
+    if isinstance(key, Either | tuple):
+        return all(map(is_known, key.options if isinstance(key, Either) else key))
+    return key is None or isinstance(key, str | bytes | enum.Enum | Stored) or ops.is_scalar(key)
+
+
+def _unless_reserved(hash: Value, instead: int) -> Value:
+    return apply("where", apply("equal", hash, word(-1)), word(instead), hash)
+
+
+def _digit_sum(x: Value) -> Value:
+    b, base = builder(), float(_BASE)
+
+    def step(_: Value, carries: list[Value]) -> list[Value]:
+        rest, total = carries
+        is_large = apply("less_equal", base, rest)
+        digit = apply("where", is_large, b.constant(0.0), apply("trunc", rest))
+        scale = apply("where", is_large, b.constant(1 / base), b.constant(base))
+        rest = apply("multiply", apply("subtract", rest, digit), scale)
+        return [apply("less", 0.0, rest), rest, apply("add", total, b.cast(b.cast(digit, INT64), UINT64))]
+
+    x = apply("where", apply("isfinite", x), apply("absolute", x), b.constant(float(sys.hash_info.inf)))
+    return b.loop(None, [apply("stop_gradient", x), word(0)], step, b.constant(True))[1]
+
+
+def _of_number(value: Value) -> Value:
+    b = builder()
+    if value.dtype.kind in "bu":
+        return apply("remainder", b.cast(value, UINT64), word(_BASE - 1))
+    value = b.cast(value, INT64 if value.dtype.kind == "i" else FLOAT64)
+    is_negative = apply("less", value, b.constant(0, value.dtype))
+    size = b.cast(apply("absolute", value), UINT64) if value.dtype == INT64 else _digit_sum(value)
+    size = apply("remainder", size, word(_BASE - 1))
+    return _unless_reserved(apply("where", is_negative, apply("subtract", word(0), size), size), -2)
+
+
+def _of_tuple(key: tuple[Any, ...]) -> Value:
+    outer, inner, seed = _XXHASH
+    total = word(seed)
+    for part in key:
+        total = apply("add", total, apply("multiply", python_hash(part), word(inner)))
+        halves = apply("left_shift", total, word(31)), apply("right_shift", total, word(33))
+        total = apply("multiply", apply("bitwise_or", *halves), word(outer))
+    return _unless_reserved(apply("add", total, word(len(key) ^ seed ^ 3527539)), 1546275796)
+
+
+def python_hash(key: Any) -> Value:
+    if is_mixed(key) or isinstance(key, Either):
+        options = as_each_type(key) if is_mixed(key) else key
+        return ops.value_of(control.on_each_option(lambda x: Scalar(python_hash(x)), options))
+    if isinstance(key, tuple):
+        return _of_tuple(key)
+    if isinstance(key, Stored):
+        return builder().cast(builder().size(key._number), UINT64)
+    return _of_number(ops.value_of(key)) if isinstance(key, Scalar) else word(hash(key))
