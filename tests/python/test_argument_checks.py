@@ -174,7 +174,9 @@ def test_a_short_loop_over_constants_gives_constants():
     check(halved, X)
 
 
-def test_popping_the_only_item_of_a_set():
+def test_popping_the_only_item_of_a_set_whose_order_is_unknown(monkeypatch):
+    monkeypatch.setattr("plait.capture.python.stored.slots.are_this_pythons", lambda: False)
+
     def common(labels):
         return {int(x) for x in labels}.pop()
 

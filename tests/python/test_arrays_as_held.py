@@ -519,3 +519,68 @@ def test_a_time_as_an_argument_may_change_its_value_and_unit():
 
 def since(days, start):
     return days - start, days > start
+
+
+def test_each_conversion_of_a_mixed_frame_is_a_new_array():
+    def centred(frame):
+        raw, means = frame.to_numpy(), np.zeros(3)
+        for k in range(3):
+            values = frame[["u", "k"]].to_numpy()
+            values[:, 0] += 1
+            means[k] = values[:, 0].max()
+        frame.to_numpy()[:] = 0
+        return raw, means, np.array(frame)
+
+    frame = pd.DataFrame({"u": np.linspace(0, 1, 9), "k": np.arange(9)})
+    for got, expected in zip(plait.jit(centred, strict=True)(frame), centred(frame)):
+        np.testing.assert_array_equal(got, expected, strict=True)
+
+
+def test_a_frame_over_a_written_array_is_refused():
+    def raised(x, frame):
+        x += 1
+        return frame.to_numpy().sum()
+
+    compiled, x = plait.jit(raised, strict=True), np.ones(5)
+    frame = pd.DataFrame({"u": x, "k": np.zeros(5, int)}, copy=False)
+    assert compiled(x.copy(), frame) == 5
+    with pytest.raises(plait.CompileError, match="a column of frame shares memory"):
+        compiled(x, frame)
+
+
+def test_two_maps_of_one_file(tmp_path):
+    def cleared(source, target):
+        doubled = source * 2
+        target[:] = 0
+        return doubled.sum()
+
+    np.ones(2000).tofile(path := tmp_path / "data")
+    compiled, source = plait.jit(cleared, strict=True), np.memmap(path, "f8", "r", shape=1000)
+    assert compiled(source, np.memmap(path, "f8", "r+", offset=8000)) == 2000
+    assert compiled(source, np.memmap(path, "f8", "c", shape=1000)) == 2000
+    with pytest.raises(plait.CompileError, match="the file of source shares memory"):
+        compiled(source, np.memmap(path, "f8", "r+", offset=7992, shape=1000))
+
+
+def test_views_of_times_are_writeable_as_in_numpy():
+    def later(times):
+        rows = np.atleast_2d(times.copy())
+        rows += np.timedelta64(1, "D")
+        return rows
+
+    def through_a_window(times):
+        np.lib.stride_tricks.sliding_window_view(times, 2)[0] = times[3]
+
+    check(later, np.arange(4).astype("M8[D]"))
+    check(through_a_window, np.arange(4).astype("M8[D]"), raises=ValueError)
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_a_result_of_another_type_undoes_the_call():
+    def listed(x, times, rng):
+        x += rng.random()
+        return times.tolist(), rng.bit_generator.state["state"]["state"]
+
+    times, x, y = np.array(["2020-01-01", "NaT"], "M8[D]"), np.ones(60_000), np.ones(60_000)
+    assert plait.jit(listed)(x, times, np.random.default_rng(0)) == listed(y, times, np.random.default_rng(0))
+    np.testing.assert_array_equal(x, y)

@@ -127,7 +127,7 @@ class Clock:
 @pytest.mark.parametrize("function", [doubled_in_place, doubled_in_a_frame])
 class TestRaces:
     def test_python_takes_over_until_its_calls_grow(self, function, monkeypatch):
-        clock = Clock(monkeypatch, plait.jit(function), 5e-5)
+        clock = Clock(monkeypatch, plait.jit(function), 1e-8)
         assert clock.call(30) == "n" * 15 + "pnpnpnp" + "p" * 8
         clock.plain = 1e-3
         assert clock.call(30) == "p" + "n" * 16 + "p" + "n" * 12

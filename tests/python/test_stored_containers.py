@@ -349,10 +349,6 @@ def test_memory_is_reused_between_iterations(monkeypatch):
         assert plait.jit(hoarding)(KEYS, 500) == hoarding(KEYS, 500)
 
 
-def in_a_sets_order(keys):
-    return list({int(key) * 1000 for key in keys})
-
-
 def writing_a_held_array(keys):
     zeros = np.zeros(2)
     table = {key: zeros for key in keys}
@@ -374,7 +370,7 @@ def adding_under_a_loop(keys):
         table[key + 100] = 0
 
 
-@pytest.mark.parametrize("function", [in_a_sets_order, writing_a_held_array, adding_under_a_loop])
+@pytest.mark.parametrize("function", [writing_a_held_array, adding_under_a_loop])
 def test_what_would_differ_from_python_is_refused(function):
     with pytest.raises(plait.CompileError):
         plait.jit(function, strict=True)(KEYS[:40])

@@ -82,7 +82,7 @@ def test_labels_that_are_written_as_numbers():
 
     groups = np.array(["a", "b"])
     compiled = check(rename, groups, np.zeros(2, np.uint32))
-    with pytest.raises(plait.CompileError, match="its memory is written"):
+    with pytest.raises(plait.CompileError, match="holds strings, shares memory"):
         compiled(groups, groups.view(np.uint32))
 
 
@@ -265,8 +265,8 @@ def test_the_class_of_a_value():
     check(lambda x: [v.__class__ for v in (x, x[0], float(x[0]), collections.defaultdict(int))], X)
 
 
-def test_a_search_of_a_set_may_not_stop_before_an_error():
-    refused(lambda x: all(1 / k > 5 for k in {int(3 * a) for a in x}), X, match="run time")
+def test_a_search_of_a_set_meets_errors_in_pythons_order():
+    check(lambda x: all(1 / k > 5 for k in {int(3 * a) for a in x}), X, raises=...)
 
 
 def test_what_a_value_has_is_not_what_its_class_has():

@@ -18,7 +18,7 @@ from plait.capture import numpy, python
 from plait.capture.core import control, direct, libraries
 from plait.capture.core.arena import Arena, Knowledge, Need, arena
 from plait.capture.core.budget import MOST_EXPRESSIONS, Budget, OverBudget, Patience
-from plait.capture.core.errors import CompileError, Unsupported
+from plait.capture.core.errors import CompileError, LostIdentity, Unsupported
 from plait.capture.core.guards import History, Restart
 from plait.capture.core.merged_orders import MergedOrders
 from plait.capture.core.objects import Wrapper
@@ -369,7 +369,11 @@ def _set_aside(error: CompileError, asides: dict[tuple[str, int], CompileError])
         y for x in reversed(chain) if libraries.is_users_file(x.file, chain[0].file) for y in parts_of(x)
     ]
     line = next((x for x in lines if x not in asides), None)
-    is_hopeless = isinstance(error, OverBudget) or NAME in error.cause or "differentiated path" in error.cause
+    is_hopeless = (
+        isinstance(error, OverBudget | LostIdentity)
+        or NAME in error.cause
+        or "differentiated path" in error.cause
+    )
     if line is None or is_hopeless or len(asides) >= _MOST_ASIDES:
         return False
     header = asides.get((line[0], -line[1]))

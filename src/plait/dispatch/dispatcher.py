@@ -156,6 +156,7 @@ class Compiled(Selector, Wrapper):
         if (python := self._pythons.get(device)) is None:
             options = replace(self.options, device=device or self.options.device)
             python = self._pythons.setdefault(device, Python(self.function, options, self.patience))
+        python.take_callers_filters()
         while isinstance(callee, Compiled):
             callee = callee.function
         try:

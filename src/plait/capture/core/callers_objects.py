@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from plait.capture.core import libraries
+from plait.capture.core import libraries, stacking
 from plait.capture.core.object_parts import arrays_inside
 from plait.capture.core.objects import Foreign
 from plait.capture.core.outside import surroundings
@@ -43,7 +43,7 @@ def at_run_time(value: Any) -> Any:
     held = guards.bind(f"{guards.constant(arrays_inside)}([{source}])")
     is_alike = f"{guards.constant(_kinds)}({source}, {held}) == {guards.constant(_kinds(real, arrays))}"
     guards.require(is_alike, f"the dtypes or the ranks of {label} changed")
-    outside.forbid_writes(arrays, held, label)
+    outside.keep_unwritten(arrays, held, f"an item of {label}", stacking.overlaps)
     return Opaque(outside.object(source), libraries.duplicate(real))
 
 

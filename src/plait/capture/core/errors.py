@@ -68,6 +68,10 @@ class Unsupported(CompileError):
     """No other way of capturing the function changes this, if its line is reached."""
 
 
+class LostIdentity(Unsupported):
+    """Nor can Python tell which things are one, once compiled code has copied them."""
+
+
 class LeftCompiledRange(CompileError):
     """At run time, a value did something that its compiled type cannot: an int outgrew 64 bits, say."""
 

@@ -24,6 +24,8 @@ class Holder(Foreign):
 
     original: Any
     path: str
+    is_selection: bool = False
+    """Whether the program has made it from some columns of another."""
 
 
 @dataclass(eq=False)

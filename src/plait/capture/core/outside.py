@@ -12,7 +12,7 @@ import os
 import re
 import threading
 import types
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, cast
 
 import numpy as np
@@ -38,6 +38,7 @@ from plait.capture.core.guises import Disguised, Guise, held_as
 from plait.capture.core.heap import UNBOUND, Cell, Slot
 from plait.capture.core.holders import Holder, Labels, Records, Table, is_holder
 from plait.capture.core.lists import Range, slot_for
+from plait.capture.core.mapped_files import is_mapped_twice
 from plait.capture.core.objects import (
     Foreign,
     Function,
@@ -86,7 +87,7 @@ class Outside(Definitions):
         self.lists_read = lists_read
         self.logs: dict[Slot, Log] = {}
         self.registries: list[Registry] = []
-        self._labels: list[Labels] = []
+        self._unwatched: dict[tuple[str, Callable[[Any, Any], bool]], tuple[Any, str]] = {}
         self.objects: list[str] = []
         self._taken: dict[str, Any] = {}
         self._functions: dict[types.FunctionType, Function] = {}
@@ -94,7 +95,6 @@ class Outside(Definitions):
         self._namespaces: dict[int, Any] = {}
         """The objects that have been taken, by the id of their `__dict__`."""
         self.reads_objects = False
-        self._stacks: list[tuple[list[Any], str, str]] = []
         self.has_varying_text = False
 
     def object(self, expression: str) -> Value:
@@ -133,6 +133,9 @@ class Outside(Definitions):
             self.originals[name], self.paths[name] = value, path
             self._taken[name] = self._convert(value, name, path, static)
         return self._taken[name]
+
+    def variable_of(self, taken: Any) -> str | None:
+        return next((name for name, x in self._taken.items() if x is taken), None)
 
     def has_hidden_state(self) -> bool:
         """Whether the program uses an object that could hold numbers where no guard sees them."""
@@ -292,12 +295,14 @@ class Outside(Definitions):
             is_mapped = value._mmap is not None  # type: ignore[attr-defined]
             guards.require(f"({name}._mmap is not None) is {is_mapped}", f"the file of {path} changed")
             guise = guise if is_mapped else Guise(kind, value.dtype)
+            if is_mapped:
+                self.keep_unwritten(value, name, f"the file of {path}", is_mapped_twice)
         memory, own = staging.numbers_of(value), guards.bind(f"{guards.constant(staging.numbers_of)}({name})")
         if value.dtype.names is not None:
             traced: Array = self._records(memory, own, path, guise, leading)
         elif kind is np.ndarray and value.dtype.kind in "US" and not (leading or current().budget.has_frames):
-            self._labels.append(labels := Labels.of(value, name, path))
-            return labels
+            self.keep_unwritten(value, name, f"{path}, which holds strings,", staging.may_overlap)
+            return Labels.of(value, name, path)
         elif held_as(value.dtype) is None:
             fix = "convert it to a boolean, integer, float or complex dtype"
             return Foreign(name, f"{path} has the dtype {value.dtype}", fix)
@@ -446,22 +451,27 @@ class Outside(Definitions):
         """Its items are copies, so writing one or giving it out is refused, and the list is taken apart."""
         whole = self.take(table, f"{self.guards.constant(stacking.stacked)}({name})", path)
         self._entries[slot_for(copy)] = self.guards.bind(f"[*{name}]")
-        self.forbid_writes(value, name, path)
+        self.keep_unwritten(value, name, f"an item of {path}", stacking.overlaps)
         item = ArrayForm(whole.dtype, whole.extents[1:], is_untraced=True)
         with builder().for_good():
             return forms.Rows(slot_for(copy), item).holding(whole.extents[0], [whole.value])
 
-    def forbid_writes(self, arrays: list[Any], name: str, path: str) -> None:
-        """For arrays that are read where a write by the program would not be seen."""
-        self._stacks.append((arrays, name, path))
+    def keep_unwritten(
+        self, thing: Any, source: str, what: str, overlaps: Callable[[Any, Any], bool]
+    ) -> None:
+        """For something that is read where a write to an array that it overlaps would not be seen."""
+        self._unwatched[source, overlaps] = thing, what
 
-    def _guard_stacks(self) -> None:
-        for (items, name, path), storage in itertools.product(self._stacks, self._written):
-            array, source = self._memories[storage]
-            overlaps, test = stacking.overlaps(items, array), self.guards.constant(stacking.overlaps)
-            self.guards.require(f"{test}({name}, {source}) is {overlaps}", f"what {path} overlaps changed")
+    def _guard_unwatched(self) -> None:
+        for ((source, test), (thing, what)), storage in itertools.product(
+            self._unwatched.items(), self.written
+        ):
+            memory, name = self._memories[storage]
+            overlaps = test(thing, memory)
+            condition = f"{self.guards.constant(test)}({source}, {name}) is {overlaps}"
+            self.guards.require(condition, f"what {what} overlaps changed")
             if overlaps:
-                refuse(f"an item of {path} shares memory with an array that is written", "pass a copy")
+                refuse(f"{what} shares memory with an array that is written", "pass a copy of one of them")
 
     def _instance(self, value: Any, name: str, path: str) -> Any:
         kind = type(value)
@@ -501,20 +511,9 @@ class Outside(Definitions):
         for source, name in itertools.product(arena().imports, changed):
             self.guards.require(f"not {source}.holds({name})", "a container is now inside another")
         self._gather_texts()
-        self._guard_stacks()
+        self._guard_unwatched()
         self._guard_staged_copies()
-        self._guard_labels()
         self._guard_small_sizes()
-
-    def _guard_labels(self) -> None:
-        """Their contents are compiled in, so a write through a view of another dtype would be missed."""
-        written = [found for storage, found in self._memories.items() if storage in self._written]
-        for labels, (memory, name) in itertools.product(self._labels, written):
-            overlaps = staging.may_overlap(labels.array, memory)
-            condition = f"{self.guards.constant(staging.may_overlap)}({labels.source}, {name}) is {overlaps}"
-            self.guards.require(condition, f"whether {labels.path} is written changed")
-            if overlaps:
-                refuse(f"{labels.path} holds strings, and its memory is written", "pass a copy of it")
 
 
 def surroundings() -> Outside:

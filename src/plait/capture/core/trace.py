@@ -80,6 +80,8 @@ class Trace:
         """The lines that Python runs, each with the refusal that it met."""
         self.deferred: Collection[Any] = ()
         """The identities of the refusals that are left to the calls that reach them."""
+        self.handled: Raised | None = None
+        """What `sys.exception` gives at this point."""
         self.has_stubs = False
         """Whether there are such calls for which real arguments have yet to be found."""
         self.has_effects = False
@@ -95,11 +97,19 @@ class Trace:
     @property
     def settings(self) -> Any:
         """What the `with` statements around this point have set, which a handler outside them is without."""
-        return self.error_modes, self.warning_scopes, self.builder.on_discarding_imaginary, self.makes_items
+        b = self.builder
+        return (
+            self.error_modes,
+            self.warning_scopes,
+            b.on_discarding_imaginary,
+            self.makes_items,
+            self.handled,
+        )
 
     @settings.setter
     def settings(self, settings: Any) -> None:
-        self.error_modes, self.warning_scopes, self.builder.on_discarding_imaginary, self.makes_items = (
+        b = self.builder
+        self.error_modes, self.warning_scopes, b.on_discarding_imaginary, self.makes_items, self.handled = (
             settings
         )
 

@@ -61,7 +61,7 @@ def _variable_of_modes() -> contextvars.ContextVar[Any]:
 _MODES = _variable_of_modes()
 
 
-def _acting(modes: Mapping[str, Any] | None = None) -> dict[str, str]:
+def acting(modes: Mapping[str, Any] | None = None) -> dict[str, str]:
     return {kind: str(mode) for kind, mode in (modes or np.geterr()).items() if mode not in _PASSIVE}
 
 
@@ -142,10 +142,10 @@ def _seterr(*args: Any, **kwargs: Any) -> dict[str, Any]:
 def adopt_callers_modes() -> None:
     """`np.geterr` takes as long as a small call, so the guard first looks at the variable behind it."""
     callers, constant = current().part(_Callers), surroundings().guards.constant
-    callers.acting = _acting()
+    callers.acting = acting()
     is_same = f"{constant(_MODES.get)}() is {constant(_MODES.get())}"
     surroundings().guards.require(
-        f"{is_same} or {constant(_acting)}() == {callers.acting}", "np.errstate or np.seterr changed"
+        f"{is_same} or {constant(acting)}() == {callers.acting}", "np.errstate or np.seterr changed"
     )
 
 
@@ -161,7 +161,7 @@ def modes() -> dict[str, str]:
     found = outer | (trace.error_modes or {})
     if any(type(mode) is not str for mode in found.values()):
         refuse(_VARIES, _USE_ERRSTATE, NeedsUnrolling)
-    return _acting(found)
+    return acting(found)
 
 
 def in_force() -> tuple[Callable[[], Any], Callable[[Any], None]]:

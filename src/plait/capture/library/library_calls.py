@@ -194,6 +194,8 @@ class _Call:
                 changed = [self.arrays[position] for position in outcome.changed]  # C code ignores the flag
                 self.written = _distinct([*self.written, *(changed if more is others else more), *changed])
                 self.needs_copies = more is others
+                if Results.has_views(outcome):  # only those of writeable samples show which are read-only
+                    outcome = self._outcome(function, self.arrays)[0]
                 return outcome, is_steady and len(flatten(outcome.result)[1]) <= _MOST_RESULTS
         raise trials.Rejected
 
@@ -275,6 +277,7 @@ class _Call:
             )
         rebuilder.lines.append(f"result = {self._invocation(rebuilder, function, stand_in, args, kwargs)}")
         rebuilder.lines.append(f"arrays = {arrays}")
+        current().has_effects |= self.has_effect
         run = _as_in_program(rebuilder.function(results.extraction(rebuilder)))
         callee = Callee(
             self.name,

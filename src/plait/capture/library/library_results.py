@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array as stdlib_array
+import datetime
 import decimal
 import fractions
 import logging
@@ -11,12 +12,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from plait.capture.core import control, libraries
+from plait.capture.core import control, libraries, staging
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import LeftCompiledRange
 from plait.capture.core.object_parts import arrays_inside
 from plait.capture.core.rebuilding import Rebuilder
-from plait.capture.core.trace import refuse
+from plait.capture.core.trace import current, refuse, restartable
 from plait.capture.core.tracers import PYTHON_DTYPES, Array, Opaque, Scalar, integer, new_array, python_number
 from plait.capture.library.held_arrays import is_shared, shares
 from plait.capture.library.library_shapes import Prediction
@@ -85,6 +86,8 @@ class Results:
         self.viewed: list[Array] = []
         """The arguments that the result holds views of."""
         self.has_objects = False
+        self._may_vary = False
+        """Whether it has Python's own values, whose type may well depend on the data."""
         self._expressions: list[str] = []
         self._conditions: list[tuple[str, tuple[Any, ...]]] = []
         """Each has a `{}` for every constant or size that goes with it."""
@@ -120,6 +123,11 @@ class Results:
         for position, array in enumerate(self.arrays):
             if is_shared(outcome.arrays[position], held):
                 self.kept.append((array, self._output(Value(OBJECT), f"arrays[{position}]")))
+
+    @classmethod
+    def has_views(cls, outcome: Outcome) -> bool:
+        bases = ((leaf, cls._base_of(leaf, outcome)) for leaf in flatten(outcome.result)[1])
+        return any(k is not None and leaf is not outcome.arrays[k] for leaf, k in bases)
 
     def allow_argument(self, position: int | None, outcome: Outcome) -> None:
         """The result, which was a new array in the trial, is this argument itself for some values."""
@@ -160,6 +168,9 @@ class Results:
             self._expect(f"isinstance({path}, {{}})", logging.Logger)
         else:
             self._expect(f"type({path}) is {{}}", kind)
+        is_time = isinstance(leaf, datetime.date | datetime.timedelta)  # NaT gives None
+        self._may_vary |= kind is int or is_time
+        current().will_outgrow |= is_time or (kind is int and leaf.bit_length() > 32)
         if leaf is None:
             return lambda: None
         is_of_an_object = kind is np.matrix and base is None and outcome.held  # as a sparse matrix's `sum` is
@@ -221,15 +232,16 @@ class Results:
             Value(INDEX, 0, _LONGEST_AXIS) for _ in range(rank)
         ]
         offset, *rest = (self._output(x, f"{place}[{k}]").size for k, x in enumerate(numbers))
-        writeable = leaf.size <= np.size(leaf.base) and 0 not in leaf.strides
+        writeable = leaf.flags.writeable and not staging.overlaps_itself(leaf)
         return lambda: view_at(array, offset, tuple(rest[:rank]), tuple(rest[rank:]), writeable)
 
     def extraction(self, rebuilder: Rebuilder) -> str:
         """Adds the checks to the rebuilder's lines, and gives the expression for the outputs."""
-        name = self.name
+        cause = f"the type or the shape of what `{self.name}` returns depends on the data"
+        make = restartable(lambda: LeftCompiledRange(cause), is_remote=not self._may_vary)
 
         def unexpected() -> NoReturn:
-            raise LeftCompiledRange(f"the type or the shape of what `{name}` returns depends on the data")
+            raise make()
 
         for condition, operands in self._conditions:
             text = condition.format(*map(rebuilder.expression, operands))

@@ -54,6 +54,15 @@ def _is_left_to_libraries(category: Any) -> bool:
     return not category.__module__.startswith(("numpy", "scipy"))  # their functions may be native
 
 
+in_force = getattr(warnings, "_get_filters", lambda: warnings.filters)
+"""From Python 3.14, each context may have its own."""
+
+
+def making_errors() -> list[Any]:
+    """The filters in force under which NumPy would raise where compiled code does not."""
+    return [x for x in in_force() if x[0] == "error" and not _is_left_to_libraries(x[2])]
+
+
 def _refuse_discarding() -> None:
     refuse("a complex value is made real where a `ComplexWarning` is an error", "take its `.real`")
 
@@ -89,11 +98,11 @@ class Scope(Dated):
 implements(warnings.catch_warnings)(Scope)
 
 
-def filtered(function: Callable[..., Any]) -> Callable[..., Any]:
+def filtered(function: Callable[..., Any], may_add_filters: bool = False) -> Callable[..., Any]:
     """For a call at run time."""
     scopes = current().warning_scopes
     filters, record = [x for scope in scopes for x in scope.filters], any(x.record for x in scopes)
-    if not (filters or record):
+    if not (filters or record or (scopes and may_add_filters)):
         return function
 
     def run(*operands: Any) -> Any:

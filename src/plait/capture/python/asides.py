@@ -27,12 +27,14 @@ from plait.capture.core.outside import surroundings
 from plait.capture.core.rebuilding import Rebuilder
 from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import Array, Scalar, new_array, python_number
+from plait.capture.library import float_errors, warning_filters
 from plait.capture.library.library_calls import write_back_now
 from plait.capture.library.purity import Conduct
 from plait.capture.library.rehearsal import is_rehearsing
 from plait.capture.library.stillness import Locks, Stillness
 from plait.capture.library.undoing import note_effect
 from plait.capture.python import sparse_entry
+from plait.capture.python.exceptions import being_handled
 from plait.capture.python.variables import assigned
 from plait.ir.graph import OBJECT, Type, Value
 from plait.ir.primitives import Callee
@@ -168,6 +170,31 @@ def _call_whole(function: Any, variables: dict[str, Any], targets: list[str]) ->
         raise
 
 
+def _in_these_settings(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Under the `with` statements around this point. It first takes the exception being handled, or None."""
+    modes: dict[str, Any] = float_errors.modes() | (current().error_modes or {})
+
+    def unchanging(*args: Any) -> Any:
+        acting, filters = float_errors.acting(), [*warning_filters.in_force()]
+        result = function(*args)
+        has_new_error = any(x[0] == "error" and x not in filters for x in warning_filters.in_force())
+        if has_new_error or acting != float_errors.acting():
+            cause = "Python runs this statement, and it changes which errors or warnings are raised"
+            raise CompileError(cause, "use `with np.errstate(...)` in code that compiles")
+        return result
+
+    def run(handled: BaseException | None, *args: Any) -> Any:
+        with np.errstate(**modes) if modes else contextlib.nullcontext():
+            if handled is None:
+                return unchanging(*args)
+            try:
+                raise handled
+            except BaseException:
+                return unchanging(*args)
+
+    return warning_filters.filtered(run, may_add_filters=True)
+
+
 def run(
     body: Sequence[ast.stmt],
     origin: CompileError,
@@ -193,7 +220,10 @@ def run(
     rebuilder = Rebuilder(is_result=False)
     rebuilder.values.append(world)
     call = rebuilder.external("(function, args, kwargs)")
-    gather = rebuilder.function(f"{call}, {rebuilder.expression(given)}, {rebuilder.expression(boxes)}")
+    gather = rebuilder.function(
+        ", ".join([call, *map(rebuilder.expression, (given, boxes, being_handled()))])
+    )
+    call_whole = _in_these_settings(_call_whole)
     function = _function(body, list(given), namespace, file, location.function)
     classes, watched = frozenset(rebuilder.classes), [*targets] if builder().catcher else []
     # Capture cannot stop changes to a stored container, so no copy of one may stay where numbers come from.
@@ -205,14 +235,14 @@ def run(
     def execute(*operands: Any) -> list[Any]:
         if is_rehearsing():
             return [gather(*map(kept, operands))[1][x] for x in numeric]
-        arguments, old, places = gather(*map(kept, operands))
+        arguments, old, places, handled = gather(*map(kept, operands))
         old = {name: x.value if isinstance(x, Box) else x for name, x in old.items()}
         note_effect(execute, Conduct.REPORTS, (), {})
         try:
             with stillness.kept(
                 arguments, [old[x] for x in copied], classes, operands[0].locks, not numbers_given
             ):
-                variables = _call_whole(function, old, watched)
+                variables = call_whole(handled, function, old, watched)
                 for name, box in places.items():
                     box.value = variables.get(name, UNBOUND)
                 numbers = [variables.get(x) for x in numeric]

@@ -40,6 +40,10 @@ def exception_of(raised: Raised) -> Opaque:
     return Opaque(made, Exception())
 
 
+def being_handled() -> Opaque | None:
+    return exception_of(raised) if (raised := current().handled) else None
+
+
 def information_of(raised: Raised) -> list[Opaque]:
     """As from `sys.exc_info`."""
     error, others = exception_of(raised), [Value(OBJECT), Value(OBJECT)]
@@ -296,6 +300,7 @@ class Catcher:
 
     def _handle(self, raised: Raised) -> None:
         inner, current().settings = current().settings, self._settings
+        current().handled = raised
         try:
             self._choose_handler(raised)
         finally:

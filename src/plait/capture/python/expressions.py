@@ -43,6 +43,7 @@ from plait.capture.python.object_texts import text_of
 from plait.capture.python.protocols import length, truth
 from plait.capture.python.source import Definition
 from plait.capture.python.stored import making
+from plait.capture.python.stored.sets import StoredSet
 from plait.capture.python.variables import assigned, parameters
 from plait.ir import sizes
 from plait.ir.graph import Location
@@ -57,6 +58,7 @@ OPERATORS: dict[type, str] = {
 
 
 _IGNORING_ORDER = (any, all, set, min, max, sorted)
+_CONSUMERS = "sum fsum prod any all min max next list tuple set dict sorted fromiter join extend".split()  # noqa: SIM905
 _WITHOUT_EFFECT = ("isinstance", "abs", "len", "int", "float", "bool")
 _MAY_RAISE = (ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.LShift, ast.RShift, ast.Subscript)
 
@@ -69,6 +71,19 @@ def _carried_out(value: Any) -> Any:
     if not isinstance(value, Deferred):
         return value
     return operations.binary(value.name, _carried_out(value.left), _carried_out(value.right))
+
+
+def _closures_in(node: ast.AST) -> set[ast.AST]:
+    """What may read a comprehension's variables after their step."""
+    calls = (x for x in ast.walk(node) if isinstance(x, ast.Call))
+    used_up = (
+        y
+        for x in calls
+        if getattr(x.func, "id", getattr(x.func, "attr", "")) in _CONSUMERS
+        for y in x.args[:1]
+    )
+    found = {x for x in ast.walk(node) if isinstance(x, ast.Lambda | ast.GeneratorExp)}
+    return found - {node, *(x for x in used_up if isinstance(x, ast.GeneratorExp))}  # type: ignore[return-value]
 
 
 class Expressions:
@@ -340,7 +355,12 @@ class Expressions:
         return items
 
     def on_Set(self, node: ast.Set) -> Any:
-        return making.set_of(self._elements(node.elts), self._site(node))
+        made = making.set_of(self._elements(node.elts), self._site(node))
+        # Python merges starred sets, and three or more literals, from tables of their own.
+        is_literal = len(node.elts) > 2 and not any(isinstance(x, ast.Name) for x in ast.walk(node))
+        if isinstance(made, StoredSet) and (is_literal or any(isinstance(x, ast.Starred) for x in node.elts)):
+            made.forget_order()
+        return made
 
     def on_Dict(self, node: ast.Dict) -> Any:
         pairs: list[Any] = []
@@ -358,7 +378,7 @@ class Expressions:
             case ast.Call(_, [ast.GeneratorExp() as items], []) if any(
                 function is x for x in _IGNORING_ORDER
             ):
-                args: list[Any] = [self._in_any_order(items, stops=function is any or function is all)]
+                args: list[Any] = [self._in_any_order(items, function)]
             case ast.Call(_, [ast.Starred(starred)], []) if function is zip:
                 rows = self.evaluate(starred)
                 self.at(node)
@@ -478,15 +498,24 @@ class Expressions:
         name = getattr(node.func, "id", "")
         return name in _WITHOUT_EFFECT and self.variable(name).value is UNBOUND and not self.cell(name)
 
-    def _in_any_order(self, node: ast.GeneratorExp, stops: bool) -> Producer:
+    def _in_any_order(self, node: ast.GeneratorExp, function: Any) -> Any:
         """For a function to which the order is nothing, so that the items may be a stored set's."""
         first, *others = node.generators
         source = self.evaluate(first.iter)
         parts = [x for part in (node.elt, *first.ifs, *others) for x in ast.walk(part)]
-        may_skip_an_error = stops and any(isinstance(x, _MAY_RAISE) for x in parts)
-        if isinstance(source, Stored) and all(map(self._is_harmless, parts)) and not may_skip_an_error:
-            source = making.in_any_order(source)
-        return self._comprehension(node, lambda scope: scope.evaluate(node.elt), False, source)
+        may_skip_an_error = function in (any, all) and any(isinstance(x, _MAY_RAISE) for x in parts)
+        is_free = (
+            isinstance(source, StoredSet) and all(map(self._is_harmless, parts)) and not may_skip_an_error
+        )
+        is_shuffled = is_free and (function is not set or not source.has_order())
+        source = making.in_any_order(source) if is_shuffled else source
+        items = self._comprehension(node, lambda scope: scope.evaluate(node.elt), False, source)
+        if not (is_shuffled and function is set):
+            return items
+        made = making.new(set, self._site(node))
+        made.forget_order()
+        self.trace.language.call_method(made, "update", items)
+        return made
 
     def _comprehension(
         self, node: Any, element: Callable[[Expressions], Any], builds: bool, source: Any = UNBOUND
@@ -496,7 +525,7 @@ class Expressions:
         if is_iterator := isinstance(node, ast.GeneratorExp):
             outermost = iteration.begun(outermost)
         outside = set(ast.walk(generators[0].iter))
-        has_closures = any(isinstance(x, ast.Lambda) and x not in outside for x in ast.walk(node))
+        has_closures = any(x not in outside for x in _closures_in(node))
 
         def drive(consume: Consumer) -> None:
             scope = Expressions(

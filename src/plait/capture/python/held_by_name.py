@@ -73,7 +73,10 @@ def as_array(value: Any) -> Any:
 def item(holder: Holder, key: Any) -> Any:
     is_frame = not _is_file(holder) and not _is_series(holder)
     if is_frame and type(key) is list and {*map(type, key)} == {str} and _guarded(holder, _has_all, key):
-        return surroundings().take(holder.original[key], f"{holder.source}[{key}]", f"{holder.path}[{key}]")
+        _keep_unwritten(holder)
+        part = surroundings().take(holder.original[key], f"{holder.source}[{key}]", f"{holder.path}[{key}]")
+        part.is_selection = True
+        return part
     if not has(holder, key):
         fail(KeyError(key))
     outside, expression, path = surroundings(), f"{holder.source}[{key!r}]", f"{holder.path}[{key!r}]"
@@ -87,13 +90,34 @@ def item(holder: Holder, key: Any) -> Any:
     return found.copy("K") if isinstance(found, Array) else found
 
 
+def _has_column_in(frame: Any, memory: Any) -> bool:
+    return any(np.may_share_memory(x.values, memory) for _, x in frame.items() if _has_numpy_dtype(x))
+
+
+def _is_gathered(frame: Any) -> bool:
+    """Whether its values are a new array each time, as its columns do not lie in one."""
+    return not frame.size or not np.may_share_memory(frame.values, frame.iloc[:, 0].values)
+
+
+def _keep_unwritten(frame: Holder) -> None:
+    surroundings().keep_unwritten(frame.original, frame.source, f"a column of {frame.path}", _has_column_in)
+
+
 def _values(series: Holder) -> Any:
     if not _guarded(series, _has_numpy_dtype):
         kinds = [series.original.dtype] if _is_series(series) else series.original.dtypes
         kind = next(x for x in kinds if not isinstance(x, np.dtype))
         refuse(f"{series.path} has the dtype {kind} of pandas", "convert it with `astype` first")
-    found = surroundings().take(series.original.values, f"{series.source}.values", series.path)
-    return protocols.usable(found)[...]
+    found = protocols.usable(
+        surroundings().take(series.original.values, f"{series.source}.values", series.path)
+    )
+    if _is_series(series) or not found.writeable:
+        return found[...]
+    if _guarded(series, _is_gathered):
+        _keep_unwritten(series)
+        return found.copy("K")
+    found.storage.is_listed |= series.is_selection  # Python makes the selection anew each time
+    return found[...]
 
 
 def _to_numpy(series: Holder, dtype: Any = None, copy: Any = False, **others: Any) -> Any:

@@ -16,9 +16,11 @@ from plait.capture.core.tracers import Opaque
 from plait.capture.library.purity import Conduct
 from plait.capture.library.undoing import note_record
 from plait.capture.library.users_frames import called_from
+from plait.capture.python.exceptions import being_handled
 
 _LEVELS = {name: getattr(logging, name.upper()) for name in ("debug", "info", "warning", "error", "critical")}
-_HARMLESS = ("log", "exception", "isEnabledFor", "getEffectiveLevel", "getChild", "hasHandlers")
+_LEVELS |= {"exception": logging.ERROR, "log": None}
+_HARMLESS = ("isEnabledFor", "getEffectiveLevel", "getChild", "hasHandlers")
 
 
 @dataclass
@@ -48,16 +50,25 @@ def _guarded(test: Any, source: str | None, name: str, level: int) -> bool:
     return answer
 
 
+def _is_unseen(test: Any, source: str | None, name: str, args: tuple[Any, ...]) -> bool:
+    level = _LEVELS[name] or next(iter(args), None)
+    return type(level) is int and _guarded(test, source, name, level)
+
+
 def _emit(owner: Any, name: str, args: Any, kwargs: Any) -> None:
     """The owner is a logger, or the module `logging`."""
     located = called_from(builder().location)
+    handled = being_handled() if name == "exception" or "exc_info" in kwargs else None
 
-    def log(owner: Any, /, *args: Any, **kwargs: Any) -> None:
-        note_record(logging.root if owner is logging else owner, _LEVELS[name])
+    def log(owner: Any, handled: Any, /, *args: Any, **kwargs: Any) -> None:
+        note_record(logging.root if owner is logging else owner, _LEVELS[name] or args[0])
+        wanted = kwargs.get("exc_info", name == "exception")
+        if handled is not None and wanted and not isinstance(wanted, BaseException | tuple):
+            kwargs["exc_info"] = handled
         located(getattr(owner, name), args, kwargs)
 
     label = f"{'logging' if owner is logging else 'Logger'}.{name}"
-    current().language.call_library(log, [owner, *args], kwargs, name=label, conduct=Conduct.LOGS)
+    current().language.call_library(log, [owner, handled, *args], kwargs, name=label, conduct=Conduct.LOGS)
 
 
 def on_logger(logger: Opaque, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -69,11 +80,11 @@ def on_logger(logger: Opaque, name: str, args: tuple[Any, ...], kwargs: dict[str
         if levels.may_change and levels.are_relied_on:
             refuse(f"`{name}` changes a logger that the function also writes to", "set it up beforehand")
         raise NotNative
-    return None if _guarded(_is_silent, source, name, _LEVELS[name]) else _emit(logger, name, args, kwargs)
+    return None if _is_unseen(_is_silent, source, name, args) else _emit(logger, name, args, kwargs)
 
 
 def _on_root(name: str, /, *args: Any, **kwargs: Any) -> None:
-    if not _guarded(_root_is_silent, surroundings().guards.constant(logging.root), name, _LEVELS[name]):
+    if not _is_unseen(_root_is_silent, surroundings().guards.constant(logging.root), name, args):
         _emit(logging, name, args, kwargs)
 
 

@@ -15,9 +15,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from plait.capture.core.budget import Patience
-from plait.capture.core.errors import CompileError, LeftCompiledRange, Printed
+from plait.capture.core.errors import CompileError, LeftCompiledRange, LostIdentity, Printed
 from plait.capture.core.heap import UNBOUND
 from plait.capture.core.libraries import is_users_file
+from plait.capture.library import warning_filters
 from plait.capture.library.undoing import not_printing_again
 from plait.capture.program import Captured, compiling, location_of
 from plait.capture.python.outlines import BelongsInPython
@@ -230,6 +231,8 @@ class _Frame:
     def run(self, key: int) -> int:
         """Runs a piece, and gives the address at which Python goes on."""
         plan, cells = self.plan, self.cells
+        if warning_filters.in_force() != plan.python.filters and plan.python.keeps_all():
+            return max(key, ~key)
         if key in self.visits:
             self.visits[key] = count = self.visits[key] + 1
             if count & count - 1 and count % _MOST_VISITS_UNASKED:
@@ -298,6 +301,8 @@ class _Callee(_Part):
         if self.history.compiles > _MOST_COMPILES:
             self.python.give_up(function)
             return function(*args, **kwargs)
+        if warning_filters.in_force() != self.python.filters and self.python.keeps_all():
+            return function(*args, **kwargs)
         if self.was_refused and self.python.is_idle(function, args, kwargs):
             return self.python.run_idle(function, args, kwargs)
         self.python.entries += 1
@@ -319,10 +324,30 @@ class Python:
         self._running: set[tuple[int, int]] = set()
         self.entries = self.inexact_entries = 0
         """How often compiled code has been entered. Only whether they change matters."""
+        self.needs_identities = False
+        """If so, nothing is compiled: any part might copy what Python goes on to compare."""
+        self.filters: list[Any] | None = None
+        """The latest filters of warnings under which compiled code may run. It spares asking."""
+        self._callers_errors: list[Any] = []
         self._idle: dict[int, set[Any]] = {}
         """For each function, the outlines of the calls in which nothing was worth compiling."""
         self._alive: list[types.CodeType] = []
         """These know code objects by their ids, as hashing one is slow."""
+
+    def take_callers_filters(self) -> None:
+        if warning_filters.in_force() != self.filters and not self.needs_identities:
+            self.filters, self._callers_errors = (
+                [*warning_filters.in_force()],
+                warning_filters.making_errors(),
+            )
+
+    def keeps_all(self) -> bool:
+        """Whether no part may be compiled now, as when the program has made errors of NumPy's warnings."""
+        if self.needs_identities or warning_filters.making_errors() != self._callers_errors:
+            self.entries += 1  # the next call may have work to compile
+            return True
+        self.filters = [*warning_filters.in_force()]
+        return False
 
     def kept(self, selector: _Compiled) -> _Compiled:
         self.selectors.append(selector)
@@ -330,6 +355,8 @@ class Python:
 
     def note(self, error: CompileError) -> None:
         self.refusals.setdefault((error.location.file, error.location.line), error)
+        if isinstance(error, LostIdentity):
+            self.needs_identities, self.filters = True, None
 
     def give_up(self, function: types.FunctionType, only_outside_loops: bool = False) -> None:
         for known in self._callees[only_outside_loops:]:
@@ -383,7 +410,8 @@ class Python:
 
     def run(self, error: CompileError, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A call that has been refused."""
-        if isinstance(error, LeftCompiledRange) or not (found := callees.unbound(function)):
+        is_whole = self.needs_identities or isinstance(error, LeftCompiledRange | LostIdentity)
+        if is_whole or not (found := callees.unbound(function)):
             self.note(error)
             return function(*args, **kwargs)
         plain, args = found[0], (*found[1:], *args)
