@@ -122,7 +122,7 @@ class Column:
         if (new := _lasting(new, region)) != old:
             arena().is_stale |= (self.family, self.name) in arena().used
             self.family.forms[self.name] = new
-        for held in _families_in(new):
+        for held in families_in(new):
             held.holders.add(self.family)
 
     def get(self, position: Size) -> Any:
@@ -165,11 +165,11 @@ def _lasting(form: Form, region: Region) -> Form:
     return form
 
 
-def _families_in(form: Form) -> Iterator[Family]:
+def families_in(form: Form) -> Iterator[Family]:
     if isinstance(form, Reference):
         yield form.family.root
     for part in form.forms if isinstance(form, Composite) else getattr(form, "options", ()):
-        yield from _families_in(part)
+        yield from families_in(part)
 
 
 def new(family: Family) -> Any:

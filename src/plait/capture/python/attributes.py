@@ -72,6 +72,7 @@ from plait.capture.python.protocols import (
     usable,
     users_member,
 )
+from plait.capture.python.stored.sequences import StoredDeque
 
 _ABOUT_A_CLASS = ("__name__", "__qualname__", "__module__", "__mro__", "__class__", "__doc__")
 _BINARY = (*BINARY, *(f"r{name}" for name in BINARY), "lt", "le", "gt", "ge", "eq", "ne")
@@ -277,6 +278,8 @@ def get_attribute(value: Any, name: str) -> Any:
     if isinstance(value, type) and name in _ABOUT_A_CLASS and _is_users(value):
         return outside.require_same(value, name)
     is_captures_own = isinstance(value, Symbolic) and not isinstance(value, Tracer | Foreign)
+    if isinstance(value, StoredDeque) and name == "maxlen":
+        return value.maxlen()
     if isinstance(value, Container):
         refuse(f"`{name}` is not supported on a {type_of(value).__name__} that is built at run time")
     if is_captures_own and name not in _OWN_ATTRIBUTES.get(type(value), getattr(value, "READABLE", ())):

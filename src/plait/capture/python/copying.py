@@ -22,10 +22,10 @@ from plait.capture.numpy import placeholder_arrays
 from plait.capture.python import (
     container_objects,
     iteration,
-    methods,
     protocols,
 )
 from plait.capture.python.iteration import Indexed, indexed
+from plait.capture.python.stored import copies as stored_copies
 from plait.capture.python.stored.making import born_at, site_here
 
 
@@ -36,8 +36,7 @@ def _copy_with(value: Any, copy_item: Callable[[Any], Any], hook: str) -> Any:
     if isinstance(value, placeholder_arrays.Placeholder):
         return placeholder_arrays.placeholder(value.sample)
     if isinstance(value, Stored):
-        is_shallow = hook == "__copy__" and not isinstance(value, Instance)
-        return methods.call_method(value, "copy") if is_shallow else value._refuse()
+        return stored_copies.shallow(value)
     if lists.growing(value):
         items = indexed(value)
         return iteration.collect(Indexed(items.length, lambda k: copy_item(items.item(k))))
@@ -75,10 +74,22 @@ def _deepcopy(value: Any) -> Any:
         current().language.blame_copies()
         refuse("which of the objects that are copied are one depends on run-time values", kind=NeedsUnrolling)
     copies: dict[int, tuple[Any, Any]] = {}  # with the originals, to keep their ids in use
+    stored = stored_copies.DeepCopies(value)
+
+    def held(item: Any) -> Any:
+        """Its identity is a run-time value."""
+        if isinstance(item, Either):
+            return control.on_each_option(held, item)
+        if isinstance(item, Array):
+            stored.note(item)
+        return stored.of(item, held) if isinstance(item, Stored) else _copy_with(item, held, "__deepcopy__")
 
     def copied(item: Any, depth: int = 0) -> Any:
+        if isinstance(item, Stored):
+            return held(item)
         if isinstance(item, Either):
-            return control.on_each_option(_deepcopy, item)
+            is_held = any(isinstance(x, Stored) for x in containers.walk(item))
+            return held(item) if is_held and depth else control.on_each_option(_deepcopy, item)
         if id(item) not in copies:
             made = _copy_with(item, functools.partial(copied, depth=depth + 1), "__deepcopy__")
             copies[id(item)] = item, born_at(made, (site_here(), depth)) if depth else made

@@ -44,6 +44,7 @@ from plait.capture.python.protocols import length, truth
 from plait.capture.python.source import Definition
 from plait.capture.python.stored import making
 from plait.capture.python.stored.sets import StoredSet
+from plait.capture.python.stored.tables import StoredTable
 from plait.capture.python.variables import assigned, parameters
 from plait.ir import sizes
 from plait.ir.graph import Location
@@ -359,18 +360,19 @@ class Expressions:
         # Python merges starred sets, and three or more literals, from tables of their own.
         is_literal = len(node.elts) > 2 and not any(isinstance(x, ast.Name) for x in ast.walk(node))
         if isinstance(made, StoredSet) and (is_literal or any(isinstance(x, ast.Starred) for x in node.elts)):
-            made.forget_order()
+            made.do_forget_order()
         return made
 
     def on_Dict(self, node: ast.Dict) -> Any:
-        pairs: list[Any] = []
+        pairs, call_method = list[Any](), self.trace.language.call_method
+        table = None
         for key, value in zip(node.keys, node.values):
-            pairs += (
-                items_of(self.trace.language.call_method(protocols.usable(self.evaluate(value)), "items"))
-                if key is None
-                else [(self.evaluate(key), self.evaluate(value))]
-            )
-        return making.dict_of(pairs, self._site(node))
+            part = self.evaluate(value) if key is None else (self.evaluate(key), self.evaluate(value))
+            if table is None and key is None and isinstance(part, StoredTable):
+                call_method(table := making.new(dict, self._site(node)), "update", pairs)
+            rows = call_method(protocols.usable(part), "items") if key is None else [part]
+            pairs.extend(items_of(rows)) if table is None else call_method(table, "update", rows)
+        return making.dict_of(pairs, self._site(node)) if table is None else table
 
     def parts_of_call(self, node: ast.Call) -> tuple[Any, list[Any], dict[str, Any]]:
         function = self.evaluate(node.func)
@@ -513,7 +515,7 @@ class Expressions:
         if not (is_shuffled and function is set):
             return items
         made = making.new(set, self._site(node))
-        made.forget_order()
+        made.do_forget_order()
         self.trace.language.call_method(made, "update", items)
         return made
 

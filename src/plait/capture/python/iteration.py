@@ -35,14 +35,17 @@ Consumer = Callable[[Any], Any]
 
 
 class OneShot(Dated):
-    """An iterator. Capture does not track how far it has got, so it can be used only once."""
+    """An iterator. Capture does not track how far a loop has taken it, so only one loop can use it."""
 
     def __post_init__(self) -> None:
         self._used = Cell("an iterator", False)
 
-    def use(self) -> None:
+    def require_unused(self) -> None:
         if self._used.value is not False:
             refuse("an iterator is used a second time", "make a list of it first", NeedsUnrolling)
+
+    def use(self) -> None:
+        self.require_unused()
         current().heap.set(self._used, True)
 
     def __iter__(self) -> Iterator[Any]:
@@ -59,6 +62,28 @@ class Indexed(OneShot):
     """Whether the position must be known while compiling."""
     is_computed: bool = False
     """Whether making an item runs the user's code, so that it matters which are made."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._taken = Cell("the position of an iterator", 0)
+
+    def remaining(self) -> Size:
+        self.require_unused()
+        return self.length - ops.to_size(self._taken.value)
+
+    def advance(self) -> Any:
+        position = self._taken.value
+        current().heap.set(self._taken, integer(ops.to_size(position) + 1))
+        return self.item(ops.static_int(position) if self.unrolled else position)
+
+    def rest(self) -> Indexed:
+        """The items that `next` has not taken."""
+        length, taken = self.remaining(), self._taken.value
+        self.use()
+        if type(taken) is int and not taken:
+            return self
+        taken = ops.static_int(taken) if self.unrolled else taken
+        return Indexed(length, lambda k: self.item(k + taken), self.unrolled, self.is_computed)
 
 
 def pushing(items: Indexed | Producer) -> Indexed | Producer:
@@ -153,8 +178,7 @@ def lazily(iterable: Any) -> Any:
 def indexed(iterable: Any) -> Indexed:
     iterable = as_list(container_objects.contents(iterable))
     if isinstance(iterable, Indexed):
-        iterable.use()
-        return iterable
+        return iterable.rest()
     if isinstance(iterable, Container):
         return iterable._indexed()
     if isinstance(iterable, range | lists.Range):

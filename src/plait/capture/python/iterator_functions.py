@@ -208,7 +208,7 @@ def _next(iterator: Any, default: Any = UNBOUND) -> Any:
         stopping.before_raising(StopIteration)
         return fail(StopIteration())
 
-    if isinstance(iterator, iteration.Cursor):
+    if isinstance(iterator, iteration.Cursor | Indexed):
         return control.branch(integer(iterator.remaining()) > 0, iterator.advance, exhausted)
     if (
         isinstance(iterator, Instance)

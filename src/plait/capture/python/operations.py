@@ -313,10 +313,16 @@ def _on_sequences(name: str, left: Any, right: Any) -> Any:
     return NotImplemented
 
 
+def _compared_fields(cls: type, operator: str) -> list[str]:
+    """A subclass that only inherits the operator does not add its fields to it."""
+    owner = next(base for base in cls.__mro__ if f"__{operator}__" in vars(base))
+    return [field.name for field in dataclasses.fields(owner) if field.compare]
+
+
 def _dataclasses_equal(left: Instance, right: Any) -> Any:
     if not isinstance(usable(right), Instance) or right._class is not left._class:
         return False
-    names = [field.name for field in dataclasses.fields(left._class) if field.compare]
+    names = _compared_fields(left._class, "eq")
     if sys.version_info < (3, 13) or not names:
         return _sequences_equal(*([getattr_of(x, name) for name in names] for x in (left, right)))
 
@@ -336,6 +342,13 @@ def _users_operator(name: str, left: Any, right: Any) -> Any:
     method = special(left, f"__{name}__")
     if name == "eq" and isinstance(method, Partial) and is_generated(method.func):
         return _dataclasses_equal(left, right)
+    if name in _REFLECTED and isinstance(method, Partial) and is_generated(method.func):
+        is_alike = isinstance(usable(right), Instance) and right._class is left._class
+        if is_alike:
+            names = _compared_fields(left._class, name)
+            return _sequences_ordered(
+                name, *([getattr_of(x, field) for field in names] for x in (left, right))
+            )
     if method and (answer := method(right)) is not NotImplemented:
         return answer
     if name == "ne":

@@ -1,4 +1,4 @@
-"""Draws that are differentiated by their location and scale.
+"""Draws that are differentiated by their location and scale, or by the items that they choose among.
 
 The generator draws from the standard form, which takes the same words of its stream, and compiled code moves
 and stretches the result.
@@ -6,7 +6,9 @@ and stretches the result.
 
 from __future__ import annotations
 
+import functools
 import inspect
+import random
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +18,7 @@ from plait.capture.core import containers
 from plait.capture.core import operands as ops
 from plait.capture.core.table import NotNative
 from plait.capture.core.trace import current
-from plait.capture.core.tracers import Opaque, Tracer, python_number, result
+from plait.capture.core.tracers import Array, Opaque, Tracer, python_number, result
 from plait.capture.numpy.composing import demand, traced
 from plait.capture.numpy.ufuncs import where
 
@@ -88,20 +90,66 @@ _FAMILIES: dict[str, Callable[..., Any]] = {
 }
 
 
+def _chosen(draw: _Draw, a: Any, size: Any = None, replace: Any = True, p: Any = None) -> Any:
+    return a[draw("choice", _count(a), size, replace, p)]
+
+
+def _permuted(draw: _Draw, x: Any) -> Any:
+    return x[draw("permutation", _count(x))]
+
+
+def _shuffled(draw: _Draw, x: Any) -> None:
+    x[...] = _permuted(draw, x)
+
+
+def _count(items: Any) -> Any:
+    if type(items) is not Array or items.ndim != 1 or not may_vary(items):
+        raise NotNative
+    return items.shape[0]
+
+
+def _pythons(name: str) -> Callable[..., Any]:
+    return lambda draw, mu=0.0, sigma=1.0: mu + draw(name, 0.0, 1.0) * sigma
+
+
+_OF_POSITIONS: dict[str, Callable[..., Any]] = {
+    "choice": _chosen,
+    "permutation": _permuted,
+    "shuffle": _shuffled,
+}
+_OF_PYTHON: dict[str, Callable[..., Any]] = {
+    **{name: _pythons(name) for name in ("gauss", "normalvariate")},
+    "uniform": lambda draw, a, b: a + (b - a) * draw("random"),
+    "expovariate": lambda draw, lambd: draw("expovariate", 1.0) / lambd,
+}
+
+
+def _bound(model: Callable[..., Any], draw: _Draw, args: Any, kwargs: Any) -> inspect.BoundArguments:
+    try:
+        return inspect.signature(model).bind(draw, *args, **kwargs)
+    except TypeError:
+        raise NotNative from None
+
+
 def draw(
     generator: Opaque, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], plainly: Callable[..., Any]
 ) -> Any:
     """`plainly` makes a draw without regard to derivatives. Raises `NotNative` if nothing may vary."""
-    if name not in _FAMILIES or type(generator.sample) not in (np.random.Generator, np.random.RandomState):
+    kind = type(generator.sample)
+    is_numpys = kind in (np.random.Generator, np.random.RandomState)
+    models = _OF_POSITIONS if is_numpys else _OF_PYTHON if kind is random.Random else {}
+    if name in models and may_vary(args, kwargs):
+        given = _bound(
+            models[name], functools.partial(current().language.call_method, generator), args, kwargs
+        )
+        return models[name](*given.args, **given.kwargs)
+    if name not in _FAMILIES or not is_numpys:
         raise NotNative
 
     def standard(*parameters: Any) -> Any:
         return plainly("normal" if name == "lognormal" else name, parameters, {}, [])
 
-    try:
-        given = inspect.signature(_FAMILIES[name]).bind(standard, *args, **kwargs)
-    except TypeError:
-        raise NotNative from None
+    given = _bound(_FAMILIES[name], standard, args, kwargs)
     drawn = traced(_FAMILIES[name](*given.args, **given.kwargs))
     if drawn.ndim:
         return result(drawn.value)

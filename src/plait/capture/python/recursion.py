@@ -7,12 +7,13 @@ import builtins
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from plait.capture.core import control, lists
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Family, Need, Stored, arena
 from plait.capture.core.columns import Column, Ints
+from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import UNBOUND, Cell
 from plait.capture.core.objects import Function, Partial
 from plait.capture.core.outside import surroundings
@@ -20,12 +21,14 @@ from plait.capture.core.regions import Region, is_same
 from plait.capture.core.trace import builder, current, refuse, require
 from plait.capture.core.tracers import Array, integer, python_number
 from plait.capture.python import iteration, protocols, subscripts
+from plait.capture.python.recursion_slices import Slices
 from plait.capture.python.recursion_states import RESULT, Step, states_of
 from plait.capture.python.source import definition_of
 from plait.capture.python.statements import Frame
 from plait.capture.python.stored.items import frozen, thawed
-from plait.capture.python.stored.making import site_here
+from plait.capture.python.stored.making import new, site_here
 from plait.capture.python.stored.sequences import StoredList
+from plait.capture.python.stored.tables import StoredTable, View
 from plait.capture.python.variables import assigned, parameters, variables_of
 from plait.ir import maps
 from plait.ir.graph import INDEX, Value
@@ -122,6 +125,7 @@ class _Member:
             self.steady.setdefault(name, value)
         if name not in self.steady:
             self.stacked.add(name)
+            value = self.machine.slices.packed(self.column(state, name).buffer_key(), value)
             self.column(state, name).put(depth, frozen(value, self.column(state, name)))
         elif not is_same(value, self.steady[name]):
             self.machine.stack.learn(f"{name} of {self.function.name}")
@@ -129,7 +133,9 @@ class _Member:
     def get(self, state: int, name: str) -> Any:
         if name in self.steady:
             return self.steady[name]
-        return thawed(self.column(state, name).get(0 if name == RESULT else self.machine.depth))
+        column = self.column(state, name)
+        held = thawed(column.get(0 if name == RESULT else self.machine.depth))
+        return self.machine.slices.unpacked(column.buffer_key(), held)
 
     def enter(self, bound: dict[str, Any], depth: Size, return_to: int) -> tuple[Any, Any]:
         self.machine.returns.add(depth, return_to)
@@ -152,6 +158,7 @@ class Machine:
         self.names, self.bound, self.bind = frozenset([function.__name__, *others]), bound, bind
         self.stack: Family = arena().family(("stack", site_here()), Stored, object)
         self.region, self.returns = Region(), Ints(self.stack, "return to")
+        self.slices = Slices(self.stack, self.region)
         self.depth: Size = 0
         self.states: list[tuple[_Member, int]] = []
         self.members = [_Member(self, function, bound)]
@@ -196,6 +203,13 @@ class Machine:
 
         control.loop(None, True, step)
         return first.get(0, RESULT)
+
+
+class _TableWalk(NamedTuple):
+    table: StoredTable
+    keys: StoredList
+    changes: Any
+    name: str
 
 
 class _StateFrame(Frame):
@@ -249,9 +263,16 @@ class _StateFrame(Frame):
         """Something that the stack can hold. A range is a slice, with its length as the end."""
         if isinstance(items, range | lists.Range):
             return slice(_unless(0, items.start), protocols.length(items), _unless(1, items.step))
+        if isinstance(items, StoredTable | View):
+            table, name = (items.table, items.name) if isinstance(items, View) else (items, "keys")
+            (keys := new(list)).fill(iteration.collect(table))
+            return _TableWalk(table, keys, integer(table._field("changes")), name)
         return _by_position(items)
 
     def step_length(self, items: Any) -> Any:
+        if isinstance(items, _TableWalk):
+            items.table.require_unchanged(ops.to_size(items.changes))
+            return protocols.length(items.keys)
         return (
             items.stop
             if isinstance(items, slice)
@@ -259,6 +280,10 @@ class _StateFrame(Frame):
         )
 
     def step_item(self, items: Any, k: Any) -> Any:
+        if isinstance(items, _TableWalk):
+            key = subscripts.get_item(items.keys, k)
+            value = None if items.name == "keys" else subscripts.get_item(items.table, key)
+            return {"keys": key, "values": value, "items": (key, value)}[items.name]
         if not isinstance(items, slice):
             return subscripts.get_item(items, k)
         return control.on_each_option(_item_of_range, items.start, items.step, k)
@@ -277,6 +302,7 @@ def _unless(usual: int, number: Any) -> Any:
 @protocols.lifted
 def _by_position(items: Any) -> Any:
     if not isinstance(items, list | tuple | range | lists.Range | Array) and type(items) is not StoredList:
+        ask_to_store(*[items] * isinstance(items, dict | set))
         kind = (
             "an iterator"
             if isinstance(items, iteration.OneShot)

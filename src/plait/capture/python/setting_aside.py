@@ -140,6 +140,8 @@ class _Rewriter:
                 inner = copy.copy(iterable)
                 inner.args = [y for x in args if (y := self.passed_on(x))]
                 return inner if len(inner.args) == len(args) else None
+            case ast.Call(ast.Attribute(ast.Name(), "items" | "keys" | "values"), [], []):
+                return iterable
             case ast.Call(_, [first, *_]):
                 return self.passed_on(first)
             case ast.Name(name) if (made := self.made_aside(name)) is not None:

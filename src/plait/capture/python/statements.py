@@ -17,6 +17,7 @@ from plait.capture.core import control
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import Failure, PathEnded, Raised, Unsupported
 from plait.capture.core.heap import DEAD, UNBOUND, Cell
+from plait.capture.core.libraries import is_users_file
 from plait.capture.core.objects import Function, Partial
 from plait.capture.core.rebuilding import Rebuilder
 from plait.capture.core.trace import refuse, spend_unrolling
@@ -233,7 +234,13 @@ class Frame(Expressions):
 
     def do_Expr(self, node: ast.Expr) -> None:
         if not isinstance(node.value, ast.Yield | ast.YieldFrom):
+            before = len(self.trace.builder.block.ops), len(self.trace.heap.changed_externals)
             self.evaluate(node.value)
+            if self.trace.asides and before == (
+                len(self.trace.builder.block.ops),
+                len(self.trace.heap.changed_externals),
+            ):
+                self._refuse_idle_command(node)
             return
         value = node.value.value and self.evaluate(node.value.value)
 
@@ -279,6 +286,17 @@ class Frame(Expressions):
         if not outcome:
             raise PathEnded
         return outcome[0]
+
+    def _refuse_idle_command(self, node: ast.Expr) -> None:
+        """One such as `plt.close()` has nothing to do only until the statements that Python runs have run."""
+        match node.value:
+            case ast.Call(ast.Name() | ast.Attribute(ast.Name()) as callee, args, keywords) if all(
+                isinstance(x, ast.Constant) for x in (*args, *(y.value for y in keywords))
+            ):
+                function = self.evaluate(callee)
+                if isinstance(function, Function) and not is_users_file(function.file, self.function.file):
+                    self.at(node)
+                    refuse(f"`{ast.unparse(callee)}` acts on its library's own state", kind=Unsupported)
 
     def do_Aside(self, node: Aside) -> None:
         function = self.function

@@ -12,6 +12,8 @@ import numpy as np
 from plait.capture.core import containers, control, libraries, object_rules
 from plait.capture.core.budget import OverBudget
 from plait.capture.core.errors import DEFAULT_FIX, CompileError, PathEnded
+from plait.capture.core.forms import growing
+from plait.capture.core.number_forms import Number
 from plait.capture.core.objects import Either, Foreign, Function, Instance
 from plait.capture.core.outside import surroundings
 from plait.capture.core.registry import RULES, Rule, key_of, name_of
@@ -129,6 +131,10 @@ def _may_vary(*arguments: Any) -> bool:
     return any(not isinstance(x, Tracer) or dtypes.is_inexact(x.dtype) for x in symbolic)
 
 
+def _is_list_of_numbers(value: Any) -> bool:
+    return (rows := growing(value)) is not None and isinstance(rows.form.item, Number)
+
+
 def intercept(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     trace, (original, source) = current(), _original(function)
     if original is None or (source is None and not _may_have_rules(original)):
@@ -147,6 +153,8 @@ def intercept(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     if not trace.differentiating or (all(rule.is_builtin for rule in rules) and not _may_vary(args, kwargs)):
         return _call_body(function, original, args, kwargs)
     args = array_iteration.for_numpy(function, args)
+    if libraries.package_of(original) in libraries.NUMERIC:  # a rule cannot take a list of run-time length
+        args = tuple(calls.call(np.array, (x,), {}) if _is_list_of_numbers(x) else x for x in args)
     given = (*args, *kwargs.values())
     is_unsettled = any(isinstance(x, Either) for x in given) or mixed_numbers.matters_to_call(function, given)
     if libraries.owns(original) and is_unsettled:

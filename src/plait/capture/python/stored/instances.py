@@ -30,17 +30,18 @@ class StoredObject(StoredInstance):
         return made
 
     def _read(self, name: str) -> Any:
-        if (column := Column(self._family, name)).form is None:
+        if Column(self._family, name).form is None:
             return UNBOUND
         is_set = builder().compare("not_equal", Ints(self._family, f"has {name}")[self._number], 0)
         if hasattr(self._class, name) and not hasattr(
             type(inspect.getattr_static(self._class, name)), "__set__"
         ):
-            return control.branch(
-                python_number(is_set), lambda: thawed(column.get(self._number)), lambda: UNBOUND
-            )
+            return control.branch(python_number(is_set), lambda: self._stored(name), lambda: UNBOUND)
         assume(is_set, f"only some objects have the attribute `{name}`", "set it in `__init__`")
-        return thawed(column.get(self._number))
+        return self._stored(name)
+
+    def _stored(self, name: str) -> Any:
+        return thawed(Column(self._family, name).get(self._number))
 
     def _write(self, name: str, value: Any) -> None:
         family = self._family

@@ -92,7 +92,7 @@ def stored_copy(value: Any, site: Site) -> Any:
         refuse("this container cannot be stored")
     made = new(type(value), site)
     if type(value) is set and value:
-        made.forget_order()
+        made.do_forget_order()
     return _filled(made, value)
 
 
@@ -243,7 +243,11 @@ for _module in (heapq, bisect):
     for _name in set(vars(prelude)) & {x for x in vars(_module) if not x.startswith("_")}:
         implements(getattr(_module, _name))(functools.partial(follow, getattr(prelude, _name)))
 for _function in (
+    prelude.combined,
     prelude.has_a_float,
+    prelude.in_order,
+    prelude.insert,
+    prelude.unordered,
     prelude.rise,
     prelude.sink,
     prelude.partition_point,
@@ -278,6 +282,8 @@ def plain(value: Any) -> Any:
 def plain_arguments(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
     if not holds_stored((args, kwargs)):
         return args, kwargs
+    if name == "fromiter" and args and isinstance(args[0], Container):
+        args = (iteration.collect(args[0]), *args[1:])
     if name == "shuffle":
         refuse(
             "shuffling a list that holds lists, or that another holds, is not supported", kind=NeedsUnrolling

@@ -7,6 +7,7 @@ The comparisons are made in CPython's order, so that ties and a user's `__lt__` 
 from __future__ import annotations
 
 import collections
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,12 +39,7 @@ class List:
         self.shorten(count)
 
     def insert(self: Any, position: int, item: Any, /) -> None:
-        count = len(self)
-        position = max(position + count, 0) if position < 0 else min(position, count)
-        self.append(item)
-        for k in range(count, position, -1):
-            self[k] = self[k - 1]
-        self[position] = item
+        insert(self, position, item)
 
     def extend(self: Any, items: Any, /) -> None:
         for item in list(items) if may_be(items, self) else items:
@@ -56,8 +52,8 @@ class List:
         for k in range(len(self) // 2):
             self[k], self[-1 - k] = self[-1 - k], self[k]
 
-    def index(self: Any, wanted: Any, /) -> int:
-        for k in range(len(self)):
+    def index(self: Any, wanted: Any, start: int = 0, stop: Any = ABSENT, /) -> int:
+        for k in range(len(self))[start : None if stop is ABSENT else stop]:
             if is_same_item(self[k], wanted):
                 return k
         raise ValueError("x not in list")
@@ -93,6 +89,29 @@ class List:
         joined.extend(self)
         return joined
 
+    def __mul__(self: Any, times: Any) -> Any:
+        if not isinstance(times, (int, np.integer)):
+            return NotImplemented
+        return [item for _ in range(times) for item in self]
+
+    __rmul__ = __mul__
+
+    def __imul__(self: Any, times: Any) -> Any:
+        self[:] = self * times
+        return self
+
+    def __lt__(self: Any, other: Any) -> Any:
+        return in_order(operator.lt, self, other) if isinstance(other, list) else NotImplemented
+
+    def __le__(self: Any, other: Any) -> Any:
+        return in_order(operator.le, self, other) if isinstance(other, list) else NotImplemented
+
+    def __gt__(self: Any, other: Any) -> Any:
+        return in_order(operator.gt, self, other) if isinstance(other, list) else NotImplemented
+
+    def __ge__(self: Any, other: Any) -> Any:
+        return in_order(operator.ge, self, other) if isinstance(other, list) else NotImplemented
+
     def __eq__(self: Any, other: Any) -> Any:
         if not isinstance(other, list):
             return NotImplemented
@@ -102,6 +121,20 @@ class List:
 class Deque:
     clear, reverse, index, count, extend = List.clear, List.reverse, List.index, List.count, List.extend
     __iadd__ = List.__iadd__
+
+    def __delitem__(self: Any, position: int) -> None:
+        self[position]
+        for k in range(position + len(self) if position < 0 else position, len(self) - 1):
+            self[k] = self[k + 1]
+        self.pop()
+
+    def remove(self: Any, wanted: Any, /) -> None:
+        del self[self.index(wanted)]
+
+    def insert(self: Any, position: int, item: Any, /) -> None:
+        if self.is_full():
+            raise IndexError("deque already at its maximum size")
+        insert(self, position, item)
 
     def pop(self: Any) -> Any:
         if len(self) == 0:
@@ -177,6 +210,13 @@ class Dict:
     def copy(self: Any) -> Any:
         return dict(self)
 
+    def __or__(self: Any, other: Any) -> Any:
+        return self.copy().__ior__(other) if type(other) is dict else NotImplemented
+
+    def __ior__(self: Any, other: Any) -> Any:
+        self.update(other)
+        return self
+
     def __eq__(self: Any, other: Any) -> Any:
         if not isinstance(other, dict) or isinstance(other, collections.Counter):
             return NotImplemented
@@ -186,7 +226,7 @@ class Dict:
 
 
 class DefaultDict(Dict):
-    copy = None  # type: ignore[assignment]
+    copy = __or__ = None  # type: ignore[assignment]
 
     def __getitem__(self: Any, key: Any) -> Any:
         place = self.find(key)
@@ -197,7 +237,16 @@ class DefaultDict(Dict):
 
 
 class Counter(Dict):
-    __eq__ = None  # type: ignore[assignment]
+    __eq__ = __or__ = __ior__ = None  # type: ignore[assignment]
+
+    def elements(self: Any) -> Any:
+        return (key for key, count in self.items() for _ in range(count))
+
+    def __add__(self: Any, other: Any) -> Any:
+        return combined(operator.add, self, other)
+
+    def __sub__(self: Any, other: Any) -> Any:
+        return combined(operator.sub, self, other)
 
     def __getitem__(self: Any, key: Any) -> Any:
         return self.get(key, 0)
@@ -363,11 +412,67 @@ class Set:
     def __ge__(self: Any, other: Any) -> Any:
         return self.issuperset(other) if isinstance(other, set) else NotImplemented
 
+    def __lt__(self: Any, other: Any) -> Any:
+        return len(self) < len(other) and self <= other if isinstance(other, set) else NotImplemented
+
+    def __gt__(self: Any, other: Any) -> Any:
+        return len(self) > len(other) and self >= other if isinstance(other, set) else NotImplemented
+
     def __le__(self: Any, other: Any) -> Any:
         return all(x in other for x in in_any_order(self)) if isinstance(other, set) else NotImplemented
 
     def __eq__(self: Any, other: Any) -> Any:
         return len(self) == len(other) and self <= other if isinstance(other, set) else NotImplemented
+
+
+class Keys:
+    """Their operators give sets. Python builds those in several ways, so their order is left unknown."""
+
+    def __and__(self: Any, other: Any) -> Any:
+        return unordered(key for key in in_any_order(other) if key in self)
+
+    def __or__(self: Any, other: Any) -> Any:
+        return unordered(self).union(other)
+
+    def __sub__(self: Any, other: Any) -> Any:
+        return unordered(self).difference(other)
+
+    def __rsub__(self: Any, other: Any) -> Any:
+        return unordered(key for key in in_any_order(other) if key not in self)
+
+    def isdisjoint(self: Any, other: Any, /) -> Any:
+        return not any(key in self for key in in_any_order(other))
+
+
+def unordered(keys: Any) -> Any:
+    made = new_set()
+    made.forget_order()
+    made.update(keys)
+    return made
+
+
+def combined(operation: Any, first: Any, second: Any) -> Any:
+    if not isinstance(second, collections.Counter):
+        return NotImplemented
+    pairs = [(key, operation(count, second[key])) for key, count in first.items()]
+    pairs += [(key, operation(0, count)) for key, count in second.items() if key not in first]
+    return collections.Counter({key: count for key, count in pairs if count > 0})
+
+
+def insert(items: Any, position: int, item: Any) -> None:
+    count = len(items)
+    position = max(position + count, 0) if position < 0 else min(position, count)
+    items.append(item)
+    for k in range(count, position, -1):
+        items[k] = items[k - 1]
+    items[position] = item
+
+
+def in_order(compare: Any, first: Any, second: Any) -> Any:
+    for k in range(min(len(first), len(second))):
+        if not is_same_item(first[k], second[k]):
+            return compare(first[k], second[k])
+    return compare(len(first), len(second))
 
 
 def assign_slice(items: Any, key: Any, new: Any) -> None:

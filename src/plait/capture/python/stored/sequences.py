@@ -16,7 +16,7 @@ from plait.capture.python.iteration import Consumer, Indexed, Producer
 from plait.capture.python.mixed_numbers import as_index
 from plait.capture.python.stored import prelude
 from plait.capture.python.stored.following import follow, method_of
-from plait.capture.python.stored.items import Holding, thawed
+from plait.capture.python.stored.items import Holding, empty, thawed
 from plait.ir import sizes
 from plait.ir.graph import size_of
 from plait.ir.sizes import Size
@@ -173,6 +173,18 @@ class StoredDeque(StoredList):
 
     def do_appendleft(self, value: Any) -> None:
         self._add(value, True)
+
+    def do_copy(self) -> Any:
+        made = empty(self._family, head=0, changes=0, limit=self._field("limit"))
+        iteration.for_each(self._indexed(), lambda item: made.do_append(item) is None)
+        return made
+
+    def maxlen(self) -> Any:
+        limit = integer(self._field("limit"))
+        return control.branch(limit < UNLIMITED, lambda: limit, lambda: None)
+
+    def do_is_full(self) -> Any:
+        return integer(self._size()) == integer(self._field("limit"))
 
     def do_popleft(self) -> Any:
         require(builder().compare("less", 0, self._size()), lambda: IndexError("pop from an empty deque"))

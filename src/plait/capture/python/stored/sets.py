@@ -38,7 +38,7 @@ class StoredSet(StoredTable):
         self._family.learn(_ORDER_IS_SEEN if slots.are_this_pythons() else _ORDER_IS_UNKNOWN)
         return self._slots is not None
 
-    def forget_order(self) -> None:
+    def do_forget_order(self) -> None:
         self._family.learn(_ORDER_IS_UNKNOWN)
 
     def started(self) -> StoredSet:
@@ -49,7 +49,7 @@ class StoredSet(StoredTable):
     def do_insert_new(self, key: Any, value: Any = None) -> None:
         super().do_insert_new(key, value)
         if not python_hashes.is_known(key):
-            self.forget_order()
+            self.do_forget_order()
         if own := self._slots:
             own.add(self._field("start") + self._field("used") - 1, python_hashes.python_hash(key))
 
@@ -93,17 +93,17 @@ class StoredSet(StoredTable):
         """Items to add. Their order matters only if this set's does."""
         options = source.options if isinstance(source, Either) else [source]
         if any(isinstance(x, set | frozenset) and len(x) > 1 for x in options):
-            self.forget_order()  # capture does not keep the history of its own sets
+            self.do_forget_order()  # capture does not keep the history of its own sets
         if not isinstance(source, StoredSet):
             return source
         if self._slots and not source.has_order():
-            self.forget_order()
+            self.do_forget_order()
         return source.do_in_any_order()
 
     def do_make_room_for(self, source: Any) -> Any:
         """As `update` does first. It tells whether the slots are then to be the source's."""
         if isinstance(source, Either):
-            self.forget_order()
+            self.do_forget_order()
         is_sized = (source.python_type if isinstance(source, Stored) else type(source)) in (
             set,
             frozenset,
@@ -112,7 +112,7 @@ class StoredSet(StoredTable):
         if not self._slots or not is_sized:
             return False
         if isinstance(source, StoredSet) and not (source.has_order() and source._slots):
-            self.forget_order()
+            self.do_forget_order()
         if (own := self._slots) is None:
             return False
         is_related = isinstance(source, Stored) and source._family is self._family

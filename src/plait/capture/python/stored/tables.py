@@ -193,12 +193,15 @@ class StoredTable(Holding):
         start = self._field("start")
         return self._field("used"), lambda k: (self._ints("hash")[start + k], start + k)
 
+    def require_unchanged(self, changes: Size) -> None:
+        cause = "a dict or a set changes its keys while it is being iterated over"
+        assume(builder().compare("equal", self._field("changes"), changes), cause, "loop over a copy")
+
     def _entries(self, item: Callable[[Any], Any]) -> Producer:
         changes = self._field("changes")
 
         def is_unchanged() -> bool:
-            cause = "a dict or a set changes its keys while it is being iterated over"
-            assume(builder().compare("equal", self._field("changes"), changes), cause, "loop over a copy")
+            self.require_unchanged(changes)
             return True
 
         def drive(consume: Consumer) -> None:
@@ -257,7 +260,9 @@ class View(Container):
         return type(getattr({}, self.name)())
 
     def _method(self, name: str) -> Any:
-        return self.table._method(name) if (name, self.name) == ("__contains__", "keys") else None
+        if self.name != "keys":
+            return None
+        return self.table._method(name) if name == "__contains__" else method_of(prelude.Keys, name, self)
 
     def _size(self) -> Size:
         return self.table._size()
