@@ -51,6 +51,7 @@ from plait.capture.python import (
     protocols,
     record_making,
     recursion,
+    resumable,
     sourceless,
     sparse_entry,
     uneven_lists,
@@ -164,7 +165,10 @@ def _follow(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         b.location = before
         return result
 
-    return Producer(run) if variables.is_generator else run()
+    if not variables.is_generator:
+        return run()
+    site = resumable.site_of(function)
+    return resumable.Resumable(function, bound) if arena().is_stored(site) else Producer(run, site=site)
 
 
 def _init_dataclass(

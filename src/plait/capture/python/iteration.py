@@ -9,7 +9,7 @@ from typing import Any
 
 from plait.capture.core import control, lists, table
 from plait.capture.core import operands as ops
-from plait.capture.core.arena import Container, arena
+from plait.capture.core.arena import Container, Need, arena
 from plait.capture.core.budget import MOST_UNROLLED_EXPRESSIONS, OverBudget
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
@@ -42,6 +42,7 @@ class OneShot(Dated):
 
     def require_unused(self) -> None:
         if self._used.value is not False:
+            arena().note(Need.ASKED, [getattr(self, "site", None)])
             refuse("an iterator is used a second time", "make a list of it first", NeedsUnrolling)
 
     def use(self) -> None:
@@ -102,6 +103,8 @@ class Producer(OneShot):
     """Whether a variable refers to it. If so, it is not closed when its loop ends."""
     is_iterator: bool = True
     """Not if it stands for the loops of a comprehension."""
+    site: Any = None
+    """Of a generator function. If it is used again, the next capture makes one that can be."""
 
 
 def hold(value: Any) -> None:

@@ -3,32 +3,27 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
-from plait.capture.core import control, lists
+from plait.capture.core import control
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Family, Need, Stored, arena
 from plait.capture.core.columns import Column, Ints
-from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import UNBOUND, Cell
 from plait.capture.core.objects import Function, Partial
 from plait.capture.core.outside import surroundings
 from plait.capture.core.regions import Region, is_same
 from plait.capture.core.trace import builder, current, refuse, require
-from plait.capture.core.tracers import Array, integer, python_number
-from plait.capture.python import iteration, protocols, subscripts
+from plait.capture.core.tracers import integer, python_number
 from plait.capture.python.recursion_slices import Slices
 from plait.capture.python.recursion_states import RESULT, Step, states_of
 from plait.capture.python.source import definition_of
-from plait.capture.python.statements import Frame
+from plait.capture.python.state_frames import WalkingFrame
 from plait.capture.python.stored.items import frozen, thawed
-from plait.capture.python.stored.making import new, site_here
-from plait.capture.python.stored.sequences import StoredList
-from plait.capture.python.stored.tables import StoredTable, View
+from plait.capture.python.stored.making import site_here
 from plait.capture.python.variables import assigned, parameters, variables_of
 from plait.ir import maps
 from plait.ir.graph import INDEX, Value
@@ -205,26 +200,12 @@ class Machine:
         return first.get(0, RESULT)
 
 
-class _TableWalk(NamedTuple):
-    table: StoredTable
-    keys: StoredList
-    changes: Any
-    name: str
-
-
-class _StateFrame(Frame):
+class _StateFrame(WalkingFrame):
     """Each way out of a state gives the next one, and the depth of its frame."""
 
     def __init__(self, member: _Member, number: int) -> None:
         super().__init__(member.function, variables_of(member.states[number]))
         self.member, self.machine = member, member.machine
-
-    def on_Step(self, node: Step) -> Any:
-        if node.name == "call":
-            return self.call(node, *node.operands)
-        operands = [self.evaluate(x) for x in node.operands]
-        self.at(node)
-        return self.jump(node) if node.name == "jump" else getattr(self, f"step_{node.name}")(*operands)
 
     def jump(self, node: Step) -> Any:
         assert node.target is not None
@@ -254,59 +235,3 @@ class _StateFrame(Frame):
     def step_leave(self, result: Any) -> Any:
         self.member.put(0, RESULT, 0, result)
         return integer(self.machine.returns[self.machine.depth]), integer(self.machine.depth - 1)
-
-    def step_builtin(self, value: Any, name: str) -> None:
-        if value is not getattr(builtins, name):
-            refuse(f"a function calls itself inside a call of `{name}`, which is not the builtin")
-
-    def step_walk(self, items: Any) -> Any:
-        """Something that the stack can hold. A range is a slice, with its length as the end."""
-        if isinstance(items, range | lists.Range):
-            return slice(_unless(0, items.start), protocols.length(items), _unless(1, items.step))
-        if isinstance(items, StoredTable | View):
-            table, name = (items.table, items.name) if isinstance(items, View) else (items, "keys")
-            (keys := new(list)).fill(iteration.collect(table))
-            return _TableWalk(table, keys, integer(table._field("changes")), name)
-        return _by_position(items)
-
-    def step_length(self, items: Any) -> Any:
-        if isinstance(items, _TableWalk):
-            items.table.require_unchanged(ops.to_size(items.changes))
-            return protocols.length(items.keys)
-        return (
-            items.stop
-            if isinstance(items, slice)
-            else control.on_each_option(lambda x: protocols.length(_by_position(x)), items)
-        )
-
-    def step_item(self, items: Any, k: Any) -> Any:
-        if isinstance(items, _TableWalk):
-            key = subscripts.get_item(items.keys, k)
-            value = None if items.name == "keys" else subscripts.get_item(items.table, key)
-            return {"keys": key, "values": value, "items": (key, value)}[items.name]
-        if not isinstance(items, slice):
-            return subscripts.get_item(items, k)
-        return control.on_each_option(_item_of_range, items.start, items.step, k)
-
-
-def _item_of_range(start: Any, step: Any, k: Any) -> Any:
-    offset = k if step is None else step * k
-    return offset if start is None else start + offset
-
-
-def _unless(usual: int, number: Any) -> Any:
-    """The stack would forget a constant, but not None."""
-    return None if type(number) is int and number == usual else number
-
-
-@protocols.lifted
-def _by_position(items: Any) -> Any:
-    if not isinstance(items, list | tuple | range | lists.Range | Array) and type(items) is not StoredList:
-        ask_to_store(*[items] * isinstance(items, dict | set))
-        kind = (
-            "an iterator"
-            if isinstance(items, iteration.OneShot)
-            else f"a {protocols.type_of(items).__name__}"
-        )
-        refuse(f"a function calls itself inside a loop over {kind}", "loop over `list(...)` of it")
-    return items
