@@ -1,7 +1,5 @@
 """Loops in which Python and compiled code take turns at every step. Neither has more than a moment's work."""
 
-import itertools
-
 import numpy as np
 
 from ..corpus.program import arguments_of
@@ -10,19 +8,17 @@ STEPS = 2000
 
 
 def handing_out_of_a_native_loop(u, steps):
-    tickets = itertools.count()
     for _ in range(steps):
         u = u + 0.01 * np.sin(u) - 0.001 * u * u
         if u[0] > 0:
-            next(tickets)
+            id(steps)
     return u
 
 
 def handing_in_from_a_python_loop(u, steps):
-    tickets = itertools.count()
     for _ in range(steps):
         u = u + 0.01 * np.sin(u) - 0.001 * u * u
-        next(tickets)
+        id(steps)
     return u
 
 
@@ -31,9 +27,8 @@ def advanced(u):
 
 
 def handing_to_a_callee(u, steps):
-    tickets = itertools.count()
     for _ in range(steps):
-        u, _ = advanced(u), next(tickets)
+        u, _ = advanced(u), id(steps)
     return u
 
 

@@ -107,3 +107,11 @@ def test_equal_arrays_are_still_compared():
 
 def test_a_generator_outlives_its_comprehension():
     check(lambda x: sum(itertools.chain(*[(a * w for a in x) for w in (1.0, 2.0)])), X)
+
+
+def test_arrays_in_a_list_are_told_apart():
+    def pairs(x):
+        bodies = [x * 1 for a in np.tile(x, 12) if a > 0]
+        return sum(1 for p in bodies for q in bodies if p is not q), bodies[0] is bodies[0], bodies[0] is x
+
+    check(pairs, X)

@@ -77,6 +77,7 @@ class Captured:
     written_back: int = 0
     """How many of the caller's objects `lines` update."""
     has_stubs: bool = False
+    reorders_set_at: Location | None = None
     may_outgrow: bool = False
     will_outgrow: bool = False
     """These three are as on `Trace`."""
@@ -168,6 +169,7 @@ def _capture(
             shares().prune(trace.builder.program)
         captured.has_stubs, captured.may_outgrow = trace.has_stubs, trace.may_outgrow
         captured.will_outgrow, captured.tells_order = trace.will_outgrow, trace.part(MergedOrders).is_told
+        captured.reorders_set_at = trace.part(Arena).reordered
         captured.expressions = trace.budget.expressions
         captured.written_back = len(trace.heap.written_back) if captured.lines else 0
     except (Restart, DeviceError):

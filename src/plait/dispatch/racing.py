@@ -14,6 +14,7 @@ from time import perf_counter
 from typing import Any
 
 from plait.capture.core.guards import Guards
+from plait.capture.library.warning_filters import making_errors
 from plait.dispatch.variants import MISS, Runner, Variant, define
 
 LONGEST_IDLE_SECONDS = 0.005
@@ -82,7 +83,8 @@ class Race:
     def _judge(self, times: list[float], plain_times: list[float], was_exact: bool) -> None:
         typical, best_plain = times[len(times) // 2], min(plain_times, default=0)
         is_long = len(times) >= _CALLS_BEFORE and typical > _LONGEST_RACED_SECONDS
-        if not was_exact or is_long or best_plain > _CLEAR_LOSS * typical:
+        may_raise = len(times) >= _CALLS_BEFORE and making_errors()  # of the warnings that only Python gives
+        if not was_exact or may_raise or is_long or best_plain > _CLEAR_LOSS * typical:
             self._variant.run = self._compiled
         elif len(plain_times) >= _ROUNDS:
             if best_plain < min(times):

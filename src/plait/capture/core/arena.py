@@ -19,7 +19,7 @@ from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import BINARY, Symbolic
 from plait.ir import maps
 from plait.ir.dtypes import INT64
-from plait.ir.graph import Block, Op, Value
+from plait.ir.graph import Block, Location, Op, Value
 from plait.ir.sizes import Size
 
 Site = Any
@@ -149,6 +149,8 @@ class Arena:
         self.imports: list[str] = []
         """The variable in the guards for each of the caller's containers that is stored."""
         self.is_importing = False
+        self.reordered: Location | None = None
+        """Where a set is changed in such a way that the one given out may be in another order."""
         self.giving_copies: set[Family | Contents] = set()
         """The families of arrays, and the flat lists, from which copies of arrays have been taken."""
 

@@ -64,6 +64,8 @@ class Contents:
     block: Block
     rewrites: list[bool] = field(default_factory=list)
     """Empty if the program does nothing to it but append. Code that runs later may look at this."""
+    order: list[Any] | None = None
+    """For a set whose table is no longer the one that Python would have, the last items known in order."""
 
     @property
     def name(self) -> str:
@@ -75,6 +77,7 @@ class Contents:
 
     @value.setter
     def value(self, snapshot: Snapshot) -> None:
+        self.order = self.order or ([] if type(self.container) is set else None)
         self.container.clear()
         (self.container.extend if isinstance(self.container, list) else self.container.update)(snapshot.items)
 

@@ -71,6 +71,8 @@ class Inputs:
         """Lines to run before the native call, and after it however it ends."""
         self.flushes: dict[str, None] = {}
         """Those that come last of all."""
+        self.keys: dict[str, None] = {}
+        """The caller's objects and functions that are hashed. No two of them may become one."""
         self.bases: dict[str, Any] = {}
         """The caller's arrays, by the expressions that are the sources of storages."""
 

@@ -191,6 +191,7 @@ def is_plain_class(cls: type, root: Any = object, followed: tuple[str, ...] = ()
         all(base.__flags__ & _HEAP_TYPE for base in bases)
         and not any(in_library)
         and cls.__getattribute__ is root.__getattribute__
+        and not any("__index__" in vars(base) for base in bases)
     )
 
 

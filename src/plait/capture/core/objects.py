@@ -113,6 +113,13 @@ class Instance(Invocable):
         return bool(current().language.call(bool, (self,), {}))
 
     def __hash__(self) -> int:
+        if is_capturing() and has_own_hash(self):
+            cause = (
+                f"a {self._class.__name__} has its own `==`, and is a key of a dict or a set of the caller's"
+            )
+            refuse(cause, "use tuples as keys", NeedsUnrolling)
+        if is_capturing() and self._source:
+            current().outside.keys[self._source] = None
         if is_capturing() and self._whole in current().heap.pinned:
             current().language.blame_copies()
             refuse(
@@ -223,6 +230,11 @@ class Either(Symbolic):
 
 for _name in (f"__{prefix}{operation}__" for operation in BINARY for prefix in ("", "r")):
     setattr(Either, _name, Either._refuse)
+
+
+def has_own_hash(value: Any) -> bool:
+    """Or none at all, as it has only its own `==`."""
+    return isinstance(value, Instance) and value._class.__hash__ is not object.__hash__
 
 
 def is_maybe_unbound(value: Any) -> bool:

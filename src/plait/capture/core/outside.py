@@ -8,6 +8,7 @@ import functools
 import itertools
 import logging
 import numbers
+import operator
 import os
 import re
 import threading
@@ -38,7 +39,7 @@ from plait.capture.core.guises import Disguised, Guise, held_as
 from plait.capture.core.heap import UNBOUND, Cell, Slot
 from plait.capture.core.holders import Holder, Labels, Records, Table, is_holder
 from plait.capture.core.lists import Range, slot_for
-from plait.capture.core.mapped_files import is_mapped_twice
+from plait.capture.core.mapped_files import is_mapped_twice, map_behind
 from plait.capture.core.objects import (
     Foreign,
     Function,
@@ -165,6 +166,8 @@ class Outside(Definitions):
             guards.require(f"{name} is {guards.constant(value)}", f"{path} changed")
             return value
         self._require_type(value, name, path)
+        if map_behind(value) is not None:
+            self.keep_unwritten(value, name, f"the file of {path}", is_mapped_twice)
         if direct.is_array(value) and (kind is not np.ndarray or _is_ordinary(value)):
             return self._array(value, name, path)
         if isinstance(value, np.ndarray | np.datetime64 | np.timedelta64) and not issubclass(
@@ -198,6 +201,9 @@ class Outside(Definitions):
             )
         if kind is str and not static and self.history and f"the text of {path}" in self.history.seen:
             return self._varying_text(value, name, path)
+        if kind is frozenset:
+            self._require_keys(value, name, path)
+            return self._key(value, path)
         if isinstance(value, _BY_EQUALITY):
             self._strings += [(value, path)] * (kind is str)
             guards.require(f"{name} == {guards.constant(value)}", f"{path} changed")
@@ -295,8 +301,6 @@ class Outside(Definitions):
             is_mapped = value._mmap is not None  # type: ignore[attr-defined]
             guards.require(f"({name}._mmap is not None) is {is_mapped}", f"the file of {path} changed")
             guise = guise if is_mapped else Guise(kind, value.dtype)
-            if is_mapped:
-                self.keep_unwritten(value, name, f"the file of {path}", is_mapped_twice)
         memory, own = staging.numbers_of(value), guards.bind(f"{guards.constant(staging.numbers_of)}({name})")
         if value.dtype.names is not None:
             traced: Array = self._records(memory, own, path, guise, leading)
@@ -337,7 +341,7 @@ class Outside(Definitions):
         if len(value) > _MOST_ITEMS:
             refuse(f"{path} has more than {_MOST_ITEMS} items", "pass an array instead")
         if isinstance(value, dict):
-            guards.require(f"[*{name}] == {guards.constant(list(value))}", f"the keys of {path} changed")
+            self._require_keys(value, name, path)
         else:
             guards.require(f"len({name}) == {len(value)}", f"the length of {path} changed")
         keys = list(value) if isinstance(value, dict) else range(len(value))
@@ -361,8 +365,22 @@ class Outside(Definitions):
     def _key(self, key: Any, path: str) -> Any:
         """A function or an object as a key must be what stands for it elsewhere."""
         if type(key) is types.FunctionType or type(key).__hash__ is object.__hash__:
-            return self.take(key, self.guards.constant(key), f"a key of {path}")
+            taken = self.take(key, self.guards.constant(key), f"a key of {path}")
+            self.keys |= {taken.source: None} if isinstance(taken, Function) and taken.source else {}
+            return taken
+        if type(key) in (tuple, frozenset) or (isinstance(key, tuple) and hasattr(key, "_make")):
+            parts = [self._key(part, path) for part in key]
+            return key if all(map(operator.is_, parts, key)) else getattr(key, "_make", type(key))(parts)
+        if libraries.is_plain_class(type(key)) and not isinstance(key, enum.Enum):
+            refuse(f"a key of {path} is a {type(key).__name__}, which has its own `==`", "use tuples as keys")
         return key
+
+    def _require_keys(self, table: Any, name: str, path: str) -> None:
+        """In their order. Keys of different types may be equal."""
+        constant, reason = self.guards.constant, f"the keys of {path} changed"
+        self.guards.require(f"[*{name}] == {constant(list(table))}", reason)
+        if any(isinstance(key, numbers.Number) for key in table):
+            self.guards.require(f"[*map(type, {name})] == {constant([*map(type, table)])}", reason)
 
     def _container(self, value: Any, name: str, path: str, static: bool) -> Any:
         """Or the contents of an object, which has been taken as that."""
@@ -385,15 +403,17 @@ class Outside(Definitions):
             if _is_large(value) and not _dtype_of_items(value if isinstance(value, list) else []):
                 arena().note(Need.ASKED, [site])
                 refuse(f"{path} is large")
+        order = list(value) if type(copy) is set else []
         value = (dict if defaulting else type(copy)).copy(value)  # another thread may be changing it
         if base is dict or defaulting:  # past its own `__getitem__`
             name = self.guards.bind(f"dict.copy({name})")
         if isinstance(value, list):
             return self._list(value, copy, name, path, static)
         if isinstance(value, set):
-            entry = self._entries[slot_for(copy)] = self.guards.constant(value)
-            self.guards.require(f"{name} == {entry}", f"{path} changed")
-            copy.update(self._key(item, path) for item in value)
+            self._entries[slot_for(copy)] = self.guards.constant(value)
+            self._require_keys(order, name, path)
+            slot_for(copy).order = [self._key(item, path) for item in order]
+            copy.update(slot_for(copy).order)
         else:
             copy.update(self._items(value, name, path, static))
             self._entries[slot_for(copy)] = self._entry(value, name)
@@ -510,6 +530,9 @@ class Outside(Definitions):
                 )
         for source, name in itertools.product(arena().imports, changed):
             self.guards.require(f"not {source}.holds({name})", "a container is now inside another")
+        if len(self.keys) > 1:
+            distinct = f"len({{*map(id, ({', '.join(self.keys)}))}}) == {len(self.keys)}"
+            self.guards.require(distinct, "two keys are now one object")
         self._gather_texts()
         self._guard_unwatched()
         self._guard_staged_copies()

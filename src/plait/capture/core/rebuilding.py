@@ -316,7 +316,11 @@ class Rebuilder:
         if isinstance(container, list):
             return f"[{', '.join(map(self.expression, container))}]"
         if isinstance(container, set):
-            return f"set({self.constant(frozenset(container))})"
+            if any(
+                isinstance(y, Symbolic) for x in container for y in containers.walk(x, containers.is_callers)
+            ):
+                return f"{{{', '.join(map(self.expression, container))}}}"
+            return f"{self.constant(container.copy())}.copy()"
         pairs = (
             "{"
             + ", ".join(f"{self.expression(key)}: {self.expression(x)}" for key, x in container.items())

@@ -45,6 +45,7 @@ class Caller(Protocol):
     guards: Guards
     history: History | None
     originals: dict[str, Any]
+    keys: dict[str, None]
     targets: dict[Slot, tuple[str, str | None, bool]]
     sharding: Sharding | None
     writes_arrays: bool

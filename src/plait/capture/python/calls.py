@@ -233,6 +233,8 @@ def _construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         or type(cls).__call__ is not type.__call__
     ):
         refuse(f"creating a {cls.__name__} is not supported", kind=Unsupported)
+    if hasattr(cls, "__del__"):
+        refuse(f"a {cls.__name__} has a `__del__`, which compiled code would not call", kind=Unsupported)
     if cls.__new__ is root.__new__:
         instance = _new(cls)
     else:
@@ -250,7 +252,8 @@ def _construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if init and dataclasses.is_dataclass(cls) and protocols.is_generated(init.func):
         _init_dataclass(instance, init.func, args, kwargs)
     elif init:
-        init(*args, **kwargs)
+        if (result := init(*args, **kwargs)) is not None and not isinstance(result, Either):
+            fail(TypeError(f"__init__() should return None, not '{protocols.type_of(result).__name__}'"))
     elif (args or kwargs) and cls.__new__ is root.__new__:
         fail(TypeError(f"{cls.__name__}() takes no arguments"))
     return instance

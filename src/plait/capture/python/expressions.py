@@ -59,7 +59,7 @@ OPERATORS: dict[type, str] = {
 
 
 _IGNORING_ORDER = (any, all, set, min, max, sorted)
-_CONSUMERS = "sum fsum prod any all min max next list tuple set dict sorted fromiter join extend".split()  # noqa: SIM905
+_CONSUMERS = "sum fsum prod any all min max next list tuple set dict sorted fromiter join".split()  # noqa: SIM905
 _WITHOUT_EFFECT = ("isinstance", "abs", "len", "int", "float", "bool")
 _MAY_RAISE = (ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.LShift, ast.RShift, ast.Subscript)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from plait.capture.core import control, lists, table
+from plait.capture.core import containers, control, lists, table
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container, Need, arena
 from plait.capture.core.budget import MOST_UNROLLED_EXPRESSIONS, OverBudget
@@ -214,6 +214,9 @@ def indexed(iterable: Any) -> Indexed:
         refuse("the items of this object are known only at run time", kind=NeedsUnrolling)
     if isinstance(iterable, Iterator):  # it would not go back with a path that is undone
         refuse("this iterator is not supported", "make a list of it first")
+    if type(iterable) is set and (order := _order_of(iterable)):
+        keys = list(iterable)
+        return _live(len(order), lambda: _with_same_keys(iterable, keys) and order)
     if isinstance(iterable, _KEYED):
         keys = list(getattr(iterable, "mapping", iterable))
         return _live(len(keys), lambda: _with_same_keys(iterable, keys))
@@ -222,6 +225,18 @@ def indexed(iterable: Any) -> Indexed:
     with as_program():
         items = iterable if isinstance(iterable, list) else list(iterable)
     return _live(len(items), functools.partial(_unchanged, items, len(items)))
+
+
+def _order_of(items: set[Any]) -> list[Any] | None:
+    """None if its own will do. That of strings and objects differs from run to run anyway."""
+    if (order := getattr(current().heap.slot_of(items), "order", None)) is None or len(items) < 2:
+        return None
+    if set(order) == items:
+        return order
+    if all(ops.is_scalar(y) or isinstance(y, tuple) for x in items for y in containers.walk(x)):
+        ask_to_store(items)
+        refuse("only Python knows the order of this set", "loop over `sorted(...)` of it", NeedsUnrolling)
+    return None
 
 
 def _is_one_thing(items: Sequence[Any]) -> bool:

@@ -262,6 +262,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return dates.evaluate(function, *args, **kwargs)
     if function is np.errstate:
         return float_errors.ErrorState(**kwargs)
+    if function is np.iterable and len(args) == 1 and isinstance(args[0], Instance):
+        return any(getattr(args[0]._class, x, None) for x in ("__iter__", "__getitem__"))
     if any(function is known for known in _READ_ONLY_TYPES):
         with as_program():
             return function(*map(_example, args), **kwargs)

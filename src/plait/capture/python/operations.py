@@ -109,6 +109,10 @@ def identical(a: Any, b: Any) -> Any:
         refuse("strings are compared with `is`", "use `==`", NeedsUnrolling)
     if isinstance(a, Scalar) and isinstance(b, Scalar) and a.dtype == b.dtype:
         refuse("numbers are compared with `is`, and compiled code copies them", "use `==`", LostIdentity)
+    if isinstance(a, Array) and isinstance(b, Array) and any(x.storage.is_listed for x in (a, b)):
+        if any(x.storage.is_untraced for x in (a, b)):
+            refuse("arrays are compared with `is`, and compiled code copies them", kind=LostIdentity)
+        return (a.ndim, a.dtype) == (b.ndim, b.dtype) and _has_ticket_of(a, b)
     if type(a) is type(b) and (_may_be_another(a) or _may_be_another(b) or isinstance(a, Scalar | Opaque)):
         arena().blame_copies()
         refuse("whether these are one object depends on run-time values", kind=NeedsUnrolling)
@@ -254,7 +258,7 @@ def _sequences_equal(left: Any, right: Any) -> Any:
         return False
     same: Any = True
     for a, b in zip(left, right):
-        same = control.branch(same, functools.partial(_is_or_equals, a, b), lambda: False)
+        same = control.branch(same, functools.partial(is_same_item, a, b), lambda: False)
     return same
 
 
@@ -339,6 +343,8 @@ def _dataclasses_equal(left: Instance, right: Any) -> Any:
 
 def _users_operator(name: str, left: Any, right: Any) -> Any:
     """What the operands' own special methods make of it."""
+    if _goes_first(name, left, right) and (answer := _reflected(name, left, right)) is not NotImplemented:
+        return answer
     method = special(left, f"__{name}__")
     if name == "eq" and isinstance(method, Partial) and is_generated(method.func):
         return _dataclasses_equal(left, right)
@@ -360,8 +366,27 @@ def _users_operator(name: str, left: Any, right: Any) -> Any:
             if isinstance(left, (Container, *CONTAINERS))
             else _users_operator(name[1:], left, right)
         )
-    method = None if isinstance(left, Array) else special(right, f"__{_REFLECTED.get(name, 'r' + name)}__")
+    is_one_class = isinstance(left, Instance) and type_of(left) is type_of(right) and name not in _REFLECTED
+    is_asked = not (isinstance(left, Array) or is_one_class or _goes_first(name, left, right))
+    return _reflected(name, left, right) if is_asked else NotImplemented
+
+
+def _reflected(name: str, left: Any, right: Any) -> Any:
+    method = special(right, f"__{_REFLECTED.get(name, 'r' + name)}__")
+    if isinstance(method, Partial) and is_generated(method.func):  # it takes only its own class
+        return NotImplemented
     return method(left) if method else NotImplemented
+
+
+def _goes_first(name: str, left: Any, right: Any) -> bool:
+    """Whether the right operand is asked first, as an object of a subclass may be."""
+    if (
+        not (isinstance(left, Instance) and isinstance(right, Instance))
+        or left._class not in right._class.__mro__[1:]
+    ):
+        return False
+    ours, theirs = (getattr(x._class, f"__r{name}__", None) for x in (left, right))
+    return name in _REFLECTED or theirs is not ours
 
 
 @lifted

@@ -28,10 +28,11 @@ from plait.capture.core.objects import (
     Partial,
     Transformed,
     Wrapper,
+    has_own_hash,
 )
 from plait.capture.core.outside import surroundings
 from plait.capture.core.texts import Text
-from plait.capture.core.trace import as_program, current, refuse
+from plait.capture.core.trace import as_program, builder, current, fail, refuse, require
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer, integer, python_number
 from plait.capture.numpy import indexing
 from plait.capture.python import iteration, namespaces, sparse_entry
@@ -77,14 +78,23 @@ def has_symbolic(value: Any) -> bool:
 
 
 def is_run_time_key(key: Any) -> bool:
-    return isinstance(key, Tracer | Stored | Either | Text) or (
-        isinstance(key, tuple) and any(map(is_run_time_key, key))
+    return (
+        isinstance(key, Tracer | Stored | Either | Text)
+        or has_own_hash(key)
+        or (isinstance(key, tuple) and any(map(is_run_time_key, key)))
     )
 
 
 def note_key(container: Any, key: Any) -> None:
+    if not isinstance(container, dict | set | frozenset):
+        return
     if isinstance(container, dict | set) and is_run_time_key(key):
         ask_to_store(container)
+    for part in key if isinstance(key, tuple) else [key]:
+        if isinstance(part, Partial):
+            refuse("a method or a partial is used as a key", "use its name")
+        if isinstance(part, Function) and part.source:
+            surroundings().keys[part.source] = None
 
 
 def holds_stored(value: Any, kinds: Any = Container) -> bool:
@@ -124,6 +134,12 @@ def special(instance: Any, name: str) -> Any:
     return None if member is UNBOUND or member is getattr(object, name, UNBOUND) else bound(member, instance)
 
 
+def _as_returned_bool(answer: Any) -> Any:
+    if not getattr(answer, "origins", None) and type_of(answer) is not bool:
+        fail(TypeError(f"__bool__ should return bool, returned {type_of(answer).__name__}"))
+    return truth(answer)
+
+
 @lifted
 def truth(value: Any) -> Any:
     """A bool, or a traced one."""
@@ -132,8 +148,9 @@ def truth(value: Any) -> Any:
             return python_number(indexing.truth_of(value, ValueError(_AMBIGUOUS)))
         return python_number(ops.value_of(value, BOOL))
     if isinstance(value, Instance):
-        method = special(value, "__bool__") or special(value, "__len__")
-        return True if method is None else truth(method())
+        if method := special(value, "__bool__"):
+            return control.on_each_option(_as_returned_bool, method())
+        return True if special(value, "__len__") is None else truth(length(value))
     if isinstance(value, lists.Range | Log | Container | Text | Namespace | LongTuple) or lists.growing(
         value
     ):
@@ -162,7 +179,9 @@ def length(value: Any) -> Any:
     if isinstance(value, lists.Range) or lists.growing(value):
         return integer(sizes.maximum(iteration.indexed(value).length, 0))
     if isinstance(value, Instance) and (method := special(value, "__len__")):
-        return method()
+        count = ops.to_size(method())
+        require(builder().compare("less_equal", 0, count), lambda: ValueError("__len__() should return >= 0"))
+        return integer(count)
     if isinstance(usable(value), Opaque):
         return current().language.call_library(len, [value], {})
     with as_program():

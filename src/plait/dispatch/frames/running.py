@@ -56,7 +56,10 @@ def _objection(captured: Captured, runs_once: bool = False) -> CompileError | No
     if not savings.has_work(captured):
         return _TooLittle("it has no loop and no array")
     if savings.repays(captured, runs_once):
-        return None
+        cause = "Python may go on to loop over this set, and only it knows the order"
+        return (place := captured.reorders_set_at) and CompileError(
+            cause, "keep the set in compiled code", place
+        )
     return (
         _TooSmall("its arrays are small")
         if savings.grows_with_sizes(captured)

@@ -15,12 +15,13 @@ from plait.capture.core.arena import Container, Stored
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import CONTAINERS
-from plait.capture.core.objects import Either, Instance
+from plait.capture.core.objects import Either, Instance, has_own_hash
 from plait.capture.core.texts import Text
 from plait.capture.core.trace import assume, builder, fail, refuse
 from plait.capture.core.tracers import Array, Scalar
 from plait.capture.python import protocols
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
+from plait.capture.python.stored.own_hashes import hashed_in_place_of
 from plait.ir.dtypes import FLOAT64, INT64, UINT64
 from plait.ir.graph import Value, size_of
 from plait.ir.sizes import Size
@@ -60,6 +61,8 @@ def _bits(key: Any) -> Value:
         return ops.value_of(control.on_each_option(lambda x: Scalar(_bits(x)), options))
     if isinstance(key, (Array, Container, *CONTAINERS)) and getattr(key, "guise", None) is None:
         fail(TypeError(f"unhashable type: '{protocols.type_of(key).__name__}'"))
+    if has_own_hash(key):
+        return _bits(hashed_in_place_of(key)[1])
     is_plain = type(key) is tuple or not any(protocols.special(key, x) for x in ("__eq__", "__hash__"))
     if is_plain and isinstance(key, tuple):
         total = b.constant(np.uint64(len(key)))

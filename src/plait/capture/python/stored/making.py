@@ -128,7 +128,7 @@ implements(prelude.may_be)(
 
 @implements(prelude.in_any_order)
 def in_any_order(keys: Any) -> Any:
-    return keys.do_in_any_order() if isinstance(keys, StoredTable) else keys
+    return keys.do_in_any_order() if isinstance(keys, StoredTable) else [*keys] if type(keys) is set else keys
 
 
 @implements(set)

@@ -8,14 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import control
+from plait.capture.core import containers, control
 from plait.capture.core import operands as ops
-from plait.capture.core.arena import Stored
-from plait.capture.core.objects import Either
+from plait.capture.core.arena import Container, Stored
+from plait.capture.core.objects import Either, Instance, has_own_hash
+from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import builder
-from plait.capture.core.tracers import Scalar
+from plait.capture.core.tracers import Scalar, python_number
 from plait.capture.numpy.ufuncs import apply
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
+from plait.capture.python.protocols import has_symbolic
+from plait.capture.python.stored.hashing import hash_of
+from plait.capture.python.stored.own_hashes import hashed_in_place_of
 from plait.ir.dtypes import FLOAT64, INT64, UINT64
 from plait.ir.graph import Value
 
@@ -30,6 +34,8 @@ def word(number: int) -> Value:
 
 def is_known(key: Any) -> bool:
     """A string's has a secret seed. An object's is its address, for which any number may stand."""
+    if has_own_hash(key):
+        return is_known(hashed_in_place_of(key)[1])
     if isinstance(key, Either | tuple):
         return all(map(is_known, key.options if isinstance(key, Either) else key))
     return key is None or isinstance(key, str | bytes | enum.Enum | Stored) or ops.is_scalar(key)
@@ -79,8 +85,26 @@ def python_hash(key: Any) -> Value:
     if is_mixed(key) or isinstance(key, Either):
         options = as_each_type(key) if is_mixed(key) else key
         return ops.value_of(control.on_each_option(lambda x: Scalar(python_hash(x)), options))
+    if has_own_hash(key):
+        is_hash, value = hashed_in_place_of(key)
+        return (
+            _unless_reserved(builder().cast(ops.value_of(value, INT64), UINT64), -2)
+            if is_hash
+            else _of_tuple(value)
+        )
     if isinstance(key, tuple):
         return _of_tuple(key)
     if isinstance(key, Stored):
         return builder().cast(builder().size(key._number), UINT64)
     return _of_number(ops.value_of(key)) if isinstance(key, Scalar) else word(hash(key))
+
+
+@implements(hash)
+def _hash(key: Any, /) -> Any:
+    """Only an address would do for an object without a hash of its own."""
+    parts = list(containers.walk(key, lambda x: isinstance(x, Instance)))
+    is_native = is_known(key) and not any(isinstance(x, Instance) and not has_own_hash(x) for x in parts)
+    if not is_native or not has_symbolic(key) or any(isinstance(x, Container) for x in parts):
+        raise NotNative
+    hash_of(key)  # for its errors
+    return python_number(builder().cast(python_hash(key), INT64))

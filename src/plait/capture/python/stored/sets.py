@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from plait.capture.core import operands as ops
-from plait.capture.core.arena import CALLERS, Stored
+from plait.capture.core.arena import CALLERS, Stored, arena
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.objects import Either
 from plait.capture.core.trace import assume, builder, only_if, refuse
@@ -59,6 +59,7 @@ class StoredSet(StoredTable):
 
     def do_delete_at(self, number: Any) -> None:
         super().do_delete_at(number)
+        self._note_history()
         if own := self._slots:
             own.vacate(ops.to_size(number))
 
@@ -109,6 +110,8 @@ class StoredSet(StoredTable):
             frozenset,
             dict,
         )
+        if is_sized:
+            self._note_history()
         if not self._slots or not is_sized:
             return False
         if isinstance(source, StoredSet) and not (source.has_order() and source._slots):
@@ -133,5 +136,10 @@ class StoredSet(StoredTable):
         if own := self._slots:
             own.tidy()
 
+    def _note_history(self) -> None:
+        """Adding its items to a new set would not give its order."""
+        arena().notes.setdefault((self._family, "history"), builder().location)
+
     def _rebuilt(self, cell: Any, rebuilder: Any) -> tuple[str, str]:
+        arena().reordered = arena().reordered or arena().notes.get((self._family, "history"))
         return "set()", f"made.update([{cell.value('key')} for {self._live_places(cell)}])"
