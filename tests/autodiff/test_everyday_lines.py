@@ -1,5 +1,6 @@
 """Lines of working programs that a gradient passes through, or beside."""
 
+import itertools
 import random
 
 import numpy as np
@@ -52,3 +53,43 @@ def test_pyplot_and_a_bar_over_a_dict(tmp_path):
     with pytest.warns(plait.FallbackWarning):
         np.testing.assert_allclose(plait.grad(plotted)(X), np.cos(X) + 2 * X)
     assert (tmp_path / "figure.png").exists() and not pyplot.get_fignums()
+
+
+def test_a_list_that_is_rewritten_in_an_endless_count():
+    def replaced(x):
+        live, total = [(x[k : k + 2] * 2, x[k] ** 2) for k in range(34)], 0.0
+        for _ in itertools.count():
+            worst = min(range(34), key=lambda k: live[k][1])
+            total = np.logaddexp(total, live[worst][1])
+            live[worst] = (x[:2] * total, total)
+            if total > 3:
+                return total
+
+    step = np.cos(np.arange(40)) * 1e-7
+    assert plait.grad(replaced)(X) @ step == pytest.approx(
+        (replaced(X + step) - replaced(X - step)) / 2, rel=1e-4
+    )
+
+
+def test_a_list_that_grows_after_a_library_has_read_it():
+    def bootstrapped(x):
+        knots, heights = [0.0, 1.0], [x[0], x[1]]
+        total = np.interp(0.3, knots, heights)
+        for k in range(2, 40):
+            knots.append(float(k))
+            heights.append(x[k])
+        return total
+
+    np.testing.assert_allclose(plait.grad(bootstrapped)(X)[:3], [0.7, 0.3, 0])
+
+
+def test_a_result_that_is_a_number_on_the_paths_taken():
+    def best(x):
+        found = None
+        for a in x:
+            found = a * a if a > 1 else found
+        return found
+
+    assert plait.grad(best)(np.array([0.5, 3.0])).tolist() == [0, 6]
+    with pytest.raises(plait.CompileError, match="return a number on every path"):
+        plait.grad(best)(np.zeros(2))

@@ -18,7 +18,7 @@ from plait.capture import numpy, python
 from plait.capture.core import control, direct, libraries
 from plait.capture.core.arena import Arena, Knowledge, Need, arena
 from plait.capture.core.budget import MOST_EXPRESSIONS, Budget, OverBudget, Patience
-from plait.capture.core.errors import CompileError, LostIdentity, Unsupported
+from plait.capture.core.errors import CompileError, LostIdentity, NeedsUnrolling, Unsupported
 from plait.capture.core.guards import History, Restart
 from plait.capture.core.merged_orders import MergedOrders
 from plait.capture.core.objects import Wrapper
@@ -207,6 +207,7 @@ class _Approach:
     fixes_extents: bool = False
     watches_flags: bool = True
     merges_orders: bool = True
+    may_roll: bool = True
     knowledge: Knowledge | None = None
     """What is known about stored containers, if any may be stored."""
 
@@ -215,7 +216,7 @@ class _Approach:
         trace.grows_lists, trace.watches_flags = self.grows_lists, self.watches_flags
         outside.fixes_extents = self.fixes_extents
         trace.part(MergedOrders).may_merge = self.merges_orders
-        trace.part(Arena).knowledge = self.knowledge
+        trace.part(Arena).knowledge, trace.may_roll = self.knowledge, self.may_roll
         return trace
 
 
@@ -276,6 +277,9 @@ def capture(
             return attempt(replace(approach, merges_orders=False))
         if captured.error is None or isinstance(captured.error, OverBudget):
             return captured
+        if trace.has_rolled and isinstance(captured.error, NeedsUnrolling):
+            unrolled = attempt(replace(approach, may_roll=False))
+            return captured if unrolled.error else unrolled
         if trace.has_flags:  # what a flag switches on may not compile
             return attempt(replace(approach, watches_flags=False))
         if read := [x.path for x in outside.unread() if x.cause == captured.error.cause]:

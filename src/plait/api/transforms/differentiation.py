@@ -15,7 +15,7 @@ from plait.capture.core.arena import arena
 from plait.capture.core.errors import CompileError, Failure
 from plait.capture.core.trace import builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque
-from plait.capture.python import library_source, real_or_complex, sparse_entry, trees
+from plait.capture.python import library_source, real_or_complex, settling, sparse_entry, trees
 from plait.capture.rules.binding import Key
 from plait.capture.rules.sites import NoForwardRule
 from plait.capture.rules.uses import split_arguments
@@ -105,7 +105,7 @@ class Differentiation:
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 fail(TypeError("with `has_aux=True`, the function must return a pair: (output, aux)"))
             output, aux = result if has_aux else (result, None)
-            output = real_or_complex.real_option(output)
+            output = settling.as_one_number(real_or_complex.real_option(output))
             if trees.flatten(output, lambda x: isinstance(x, Opaque)).leaves():
                 fix = "return arrays and numbers, or pass it as `aux` with `has_aux=True`"
                 refuse("a differentiated function returns an object or a string made at run time", fix)

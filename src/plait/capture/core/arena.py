@@ -22,6 +22,7 @@ from plait.ir.dtypes import INT64
 from plait.ir.graph import Block, Location, Op, Value
 from plait.ir.sizes import Size
 
+_EXPRESSIONS_BEFORE_STORING = 1500
 Site = Any
 """Where containers are made, as something that means the same in another capture. For objects, the class."""
 CALLERS = "the caller's"
@@ -182,6 +183,8 @@ class Arena:
         if new and need is Need.ASKED:
             trace = current()
             trace.worth_unrolling = min(trace.worth_unrolling, trace.unrolled + (128 if has_arrays else 16))
+            limit = trace.budget.expressions + _EXPRESSIONS_BEFORE_STORING
+            trace.expressions_worth_unrolling = min(trace.expressions_worth_unrolling, limit)
 
     def blame_copies(self) -> None:
         """A join has failed, which stored containers might have passed."""

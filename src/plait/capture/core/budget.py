@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from plait.capture.core.errors import CompileError
 
@@ -35,6 +36,8 @@ class Budget:
     expressions: int = 0
     joins: float = 0
     """Branches, rounds of loops and library calls. One that carries many values counts as more."""
+    heavy_loops: set[Any] = field(default_factory=set)
+    """Short ones whose bodies have proved too long to unroll."""
 
     def spend_expression(self) -> None:
         self.expressions += 1

@@ -8,6 +8,7 @@ from typing import Any
 
 from plait.capture.core import control, forms
 from plait.capture.core.arena import Family, Stored, arena
+from plait.capture.core.errors import Unsupported
 from plait.capture.core.forms import Composite, Reference, Union
 from plait.capture.core.heap import DEAD
 from plait.capture.core.number_forms import Number
@@ -23,6 +24,7 @@ from plait.ir.sizes import Size
 MOST_PLACES = 2**27
 """Memory is reused only between iterations, so a program that makes more garbage is left to Python."""
 THINGS, PLACES = 0, 1
+_DEEPEST = 5
 
 
 def allocate(family: Family, which: int, count: Size) -> Size:
@@ -120,6 +122,12 @@ class Column:
         new = forms.unify(old or Same(DEAD), forms.opened(value, region), region)
         self.family = self.family.root
         if (new := _lasting(new, region)) != old:
+            if _depth(new) > _DEEPEST:
+                refuse(
+                    "tuples are nested to a depth that data decides",
+                    "use lists, or objects of a class",
+                    Unsupported,
+                )
             arena().is_stale |= (self.family, self.name) in arena().used
             self.family.forms[self.name] = new
         for held in families_in(new):
@@ -149,6 +157,11 @@ class Column:
 
     def move(self, source: Callable[[Size], Size], target: Size, count: Size) -> None:
         repeat(count, lambda k: self.copy(source(k), target + k))
+
+
+def _depth(form: Form) -> int:
+    parts = form.forms if isinstance(form, Composite) else getattr(form, "options", ())
+    return isinstance(form, Composite) + max(map(_depth, parts), default=0)
 
 
 def _lasting(form: Form, region: Region) -> Form:

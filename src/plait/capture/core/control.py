@@ -10,7 +10,15 @@ from typing import Any, NoReturn
 from plait.capture.core import forms, pauses, successors
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import arena
-from plait.capture.core.errors import CompileError, Failure, NeedsUnrolling, PathEnded, Raised
+from plait.capture.core.budget import OverBudget
+from plait.capture.core.errors import (
+    CompileError,
+    Failure,
+    LeftCompiledRange,
+    NeedsUnrolling,
+    PathEnded,
+    Raised,
+)
 from plait.capture.core.forms import Composite, Union
 from plait.capture.core.heap import DEAD, UNBOUND, Cell, Local
 from plait.capture.core.joins import Join, State
@@ -18,7 +26,8 @@ from plait.capture.core.narrowing import narrowing
 from plait.capture.core.number_forms import Number
 from plait.capture.core.objects import Either
 from plait.capture.core.regions import Form, Region, Same, Stranded
-from plait.capture.core.trace import builder, current, emit_check, fail, refuse
+from plait.capture.core.string_growth import StringGrowth
+from plait.capture.core.trace import builder, current, emit_check, fail, refuse, restartable
 from plait.capture.core.tracers import Scalar, Tracer, integer, python_number
 from plait.ir import facts, sizes
 from plait.ir.builder import convert, iteration_number
@@ -28,7 +37,7 @@ from plait.ir.sizes import Size
 
 _RESULT = Cell("the result")
 _MOST_PEELED = 2
-_MOST_ROUNDS = 12
+_MOST_ROUNDS, _USUAL_ROUNDS, _COSTLY_JOINS = 12, 6, 1500
 
 
 @contextmanager
@@ -180,6 +189,13 @@ def _switch(number: Value, cases: Sequence[tuple[int, Callable[[], Any]]]) -> An
     return branch(is_this, case, lambda: _switch(number, others))
 
 
+def _leave_to_python(error: CompileError) -> NoReturn:
+    """What is refused for None is nearly always an error of Python's too, on a path that never runs."""
+    is_remote = not current().budget.has_frames
+    make = restartable(functools.partial(LeftCompiledRange, error.cause, error.fix), is_remote)
+    raise Raised(Failure(make, builder().location), LeftCompiledRange)
+
+
 def on_each_option(function: Callable[..., Any], *operands: Any) -> Any:
     """`function(*operands)`, in a branch for each thing that an `Either` among them can be."""
     position = next((k for k, x in enumerate(operands) if isinstance(x, Either)), None)
@@ -188,7 +204,14 @@ def on_each_option(function: Callable[..., Any], *operands: Any) -> Any:
     either, answers = operands[position], dict[int, bool]()
 
     def case(k: int) -> Any:
-        answer = on_each_option(function, *operands[:position], either.options[k], *operands[position + 1 :])
+        try:
+            answer = on_each_option(
+                function, *operands[:position], either.options[k], *operands[position + 1 :]
+            )
+        except CompileError as error:
+            if either.options[k] is not None or isinstance(error, OverBudget) or len(either.options) < 2:
+                raise
+            _leave_to_python(error)
         answers.update({k: answer} if isinstance(answer, bool) else {})
         return answer
 
@@ -239,7 +262,14 @@ def _emit_loop(
     join = Join(region)
     initial: dict[Any, Any] = {cell: cell.value for cell in changing if ops.is_scalar(cell.value)}
     join.forms.update({cell: forms.opened(value, region) for cell, value in initial.items()})
-    for _ in range(_MOST_ROUNDS):
+    joins_before, growth = trace.budget.joins, StringGrowth()
+    for rounds in range(_MOST_ROUNDS + 1):
+        if rounds == _MOST_ROUNDS or (
+            rounds > _USUAL_ROUNDS and trace.budget.joins > joins_before + _COSTLY_JOINS
+        ):
+            arena().blame_copies()
+            cause = "the types of this loop's variables keep changing"
+            refuse(cause, "give each one a fixed type and rank", NeedsUnrolling)
         block, final = Block([iteration_number(count)]), {}
         with b.inside(block, repeats=True):
             next_go = b.constant(False)
@@ -262,6 +292,7 @@ def _emit_loop(
                 if can_peel:
                     return False
                 raise
+            growth.note(join.forms)
             if can_peel and any(
                 _loses_by_merging(join.forms[slot], value) for slot, value in initial.items()
             ):
@@ -276,13 +307,6 @@ def _emit_loop(
             is_stable &= not join.widen(initial)
         if not join.note_aliases(initial) and is_stable:
             break
-    else:
-        arena().blame_copies()
-        refuse(
-            "the types of this loop's variables keep changing",
-            "give each one a fixed type and rank",
-            NeedsUnrolling,
-        )
     if any(param.type == OBJECT for param in block.params):
         refuse(
             "a Python object made in a loop is used by a later iteration, or after it", kind=NeedsUnrolling

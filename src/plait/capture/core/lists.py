@@ -72,7 +72,8 @@ def are_alike(items: Sequence[Any]) -> bool:
     return (
         is_plain
         and fits
-        and {getattr(x, "python_type", type(x)) for x in items} in ({int}, {float}, {bool}, {np.float64})
+        and {getattr(x, "python_type", type(x)) for x in items}
+        in ({int}, {float}, {bool}, {np.float64}, {np.int64})
     )
 
 

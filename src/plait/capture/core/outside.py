@@ -558,9 +558,11 @@ def _is_large(container: Any) -> bool:
     count, level = 0, [container]
     while level and count <= _MOST_NESTED_NUMBERS:
         level = [y for x in level for y in (x.values() if isinstance(x, dict) else x)]
-        if any(not isinstance(x, (int, float, np.number, tuple, *_CONTAINERS)) for x in level):
+        if any(
+            not isinstance(x, (int, float, np.number, str, type(None), tuple, *_CONTAINERS)) for x in level
+        ):
             return False
-        count += len(level)
+        count += sum(not isinstance(x, str) for x in level)
         level = [x for x in level if isinstance(x, (tuple, *_CONTAINERS))]
     return count > _MOST_NESTED_NUMBERS
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import math
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -22,7 +23,7 @@ from plait.capture.core.errors import (
 from plait.capture.core.heap import Heap, Slot
 from plait.capture.core.predication import PredicatingBuilder
 from plait.capture.core.upward import Caller, Language, Peeking
-from plait.ir.graph import Location, Value, constant_of
+from plait.ir.graph import Block, Location, Value, constant_of
 from plait.ir.primitives import Callee
 from plait.ir.sizes import Size
 
@@ -41,6 +42,9 @@ class Trace:
         self.recursive_calls = 0
         self.grows_lists = True
         """Whether a list may have a run-time length. If not, the loops that build lists are unrolled."""
+        self.may_roll, self.has_rolled = True, False
+        """Whether a short loop with a long body stays a loop, and whether one has."""
+        self.expressions_worth_unrolling = math.inf
         self.worth_unrolling = UNROLL_LIMIT
         """Beyond this many iterations, it is better to start again and store some containers."""
         self.expression: Any = None
@@ -112,6 +116,10 @@ class Trace:
         self.error_modes, self.warning_scopes, b.on_discarding_imaginary, self.makes_items, self.handled = (
             settings
         )
+
+    def require_worth_unrolling(self) -> None:
+        if self.budget.expressions > self.expressions_worth_unrolling:
+            refuse("a container has to be built at run time")
 
     def part(self, kind: type[T]) -> T:
         """This capture's one object of a class, for state that only one module needs."""
@@ -208,6 +216,17 @@ def only_if(condition: Value, effect: Callable[[], None]) -> None:
         return []
 
     builder().branch(condition, then, list)
+
+
+@contextmanager
+def briefly() -> Iterator[None]:
+    """For loops that are sure to end soon, such as a table's own. Looking for Ctrl-C takes much code."""
+    block = builder().block
+    start = len(block.ops)
+    yield
+    for op in Block(ops=block.ops[start:]).walk():
+        if op.name == "loop":
+            op.attrs["is_brief"] = True
 
 
 def repeat(count: Size, effect: Callable[[Size], None]) -> None:

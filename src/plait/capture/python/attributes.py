@@ -380,7 +380,10 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
         current().heap.set(surroundings().variable(vars(target), name), value)
     elif isinstance(target, type) and name in vars(target) and _is_class_attribute(target, name):
         current().heap.set(surroundings().class_variable(target, name), value)
-    elif target is None or (type(target) in (Array, Scalar) and not hasattr(type_of(target), name)):
+    elif target is None or (
+        (type(target) in (Array, int, float, str) or isinstance(target, Scalar))
+        and not hasattr(type_of(target), name)
+    ):
         fail(_no_attribute(target, name))
     else:
         refuse(f"setting the attribute `{name}` of a {type_of(target).__name__} is not supported")

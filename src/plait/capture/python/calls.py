@@ -52,6 +52,7 @@ from plait.capture.python import (
     record_making,
     recursion,
     resumable,
+    settling,
     sourceless,
     sparse_entry,
     uneven_lists,
@@ -69,10 +70,10 @@ from plait.capture.python.variables import variables_of
 from plait.ir.graph import NOWHERE
 
 RECURSION_LIMIT = 64
-_READING = (*libraries.NUMERIC, "math", "statistics", "random")
+_READING = (*libraries.NUMERIC, "math", "statistics")
 _DISPATCHING = functools.singledispatch(repr).__code__  # type: ignore[attr-defined]
 _POOLING = (itertools.product, itertools.combinations, itertools.permutations)
-_LAZY = (enumerate, zip, map, filter, itertools.chain, itertools.islice, *_POOLING)
+_LAZY = (enumerate, reversed, zip, map, filter, itertools.chain, itertools.islice, *_POOLING)
 MOST_RECURSIVE_CALLS = 2048
 
 
@@ -313,11 +314,13 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return result
     if labels.concern(function, args, kwargs):
         return labels.evaluate(function, *args, **kwargs)
-    args = unzipping.for_call(function, args, kwargs)
+    args, kwargs = unzipping.for_call(function, args, kwargs)
     if arena().counters and not isinstance(function, Symbolic) and libraries.package_of(function) in _READING:
         with contextlib.suppress(table.NotNative):
             return uneven_lists.call(function, args, kwargs)
         args, kwargs = making.plain_arguments(getattr(function, "__name__", ""), args, kwargs)
+    if args and settling.is_unsettled(args[0]) and libraries.package_of(function) in libraries.NUMERIC:
+        return settling.with_settled(args[0], lambda items: call(function, (items, *args[1:]), kwargs))
     if (function is np.split or function is np.array_split) and arena().knowledge:
         with contextlib.suppress(table.NotNative):
             return table.invoke(uneven_lists.split, args, kwargs)

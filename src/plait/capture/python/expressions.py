@@ -15,7 +15,7 @@ from plait.capture.core import control
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Stored, arena
 from plait.capture.core.heap import DEAD, UNBOUND, Cell, Local, now
-from plait.capture.core.objects import Either, Function, Instance, is_maybe_unbound
+from plait.capture.core.objects import Either, Function, Instance, Partial, is_maybe_unbound
 from plait.capture.core.outside import surroundings
 from plait.capture.core.pauses import exit_tests
 from plait.capture.core.regions import Stranded
@@ -42,7 +42,8 @@ from plait.capture.python.mixed_numbers import as_index
 from plait.capture.python.object_texts import text_of
 from plait.capture.python.protocols import length, truth
 from plait.capture.python.source import Definition
-from plait.capture.python.stored import making
+from plait.capture.python.stored import making, prelude
+from plait.capture.python.stored.following import follow
 from plait.capture.python.stored.sets import StoredSet
 from plait.capture.python.stored.tables import StoredTable
 from plait.capture.python.variables import assigned, parameters
@@ -72,6 +73,13 @@ def _carried_out(value: Any) -> Any:
     if not isinstance(value, Deferred):
         return value
     return operations.binary(value.name, _carried_out(value.left), _carried_out(value.right))
+
+
+def _is_of_a_set(method: Any) -> bool:
+    owner = (
+        next(iter(method.args), None) if isinstance(method, Partial) else getattr(method, "__self__", None)
+    )
+    return arena().knowledge is not None and (type(owner) is set or isinstance(owner, StoredSet))
 
 
 def _closures_in(node: ast.AST) -> set[ast.AST]:
@@ -386,6 +394,11 @@ class Expressions:
                 self.at(node)
                 columns = unzipping.columns_of(rows)
                 function, args = (zip, list(items_of(rows))) if columns is None else (iter, [columns])
+            case ast.Call(ast.Attribute(_, "union"), [ast.Starred(starred)], []) if _is_of_a_set(function):
+                others = self.evaluate(starred)
+                self.at(node)
+                owner = function.args[0] if isinstance(function, Partial) else function.__self__
+                return Partial(follow, (prelude.union_of_all, owner, others)), [], {}
             case _:
                 args = self._elements(node.args)
         kwargs: dict[str, Any] = {}

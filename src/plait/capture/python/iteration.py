@@ -25,7 +25,7 @@ from plait.capture.core.tracers import Array, Dated, Opaque, Tracer, integer
 from plait.capture.python import container_objects, strings
 from plait.capture.python.stopping import making_items
 from plait.ir import sizes
-from plait.ir.graph import Location
+from plait.ir.graph import Block, Location, Op
 from plait.ir.sizes import Size
 
 _KEYED: tuple[type[Any], ...] = (dict, set, type({}.keys()), type({}.values()), type({}.items()))
@@ -63,6 +63,8 @@ class Indexed(OneShot):
     """Whether the position must be known while compiling."""
     is_computed: bool = False
     """Whether making an item runs the user's code, so that it matters which are made."""
+    may_roll: bool = False
+    """Whether it is unrolled only because it is short."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -210,6 +212,8 @@ def indexed(iterable: Any) -> Indexed:
         return indexed(table.FUNCTIONS[Labels, "__iter__"](iterable))
     if isinstance(iterable, Foreign):
         iterable._refuse()
+    if isinstance(iterable, Either) and any(x is None for x in iterable.options):
+        return indexed(control.on_each_option(lambda x: indexed(x) if x is None else x, iterable))
     if isinstance(iterable, Opaque | Either):
         refuse("the items of this object are known only at run time", kind=NeedsUnrolling)
     if isinstance(iterable, Iterator):  # it would not go back with a path that is undone
@@ -316,21 +320,40 @@ def _limit_unrolling(spent: int, done: int, length: int, location: Location) -> 
         raise OverBudget(f"unrolling this loop's {length} iterations would take long", fix, location)
 
 
-def _repays_rolling(items: Any, joins: float) -> bool:
-    """Stored containers take much code, and gain nothing from knowing the numbers that are put in them."""
-    if type(items) not in (list, tuple) or not arena().counters or not current().grows_lists:
+def _can_roll(iterable: Any) -> bool:
+    if isinstance(iterable, Indexed):
+        return iterable.may_roll
+    return type(iterable) in (list, tuple) and current().grows_lists and are_alike(iterable)
+
+
+def _repays_rolling(iterable: Any, length: int, first: Sequence[Op]) -> bool:
+    """`first` is the code of one iteration. Constants gain little amid stored containers or control flow."""
+    trace, code = current(), list(Block(ops=list(first)).walk())
+    if length < 3 or not trace.may_roll or trace.outside.sharding or not _can_roll(iterable):
         return False
-    return len(items) > _FEW and joins * len(items) > _MOST_UNROLLED_JOINS and are_alike(items)
+    is_stored = bool(arena().counters) and any(op.blocks for op in code)
+    if is_stored or not isinstance(iterable, Indexed):
+        return is_stored and len(code) * length > _MOST_UNROLLED_OPS
+    is_small = all(sizes.at_most(sizes.product(x.shape), _SHORT) for op in code for x in op.outputs)
+    has_loop = any(op.name == "loop" for op in code)
+    return (is_small or has_loop) and length > _FEW and len(code) * length > 2 * _MOST_UNROLLED_OPS
 
 
-def _roll_rest(items: Sequence[Any], go: Any, consume: Consumer, changing: Iterable[Cell]) -> None:
-    before, rest = tuple(items), new_list()
-    rest += before[1:]
+def _roll(
+    iterable: Any, items: Indexed, start: int, go: Any, consume: Consumer, changing: Iterable[Cell]
+) -> None:
+    """The items from `start` on, as a loop."""
+    current().has_rolled = True
+    if isinstance(iterable, Indexed):
+        control.loop(items.length - start, go, lambda k: consume(items.item(k + start)), changing)
+        return
+    before, rest = tuple(iterable), new_list()
+    rest += before[start:]
     rows = lists.make_growing(rest)
 
     def step(position: Any) -> Any:
         go = consume(rows.item(ops.to_size(position)))
-        if not is_same(tuple(items), before):
+        if not is_same(tuple(iterable), before):
             refuse("a list is changed while it is being iterated over", kind=NeedsUnrolling)
         return go
 
@@ -352,12 +375,12 @@ def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) ->
         finally:
             trace.drives_held = outer
         return
-    length = items.length
+    length, site = items.length, (builder().location, items.length)
 
-    def unrolled(first: int = 0, go: Any = True) -> None:
+    def unrolled(first: int = 0, go: Any = True, is_short: bool = items.unrolled) -> None:
         assert isinstance(length, int)
         spend_unrolling(max(length, 0) * (not first))
-        sources, joins = list[Callable[[], Any]](), current().budget.joins
+        sources, code, start = list[Callable[[], Any]](), builder().block.ops, len(builder().block.ops)
 
         def step(position: int) -> Any:
             current().part(_Sources).clear()
@@ -367,9 +390,11 @@ def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) ->
 
         spent, location = current().budget.expressions, builder().location
         for position in range(first, length):
-            if (first, position) == (0, 1) and _repays_rolling(iterable, current().budget.joins - joins):
-                rest = functools.partial(_roll_rest, iterable, go, consume, changing)
+            if (first, position) == (0, 1) and is_short and _repays_rolling(iterable, length, code[start:]):
+                current().budget.heavy_loops.add(site)
+                rest = functools.partial(_roll, iterable, items, 1, go, consume, changing)
                 return or_unrolled(rest, functools.partial(unrolled, 1, go))
+            current().require_worth_unrolling()
             _limit_unrolling(current().budget.expressions - spent, position, length, location)
             go = control.branch(go, functools.partial(step, position), lambda: False)
             if go is False:
@@ -379,7 +404,10 @@ def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) ->
 
     if items.unrolled and not isinstance(length, int):
         ops.static_size(length, "the length of a loop that also runs over a Python container")
-    if items.unrolled or length == 1:
+    if items.unrolled and site in current().budget.heavy_loops and current().may_roll and _can_roll(iterable):
+        whole = functools.partial(_roll, iterable, items, 0, True, consume, changing)
+        or_unrolled(whole, functools.partial(unrolled, is_short=False))
+    elif items.unrolled or length == 1:
         unrolled()
     else:
         can_unroll = isinstance(length, int) and length <= UNROLL_LIMIT
@@ -412,7 +440,7 @@ def extend(items: list[Any], iterable: Any) -> None:
     for_each(short_unrolled(iterable), append)
 
 
-_FEW, _SHORT, _MOST_UNROLLED_JOINS = 4, 32, 100
+_FEW, _SHORT, _MOST_UNROLLED_OPS = 4, 32, 400
 
 
 def short_unrolled(iterable: Any) -> Any:
@@ -424,7 +452,8 @@ def short_unrolled(iterable: Any) -> Any:
         return items
     longest = _SHORT if current().grows_lists else UNROLL_LIMIT
     is_short = isinstance(items.length, int) and items.length <= longest
-    return Indexed(items.length, items.item, items.unrolled or is_short)
+    may_roll = is_short and current().grows_lists and not items.unrolled
+    return Indexed(items.length, items.item, items.unrolled or is_short, may_roll=may_roll)
 
 
 def items_of(iterable: Any) -> Sequence[Any]:

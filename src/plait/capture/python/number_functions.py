@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.capture.core import control
 from plait.capture.core import operands as ops
 from plait.capture.core.errors import Unsupported
 from plait.capture.core.objects import Instance
@@ -23,7 +24,9 @@ from plait.capture.numpy.ufuncs import apply
 from plait.capture.python import iteration, protocols
 from plait.ir import dtypes
 from plait.ir.dtypes import COMPLEX128, FLOAT64, INT64, UINT64
-from plait.ir.graph import Value
+from plait.ir.graph import Value, size_of
+
+_EXACT_POWERS_OF_TEN = 22
 
 
 def _traced(*originals: Any) -> Callable[[Callable[..., Any]], None]:
@@ -92,9 +95,49 @@ implements(operator.index)(lambda x: integer(ops.to_size(x)))
 
 @_traced(round)
 def _round(x: Any, digits: Any = None) -> Any:
+    if type(digits) is int and 0 <= digits <= _EXACT_POWERS_OF_TEN and protocols.type_of(x) is float:
+        return _to_decimals(x, digits)
     if digits is not None or ops.dtype_of(x).kind == "c":
         raise NotNative
     return _to_int(round, "rint", x)
+
+
+def _to_decimals(x: Any, digits: int) -> Any:
+    """Python rounds the exact value. Scaling may move that on to a tie, and its error says from where."""
+    b, scale = builder(), builder().constant(10.0**digits)
+    scaled = apply("multiply", x.value, scale)
+
+    def natively() -> Any:
+        error, near = apply("fma", x.value, scale, apply("negative", scaled)), apply("rint", scaled)
+        is_tie = apply("equal", apply("absolute", apply("subtract", scaled, near)), 0.5)
+        is_moved = apply("bitwise_and", is_tie, apply("not_equal", error, 0.0))
+        beyond = apply("add", scaled, apply("copysign", b.constant(0.5), error))
+        whole = apply("copysign", apply("where", is_moved, beyond, near), scaled)
+        return python_number(apply("divide", apply("stop_gradient", whole), scale))
+
+    is_small = python_number(apply("less", apply("absolute", scaled), 2.0**51))
+    return control.branch(is_small, natively, lambda: current().language.call_library(round, [x, digits], {}))
+
+
+@_traced(math.comb)
+def _comb(n: Any, k: Any, /) -> Any:
+    if any(ops.dtype_of(x).kind != "i" for x in (n, k)) or not builder().loops_since(builder().program):
+        raise NotNative
+    n, k = (integer(ops.to_size(x)) for x in (n, k))
+    is_small = (k >= 0) & (n >= 0) & ((n <= 60) | ((k <= 3) & (n < 2**20)))
+    by_python = functools.partial(current().language.call_library, math.comb, [n, k], {})
+    return control.branch(is_small, lambda: _small_comb(*map(ops.value_of, (n, k))), by_python)
+
+
+def _small_comb(n: Value, k: Value) -> Any:
+    b = builder()
+
+    def step(j: Value, so_far: list[Value]) -> list[Value]:
+        return [
+            apply("floor_divide", apply("multiply", so_far[0], apply("subtract", n, j)), apply("add", j, 1))
+        ]
+
+    return python_number(b.loop(size_of(apply("minimum", k, 61)), [b.size(1)], step)[0])
 
 
 @_traced(complex)

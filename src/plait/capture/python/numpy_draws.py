@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from plait.capture.core import lists
 from plait.capture.core import operands as ops
 from plait.capture.core.lists import are_alike
 from plait.capture.core.table import NotNative
-from plait.capture.core.trace import builder, repeat
+from plait.capture.core.trace import builder, current, repeat
 from plait.capture.core.tracers import Array, Opaque, Scalar, new_array, python_number
 from plait.capture.library import sampling
 from plait.capture.library.sampling import Sampler
@@ -28,6 +29,8 @@ from plait.capture.python.draws import (
     require_valid,
     shifted,
 )
+from plait.capture.python.stored import prelude
+from plait.capture.python.stored.following import follow
 from plait.ir import maps, sizes
 from plait.ir.dtypes import FLOAT64, INT64, DType
 from plait.ir.graph import Type, Value, size_of
@@ -35,6 +38,7 @@ from plait.ir.sizes import Shape, Size
 from plait.runtime import samplers
 
 _MODERN, _LEGACY = np.random.Generator, np.random.RandomState
+_MOST_DISTINCT = 16
 _LARGEST_ARRAY = 1024  # beyond this, a library call's own cost is lost in that of the draws
 _LEGACY_BINOMIAL = "legacy_binomial"
 _LONG = np.iinfo("long")  # of `RandomState`'s integers: it has 32 bits on Windows
@@ -398,11 +402,34 @@ def _weighted_position(generator: Opaque, count: Value, weights: Any) -> Any:
     return python_number(b.loop(length, [zero, b.size(0)], search)[1])
 
 
+@functools.cache
+def _chooses_as_numpy_does() -> bool:
+    ours, theirs = np.random.default_rng(0), np.random.default_rng(0)
+    cases = itertools.product((_MOST_DISTINCT, 40, 20_000, 2**40), (1, 3, _MOST_DISTINCT))
+    return all(
+        np.array_equal(prelude.distinct_positions(ours, *x), theirs.choice(*x, replace=False)) for x in cases
+    )
+
+
+def _few_distinct(generator: Opaque, count: Any, size: int) -> Any:
+    if type(generator.sample) is not _MODERN or not 0 < size <= _MOST_DISTINCT or not current().grows_lists:
+        raise NotNative
+    known = number_of(count, INT64)
+    if not _chooses_as_numpy_does():
+        raise NotNative
+    is_enough = builder().compare("less_equal", size, size_of(known))
+    require_valid(is_enough, generator, lambda spare, n: spare.choice(n, size, replace=False), known)
+    return follow(prelude.distinct_positions, generator, python_number(known), size)
+
+
 @implements(_MODERN, "choice")
 @implements(_LEGACY, "choice")
 def _choice(generator: Opaque, /, a: Any, size: Any = None, replace: Any = True, p: Any = None) -> Any:
     b, a, shape = builder(), _as_population(a), _shape(size)
     is_array = isinstance(a, Array)
+    if replace is False and p is None and type(size) is int and not (is_array and a.ndim != 1):
+        positions = _few_distinct(generator, a.shape[0] if is_array else a, size)
+        return a[positions] if is_array else positions
     if replace is not True or (is_array and a.ndim != 1) or not (p is None or shape is None):
         raise NotNative
     count = b.size(a.extents[0]) if is_array else number_of(a, INT64)

@@ -419,6 +419,7 @@ def _beside_stored(name: str, left: Any, right: Any) -> tuple[Any, Any]:
     if name in ("eq", "ne") and (other is None or isinstance(other, str) or ops.is_weak(other)):
         return object(), None
     if not isinstance(other, Array) or (name.startswith("i") and stored is left):
+        ask_to_store(*[other] * isinstance(other, CONTAINERS))
         stored._refuse()
     array = current().language.call(np.array, (stored,), {})
     return (array, right) if stored is left else (left, array)

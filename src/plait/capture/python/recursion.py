@@ -12,6 +12,7 @@ from plait.capture.core import control
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Family, Need, Stored, arena
 from plait.capture.core.columns import Column, Ints
+from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import UNBOUND, Cell
 from plait.capture.core.objects import Function, Partial
 from plait.capture.core.outside import surroundings
@@ -50,6 +51,8 @@ def limit_unrolling(function: Function) -> None:
     depths = [blocks for node, blocks in current().part(Entries) if node is function.node]
     is_long = len(set(depths)) > _DEEPEST_UNROLLED_ON_DATA or len(depths) > _DEEPEST_UNROLLED
     is_long |= current().recursive_calls > _MOST_UNROLLED_CALLS
+    if len(set(depths)) > _DEEPEST_UNROLLED_ON_DATA and not arena().knowledge and surroundings().is_symbolic:
+        refuse("the depth of this recursion must be known while compiling", kind=NeedsUnrolling)
     if depths and is_long and arena().knowledge and isinstance(function.node, ast.FunctionDef):
         arena().note(Need.ASKED, [site_of(function.node, function.file)])
         refuse(

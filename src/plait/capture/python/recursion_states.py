@@ -145,7 +145,8 @@ class _Cutter:
         return lift("T", T=name)[0].value
 
     def with_lifted_operands(self, old: Any, out: list[ast.stmt]) -> Any:
-        if not isinstance(old, _IN_ORDER) or len(getattr(old, "ops", ())) > 1:
+        is_record = isinstance(old, ast.Dict) and all(isinstance(x, ast.Constant) for x in old.keys)
+        if not (isinstance(old, _IN_ORDER) or is_record) or len(getattr(old, "ops", ())) > 1:
             _unsupported(f"`{ast.unparse(old)}`")
         parts = [x for x in ast.iter_child_nodes(old) if isinstance(x, ast.expr | ast.keyword)]
         last, new = max((k for k, x in enumerate(parts) if self.recurses(x)), default=-1), {}

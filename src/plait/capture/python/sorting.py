@@ -9,14 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import control, lists
+from plait.capture.core import containers, control, lists
 from plait.capture.core import operands as ops
+from plait.capture.core.arena import Container
+from plait.capture.core.heap import now
 from plait.capture.core.objects import Instance
 from plait.capture.core.table import NotNative, implements
-from plait.capture.core.trace import as_program, builder, current
+from plait.capture.core.trace import as_program, assume, builder, current, refuse
 from plait.capture.core.tracers import Int
-from plait.capture.python import iteration, operations, protocols, subscripts
+from plait.capture.python import iteration, operations, protocols, settling, subscripts
 from plait.capture.python.iteration import Indexed
+from plait.capture.python.running_ahead import has_effect
 from plait.capture.python.stored import prelude
 from plait.capture.python.stored.following import follow
 from plait.capture.python.stored.making import in_any_order
@@ -65,8 +68,35 @@ def _by_python(name: str, function: Any, *args: Any) -> Callable[[], Any]:
     return functools.partial(call_library, function, args, {}, name=name, stand_in=lambda *_: np.arange(2))
 
 
+def _are_objects(keys: list[Any]) -> bool:
+    with builder().inside(Block()):
+        items = [rows.item(0)] if (rows := lists.growing(keys)) else keys
+        return any(
+            isinstance(x, Instance | Container) for x in containers.walk(tuple(items), containers.is_callers)
+        )
+
+
+def _ordering_of_objects(keys: list[Any], reverse: bool) -> Any:
+    """Python would compare other pairs, so their `<` must have no effect, and be an order."""
+    heap, started, start = current().heap, now(), len(builder().block.ops)
+    with heap.recording() as used, heap.undone() as changes:
+        order = follow(prelude.stable_order, keys, reverse)
+        is_sound = follow(prelude.is_an_order, keys, order[::-1] if reverse else order)
+    if has_effect(Block(ops=builder().block.ops[start:]), changes, used, started):
+        refuse("comparing these objects has an effect", "sort them by a `key`")
+    assume(
+        ops.value_of(is_sound),
+        "the `<` of these objects is not an order, as with NaNs",
+        "sort them by a `key`",
+    )
+    return order
+
+
 def _ordering(keys: list[Any], reverse: Any, by_python: Callable[[], Any]) -> Any:
     """Where a NaN leaves the keys without an order, the outcome depends on Python's algorithm."""
+    keys = settling.as_comparable(keys)
+    if type(reverse) is bool and _are_objects(keys):
+        return _ordering_of_objects(keys, reverse)
     if type(reverse) is not bool or not _can_merge(keys):
         return by_python()
     items = iteration.indexed(keys)

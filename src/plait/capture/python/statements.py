@@ -7,6 +7,7 @@ skip go into a branch.
 from __future__ import annotations
 
 import ast
+import collections
 import contextlib
 import functools
 import importlib.util
@@ -40,6 +41,7 @@ from plait.capture.python.iteration import Consumer, for_each, or_unrolled
 from plait.capture.python.lookups import imported_from, module_named
 from plait.capture.python.setting_aside import Aside, Guess
 from plait.capture.python.stored.memoising import without_cache
+from plait.capture.python.stored.tables import StoredTable
 from plait.capture.python.variables import Names, Variables, assigned, may_suppress
 from plait.ir.graph import Op, constant_of
 
@@ -337,7 +339,13 @@ class Frame(Expressions):
         elif isinstance(target, ast.Subscript):
             container, key = self.evaluate(target.value), self.evaluate(target.slice)
             self.at(node)
-            subscripts.set_item(container, key, updated(subscripts.get_item(container, key)))
+            if isinstance(container, StoredTable) and container.python_type in (
+                dict,
+                collections.defaultdict,
+            ):
+                container.updated(key, updated)
+            else:
+                subscripts.set_item(container, key, updated(subscripts.get_item(container, key)))
         else:
             owner, name = self.evaluate(target.value), self.mangled(target.attr)
             self.at(node)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 import numpy as np
 
-from plait.capture.core import libraries, lists
+from plait.capture.core import containers, libraries, lists
 from plait.capture.core.array_forms import ArrayForm
 from plait.capture.core.forms import Composite, Growing
 from plait.capture.core.long_tuples import LongTuple, as_list
@@ -16,26 +17,34 @@ from plait.capture.core.tracers import Tracer
 from plait.capture.python import iteration
 from plait.capture.python.iteration import Indexed
 
-_READING: tuple[Any, ...] = (
-    *(np.array, np.asarray, np.stack, np.vstack, np.concatenate, np.column_stack, np.sum, np.prod, np.cumsum),
-    *(np.mean, np.median, np.std, np.var, np.min, np.max, np.argmin, np.argmax, np.argsort, np.sort, np.diff),
-    *(np.unique, np.average),
-)
-"""Their first argument is data. A later one may be axes, for which a list is not the same."""
-_READING_ALL: tuple[Any, ...] = (np.dot, np.interp, np.polyfit, np.corrcoef, np.trapezoid)
+_DATA = "a b x y v m w z xp fp x1 x2 ar arr array arrays tup object prototype weights sample data".split()  # noqa: SIM905
+"""NumPy's and SciPy's names for data. Others may be axes or shapes, for which a list is not the same."""
 
 
-def for_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+def for_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """With lists in place of such tuples, where a function takes them for the same."""
     found = next((x for x in (*args, *kwargs.values()) if isinstance(x, LongTuple)), None)
     if found is None:
-        return args
-    if isinstance(function, np.ufunc) or any(function is x for x in _READING_ALL):
-        return tuple(map(as_list, args))
-    if any(function is x for x in _READING) and not any(isinstance(x, LongTuple) for x in args[1:]):
-        is_axes = isinstance(kwargs.get("axis"), LongTuple)
-        return found._refuse() if is_axes else tuple(map(as_list, args))
+        return args, kwargs
     is_method = function is current().language.call_method and isinstance(args[0], Tracer)
-    return found._refuse() if is_method or libraries.package_of(function) in libraries.NUMERIC else args
+    if not is_method and libraries.package_of(function) not in libraries.NUMERIC:
+        return args, kwargs
+    if is_method or not (isinstance(function, np.ufunc) or _reads_only_data(function, args, kwargs)):
+        found._refuse()
+    return tuple(map(as_list, args)), {name: as_list(x) for name, x in kwargs.items()}
+
+
+def _reads_only_data(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    try:
+        given = inspect.signature(function).bind(*args, **kwargs).arguments
+    except (TypeError, ValueError):  # before NumPy 2.4, one in C has no signature
+        takes_data = function in (np.array, np.asarray, np.concatenate, np.dot)
+        given = {"": args[takes_data * (1 + (function is np.dot)) :], **kwargs}
+    return all(
+        name in _DATA
+        for name, x in given.items()
+        if any(isinstance(y, LongTuple) for y in containers.walk(x))
+    )
 
 
 @implements(tuple)

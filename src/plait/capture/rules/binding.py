@@ -47,6 +47,8 @@ class BoundCall:
             kwargs = kwargs | {name: value for name, value in defaults.items() if value is not UNBOUND}
         given: dict[Key, Any] = dict([*enumerate(args), *kwargs.items()])
         self.arguments = {key: trees.flatten(x, is_traced) for key, x in given.items()}
+        self.with_floats = {key for key, x in given.items() if trees.flatten(x).leaves()}
+        """A list among the arguments may have changed by the time that a rule is chosen."""
         self.changes_objects = self.is_opaque = False
 
     def copies(self, values: Sequence[Value]) -> dict[Key, Any]:
@@ -88,8 +90,6 @@ class BoundCall:
     def covered(self, rule: Rule) -> list[Key]:
         """The arguments that a rule differentiates, in its order."""
         if rule.wrt is None:
-            return [
-                key for key in self.in_order(rule) if trees.flatten(self.arguments[key].original).leaves()
-            ]
+            return [key for key in self.in_order(rule) if key in self.with_floats]
         positions = self.positions(rule) or {}
         return [key for key in self.in_order(rule) if positions[key] in rule.wrt]

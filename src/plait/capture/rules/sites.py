@@ -257,9 +257,7 @@ class Site(BoundCall):
             return f"{rule}, which does not take these arguments"
         if rule.wrt is None:
             return f"{rule} for all arguments"
-        constant = [
-            key for key in self.covered(rule) if not trees.flatten(self.arguments[key].original).leaves()
-        ]
+        constant = [key for key in self.covered(rule) if key not in self.with_floats]
         remark = f", of which {constant} are not differentiable" if constant else ""
         return f"{rule} for {list(rule.wrt)}{remark}"
 

@@ -210,7 +210,9 @@ class Primals(Rewriter):
                 len(buffer.regions) == 1 or buffer.made_by("choose")
             )
             is_local = layout.block_of(buffer) is not layout.top and not buffer.made_by("choose")
-            saving[group] -= layout.bytes(buffer, buffer.type) * is_local if is_plain else UNBOUNDED
+            saving[group] -= layout.bytes(buffer, buffer.type) * is_local
+            if not is_plain:
+                first.pop(group, None)
         for op in (op for op in ops if op.name == "write" and op in layout.home):
             group = groups[min(op.inputs[0].regions, key=sizes.age)]
             if layout.start(op) >= first.get(group, UNBOUNDED):

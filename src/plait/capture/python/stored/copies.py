@@ -132,7 +132,7 @@ def _filled(thing: Any, site: Any, copied: Callable[[Any], Any]) -> Any:
         made = new(cls, site)
         rows = made.do_fed_by(thing) if cls is set else call_method(thing, "items")
         iteration.for_each(
-            rows, lambda row: made.do_insert_new(*map(copied, [row] if cls is set else row)) is None
+            rows, lambda row: made.do_insert_new(*map(copied, [row] if cls is set else row)) is not None
         )
     else:
         thing._refuse()

@@ -14,13 +14,15 @@ from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container, Stored
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
-from plait.capture.core.heap import CONTAINERS
+from plait.capture.core.heap import CONTAINERS, Cell
 from plait.capture.core.objects import Either, Instance, has_own_hash
 from plait.capture.core.texts import Text
-from plait.capture.core.trace import assume, builder, fail, refuse
+from plait.capture.core.trace import assume, builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Scalar
 from plait.capture.python import protocols
+from plait.capture.python.iteration import for_each
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
+from plait.capture.python.stored import prelude
 from plait.capture.python.stored.own_hashes import hashed_in_place_of
 from plait.ir.dtypes import FLOAT64, INT64, UINT64
 from plait.ir.graph import Value, size_of
@@ -54,11 +56,27 @@ def _of_text(text: Text) -> Value:
     return b.loop(text.length, [b.constant(np.uint64(0))], step)[0]
 
 
+def _of_set(items: Any) -> Value:
+    b = builder()
+    total = Cell("the hash of a set", Scalar(b.constant(np.uint64(0))))
+
+    def add(item: Any) -> bool:
+        current().heap.set(
+            total, Scalar(b.apply("add", total.value.value, b.cast(b.size(hash_of(item)), UINT64)))
+        )
+        return True
+
+    for_each(current().language.call(prelude.in_any_order, (items,), {}), add, [total])
+    return ops.value_of(total.value)
+
+
 def _bits(key: Any) -> Value:
     b = builder()
     if is_mixed(key) or isinstance(key, Either):
         options = as_each_type(key) if is_mixed(key) else key
         return ops.value_of(control.on_each_option(lambda x: Scalar(_bits(x)), options))
+    if protocols.type_of(key) is frozenset:
+        return _of_set(key)
     if isinstance(key, (Array, Container, *CONTAINERS)) and getattr(key, "guise", None) is None:
         fail(TypeError(f"unhashable type: '{protocols.type_of(key).__name__}'"))
     if has_own_hash(key):

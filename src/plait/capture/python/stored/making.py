@@ -21,7 +21,7 @@ from plait.capture.core.heap import CONTAINERS
 from plait.capture.core.lists import are_alike
 from plait.capture.core.objects import Either, Function, Instance, StoredInstance, own_attributes, set_own
 from plait.capture.core.table import NotNative, implements
-from plait.capture.core.trace import as_program, assume, builder, current, refuse, require
+from plait.capture.core.trace import as_program, assume, briefly, builder, current, refuse, require
 from plait.capture.core.tracers import Scalar, integer
 from plait.capture.python import iteration
 from plait.capture.python.iteration import Indexed
@@ -55,8 +55,9 @@ def new(cls: type, site: Site = None, limit: Size = UNLIMITED) -> Any:
         return items.empty(arena().family(site, StoredList, cls))
     if cls is collections.deque:
         return items.empty(arena().family(site, StoredDeque, cls), head=0, changes=0, limit=limit)
-    made = items.empty(arena().family(site, StoredSet if cls is set else StoredTable, cls), used=0, changes=0)
-    return made.started() if cls is set else made
+    is_a_set = cls in (set, frozenset)
+    made = items.empty(arena().family(site, StoredSet if is_a_set else StoredTable, cls), used=0, changes=0)
+    return made.started() if is_a_set else made
 
 
 def _without_unrolling(made: Any, source: Any) -> Any:
@@ -71,6 +72,8 @@ def _without_unrolling(made: Any, source: Any) -> Any:
 
 def _filled(made: Any, *sources: Any) -> Any:
     for source in (_without_unrolling(made, x) for x in sources):
+        if type(source) is dict and len(sources) == 1 and made._family.cls in (dict, collections.defaultdict):
+            return made.filled_from(source)
         current().language.call_method(made, "extend" if isinstance(made, StoredList) else "update", source)
     return made
 
@@ -137,6 +140,17 @@ def _set(keys: Any = ()) -> Any:
     if isinstance(keys, Container):
         return _filled(new(set, site), keys)
     return set(keys) if isinstance(keys, set | frozenset | dict) else set_of(iteration.collect(keys), site)
+
+
+@implements(frozenset)
+def _frozenset(keys: Any = (), /) -> Any:
+    site = site_here()
+    keys = keys if isinstance(keys, Container | set | frozenset | dict) else iteration.collect(keys)
+    if not isinstance(keys, Container) and not (type(keys) is list and has_run_time_keys(keys)):
+        with as_program():
+            return frozenset(iteration.items_of(keys) if type(keys) is list else keys)
+    follow(prelude.add_all, made := new(frozenset, site), _without_unrolling(made, keys))
+    return made
 
 
 @implements(dict)
@@ -243,19 +257,19 @@ for _module in (heapq, bisect):
     for _name in set(vars(prelude)) & {x for x in vars(_module) if not x.startswith("_")}:
         implements(getattr(_module, _name))(functools.partial(follow, getattr(prelude, _name)))
 for _function in (
+    prelude.add_all,
     prelude.combined,
     prelude.has_a_float,
     prelude.in_order,
     prelude.insert,
     prelude.unordered,
-    prelude.rise,
-    prelude.sink,
-    prelude.partition_point,
     prelude.heapreplace,
     prelude.bisect_left,
     prelude.bisect_right,
 ):
     implements(_function)(functools.partial(follow, _function))
+for _search in (prelude.rise, prelude.sink, prelude.partition_point):
+    implements(_search)(briefly()(functools.partial(follow, _search)))
 
 
 def plain(value: Any) -> Any:

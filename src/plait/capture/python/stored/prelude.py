@@ -162,14 +162,17 @@ class Dict:
     def __contains__(self: Any, key: Any) -> Any:
         return self.find(key) >= 0
 
-    def __getitem__(self: Any, key: Any) -> Any:
+    def place_of(self: Any, key: Any) -> Any:
         place = self.find(key)
         if place < 0:
             raise KeyError(key)
-        return self.value_at(place)
+        return place
+
+    def __getitem__(self: Any, key: Any) -> Any:
+        return self.value_of(key, self.place_of(key))
 
     def __setitem__(self: Any, key: Any, value: Any) -> None:
-        place, value = self.find(key), self.storable(value)
+        place, value = self.find(key), self.storable(key, value)
         if place < 0:
             self.insert_new(key, value)
         else:
@@ -180,12 +183,11 @@ class Dict:
 
     def get(self: Any, key: Any, default: Any = None, /) -> Any:
         place = self.find(key)
-        return default if place < 0 else self.value_at(place)
+        return default if place < 0 else self.value_of(key, place)
 
     def setdefault(self: Any, key: Any, default: Any = None, /) -> Any:
-        if key not in self:
-            self.insert_new(key, default)
-        return self.value_at(self.find(key))
+        place = self.find(key)
+        return self.value_at(self.insert_new(key, default) if place < 0 else place)
 
     def pop(self: Any, key: Any, default: Any = ABSENT, /) -> Any:
         place = self.find(key)
@@ -228,12 +230,14 @@ class Dict:
 class DefaultDict(Dict):
     copy = __or__ = None  # type: ignore[assignment]
 
-    def __getitem__(self: Any, key: Any) -> Any:
+    def place_of(self: Any, key: Any) -> Any:
         place = self.find(key)
-        if place < 0:
-            self[key] = self.default()
-            place = self.last_place()
-        return self.value_at(place)
+        if place >= 0:
+            return place
+        if self.has_plain_default():
+            return self.insert_new(key, self.default())
+        self[key] = self.default()
+        return self.find(key)
 
 
 class Counter(Dict):
@@ -307,11 +311,7 @@ class Set:
 
     def update(self: Any, *sources: Any) -> None:
         for source in sources:
-            is_a_copy = self.make_room_for(source)
-            for key in self.fed_by(source):
-                self.add(key)
-            if is_a_copy:
-                self.take_slots_of(source)
+            add_all(self, source)
 
     def copy(self: Any) -> Any:
         return set(self)
@@ -425,6 +425,24 @@ class Set:
         return len(self) == len(other) and self <= other if isinstance(other, set) else NotImplemented
 
 
+class FrozenSet:
+    __contains__, isdisjoint = Set.__contains__, Set.isdisjoint
+
+    def __eq__(self: Any, other: Any) -> Any:
+        if not isinstance(other, (set, frozenset)):
+            return NotImplemented
+        return len(self) == len(other) and all(x in other for x in in_any_order(self))
+
+
+def add_all(made: Any, keys: Any) -> None:
+    is_a_copy = made.make_room_for(keys)
+    for key in made.fed_by(keys):
+        if key not in made:
+            made.insert_new(key)
+    if is_a_copy:
+        made.take_slots_of(keys)
+
+
 class Keys:
     """Their operators give sets. Python builds those in several ways, so their order is left unknown."""
 
@@ -442,6 +460,15 @@ class Keys:
 
     def isdisjoint(self: Any, other: Any, /) -> Any:
         return not any(key in self for key in in_any_order(other))
+
+
+def union_of_all(first: Any, others: Any) -> Any:
+    made = new_set()
+    made.update(first)
+    for other in list(others):
+        if not (may_be(first, other) and first is other):
+            made.update(other)
+    return made
 
 
 def unordered(keys: Any) -> Any:
@@ -512,6 +539,19 @@ def stable_order(keys: Any, reverse: bool) -> Any:
     return order
 
 
+def is_an_order(keys: Any, order: Any) -> bool:
+    """Whether they are runs of ties, each above both ends of the one before. A NaN ties with two runs."""
+    before, start = 0, 0
+    for k in range(1, len(order)):
+        if keys[order[k - 1]] < keys[order[k]]:
+            before, start = start, k
+        for other in range(3):
+            j = start if other == 0 else before if other == 1 else max(start - 1, 0)
+            if bool(keys[order[j]] < keys[order[k]]) != (j < start):
+                return False
+    return True
+
+
 def sampled_positions(generator: Any, count: int, wanted: int, most_pooled: int) -> Any:
     """Those that `random.sample` takes, by the same draws."""
     if count < wanted:
@@ -528,6 +568,19 @@ def sampled_positions(generator: Any, count: int, wanted: int, most_pooled: int)
         while any(chosen[j] == place for j in range(k)):
             place = generator.randrange(count)
         chosen[k] = place
+    return chosen
+
+
+def distinct_positions(generator: Any, count: int, wanted: int) -> Any:
+    """Those that `Generator.choice` takes without replacement, by the same draws: Floyd's, then shuffled."""
+    chosen = np.zeros(wanted, np.int64)
+    for k in range(wanted):
+        top = count - wanted + k
+        place = generator.integers(top + 1)
+        chosen[k] = top if any(chosen[j] == place for j in range(k)) else place
+    for k in range(wanted - 1, 0, -1):
+        place = generator.integers(k + 1)
+        chosen[k], chosen[place] = chosen[place], chosen[k]
     return chosen
 
 

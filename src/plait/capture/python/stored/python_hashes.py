@@ -34,6 +34,8 @@ def word(number: int) -> Value:
 
 def is_known(key: Any) -> bool:
     """A string's has a secret seed. An object's is its address, for which any number may stand."""
+    if isinstance(key, Container):
+        return False
     if has_own_hash(key):
         return is_known(hashed_in_place_of(key)[1])
     if isinstance(key, Either | tuple):

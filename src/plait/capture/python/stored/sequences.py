@@ -7,8 +7,9 @@ from typing import Any
 
 from plait.capture.core import columns, control
 from plait.capture.core import operands as ops
+from plait.capture.core.arena import arena
 from plait.capture.core.objects import Either
-from plait.capture.core.trace import assume, builder, require
+from plait.capture.core.trace import assume, briefly, builder, require
 from plait.capture.core.tracers import integer
 from plait.capture.numpy import indexing
 from plait.capture.python import iteration
@@ -60,6 +61,7 @@ class StoredList(Holding):
 
         return Producer(drive)
 
+    @briefly()
     def _make_room(self) -> None:
         def grow() -> None:
             capacity = sizes.maximum(2 * length, 2)
@@ -99,7 +101,17 @@ class StoredList(Holding):
         if self._family.cls is not list:
             self._refuse()
         start, step, count = indexing.slice_bounds(key, self._size())
-        return iteration.collect(Indexed(count, lambda k: self._item(integer(start + step * ops.to_size(k)))))
+        items = Indexed(count, lambda k: self._item(integer(start + step * ops.to_size(k))))
+        return self.listed(items)
+
+    def listed(self, items: Indexed) -> Any:
+        """A new list of some of its items. A flat one cannot hold arrays of several shapes."""
+        form = self._column("item").form
+        if form is None or all(None not in (x.shape or ()) for x in columns.families_in(form)):
+            return iteration.collect(items)
+        made = empty(arena().family((self._family.site, "part"), StoredList, list))
+        iteration.for_each(items, lambda item: made.do_append(item) is None)
+        return made
 
     def do_setitem(self, key: Any, value: Any) -> Any:
         if isinstance(key, slice):

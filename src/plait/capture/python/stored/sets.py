@@ -9,7 +9,7 @@ from plait.capture.core import operands as ops
 from plait.capture.core.arena import CALLERS, Stored, arena
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.objects import Either
-from plait.capture.core.trace import assume, builder, only_if, refuse
+from plait.capture.core.trace import assume, briefly, builder, only_if, refuse
 from plait.capture.core.tracers import integer, python_number
 from plait.capture.python import protocols
 from plait.capture.python.iteration import Producer
@@ -41,17 +41,20 @@ class StoredSet(StoredTable):
     def do_forget_order(self) -> None:
         self._family.learn(_ORDER_IS_UNKNOWN)
 
+    @briefly()
     def started(self) -> StoredSet:
         if own := self._slots:
             own.start()
         return self
 
-    def do_insert_new(self, key: Any, value: Any = None) -> None:
-        super().do_insert_new(key, value)
+    @briefly()
+    def do_insert_new(self, key: Any, value: Any = None) -> Any:
+        place = super().do_insert_new(key, value)
         if not python_hashes.is_known(key):
             self.do_forget_order()
         if own := self._slots:
-            own.add(self._field("start") + self._field("used") - 1, python_hashes.python_hash(key))
+            own.add(ops.to_size(place), python_hashes.python_hash(key))
+        return place
 
     def _moved(self, old: Size, new: Size) -> None:
         if own := self._slots:
@@ -68,6 +71,7 @@ class StoredSet(StoredTable):
         if own := self._slots:
             own.clear()
 
+    @briefly()
     def do_next_to_pop(self) -> Any:
         """Its place."""
         if self.has_order() and (own := self._slots):
@@ -101,6 +105,7 @@ class StoredSet(StoredTable):
             self.do_forget_order()
         return source.do_in_any_order()
 
+    @briefly()
     def do_make_room_for(self, source: Any) -> Any:
         """As `update` does first. It tells whether the slots are then to be the source's."""
         if isinstance(source, Either):
@@ -123,6 +128,7 @@ class StoredSet(StoredTable):
         only_if(is_other, lambda: own.make_room(ops.to_size(protocols.length(source))))
         return isinstance(source, StoredSet) and python_number(own.would_copy(Slots(source)))
 
+    @briefly()
     def do_take_slots_of(self, source: StoredSet) -> None:
         if (own := self._slots) and source._slots:
             own.copy(source._slots, self._field("start") + self._field("used") - self._size())
@@ -132,6 +138,7 @@ class StoredSet(StoredTable):
         if (own := self._slots) and source.has_order() and source._slots:
             own.renew(source._slots.count())
 
+    @briefly()
     def do_tidy(self) -> None:
         if own := self._slots:
             own.tidy()
@@ -141,5 +148,7 @@ class StoredSet(StoredTable):
         arena().notes.setdefault((self._family, "history"), builder().location)
 
     def _rebuilt(self, cell: Any, rebuilder: Any) -> tuple[str, str]:
+        if self._family.cls is frozenset:  # it would have to be whole before anything could hold it
+            self._refuse()
         arena().reordered = arena().reordered or arena().notes.get((self._family, "history"))
         return "set()", f"made.update([{cell.value('key')} for {self._live_places(cell)}])"

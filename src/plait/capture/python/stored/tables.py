@@ -10,15 +10,15 @@ from typing import Any
 
 from plait.capture.core import columns, control
 from plait.capture.core import operands as ops
-from plait.capture.core.arena import Container, arena
+from plait.capture.core.arena import Container, Family, arena
 from plait.capture.core.columns import Ints
 from plait.capture.core.heap import Cell
-from plait.capture.core.trace import assume, builder, current, only_if, repeat
+from plait.capture.core.trace import assume, briefly, builder, current, only_if, repeat
 from plait.capture.core.tracers import integer
 from plait.capture.python import iteration, protocols
 from plait.capture.python.iteration import Consumer, Indexed, Producer
-from plait.capture.python.stored import prelude
-from plait.capture.python.stored.following import method_of
+from plait.capture.python.stored import fields, prelude
+from plait.capture.python.stored.following import follow, method_of
 from plait.capture.python.stored.hashing import hash_of
 from plait.capture.python.stored.items import Holding, thawed
 from plait.ir import sizes
@@ -30,6 +30,7 @@ NONE = -1
 _IN_PYTHON: dict[type, type] = {
     dict: prelude.Dict,
     set: prelude.Set,
+    frozenset: prelude.FrozenSet,
     collections.defaultdict: prelude.DefaultDict,
     collections.Counter: prelude.Counter,
 }
@@ -39,7 +40,7 @@ class StoredTable(Holding):
     """`length` entries are alive, among the first `used`. Methods that take a `place` are for the prelude."""
 
     def _method(self, name: str) -> Any:
-        if name in ("keys", "values", "items") and self._family.cls is not set:
+        if name in ("keys", "values", "items") and self._family.cls not in (set, frozenset):
             return lambda: View(self, name)
         if own := getattr(self, f"do_{name.strip('_')}", None):
             return own
@@ -57,6 +58,7 @@ class StoredTable(Holding):
     def do_len(self) -> Any:
         return integer(self._size())
 
+    @briefly()
     def do_find(self, key: Any) -> Any:
         """The place of its entry, or a negative number."""
         hash, place, heap = hash_of(key), Cell("a place in a table", NONE), current().heap
@@ -89,13 +91,19 @@ class StoredTable(Holding):
     def do_value_at(self, place: Any) -> Any:
         return self._column("value").get(ops.to_size(place))
 
-    def do_storable(self, value: Any) -> Any:
-        return self._admitted("value", value)
+    def do_value_of(self, key: Any, place: Any) -> Any:
+        return fields.narrowed(self._family, key, self.do_value_at(place))
+
+    def do_storable(self, key: Any, value: Any) -> Any:
+        value = self._admitted("value", value)
+        fields.note(self._family, key, value)
+        return value
 
     def do_set_at(self, place: Any, value: Any) -> None:
         self._require_own()
         self._column("value").put(ops.to_size(place), self._admitted("value", value), is_new=False)
 
+    @briefly()
     def do_last_place(self) -> Any:
         """Of a table that is not empty."""
 
@@ -142,9 +150,11 @@ class StoredTable(Holding):
     def _moved(self, old: Size, new: Size) -> None:
         """An entry has."""
 
-    def do_insert_new(self, key: Any, value: Any = None) -> None:
+    @briefly()
+    def do_insert_new(self, key: Any, value: Any = None) -> Any:
+        """Gives its place."""
         self._require_own()
-        key, value = self._admitted("key", key), self._admitted("value", value)
+        key, value = self._admitted("key", key), self.do_storable(key, value)
         hash, is_full = hash_of(key), integer(self._field("used")) == integer(self._field("capacity"))
         control.branch(is_full, self._rebuild, lambda: None)
         place = self._field("start") + self._field("used")
@@ -152,10 +162,37 @@ class StoredTable(Holding):
         self._column("value").put(place, value)
         self._link(place, hash)
         self._changed(used=self._field("used") + 1, length=self._size() + 1)
+        return integer(place)
+
+    @briefly()
+    def filled_from(self, items: dict[Any, Any]) -> StoredTable:
+        """For a new table. The keys are known to differ, and so is the room that they need."""
+        if not items:
+            return self
+        capacity = max(1 << (len(items) - 1).bit_length(), 4)
+        start = columns.allocate(self._family, columns.PLACES, capacity)
+        self._set(start=start, capacity=capacity, used=len(items), length=len(items))
+        repeat(capacity, lambda k: self._ints("bucket").add(start + k, NONE))
+        for k, (key, value) in enumerate(items.items()):
+            self._column("key").put(start + k, key := self._admitted("key", key))
+            self._column("value").put(start + k, self.do_storable(key, value))
+            self._link(start + k, hash_of(key))
+        return self
+
+    def updated(self, key: Any, change: Callable[[Any], Any]) -> None:
+        """`table[key] = change(table[key])`, which looks for the key once unless the change moves entries."""
+        place = follow(_IN_PYTHON[self._family.cls].place_of, self, key)  # type: ignore[attr-defined]
+        with current().heap.recording() as used:
+            value = change(thawed(self.do_value_of(key, place)))
+        if self._family in {x.root for x in used.written if isinstance(x, Family)}:
+            current().language.call_method(self, "__setitem__", key, value)
+        else:
+            self.do_set_at(place, self.do_storable(key, value))
 
     def _changed(self, **fields: Size) -> None:
         self._set(changes=self._field("changes") + 1, **fields)
 
+    @briefly()
     def do_delete_at(self, number: Any) -> None:
         self._require_own()
         b, place, following = builder(), ops.to_size(number), self._ints("next")
@@ -175,11 +212,16 @@ class StoredTable(Holding):
         self._ints("hash")[place] = NONE
         self._changed(length=self._size() - 1)
 
+    @briefly()
     def do_clear(self) -> None:
         self._require_own()
         start = self._field("start")
         repeat(self._field("capacity"), lambda k: self._ints("bucket").__setitem__(start + k, NONE))
         self._changed(used=0, length=0)
+
+    def do_has_plain_default(self) -> bool:
+        """Whether making one cannot add a key."""
+        return isinstance(getattr(arena().notes.get((self._family, "factory")), "function", None), type)
 
     def do_default(self) -> Any:
         make = arena().notes.get((self._family, "factory"))
