@@ -33,6 +33,7 @@ from plait.capture.python import (
     subscripts,
 )
 from plait.capture.python.exceptions import ClassOf
+from plait.capture.python.identity import identical
 from plait.capture.python.mixed_numbers import as_each_type
 from plait.capture.python.operations import binary
 from plait.capture.python.protocols import truth
@@ -172,7 +173,7 @@ def _hasattr(value: Any, name: str) -> Any:
     if isinstance(value, Tracer) and not isinstance(value, Disguised):
         return protocols.defines(value.python_type, name)
     if isinstance(value, Instance) and is_maybe_unbound(own := cell_of(value, name).value):
-        return control.negate(operations.identical(own, UNBOUND))
+        return control.negate(identical(own, UNBOUND))
     return _getattr(value, name, UNBOUND) is not UNBOUND
 
 

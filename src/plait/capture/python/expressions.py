@@ -37,12 +37,13 @@ from plait.capture.python import (
     subscripts,
     unzipping,
 )
+from plait.capture.python.identity import identical
 from plait.capture.python.iteration import Consumer, Producer, for_each, items_of
 from plait.capture.python.mixed_numbers import as_index
 from plait.capture.python.object_texts import text_of
 from plait.capture.python.protocols import length, truth
 from plait.capture.python.source import Definition
-from plait.capture.python.stored import making, prelude
+from plait.capture.python.stored import making, prelude_sets
 from plait.capture.python.stored.following import follow
 from plait.capture.python.stored.sets import StoredSet
 from plait.capture.python.stored.tables import StoredTable
@@ -328,7 +329,7 @@ class Expressions:
                 answer = operations.binary(OPERATORS[type(op)], left, right)
             else:
                 answer = (
-                    operations.identical(left, right)
+                    identical(left, right)
                     if isinstance(op, ast.Is | ast.IsNot)
                     else operations.contains(right, left)
                 )
@@ -398,7 +399,7 @@ class Expressions:
                 others = self.evaluate(starred)
                 self.at(node)
                 owner = function.args[0] if isinstance(function, Partial) else function.__self__
-                return Partial(follow, (prelude.union_of_all, owner, others)), [], {}
+                return Partial(follow, (prelude_sets.union_of_all, owner, others)), [], {}
             case _:
                 args = self._elements(node.args)
         kwargs: dict[str, Any] = {}

@@ -39,7 +39,7 @@ from plait.capture.python import (
     subscripts,
     type_questions,
 )
-from plait.capture.python.stored import prelude
+from plait.capture.python.stored import prelude, prelude_draws
 from plait.capture.python.stored.following import follow
 from plait.capture.python.stored.making import add_default, plain_arguments
 from plait.ir import sizes
@@ -219,9 +219,9 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         and len(args) == 1
         and isinstance(args[0], list | Container)
     ):
-        return follow(prelude.shuffle, owner, *args, **kwargs)
+        return follow(prelude_draws.shuffle, owner, *args, **kwargs)
     if name in ("choice", "choices", "sample") and _draws_objects(owner, args):
-        return follow(getattr(prelude, name), owner, *args, **kwargs)
+        return follow(getattr(prelude_draws, name), owner, *args, **kwargs)
     if isinstance(owner, Tracer | Opaque | str) and not _only_shows(owner, name):
         args, kwargs = plain_arguments(name, args, kwargs)
     if isinstance(owner, dict | set) and args and name != "get":

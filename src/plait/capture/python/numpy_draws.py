@@ -29,7 +29,7 @@ from plait.capture.python.draws import (
     require_valid,
     shifted,
 )
-from plait.capture.python.stored import prelude
+from plait.capture.python.stored import prelude_draws
 from plait.capture.python.stored.following import follow
 from plait.ir import maps, sizes
 from plait.ir.dtypes import FLOAT64, INT64, DType
@@ -407,7 +407,8 @@ def _chooses_as_numpy_does() -> bool:
     ours, theirs = np.random.default_rng(0), np.random.default_rng(0)
     cases = itertools.product((_MOST_DISTINCT, 40, 20_000, 2**40), (1, 3, _MOST_DISTINCT))
     return all(
-        np.array_equal(prelude.distinct_positions(ours, *x), theirs.choice(*x, replace=False)) for x in cases
+        np.array_equal(prelude_draws.distinct_positions(ours, *x), theirs.choice(*x, replace=False))
+        for x in cases
     )
 
 
@@ -419,7 +420,7 @@ def _few_distinct(generator: Opaque, count: Any, size: int) -> Any:
         raise NotNative
     is_enough = builder().compare("less_equal", size, size_of(known))
     require_valid(is_enough, generator, lambda spare, n: spare.choice(n, size, replace=False), known)
-    return follow(prelude.distinct_positions, generator, python_number(known), size)
+    return follow(prelude_draws.distinct_positions, generator, python_number(known), size)
 
 
 @implements(_MODERN, "choice")

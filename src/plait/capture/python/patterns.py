@@ -14,6 +14,7 @@ from plait.capture.core.objects import Instance
 from plait.capture.core.trace import current, refuse
 from plait.capture.python import attributes, container_objects, operations, protocols
 from plait.capture.python.expressions import Expressions
+from plait.capture.python.identity import identical
 
 _MATCH_THEMSELVES = (bool, int, float, str, bytes, tuple, list, dict, set, frozenset)
 
@@ -41,7 +42,7 @@ def _matches(scope: Expressions, pattern: ast.pattern, subject: Any) -> Any:
         case ast.MatchValue():
             return protocols.truth(operations.binary("eq", subject, scope.evaluate(pattern.value)))
         case ast.MatchSingleton():
-            return operations.identical(subject, pattern.value)
+            return identical(subject, pattern.value)
         case ast.MatchOr():
             holds: Any = False
             for option in pattern.patterns:

@@ -27,7 +27,7 @@ from plait.capture.python.draws import (
     require_valid,
     shifted,
 )
-from plait.capture.python.stored import prelude
+from plait.capture.python.stored import prelude_draws
 from plait.capture.python.stored.following import follow
 from plait.ir import sizes
 from plait.ir.dtypes import FLOAT64, INT64
@@ -119,7 +119,8 @@ def _samples_as_python_does(wanted: int) -> bool:
     most = _most_pooled(wanted)
     ours, theirs = random.Random(0), random.Random(0)
     return all(
-        prelude.sampled_positions(ours, count, wanted, most).tolist() == theirs.sample(range(count), wanted)
+        prelude_draws.sampled_positions(ours, count, wanted, most).tolist()
+        == theirs.sample(range(count), wanted)
         for count in (wanted, most, most + 1) * 8
     )
 
@@ -132,5 +133,7 @@ def _sample(generator: Opaque, /, population: Any, k: Any) -> Any:
         raise NotNative
     if not current().grows_lists or not _samples_as_python_does(k):
         raise NotNative
-    places = follow(prelude.sampled_positions, generator, protocols.length(population), k, _most_pooled(k))
+    places = follow(
+        prelude_draws.sampled_positions, generator, protocols.length(population), k, _most_pooled(k)
+    )
     return [subscripts.get_item(population, python_number(places[j].value)) for j in range(k)]

@@ -20,7 +20,7 @@ from plait.capture.core.tracers import Int
 from plait.capture.python import iteration, operations, protocols, settling, subscripts
 from plait.capture.python.iteration import Indexed
 from plait.capture.python.running_ahead import has_effect
-from plait.capture.python.stored import prelude
+from plait.capture.python.stored import prelude_orders
 from plait.capture.python.stored.following import follow
 from plait.capture.python.stored.making import in_any_order
 from plait.ir import sizes
@@ -80,8 +80,8 @@ def _ordering_of_objects(keys: list[Any], reverse: bool) -> Any:
     """Python would compare other pairs, so their `<` must have no effect, and be an order."""
     heap, started, start = current().heap, now(), len(builder().block.ops)
     with heap.recording() as used, heap.undone() as changes:
-        order = follow(prelude.stable_order, keys, reverse)
-        is_sound = follow(prelude.is_an_order, keys, order[::-1] if reverse else order)
+        order = follow(prelude_orders.stable_order, keys, reverse)
+        is_sound = follow(prelude_orders.is_an_order, keys, order[::-1] if reverse else order)
     if has_effect(Block(ops=builder().block.ops[start:]), changes, used, started):
         refuse("comparing these objects has an effect", "sort them by a `key`")
     assume(
@@ -104,7 +104,7 @@ def _ordering(keys: list[Any], reverse: Any, by_python: Callable[[], Any]) -> An
     with builder().inside(Block()):
         has_floats = any(ops.dtype_of(x).kind == "f" for x in _numbers_in(items.item(0)))
     is_unordered = has_floats and current().language.call(any, (doubts,), {})
-    return control.branch(is_unordered, by_python, lambda: follow(prelude.stable_order, keys, reverse))
+    return control.branch(is_unordered, by_python, lambda: follow(prelude_orders.stable_order, keys, reverse))
 
 
 def _keys_of(items: list[Any], key: Any) -> list[Any]:

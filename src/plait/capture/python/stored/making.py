@@ -27,7 +27,7 @@ from plait.capture.python import iteration
 from plait.capture.python.iteration import Indexed
 from plait.capture.python.mixed_numbers import is_mixed
 from plait.capture.python.protocols import has_symbolic, holds_stored, is_run_time_key
-from plait.capture.python.stored import items, prelude
+from plait.capture.python.stored import items, prelude, prelude_orders, prelude_sets
 from plait.capture.python.stored.following import follow
 from plait.capture.python.stored.instances import StoredObject
 from plait.capture.python.stored.sequences import UNLIMITED, StoredDeque, StoredList
@@ -123,7 +123,7 @@ def dict_of(pairs: list[Any], site: Site) -> Any:
     return dict(iteration.items_of(pairs))
 
 
-implements(prelude.new_set)(lambda: new(set))
+implements(prelude_sets.new_set)(lambda: new(set))
 implements(prelude.may_be)(
     lambda a, b: isinstance(a, Stored) and isinstance(b, Stored) and a._family is b._family
 )
@@ -149,7 +149,7 @@ def _frozenset(keys: Any = (), /) -> Any:
     if not isinstance(keys, Container) and not (type(keys) is list and has_run_time_keys(keys)):
         with as_program():
             return frozenset(iteration.items_of(keys) if type(keys) is list else keys)
-    follow(prelude.add_all, made := new(frozenset, site), _without_unrolling(made, keys))
+    follow(prelude_sets.add_all, made := new(frozenset, site), _without_unrolling(made, keys))
     return made
 
 
@@ -254,21 +254,21 @@ def _stored_defaultdict(function: Any, site: Site, *sources: Any) -> Any:
 
 
 for _module in (heapq, bisect):
-    for _name in set(vars(prelude)) & {x for x in vars(_module) if not x.startswith("_")}:
-        implements(getattr(_module, _name))(functools.partial(follow, getattr(prelude, _name)))
+    for _name in set(vars(prelude_orders)) & {x for x in vars(_module) if not x.startswith("_")}:
+        implements(getattr(_module, _name))(functools.partial(follow, getattr(prelude_orders, _name)))
 for _function in (
-    prelude.add_all,
+    prelude_sets.add_all,
     prelude.combined,
     prelude.has_a_float,
     prelude.in_order,
     prelude.insert,
-    prelude.unordered,
-    prelude.heapreplace,
-    prelude.bisect_left,
-    prelude.bisect_right,
+    prelude_sets.unordered,
+    prelude_orders.heapreplace,
+    prelude_orders.bisect_left,
+    prelude_orders.bisect_right,
 ):
     implements(_function)(functools.partial(follow, _function))
-for _search in (prelude.rise, prelude.sink, prelude.partition_point):
+for _search in (prelude_orders.rise, prelude_orders.sink, prelude_orders.partition_point):
     implements(_search)(briefly()(functools.partial(follow, _search)))
 
 

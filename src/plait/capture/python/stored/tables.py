@@ -17,7 +17,7 @@ from plait.capture.core.trace import assume, briefly, builder, current, only_if,
 from plait.capture.core.tracers import integer
 from plait.capture.python import iteration, protocols
 from plait.capture.python.iteration import Consumer, Indexed, Producer
-from plait.capture.python.stored import fields, prelude
+from plait.capture.python.stored import fields, prelude, prelude_sets
 from plait.capture.python.stored.following import follow, method_of
 from plait.capture.python.stored.hashing import hash_of
 from plait.capture.python.stored.items import Holding, thawed
@@ -29,8 +29,8 @@ NONE = -1
 """The end of a chain, and the hash of an entry that has been deleted."""
 _IN_PYTHON: dict[type, type] = {
     dict: prelude.Dict,
-    set: prelude.Set,
-    frozenset: prelude.FrozenSet,
+    set: prelude_sets.Set,
+    frozenset: prelude_sets.FrozenSet,
     collections.defaultdict: prelude.DefaultDict,
     collections.Counter: prelude.Counter,
 }
@@ -304,7 +304,9 @@ class View(Container):
     def _method(self, name: str) -> Any:
         if self.name != "keys":
             return None
-        return self.table._method(name) if name == "__contains__" else method_of(prelude.Keys, name, self)
+        return (
+            self.table._method(name) if name == "__contains__" else method_of(prelude_sets.Keys, name, self)
+        )
 
     def _size(self) -> Size:
         return self.table._size()
