@@ -122,6 +122,17 @@ def uneven_arrays_walked_backwards(x):
 
 
 @program
+def labelled_results(x):
+    rows, log = [], ["start"]
+    for k, a in enumerate(x):
+        if a > 0:
+            rows.append({"name": f"run {k}", "values": [a]})
+            log.append(f"{a:.1f}" if a > 1 else "small")
+    rows[2]["values"].append(1.0)
+    return rows, max(rows, key=lambda row: row["values"][0])["name"] + "!", ", ".join(log), sorted(log)
+
+
+@program
 def few_distinct(x):
     rng = np.random.default_rng(3)
     return [rng.choice(x, 3, replace=False) for _ in x], rng.random()

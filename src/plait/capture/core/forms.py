@@ -20,6 +20,7 @@ from plait.capture.core.containers import arrays_in, compose, decompose, slots_o
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import DEAD, Snapshot
 from plait.capture.core.holders import Record
+from plait.capture.core.kept_strings import KeptStringForm, is_of_a_string
 from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.merged_orders import merged_orders
 from plait.capture.core.number_forms import Number, number_form
@@ -92,6 +93,8 @@ class OpaqueForm(Form):
     sample: Any = field(compare=False)
 
     def merge(self, other: Form) -> Form | None:
+        if isinstance(other, KeptStringForm):
+            return other.merge(self)
         return self if isinstance(other, OpaqueForm) and type(self.sample) is type(other.sample) else None
 
     def pack(self, value: Any, region: Region) -> list[Value]:
@@ -337,6 +340,8 @@ def by_value(form: Form, region: Region) -> Form:
         return replace(form, forms=parts, copies=copies, has_ticket=bool(copies))
     if isinstance(form, Union):
         return Union(tuple(by_value(option, region) for option in form.options))
+    if is_of_a_string(form):
+        return KeptStringForm()
     if isinstance(form, Rows | CopiedList | OpaqueForm):
         _refuse_mixture()
     return replace(form, nonnegative=False) if isinstance(form, Number) else form

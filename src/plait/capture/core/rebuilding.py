@@ -29,6 +29,7 @@ from plait.capture.core.defaulting import maker_of
 from plait.capture.core.guises import Disguised, in_guise
 from plait.capture.core.heap import CONTAINERS, UNBOUND, VIEWS, Cell, Slot, viewed_by
 from plait.capture.core.holders import Labels, Record, Records
+from plait.capture.core.kept_strings import STRINGS, KeptString, string_at
 from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.objects import (
     Either,
@@ -248,6 +249,9 @@ class Rebuilder:
                 return self._disguised(value)
             case Array():
                 return self._array(value)
+            case KeptString() if value.position in self._elements:
+                strings = self._variable(self.outside.object(STRINGS))
+                return f"{self.constant(string_at)}({strings}, {self.number(value.position)})"
             case Opaque():
                 return self._variable(value.value)
             case texts.Text():

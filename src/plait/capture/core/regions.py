@@ -79,6 +79,8 @@ class Region:
         match value:
             case Int():
                 return self.sees(sizes.symbols(value.expression))
+            case Opaque() if hasattr(value, "outlasts"):
+                return bool(value.outlasts(self))
             case Scalar() | Opaque():
                 return self.sees([value.value, *filter(None, (getattr(value, "origins", None) or ())[::2])])
             case Array():

@@ -9,10 +9,11 @@ from plait.capture.core import operands as ops
 from plait.capture.core.arena import Family, Stored
 from plait.capture.core.objects import Either
 from plait.capture.core.texts import Text
+from plait.capture.core.tracers import Opaque
 
 
 def _fact(key: Any, value: Any) -> str:
-    is_text, is_stored = isinstance(value, str | Text), isinstance(value, Stored)
+    is_text, is_stored = isinstance(value, str | Text | Opaque), isinstance(value, Stored)
     kind = (
         "text"
         if is_text

@@ -136,6 +136,8 @@ def frozen(value: Any, column: Column) -> Any:
     """The value as a column can hold it."""
     if isinstance(value, Stored) or not _needs((Array, Instance, Opaque, *CONTAINERS), value):
         return value
+    if isinstance(value, Opaque) and type(value.sample) is str:
+        return value
     if isinstance(value, Array):
         return StoredArray.of(value, column)
     if isinstance(value, Either | tuple):
