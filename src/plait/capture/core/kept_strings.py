@@ -66,9 +66,9 @@ class KeptStringForm(Form):
         return self if isinstance(other, KeptStringForm) or is_of_a_string(other) else None
 
     def pack(self, value: Any, region: Region) -> list[Value]:
-        if value is DEAD or isinstance(value, KeptString):
-            return [builder().size(0) if value is DEAD else value.position]
-        return [_called(_KEEP, value.value, Value(INDEX))]
+        if isinstance(value, KeptString):
+            return [value.position]
+        return [builder().size(0) if value is DEAD else _called(_KEEP, value.value, Value(INDEX))]
 
     def unpack(self, new: New) -> Any:
         return KeptString(new(INDEX))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import copy
 import datetime
+import enum
 import functools
 import inspect
 import io
@@ -193,6 +194,13 @@ def is_plain_class(cls: type, root: Any = object, followed: tuple[str, ...] = ()
         and cls.__getattribute__ is root.__getattribute__
         and not any("__index__" in vars(base) for base in bases)
     )
+
+
+def is_record(cls: type) -> bool:
+    """Whether it is a plain class whose objects have all their attributes in a `__dict__`."""
+    has_slots = any(vars(base).get("__slots__") for base in cls.__mro__)
+    is_special = issubclass(cls, enum.Enum) or hasattr(cls, "__array__") or hasattr(cls, "__array_ufunc__")
+    return bool(cls.__dictoffset__) and is_plain_class(cls) and not (has_slots or is_special)
 
 
 class _SilentLogger(logging.Logger):

@@ -200,7 +200,7 @@ class Outside(Definitions):
                 current().language.call_method, (self._field(value, name, path, "__self__"), value.__name__)
             )
         if kind is str and not static and self.history and f"the text of {path}" in self.history.seen:
-            return self._varying_text(value, name, path)
+            return self.varying_text(value, name)
         if kind is frozenset:
             self._require_keys(value, name, path)
             return self._key(value, path)
@@ -283,7 +283,7 @@ class Outside(Definitions):
             cut = set(map(id, pool.constants))
             self.integers |= {f"the text of {path}": 1 for own, path in self._strings if id(own) in cut}
 
-    def _varying_text(self, value: str, name: str, path: str) -> Any:
+    def varying_text(self, value: str, name: str) -> Any:
         self.has_varying_text = True
         length = self.param(Value(INDEX, 0, 2**40, max(len(value), 64)), self.guards.bind(f"len({name})"))
         return current().part(texts.Pool).added(name, length.size)
@@ -554,16 +554,15 @@ def _is_a_name(key: Any) -> bool:
 
 
 def _is_large(container: Any) -> bool:
-    """Whether it has so many numbers that each had better not be a parameter."""
+    """Whether it has so many numbers and strings that each had better not be a parameter or a guard."""
     count, level = 0, [container]
     while level and count <= _MOST_NESTED_NUMBERS:
-        level = [y for x in level for y in (x.values() if isinstance(x, dict) else x)]
-        if any(
-            not isinstance(x, (int, float, np.number, str, type(None), tuple, *_CONTAINERS)) for x in level
-        ):
+        holders = (vars(x) if libraries.is_record(type(x)) else x for x in level)
+        level = [y for x in holders for y in (x.values() if isinstance(x, dict) else x)]
+        count += len(level)
+        level = [x for x in level if not isinstance(x, int | float | np.number | np.bool_ | str | None)]
+        if not all(isinstance(x, (tuple, *_CONTAINERS)) or libraries.is_record(type(x)) for x in level):
             return False
-        count += sum(not isinstance(x, str) for x in level)
-        level = [x for x in level if isinstance(x, (tuple, *_CONTAINERS))]
     return count > _MOST_NESTED_NUMBERS
 
 

@@ -277,6 +277,8 @@ def get_attribute(value: Any, name: str) -> Any:
         return _member_attribute(value, name)
     if isinstance(value, type) and name in _ABOUT_A_CLASS and _is_users(value):
         return outside.require_same(value, name)
+    if isinstance(value, LongTuple) and name in ("count", "index"):
+        return Partial(current().language.call_method, (value.items, name))
     is_captures_own = isinstance(value, Symbolic) and not isinstance(value, Tracer | Foreign)
     if isinstance(value, StoredDeque) and name == "maxlen":
         return value.maxlen()

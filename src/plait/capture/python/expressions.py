@@ -393,6 +393,7 @@ class Expressions:
             case ast.Call(_, [ast.Starred(starred)], []) if function is zip:
                 rows = self.evaluate(starred)
                 self.at(node)
+                rows = iteration.collect(rows) if isinstance(rows, Producer) else rows
                 columns = unzipping.columns_of(rows)
                 function, args = (zip, list(items_of(rows))) if columns is None else (iter, [columns])
             case ast.Call(ast.Attribute(_, "union"), [ast.Starred(starred)], []) if _is_of_a_set(function):

@@ -12,7 +12,7 @@ from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container, Need, arena
 from plait.capture.core.budget import MOST_UNROLLED_EXPRESSIONS, OverBudget
 from plait.capture.core.errors import NeedsUnrolling
-from plait.capture.core.forms import ask_to_store
+from plait.capture.core.forms import ask_to_store, site_of
 from plait.capture.core.heap import Cell
 from plait.capture.core.holders import Labels
 from plait.capture.core.lists import are_alike
@@ -339,6 +339,15 @@ def _repays_rolling(iterable: Any, length: int, first: Sequence[Op]) -> bool:
     return (is_small or has_loop) and length > _FEW and len(code) * length > 2 * _MOST_UNROLLED_OPS
 
 
+def _repays_storing(items: Any, first: Sequence[Op]) -> bool:
+    """For a list of objects, over which only a stored list gives a loop. Arrays would lose their shapes."""
+    if type(items) is not list or len(items) <= _FEW or not current().may_roll or site_of(items) is None:
+        return False
+    code = list(Block(ops=list(first)).walk())
+    is_long = any(op.blocks for op in code) and len(code) * len(items) > 4 * _MOST_UNROLLED_OPS
+    return is_long and not containers.arrays_in(items)
+
+
 def _roll(
     iterable: Any, items: Indexed, start: int, go: Any, consume: Consumer, changing: Iterable[Cell]
 ) -> None:
@@ -394,6 +403,8 @@ def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) ->
                 current().budget.heavy_loops.add(site)
                 rest = functools.partial(_roll, iterable, items, 1, go, consume, changing)
                 return or_unrolled(rest, functools.partial(unrolled, 1, go))
+            if (first, position) == (0, 1):
+                ask_to_store(*(x for source in sources if _repays_storing(x := source(), code[start:])))
             current().require_worth_unrolling()
             _limit_unrolling(current().budget.expressions - spent, position, length, location)
             go = control.branch(go, functools.partial(step, position), lambda: False)

@@ -405,7 +405,7 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     if (
         isinstance(left, Opaque)
         or isinstance(right, Opaque)
-        or (isinstance(left, str) and "mod" in name and has_symbolic(right))
+        or (isinstance(left, str) and ("mod" in name or "mul" in name) and has_symbolic(right))
     ):
         plain = getattr(operator, f"__{name.removeprefix('i')}__")
         return current().language.call_library(

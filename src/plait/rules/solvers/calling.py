@@ -19,8 +19,10 @@ from plait.capture.core.trace import builder, current, refuse, require
 from plait.capture.core.tracers import Array, Opaque
 from plait.capture.library import library_calls, library_results, trials, undoing
 from plait.capture.python import protocols
+from plait.capture.python.outlines import BelongsInPython
 from plait.capture.rules.sites import varying_arguments
 from plait.ir import dtypes
+from plait.ir.elementwise import ELEMENTWISE
 from plait.rules.common import call
 
 _WRAPPING = (
@@ -37,6 +39,7 @@ _WRAPPING = (
     "quad_vec",
 )
 """These take `args` that are not a tuple as one argument. The others unpack them, or raise."""
+_MOST_SLIGHT_STEPS = 30
 _DEMANDING = ("odeint", "newton", "dblquad", "tplquad")
 
 
@@ -114,6 +117,10 @@ class Problem:
         """Makes the call. The solver's result for a `simple` problem shows what kind of result it gives."""
         names, closures, solver = list(self.callbacks), list(self.callbacks.values()), run or self.solver
         library_calls.refuse_effects(self.solver, (), self.given)
+        if current().budget.has_frames and all(map(_is_slight, closures)):
+            raise BelongsInPython(
+                "Python calls so short a function sooner than a compiled one", "", builder().location
+            )
         options = {
             x: value for x, value in self.given.items() if value is None or isinstance(value, str | int)
         }
@@ -141,6 +148,17 @@ class Problem:
             may_raise=True,
             shapes=[],
         )
+
+
+def _is_slight(function: Closed) -> bool:
+    """Whether it is a few steps on Python's floats, which take less time than entering compiled code."""
+    code = list(function.block.walk())
+    has_arrays = any(x.shape for op in code for x in op.outputs)
+    steps = sum(op.name in ELEMENTWISE and op.outputs[0].dtype.kind == "f" for op in code)
+    is_numpys = any(hasattr(np, op.location.operation or "?") for op in code)
+    return (
+        not (has_arrays or is_numpys or any(op.name == "loop" for op in code)) and steps < _MOST_SLIGHT_STEPS
+    )
 
 
 def like_result(function: Closed, simple: Callable[..., Any]) -> Callable[..., Any]:

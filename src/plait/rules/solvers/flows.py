@@ -99,7 +99,8 @@ def _solve_ivp(*args: Any, **kwargs: Any) -> Any:
     function = problem.close([NUMPY_FLOAT, example_of(state)], "jac", finish=as_array)
     watched, simple = events.take(problem, state)
     simple |= {"t_span": (0.0, 1.0), "y0": np.ones(2, state.dtype)}
-    simple |= {"t_eval": [0.0, 1.0]} if problem.has("t_eval") else {}
+    if problem.has("t_eval"):  # the result has its dtype
+        simple["t_eval"] = np.arange(2).astype(as_array(given["t_eval"]).dtype)
     if not current().differentiating or state.dtype.kind == "c":
         return problem.solve(lambda t, y: -y, run=_solved, **simple)
     raw, status, parts = problem.solve(lambda t, y: -y, run=_solved_in_parts, **simple)

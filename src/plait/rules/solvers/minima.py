@@ -154,7 +154,7 @@ def _curve_fit(*args: Any, **kwargs: Any) -> Any:
     replaced = {"xdata": simple, "ydata": np.cos(simple), "run": _fit_of(count), **_fit_options(problem)}
     raw = problem.solve(lambda x, *p: np.polynomial.chebyshev.chebval(x, p), **replaced)
     if not current().differentiating or given.get("loss", "linear") != "linear":
-        return raw
+        return raw[0].reshape(count), raw[1].reshape(count, count), *raw[2:]
     sigma = as_array(given["sigma"] if problem.has("sigma") else 1.0, np.float64)
 
     def cost(p: Any) -> Any:

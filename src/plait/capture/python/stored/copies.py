@@ -39,7 +39,7 @@ def _has(thing: StoredObject, name: str) -> Any:
 def shallow(thing: Stored) -> Any:
     if not isinstance(thing, StoredObject):
         return current().language.call_method(thing, "copy")
-    made = StoredObject.new(thing._class)
+    made = StoredObject.new(thing._class, thing._family.site)
 
     def take(name: str) -> None:
         Column(thing._family, name).copy(thing._number, made._number)
@@ -107,8 +107,8 @@ class DeepCopies:
             return made
 
         def recall() -> Any:
-            home = (
-                family if isinstance(thing, StoredObject) else arena().family(site, family.kind, family.cls)
+            home = arena().family(
+                family.cls if isinstance(thing, StoredObject) else site, family.kind, family.cls
             )
             return family.kind(home, ops.to_size(table.do_value_at(place)))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from plait.capture.core import control
 from plait.capture.core import operands as ops
-from plait.capture.core.arena import Container, Stored
+from plait.capture.core.arena import CALLERS, Container, Stored
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import CONTAINERS, Cell
@@ -88,6 +88,8 @@ def _bits(key: Any) -> Value:
             total = b.apply("add", b.apply("multiply", total, b.constant(_GOLDEN)), _bits(part))
         return total
     if is_plain and isinstance(key, Stored):
+        if key._family.knows(CALLERS):
+            refuse("whether these keys are one object cannot be told from their copies", kind=NeedsUnrolling)
         return b.cast(b.size(key._number), UINT64)
     if isinstance(key, Text):
         return _of_text(key)

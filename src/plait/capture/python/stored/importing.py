@@ -8,17 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import containers, control
+from plait.capture.core import containers, control, libraries
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import CALLERS, arena
 from plait.capture.core.columns import Ints
 from plait.capture.core.outside import surroundings
+from plait.capture.core.texts import Text
 from plait.capture.core.trace import builder, refuse
 from plait.capture.core.tracers import PYTHON_DTYPES, Scalar, integer, python_number
 from plait.capture.python import iteration
 from plait.capture.python.iteration import Indexed
+from plait.capture.python.stored.instances import StoredObject
 from plait.capture.python.stored.making import new
-from plait.ir import dtypes, maps
+from plait.ir import dtypes, maps, sizes
 from plait.ir.graph import size_of
 from plait.ir.sizes import Size
 
@@ -47,6 +49,7 @@ class Flattened:
     def __init__(self, root: Any) -> None:
         self.arrays: list[Any] = []
         self.objects: list[Any] = []
+        self.texts: list[str] = []
         try:
             self.layout = self._level([root], 0)
         except (_Unfit, OverflowError):
@@ -64,6 +67,8 @@ class Flattened:
         if any(issubclass(x, tuple | str) for x in kinds):
             is_tuples = kinds == {tuple}
             kinds = {(tuple, n) for n in {*map(len, values)}} if is_tuples else {*map(_kind_of, values)}
+        if len(kinds) > _MOST_KINDS:  # so many strings are data
+            kinds = {str if type(x) is str else x for x in kinds}
         if len(kinds) > _MOST_KINDS or depth > _DEEPEST:
             raise _Unfit
         if len(kinds) < 2:
@@ -71,15 +76,21 @@ class Flattened:
         groups: dict[Any, list[Any]] = {kind: [] for kind in sorted(kinds, key=repr)}
         numbers, places = {kind: k for k, kind in enumerate(groups)}, list[int]()
         for value in values:
-            places.append(len(groups[kind := _kind_of(value)]) * len(groups) + numbers[kind])
+            kind = str if type(value) is str and str in groups else _kind_of(value)
+            places.append(len(groups[kind]) * len(groups) + numbers[kind])
             groups[kind].append(value)
         return "either", self._array(places), *(self._alike(*group, depth) for group in groups.items())
 
     def _alike(self, kind: Any, values: list[Any], depth: int) -> Any:
         if type(kind) is str or kind is type(None):
             return "constant", values[0]
-        if type(kind) is tuple and kind[0] is tuple:
-            return "tuple", *(self._level(list(x), depth + 1) for x in zip(*values))
+        if kind is str:
+            self.texts.append("".join(values))
+            return "text", len(self.texts) - 1, self._array(itertools.accumulate(map(len, values), initial=0))
+        if type(kind) is tuple and (kind[0] is tuple or hasattr(kind[0], "_make")):
+            return "tuple", kind[0], *(self._level(list(x), depth + 1) for x in zip(*values))
+        if isinstance(kind, type) and libraries.is_record(kind):
+            return self._records(kind, values, depth)
         if kind in (list, dict, set):
             first, ends = len(self.objects), self._array(itertools.accumulate(map(len, values), initial=0))
             self.objects += values
@@ -91,10 +102,26 @@ class Flattened:
             raise _Unfit
         return "number", self._array(values, PYTHON_DTYPES.get(kind, dtype)), kind in PYTHON_DTYPES
 
+    def _records(self, cls: type, values: list[Any], depth: int) -> Any:
+        first, attributes = len(self.objects), [x.__dict__ for x in values]
+        if len({*map(tuple, attributes)}) > 1:
+            raise _Unfit
+        self.objects += values
+        columns = zip(attributes[0], zip(*map(dict.values, attributes)))
+        return (
+            "object",
+            cls,
+            self._array([first]),
+            *((name, self._level(list(x), depth + 1)) for name, x in columns),
+        )
+
 
 class _Builder:
     def __init__(self, flattened: Flattened, source: str, path: str) -> None:
         self.source, self.path, self.families = source, path, dict[Any, None]()
+        self.texts = [
+            surroundings().varying_text(x, f"{source}.texts[{k}]") for k, x in enumerate(flattened.texts)
+        ]
         self.arrays = [
             surroundings().take(x, f"{source}.arrays[{k}]", f"part {k} of {path}").value
             for k, x in enumerate(flattened.arrays)
@@ -109,8 +136,17 @@ class _Builder:
                 return value
             case "number", array, is_weak:
                 return (python_number if is_weak else Scalar)(self.element(array, position))
-            case "tuple", *parts:
-                return containers.compose((tuple,), [self.build(x, position) for x in parts])
+            case "text", number, ends:
+                start, stop = (size_of(self.element(ends, position + k)) for k in (0, 1))
+                return Text(self.texts[number].start + start, sizes.maximum(stop - start, 0))
+            case "tuple", cls, *parts:
+                return containers.compose((cls,), [self.build(x, position) for x in parts])
+            case "object", cls, first, *attributes:
+                made = StoredObject.new(cls, (CALLERS, self.path, first))
+                self.note_original(made, first, position)
+                for name, inner in attributes:
+                    made._write(name, self.build(inner, position))
+                return made
             case "either", array, *options:
                 place, kind = map(
                     ops.to_size, divmod(integer(size_of(self.element(array, position))), len(options))
@@ -120,13 +156,17 @@ class _Builder:
                 )
         return self.container(position, *layout[1:])
 
+    def note_original(self, made: Any, first: int, position: Size) -> None:
+        Ints(made._family, "original").add(made._number, size_of(self.element(first, 0)) + position)
+        Ints(made._family, "import").add(made._number, arena().imports.index(self.source))
+        self.families[made._family] = None
+
     def container(self, position: Size, cls: type, ends: int, first: int, *inner: Any) -> Any:
         made, (start, stop) = (
             new(cls, (CALLERS, self.path, ends)),
             (size_of(self.element(ends, position + k)) for k in (0, 1)),
         )
-        Ints(made._family, "original").add(made._number, size_of(self.element(first, 0)) + position)
-        Ints(made._family, "import").add(made._number, arena().imports.index(self.source))
+        self.note_original(made, first, position)
 
         def add(k: Any) -> bool:
             (made.do_append if cls is list else made.do_insert_new)(
@@ -136,7 +176,6 @@ class _Builder:
 
         if inner[0] != ("nothing",):
             iteration.for_each(Indexed(stop - start, lambda k: k), add)
-        self.families[made._family] = None
         return made
 
 
@@ -146,7 +185,7 @@ def imported(value: Any, name: str, path: str) -> Any:
     guards.require(f"{source}.layout == {guards.constant(flattened.layout)}", f"what {path} holds changed")
     if flattened.layout is None:
         refuse(
-            f"{path} is large, or is indexed by data, and holds more than numbers and containers of them",
+            f"{path} is large, or is indexed by data, and holds more than numbers, strings and plain objects",
             "pass arrays instead",
         )
     arena().imports.append(source)

@@ -6,11 +6,11 @@ import inspect
 from typing import Any
 
 from plait.capture.core import columns, control
-from plait.capture.core.arena import Family, Stored, arena
+from plait.capture.core.arena import CALLERS, Family, Site, Stored, arena
 from plait.capture.core.columns import Column, Ints
 from plait.capture.core.heap import UNBOUND
 from plait.capture.core.objects import Instance, StoredInstance
-from plait.capture.core.trace import assume, builder
+from plait.capture.core.trace import assume, builder, refuse
 from plait.capture.core.tracers import python_number
 from plait.capture.python.stored.items import frozen, thawed
 from plait.ir.sizes import Size
@@ -22,8 +22,12 @@ class StoredObject(StoredInstance):
         Stored.__init__(self, family, number)
 
     @staticmethod
-    def new(cls: type) -> StoredObject:
-        made: StoredObject = columns.new(family := arena().family(cls, StoredObject, cls))
+    def new(cls: type, site: Site = None) -> StoredObject:
+        made: StoredObject = columns.new(family := arena().family(site or cls, StoredObject, cls))
+        if family.knows(CALLERS) and not arena().is_importing:
+            Ints(family, "original").add(made._number, -1)
+            Ints(family, "import").add(made._number, 0)
+            arena().notes[family, "has its own"] = True
         arena().used.add((family, "which attributes"))
         for name in family.forms:
             Ints(family, f"has {name}").add(made._number, 0)
@@ -45,6 +49,11 @@ class StoredObject(StoredInstance):
 
     def _write(self, name: str, value: Any) -> None:
         family = self._family
+        if family.knows(CALLERS) and not arena().is_importing:
+            is_own = builder().compare("less", Ints(family, "original")[self._number], 0)
+            if not arena().notes.get((family, "has its own")):
+                refuse(f"changing a {family.cls.__name__} in a long list of the caller's is not supported")
+            assume(is_own, "one of the caller's many objects is changed", "change a copy of it")
         value = frozen(value, Column(family, name))
         is_new = name not in family.forms
         Column(family, name).put(self._number, value)
