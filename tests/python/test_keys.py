@@ -58,6 +58,22 @@ def test_equal_objects_are_one_key(function):
     check(function, X)
 
 
+def test_such_keys_are_whole_before_they_are_hashed():
+    def counted(x):
+        return {Cell(int(a), 0): 1 for a in x}, {(Cell(0, int(a)), 1) for a in x}
+
+    assert plait.jit(counted, strict=True)(X) == counted(X)
+
+
+def test_a_set_is_looked_for_as_a_frozenset():
+    check(lambda x: {int(x[1]), int(x[0])} in {frozenset((int(a), int(x[0]))) for a in x}, X)
+
+
+def test_own_hashes_beside_plain_keys_are_refused():
+    with pytest.raises(plait.CompileError, match="beside numbers"):
+        plait.jit(lambda x: Rounded(x[0]) in {a: 1 for a in x}, strict=True)(X)
+
+
 def test_an_object_without_a_hash():
     check(lambda x: len({Unhashable(a) for a in x}), X, raises=TypeError)
 

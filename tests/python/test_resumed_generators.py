@@ -118,3 +118,22 @@ def test_one_that_yields_inside_try_is_refused():
 
     with pytest.raises(plait.CompileError):
         plait.jit(twice, strict=True)(X.copy())
+
+
+def test_buffers_that_it_swaps_do_not_multiply_the_code():
+    def sweeps(x):
+        old, new = x * 1, x * 0
+        while True:
+            new[:] = old * 0.5 + 1
+            old, new = new, old
+            yield old
+
+    def relaxed(x):
+        steps = sweeps(x)
+        u = next(steps)
+        for _ in range(40):
+            u = next(steps)
+        return u
+
+    with pytest.raises(plait.CompileError, match="any of many others"):
+        plait.jit(relaxed, strict=True)(X)

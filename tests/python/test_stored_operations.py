@@ -187,3 +187,30 @@ def test_a_deep_copy_of_one_array_twice():
 
     with pytest.raises(plait.CompileError, match="one array twice"):
         plait.jit(written_through_one, strict=True)(np.ones(40))
+
+
+class Particle:
+    def __init__(self, a):
+        self.place = self.best = np.full(2, a)
+
+    def __lt__(self, other):
+        return round(self.place[0]) < round(other.place[0])
+
+
+def moved_copies(x):
+    swarm = copy.deepcopy([Particle(a) for a in x if a > 0])
+    return [p.place is p.best for p in swarm]
+
+
+def largest(x):
+    return [p.place[0] for p in heapq.nlargest(9, [Particle(a) for a in x if a > -1])]
+
+
+def test_a_deep_copy_of_attributes_that_are_one_array():
+    with pytest.raises(plait.CompileError, match="one array twice"):
+        plait.jit(moved_copies, strict=True)(np.linspace(-2, 2, 40))
+
+
+def test_ties_among_the_largest_objects():
+    x = np.random.default_rng(0).normal(size=40)
+    assert plait.jit(largest, strict=True)(x) == largest(x)

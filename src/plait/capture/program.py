@@ -18,7 +18,7 @@ from plait.capture import numpy, python
 from plait.capture.core import control, direct, libraries
 from plait.capture.core.arena import Arena, Knowledge, Need, arena
 from plait.capture.core.budget import MOST_EXPRESSIONS, Budget, OverBudget, Patience
-from plait.capture.core.errors import CompileError, LostIdentity, NeedsUnrolling, Unsupported
+from plait.capture.core.errors import CompileError, LostIdentity, Unsupported
 from plait.capture.core.guards import History, Restart
 from plait.capture.core.merged_orders import MergedOrders
 from plait.capture.core.objects import Wrapper
@@ -277,7 +277,7 @@ def capture(
             return attempt(replace(approach, merges_orders=False))
         if captured.error is None or isinstance(captured.error, OverBudget):
             return captured
-        if trace.has_rolled and isinstance(captured.error, NeedsUnrolling):
+        if trace.has_rolled and not isinstance(captured.error, Unsupported):
             unrolled = attempt(replace(approach, may_roll=False))
             return captured if unrolled.error else unrolled
         if trace.has_flags:  # what a flag switches on may not compile

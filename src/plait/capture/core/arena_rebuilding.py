@@ -32,8 +32,10 @@ class Thaw:
             self._made[number] = self._make(number)
             self._queue.append((self._fill, self._made[number], number))
             if len(self._queue) == 1:
-                for fill, made, its_number in self._queue:
-                    fill(made, its_number)
+                # A table is filled last, as the hashes of its keys may depend on their attributes.
+                for rest in [fill(made, its_number) for fill, made, its_number in self._queue]:
+                    if callable(rest):
+                        rest()
                 self._queue.clear()
         return self._made[number]
 

@@ -15,6 +15,7 @@ from plait.ir.maps import IndexMap
 from plait.ir.sizes import Shape
 from plait.mesh.layouts import Layout
 
+_MOST_ROUTES = 200
 READ_ONLY = "assignment destination is read-only"
 
 
@@ -30,6 +31,18 @@ class Link:
     parent: Storage
     map: IndexMap
     writeable: bool = True
+
+
+class _Routes:
+    """Those by which one write reaches the arrays that may be its own. They multiply with each link."""
+
+    count = 0
+
+    def take_another(self) -> None:
+        self.count += 1
+        if self.count > _MOST_ROUTES:
+            cause = "an array is written that may be any of many others, depending on run-time control flow"
+            refuse(cause, "write to a copy")
 
 
 class Storage:
@@ -128,6 +141,7 @@ class Storage:
     def write(
         self, map: IndexMap, value: Value, lookups: Sequence[Value] = (), combine: str | None = None
     ) -> None:
+        current().part(_Routes).count = 0
         self._write(map, value, lookups, combine, {self})
 
     def _write(
@@ -136,6 +150,7 @@ class Storage:
         b = builder()
         if not self.writeable:
             fail(ValueError(READ_ONLY))
+        current().part(_Routes).take_another()
         for storage in (self, *self.choices):
             storage._note_write()
         is_own_value = not self.contents.is_buffer and self.block is b.block and not lookups and not combine

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 from plait.capture.core import containers, control, lists
+from plait.capture.core import operands as ops
 from plait.capture.core.arena import Stored
 from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.forms import ask_to_store
 from plait.capture.core.objects import (
     Either,
     Instance,
     Namespace,
 )
 from plait.capture.core.table import implements
-from plait.capture.core.trace import current, refuse
+from plait.capture.core.trace import assume, builder, current, refuse
 from plait.capture.core.tracers import Array, Opaque
 from plait.capture.numpy import placeholder_arrays
 from plait.capture.python import (
@@ -24,9 +27,11 @@ from plait.capture.python import (
     iteration,
     protocols,
 )
+from plait.capture.python.identity import is_one_item
 from plait.capture.python.iteration import Indexed, indexed
 from plait.capture.python.stored import copies as stored_copies
 from plait.capture.python.stored.making import born_at, site_here
+from plait.ir.graph import Block
 
 
 def _copy_with(value: Any, copy_item: Callable[[Any], Any], hook: str) -> Any:
@@ -68,11 +73,29 @@ def _may_hold_one_twice(value: Any) -> bool:
     )
 
 
+def _require_distinct_copies(value: Any) -> None:
+    """What a flat list of run-time length holds are copies, and two of them may have one original."""
+    parts = list(containers.walk(value))
+    for items in (x for x in parts if lists.growing(x)):
+        with builder().inside(Block()):
+            held = list(containers.walk(items[0].item(0)))
+        if any(isinstance(x, Array) or containers.slots_of(x) for x in held):
+            ask_to_store(*([x for x in held if isinstance(x, Instance)] or [items]))
+            refuse(
+                "which of the items that are copied are one depends on run-time values", kind=NeedsUnrolling
+            )
+    arrays = {id(x): x for x in parts if isinstance(x, Array) and x.storage.is_listed}.values()
+    for first, second in itertools.combinations(arrays, 2):
+        is_other = control.negate(is_one_item(first, second))
+        assume(ops.value_of(is_other), "`deepcopy` meets one array twice", "give each place its own array")
+
+
 @implements(copy.deepcopy)
 def _deepcopy(value: Any) -> Any:
     if not isinstance(value, Either) and _may_hold_one_twice(value):
         current().language.blame_copies()
         refuse("which of the objects that are copied are one depends on run-time values", kind=NeedsUnrolling)
+    _require_distinct_copies(value)
     copies: dict[int, tuple[Any, Any]] = {}  # with the originals, to keep their ids in use
     stored = stored_copies.DeepCopies(value)
 

@@ -115,8 +115,11 @@ def _to_decimals(x: Any, digits: int) -> Any:
         whole = apply("copysign", apply("where", is_moved, beyond, near), scaled)
         return python_number(apply("divide", apply("stop_gradient", whole), scale))
 
+    fixed = python_number(apply("stop_gradient", x.value))
     is_small = python_number(apply("less", apply("absolute", scaled), 2.0**51))
-    return control.branch(is_small, natively, lambda: current().language.call_library(round, [x, digits], {}))
+    return control.branch(
+        is_small, natively, lambda: current().language.call_library(round, [fixed, digits], {})
+    )
 
 
 @_traced(math.comb)

@@ -87,7 +87,7 @@ def is_same_item(item: Any, wanted: Any) -> Any:
             is_clear,
             "a NaN is looked for among NaNs, which Python tells apart by identity",
             "use `isnan`",
-            True,
+            not current().budget.has_frames,
         )
     return _is_or_equals(item, wanted)
 

@@ -95,8 +95,6 @@ def _ordering_of_objects(keys: list[Any], reverse: bool) -> Any:
 def _ordering(keys: list[Any], reverse: Any, by_python: Callable[[], Any]) -> Any:
     """Where a NaN leaves the keys without an order, the outcome depends on Python's algorithm."""
     keys = settling.as_comparable(keys)
-    if type(reverse) is bool and _are_objects(keys):
-        return _ordering_of_objects(keys, reverse)
     if type(reverse) is not bool or not _can_merge(keys):
         return by_python()
     items = iteration.indexed(keys)
@@ -122,7 +120,10 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     if not protocols.has_symbolic((keys, reverse)):
         with as_program():
             return [items[k] for k in _order(keys, reverse)]
-    order = _ordering(keys, reverse, _by_python("sorted", _order, keys, reverse))
+    if type(reverse) is bool and _are_objects(keys):
+        order = _ordering_of_objects(keys, reverse)
+    else:
+        order = _ordering(keys, reverse, _by_python("sorted", _order, keys, reverse))
     return _in_order(items, order, ops.to_size(protocols.length(items)))
 
 

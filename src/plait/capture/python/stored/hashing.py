@@ -114,8 +114,9 @@ def _bits(key: Any) -> Value:
     return b.cast(value, UINT64) if value.dtype.kind in "biu" else _of_float(b.cast(value, FLOAT64))
 
 
-def hash_of(key: Any) -> Size:
-    b, bits = builder(), _bits(key)
+def hash_of(key: Any, as_frozen: bool = False) -> Size:
+    """A set that is looked for in another counts as a frozenset."""
+    b, bits = builder(), _of_set(key) if as_frozen else _bits(key)
     folded = b.apply("bitwise_xor", bits, b.apply("right_shift", bits, b.constant(np.uint64(32))))
     mixed = b.apply(
         "right_shift", b.apply("multiply", folded, b.constant(_GOLDEN)), b.constant(np.uint64(32))

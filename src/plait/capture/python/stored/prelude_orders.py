@@ -39,7 +39,7 @@ def is_an_order(keys: Any, order: Any) -> bool:
             before, start = start, k
         for other in range(3):
             j = start if other == 0 else before if other == 1 else max(start - 1, 0)
-            if bool(keys[order[j]] < keys[order[k]]) != (j < start):
+            if j < k and bool(keys[order[j]] < keys[order[k]]) != (j < start):
                 return False
     return True
 

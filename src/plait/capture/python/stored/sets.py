@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -151,4 +152,5 @@ class StoredSet(StoredTable):
         if self._family.cls is frozenset:  # it would have to be whole before anything could hold it
             self._refuse()
         arena().reordered = arena().reordered or arena().notes.get((self._family, "history"))
-        return "set()", f"made.update([{cell.value('key')} for {self._live_places(cell)}])"
+        keys = f"[{cell.value('key')} for {self._live_places(cell)}]"
+        return "set()", f"{rebuilder.constant(functools.partial)}(made.update, {keys})"

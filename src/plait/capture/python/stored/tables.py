@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,8 +13,10 @@ from plait.capture.core import columns, control
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container, Family, arena
 from plait.capture.core.columns import Ints
+from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import Cell
-from plait.capture.core.trace import assume, briefly, builder, current, only_if, repeat
+from plait.capture.core.objects import Either, Instance, has_own_hash
+from plait.capture.core.trace import assume, briefly, builder, current, only_if, refuse, repeat
 from plait.capture.core.tracers import integer
 from plait.capture.python import iteration, protocols
 from plait.capture.python.iteration import Consumer, Indexed, Producer
@@ -27,6 +30,7 @@ from plait.ir.sizes import Size
 
 NONE = -1
 """The end of a chain, and the hash of an entry that has been deleted."""
+_WAYS_OF_HASHING = "has plain keys", "has keys with their own hashes"
 _IN_PYTHON: dict[type, type] = {
     dict: prelude.Dict,
     set: prelude_sets.Set,
@@ -61,7 +65,9 @@ class StoredTable(Holding):
     @briefly()
     def do_find(self, key: Any) -> Any:
         """The place of its entry, or a negative number."""
-        hash, place, heap = hash_of(key), Cell("a place in a table", NONE), current().heap
+        self._require_one_way_of_hashing(key)
+        is_a_set = self._family.cls is set and getattr(key, "python_type", type(key)) is set
+        hash, place, heap = hash_of(key, as_frozen=is_a_set), Cell("a place in a table", NONE), current().heap
 
         def look(_: Any) -> Any:
             def go_on() -> Any:
@@ -84,6 +90,16 @@ class StoredTable(Holding):
 
         control.branch(integer(self._size()) > 0, search, lambda: None)
         return place.value
+
+    def _require_one_way_of_hashing(self, key: Any) -> None:
+        """An object with its own hash may equal a plain key, whose hash here is not Python's."""
+        for option in key.options if isinstance(key, Either) else [key]:
+            if option is not None and (has_own_hash(option) or not isinstance(option, Instance)):
+                self._family.learn(_WAYS_OF_HASHING[has_own_hash(option)])
+        if all([self._family.knows(x) for x in _WAYS_OF_HASHING]):
+            refuse(
+                "objects with their own `==` are keys beside numbers, strings or tuples", kind=NeedsUnrolling
+            )
 
     def do_key_at(self, place: Any) -> Any:
         return self._column("key").get(ops.to_size(place))
@@ -176,6 +192,7 @@ class StoredTable(Holding):
         for k, (key, value) in enumerate(items.items()):
             self._column("key").put(start + k, key := self._admitted("key", key))
             self._column("value").put(start + k, self.do_storable(key, value))
+            self._require_one_way_of_hashing(key)
             self._link(start + k, hash_of(key))
         return self
 
@@ -273,6 +290,7 @@ class StoredTable(Holding):
 
     def _rebuilt(self, cell: Any, rebuilder: Any) -> tuple[str, str]:
         cls, places, key = self._family.cls, self._live_places(cell), cell.value("key")
+        pairs = f"[({key}, {cell.value('value')}) for {places}]"
         make = arena().notes.get((self._family, "factory"))
         factory = (
             ""
@@ -283,7 +301,7 @@ class StoredTable(Holding):
         )
         return (
             f"{rebuilder.constant(cls)}({factory})",
-            f"dict.update(made, [({key}, {cell.value('value')}) for {places}])",
+            f"{rebuilder.constant(functools.partial)}(dict.update, made, {pairs})",
         )
 
 
