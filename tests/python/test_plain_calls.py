@@ -1,6 +1,7 @@
 """Calls that compiled code would only slow down go straight to Python."""
 
 import colorsys
+import itertools
 import math
 import sys
 
@@ -180,3 +181,22 @@ def test_what_counts_as_exact(function, expected, monkeypatch):
     monkeypatch.setattr(savings, "is_better_left_to_python", lambda captured: False)
     plait.jit(in_a_loop(function))(np.array([[4.0, 1.0], [1.5, 3.0]]))
     assert verdicts[-1] == expected
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+@pytest.mark.parametrize(("seconds", "is_raced"), [(0.002, True), (0.02, False)])
+def test_a_long_call_is_raced_if_it_only_goes_to_and_fro(seconds, is_raced, monkeypatch):
+    def ticking(count):
+        total = 0
+        for k in range(int(count)):
+            total = (total * 3 + k) % 1001
+            if total >= 0:
+                id(k)
+        return total
+
+    monkeypatch.setattr("plait.dispatch.racing.perf_counter", itertools.count(0, seconds).__next__)
+    compiled, entries = plait.jit(ticking), []
+    for _ in range(4):
+        assert compiled(1000.0) == ticking(1000.0)
+        entries.append(compiled._pythons[None].entries)
+    assert entries[2] >= entries[1] + 1000 and (entries[3] == entries[2]) == is_raced

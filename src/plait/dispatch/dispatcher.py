@@ -138,11 +138,12 @@ class Compiled(Selector, Wrapper):
                 race.leave_to_python(racing.LONGEST_IDLE_SECONDS)
             return result
 
-        def inexact_entries() -> int:
-            return sum(python.inexact_entries for python in self._pythons.values())
+        def entries() -> tuple[int, int]:
+            python = self._pythons.get(None)
+            return (0, 0) if python is None else (python.entries, python.inexact_entries)
 
         variant = variants.fallback_variant(captured, fall_back)
-        race = racing.Race(variant, captured.guards_on_arguments, self._fallbacks, inexact_entries)
+        race = racing.Race(variant, captured.guards_on_arguments, self._fallbacks, entries)
         return variant
 
     def fall_back(

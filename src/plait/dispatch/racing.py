@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any
@@ -20,7 +21,8 @@ from plait.dispatch.variants import MISS, Runner, Variant, define
 LONGEST_IDLE_SECONDS = 0.005
 """A longer call may have work that its arguments do not show, so the next one looks again."""
 _LONGEST_RACED_SECONDS = 0.001  # entering hardly shows in a longer call, and Python could take very long
-_CALLS_BEFORE, _ROUNDS, _CLEAR_LOSS, _GROWTH = 16, 4, 2, 4
+_BRIEF_ENTRY_SECONDS = 5e-6
+_CALLS_BEFORE, _FEW_CALLS, _ROUNDS, _CLEAR_LOSS, _GROWTH = 16, 3, 4, 2, 4
 _MOST_GUARDS_FOR_PYTHON, _TURNS = 24, 32
 
 
@@ -32,16 +34,16 @@ class Race:
         variant: Variant,
         guards_on_arguments: int,
         plain_calls: Iterator[int] | None = None,
-        inexact_entries: Callable[[], int] = int,
+        entries: Callable[[], tuple[int, int]] = lambda: (0, 0),
     ) -> None:
-        """`inexact_entries` changes whenever a call enters code that is not exact."""
+        """`entries` counts the times that frames have entered compiled code, and code that is not exact."""
         self._variant, self._compiled, self._guards_on_arguments = variant, variant.run, guards_on_arguments
-        self._plain_calls, self._inexact_entries = plain_calls or itertools.count(), inexact_entries
+        self._plain_calls, self._entries = plain_calls or itertools.count(), entries
         self.start()
 
     def start(self) -> None:
         self._times, self._plain_times = list[float](), list[float]()
-        self.longest = math.inf
+        self._calls_before, self.longest = _CALLS_BEFORE, math.inf
         """The time past which a plain call has more to do than those that were raced."""
         self._variant.run = self._lap
 
@@ -70,24 +72,30 @@ class Race:
 
     def _lap(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         times, plain_times = self._times, self._plain_times
-        is_pythons = len(times) >= _CALLS_BEFORE + len(plain_times)
-        run, entries = self._plain if is_pythons else self._compiled, self._inexact_entries()
-        start = perf_counter()
+        is_pythons = len(times) >= self._calls_before + len(plain_times)
+        run, before, start = self._plain if is_pythons else self._compiled, self._entries(), perf_counter()
         result = run(callee, args, kwargs)
         if result is not MISS:
             (plain_times if is_pythons else times).append(perf_counter() - start)
-            if self._variant.run == self._lap and times:
-                self._judge(sorted(times), plain_times, entries == self._inexact_entries())
+            entries, inexact = map(operator.sub, self._entries(), before)
+            if self._variant.run == self._lap and times and (inexact or not self._may_go_on(entries)):
+                self._variant.run = self._compiled
+            elif self._variant.run == self._lap and times and plain_times:
+                self._judge()
         return result
 
-    def _judge(self, times: list[float], plain_times: list[float], was_exact: bool) -> None:
-        typical, best_plain = times[len(times) // 2], min(plain_times, default=0)
-        is_long = len(times) >= _CALLS_BEFORE and typical > _LONGEST_RACED_SECONDS
-        may_raise = len(times) >= _CALLS_BEFORE and making_errors()  # of the warnings that only Python gives
-        if not was_exact or may_raise or is_long or best_plain > _CLEAR_LOSS * typical:
+    def _may_go_on(self, entries: int) -> bool:
+        """A long call is raced only if it spends its time going to and fro, and then soon."""
+        if self._plain_times or len(self._times) < _FEW_CALLS:
+            return True
+        if (best := min(self._times)) > _LONGEST_RACED_SECONDS:
+            self._calls_before = _FEW_CALLS
+        is_short = best <= max(_LONGEST_RACED_SECONDS, entries * _BRIEF_ENTRY_SECONDS)
+        return is_short and not making_errors()  # of the warnings that only Python gives
+
+    def _judge(self) -> None:
+        typical, best_plain = sorted(self._times)[len(self._times) // 2], min(self._plain_times)
+        if len(self._plain_times) >= _ROUNDS and best_plain < min(self._times):
+            self.leave_to_python(_GROWTH * typical)
+        elif len(self._plain_times) >= _ROUNDS or best_plain > _CLEAR_LOSS * typical:
             self._variant.run = self._compiled
-        elif len(plain_times) >= _ROUNDS:
-            if best_plain < min(times):
-                self.leave_to_python(_GROWTH * typical)
-            else:
-                self._variant.run = self._compiled

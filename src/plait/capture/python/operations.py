@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -35,7 +36,7 @@ from plait.capture.core.objects import (
 from plait.capture.core.outside import surroundings
 from plait.capture.core.table import implements
 from plait.capture.core.texts import Text
-from plait.capture.core.trace import as_program, assume, builder, current, fail, refuse
+from plait.capture.core.trace import as_program, assume, briefly, builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Opaque, Scalar, Symbolic, Tracer, integer
 from plait.capture.library import float_errors
 from plait.capture.python import (
@@ -141,7 +142,8 @@ def contains(container: Any, item: Any) -> Any:
     matches = iteration.Producer(
         lambda consume: iteration.for_each(container, lambda x: consume(is_same_item(x, item)))
     )
-    return current().language.call(any, (matches,), {})
+    with briefly() if isinstance(container, str | Text) else contextlib.nullcontext():
+        return current().language.call(any, (matches,), {})
 
 
 def _sequences_equal(left: Any, right: Any) -> Any:

@@ -69,6 +69,11 @@ def _by_python(name: str, function: Any, *args: Any) -> Callable[[], Any]:
 
 
 def _are_objects(keys: list[Any]) -> bool:
+    """Choosing among the caller's takes much code, so Python sorts those if it can."""
+    if current().budget.has_frames and any(
+        map(containers.is_callers, containers.walk(keys, containers.is_callers))
+    ):
+        return False
     with builder().inside(Block()):
         items = [rows.item(0)] if (rows := lists.growing(keys)) else keys
         return any(

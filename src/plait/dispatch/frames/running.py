@@ -326,7 +326,7 @@ class Python:
         """For the calls in loops, and for the others."""
         self._running: set[tuple[int, int]] = set()
         self.entries = self.inexact_entries = 0
-        """How often compiled code has been entered. Only whether they change matters."""
+        """How often compiled code has been entered, and code whose bits may not be Python's."""
         self.needs_identities = False
         """If so, nothing is compiled: any part might copy what Python goes on to compare."""
         self.filters: list[Any] | None = None

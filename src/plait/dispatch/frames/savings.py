@@ -55,7 +55,7 @@ def _of_region(op: Op, library_call: int) -> float:
     if op.name == "call":
         return 0 if op.attrs["callee"].role else -library_call
     inner = max(_saving(block.ops, library_call) for block in op.blocks)
-    if op.name != "loop":
+    if op.name != "loop" or op.attrs.get("is_brief"):  # Python does such a loop's work in C
         return inner
     lap, count = inner + _STEP, max(_count(op.attrs["count"]), 1)
     return lap * (TYPICAL_STEPS if lap <= 0 and count == math.inf else count)
