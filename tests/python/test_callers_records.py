@@ -1,5 +1,6 @@
 """Long lists of the caller's objects, named tuples and strings, which are data and not constants."""
 
+import copy
 import dataclasses
 import math
 from collections import Counter, namedtuple
@@ -10,6 +11,7 @@ from oracle import check
 from scipy import integrate, optimize
 
 import plait
+from plait.capture.python.stored.importing import Flattened
 
 Reading = namedtuple("Reading", "site value")
 
@@ -119,3 +121,52 @@ def test_columns_of_a_generator():
         return np.max(values), names.count("+"), "*" * int(x[0] > 0)
 
     check(phases, np.linspace(1, -1, 50))
+
+
+class Model:
+    def __init__(self, count):
+        self.agents = trials(0, count)
+        for agent in self.agents:
+            agent.model = self
+
+
+def test_back_references_are_not_copied_without_end():
+    assert Flattened(Model(2000).agents).layout is None
+    check(lambda model: sum(agent.time for agent in model.agents), Model(100))
+
+
+def test_a_list_is_copied_only_for_a_loop():
+    compiled = plait.jit(lambda items: items[0].time + len(items), strict=True)
+    assert "loop" not in plait.explain(compiled, trials(0)).stage("capture")
+
+
+def test_a_deep_copy_keeps_what_they_share():
+    def shifted(items):
+        twins = copy.deepcopy(items)
+        for trial in twins:
+            trial.time += 1
+        return twins[0].time
+
+    assert plait.jit(shifted, strict=True)(trials(0, 50) * 2) == shifted(trials(0, 50) * 2)
+
+
+def test_a_member_that_is_also_a_changed_argument():
+    items = trials(0, 80)
+    assert plait.jit(changed_by_another_name, strict=True)(items, items[3]) == 100
+
+
+class Resetting:
+    def __setstate__(self, state):
+        self.count = 0
+
+
+class Row(Reading):
+    weight = 1.0
+
+
+def test_what_a_copy_would_lose_is_refused():
+    row, counted = Row("a", 1.0), Resetting()
+    row.weight = counted.count = 5
+    for function, given in [(lambda x: x.weight, row), (lambda x: copy.copy(x).count, counted)]:
+        with pytest.raises(plait.CompileError):
+            plait.jit(function, strict=True)(given)

@@ -190,7 +190,7 @@ def test_a_long_call_is_raced_if_it_only_goes_to_and_fro(seconds, is_raced, monk
         total = 0
         for k in range(int(count)):
             total = (total * 3 + k) % 1001
-            if total >= 0:
+            if total != 5:
                 id(k)
         return total
 
@@ -199,4 +199,4 @@ def test_a_long_call_is_raced_if_it_only_goes_to_and_fro(seconds, is_raced, monk
     for _ in range(4):
         assert compiled(1000.0) == ticking(1000.0)
         entries.append(compiled._pythons[None].entries)
-    assert entries[2] >= entries[1] + 1000 and (entries[3] == entries[2]) == is_raced
+    assert entries[2] >= entries[1] + 900 and (entries[3] == entries[2]) == is_raced

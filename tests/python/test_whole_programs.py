@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 from oracle import check
+from scipy import stats
 
 import plait
 
@@ -138,6 +139,36 @@ def few_distinct(x):
     return [rng.choice(x, 3, replace=False) for _ in x], rng.random()
 
 
+@program
+def a_test_result_unpacked(x):
+    statistic, chance = stats.kendalltau(x[:24], x[24:])
+    return statistic, chance
+
+
+@program
+def names_zipped_with_a_librarys_array(x):
+    return dict(zip("abc", np.unique(x)))
+
+
+@program
+def columns_of_a_stored_list(x):
+    groups = defaultdict(list)
+    for k, a in enumerate(x):
+        groups[round(a)].append((k, a))
+    return [np.dot(*map(np.array, zip(*pairs))) > 0 for pairs in groups.values()]
+
+
+@program
+def characters_looked_up(x):
+    letters = ["ACGT"[int(abs(a) * 9) % 4] for a in x]
+    return [("GATC".index(c), "AC".find(c), "AAC".count(c)) for c in letters]
+
+
+@program
+def subscripts_that_are_joined(x):
+    return np.einsum("".join(c for c in "ij") + "->ji", x.reshape(6, 8))
+
+
 @pytest.mark.parametrize("function", PROGRAMS)
 def test_programs(function):
     check(function, X)
@@ -219,3 +250,8 @@ def nested(x):
 def test_what_would_grow_without_end_is_named(function, cause):
     with pytest.raises(plait.CompileError, match=cause):
         plait.jit(function, strict=True)(np.tile(X, 100))
+
+
+def test_an_option_that_is_made_at_run_time():
+    with pytest.raises(plait.CompileError, match="string that is made at run time"):
+        plait.jit(lambda x: np.einsum(f"i{'j' * int(x[0] > 9)}->", x), strict=True)(X)

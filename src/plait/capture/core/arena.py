@@ -149,6 +149,10 @@ class Arena:
         self.notes: dict[tuple[Family, str], Any] = {}
         self.imports: list[str] = []
         """The variable in the guards for each of the caller's containers that is stored."""
+        self.imported: dict[str, Any] = {}
+        """What each of those is in this call."""
+        self.large: set[Site] = set()
+        """The caller's containers that are to be stored if a loop goes over them."""
         self.is_importing = False
         self.reordered: Location | None = None
         """Where a set is changed in such a way that the one given out may be in another order."""

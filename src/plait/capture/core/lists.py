@@ -14,9 +14,9 @@ from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import Composite, Growing, growing
 from plait.capture.core.heap import Contents
 from plait.capture.core.number_forms import Number
-from plait.capture.core.regions import Form, Region
+from plait.capture.core.regions import Form, Region, Sized
 from plait.capture.core.trace import assume, builder, current, refuse, spend_unrolling
-from plait.capture.core.tracers import Symbolic, new_array
+from plait.capture.core.tracers import new_array
 from plait.ir import dtypes, maps, sizes
 from plait.ir.graph import Value, size_of
 from plait.ir.sizes import Size
@@ -39,13 +39,17 @@ def range_length(start: Size, stop: Size, step: Size) -> Size:
     return -size_of(b.apply("floor_divide", b.size(start - stop), b.size(step)))
 
 
-class Range(Symbolic):
+class Range(Sized):
     """A `range` with a run-time bound."""
 
     python_type = range
 
     def __init__(self, start: Any, stop: Any, step: Any) -> None:
         self.start, self.stop, self.step = start, stop, step
+
+    @property
+    def numbers(self) -> tuple[Size, ...]:
+        return tuple(map(ops.to_size, (self.start, self.stop, self.step)))
 
     def __iter__(self) -> Iterator[int]:
         known = range(

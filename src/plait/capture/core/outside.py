@@ -224,6 +224,14 @@ class Outside(Definitions):
                 kind(*parts) if kind is slice or all(type(part) is int for part in parts) else Range(*parts)
             )
         if kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_make")):
+            if kind.__dictoffset__:
+                guards.require(
+                    f"bool(vars({name})) is {bool(vars(value))}", f"the attributes of {path} changed"
+                )
+                if vars(value):
+                    return Foreign(
+                        name, f"{path} is a named tuple with attributes of its own", "use a dataclass"
+                    )
             return getattr(kind, "_make", tuple)(self._items(value, name, path, static).values())
         if kind is types.FunctionType:
             if value in self._functions:
@@ -400,9 +408,12 @@ class Outside(Definitions):
         self.targets[slot_for(copy)] = (name, None, False)
         if arena().knowledge and arena().knowledge.may_import and not (static or base or defaulting):  # type: ignore[union-attr]
             arena().sites[slot_for(copy)] = site
-            if _is_large(value) and not _dtype_of_items(value if isinstance(value, list) else []):
-                arena().note(Need.ASKED, [site])
-                refuse(f"{path} is large")
+            leaves = _leaves_if_many(value)
+            if leaves and not _dtype_of_items(value if isinstance(value, list) else []):
+                arena().large.add(site)
+                if leaves == {"numbers"} or len(value) > _MOST_ITEMS:
+                    arena().note(Need.ASKED, [site])
+                    refuse(f"{path} is large")
         order = list(value) if type(copy) is set else []
         value = (dict if defaulting else type(copy)).copy(value)  # another thread may be changing it
         if base is dict or defaulting:  # past its own `__getitem__`
@@ -529,7 +540,10 @@ class Outside(Definitions):
                     "two arguments are now one object",
                 )
         for source, name in itertools.product(arena().imports, changed):
-            self.guards.require(f"not {source}.holds({name})", "a container is now inside another")
+            is_inside = arena().imported[source].holds(self.originals.get(name))
+            self.guards.require(f"{source}.holds({name}) is {is_inside}", "a container is now inside another")
+            if is_inside:
+                refuse(f"{self.paths.get(name, 'an object')} is changed, and a large container holds it too")
         if len(self.keys) > 1:
             distinct = f"len({{*map(id, ({', '.join(self.keys)}))}}) == {len(self.keys)}"
             self.guards.require(distinct, "two keys are now one object")
@@ -553,17 +567,21 @@ def _is_a_name(key: Any) -> bool:
     return type(key) is str or (type(key) is tuple and all(map(_is_a_name, key)))
 
 
-def _is_large(container: Any) -> bool:
-    """Whether it has so many numbers and strings that each had better not be a parameter or a guard."""
-    count, level = 0, [container]
+def _leaves_if_many(container: Any) -> set[str]:
+    """Their kinds, if it has so many that each had better not be a parameter or a guard."""
+    count, level, seen, kinds = 0, [container], {id(container)}, {"numbers"}
     while level and count <= _MOST_NESTED_NUMBERS:
         holders = (vars(x) if libraries.is_record(type(x)) else x for x in level)
         level = [y for x in holders for y in (x.values() if isinstance(x, dict) else x)]
         count += len(level)
+        if not all(isinstance(x, (int, float, np.number, tuple, *_CONTAINERS)) for x in level):
+            kinds.add("others")
         level = [x for x in level if not isinstance(x, int | float | np.number | np.bool_ | str | None)]
         if not all(isinstance(x, (tuple, *_CONTAINERS)) or libraries.is_record(type(x)) for x in level):
-            return False
-    return count > _MOST_NESTED_NUMBERS
+            return set()
+        level = [x for x in level if id(x) not in seen]
+        seen.update(map(id, level))
+    return kinds if count > _MOST_NESTED_NUMBERS else set()
 
 
 def _is_ordinary(array: Any) -> bool:

@@ -9,6 +9,7 @@ import types
 from typing import Any
 
 from plait.capture.core import control
+from plait.capture.core.arena import Stored
 from plait.capture.core.errors import Raised
 from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND
@@ -144,7 +145,8 @@ def _issubclass(cls: Any, classes: Any) -> bool:
 
 @implements(getattr)
 def _getattr(value: Any, name: str, *default: Any) -> Any:
-    if default and isinstance(value, Instance) and is_maybe_unbound((cell := cell_of(value, name)).value):
+    is_plain = isinstance(value, Instance) and not isinstance(value, Stored)
+    if default and is_plain and is_maybe_unbound((cell := cell_of(value, name)).value):
 
         def knowing(own: Any) -> Any:  # so that a missing one is known to be missing while compiling
             current().heap.set(cell, own)

@@ -25,7 +25,7 @@ from plait.capture.core import (
     table,
 )
 from plait.capture.core.arena import arena
-from plait.capture.core.errors import Unsupported
+from plait.capture.core.errors import NeedsUnrolling, Unsupported
 from plait.capture.core.heap import UNBOUND
 from plait.capture.core.merged_orders import merged_orders
 from plait.capture.core.objects import Either, Function, Instance, Partial, Wrapper, new_instance
@@ -423,6 +423,12 @@ def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
             or libraries.package_of(function) in libraries.NUMERIC
         ):
             text._refuse()
+    are_options = (isinstance(x, Opaque) and type(x.sample) is str for x in (*args, *kwargs.values()))
+    if any(are_options) and table.lookup(function) and libraries.package_of(function) in libraries.NUMERIC:
+        refuse(
+            f"`{libraries.public_name(function)}` is given a string that is made at run time",
+            kind=NeedsUnrolling,
+        )
     implementation = table.lookup(function) or library_functions.late_registration(function)
     if implementation is not None:
         try:

@@ -34,7 +34,7 @@ from plait.capture.python.stored.making import born_at, site_here
 from plait.ir.graph import Block
 
 
-def _copy_with(value: Any, copy_item: Callable[[Any], Any], hook: str) -> Any:
+def _copy_with(value: Any, copy_item: Callable[[Any], Any]) -> Any:
     value = container_objects.contents(value) if isinstance(value, Namespace) else value
     if isinstance(value, Array):
         return value.copy("K")
@@ -45,14 +45,14 @@ def _copy_with(value: Any, copy_item: Callable[[Any], Any], hook: str) -> Any:
     if lists.growing(value):
         items = indexed(value)
         return iteration.collect(Indexed(items.length, lambda k: copy_item(items.item(k))))
-    has_hook = isinstance(value, Instance) and hasattr(value._class, hook)
+    has_hook = isinstance(value, Instance) and stored_copies.has_hook(value._class)
     if isinstance(value, Opaque) or has_hook or container_objects.is_one(value):
         refuse(f"copying a {protocols.type_of(value).__name__} is not supported")
     split = containers.decompose(protocols.usable(value))
     return containers.compose(split[0], list(map(copy_item, split[1]))) if split else value
 
 
-implements(copy.copy)(lambda value: _copy_with(value, lambda item: item, "__copy__"))
+implements(copy.copy)(lambda value: _copy_with(value, lambda item: item))
 
 
 def _may_hold_one_twice(value: Any) -> bool:
@@ -105,7 +105,7 @@ def _deepcopy(value: Any) -> Any:
             return control.on_each_option(held, item)
         if isinstance(item, Array):
             stored.note(item)
-        return stored.of(item, held) if isinstance(item, Stored) else _copy_with(item, held, "__deepcopy__")
+        return stored.of(item, held) if isinstance(item, Stored) else _copy_with(item, held)
 
     def copied(item: Any, depth: int = 0) -> Any:
         if isinstance(item, Stored):
@@ -114,7 +114,7 @@ def _deepcopy(value: Any) -> Any:
             is_held = any(isinstance(x, Stored) for x in containers.walk(item))
             return held(item) if is_held and depth else control.on_each_option(_deepcopy, item)
         if id(item) not in copies:
-            made = _copy_with(item, functools.partial(copied, depth=depth + 1), "__deepcopy__")
+            made = _copy_with(item, functools.partial(copied, depth=depth + 1))
             copies[id(item)] = item, born_at(made, (site_here(), depth)) if depth else made
         return copies[id(item)][1]
 

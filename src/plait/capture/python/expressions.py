@@ -13,7 +13,7 @@ import numpy as np
 
 from plait.capture.core import control
 from plait.capture.core import operands as ops
-from plait.capture.core.arena import Stored, arena
+from plait.capture.core.arena import Container, Stored, arena
 from plait.capture.core.heap import DEAD, UNBOUND, Cell, Local, now
 from plait.capture.core.objects import Either, Function, Instance, Partial, is_maybe_unbound
 from plait.capture.core.outside import surroundings
@@ -394,7 +394,9 @@ class Expressions:
                 rows = self.evaluate(starred)
                 self.at(node)
                 rows = iteration.collect(rows) if isinstance(rows, Producer) else rows
-                columns = unzipping.columns_of(rows)
+                columns = unzipping.columns_of(
+                    iteration.collect(rows) if isinstance(rows, Container) else rows
+                )
                 function, args = (zip, list(items_of(rows))) if columns is None else (iter, [columns])
             case ast.Call(ast.Attribute(_, "union"), [ast.Starred(starred)], []) if _is_of_a_set(function):
                 others = self.evaluate(starred)

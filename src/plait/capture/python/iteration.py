@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,9 +19,19 @@ from plait.capture.core.holders import Labels
 from plait.capture.core.lists import are_alike
 from plait.capture.core.long_tuples import as_list
 from plait.capture.core.objects import Either, Foreign, Instance, getattr_of
+from plait.capture.core.outside import surroundings
 from plait.capture.core.regions import is_same
 from plait.capture.core.texts import Text, as_text
-from plait.capture.core.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse, spend_unrolling
+from plait.capture.core.trace import (
+    UNROLL_LIMIT,
+    as_program,
+    assume,
+    builder,
+    current,
+    fail,
+    refuse,
+    spend_unrolling,
+)
 from plait.capture.core.tracers import Array, Dated, Opaque, Tracer, integer
 from plait.capture.python import container_objects, strings
 from plait.capture.python.stopping import making_items
@@ -214,10 +225,16 @@ def indexed(iterable: Any) -> Indexed:
         iterable._refuse()
     if isinstance(iterable, Either) and any(x is None for x in iterable.options):
         return indexed(control.on_each_option(lambda x: indexed(x) if x is None else x, iterable))
+    if isinstance(iterable, Opaque) and _is_a_result(iterable.sample):
+        item = functools.partial(current().language.call, operator.getitem)
+        return Indexed(len(iterable.sample), lambda k: item((iterable, k), {}), unrolled=True)
     if isinstance(iterable, Opaque | Either):
         refuse("the items of this object are known only at run time", kind=NeedsUnrolling)
     if isinstance(iterable, Iterator):  # it would not go back with a path that is undone
         refuse("this iterator is not supported", "make a list of it first")
+    if arena().large and type(iterable) in (list, dict, set) and site_of(iterable) in arena().large:
+        ask_to_store(iterable)
+        refuse("a container of the caller's is large")
     if type(iterable) is set and (order := _order_of(iterable)):
         keys = list(iterable)
         return _live(len(order), lambda: _with_same_keys(iterable, keys) and order)
@@ -229,6 +246,11 @@ def indexed(iterable: Any) -> Indexed:
     with as_program():
         items = iterable if isinstance(iterable, list) else list(iterable)
     return _live(len(items), functools.partial(_unchanged, items, len(items)))
+
+
+def _is_a_result(sample: Any) -> bool:
+    """One of SciPy's tuples with further attributes, whose class fixes its length."""
+    return isinstance(sample, tuple) and hasattr(sample, "_fields")
 
 
 def _order_of(items: set[Any]) -> list[Any] | None:
@@ -320,6 +342,16 @@ def _limit_unrolling(spent: int, done: int, length: int, location: Location) -> 
         raise OverBudget(f"unrolling this loop's {length} iterations would take long", fix, location)
 
 
+def _likely_length(items: Indexed) -> Size:
+    """An array that a library has made is taken to be as long as the list of names that it is zipped with."""
+    longest, known = sizes.interval(items.length)[1], surroundings().values.keys()
+    if not items.unrolled or sizes.symbols(items.length) <= known or longest > _SHORT:
+        return items.length
+    cause = "an array is shorter than the Python container that a loop also runs over"
+    assume(builder().compare("equal", items.length, int(longest)), cause, "cut the container to its length")
+    return int(longest)
+
+
 def _can_roll(iterable: Any) -> bool:
     if isinstance(iterable, Indexed):
         return iterable.may_roll
@@ -384,7 +416,7 @@ def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) ->
         finally:
             trace.drives_held = outer
         return
-    length, site = items.length, (builder().location, items.length)
+    length, site = _likely_length(items), (builder().location, items.length)
 
     def unrolled(first: int = 0, go: Any = True, is_short: bool = items.unrolled) -> None:
         assert isinstance(length, int)

@@ -14,16 +14,16 @@ import numpy as np
 
 from plait.capture.core import control, lists, table
 from plait.capture.core import operands as ops
-from plait.capture.core.arena import Container
+from plait.capture.core.arena import Container, arena
 from plait.capture.core.defaulting import Counting, Defaulting
 from plait.capture.core.errors import NeedsUnrolling
-from plait.capture.core.forms import Growing, ask_to_store
+from plait.capture.core.forms import Growing, ask_to_store, site_of
 from plait.capture.core.heap import CONTAINERS, Cell
 from plait.capture.core.merged_orders import merged_orders
 from plait.capture.core.number_forms import Number
 from plait.capture.core.objects import Either, Log, Namespace
 from plait.capture.core.texts import Text
-from plait.capture.core.trace import as_program, builder, current, refuse, require
+from plait.capture.core.trace import as_program, briefly, builder, current, refuse, require
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer
 from plait.capture.library import float_errors, library_calls, purity
 from plait.capture.python import (
@@ -36,6 +36,7 @@ from plait.capture.python import (
     operations,
     pathwise,
     protocols,
+    strings,
     subscripts,
     type_questions,
 )
@@ -175,6 +176,12 @@ def _draws_objects(owner: Any, args: tuple[Any, ...]) -> bool:
     )
 
 
+def _looks_for_a_character(owner: Any, args: tuple[Any, ...]) -> bool:
+    are_texts = len(args) == 1 and all(type(x) is str or isinstance(x, Text) for x in (owner, *args))
+    is_native = are_texts and current().grows_lists and protocols.has_symbolic((owner, args))
+    return is_native and strings.length_of(args[0]) == 1
+
+
 def _only_shows(owner: Any, name: str) -> bool:
     return name == "format" or (isinstance(owner, Opaque) and isinstance(owner.sample, logging.Logger))
 
@@ -229,12 +236,18 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         ask_to_store(owner) if is_many and not isinstance(args[0], dict) else protocols.note_key(
             owner, args[0]
         )
+    if type(owner) is dict and name in ("keys", "values", "items") and site_of(owner) in arena().large:
+        iteration.indexed(owner)
     if isinstance(owner, Tracer):
         return _on_tracer(doubtful_arrays.for_method(name, owner, bool(args or kwargs)), name, args, kwargs)
     if isinstance(owner, Log) and name in ("append", "extend"):
         return call_method(owner.added, name, *args, **kwargs)
     if isinstance(owner, Either):
         return control.on_each_option(lambda option: call_method(option, name, *args, **kwargs), owner)
+    if isinstance(owner, str):
+        args = tuple(iteration.collect(x) if isinstance(x, iteration.OneShot) else x for x in args)
+    if name in ("index", "find", "count") and _looks_for_a_character(owner, args):
+        return briefly()(follow)(getattr(prelude.String, name), owner, *args, **kwargs)
     if isinstance(protocols.usable(owner), Opaque | Text) or (
         isinstance(owner, str) and protocols.has_symbolic((args, kwargs))
     ):

@@ -9,7 +9,7 @@ from typing import Any
 
 from plait.capture.core import columns, containers, control, lists
 from plait.capture.core import operands as ops
-from plait.capture.core.arena import Container, Family, Stored, arena
+from plait.capture.core.arena import CALLERS, Container, Family, Stored, arena
 from plait.capture.core.array_forms import place_of
 from plait.capture.core.columns import Column, Ints
 from plait.capture.core.errors import NeedsUnrolling
@@ -25,8 +25,14 @@ from plait.capture.python.stored.tables import StoredTable
 _HOOKS = ("__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
 
 
+def has_hook(cls: type) -> bool:
+    """Whether the class has a say in how it is copied. `dataclass` gives a frozen one with slots its own."""
+    found = (hook for x in _HOOKS if (hook := getattr(cls, x, None)) is not getattr(object, x, None))
+    return any(getattr(hook, "__module__", None) not in (None, "dataclasses") for hook in found)
+
+
 def _attributes(thing: StoredObject) -> list[str]:
-    if any(getattr(thing._class, x, None) is not getattr(object, x, None) for x in _HOOKS):
+    if has_hook(thing._class):
         refuse(f"copying a {thing._class.__name__} is not supported", kind=NeedsUnrolling)
     arena().used.add((thing._family, "which attributes"))
     return list(thing._family.forms)
@@ -59,6 +65,8 @@ def _reached(family: Family, times: int, path: tuple[Family, ...]) -> Iterator[t
     """The kinds of thing that one of the family leads to. Two times stands for many."""
     if family in path:
         refuse(f"a deep copy of a {family.cls.__name__} that leads to others of its kind is not supported")
+    if family.knows(CALLERS):
+        refuse("which of the caller's objects are one cannot be told from their copies", kind=NeedsUnrolling)
     yield _kind(family), times
     for name in list(family.forms):
         form = Column(family, name).form

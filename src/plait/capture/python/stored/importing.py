@@ -25,7 +25,7 @@ from plait.ir.graph import size_of
 from plait.ir.sizes import Size
 
 _DEEPEST = 8
-_MOST_KINDS = 6
+_MOST_KINDS, _MOST_COPIES = 6, 64
 
 
 class _Unfit(Exception):
@@ -88,10 +88,15 @@ class Flattened:
             self.texts.append("".join(values))
             return "text", len(self.texts) - 1, self._array(itertools.accumulate(map(len, values), initial=0))
         if type(kind) is tuple and (kind[0] is tuple or hasattr(kind[0], "_make")):
+            if kind[0].__dictoffset__ and any(map(vars, values)):
+                raise _Unfit
             return "tuple", kind[0], *(self._level(list(x), depth + 1) for x in zip(*values))
         if isinstance(kind, type) and libraries.is_record(kind):
             return self._records(kind, values, depth)
         if kind in (list, dict, set):
+            distinct = dict(zip(map(id, values), map(len, values)))
+            if sum(map(len, values)) > _MOST_COPIES * (sum(distinct.values()) + _MOST_COPIES):
+                raise _Unfit  # as where each agent refers to the model that holds them all
             first, ends = len(self.objects), self._array(itertools.accumulate(map(len, values), initial=0))
             self.objects += values
             parts = [values, map(dict.values, values)][: 1 + (kind is dict)]
@@ -189,6 +194,7 @@ def imported(value: Any, name: str, path: str) -> Any:
             "pass arrays instead",
         )
     arena().imports.append(source)
+    arena().imported[source] = flattened
     with builder().for_good(), arena().importing():
         made = (building := _Builder(flattened, source, path)).build(flattened.layout, 0)
     for family in building.families:

@@ -155,6 +155,24 @@ class Deque:
                     self.append(self.popleft())
 
 
+class String:
+    """Searches for one character."""
+
+    def find(self: Any, wanted: Any, /) -> int:
+        for k in range(len(self)):
+            if self[k] == wanted:
+                return k
+        return -1
+
+    def index(self: Any, wanted: Any, /) -> int:
+        if (position := self.find(wanted)) < 0:
+            raise ValueError("substring not found")
+        return position
+
+    def count(self: Any, wanted: Any, /) -> int:
+        return sum(1 for character in self if character == wanted)
+
+
 class Dict:
     def __contains__(self: Any, key: Any) -> Any:
         return self.find(key) >= 0
