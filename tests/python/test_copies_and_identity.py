@@ -1,6 +1,7 @@
 """Wherever compiled code holds a copy of an object, no change to either may be lost."""
 
 import copy
+import functools
 import os
 import types
 
@@ -264,3 +265,80 @@ def test_a_lookup_that_a_class_gains_between_calls():
     assert compiled(2.0, late) == 2
     Late.__getattribute__ = lambda self, name: 6.0 if name == "value" else object.__getattribute__(self, name)
     assert compiled(2.0, late) == 12
+
+
+class Kinetics:
+    def __init__(self, constant):
+        self.constant, self.rate = constant, self.linear
+
+    def linear(self, t):
+        return self.constant * t
+
+
+class Counted:
+    made = 0
+
+    def __new__(cls):
+        Counted.made += 1
+        return super().__new__(cls)
+
+
+def copied_with_its_bound_method(x):
+    twin = copy.deepcopy(original := Kinetics(2.0))
+    twin.constant = x[0]
+    return twin.rate(x[1]), original.rate(x[1]), copy.copy(twin).rate(1.0)
+
+
+def copied_with_its_keys(x):
+    first = Particle(x[0])
+    twin, graph, members = copy.deepcopy((first, {first: 1}, {first}))
+    twin.value += 1
+    return twin in graph, first in graph, twin in members, first.value
+
+
+def copied_with_its_parent(x):
+    parent = Particle([])
+    parent.value.append(Particle(parent))
+    twin = copy.deepcopy(parent)
+    return twin.value[0].value is twin, twin is parent
+
+
+def copied_with_its_arguments(x):
+    weights, log = x * 1, []
+    weigh, note = copy.deepcopy((functools.partial(np.dot, weights), log.append))
+    weights *= 2
+    note(1)
+    return weigh(x), log
+
+
+@pytest.mark.parametrize(
+    "function",
+    [copied_with_its_bound_method, copied_with_its_keys, copied_with_its_parent, copied_with_its_arguments],
+)
+def test_a_deep_copy_reaches_what_pythons_does(function):
+    check(function, X)
+
+
+def copy_of_a_record(x):
+    table = np.zeros(2, [("a", float)])
+    row = copy.copy(table[1])
+    table["a"] = x[0]
+    return row["a"]
+
+
+def copy_of_an_iterator(x):
+    twin = copy.copy(items := iter([1, 2]))
+    return next(twin), next(items)
+
+
+def copy_of_a_counted_object(x):
+    before = Counted.made
+    copy.deepcopy(Counted())
+    return Counted.made - before
+
+
+@pytest.mark.parametrize("function", [copy_of_a_record, copy_of_an_iterator, copy_of_a_counted_object])
+def test_what_cannot_be_copied_is_not_shared_instead(function):
+    with pytest.raises(plait.CompileError, match="copying"):
+        plait.jit(function, strict=True)(X)
+    check(function, X, compiled=plait.jit(function))

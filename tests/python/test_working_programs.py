@@ -255,7 +255,7 @@ def test_a_refusal_is_not_met_in_full_by_each_caller(monkeypatch):
     monkeypatch.setattr(budget.Budget, "spend_join", lambda *args: spent.append(1) or spend(*args))
     monkeypatch.setattr(budget, "MOST_JOINS", 200)
     monkeypatch.setattr(budget, "_LEAST_JOINS", 10)
-    monkeypatch.setattr(iteration, "_SHORT", 1000)
+    monkeypatch.setattr(iteration, "SHORT", 1000)
     with pytest.warns(plait.FallbackWarning):
         np.testing.assert_array_equal(plait.jit(lambda x: middle(x))(X), middle(X))
     assert len(spent) < 300

@@ -269,7 +269,7 @@ def capture(
         if (known := approach.knowledge) is not None:
             asked = trace.part(Arena).needs[Need.ASKED] - known.sites if captured.error else set()
             if (asked or trace.part(Arena).is_stale) and not isinstance(captured.error, OverBudget):
-                known.sites |= asked
+                known.add(asked)
                 return attempt(approach)
         if outside.sharding and outside.is_symbolic and not approach.fixes_extents:
             return attempt(replace(approach, fixes_extents=True, assumes_large=True))

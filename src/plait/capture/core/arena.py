@@ -27,6 +27,8 @@ Site = Any
 """Where containers are made, as something that means the same in another capture. For objects, the class."""
 CALLERS = "the caller's"
 """A fact about a family that has copies of the caller's containers, and the start of their sites."""
+TUPLES = "holds the items of tuples"
+"""A fact about a family of lists, and the start of their sites."""
 WRITTEN = "is written"
 """A fact about a family of arrays."""
 
@@ -71,6 +73,12 @@ class Knowledge:
     """Whether the caller's containers may be stored, which costs each call time for every item."""
     sites: set[Site] = field(default_factory=set)
     families: dict[Site, Family] = field(default_factory=dict)
+
+    def add(self, sites: set[Site]) -> None:
+        """Forms only widen, so they would keep each length that a growing tuple has had."""
+        self.sites |= sites
+        if any(type(x) is tuple and x[0] == TUPLES for x in sites):
+            self.families.clear()
 
 
 class Stored(Symbolic):

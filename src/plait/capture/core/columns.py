@@ -11,7 +11,7 @@ from plait.capture.core.arena import Family, Stored, arena
 from plait.capture.core.errors import Unsupported
 from plait.capture.core.forms import Composite, Reference, Union
 from plait.capture.core.heap import DEAD
-from plait.capture.core.kept_strings import KeptStringForm
+from plait.capture.core.kept_values import KeptForm
 from plait.capture.core.number_forms import Number
 from plait.capture.core.regions import Form, Region, Same
 from plait.capture.core.texts import TextForm
@@ -172,7 +172,7 @@ def _lasting(form: Form, region: Region) -> Form:
         return replace(form, forms=tuple(_lasting(x, region) for x in form.forms), has_ticket=False)
     if isinstance(form, Union):
         return Union(tuple(_lasting(x, region) for x in form.options))
-    if not isinstance(form, Same | Number | Reference | TextForm | KeptStringForm) or isinstance(
+    if not isinstance(form, Same | Number | Reference | TextForm | KeptForm) or isinstance(
         getattr(form, "value", 0), Symbolic
     ):
         refuse("a container that is built at run time cannot hold functions or the caller's objects")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from plait.capture.core import heap
+from plait.capture.core.arena import Stored
 from plait.capture.core.heap import Snapshot
 from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.objects import (
@@ -40,6 +41,8 @@ def decompose(value: Any) -> tuple[Any, list[Any]] | None:
             return (set, frozenset(value)), []
         case slice():
             return (slice,), [value.start, value.stop, value.step]
+        case LongTuple(items=Stored()):
+            return (LongTuple,), [value.items]
         case Instance() if not isinstance(value, StoredInstance):
             attributes = own_attributes(value)
             return (Instance, value._class, tuple(attributes)), list(attributes.values())
@@ -50,6 +53,8 @@ def compose(kind: Any, items: list[Any]) -> Any:
     container = kind[0]
     if container is Snapshot:
         return Snapshot(compose(kind[2], items), kind[1])
+    if container is LongTuple:
+        return LongTuple(*items)
     if container is Instance:
         return new_instance(kind[1], dict(zip(kind[2], items)))
     if container in (slice, set):

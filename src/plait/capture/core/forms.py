@@ -20,7 +20,7 @@ from plait.capture.core.containers import arrays_in, compose, decompose, slots_o
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import DEAD, Snapshot
 from plait.capture.core.holders import Record
-from plait.capture.core.kept_strings import KeptStringForm, is_of_a_string
+from plait.capture.core.kept_values import KeptForm, class_to_keep
 from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.merged_orders import merged_orders
 from plait.capture.core.number_forms import Number, number_form
@@ -93,7 +93,7 @@ class OpaqueForm(Form):
     sample: Any = field(compare=False)
 
     def merge(self, other: Form) -> Form | None:
-        if isinstance(other, KeptStringForm):
+        if isinstance(other, KeptForm):
             return other.merge(self)
         return self if isinstance(other, OpaqueForm) and type(self.sample) is type(other.sample) else None
 
@@ -335,13 +335,13 @@ def by_value(form: Form, region: Region) -> Form:
         )
     if isinstance(form, Composite):
         current().heap.pinned.update(form.copies)
-        copies = () if issubclass(form.kind[0], tuple | slice) else (_SOME_OBJECT,)
+        copies = () if issubclass(form.kind[0], tuple | slice | LongTuple) else (_SOME_OBJECT,)
         parts = tuple(by_value(part, region) for part in form.forms)
         return replace(form, forms=parts, copies=copies, has_ticket=bool(copies))
     if isinstance(form, Union):
         return Union(tuple(by_value(option, region) for option in form.options))
-    if is_of_a_string(form):
-        return KeptStringForm()
+    if cls := class_to_keep(form):
+        return KeptForm(cls)
     if isinstance(form, Rows | CopiedList | OpaqueForm):
         _refuse_mixture()
     return replace(form, nonnegative=False) if isinstance(form, Number) else form
@@ -456,7 +456,8 @@ def opened(value: Any, region: Region) -> Form:
         return Union(tuple(describe(option, region) for option in value.options))
     if isinstance(value, Opaque):
         return value.form_in(region) if hasattr(value, "form_in") else OpaqueForm(value.sample)
-    if isinstance(value, LongTuple):
+    if isinstance(value, LongTuple) and not isinstance(value.items, Stored):
+        arena().note(Need.ASKED, [value.site], has_arrays=False)
         value._refuse()
     if isinstance(value, Text):
         return TextForm(value.length if isinstance(value.length, int) else None)

@@ -20,8 +20,8 @@ Steps = list[tuple[str, Sequence[str]]]
 """Each is an assignment, or the arguments of `Guards.reject`."""
 
 
-class Restart(Exception):
-    """Capture again, because the sizes cannot all be taken to be large."""
+class Restart(BaseException):
+    """Capture again, as the sizes cannot all be taken to be large. No handler on the way may take it."""
 
 
 @dataclass

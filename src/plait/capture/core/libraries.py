@@ -213,7 +213,7 @@ class _SilentLogger(logging.Logger):
 
 def has_state(sample: Any) -> bool:
     """Whether a call that is given such an object may change it, or something else through it."""
-    return not isinstance(sample, str | bytes)
+    return not isinstance(sample, (str, bytes, *DATES))
 
 
 def is_generator(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""A tuple whose length is a run-time value. It can be read, given to NumPy and returned."""
+"""A tuple whose length is a run-time value."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from plait.capture.core.tracers import BINARY, Symbolic
 
 @dataclass(eq=False)
 class LongTuple(Symbolic):
-    items: list[Any]
-    """A list of run-time length that nothing else refers to."""
+    items: Any
+    """A list of run-time length, or a stored one, that nothing else refers to."""
+    site: Any = None
     python_type = tuple
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:

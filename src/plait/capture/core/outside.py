@@ -250,6 +250,9 @@ class Outside(Definitions):
             )
         if kind is functools.partial:
             return Partial(*(self._field(value, name, path, field) for field in ("func", "args", "keywords")))
+        if kind in (operator.attrgetter, operator.itemgetter):
+            keys = self.take(value.__reduce__()[1], f"{name}.__reduce__()[1]", path, static=True)
+            return current().language.call(kind, keys, {})
         if isinstance(value, Wrapper):
             guards.require(f"{name}.transform == {guards.constant(value.transform)}", f"{path} changed")
             guards.require(f"{name}.precision == {guards.constant(value.precision)}", f"{path} changed")
@@ -577,6 +580,7 @@ def _leaves_if_many(container: Any) -> set[str]:
         if not all(isinstance(x, (int, float, np.number, tuple, *_CONTAINERS)) for x in level):
             kinds.add("others")
         level = [x for x in level if not isinstance(x, int | float | np.number | np.bool_ | str | None)]
+        level = [x for x in level if type(x) not in libraries.DATES]
         if not all(isinstance(x, (tuple, *_CONTAINERS)) or libraries.is_record(type(x)) for x in level):
             return set()
         level = [x for x in level if id(x) not in seen]

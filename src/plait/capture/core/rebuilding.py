@@ -24,12 +24,12 @@ from plait.capture.core import (
     texts,
 )
 from plait.capture.core import operands as ops
-from plait.capture.core.arena import Family, Stored
+from plait.capture.core.arena import TUPLES, Family, Stored
 from plait.capture.core.defaulting import maker_of
 from plait.capture.core.guises import Disguised, in_guise
 from plait.capture.core.heap import CONTAINERS, UNBOUND, VIEWS, Cell, Slot, viewed_by
 from plait.capture.core.holders import Labels, Record, Records
-from plait.capture.core.kept_strings import STRINGS, KeptString, string_at
+from plait.capture.core.kept_values import KEPT, Kept, value_at
 from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.objects import (
     Either,
@@ -249,9 +249,9 @@ class Rebuilder:
                 return self._disguised(value)
             case Array():
                 return self._array(value)
-            case KeptString() if value.position in self._elements:
-                strings = self._variable(self.outside.object(STRINGS))
-                return f"{self.constant(string_at)}({strings}, {self.number(value.position)})"
+            case Kept() if value.position in self._elements:
+                kept, cls = self._variable(self.outside.object(KEPT)), self.constant(type(value.sample))
+                return f"{self.constant(value_at)}({cls}, {kept}, {self.number(value.position)})"
             case Opaque():
                 return self._variable(value.value)
             case texts.Text():
@@ -278,6 +278,8 @@ class Rebuilder:
                 value._refuse()
             case Namespace():
                 return self._attributes(value)
+            case LongTuple(items=Stored() as items) if items._family.knows(TUPLES):
+                return self.expression(items)
             case LongTuple():
                 return f"tuple({self.expression(value.items)})"
             case lists.Range() | slice():

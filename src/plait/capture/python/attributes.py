@@ -170,6 +170,8 @@ def _class_attribute(value: Any, name: str) -> Any:
     of_meta = outside.class_member(type(cls), name) if value is cls and _is_users(type(cls)) else UNBOUND
     if isinstance(of_meta, Descriptor) and of_meta.kind is property:
         return current().language.call(of_meta.getter, (cls,), {})
+    if name == "__dict__":
+        refuse(f"the `__dict__` of a {type(value).__name__} is not supported", "read its attributes by name")
     if (member := outside.class_member(cls, name)) is not UNBOUND:
         return bound(member, value)
     if isinstance(of_meta, Function):

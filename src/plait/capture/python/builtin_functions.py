@@ -10,7 +10,7 @@ from typing import Any
 
 from plait.capture.core import control
 from plait.capture.core.arena import Stored
-from plait.capture.core.errors import Raised
+from plait.capture.core.errors import NeedsUnrolling, Raised
 from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND
 from plait.capture.core.objects import (
@@ -18,6 +18,7 @@ from plait.capture.core.objects import (
     Instance,
     Partial,
     cell_of,
+    getattr_of,
     is_maybe_unbound,
 )
 from plait.capture.core.outside import surroundings
@@ -83,6 +84,27 @@ def _method_caller(name: str, /, *args: Any, **kwargs: Any) -> Partial:
 
 def _call_attribute(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], owner: Any) -> Any:
     return current().language.call(attributes.get_attribute(owner, name), args, kwargs)
+
+
+@implements(operator.attrgetter)
+def _attribute_getter(*names: Any) -> Partial:
+    if not names or not all(type(x) is str for x in names):
+        refuse("`attrgetter` needs names that are known while compiling", kind=NeedsUnrolling)
+    return Partial(_get_each, (_along_path, names))
+
+
+@implements(operator.itemgetter)
+def _item_getter(first: Any, /, *others: Any) -> Partial:
+    return Partial(_get_each, (operator.getitem, (first, *others)))
+
+
+def _along_path(owner: Any, path: str) -> Any:
+    return functools.reduce(getattr_of, path.split("."), owner)
+
+
+def _get_each(get: Any, keys: tuple[Any, ...], owner: Any, /) -> Any:
+    found = tuple(current().language.call(get, (owner, key), {}) for key in keys)
+    return found if len(keys) > 1 else found[0]
 
 
 @implements(pow)

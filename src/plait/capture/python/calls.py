@@ -143,7 +143,8 @@ def _follow(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         hold(value)
     entries = current().part(recursion.Entries)
     is_stacked = arena().is_stored(recursion.site_of(function.node, function.file))
-    if is_stacked and (variables.is_generator or any(node is function.node for node, _ in entries)):
+    is_resumed = variables.is_generator and arena().is_stored(resumable.site_of(function))
+    if is_stacked and (is_resumed or any(node is function.node for node, _ in entries)):
         recursion.refuse_reentry(function)
     if not function.is_inline:
         recursion.limit_unrolling(function)
@@ -157,7 +158,7 @@ def _follow(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         outer, current().direct_caller = current().direct_caller, None
         entries.append((function.node, len(b.open_blocks())))
         try:
-            result = recursion.Machine(function, bound, bind).run() if is_stacked else frame.run()
+            result = recursion.Machine(function, bound, bind, consume).run() if is_stacked else frame.run()
         finally:
             entries.pop()
             current().direct_caller = outer
@@ -168,8 +169,11 @@ def _follow(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
     if not variables.is_generator:
         return run()
-    site = resumable.site_of(function)
-    return resumable.Resumable(function, bound) if arena().is_stored(site) else Producer(run, site=site)
+    return (
+        resumable.Resumable(function, bound)
+        if is_resumed
+        else Producer(run, site=resumable.site_of(function))
+    )
 
 
 def _init_dataclass(

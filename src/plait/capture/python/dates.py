@@ -1,4 +1,4 @@
-"""Python's dates and durations, and JSON. They are worked out while compiling."""
+"""Python's dates and durations, and JSON. They are worked out while compiling, if unrolling allows."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ import functools
 import json
 from typing import Any
 
-from plait.capture.core import libraries
+from plait.capture.core import containers, libraries
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.table import implements
-from plait.capture.core.trace import as_program, refuse
-from plait.capture.python import protocols
+from plait.capture.core.trace import as_program, current, refuse
+from plait.capture.core.tracers import Symbolic
+from plait.capture.python import iteration
 
 _OF_A_DATE = "weekday isoweekday isocalendar toordinal timetuple isoformat replace date total_seconds"
 """The methods that read neither the clock, the time zone nor the locale."""
@@ -23,7 +24,10 @@ def is_fixed_method(function: Any) -> bool:
 
 
 def evaluate(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if protocols.has_symbolic((args, kwargs)):
+    symbolic = [x for x in containers.walk((args, kwargs)) if isinstance(x, Symbolic)]
+    if function is not json.loads and not all(map(iteration.is_loop_index, symbolic)):
+        return current().language.call_library(function, args, kwargs, may_raise=True)
+    if symbolic:
         cause = f"`{libraries.public_name(function)}` is given a value that is known only at run time"
         refuse(cause, "call it outside the compiled function", NeedsUnrolling)
     with as_program():

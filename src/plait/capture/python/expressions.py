@@ -35,6 +35,7 @@ from plait.capture.python import (
     outlines,
     protocols,
     subscripts,
+    tuples,
     unzipping,
 )
 from plait.capture.python.identity import identical
@@ -351,7 +352,16 @@ class Expressions:
         return items
 
     def on_Tuple(self, node: ast.Tuple) -> Any:
-        return tuple(self._elements(node.elts))
+        if not any(isinstance(x, ast.Starred) for x in node.elts):
+            return tuple(self._elements(node.elts))
+        parts = [
+            self.trace.language.call(tuple, (self.evaluate(x.value),), {})
+            if isinstance(x, ast.Starred)
+            else (self.evaluate(x),)
+            for x in node.elts
+        ]
+        self.at(node)
+        return tuples.joined(parts)
 
     def on_List(self, node: ast.List) -> Any:
         if not any(isinstance(x, ast.Starred) for x in node.elts):

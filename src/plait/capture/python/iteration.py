@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from plait.capture.core import containers, control, lists, table
 from plait.capture.core import operands as ops
@@ -16,7 +16,6 @@ from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store, site_of
 from plait.capture.core.heap import Cell
 from plait.capture.core.holders import Labels
-from plait.capture.core.lists import are_alike
 from plait.capture.core.long_tuples import as_list
 from plait.capture.core.objects import Either, Foreign, Instance, getattr_of
 from plait.capture.core.outside import surroundings
@@ -32,17 +31,26 @@ from plait.capture.core.trace import (
     refuse,
     spend_unrolling,
 )
-from plait.capture.core.tracers import Array, Dated, Opaque, Tracer, integer
-from plait.capture.python import container_objects, strings
+from plait.capture.core.tracers import Array, Dated, Int, Opaque, Tracer, integer
+from plait.capture.python import container_objects, rolling, strings
+from plait.capture.python.rolling import SHORT
 from plait.capture.python.stopping import making_items
 from plait.ir import sizes
-from plait.ir.graph import Block, Location, Op
+from plait.ir.graph import Location, values_in
 from plait.ir.sizes import Size
 
 _KEYED: tuple[type[Any], ...] = (dict, set, type({}.keys()), type({}.values()), type({}.items()))
 
 Consumer = Callable[[Any], Any]
 """Takes an item, and says whether to go on."""
+
+
+class Rolled(NamedTuple):
+    """The items of an unrolled loop, by a run-time position."""
+
+    item: Callable[[Any], Any]
+    check: Callable[[], Any] = tuple
+    """Refuses if the loop's body has changed what they came from."""
 
 
 class OneShot(Dated):
@@ -74,8 +82,9 @@ class Indexed(OneShot):
     """Whether the position must be known while compiling."""
     is_computed: bool = False
     """Whether making an item runs the user's code, so that it matters which are made."""
-    may_roll: bool = False
-    """Whether it is unrolled only because it is short."""
+    lists: tuple[Any, ...] | None = None
+    """The Python lists and tuples for which it is unrolled, if `roll` can do without that."""
+    roll: Callable[[], Rolled] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -98,6 +107,20 @@ class Indexed(OneShot):
             return self
         taken = ops.static_int(taken) if self.unrolled else taken
         return Indexed(length, lambda k: self.item(k + taken), self.unrolled, self.is_computed)
+
+
+def combined(columns: Sequence[Indexed], length: Size, row: Callable[..., Any]) -> Indexed:
+    """Its items are `row(position, *items)`, of an item from each column."""
+    unrolled = [x for x in columns if x.unrolled]
+
+    def roll() -> Rolled:
+        parts = [x.roll() if x.roll else Rolled(x.item) for x in columns]
+        return Rolled(lambda k: row(k, *(x.item(k) for x in parts)), lambda: [x.check() for x in parts])
+
+    made = Indexed(length, lambda k: row(k, *(x.item(k) for x in columns)), bool(unrolled))
+    if all(x.roll for x in unrolled):
+        made.lists, made.roll = tuple(y for x in unrolled for y in x.lists or ()), roll
+    return made
 
 
 def pushing(items: Indexed | Producer) -> Indexed | Producer:
@@ -208,7 +231,7 @@ def indexed(iterable: Any) -> Indexed:
         if not isinstance(iterable, Array) or not iterable.ndim:
             fail(TypeError(f"'{iterable.python_type.__name__}' object is not iterable, having no axes"))
         return Indexed(iterable.extents[0], iterable.__getitem__)
-    if isinstance(iterable, Text) or (type(iterable) is str and len(iterable) > _SHORT):
+    if isinstance(iterable, Text) or (type(iterable) is str and len(iterable) > SHORT):
         return Indexed(strings.length_of(iterable), lambda k: _character(iterable, k))
     if (rows := lists.growing(iterable)) is not None:
         return Indexed(rows.length, lambda k: _unchanged(iterable, rows.length).item(ops.to_size(k)))
@@ -241,11 +264,26 @@ def indexed(iterable: Any) -> Indexed:
     if isinstance(iterable, _KEYED):
         keys = list(getattr(iterable, "mapping", iterable))
         return _live(len(keys), lambda: _with_same_keys(iterable, keys))
-    if isinstance(iterable, list | tuple) and len(iterable) > _SHORT and _is_one_thing(iterable):
+    if isinstance(iterable, list | tuple) and len(iterable) > SHORT and _is_one_thing(iterable):
         return _repeats(iterable)
     with as_program():
         items = iterable if isinstance(iterable, list) else list(iterable)
-    return _live(len(items), functools.partial(_unchanged, items, len(items)))
+    live = _live(len(items), functools.partial(_unchanged, items, len(items)))
+    if type(iterable) in (list, tuple):
+        live.lists, live.roll = (iterable,), functools.partial(_as_rows, iterable, len(items))
+    return live
+
+
+def _as_rows(items: Any, length: int) -> Rolled:
+    before, copy = tuple(_unchanged(items, length)), new_list()
+    copy += before
+    rows = lists.make_growing(copy)
+
+    def check() -> None:
+        if not is_same(tuple(items), before):
+            refuse("a list is changed while it is being iterated over", kind=NeedsUnrolling)
+
+    return Rolled(lambda k: rows.item(ops.to_size(k)), check)
 
 
 def _is_a_result(sample: Any) -> bool:
@@ -312,6 +350,14 @@ def _unchanged(items: list[Any], length: Size) -> Any:
     return items if rows is None else rows
 
 
+def is_loop_index(key: Any) -> bool:
+    """Whether unrolling would make it a constant."""
+    symbols = values_in(sizes.symbols(key.expression)) if isinstance(key, Int) else []
+    return bool(symbols) and all(
+        x.op is None and isinstance(x.upper, int) and x.upper < UNROLL_LIMIT for x in symbols
+    )
+
+
 def or_unrolled(as_loop: Callable[[], None], unrolled: Callable[[], None] | None) -> None:
     """Try to keep a loop a loop. If something in it must be known while compiling, unroll it."""
     if unrolled is None:
@@ -335,7 +381,7 @@ def _limit_unrolling(spent: int, done: int, length: int, location: Location) -> 
     """Compiling a long loop that each call runs only once takes thousands of times as long as Python does."""
     b = builder()
     is_long = (
-        done >= _SHORT or spent > MOST_UNROLLED_EXPRESSIONS
+        done >= SHORT or spent > MOST_UNROLLED_EXPRESSIONS
     ) and spent * length > MOST_UNROLLED_EXPRESSIONS * done
     if is_long and current().budget.has_frames and not b.loops_since(b.program):
         fix = "loop over a range or an array, and keep ranks and containers the same in every iteration"
@@ -345,60 +391,28 @@ def _limit_unrolling(spent: int, done: int, length: int, location: Location) -> 
 def _likely_length(items: Indexed) -> Size:
     """An array that a library has made is taken to be as long as the list of names that it is zipped with."""
     longest, known = sizes.interval(items.length)[1], surroundings().values.keys()
-    if not items.unrolled or sizes.symbols(items.length) <= known or longest > _SHORT:
+    if not items.unrolled or sizes.symbols(items.length) <= known or longest > SHORT:
         return items.length
     cause = "an array is shorter than the Python container that a loop also runs over"
     assume(builder().compare("equal", items.length, int(longest)), cause, "cut the container to its length")
     return int(longest)
 
 
-def _can_roll(iterable: Any) -> bool:
-    if isinstance(iterable, Indexed):
-        return iterable.may_roll
-    return type(iterable) in (list, tuple) and current().grows_lists and are_alike(iterable)
+def _can_roll(items: Indexed) -> bool:
+    return items.roll is not None and rolling.is_allowed() and all(map(rolling.has_rows, items.lists or ()))
 
 
-def _repays_rolling(iterable: Any, length: int, first: Sequence[Op]) -> bool:
-    """`first` is the code of one iteration. Constants gain little amid stored containers or control flow."""
-    trace, code = current(), list(Block(ops=list(first)).walk())
-    if length < 3 or not trace.may_roll or trace.outside.sharding or not _can_roll(iterable):
-        return False
-    is_stored = bool(arena().counters) and any(op.blocks for op in code)
-    if is_stored or not isinstance(iterable, Indexed):
-        return is_stored and len(code) * length > _MOST_UNROLLED_OPS
-    is_small = all(sizes.at_most(sizes.product(x.shape), _SHORT) for op in code for x in op.outputs)
-    has_loop = any(op.name == "loop" for op in code)
-    return (is_small or has_loop) and length > _FEW and len(code) * length > 2 * _MOST_UNROLLED_OPS
-
-
-def _repays_storing(items: Any, first: Sequence[Op]) -> bool:
-    """For a list of objects, over which only a stored list gives a loop. Arrays would lose their shapes."""
-    if type(items) is not list or len(items) <= _FEW or not current().may_roll or site_of(items) is None:
-        return False
-    code = list(Block(ops=list(first)).walk())
-    is_long = any(op.blocks for op in code) and len(code) * len(items) > 4 * _MOST_UNROLLED_OPS
-    return is_long and not containers.arrays_in(items)
-
-
-def _roll(
-    iterable: Any, items: Indexed, start: int, go: Any, consume: Consumer, changing: Iterable[Cell]
-) -> None:
+def _roll(items: Indexed, start: int, go: Any, consume: Consumer, changing: Iterable[Cell]) -> None:
     """The items from `start` on, as a loop."""
-    current().has_rolled = True
-    if isinstance(iterable, Indexed):
-        control.loop(items.length - start, go, lambda k: consume(items.item(k + start)), changing)
-        return
-    before, rest = tuple(iterable), new_list()
-    rest += before[start:]
-    rows = lists.make_growing(rest)
+    assert items.roll is not None
+    current().has_rolled, rolled = True, items.roll()
 
     def step(position: Any) -> Any:
-        go = consume(rows.item(ops.to_size(position)))
-        if not is_same(tuple(iterable), before):
-            refuse("a list is changed while it is being iterated over", kind=NeedsUnrolling)
+        go = consume(rolled.item(position + start))
+        rolled.check()
         return go
 
-    control.loop(rows.length, go, step, changing)
+    control.loop(items.length - start, go, step, changing)
 
 
 def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) -> None:
@@ -431,12 +445,14 @@ def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) ->
 
         spent, location = current().budget.expressions, builder().location
         for position in range(first, length):
-            if (first, position) == (0, 1) and is_short and _repays_rolling(iterable, length, code[start:]):
-                current().budget.heavy_loops.add(site)
-                rest = functools.partial(_roll, iterable, items, 1, go, consume, changing)
-                return or_unrolled(rest, functools.partial(unrolled, 1, go))
             if (first, position) == (0, 1):
-                ask_to_store(*(x for source in sources if _repays_storing(x := source(), code[start:])))
+                storing = [x for source in sources if rolling.repays_storing(x := source(), code[start:])]
+                ask_to_store(*storing)
+                is_heavy = is_short and not storing and rolling.repays(items.lists, length, code[start:])
+                if is_heavy and _can_roll(items):
+                    current().budget.heavy_loops.add(site)
+                    rest = functools.partial(_roll, items, 1, go, consume, changing)
+                    return or_unrolled(rest, functools.partial(unrolled, 1, go))
             current().require_worth_unrolling()
             _limit_unrolling(current().budget.expressions - spent, position, length, location)
             go = control.branch(go, functools.partial(step, position), lambda: False)
@@ -447,8 +463,8 @@ def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) ->
 
     if items.unrolled and not isinstance(length, int):
         ops.static_size(length, "the length of a loop that also runs over a Python container")
-    if items.unrolled and site in current().budget.heavy_loops and current().may_roll and _can_roll(iterable):
-        whole = functools.partial(_roll, iterable, items, 0, True, consume, changing)
+    if items.unrolled and site in current().budget.heavy_loops and _can_roll(items):
+        whole = functools.partial(_roll, items, 0, True, consume, changing)
         or_unrolled(whole, functools.partial(unrolled, is_short=False))
     elif items.unrolled or length == 1:
         unrolled()
@@ -483,9 +499,6 @@ def extend(items: list[Any], iterable: Any) -> None:
     for_each(short_unrolled(iterable), append)
 
 
-_FEW, _SHORT, _MOST_UNROLLED_OPS = 4, 32, 400
-
-
 def short_unrolled(iterable: Any) -> Any:
     """What a list is built from: if it is short, it is unrolled, so that the list can hold anything."""
     if isinstance(iterable, Either):
@@ -493,10 +506,11 @@ def short_unrolled(iterable: Any) -> Any:
     items = lazily(iterable)
     if isinstance(items, Producer):
         return items
-    longest = _SHORT if current().grows_lists else UNROLL_LIMIT
+    longest = SHORT if current().grows_lists else UNROLL_LIMIT
     is_short = isinstance(items.length, int) and items.length <= longest
-    may_roll = is_short and current().grows_lists and not items.unrolled
-    return Indexed(items.length, items.item, items.unrolled or is_short, may_roll=may_roll)
+    if items.unrolled:
+        return Indexed(items.length, items.item, True, lists=items.lists, roll=items.roll)
+    return Indexed(items.length, items.item, is_short, lists=(), roll=lambda: Rolled(items.item))
 
 
 def items_of(iterable: Any) -> Sequence[Any]:

@@ -62,7 +62,7 @@ def _enumerate(iterable: Any, start: Any = 0) -> Indexed | Producer:
     items = iteration.lazily(iterable)
     if isinstance(items, Producer):
         return _zip_generator([_count(start), items], 1)
-    return Indexed(items.length, lambda k: (k + start, items.item(k)), items.unrolled)
+    return iteration.combined([items], items.length, lambda k, item: (k + start, item))
 
 
 @implements(itertools.count)
@@ -79,14 +79,17 @@ def _repeat(object: Any, times: Any = _ENDLESS) -> Indexed:
 
 @implements(itertools.cycle)
 def _cycle(items: Any) -> Indexed:
-    if type(items) not in (list, tuple) or not lists.are_alike(items):
+    if type(items) not in (list, tuple, str, range) or not items or lists.growing(items):
         raise NotNative
     kept = tuple(items)
 
     def item(position: Any) -> Any:
         if lists.growing(items) or not is_same(tuple(items), kept):
             refuse("a list is changed while `cycle` runs through it", "give it a copy")
-        return subscripts.get_item(kept, position % len(kept))
+        if lists.are_alike(kept) or type(position) is int:
+            return subscripts.get_item(kept, position % len(kept))
+        place = builder().size(ops.to_size(position % len(kept)))
+        return control.switch(place, [functools.partial(kept.__getitem__, k) for k in range(len(kept))])
 
     return Indexed(_ENDLESS, item)
 
@@ -163,7 +166,7 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
     if generators:
         return ahead(lambda: _zip(*_listed(columns, strict), strict=strict))
     length = functools.reduce(sizes.minimum, (column.length for column in columns)) if columns else 0
-    rows = Indexed(length, lambda k: tuple(column.item(k) for column in columns), is_unrolled)
+    rows = iteration.combined(columns, length, lambda _, *row: row)
     lengths = list(dict.fromkeys(sizes.maximum(x.length, 0) for x in columns))
     return _then_checked(rows, lengths) if strict and len(lengths) > 1 else rows
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import logging
 import random
+import re
 import types
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from plait.capture.core import control, lists, table
+from plait.capture.core import containers, control, lists, table
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container, arena
 from plait.capture.core.defaulting import Counting, Defaulting
@@ -186,6 +188,14 @@ def _only_shows(owner: Any, name: str) -> bool:
     return name == "format" or (isinstance(owner, Opaque) and isinstance(owner.sample, logging.Logger))
 
 
+def _formats_a_namespace(template: Any, arguments: Any) -> bool:
+    """Those are held as they are, so no guard would see the read."""
+    if not isinstance(template, str) or not re.search(r"\{[^:{}]*\.", template):
+        return False
+    parts = containers.walk(arguments, containers.is_callers)
+    return any(isinstance(x, type | types.ModuleType | enum.Enum) for x in parts)
+
+
 def _may_be_written(argument: Any) -> bool:
     """For one that a branch has chosen, of which a library would get a copy."""
     return isinstance(argument, Either) and any(
@@ -246,6 +256,8 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return control.on_each_option(lambda option: call_method(option, name, *args, **kwargs), owner)
     if isinstance(owner, str):
         args = tuple(iteration.collect(x) if isinstance(x, iteration.OneShot) else x for x in args)
+    if name in ("format", "format_map") and _formats_a_namespace(owner, (args, kwargs)):
+        refuse("a format string reads an attribute of a class, a module or an enum", "use an f-string")
     if name in ("index", "find", "count") and _looks_for_a_character(owner, args):
         return briefly()(follow)(getattr(prelude.String, name), owner, *args, **kwargs)
     if isinstance(protocols.usable(owner), Opaque | Text) or (

@@ -52,6 +52,7 @@ from plait.capture.python import (
     mixed_numbers,
     sparse_entry,
     strings,
+    tuples,
 )
 from plait.capture.python.identity import identical, is_one_item
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
@@ -282,9 +283,17 @@ def _goes_first(name: str, left: Any, right: Any) -> bool:
     return name in _REFLECTED or theirs is not ours
 
 
-@lifted
 def binary(name: str, left: Any, right: Any) -> Any:
     """The operator of this name in the module `operator`; `iadd` and the like too."""
+    return (
+        tuples.joined([left, right])
+        if tuples.is_growing(name, left, right)
+        else _on_options(name, left, right)
+    )
+
+
+@lifted
+def _on_options(name: str, left: Any, right: Any) -> Any:
     if not (is_mixed(left) or is_mixed(right)):
         return _binary(name, *doubtful_arrays.for_operator(name, left, right))
     types = mixed_numbers.result_types(name, (left, right))
@@ -391,6 +400,8 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         same = identical(usable(left), usable(right))
         return same if name == "eq" else control.negate(same)
     usable(left), usable(right)
+    if (answer := tuples.compared(name, left, right)) is not NotImplemented:
+        return answer
     if name in ("eq", "ne") and left is not right and _may_be_equal(left, right):
         refuse("comparing these methods or ranges is not supported", kind=NeedsUnrolling)
     if (type(left) in libraries.DATES or type(right) in libraries.DATES) and type(left) is not str:

@@ -79,7 +79,7 @@ def has_symbolic(value: Any) -> bool:
 
 def is_run_time_key(key: Any) -> bool:
     return (
-        isinstance(key, Tracer | Stored | Either | Text)
+        isinstance(key, Tracer | Stored | Either | Text | LongTuple)
         or has_own_hash(key)
         or (isinstance(key, tuple) and any(map(is_run_time_key, key)))
     )

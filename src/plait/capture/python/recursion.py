@@ -19,8 +19,9 @@ from plait.capture.core.outside import surroundings
 from plait.capture.core.regions import Region, is_same
 from plait.capture.core.trace import builder, current, refuse, require
 from plait.capture.core.tracers import integer, python_number
+from plait.capture.python.iteration import Consumer, for_each
 from plait.capture.python.recursion_slices import Slices
-from plait.capture.python.recursion_states import RESULT, Step, states_of
+from plait.capture.python.recursion_states import RESULT, Step, states_of, without_yields
 from plait.capture.python.source import definition_of
 from plait.capture.python.state_frames import WalkingFrame
 from plait.capture.python.stored.items import frozen, thawed
@@ -97,7 +98,8 @@ class _Member:
     def __init__(self, machine: Machine, function: Function, bound: dict[str, Any]) -> None:
         assert isinstance(function.node, ast.FunctionDef)
         self.machine, self.function, self.first = machine, function, len(machine.states)
-        self.states, changing = states_of(function.node, machine.names), assigned(function.node.body)
+        definition = without_yields(function.node) if machine.consume else function.node
+        self.states, changing = states_of(definition, machine.names), assigned(function.node.body)
         machine.states += [(self, k) for k in range(len(self.states))]
         self.steady = {x: v for x, v in bound.items() if x not in changing and not self.varies(x)}
         """The variables that only ever have one value, from outside, and so need no place on the stack."""
@@ -149,11 +151,17 @@ class _Member:
 
 
 class Machine:
-    def __init__(self, function: Function, bound: dict[str, Any], bind: Bind) -> None:
+    def __init__(
+        self, function: Function, bound: dict[str, Any], bind: Bind, consume: Consumer | None
+    ) -> None:
+        """`consume` takes the items of a generator."""
+        self.consume, self.goes_on = consume, Cell("whether to go on", True)
         known, site = arena().knowledge, site_of(function.node, function.file)
         assert known is not None
         others = (x[2] for x in known.sites if isinstance(x, tuple) and x[:2] == ("through", site))
         self.names, self.bound, self.bind = frozenset([function.__name__, *others]), bound, bind
+        if consume and len(self.names) > 1:
+            refuse_reentry(function)
         self.stack: Family = arena().family(("stack", site_here()), Stored, object)
         self.region, self.returns = Region(), Ints(self.stack, "return to")
         self.slices = Slices(self.stack, self.region)
@@ -197,7 +205,7 @@ class Machine:
             state, self.depth = place.value[0], ops.to_size(place.value[1])
             current().heap.set(place, self._from_state(python_number(builder().size(ops.to_size(state))), 0))
             builder().location = location
-            return place.value[0] != _DONE
+            return (place.value[0] != _DONE) & self.goes_on.value
 
         control.loop(None, True, step)
         return first.get(0, RESULT)
@@ -207,7 +215,7 @@ class _StateFrame(WalkingFrame):
     """Each way out of a state gives the next one, and the depth of its frame."""
 
     def __init__(self, member: _Member, number: int) -> None:
-        super().__init__(member.function, variables_of(member.states[number]))
+        super().__init__(member.function, variables_of(member.states[number]), member.machine.consume)
         self.member, self.machine = member, member.machine
 
     def jump(self, node: Step) -> Any:
@@ -226,7 +234,10 @@ class _StateFrame(WalkingFrame):
             else:
                 first = ()
             if (member := machine.member(function)) is None:
-                self.member.put(0, RESULT, 0, self.trace.language.call(function, (*first, *args), kwargs))
+                result = self.trace.language.call(function, (*first, *args), kwargs)
+                if self.consume:
+                    for_each(result, self.step_give)
+                self.member.put(0, RESULT, 0, None if self.consume else result)
                 return staying
             bound = machine.bind(function, function.node.args, (*first, *args), kwargs)
             has_room = builder().compare("less", machine.depth + 1, _recursion_limit())
@@ -234,6 +245,10 @@ class _StateFrame(WalkingFrame):
             return member.enter(bound, machine.depth + 1, staying[0])
 
         return control.on_each_option(with_callee, callee)
+
+    def step_give(self, item: Any) -> Any:
+        self.set(self.machine.goes_on, self._hand_over(item))
+        return self.machine.goes_on.value
 
     def step_leave(self, result: Any) -> Any:
         self.member.put(0, RESULT, 0, result)

@@ -278,6 +278,60 @@ class _Cutter:
         return out + list(map(copy.copy, end))
 
 
+class _Delegating(ast.NodeTransformer):
+    """A generator pushes its items, so to yield from itself is to call itself with the same consumer."""
+
+    def __init__(self, definition: ast.FunctionDef) -> None:
+        self.cutter, self.calls = _Cutter(definition, frozenset([definition.name])), set[ast.AST]()
+        self.variables = Variables(definition)
+
+    def giving(self, item: ast.expr, model: ast.stmt) -> Any:
+        return statements_like("if not G: return", model, G=self.cutter.step("give", model, item))
+
+    def visit_For(self, node: ast.For) -> Any:
+        match node:
+            case ast.For(ast.Name(name), items, [ast.Expr(ast.Yield(ast.Name(given)))], []) if (
+                name == given
+                and self.cutter.is_call(items)
+                and name not in self.variables.after[node] | self.variables.always
+            ):
+                return self.visit(ast.copy_location(ast.Expr(ast.YieldFrom(items)), node))
+        return self.generic_visit(node)
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        match node.value:
+            case ast.Yield(item):
+                return self.giving(item or ast.copy_location(ast.Constant(None), node), node)
+            case ast.YieldFrom(items) if self.cutter.is_call(items):
+                self.calls.add(items)
+                return statements_like("T = C", node, T=".sent", C=items)
+            case ast.YieldFrom(items):
+                (loop,) = statements_like("for K in V: K", node, K=".item", V=items)
+                loop.body = self.giving(loop.body[0].value, node)
+                return loop
+        return node
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
+        return node
+
+
+def require_plain_yields(definition: ast.FunctionDef, what: str) -> None:
+    for node in own_nodes(definition.body):
+        is_cut = any(isinstance(x, ast.Yield | ast.YieldFrom) for x in ast.walk(node))
+        if is_cut and isinstance(node, ast.Try | ast.With | ast.Match):
+            refuse(f"a generator that {what} yields inside `try`, `with` or `match`")
+
+
+@functools.lru_cache(maxsize=256)
+def without_yields(definition: ast.FunctionDef) -> ast.FunctionDef:
+    """For a generator that calls itself."""
+    require_plain_yields(definition, "calls itself")
+    (delegating := _Delegating(made := copy.deepcopy(definition))).generic_visit(made)
+    if any(delegating.cutter.is_call(x) and x not in delegating.calls for x in ast.walk(made)):
+        refuse("a generator does more with its own items than pass them on", "return lists instead")
+    return made
+
+
 @functools.lru_cache(maxsize=256)
 def states_of(definition: ast.FunctionDef, names: frozenset[str]) -> list[ast.FunctionDef]:
     """The parameters of each are the variables that it needs. The first is where a call starts.

@@ -17,12 +17,18 @@ from typing import Any
 from plait.capture.core import control
 from plait.capture.core.heap import DEAD, UNBOUND, Cell, Local
 from plait.capture.core.objects import Function
-from plait.capture.core.trace import builder, current, refuse
+from plait.capture.core.trace import builder, current
 from plait.capture.python.iteration import Consumer, Producer
-from plait.capture.python.recursion_states import RESULT, Step, statements_like, states_of
+from plait.capture.python.recursion_states import (
+    RESULT,
+    Step,
+    require_plain_yields,
+    statements_like,
+    states_of,
+)
 from plait.capture.python.state_frames import WalkingFrame
 from plait.capture.python.stopping import making_items
-from plait.capture.python.variables import own_nodes, parameters, variables_of
+from plait.capture.python.variables import parameters, variables_of
 
 _ENDED, _GIVE = -1, ".give"
 
@@ -49,13 +55,6 @@ class _AsCalls(ast.NodeTransformer):
 @functools.lru_cache(maxsize=256)
 def _with_calls(definition: ast.FunctionDef) -> ast.FunctionDef:
     return _AsCalls().generic_visit(copy.deepcopy(definition))  # type: ignore[return-value]
-
-
-def _require_cuttable(definition: ast.FunctionDef) -> None:
-    for node in own_nodes(definition.body):
-        is_cut = any(isinstance(x, ast.Yield | ast.YieldFrom) for x in ast.walk(node))
-        if is_cut and isinstance(node, ast.Try | ast.With | ast.Match):
-            refuse("a generator that is taken up again yields inside `try`, `with` or `match`")
 
 
 class _StateFrame(WalkingFrame):
@@ -87,7 +86,7 @@ class Resumable(Producer):
     def __init__(self, function: Function, bound: dict[str, Any]) -> None:
         assert isinstance(function.node, ast.FunctionDef)
         super().__init__(self._drive)
-        _require_cuttable(function.node)
+        require_plain_yields(function.node, "is taken up again")
         self.function, self.states = function, states_of(_with_calls(function.node), frozenset([_GIVE]))
         self.cells = {name: Local(name) for x in self.states for name in variables_of(x).locals}
         self.item, self._state = Cell("what a generator yields", DEAD), Cell("the state of a generator", 0)

@@ -27,11 +27,12 @@ from plait.capture.core.objects import (
 )
 from plait.capture.core.outside import surroundings
 from plait.capture.core.texts import Text
-from plait.capture.core.trace import UNROLL_LIMIT, as_program, builder, current, fail, refuse
-from plait.capture.core.tracers import Array, Int, Opaque, Tracer, integer, python_number
+from plait.capture.core.trace import as_program, builder, current, fail, refuse
+from plait.capture.core.tracers import Array, Opaque, Tracer, integer, python_number
 from plait.capture.library import float_errors
 from plait.capture.numpy import indexing
 from plait.capture.python import array_objects, held_by_name, iteration, labels, sparse_entry, strings
+from plait.capture.python.iteration import is_loop_index
 from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.operations import binary
 from plait.capture.python.protocols import (
@@ -50,7 +51,6 @@ from plait.capture.python.stored import prelude
 from plait.capture.python.stored.following import follow
 from plait.capture.python.stored.making import plain
 from plait.ir import sizes
-from plait.ir.graph import values_in
 
 _MOST_SWITCHED = 16
 _BEYOND_ANY_AXIS = 2**60
@@ -72,7 +72,7 @@ def look_up(table: dict[Any, Any], key: Tracer | Text, missing: Callable[[], Any
         refuse("a time that is known only at run time is used as a key")
     is_text = isinstance(key, Text)
     keys = [known for known in table if (isinstance(known, str) if is_text else ops.is_scalar(known))]
-    if _is_loop_index(key) or len(keys) > _MOST_SWITCHED or (isinstance(key, Tracer) and key.ndim):
+    if is_loop_index(key) or len(keys) > _MOST_SWITCHED or (isinstance(key, Tracer) and key.ndim):
         note_key(table, key)
         return table[key]
 
@@ -85,26 +85,18 @@ def look_up(table: dict[Any, Any], key: Tracer | Text, missing: Callable[[], Any
     return search(0)
 
 
-def _is_loop_index(key: Any) -> bool:
-    """Whether unrolling would make it a constant."""
-    symbols = values_in(sizes.symbols(key.expression)) if isinstance(key, Int) else []
-    return bool(symbols) and all(
-        x.op is None and isinstance(x.upper, int) and x.upper < UNROLL_LIMIT for x in symbols
-    )
-
-
 def _pick(items: Any, key: Tracer) -> Any:
     """An item of a list or a tuple, at a position that is known only at run time."""
     position = list_position(key, len(items))
     if all(map(ops.is_scalar, items)) and _have_one_type(items):
         element = ops.as_array(list(items))[integer(position)]
         return python_number(ops.value_of(element)) if ops.is_weak(items[0]) else element
-    if _is_loop_index(key) or len(items) > _MOST_SWITCHED:
+    if is_loop_index(key) or len(items) > _MOST_SWITCHED:
         is_callers = isinstance(items, list) and lists.slot_for(items).born == 0
         ask_to_store(
             *(x for x in (items, *items * (not is_callers)) if isinstance(x, (Instance, *CONTAINERS)))
         )
-    if _is_loop_index(key):
+    if is_loop_index(key):
         ops.static_size(position, "a position in a Python list")
     if len(items) > _MOST_SWITCHED:
         return lists.make_growing(list(items)).item(position)
@@ -115,7 +107,7 @@ def _pick(items: Any, key: Tracer) -> Any:
 
 def _is_numbers(items: Any, key: slice) -> bool:
     """Whether it is a list that loses nothing, for this slice, by having a run-time length."""
-    is_by_data = any(isinstance(x, Tracer) and not _is_loop_index(x) for x in (key.start, key.stop, key.step))
+    is_by_data = any(isinstance(x, Tracer) and not is_loop_index(x) for x in (key.start, key.stop, key.step))
     is_list = type(items) is list and current().grows_lists and len(items) > _MOST_SWITCHED * (not is_by_data)
     return is_list and all(map(ops.is_scalar, items)) and _have_one_type(items)
 
@@ -154,10 +146,11 @@ def _with_settled_bounds(key: Any) -> Any:
     return slice(settled(key.start, 0), settled(key.stop, _BEYOND_ANY_AXIS), key.step)
 
 
-def _parts_to_spread(key: Any) -> list[Any] | None:
+def _parts_to_spread(container: Any, key: Any) -> list[Any] | None:
     """The parts of a key, if what one of them is depends on the path taken."""
     parts = key if type(key) is tuple else (key,)
-    for unfit in (x for x in parts if isinstance(x, LongTuple)):
+    for unfit in (x for x in parts if isinstance(x, LongTuple) and not isinstance(container, Container)):
+        note_key(container, key)
         unfit._refuse()
     spread = [as_each_type(x) if is_mixed(x) and x.dtype.kind not in "iu" else x for x in parts]
     return spread if any(isinstance(part, Either) for part in spread) else None
@@ -169,7 +162,7 @@ def _rejoined(key: Any, parts: tuple[Any, ...]) -> Any:
 
 @lifted
 def get_item(container: Any, key: Any) -> Any:
-    if spread := _parts_to_spread(key):
+    if spread := _parts_to_spread(container, key):
         return control.on_each_option(lambda *parts: get_item(container, _rejoined(key, parts)), *spread)
     if isinstance(container, Tracer):
         return container[usable(_with_settled_bounds(array_objects.plain(plain(key))))]
@@ -231,7 +224,7 @@ def _set_at_run_time(items: list[Any], key: Any, value: Any) -> None:
         rows = lists.make_growing(items, value)
         rows.put(list_position(key, rows.length), value)
         return
-    if _is_loop_index(key) or len(items) > _MOST_SWITCHED:
+    if is_loop_index(key) or len(items) > _MOST_SWITCHED:
         ask_to_store(items)
         ops.static_int(key, "a position in a Python list of arrays")
     position = builder().size(list_position(key, len(items)))
@@ -247,7 +240,7 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         current().language.call_method(container, "__setitem__", key, value)
     elif isinstance(container, Either) or isinstance(key, Either):
         control.on_each_option(lambda target, place: set_item(target, place, value), container, key)
-    elif spread := _parts_to_spread(key):
+    elif spread := _parts_to_spread(container, key):
         control.on_each_option(lambda *parts: set_item(container, _rejoined(key, parts), value), *spread)
     elif isinstance(container, Array) and is_mixed(value) and value.origins.exact:
         set_item(container, key, as_each_type(value))

@@ -1,4 +1,4 @@
-"""`tuple(items)` and `zip(*rows)`, for a list of run-time length."""
+"""`zip(*rows)` for a list of run-time length, and the tuples that it gives as NumPy's arguments."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from plait.capture.core import containers, libraries, lists
 from plait.capture.core.array_forms import ArrayForm
 from plait.capture.core.forms import Composite, Growing
 from plait.capture.core.long_tuples import LongTuple, as_list
-from plait.capture.core.table import implements
 from plait.capture.core.trace import assume, builder, current
 from plait.capture.core.tracers import Tracer
 from plait.capture.python import iteration
@@ -19,6 +18,14 @@ from plait.capture.python.iteration import Indexed
 
 _DATA = "a b x y v m w z xp fp x1 x2 ar arr array arrays tup object prototype weights sample data".split()  # noqa: SIM905
 """NumPy's and SciPy's names for data. Others may be axes or shapes, for which a list is not the same."""
+
+
+def may_be_given(function: Any, args: tuple[Any, ...]) -> bool:
+    """Whether NumPy is given such a tuple on some paths."""
+    options = (y for x in args if isinstance(x, Either) for y in x.options)
+    return (
+        any(isinstance(x, LongTuple) for x in options) and libraries.package_of(function) in libraries.NUMERIC
+    )
 
 
 def for_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
@@ -45,16 +52,6 @@ def _reads_only_data(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any
         for name, x in given.items()
         if any(isinstance(y, LongTuple) for y in containers.walk(x))
     )
-
-
-@implements(tuple)
-def _tuple(iterable: Any = (), /) -> Any:
-    if isinstance(iterable, LongTuple):
-        return iterable
-    if isinstance(iterable, iteration.Producer):
-        iterable = iteration.collect(iterable)
-    is_long = lists.growing(iterable) is not None and not isinstance(iterable[0].length, int)
-    return LongTuple(iteration.collect(iterable)) if is_long else tuple(iteration.items_of(iterable))
 
 
 def _width(rows: Growing) -> int | None:

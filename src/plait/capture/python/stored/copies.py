@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -27,6 +28,9 @@ _HOOKS = ("__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate
 
 def has_hook(cls: type) -> bool:
     """Whether the class has a say in how it is copied. `dataclass` gives a frozen one with slots its own."""
+    maker = next(x for x in cls.__mro__ if "__new__" in vars(x))
+    if isinstance(maker.__new__, types.FunctionType) and "_fields" not in vars(maker):
+        return True
     found = (hook for x in _HOOKS if (hook := getattr(cls, x, None)) is not getattr(object, x, None))
     return any(getattr(hook, "__module__", None) not in (None, "dataclasses") for hook in found)
 

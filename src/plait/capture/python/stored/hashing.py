@@ -15,6 +15,7 @@ from plait.capture.core.arena import CALLERS, Container, Stored
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import CONTAINERS, Cell
+from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.objects import Either, Instance, has_own_hash
 from plait.capture.core.texts import Text
 from plait.capture.core.trace import assume, builder, current, fail, refuse
@@ -70,6 +71,23 @@ def _of_set(items: Any) -> Value:
     return ops.value_of(total.value)
 
 
+def _of_long_tuple(key: LongTuple) -> Value:
+    b = builder()
+    total = Cell("the hash of a tuple", Scalar(b.cast(b.size(ops.to_size(protocols.length(key))), UINT64)))
+
+    def add(item: Any) -> bool:
+        current().heap.set(total, Scalar(_with_part(total.value.value, item)))
+        return True
+
+    for_each(key, add, [total])
+    return ops.value_of(total.value)
+
+
+def _with_part(total: Value, part: Any) -> Value:
+    b = builder()
+    return b.apply("add", b.apply("multiply", total, b.constant(_GOLDEN)), _bits(part))
+
+
 def _bits(key: Any) -> Value:
     b = builder()
     if is_mixed(key) or isinstance(key, Either):
@@ -83,10 +101,9 @@ def _bits(key: Any) -> Value:
         return _bits(hashed_in_place_of(key)[1])
     is_plain = type(key) is tuple or not any(protocols.special(key, x) for x in ("__eq__", "__hash__"))
     if is_plain and isinstance(key, tuple):
-        total = b.constant(np.uint64(len(key)))
-        for part in key:
-            total = b.apply("add", b.apply("multiply", total, b.constant(_GOLDEN)), _bits(part))
-        return total
+        return functools.reduce(_with_part, key, b.constant(np.uint64(len(key))))
+    if isinstance(key, LongTuple):
+        return _of_long_tuple(key)
     if is_plain and isinstance(key, Stored):
         if key._family.knows(CALLERS):
             refuse("whether these keys are one object cannot be told from their copies", kind=NeedsUnrolling)

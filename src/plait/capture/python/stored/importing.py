@@ -12,6 +12,7 @@ from plait.capture.core import containers, control, libraries
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import CALLERS, arena
 from plait.capture.core.columns import Ints
+from plait.capture.core.kept_values import fetched
 from plait.capture.core.outside import surroundings
 from plait.capture.core.texts import Text
 from plait.capture.core.trace import builder, refuse
@@ -50,6 +51,7 @@ class Flattened:
         self.arrays: list[Any] = []
         self.objects: list[Any] = []
         self.texts: list[str] = []
+        self.dates: list[list[Any]] = []
         try:
             self.layout = self._level([root], 0)
         except (_Unfit, OverflowError):
@@ -87,6 +89,9 @@ class Flattened:
         if kind is str:
             self.texts.append("".join(values))
             return "text", len(self.texts) - 1, self._array(itertools.accumulate(map(len, values), initial=0))
+        if kind in libraries.DATES and not any(getattr(x, "tzinfo", None) for x in values):
+            self.dates.append(values)
+            return "date", kind, len(self.dates) - 1
         if type(kind) is tuple and (kind[0] is tuple or hasattr(kind[0], "_make")):
             if kind[0].__dictoffset__ and any(map(vars, values)):
                 raise _Unfit
@@ -144,6 +149,8 @@ class _Builder:
             case "text", number, ends:
                 start, stop = (size_of(self.element(ends, position + k)) for k in (0, 1))
                 return Text(self.texts[number].start + start, sizes.maximum(stop - start, 0))
+            case "date", cls, number:
+                return fetched(cls, f"{self.source}.dates[{number}]", builder().size(position))
             case "tuple", cls, *parts:
                 return containers.compose((cls,), [self.build(x, position) for x in parts])
             case "object", cls, first, *attributes:
@@ -190,7 +197,7 @@ def imported(value: Any, name: str, path: str) -> Any:
     guards.require(f"{source}.layout == {guards.constant(flattened.layout)}", f"what {path} holds changed")
     if flattened.layout is None:
         refuse(
-            f"{path} is large, or is indexed by data, and holds more than numbers, strings and plain objects",
+            f"{path} is large or indexed by data, and holds more than numbers, strings, dates and records",
             "pass arrays instead",
         )
     arena().imports.append(source)

@@ -14,6 +14,7 @@ from plait.capture.core.columns import PLACES, Column, Ints
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import hold_by_value, site_of
 from plait.capture.core.heap import CONTAINERS
+from plait.capture.core.kept_values import class_to_keep
 from plait.capture.core.objects import Either, Instance
 from plait.capture.core.storage import Storage
 from plait.capture.core.tickets import WORDS_BEFORE_STRIDES, tickets
@@ -136,7 +137,7 @@ def frozen(value: Any, column: Column) -> Any:
     """The value as a column can hold it."""
     if isinstance(value, Stored) or not _needs((Array, Instance, Opaque, *CONTAINERS), value):
         return value
-    if isinstance(value, Opaque) and type(value.sample) is str:
+    if isinstance(value, Opaque) and class_to_keep(value):
         return value
     if isinstance(value, Array):
         return StoredArray.of(value, column)

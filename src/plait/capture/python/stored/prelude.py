@@ -110,9 +110,7 @@ class List:
         return in_order(operator.ge, self, other) if isinstance(other, list) else NotImplemented
 
     def __eq__(self: Any, other: Any) -> Any:
-        if not isinstance(other, list):
-            return NotImplemented
-        return len(self) == len(other) and all(is_same_item(self[k], other[k]) for k in range(len(self)))
+        return are_equal(self, other) if isinstance(other, list) else NotImplemented
 
 
 class Deque:
@@ -315,6 +313,10 @@ def insert(items: Any, position: int, item: Any) -> None:
     for k in range(count, position, -1):
         items[k] = items[k - 1]
     items[position] = item
+
+
+def are_equal(first: Any, second: Any) -> Any:
+    return len(first) == len(second) and all(is_same_item(first[k], second[k]) for k in range(len(first)))
 
 
 def in_order(compare: Any, first: Any, second: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from plait.capture.core import columns, control
 from plait.capture.core import operands as ops
-from plait.capture.core.arena import arena
+from plait.capture.core.arena import TUPLES, arena
 from plait.capture.core.objects import Either
 from plait.capture.core.trace import assume, briefly, builder, require
 from plait.capture.core.tracers import integer
@@ -135,6 +135,8 @@ class StoredList(Holding):
     def _rebuilt(self, cell: Any, rebuilder: Any) -> tuple[str, str]:
         start = cell.int("start")
         items = rebuilder.listed(cell.value("item"), "place", start, f"{start} + {cell.int('length')}")
+        if self._family.knows(TUPLES):  # it has to be whole before anything holds it
+            return f"tuple({items})", "None"
         return "[]", f"made.extend({items})"
 
 
