@@ -278,8 +278,8 @@ class Rebuilder:
                 value._refuse()
             case Namespace():
                 return self._attributes(value)
-            case LongTuple(items=Stored() as items) if items._family.knows(TUPLES):
-                return self.expression(items)
+            case LongTuple(items=Stored()) if value.items._family.knows(TUPLES):
+                return self.expression(value.items)
             case LongTuple():
                 return f"tuple({self.expression(value.items)})"
             case lists.Range() | slice():

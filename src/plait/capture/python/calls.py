@@ -318,6 +318,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return result
     if labels.concern(function, args, kwargs):
         return labels.evaluate(function, *args, **kwargs)
+    if unzipping.may_be_given(function, args):
+        return _spread_eithers(function, args, kwargs)
     args, kwargs = unzipping.for_call(function, args, kwargs)
     if arena().counters and not isinstance(function, Symbolic) and libraries.package_of(function) in _READING:
         with contextlib.suppress(table.NotNative):

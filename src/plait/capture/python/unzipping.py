@@ -11,6 +11,7 @@ from plait.capture.core import containers, libraries, lists
 from plait.capture.core.array_forms import ArrayForm
 from plait.capture.core.forms import Composite, Growing
 from plait.capture.core.long_tuples import LongTuple, as_list
+from plait.capture.core.objects import Either
 from plait.capture.core.trace import assume, builder, current
 from plait.capture.core.tracers import Tracer
 from plait.capture.python import iteration
