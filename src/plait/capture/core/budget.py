@@ -12,6 +12,7 @@ MOST_JOINS = 5_000
 MOST_UNROLLED_EXPRESSIONS = 15_000
 """For a loop that Python could run instead, outside any loop that would repeat it."""
 _VALUES_IN_A_JOIN, _LEAST_JOINS = 32, 400
+_EXPRESSIONS_IN_A_JOIN = 20
 
 
 class OverBudget(CompileError):
@@ -38,6 +39,11 @@ class Budget:
     """Branches, rounds of loops and library calls. One that carries many values counts as more."""
     heavy_loops: set[Any] = field(default_factory=set)
     """Short ones whose bodies have proved too long to unroll."""
+
+    @property
+    def effort(self) -> int:
+        """In expressions, with the later passes' time for each join."""
+        return self.expressions + round(_EXPRESSIONS_IN_A_JOIN * self.joins)
 
     def spend_expression(self) -> None:
         self.expressions += 1

@@ -443,7 +443,7 @@ def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) ->
             sources[:] = current().part(_Sources)
             return consume(item)
 
-        spent, location = current().budget.expressions, builder().location
+        spent, location = current().budget.effort, builder().location
         for position in range(first, length):
             if (first, position) == (0, 1):
                 storing = [x for source in sources if rolling.repays_storing(x := source(), code[start:])]
@@ -454,7 +454,7 @@ def for_each(iterable: Any, consume: Consumer, changing: Iterable[Cell] = ()) ->
                     rest = functools.partial(_roll, items, 1, go, consume, changing)
                     return or_unrolled(rest, functools.partial(unrolled, 1, go))
             current().require_worth_unrolling()
-            _limit_unrolling(current().budget.expressions - spent, position, length, location)
+            _limit_unrolling(current().budget.effort - spent, position, length, location)
             go = control.branch(go, functools.partial(step, position), lambda: False)
             if go is False:
                 return

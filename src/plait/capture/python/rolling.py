@@ -10,6 +10,7 @@ from plait.capture.core.arena import arena
 from plait.capture.core.forms import site_of
 from plait.capture.core.lists import are_alike
 from plait.capture.core.objects import Instance
+from plait.capture.core.outside import surroundings
 from plait.capture.core.trace import current
 from plait.capture.core.tracers import Array
 from plait.ir import sizes
@@ -22,8 +23,8 @@ _MOST_COPIED = 4096
 
 
 def is_allowed() -> bool:
-    trace = current()
-    return trace.may_roll and trace.grows_lists and not (trace.outside.sharding or trace.outside.device)
+    trace, outside = current(), surroundings()
+    return trace.may_roll and trace.grows_lists and not (outside.sharding or outside.device)
 
 
 def _is_small(item: Any) -> bool:
