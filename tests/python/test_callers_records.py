@@ -170,3 +170,12 @@ def test_what_a_copy_would_lose_is_refused():
     for function, given in [(lambda x: x.weight, row), (lambda x: copy.copy(x).count, counted)]:
         with pytest.raises(plait.CompileError):
             plait.jit(function, strict=True)(given)
+
+
+def test_each_key_of_many_dicts_keeps_its_own_type():
+    def columns(trials):
+        block = [x for x in trials if x["kind"] == "easy"]
+        return np.array([x["is_right"] for x in block]), np.array([x["time"] for x in block]), block[0]
+
+    trials = [{"kind": ("easy", "hard")[k % 2], "time": k / 7, "is_right": k % 3 > 0} for k in range(300)]
+    check(columns, trials)

@@ -306,3 +306,38 @@ def test_a_draw_among_objects_gives_the_object():
         return bins, total
 
     check(reactions, X)
+
+
+def test_a_normal_distribution_is_followed():
+    def tails(x):
+        errors = statistics.NormalDist(x[0], 2.0) * 3 + statistics.NormalDist()
+        return (
+            errors.cdf(x[1]) + errors.pdf(x[2]),
+            errors.inv_cdf(0.9),
+            statistics.NormalDist().inv_cdf(0.975),
+        )
+
+    check(tails, np.array([0.5, 1.0, -2.0]), rtol=1e-14)
+    slope = plait.grad(lambda x: statistics.NormalDist(1.0, 2.0).cdf(x))(0.3)
+    assert slope == pytest.approx(statistics.NormalDist(1.0, 2.0).pdf(0.3))
+
+
+def test_counters_are_added_and_subtracted_in_place():
+    def tallied(x):
+        total = collections.Counter()
+        for row in x:
+            total += collections.Counter(row.tolist())
+            total -= collections.Counter({int(row[0]): 2})
+        return total, list(total)
+
+    check(tallied, np.random.default_rng(0).integers(0, 6, (40, 5)))
+
+
+def test_counters_of_constant_keys_are_added_in_place():
+    def tallied(x):
+        total = alias = collections.Counter(a=2, b=1)
+        total += collections.Counter(a=1, c=3)
+        total -= collections.Counter(b=4)
+        return x * alias["a"], list(alias)
+
+    check(tallied, X)

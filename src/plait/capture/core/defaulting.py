@@ -39,7 +39,7 @@ class Defaulting(dict[Any, Any]):
 
 class Counting(Defaulting):
     python_type = collections.Counter
-    METHODS = ("update", "subtract", "total", "most_common", "__delitem__")
+    METHODS = ("update", "subtract", "total", "most_common", "__delitem__", "__iadd__", "__isub__")
     """Capture follows these."""
 
     def __missing__(self, key: Any) -> int:

@@ -89,6 +89,7 @@ _LOG_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 _PLAIN_PACKAGES = (
     "math",
     "cmath",
+    "_statistics",
     "operator",
     "_operator",
     "itertools",

@@ -200,7 +200,7 @@ def _init_dataclass(
 
 
 def _followed_with(cls: type) -> tuple[str, ...]:
-    return ("scipy",) if libraries.package_of(cls) == "scipy" else ()
+    return (package,) if (package := libraries.package_of(cls)) in ("scipy", "statistics") else ()
 
 
 @table.implements(object.__new__)

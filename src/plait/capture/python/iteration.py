@@ -32,7 +32,7 @@ from plait.capture.core.trace import (
     spend_unrolling,
 )
 from plait.capture.core.tracers import Array, Dated, Int, Opaque, Tracer, integer
-from plait.capture.python import container_objects, rolling, strings
+from plait.capture.python import container_objects, neighbours, rolling, strings
 from plait.capture.python.rolling import SHORT
 from plait.capture.python.stopping import making_items
 from plait.ir import sizes
@@ -251,6 +251,8 @@ def indexed(iterable: Any) -> Indexed:
     if isinstance(iterable, Opaque) and _is_a_result(iterable.sample):
         item = functools.partial(current().language.call, operator.getitem)
         return Indexed(len(iterable.sample), lambda k: item((iterable, k), {}), unrolled=True)
+    if neighbours.are_pairs(iterable):
+        return Indexed(*neighbours.in_order(iterable))
     if isinstance(iterable, Opaque | Either):
         refuse("the items of this object are known only at run time", kind=NeedsUnrolling)
     if isinstance(iterable, Iterator):  # it would not go back with a path that is undone

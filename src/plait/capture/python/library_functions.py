@@ -120,7 +120,7 @@ def _call_plain(function: Any, package: str, args: tuple[Any, ...], kwargs: dict
     is_text = (function is str or function is repr) and len(args) == 1 and not kwargs
     if is_text and (text := text_of(args[0], function is repr)) is not None:
         return text
-    needs_values = package in ("math", "cmath", "textwrap") or function in _MAKING_TEXT
+    needs_values = package in ("math", "cmath", "_statistics", "textwrap") or function in _MAKING_TEXT
     if needs_values and protocols.has_symbolic((args, kwargs)):
         return current().language.call_library(function, args, kwargs)
     if any(map(forms.growing, args)) or any(isinstance(x, Stored) for x in args):

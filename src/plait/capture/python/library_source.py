@@ -1,7 +1,8 @@
 """Python code of a library's that capture follows as if it were the user's.
 
-That is so for the mixins of `collections` and for SciPy's private helpers. A public function of SciPy's
-is a library call, unless a derivative must pass through it and it has no rule. Capture then starts again.
+That is so for the mixins of `collections`, `NormalDist` and SciPy's private helpers. A public function of
+SciPy's is a library call, unless a derivative must pass through it and it has no rule. Capture then starts
+again.
 """
 
 from __future__ import annotations
@@ -81,6 +82,8 @@ def _follows_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, An
     module = str(function.__globals__.get("__name__"))
     if module == "collections":
         return any(vars(cls).get(function.__name__) is function for cls in libraries.WRAPPERS)
+    if module == "statistics":
+        return function.__qualname__.startswith("NormalDist.")
     if not module.startswith("scipy."):
         return module in _MIXINS or (
             result_objects.is_generated(module) and libraries.package_of(function) == "scipy"
@@ -92,9 +95,13 @@ def _follows_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, An
     return _is_private(function) or (_is_wanted(function) and _may_vary(args, kwargs))
 
 
+def _is_normal(cls: type) -> bool:
+    return (cls.__module__, cls.__name__) == ("statistics", "NormalDist")
+
+
 def follows_class(cls: type) -> bool:
     if libraries.package_of(cls) != "scipy":
-        return cls.__module__ in _MIXINS or cls in libraries.WRAPPERS
+        return cls.__module__ in _MIXINS or cls in libraries.WRAPPERS or _is_normal(cls)
     return (bool(current().part(Wanted)) and _is_private(cls)) or _is_wanted(cls)
 
 

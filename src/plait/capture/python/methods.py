@@ -35,6 +35,7 @@ from plait.capture.python import (
     iteration,
     messages,
     namespaces,
+    neighbours,
     operations,
     pathwise,
     protocols,
@@ -93,9 +94,18 @@ def _at_run_time(
         return (messages.on_logger if is_logger else draws.draw)(owner, name, args, kwargs)
     conduct = purity.conduct_of_method(owner.sample, name) or refuse(f"`{label}` is not supported")
     library_calls.refuse_effects(getattr(owner.sample, name, method), args, kwargs)
-    return current().language.call_library(
-        method, [owner, *args], kwargs, name=label, written=written, conduct=conduct
+    plainly = functools.partial(
+        current().language.call_library,
+        method,
+        [owner, *args],
+        kwargs,
+        name=label,
+        written=written,
+        conduct=conduct,
     )
+    with contextlib.suppress(table.NotNative):
+        return neighbours.search(owner, name, args, kwargs, plainly)
+    return plainly()
 
 
 def _on_tracer(tracer: Tracer, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -376,6 +376,8 @@ def _binary(name: str, left: Any, right: Any) -> Any:
             return _binary(name[1:], left, right)
         if (method := special(right, f"__r{name[1:]}__")) and (answer := method(left)) is not NotImplemented:
             return answer
+    if isinstance(left, Counting) and name in ("iadd", "isub"):
+        return current().language.call_method(left, f"__{name}__", right)
     if isinstance(left, Log) and name == "iadd":
         current().language.call_method(left, "extend", right)
         return left

@@ -10,7 +10,7 @@ One that is walked both ways, and seldom written, is kept in both orders.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -138,13 +138,10 @@ class _Layouts:
 
     def with_twins(self, statement: s.Statement) -> s.Body:
         made: s.Body = ()
+        movable = _only_indexed((statement,))
         for array, counts in self.votes((statement,)).items():
             own, writes = {array.memory, *ex.reads_of(*array.shape)}, statement.effects.writes
-            if (
-                not writes.isdisjoint(own)
-                or not _is_only_indexed(array, (statement,))
-                or _repeats_elements(array)
-            ):
+            if not writes.isdisjoint(own) or array not in movable or _repeats_elements(array):
                 continue
             if writes.isdisjoint(array.memory.regions):
                 if (axis := self.better_axis(array, counts, _REPAYING_VISITS)) is not None:
@@ -169,10 +166,11 @@ class _Layouts:
         return tuple(done)
 
     def relaid(self, body: s.Body) -> s.Body:
+        movable = _only_indexed(body)
         for array, counts in self.votes(body).items():
             space = array.memory.space
             is_given = space == "result" and array.memory not in s.effects_of(body).writes
-            if not (space == "scratch" or is_given) or not _is_only_indexed(array, body):
+            if not (space == "scratch" or is_given) or array not in movable:
                 continue
             if (axis := self.better_axis(array, counts, _OWN_VISITS * (1 + (space == "result")))) is None:
                 continue
@@ -186,13 +184,15 @@ class _Layouts:
         return body
 
 
-def _is_only_indexed(array: Array, body: s.Body) -> bool:
-    """Whether the statements know its memory as this array alone, and only element by element."""
+def _only_indexed(body: s.Body) -> set[Array]:
+    """Those whose memory the statements know as that array alone, and only element by element."""
     whole = (x for x in s.flattened(body) if isinstance(x, s.Swap | s.Choose | s.Call | s.Matmul | s.Reserve))
-    is_named_once = all(
-        x.place.array == array for x in dependence.accesses(body) if x.place.memory is array.memory
+    arrays, fixed = (
+        {x.place.array for x in dependence.accesses(body)},
+        {y for x in whole for y in s.memories(x)},
     )
-    return is_named_once and not any(array.memory in s.memories(x) for x in whole)
+    names = Counter(x.memory for x in arrays)
+    return {x for x in arrays if names[x.memory] == 1 and x.memory not in fixed}
 
 
 def choose_layouts(program: s.Program, planning: Planning) -> s.Program:

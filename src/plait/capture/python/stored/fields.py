@@ -9,7 +9,11 @@ from plait.capture.core import operands as ops
 from plait.capture.core.arena import Family, Stored
 from plait.capture.core.objects import Either
 from plait.capture.core.texts import Text
+from plait.capture.core.trace import builder
 from plait.capture.core.tracers import Opaque
+from plait.capture.python.mixed_numbers import as_each_type, is_mixed
+from plait.capture.python.protocols import type_of
+from plait.ir.graph import Block
 
 
 def _fact(key: Any, value: Any) -> str:
@@ -19,28 +23,35 @@ def _fact(key: Any, value: Any) -> str:
         if is_text
         else value._family.cls
         if is_stored
-        else "number"
+        else type_of(value)
         if ops.is_scalar(value)
         else type(value)
     )
     return f"{key!r} holds {kind}" if type(key) is str else f"any key holds {kind}"
 
 
+def _each_kind(value: Any) -> list[Any]:
+    value = as_each_type(value)
+    return [y for x in value.options for y in _each_kind(x)] if isinstance(value, Either) else [value]
+
+
 def note(family: Family, key: Any, value: Any) -> None:
-    for option in value.options if isinstance(value, Either) else [value]:
-        family.learn(_fact(key, option))
+    with builder().inside(Block()):
+        for option in _each_kind(value):
+            family.learn(_fact(key, option))
 
 
 def narrowed(family: Family, key: Any, value: Any) -> Any:
     """Without the options that have never been put under this key."""
-    if type(key) is not str or not isinstance(value, Either):
+    if type(key) is not str or not (isinstance(value, Either) or is_mixed(value)):
         return value
-    kept = [
-        k for k, x in enumerate(value.options) if family.knows(_fact(key, x)) | family.knows(_fact(None, x))
-    ]
-    if len(kept) == 1:
-        return value.options[kept[0]]
-    possible = [value.options[k] for k in kept]
+
+    def is_possible(x: Any) -> bool:
+        return family.knows(_fact(key, x)) | family.knows(_fact(None, x))
+
+    kinds = _each_kind(value)
+    if len(possible := list(filter(is_possible, kinds))) in (1, len(kinds)):
+        return possible[0] if len(possible) == 1 else value
     return control.on_each_option(
-        lambda x: x if any(x is y for y in possible) else control.unreachable(), value
+        lambda x: x if any(map(is_possible, _each_kind(x))) else control.unreachable(), value
     )

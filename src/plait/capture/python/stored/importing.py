@@ -26,7 +26,7 @@ from plait.ir.graph import size_of
 from plait.ir.sizes import Size
 
 _DEEPEST = 8
-_MOST_KINDS, _MOST_COPIES = 6, 64
+_MOST_KINDS, _MOST_COPIES, _MOST_FIELDS = 6, 64, 24
 
 
 class _Unfit(Exception):
@@ -42,6 +42,12 @@ def _kind_of(value: Any) -> Any:
         if type(value) is str
         else type(value)
     )
+
+
+def _are_records(tables: list[dict[Any, Any]]) -> bool:
+    """Whether they have the same few names as keys, so that each name can be a column of its own."""
+    has_names = 0 < len(tables[0]) <= _MOST_FIELDS and {*map(type, tables[0])} == {str}
+    return has_names and len(tables) > _MOST_KINDS and len({*map(tuple, tables)}) == 1
 
 
 class Flattened:
@@ -102,6 +108,8 @@ class Flattened:
             distinct = dict(zip(map(id, values), map(len, values)))
             if sum(map(len, values)) > _MOST_COPIES * (sum(distinct.values()) + _MOST_COPIES):
                 raise _Unfit  # as where each agent refers to the model that holds them all
+            if kind is dict and _are_records(values):
+                return self._records(dict, values, depth)
             first, ends = len(self.objects), self._array(itertools.accumulate(map(len, values), initial=0))
             self.objects += values
             parts = [values, map(dict.values, values)][: 1 + (kind is dict)]
@@ -113,7 +121,7 @@ class Flattened:
         return "number", self._array(values, PYTHON_DTYPES.get(kind, dtype)), kind in PYTHON_DTYPES
 
     def _records(self, cls: type, values: list[Any], depth: int) -> Any:
-        first, attributes = len(self.objects), [x.__dict__ for x in values]
+        first, attributes = len(self.objects), values if cls is dict else [x.__dict__ for x in values]
         if len({*map(tuple, attributes)}) > 1:
             raise _Unfit
         self.objects += values
@@ -153,6 +161,10 @@ class _Builder:
                 return fetched(cls, f"{self.source}.dates[{number}]", builder().size(position))
             case "tuple", cls, *parts:
                 return containers.compose((cls,), [self.build(x, position) for x in parts])
+            case "object", cls, first, *fields if cls is dict:
+                table = new(dict, (CALLERS, self.path, first))
+                self.note_original(table, first, position)
+                return table.filled_from({name: self.build(inner, position) for name, inner in fields})
             case "object", cls, first, *attributes:
                 made = StoredObject.new(cls, (CALLERS, self.path, first))
                 self.note_original(made, first, position)

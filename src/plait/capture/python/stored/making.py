@@ -263,6 +263,7 @@ for _function in (
     prelude.has_a_float,
     prelude.in_order,
     prelude.insert,
+    prelude.only_positive,
     prelude_sets.unordered,
     prelude_orders.heapreplace,
     prelude_orders.bisect_left,

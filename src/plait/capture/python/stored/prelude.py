@@ -265,6 +265,16 @@ class Counter(Dict):
     def __sub__(self: Any, other: Any) -> Any:
         return combined(operator.sub, self, other)
 
+    def __iadd__(self: Any, other: Any) -> Any:
+        for key, count in other.items():
+            self[key] += count
+        return only_positive(self)
+
+    def __isub__(self: Any, other: Any) -> Any:
+        for key, count in other.items():
+            self[key] -= count
+        return only_positive(self)
+
     def __getitem__(self: Any, key: Any) -> Any:
         return self.get(key, 0)
 
@@ -304,6 +314,12 @@ def combined(operation: Any, first: Any, second: Any) -> Any:
     pairs = [(key, operation(count, second[key])) for key, count in first.items()]
     pairs += [(key, operation(0, count)) for key, count in second.items() if key not in first]
     return collections.Counter({key: count for key, count in pairs if count > 0})
+
+
+def only_positive(counts: Any) -> Any:
+    for key in [key for key, count in counts.items() if not count > 0]:
+        del counts[key]
+    return counts
 
 
 def insert(items: Any, position: int, item: Any) -> None:
