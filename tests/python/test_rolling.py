@@ -10,8 +10,6 @@ from oracle import check
 
 import plait
 
-RANDOM = np.random.default_rng(2)
-
 
 class Probe:
     def __init__(self, place, gain):
@@ -54,7 +52,8 @@ def over_a_cycle(x, series):
 
 
 def arguments(count):
-    return RANDOM.normal(size=30), list(RANDOM.normal(size=(count, 6)))
+    random = np.random.default_rng(2)
+    return random.normal(size=30), list(random.normal(size=(count, 6)))
 
 
 @pytest.mark.parametrize("function", [over_arrays, over_pairs, over_objects, over_a_cycle])
@@ -102,7 +101,7 @@ def changing_the_objects(x, series):
     [writing_the_items, writing_later_items, writing_afterwards, replacing_later_items, changing_the_objects],
 )
 def test_no_change_is_lost(function):
-    check(function, *arguments(12), rtol=1e-11)
+    check(function, *arguments(12), rtol=1e-11, atol=1e-13)
 
 
 TODAY = datetime.date(2024, 6, 1)

@@ -67,4 +67,4 @@ def repays_storing(items: Any, first: Sequence[Op]) -> bool:
         return False
     code = list(Block(ops=list(first)).walk())
     is_long = any(op.blocks for op in code) and len(code) * len(items) > 4 * _MOST_UNROLLED_OPS
-    return is_long and not containers.arrays_in(items)
+    return is_long and not containers.arrays_in(items) and not (is_allowed() and are_alike(items))
