@@ -127,3 +127,24 @@ def test_data_says_how_many_extremes():
     compiled = plait.jit(extremes, strict=True)
     for count in (3, 0, -1, 1, 99):
         check(extremes, np.r_[count, np.cos(np.arange(40))], compiled=compiled)
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+@pytest.mark.parametrize(
+    ("dtype", "first"),
+    [(np.float32, 0.0), (np.float32, 2**24 + 1), (np.float16, 1), (np.uint8, 7), (np.complex64, 0.5)],
+)
+def test_pythons_numbers_widen_an_array_of_narrow_ones(dtype, first):
+    def history(x, skipped):
+        items = [first]
+        for value in x:
+            if value != 0:
+                items.append(value)
+        if skipped:
+            items = items[1:]
+        return np.array(items), np.sum(items)
+
+    x = np.array([1, 0, 3, 2], dtype)
+    check(history, x, 0)
+    check(history, x * 0, 0, compiled=plait.jit(history))
+    check(history, x, 1, compiled=plait.jit(history))

@@ -143,3 +143,16 @@ def test_a_listed_array_keeps_its_strides(step):
     found, wanted = plait.jit(flattened, strict=True)(x, np.array([3])), flattened(x, np.array([3]))
     assert_same(found, wanted)
     assert [np.shares_memory(u, x) for u in found[:2]] == [step == 1] * 2
+
+
+def test_an_array_that_the_caller_gives_twice_is_one():
+    def meetings(bodies, me):
+        near = [body for body in bodies if body[0] > -9]
+        return sum(body is me for body in near), sum(body is near[1] for body in near)
+
+    bodies = [np.full(3, float(k)) for k in range(6)]
+    compiled = plait.jit(meetings, strict=True)
+    assert compiled(bodies, bodies[0].copy()) == (0, 1)
+    assert compiled(bodies, bodies[3]) == (1, 1)
+    assert compiled([*bodies[:5], bodies[1]], bodies[1]) == (2, 2)
+    assert compiled(bodies, bodies[0].copy()) == (0, 1)

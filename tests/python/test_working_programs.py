@@ -373,3 +373,27 @@ def test_only_what_is_looked_up_in_a_large_table_is_checked():
     table = {str(k): [float(k)] for k in range(40)}
     check(lambda rows: sum(row[0] for row in rows.values()), table)
     assert plait.grad(lambda rows: rows["7"][0] ** 2)(table)["7"] == [14.0]
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+def test_a_long_unrolled_recursion_is_left_to_python(monkeypatch):
+    class Link:
+        def __init__(self, value, rest):
+            self.value, self.rest = value, rest
+
+        def __iter__(self):
+            yield self.value
+            if self.rest is not None:
+                yield from self.rest
+
+    def chained(x):
+        head = None
+        for value in x:
+            if value > 0:
+                head = Link(value, head)
+        return list(head)
+
+    spent, spend = [], budget.Budget.spend_join
+    monkeypatch.setattr(budget.Budget, "spend_join", lambda *args: spent.append(1) or spend(*args))
+    check(chained, np.linspace(-1, 2, 12), compiled=plait.jit(chained))
+    assert len(spent) < 2000

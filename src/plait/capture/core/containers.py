@@ -79,11 +79,19 @@ def is_callers(value: Any) -> bool:
 
 
 def walk(value: Any, stops: Callable[[Any], bool] | None = None) -> Iterator[Any]:
-    """It, and all that it holds or may be. Nothing is entered from inside itself, nor if it `stops`."""
+    """It, and all that it holds or may be. Nothing is entered from inside itself, nor if it `stops`.
+
+    Branches give many routes to one thing, so each choice and object is entered only twice.
+    """
     pending: list[tuple[Any, tuple[int, ...]]] = [(value, ())]
+    met: dict[int, list[Any]] = {}
     while pending:
         value, around = pending.pop()
         yield value
+        if isinstance(value, Either | Instance):
+            (times := met.setdefault(id(value), [])).append(value)
+            if len(times) > 2:
+                continue
         if isinstance(value, _HOLDERS) and id(value) not in around and not (stops and stops(value)):
             items = value.options if isinstance(value, Either) else (decompose(value) or (0, ()))[1]
             pending += zip(reversed(items), itertools.repeat((*around, id(value))))

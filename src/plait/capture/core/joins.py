@@ -23,6 +23,7 @@ from plait.ir.sizes import Shape, Size
 State = Mapping[Any, Any]
 Path = tuple[Any, ...]
 _MOST_ABSENT_ELEMENTS = 2**22
+_MOST_ROUTES = 64  # to one array, since each pair of them is related
 
 
 class _Alias(NamedTuple):
@@ -137,6 +138,8 @@ class Join:
                         elif not maps.disjoint(view, other_view):
                             _refuse_sharing("two overlapping views of one array")
                     inner[storage].append((path, flag, view))
+                    if len(inner[storage]) > _MOST_ROUTES:
+                        _refuse_sharing("many arrays that may be one")
         return found
 
     def pack(self, state: State) -> list[Value]:

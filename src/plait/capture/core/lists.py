@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -116,6 +118,24 @@ def column(rows: Growing, buffer: Value, shape: sizes.Shape) -> Value:
     return builder().read(buffer, map=maps.packed(0, (rows.length, *shape)))
 
 
+def _in_numpys_dtype(form: Number, values: Value, tags: Value, exact: Value | None = None) -> Value:
+    """Python's numbers give way to narrower ones in arithmetic, but not in an array that is made of both."""
+    b, kinds = builder(), list(map(np.dtype, form.types))
+    dtype, marks = np.result_type(*kinds), [b.apply("equal", tags, b.size(k)) for k in range(len(kinds))]
+    present = [b.reduce(x, "bitwise_or", [0]) for x in marks]
+    pairs = itertools.combinations_with_replacement(zip(kinds, present), 2)
+    ways = [
+        b.apply("bitwise_and", x, y) for (one, x), (other, y) in pairs if np.result_type(one, other) == dtype
+    ]
+    is_wide = functools.reduce(functools.partial(b.apply, "bitwise_or"), ways, b.constant(False))
+    assume(is_wide, "the dtype of an array depends on the types of its items", "give them one type")
+    values = b.cast(values, dtype)
+    for kind, is_of_kind in zip(kinds, marks):
+        if exact is not None and kind.kind in "iu":
+            values = b.apply("where", is_of_kind, b.cast(exact, dtype), values)
+    return values
+
+
 def table(rows: Growing) -> Any:
     """The items as an array whose first axis is the list's; for sequences, a tuple of such arrays."""
     buffers = iter(zip(rows.form.columns(), rows.form.column_types))
@@ -139,8 +159,10 @@ def table(rows: Growing) -> Any:
                 NeedsUnrolling,
             )
         buffer, type = next(buffers)
-        for _ in range((len(form.types) > 1) + form.keeps_exact if isinstance(form, Number) else form.words):
-            next(buffers)
+        words = (len(form.types) > 1) + form.keeps_exact if isinstance(form, Number) else form.words
+        others = [next(buffers)[0] for _ in range(words)]
+        if isinstance(form, Number) and np.result_type(*map(np.dtype, form.types)) != form.dtype:
+            return new_array(_in_numpys_dtype(form, *(column(rows, x, ()) for x in (buffer, *others))))
         return new_array(column(rows, buffer, type.shape))
 
     return of(rows.form.item)

@@ -52,6 +52,8 @@ from plait.capture.core.objects import (
 )
 from plait.capture.core.placeholders import PLACEHOLDER
 from plait.capture.core.precision_scope import InPrecision
+from plait.capture.core.storage import Storage
+from plait.capture.core.tickets import tickets
 from plait.capture.core.trace import builder, current, refuse
 from plait.capture.core.tracers import PYTHON_DTYPES, Array, Opaque, Scalar, Symbolic, integer, new_array
 from plait.ir import dtypes, sizes
@@ -150,6 +152,15 @@ class Outside(Definitions):
             f"({first} is {second}) == {answer}", "whether two arguments are one object changed"
         )
         return answer
+
+    def are_one_array(self, first: Storage, second: Storage) -> bool:
+        """Only a yes is guarded here."""
+        if not (first in self._memories and second in self._memories):
+            return False
+        (one, name), (other, other_name) = self._memories[first], self._memories[second]
+        if one is other:
+            self.guards.require(f"{name} is {other_name}", "two arrays are no longer one")
+        return one is other
 
     def _convert(self, value: Any, name: str, path: str, static: bool) -> Any:
         guards, kind = self.guards, type(value)
@@ -528,6 +539,10 @@ class Outside(Definitions):
         self._mutable[id(value)] = (Instance(kind, value, name, path), name, value)
         return self._mutable[id(value)][0]
 
+    def _require_distinct(self, names: Collection[str], reason: str) -> None:
+        if len(names) > 1:
+            self.guards.require(f"len({{*map(id, ({', '.join(names)}))}}) == {len(names)}", reason)
+
     def finish(self) -> None:
         """Add the guards that depend on the whole capture."""
         changed = {self.targets[slot][0] for slot in current().heap.changed_externals}
@@ -547,9 +562,10 @@ class Outside(Definitions):
             self.guards.require(f"{source}.holds({name}) is {is_inside}", "a container is now inside another")
             if is_inside:
                 refuse(f"{self.paths.get(name, 'an object')} is changed, and a large container holds it too")
-        if len(self.keys) > 1:
-            distinct = f"len({{*map(id, ({', '.join(self.keys)}))}}) == {len(self.keys)}"
-            self.guards.require(distinct, "two keys are now one object")
+        self._require_distinct(self.keys, "two keys are now one object")
+        if tickets().are_compared:
+            arrays = {n: self._memories[x][1] for x, n in tickets().blocks.items() if x in self._memories}
+            self._require_distinct([*arrays.values(), *tickets().objects], "two arguments are now one object")
         self._gather_texts()
         self._guard_unwatched()
         self._guard_staged_copies()

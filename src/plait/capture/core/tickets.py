@@ -45,6 +45,8 @@ class Tickets:
         """By their sources, the caller's objects."""
         self.blocks: dict[Storage, int] = {}
         """The memory that is at hand when arrays are given out: the caller's, and pools."""
+        self.are_compared = False
+        """If so, no two of the caller's things that have different ones may become one."""
         self._sites = itertools.count(1)
         self._issued: dict[int, tuple[Any, Block, Any]] = {}
         self._counter: Value | None = None
@@ -98,7 +100,11 @@ class Tickets:
         return self._once(value, block, self._new)
 
     def of_block(self, storage: Storage) -> int:
-        return self.blocks.setdefault(storage, next(self._sites))
+        """An array that the caller has given twice has one ticket."""
+        if storage not in self.blocks:
+            twin = next((x for x in self.blocks if current().outside.are_one_array(x, storage)), None)
+            self.blocks[storage] = next(self._sites) if twin is None else self.blocks[twin]
+        return self.blocks[storage]
 
     def place(self, storage: Storage, view: IndexMap, part: str = "") -> Place:
         b, rank, whole = builder(), len(view.shape), storage.place

@@ -59,7 +59,9 @@ implements(functools.partial)(lambda function, /, *args, **kwargs: Partial(funct
 implements(list)(lambda iterable=(): iteration.collect(iterable))
 implements(divmod)(
     lambda a, b: (
-        divmod(a, b) if protocols.has_symbolic((a, b)) else (binary("floordiv", a, b), binary("mod", a, b))
+        divmod(a, b)
+        if any(isinstance(x, Tracer | Instance) for x in (a, b))
+        else (binary("floordiv", a, b), binary("mod", a, b))
     )
 )
 for _name in (*(name for name in BINARY if name != "divmod"), "lt", "le", "gt", "ge", "eq", "ne"):

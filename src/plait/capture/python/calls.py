@@ -74,7 +74,7 @@ _READING = (*libraries.NUMERIC, "math", "statistics")
 _DISPATCHING = functools.singledispatch(repr).__code__  # type: ignore[attr-defined]
 _POOLING = (itertools.product, itertools.combinations, itertools.permutations)
 _LAZY = (enumerate, reversed, zip, map, filter, itertools.chain, itertools.islice, *_POOLING)
-MOST_RECURSIVE_CALLS = 2048
+MOST_RECURSIVE_CALLS, _MOST_IF_PYTHON_CAN_RUN_THEM = 2048, 256
 
 
 @functools.lru_cache(maxsize=1024)
@@ -127,8 +127,9 @@ def _follow(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         (place.file, place.function) == (function.file, function.name) for place in location.chain()
     ):
         current().recursive_calls += 1
-        if current().recursive_calls > MOST_RECURSIVE_CALLS:
-            cause = f"recursion is unrolled, and this makes more than {MOST_RECURSIVE_CALLS} recursive calls"
+        most = _MOST_IF_PYTHON_CAN_RUN_THEM if current().budget.has_frames else MOST_RECURSIVE_CALLS
+        if current().recursive_calls > most:
+            cause = f"recursion is unrolled, and this makes more than {most} recursive calls"
             refuse(cause, "rewrite the recursion as a loop")
     if function.node is None and function.original is not None:
         function.node = outline_of(function.original.__code__) or definition_of(function.original)

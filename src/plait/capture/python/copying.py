@@ -162,11 +162,15 @@ def _deepcopy(value: Any) -> Any:
             copies[id(item)] = item, Instance(item._class)
             unfilled.append((item, depth))
         elif id(item) not in copies:
+            if id(item) in begun:
+                refuse("copying a container that holds itself is not supported")
+            begun[id(item)] = item
             made = _copy_with(item, functools.partial(copied, depth=depth + 1))
             copies[id(item)] = item, born_at(made, (site_here(), depth)) if depth else made
         return copies[id(item)][1]
 
     unfilled: list[tuple[Instance, int]] = []
+    begun: dict[int, Any] = {}
     whole = copied(value)
     for original, depth in unfilled:
         for name, attribute in own_attributes(original).items():

@@ -124,7 +124,7 @@ def _may_be_another(value: Any) -> bool:
 
 def _has_ticket_of(first: Any, second: Any) -> Any:
     """Whether two arrays or objects are copies of one."""
-    b = builder()
+    b, tickets().are_compared = builder(), True
     ours, theirs = (
         [*place_of(x), *map(b.size, x.extents)] if isinstance(x, Array) else [tickets().of_object(x)]
         for x in (first, second)

@@ -11,6 +11,7 @@ from plait.capture.core import containers, lists
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Stored
 from plait.capture.core.errors import CompileError
+from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.objects import Either, Foreign, Function, Instance
 from plait.capture.core.regions import Sized
 from plait.capture.core.trace import refuse
@@ -45,7 +46,7 @@ def _can_leave(value: Any) -> bool:
     """Apart from what it holds."""
     if isinstance(value, Function):
         return value.source is not None
-    exported = Tracer | Opaque | Stored | Foreign | Instance | Either | lists.Range | Sized
+    exported = Tracer | Opaque | Stored | Foreign | Instance | Either | LongTuple | Sized
     return isinstance(value, exported) or not isinstance(value, Symbolic)
 
 

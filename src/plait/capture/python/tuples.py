@@ -13,7 +13,7 @@ from plait.capture.core.outside import surroundings
 from plait.capture.core.table import implements
 from plait.capture.core.trace import current
 from plait.capture.core.tracers import Array
-from plait.capture.python import iteration
+from plait.capture.python import iteration, protocols
 from plait.capture.python.stored import prelude
 from plait.capture.python.stored.following import follow
 from plait.capture.python.stored.making import new, site_here
@@ -89,4 +89,5 @@ def compared(name: str, left: Any, right: Any) -> Any:
         return name == "ne" if name not in _ORDERS and (left is None or right is None) else NotImplemented
     if name in _ORDERS:
         return follow(prelude.in_order, getattr(operator, name), left, right)
-    return follow(prelude.are_equal, left, right) == (name == "eq")
+    is_equal = protocols.truth(follow(prelude.in_order, operator.eq, left, right))
+    return is_equal if name == "eq" else control.negate(is_equal)

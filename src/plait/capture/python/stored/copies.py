@@ -14,6 +14,7 @@ from plait.capture.core.arena import CALLERS, Container, Family, Stored, arena
 from plait.capture.core.array_forms import place_of
 from plait.capture.core.columns import Column, Ints
 from plait.capture.core.errors import NeedsUnrolling
+from plait.capture.core.tickets import tickets
 from plait.capture.core.trace import assume, builder, current, only_if, refuse
 from plait.capture.core.tracers import Array, python_number
 from plait.capture.python import iteration
@@ -99,6 +100,7 @@ class DeepCopies:
     def note(self, array: Array) -> None:
         if self._copied is None or self._times[array.dtype, array.ndim] < 2:
             return
+        tickets().are_compared = True
         ticket, _, start, *_ = map(python_number, place_of(array))
         is_new = control.any_of(ticket == 0, self._copied.do_find((ticket, start)) < 0)
         assume(ops.value_of(is_new), "`deepcopy` meets one array twice", "give each place its own array")

@@ -258,7 +258,6 @@ for _module in (heapq, bisect):
         implements(getattr(_module, _name))(functools.partial(follow, getattr(prelude_orders, _name)))
 for _function in (
     prelude_sets.add_all,
-    prelude.are_equal,
     prelude.combined,
     prelude.has_a_float,
     prelude.in_order,

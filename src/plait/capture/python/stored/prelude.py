@@ -110,7 +110,9 @@ class List:
         return in_order(operator.ge, self, other) if isinstance(other, list) else NotImplemented
 
     def __eq__(self: Any, other: Any) -> Any:
-        return are_equal(self, other) if isinstance(other, list) else NotImplemented
+        if not isinstance(other, list):
+            return NotImplemented
+        return len(self) == len(other) and all(is_same_item(self[k], other[k]) for k in range(len(self)))
 
 
 class Deque:
@@ -329,10 +331,6 @@ def insert(items: Any, position: int, item: Any) -> None:
     for k in range(count, position, -1):
         items[k] = items[k - 1]
     items[position] = item
-
-
-def are_equal(first: Any, second: Any) -> Any:
-    return len(first) == len(second) and all(is_same_item(first[k], second[k]) for k in range(len(first)))
 
 
 def in_order(compare: Any, first: Any, second: Any) -> Any:
