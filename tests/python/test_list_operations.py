@@ -135,7 +135,7 @@ def test_data_says_how_many_extremes():
     [(np.float32, 0.0), (np.float32, 2**24 + 1), (np.float16, 1), (np.uint8, 7), (np.complex64, 0.5)],
 )
 def test_pythons_numbers_widen_an_array_of_narrow_ones(dtype, first):
-    def history(x, skipped):
+    def history(x, first, skipped):
         items = [first]
         for value in x:
             if value != 0:
@@ -145,6 +145,6 @@ def test_pythons_numbers_widen_an_array_of_narrow_ones(dtype, first):
         return np.array(items), np.sum(items)
 
     x = np.array([1, 0, 3, 2], dtype)
-    check(history, x, 0)
-    check(history, x * 0, 0, compiled=plait.jit(history))
-    check(history, x, 1, compiled=plait.jit(history))
+    check(history, x, first, 0, compiled=plait.jit(history, strict=True, static="first"))
+    check(history, x * 0, first, 0, compiled=plait.jit(history, static="first"))
+    check(history, x, first, 1, compiled=plait.jit(history, static="first"))
