@@ -78,3 +78,11 @@ def test_a_character_that_must_be_known_is_unrolled():
         return sum(np.ones(2, "fd"[k]).itemsize * getattr(z, ("real", "imag")[k]) for k in range(2))
 
     check(parts, np.array([1 + 2j]))
+
+
+def test_an_array_is_made_of_names():
+    def group_means(x, groups):
+        labels = np.asarray(groups)
+        return [x[labels == name].mean() for name in np.unique(labels)], labels
+
+    check(group_means, np.arange(5.0), ["b", "a", "b", "c", "a"])

@@ -15,7 +15,7 @@ from plait.capture.core.holders import Labels
 from plait.capture.core.objects import Partial
 from plait.capture.core.outside import surroundings
 from plait.capture.core.table import implements
-from plait.capture.core.trace import as_program
+from plait.capture.core.trace import as_program, current
 from plait.capture.library import purity
 from plait.capture.python import protocols
 from plait.capture.python.dressing import leaves, mapped
@@ -64,7 +64,13 @@ def attribute(labels: Labels, name: str) -> Any:
     return evaluate(getattr, labels, name)
 
 
+def _are_names(items: Any) -> bool:
+    return type(items) in (list, tuple) and bool(items) and all(type(x) is str for x in items)
+
+
 def concern(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    if (function is np.array or function is np.asarray) and len(args) == 1 and _are_names(args[0]):
+        return not (kwargs or current().budget.has_frames)
     if not any(isinstance(x, Labels) for x in (*args, *kwargs.values())):
         return False
     is_pure = libraries.package_of(function) == "numpy" and purity.conduct_of(function) is purity.Conduct.PURE
