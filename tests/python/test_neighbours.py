@@ -40,3 +40,18 @@ def test_a_derivative_passes_by_the_pairs():
     for i, j in KDTree(POINTS).query_pairs(0.2):
         expected[[i, j]] += np.outer([2, -2], POINTS[i] - POINTS[j])
     np.testing.assert_allclose(plait.grad(energy)(POINTS), expected, atol=1e-14)
+
+
+def copied(points):
+    return [*set(KDTree(points).query_pairs(0.3))]
+
+
+def emptied(points):
+    for pair in (pairs := KDTree(points).query_pairs(0.3)):
+        pairs.discard(pair)
+
+
+@pytest.mark.parametrize("function", [copied, emptied])
+def test_only_python_copies_or_changes_the_set(function):
+    with pytest.raises(plait.CompileError, match="query_pairs"):
+        plait.jit(function, strict=True)(POINTS)

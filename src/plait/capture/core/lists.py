@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -104,12 +102,13 @@ def append(items: list[Any], item: Any) -> None:
     items[:] = [Growing(rows.form, rows.length + 1)]
 
 
-def require_an_item(items: Any) -> None:
+def require_an_item(items: Any, has_dtype: bool) -> None:
     """An array of a list's items has their axes and dtype, but that of an empty list is plain float64."""
     rows = growing(items)
     if rows is None or current().differentiating:  # nothing that is empty has a derivative
         return
-    if not isinstance(rows.form.item, Number) or rows.form.item.dtype != dtypes.FLOAT64:
+    if not isinstance(rows.form.item, Number) or not (has_dtype or rows.form.item.dtype == dtypes.FLOAT64):
+        current().will_outgrow |= current().budget.has_frames  # it is common enough to save the arguments for
         cause = "the shape or the dtype of this array depends on whether the list is empty"
         assume(builder().compare("less", 0, rows.length), cause, "test for an empty list first")
 
@@ -118,22 +117,29 @@ def column(rows: Growing, buffer: Value, shape: sizes.Shape) -> Value:
     return builder().read(buffer, map=maps.packed(0, (rows.length, *shape)))
 
 
-def _in_numpys_dtype(form: Number, values: Value, tags: Value, exact: Value | None = None) -> Value:
-    """Python's numbers give way to narrower ones in arithmetic, but not in an array that is made of both."""
-    b, kinds = builder(), list(map(np.dtype, form.types))
-    dtype, marks = np.result_type(*kinds), [b.apply("equal", tags, b.size(k)) for k in range(len(kinds))]
-    present = [b.reduce(x, "bitwise_or", [0]) for x in marks]
-    pairs = itertools.combinations_with_replacement(zip(kinds, present), 2)
-    ways = [
-        b.apply("bitwise_and", x, y) for (one, x), (other, y) in pairs if np.result_type(one, other) == dtype
-    ]
-    is_wide = functools.reduce(functools.partial(b.apply, "bitwise_or"), ways, b.constant(False))
-    assume(is_wide, "the dtype of an array depends on the types of its items", "give them one type")
-    values = b.cast(values, dtype)
-    for kind, is_of_kind in zip(kinds, marks):
-        if exact is not None and kind.kind in "iu":
-            values = b.apply("where", is_of_kind, b.cast(exact, dtype), values)
-    return values
+def leaf_forms(form: Form) -> list[Form]:
+    return [y for x in form.forms for y in leaf_forms(x)] if isinstance(form, Composite) else [form]
+
+
+def types_in(rows: Growing) -> list[tuple[tuple[Any, ...], Value | None]]:
+    """Those that each number or array of an item may have, and the buffer that tells which, if several."""
+    buffers, found = iter(rows.form.columns()), list[tuple[tuple[Any, ...], Value | None]]()
+
+    def visit(form: Form) -> None:
+        if isinstance(form, Composite):
+            for part in form.forms:
+                visit(part)
+        own = [
+            next(buffers)
+            for _ in range(form.has_ticket if isinstance(form, Composite) else len(forms.types_of(form)))
+        ]
+        if isinstance(form, Number):
+            found.append((form.types, own[1] if own[1:] else None))
+        elif isinstance(form, ArrayForm):
+            found.append(((form.dtype,), None))
+
+    visit(rows.form.item)
+    return found
 
 
 def table(rows: Growing) -> Any:
@@ -160,9 +166,8 @@ def table(rows: Growing) -> Any:
             )
         buffer, type = next(buffers)
         words = (len(form.types) > 1) + form.keeps_exact if isinstance(form, Number) else form.words
-        others = [next(buffers)[0] for _ in range(words)]
-        if isinstance(form, Number) and np.result_type(*map(np.dtype, form.types)) != form.dtype:
-            return new_array(_in_numpys_dtype(form, *(column(rows, x, ()) for x in (buffer, *others))))
+        for _ in range(words):
+            next(buffers)
         return new_array(column(rows, buffer, type.shape))
 
     return of(rows.form.item)

@@ -9,6 +9,7 @@ import numpy as np
 
 from plait.capture.core import operands as ops
 from plait.capture.core.heap import DEAD
+from plait.capture.core.objects import Either
 from plait.capture.core.regions import Form, New, Region
 from plait.capture.core.trace import builder
 from plait.capture.core.tracers import (
@@ -121,3 +122,21 @@ def number_form(number: Any) -> Number:
     floats = (None if isinstance(number, Scalar) else number,) if is_float else ()
     _, types, exact = _origins(number)
     return Number(types, dtype, ops.is_weak(number), nonnegative, exact is not None, span, floats)
+
+
+def is_mixed(value: Any) -> bool:
+    return isinstance(value, Scalar) and value.origins is not None
+
+
+def as_each_type(number: Any) -> Any:
+    """An `Either`, if it is such a number."""
+    if not is_mixed(number):
+        return number
+    which, kinds, exact = number.origins
+
+    def as_type(kind: type) -> Any:
+        dtype = np.dtype(kind)
+        value = builder().cast(exact if exact and dtype.kind in "iu" else number.value, dtype)
+        return Scalar(value) if issubclass(kind, np.generic) else python_number(value)
+
+    return Either(which, [as_type(kind) for kind in kinds])

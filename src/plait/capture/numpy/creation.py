@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import array_forms, containers, degenerate, layouts, lists
+from plait.capture.core import array_forms, containers, control, degenerate, layouts, lists
 from plait.capture.core import operands as ops
+from plait.capture.core.number_forms import Number, as_each_type, is_mixed, number_form
 from plait.capture.core.objects import Foreign
 from plait.capture.core.storage import Storage
 from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import as_program, builder, fail, refuse, require
-from plait.capture.core.tracers import Array, Symbolic, Tracer, integer, new_array, numpy_scalar
-from plait.capture.numpy import placeholder_arrays, releases, shapes
+from plait.capture.core.tracers import Array, Scalar, Symbolic, Tracer, integer, new_array, numpy_scalar
+from plait.capture.numpy import mixed_lists, placeholder_arrays, releases, shapes
 from plait.capture.numpy.composing import rehearse
 from plait.capture.numpy.ufuncs import apply, deliver
 from plait.ir import dtypes, maps, sizes
@@ -175,12 +176,41 @@ def _leaves(item: Any) -> list[Any]:
     return [item]
 
 
+def _casts_whole(form: Any, dtype: DType) -> bool:
+    """Whether a cast of the stored values does all that NumPy does with such numbers, errors included."""
+    if not isinstance(form, Number):
+        return True
+    is_checked = dtype.kind in "iu" or (form.dtype.kind == "c" and dtype.kind == "f")
+    return dtype == form.dtype or not (
+        form.keeps_exact or (is_checked and not np.can_cast(form.dtype, dtype))
+    )
+
+
+def _one_by_one(rows: lists.Growing, shape: Shape, dtype: DType) -> Value:
+    b = builder()
+    whole = b.buffer(type=Type(dtype, shape))
+
+    def convert(k: Any) -> bool:
+        position = ops.to_size(k)
+        b.write(whole, _nested(rows.item(position), dtype, is_inner=True), map=maps.row(shape, position))
+        return True
+
+    control.loop(rows.length, True, convert)
+    return b.read(whole)
+
+
 def _nested(item: Any, dtype: DType, is_inner: bool = False) -> Value:
     if isinstance(item, list | tuple) and lists.growing(item) is None:
         if not any(isinstance(leaf, Symbolic | list) for leaf in _leaves(item)):
             with as_program():
                 return builder().constant(np.array(item, dtype))
         return stacked([_nested(child, dtype, is_inner=True) for child in item], _RAGGED)
+    if is_mixed(item) and not _casts_whole(number_form(item), dtype):
+        converted = control.on_each_option(lambda x: Scalar(_nested(x, dtype, is_inner)), as_each_type(item))
+        return ops.value_of(converted)
+    rows = lists.growing(item)
+    if rows and not all(_casts_whole(x, dtype) for x in lists.leaf_forms(rows.form.item)):
+        return _one_by_one(rows, ops.value_of(_leaf(item)).shape, dtype)
     return (ops.element_value if is_inner else ops.value_of)(_leaf(item), dtype)
 
 
@@ -263,7 +293,7 @@ def array(
     else:
         if copy is False:
             fail(ValueError(_MUST_COPY))
-        if dtype is None:
+        if dtype is None and (dtype := mixed_lists.dtype_for(object)) is None:
             found = {ops.dtype_of(ops.operand(_leaf(x))) for x in _leaves(object) if not _is_empty_range(x)}
             dtype = np.result_type(*sorted(found, key=str)) if found else FLOAT64
         value = _nested(object, ops.supported(dtype))
@@ -313,7 +343,11 @@ def arrays_in(sequence: Any) -> list[Array]:
     """The arrays that a joining function is given."""
     if not isinstance(sequence, list | tuple | Array) or lists.growing(sequence) is not None:
         raise NotNative
-    items = [ops.as_array(item) for item in sequence]
+    common = mixed_lists.dtype_for(sequence)
+    items = [
+        new_array(_nested(x, common)) if common and any(map(is_mixed, _leaves(x))) else ops.as_array(x)
+        for x in sequence
+    ]
     if not items:
         fail(ValueError("need at least one array to concatenate"))
     return items

@@ -23,6 +23,7 @@ from plait.capture.core.heap import UNBOUND
 from plait.capture.core.holders import Holder, Labels, Record
 from plait.capture.core.long_tuples import LongTuple
 from plait.capture.core.merged_orders import merged_orders
+from plait.capture.core.number_forms import as_each_type, is_mixed
 from plait.capture.core.objects import (
     Descriptor,
     Either,
@@ -60,7 +61,6 @@ from plait.capture.python import (
     sparse_entry,
 )
 from plait.capture.python.distributions import entry as distributions
-from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import (
     bound,
     defines,

@@ -13,6 +13,7 @@ from plait.capture.core.arena import Stored
 from plait.capture.core.errors import NeedsUnrolling, Raised
 from plait.capture.core.guises import Disguised
 from plait.capture.core.heap import UNBOUND
+from plait.capture.core.number_forms import as_each_type
 from plait.capture.core.objects import (
     Function,
     Instance,
@@ -36,7 +37,6 @@ from plait.capture.python import (
 )
 from plait.capture.python.exceptions import ClassOf
 from plait.capture.python.identity import identical
-from plait.capture.python.mixed_numbers import as_each_type
 from plait.capture.python.operations import binary
 from plait.capture.python.protocols import truth
 

@@ -28,6 +28,7 @@ from plait.capture.core.arena import arena
 from plait.capture.core.errors import NeedsUnrolling, Unsupported
 from plait.capture.core.heap import UNBOUND
 from plait.capture.core.merged_orders import merged_orders
+from plait.capture.core.number_forms import as_each_type
 from plait.capture.core.objects import Either, Function, Instance, Partial, Wrapper, new_instance
 from plait.capture.core.outside import surroundings
 from plait.capture.core.registry import name_of
@@ -48,6 +49,7 @@ from plait.capture.python import (
     managers,
     methods,
     mixed_numbers,
+    neighbours,
     protocols,
     record_making,
     recursion,
@@ -59,7 +61,6 @@ from plait.capture.python import (
     unzipping,
 )
 from plait.capture.python.iteration import Producer, collect, for_each, hold, require_iterable
-from plait.capture.python.mixed_numbers import as_each_type
 from plait.capture.python.outlines import outline_of
 from plait.capture.python.setting_aside import with_asides
 from plait.capture.python.source import definition_of
@@ -389,6 +390,8 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return _lazily_spread(function, args, kwargs)
     if any(isinstance(x, Either) for x in (function, *args, *kwargs.values())):
         return _spread_eithers(function, args, kwargs)
+    if (function is set or function is frozenset) and any(map(neighbours.are_pairs, args)):
+        neighbours.refuse_use()
     if function is dict and args:
         args = (container_objects.contents(args[0]), *args[1:])
     if libraries.package_of(function) in libraries.NUMERIC:
@@ -407,15 +410,11 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if mixed_numbers.matters_to_call(function, (*args, *kwargs.values())):
         spread = {name: as_each_type(x) for name, x in kwargs.items()}
         return _spread_eithers(function, tuple(map(as_each_type, args)), spread)
-    if (
-        (function is np.array or function is np.asarray)
-        and len(args) == 1
-        and not kwargs
-        and isinstance(args[0], list | tuple)
-    ):
-        lists.require_an_item(args[0])
-        if has_a_float := mixed_numbers.has_a_float(args[0]):
-            return doubtful_arrays.Doubtful(_call_library(function, args, kwargs), has_a_float)
+    if (function is np.array or function is np.asarray) and args and isinstance(args[0], list | tuple):
+        has_dtype = (args[1] if args[1:] else kwargs.get("dtype")) is not None
+        lists.require_an_item(args[0], has_dtype)
+        if len(args) == 1 and not kwargs and (has_a_float := doubtful_arrays.has_a_float(args[0])):
+            return doubtful_arrays.Doubtful(_call_library(function, args, {"dtype": float}), has_a_float)
     return _call_library(function, doubtful_arrays.for_call(function, args, kwargs), kwargs)
 
 

@@ -8,10 +8,11 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from plait.capture.core import control, lists
+from plait.capture.core import containers, control, lists
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container
 from plait.capture.core.heap import Cell
+from plait.capture.core.number_forms import is_mixed
 from plait.capture.core.objects import Either
 from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import current, fail
@@ -192,7 +193,8 @@ def _groupby(iterable: Any, key: Any = None) -> Any:
 
 
 def _if_long(generator: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not any(map(_is_long, args)):
+    has_mixed = any(map(is_mixed, containers.walk((args, kwargs), containers.is_callers)))
+    if not (has_mixed or any(map(_is_long, args))):
         raise NotNative
     return follow(generator, *map(iteration.begun, args[:1]), *args[1:], **kwargs)
 

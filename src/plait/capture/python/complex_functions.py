@@ -10,13 +10,13 @@ import numpy as np
 
 from plait.capture.core import control
 from plait.capture.core import operands as ops
+from plait.capture.core.number_forms import is_mixed
 from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import assume, current
 from plait.capture.core.tracers import Scalar, python_number
 from plait.capture.library import float_errors
 from plait.capture.numpy.composing import traced
 from plait.capture.python import protocols
-from plait.capture.python.mixed_numbers import is_mixed
 from plait.ir.dtypes import COMPLEX128
 
 _AS_UFUNCS = ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh")

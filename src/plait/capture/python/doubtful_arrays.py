@@ -12,12 +12,12 @@ import numpy as np
 
 from plait.capture.core import operands as ops
 from plait.capture.core.storage import Storage
-from plait.capture.core.trace import assume, builder
+from plait.capture.core.trace import builder, current
 from plait.capture.core.tracers import Array, Tracer
-from plait.capture.python.mixed_numbers import has_a_float
+from plait.capture.numpy import mixed_lists
 from plait.ir import dtypes
 from plait.ir.dtypes import DType
-from plait.ir.graph import Block, Value
+from plait.ir.graph import Block, Value, constant_of
 
 _CONVERTING = (np.mean, np.std, np.var, np.median, np.average, np.interp, np.linalg.norm, np.linalg.solve)
 _CONVERTING_METHODS = ("mean", "std", "var")
@@ -34,8 +34,7 @@ class Doubtful(Array):
         blocks = builder().open_blocks()
         if self._block in blocks and self._checked_in.isdisjoint(blocks):
             self._checked_in.add(builder().block)
-            cause = "the dtype of an array depends on the path by which its items came"
-            assume(self._is_float, cause, "give `dtype=` where it is made")
+            mixed_lists.require_that(self._is_float)
         return self.plain
 
     @property
@@ -45,6 +44,12 @@ class Doubtful(Array):
     @property
     def dtype(self) -> DType:  # type: ignore[override]
         return self._checked().dtype
+
+
+def has_a_float(items: Any) -> Value | None:
+    """None unless the items are float64 and int64, of which there may be only the second."""
+    doubt = None if current().differentiating else mixed_lists.doubt_of(items)
+    return doubt.holds if doubt and doubt.is_mild and not constant_of(doubt.holds) else None
 
 
 def _as_floats(value: Any) -> Any:

@@ -14,6 +14,7 @@ from plait.capture.core.array_forms import place_of
 from plait.capture.core.errors import LostIdentity, NeedsUnrolling
 from plait.capture.core.heap import CONTAINERS
 from plait.capture.core.long_tuples import LongTuple
+from plait.capture.core.number_forms import as_each_type
 from plait.capture.core.objects import (
     Either,
     Foreign,
@@ -30,7 +31,6 @@ from plait.capture.python import (
     lookups,
 )
 from plait.capture.python.exceptions import ClassOf
-from plait.capture.python.mixed_numbers import as_each_type
 from plait.capture.python.protocols import (
     special,
     truth,

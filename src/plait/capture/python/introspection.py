@@ -8,13 +8,13 @@ import types
 from typing import Any
 
 from plait.capture.core.heap import UNBOUND
+from plait.capture.core.number_forms import as_each_type, is_mixed
 from plait.capture.core.objects import Descriptor, Foreign, Instance, Partial, cell_of, is_maybe_unbound
 from plait.capture.core.outside import surroundings
 from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import current, fail
 from plait.capture.core.tracers import Opaque, Symbolic, Tracer
 from plait.capture.python import container_objects, protocols
-from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 
 
 def _is_a(kind: type, value: Any) -> Any:

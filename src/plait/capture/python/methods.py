@@ -217,6 +217,8 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(owner, Namespace):
         return namespaces.call_method(owner, name, *args, **kwargs)
     owner = container_objects.contents(owner)
+    if any(map(neighbours.are_pairs, args)) and name != "extend":
+        neighbours.refuse_use()
     if isinstance(owner, Counting) and name in Counting.METHODS:
         return follow(getattr(prelude.Counter, name), owner, *args, **kwargs)
     if isinstance(owner, Defaulting) and name == "__missing__":

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from plait.capture.core import control, libraries, lists, number_forms
+from plait.capture.core import control, libraries
 from plait.capture.core import operands as ops
-from plait.capture.core.objects import Either
-from plait.capture.core.trace import assume, builder, current
+from plait.capture.core.number_forms import as_each_type, is_mixed
+from plait.capture.core.trace import assume, builder
 from plait.capture.core.tracers import PYTHON_DTYPES, Array, Origins, Scalar, Tracer, integer, python_number
 from plait.capture.numpy.python_numbers import OUTGROWN
 from plait.ir import dtypes, sizes
@@ -27,24 +27,6 @@ _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _RING = {"add": "add", "sub": "subtract", "mul": "multiply"}
 _ON_NUMBERS = (int, operator.index)
 _RAISING_IN_PYTHON = ("truediv", "floordiv", "mod")
-
-
-def is_mixed(value: Any) -> bool:
-    return isinstance(value, Scalar) and value.origins is not None
-
-
-def as_each_type(number: Any) -> Any:
-    """An `Either`, if it is such a number."""
-    if not is_mixed(number):
-        return number
-    which, kinds, exact = number.origins
-
-    def as_type(kind: type) -> Any:
-        dtype = np.dtype(kind)
-        value = builder().cast(exact if exact and dtype.kind in "iu" else number.value, dtype)
-        return Scalar(value) if issubclass(kind, np.generic) else python_number(value)
-
-    return Either(which, [as_type(kind) for kind in kinds])
 
 
 def as_index(number: Any) -> Any:
@@ -141,8 +123,10 @@ def result_types(name: str, operands: Sequence[Any]) -> list[type] | None:
 def tagged(result: Any, types: Sequence[type], operands: Sequence[Any]) -> Any:
     """The result of an operator, with the tag that `result_types` implies."""
     kinds, b = tuple(dict.fromkeys(types)), builder()
-    if not isinstance(result, Scalar) or len(kinds) == 1:
+    if not isinstance(result, Scalar):
         return result
+    if len(kinds) == 1:
+        return python_number(result.value) if kinds[0] in PYTHON_DTYPES and not result.weak else result
     choice: sizes.Size = 0
     for number in filter(is_mixed, operands):
         choice = choice * len(number.origins.types) + ops.to_size(python_number(number.origins.which))
@@ -211,30 +195,3 @@ def _is_inexact(which: Value, kinds: Sequence[type]) -> Value:
     return functools.reduce(
         functools.partial(b.apply, "bitwise_or"), tests, b.full(which.shape, False, dtypes.BOOL)
     )
-
-
-def has_a_float(items: Any) -> Value | None:
-    """An array of these is made with the common dtype, which is NumPy's unless they are all integers.
-
-    None if that cannot be.
-    """
-    b, rows = builder(), lists.growing(items)
-    if current().differentiating:  # integers have no derivative, so their dtype does not show
-        return None
-    if rows is not None:
-        form = rows.form.item
-        if (
-            not isinstance(form, number_forms.Number)
-            or len({np.dtype(x).kind in "fc" for x in form.types}) == 1
-        ):
-            return None
-        tags = lists.column(rows, rows.form.columns()[1], ())
-        found = b.reduce(_is_inexact(tags, form.types), "bitwise_or", [0])
-        return b.apply("bitwise_or", found, b.compare("equal", rows.length, 0))
-    plain = [x for x in items if not is_mixed(x)]
-    if not any(is_mixed(x) and dtypes.is_inexact(x.dtype) for x in items) or not all(
-        ops.is_scalar(x) and not dtypes.is_inexact(ops.dtype_of(x)) for x in plain
-    ):
-        return None
-    tests = (_is_inexact(*x.origins[:2]) for x in items if is_mixed(x))
-    return functools.reduce(functools.partial(b.apply, "bitwise_or"), tests)

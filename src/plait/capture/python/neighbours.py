@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from plait.capture.core import libraries
 from plait.capture.core.errors import CompileError
 from plait.capture.core.table import NotNative
-from plait.capture.core.trace import current
+from plait.capture.core.trace import current, refuse
 from plait.capture.core.tracers import Array, Opaque, python_number
 
 _PAIRS = frozenset([(0, 1)])
@@ -25,6 +25,8 @@ def _near_one_point(tree: Any, *args: Any, **kwargs: Any) -> Any:
 def search(
     tree: Opaque, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], plainly: Callable[[], Any]
 ) -> Any:
+    if are_pairs(tree):
+        refuse_use()
     if libraries.package_of(type(tree.sample)) != "scipy" or not tree.name.endswith("KDTree"):
         raise NotNative
     if name == "query_pairs":
@@ -41,6 +43,11 @@ def search(
 
 def are_pairs(value: Any) -> bool:
     return isinstance(value, Opaque) and type(value.sample) is set and value.sample == _PAIRS
+
+
+def refuse_use() -> NoReturn:
+    """Another set's order would depend on this one's table, and a loop over it would miss a change."""
+    refuse("the set from `query_pairs` is copied, or a method of it is called", "make a list of it first")
 
 
 def _table(pairs: set[Any]) -> Any:

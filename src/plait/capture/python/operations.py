@@ -23,6 +23,7 @@ from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import CONTAINERS, UNBOUND
 from plait.capture.core.holders import Holder, Labels
 from plait.capture.core.long_tuples import as_list
+from plait.capture.core.number_forms import as_each_type, is_mixed
 from plait.capture.core.objects import (
     Either,
     Function,
@@ -55,7 +56,6 @@ from plait.capture.python import (
     tuples,
 )
 from plait.capture.python.identity import identical, is_one_item
-from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import (
     changing,
     has_symbolic,

@@ -10,12 +10,11 @@ import numpy as np
 
 from plait.capture.core import lists
 from plait.capture.core import operands as ops
-from plait.capture.core.number_forms import Number
+from plait.capture.core.number_forms import Number, is_mixed
 from plait.capture.core.table import implements
 from plait.capture.core.trace import assume, builder, current, require
 from plait.capture.core.tracers import Array
 from plait.capture.python import iteration, protocols
-from plait.capture.python.mixed_numbers import is_mixed
 from plait.ir.dtypes import FLOAT64
 
 _FORMULAE: dict[Any, tuple[Any, int]] = {

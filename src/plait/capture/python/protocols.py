@@ -17,6 +17,7 @@ from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import CONTAINERS, UNBOUND
 from plait.capture.core.holders import Holder
 from plait.capture.core.long_tuples import LongTuple, as_list
+from plait.capture.core.number_forms import is_mixed
 from plait.capture.core.objects import (
     Descriptor,
     Either,
@@ -36,7 +37,6 @@ from plait.capture.core.trace import as_program, builder, current, fail, refuse,
 from plait.capture.core.tracers import Array, Opaque, Symbolic, Tracer, integer, python_number
 from plait.capture.numpy import indexing
 from plait.capture.python import iteration, namespaces, sparse_entry
-from plait.capture.python.mixed_numbers import is_mixed
 from plait.ir import sizes
 from plait.ir.dtypes import BOOL
 

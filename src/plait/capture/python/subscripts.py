@@ -19,6 +19,7 @@ from plait.capture.core.guises import is_time
 from plait.capture.core.heap import CONTAINERS, UNBOUND
 from plait.capture.core.holders import Holder, Labels
 from plait.capture.core.long_tuples import LongTuple
+from plait.capture.core.number_forms import as_each_type, is_mixed
 from plait.capture.core.objects import (
     Either,
     Instance,
@@ -33,7 +34,6 @@ from plait.capture.library import float_errors
 from plait.capture.numpy import indexing
 from plait.capture.python import array_objects, held_by_name, iteration, labels, sparse_entry, strings
 from plait.capture.python.iteration import is_loop_index
-from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.operations import binary
 from plait.capture.python.protocols import (
     changing,
@@ -146,13 +146,17 @@ def _with_settled_bounds(key: Any) -> Any:
     return slice(settled(key.start, 0), settled(key.stop, _BEYOND_ANY_AXIS), key.step)
 
 
+def _may_be_no_position(key: Any) -> bool:
+    return is_mixed(key) and any(np.dtype(x).kind not in "iu" for x in key.origins.types)
+
+
 def _parts_to_spread(container: Any, key: Any) -> list[Any] | None:
     """The parts of a key, if what one of them is depends on the path taken."""
     parts = key if type(key) is tuple else (key,)
     for unfit in (x for x in parts if isinstance(x, LongTuple) and not isinstance(container, Container)):
         note_key(container, key)
         unfit._refuse()
-    spread = [as_each_type(x) if is_mixed(x) and x.dtype.kind not in "iu" else x for x in parts]
+    spread = [as_each_type(x) if _may_be_no_position(x) else x for x in parts]
     return spread if any(isinstance(part, Either) for part in spread) else None
 
 

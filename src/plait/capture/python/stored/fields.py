@@ -7,11 +7,11 @@ from typing import Any
 from plait.capture.core import control
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Family, Stored
+from plait.capture.core.number_forms import as_each_type, is_mixed
 from plait.capture.core.objects import Either
 from plait.capture.core.texts import Text
 from plait.capture.core.trace import builder
 from plait.capture.core.tracers import Opaque
-from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import type_of
 from plait.ir.graph import Block
 

@@ -16,13 +16,13 @@ from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.forms import ask_to_store
 from plait.capture.core.heap import CONTAINERS, Cell
 from plait.capture.core.long_tuples import LongTuple
+from plait.capture.core.number_forms import as_each_type, is_mixed
 from plait.capture.core.objects import Either, Instance, has_own_hash
 from plait.capture.core.texts import Text
 from plait.capture.core.trace import assume, builder, current, fail, refuse
 from plait.capture.core.tracers import Array, Scalar
 from plait.capture.python import protocols
 from plait.capture.python.iteration import for_each
-from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.stored import prelude
 from plait.capture.python.stored.own_hashes import hashed_in_place_of
 from plait.ir.dtypes import FLOAT64, INT64, UINT64

@@ -19,13 +19,13 @@ from plait.capture.core.defaulting import Counting, Defaulting, with_factory
 from plait.capture.core.errors import NeedsUnrolling
 from plait.capture.core.heap import CONTAINERS
 from plait.capture.core.lists import are_alike
+from plait.capture.core.number_forms import is_mixed
 from plait.capture.core.objects import Either, Function, Instance, StoredInstance, own_attributes, set_own
 from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import as_program, assume, briefly, builder, current, refuse, require
 from plait.capture.core.tracers import Scalar, integer
 from plait.capture.python import iteration
 from plait.capture.python.iteration import Indexed
-from plait.capture.python.mixed_numbers import is_mixed
 from plait.capture.python.protocols import has_symbolic, holds_stored, is_run_time_key
 from plait.capture.python.stored import items, prelude, prelude_orders, prelude_sets
 from plait.capture.python.stored.following import follow

@@ -11,12 +11,12 @@ import numpy as np
 from plait.capture.core import containers, control
 from plait.capture.core import operands as ops
 from plait.capture.core.arena import Container, Stored
+from plait.capture.core.number_forms import as_each_type, is_mixed
 from plait.capture.core.objects import Either, Instance, has_own_hash
 from plait.capture.core.table import NotNative, implements
 from plait.capture.core.trace import builder
 from plait.capture.core.tracers import Scalar, python_number
 from plait.capture.numpy.ufuncs import apply
-from plait.capture.python.mixed_numbers import as_each_type, is_mixed
 from plait.capture.python.protocols import has_symbolic
 from plait.capture.python.stored.hashing import hash_of
 from plait.capture.python.stored.own_hashes import hashed_in_place_of
