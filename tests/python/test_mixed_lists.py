@@ -81,9 +81,17 @@ def test_a_bool_is_no_position():
 def test_pythons_complex_numbers_stay_so():
     def total(x):
         items = [v if v > 0 else 1j for v in x if v < 900]
-        return items[0] + items[1]
+        return 2j + items[1]
 
     check(total, -np.abs(MIXED))
+
+
+def test_an_empty_list_inside_another_is_of_floats():
+    def rows(x):
+        row = [int(v) for v in x if v > 900]
+        return np.array([row, row]), np.square(BALLAST).max()
+
+    check(rows, MIXED, compiled=plait.jit(rows))
 
 
 def test_running_totals_keep_their_types():

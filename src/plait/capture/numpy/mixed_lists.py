@@ -34,7 +34,7 @@ def _any(flags: Iterable[Value]) -> Value:
     )
 
 
-def _parts(items: Any) -> Iterator[Any]:
+def parts_of(items: Any) -> Iterator[Any]:
     return containers.walk(items, lambda x: not isinstance(x, list | tuple))
 
 
@@ -63,7 +63,7 @@ def _kinds(part: Any) -> Iterator[tuple[DType, Value]]:
 
 def doubt_of(items: Any) -> Doubt | None:
     """None if no item is of that sort."""
-    if not isinstance(items, list | tuple) or not any(map(_may_vary, parts := list(_parts(items)))):
+    if not isinstance(items, list | tuple) or not any(map(_may_vary, parts := list(parts_of(items)))):
         return None
     b, found = builder(), [x for part in parts for x in _kinds(part)]
     present = {kind: _any(x for own, x in found if own == kind) for kind, _ in found}

@@ -36,6 +36,7 @@ from plait.capture.core.texts import Text
 from plait.capture.core.trace import as_program, builder, current, fail, refuse
 from plait.capture.core.tracers import Opaque, Symbolic
 from plait.capture.library import float_errors, overwriting
+from plait.capture.numpy import mixed_lists
 from plait.capture.python import (
     array_iteration,
     array_objects,
@@ -412,7 +413,8 @@ def call_directly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return _spread_eithers(function, tuple(map(as_each_type, args)), spread)
     if (function is np.array or function is np.asarray) and args and isinstance(args[0], list | tuple):
         has_dtype = (args[1] if args[1:] else kwargs.get("dtype")) is not None
-        lists.require_an_item(args[0], has_dtype)
+        for part in mixed_lists.parts_of(args[0]):
+            lists.require_an_item(part, has_dtype)
         if len(args) == 1 and not kwargs and (has_a_float := doubtful_arrays.has_a_float(args[0])):
             return doubtful_arrays.Doubtful(_call_library(function, args, {"dtype": float}), has_a_float)
     return _call_library(function, doubtful_arrays.for_call(function, args, kwargs), kwargs)
