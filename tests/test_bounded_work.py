@@ -52,7 +52,7 @@ def test_past_the_budget_compiling_stops(monkeypatch):
     monkeypatch.setattr(budget, "MOST_EXPRESSIONS", 2000)
     check(collide, [Particle(float(k)) for k in range(5)])
     with pytest.raises(plait.CompileError, match=r"(?s)more than 100 branches.*if a\.x < b\.x"):
-        plait.jit(collide, strict=True)([Particle(float(k)) for k in range(200)])
+        plait.jit(collide, strict=True)(tuple(Particle(float(k)) for k in range(200)))
     with pytest.raises(plait.CompileError, match="more than 2,000 expressions"):
         plait.jit(doubling, strict=True)(1.0)
 
